@@ -1,0 +1,59 @@
+"""The one interface that every device has."""
+
+from __future__ import annotations
+
+import ctypes
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from anfray.vm.sunk import Unit
+
+
+@dataclass(slots=True)
+class Context:
+    """One call's state on a device."""
+
+    host: Callable[[int, tuple[Any, ...]], None]  # Runs or forwards an `on_host` action. It keeps no array unasked.
+    depth_limit: int  # Deeper recursion is a RecursionError.
+    # Any thread may set it. Back edges and recursive calls poll it, and raise concurrent.futures.CancelledError.
+    cancelled: ctypes.c_int32 = field(default_factory=ctypes.c_int32)
+
+
+# run(context, *inputs) -> outputs. Scalars are the host's own, arrays are the device's, and a dead value is None.
+# Arrays must be laid out as their types say (see `ir.types.conform`), and outputs are. An output that is a view of an
+# input shares its memory. An error of the program is raised as a Fault. Several threads may call it at once.
+Runner = Callable[..., tuple[Any, ...]]
+
+
+class Device(ABC):
+    """Made as `Device(index, **options)`, which raises DeviceError if the hardware is missing."""
+
+    shares_host_memory = False  # Its arrays are NumPy's own, so a process need not copy them in or out.
+
+    @abstractmethod
+    def compile(self, unit: Unit) -> Runner: ...
+
+    @abstractmethod
+    def upload(self, array: Any) -> Any:
+        """A dense copy of a NumPy array, with the same axis order, in the device's memory."""
+
+    @abstractmethod
+    def download(self, array: Any) -> Any:
+        """The device's array as a NumPy array. It is a copy unless the device shares the host's memory."""
+
+    @abstractmethod
+    def alias(self, array: Any, dtype: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        """A view of the memory of a dense `array` of the device's. The offset and strides are in bytes."""
+
+    @abstractmethod
+    def address(self, array: Any) -> int:
+        """Where the first element lies, to tell which arrays overlap. Arrays also have dtype, shape and strides."""
+
+    def stats(self) -> dict[str, float]:
+        """Totals of the device's own, such as a simulated clock."""
+        return {}
+
+    def close(self) -> None:  # noqa: B027 - most devices hold nothing to give back.
+        """Give back threads and memory."""

@@ -1,0 +1,63 @@
+"""Operations that raise, that call Python, or that act in the caller's process."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, NoReturn
+
+from anfray.errors import UserRaise
+from anfray.ir.types import NOTHING, TupleType, Type
+from anfray.ops.operation import Operation, Role, always
+
+
+def _nothing(*args: Type, **attrs: Any) -> Type:
+    return NOTHING
+
+
+def _run_check(holds: bool, *details: Any, error: type[Exception], message: str) -> tuple[()]:
+    if not holds:
+        raise error(message.format(*details))
+    return ()
+
+
+# check(bool, *Python ints): raises a built-in error, whose message is formatted with up to four ints.
+check = Operation("check", None, _nothing, _run_check, always)
+
+
+def _run_fail(*values: Any, action: int) -> NoReturn:
+    raise UserRaise(action, values)
+
+
+# The user's `raise`, with the run-time values that the exception is made from.
+fail = Operation("fail", None, _nothing, _run_fail, always)
+
+
+def _run_on_host(*values: Any, action: int) -> NoReturn:
+    raise RuntimeError("a host action runs through the call's context")
+
+
+# A print, a summary, or a write to one of the caller's containers or globals. A device runs it as
+# `context.host(action, values)`, with NumPy values, and needs no answer.
+on_host = Operation("on_host", None, _nothing, _run_on_host, always, Role.HOST)
+
+
+class LibraryCall(ABC):
+    """A call to Python from inside a program. It is picklable, and names no code of the user's."""
+
+    name: str
+    results: TupleType
+    writes: tuple[int, ...]  # The arguments that it may change.
+    aliases: tuple[int, ...]  # The arguments whose memory it may return, or keep in one another.
+    listed: bool  # Whether it is NumPy's or SciPy's work, which a plan lists, rather than the language's.
+
+    @abstractmethod
+    def __call__(self, *values: Any) -> tuple[Any, ...]:
+        """Returns values of exactly the types in `results`, layouts included."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+library = Operation(
+    "library", None, lambda *args, call: call.results, lambda *values, call: call(*values), always, Role.LIBRARY
+)

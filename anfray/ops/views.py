@@ -1,0 +1,231 @@
+"""Views, dimensions, and reads and writes through them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from anfray.ir.types import INT, NOTHING, ArrayType, Dim, Numeric, Packing, ScalarType, Shape, Type, array_type, product
+from anfray.ops.operation import (
+    RUN_TIME,
+    Int,
+    Operation,
+    Role,
+    check_fits,
+    describe,
+    fill,
+    fit_may_fail,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    start: Int | None = None
+    stop: Int | None = None
+    step: Int = 1
+
+    def __repr__(self) -> str:
+        bounds = ":".join("" if bound is None else repr(bound) for bound in (self.start, self.stop))
+        return bounds if self.step == 1 else f"{bounds}:{self.step!r}"
+
+    def length(self, dim: Dim) -> Dim:
+        if dim is None or self.start is RUN_TIME or self.stop is RUN_TIME or self.step is RUN_TIME:
+            return None
+        return len(range(dim)[self.start : self.stop : self.step])
+
+
+WHOLE = Slice()
+
+# One entry per axis of the array, and None wherever an axis is added.
+Index = tuple[Int | Slice | None, ...]
+
+
+def numpy_index(index: Index, values: Iterable[int]) -> tuple[Any, ...]:
+    remaining = iter(values)
+
+    def resolved(entry: Any) -> Any:
+        if isinstance(entry, Slice):
+            return slice(resolved(entry.start), resolved(entry.stop), resolved(entry.step))
+        return next(remaining) if entry is RUN_TIME else entry
+
+    return tuple(map(resolved, index))
+
+
+def _check_index(array: ArrayType, index: Index) -> None:
+    for axis, (entry, dim) in enumerate(zip((e for e in index if e is not None), array.shape, strict=True)):
+        if isinstance(entry, int) and dim is not None and not -dim <= entry < dim:
+            raise IndexError(f"index {entry} is out of bounds for axis {axis} with size {dim}")
+        if isinstance(entry, Slice) and entry.step == 0:
+            raise ValueError("slice step cannot be zero")
+
+
+def _index_may_raise(array: ArrayType, *others: Type, index: Index) -> bool:
+    return any(
+        entry.step is RUN_TIME if isinstance(entry, Slice) else entry is RUN_TIME or dim is None
+        for entry, dim in zip((e for e in index if e is not None), array.shape, strict=True)
+    )
+
+
+def _infer_view(array: ArrayType, *bounds: ScalarType, index: Index) -> ArrayType:
+    _check_index(array, index)
+    shape: list[Dim] = []
+    kept: dict[int, tuple[int, Slice]] = {}  # Axis of the array -> its axis in the view, if that may be longer than 1.
+    axes = iter(range(array.ndim))
+    for entry in index:
+        if entry is None:
+            shape.append(1)
+            continue
+        axis = next(axes)
+        if isinstance(entry, Slice):
+            shape.append(entry.length(array.shape[axis]))
+            if shape[-1] != 1:
+                kept[axis] = (len(shape) - 1, entry)
+    long_axes = [axis for axis in array.order if array.shape[axis] != 1]
+    first = next((position for position, axis in enumerate(long_axes) if axis in kept), len(long_axes))
+
+    def steps_by_one(axis: int | None) -> bool:
+        return axis in kept and kept[axis][1].step == 1
+
+    def is_whole(axis: int) -> bool:
+        dim = array.shape[axis]
+        return steps_by_one(axis) and (kept[axis][1] == WHOLE or (dim is not None and shape[kept[axis][0]] == dim))
+
+    packing = min(array.packing, Packing.UNIT) if steps_by_one(array.inner) else Packing.STRIDED
+    if packing and steps_by_one(long_axes[first]) and all(map(is_whole, long_axes[first + 1 :])):
+        packing = array.packing
+    # An axis of length 1 that is sliced at run time stays short, so it counts as the slowest.
+    order = [kept[axis][0] for axis in sorted(array.order, key=lambda axis: array.shape[axis] != 1) if axis in kept]
+    return array_type(array.dtype, shape, order, packing, array.writable)
+
+
+# Basic indexing. The result is an array even if it has no axes.
+view = Operation(
+    "view",
+    None,
+    _infer_view,
+    lambda array, *bounds, index: array[(*numpy_index(index, bounds), ...)],
+    _index_may_raise,
+    Role.VIEW,
+)
+
+
+def _infer_item(array: ArrayType, *positions: ScalarType, index: Index) -> ScalarType:
+    _check_index(array, index)
+    return ScalarType(array.dtype)
+
+
+# One element. The index has an integer for every axis.
+item = Operation(
+    "item", None, _infer_item, lambda array, *positions, index: array[fill(index, positions)], _index_may_raise
+)
+
+
+def _infer_set_item(array: ArrayType, value: ScalarType, *positions: ScalarType, index: Index) -> Type:
+    _check_index(array, index)
+    return NOTHING
+
+
+def _run_set_item(array: Any, value: Any, *positions: int, index: Index) -> tuple[()]:
+    array[fill(index, positions)] = value
+    return ()
+
+
+set_item = Operation("set_item", None, _infer_set_item, _run_set_item, _index_may_raise, Role.WRITE)
+
+
+def _infer_assign(destination: ArrayType, source: Numeric) -> Type:
+    check_fits(source.shape, destination.shape)
+    return NOTHING
+
+
+def _run_assign(destination: Any, source: Any) -> tuple[()]:
+    # NumPy itself misses some overlaps of one-axis arrays whose strides differ.
+    destination[...] = source.copy() if np.may_share_memory(destination, source) else source
+    return ()
+
+
+# destination[...] = source, of one dtype. All of the source is read before anything is written.
+assign = Operation(
+    "assign", 2, _infer_assign, _run_assign, lambda to, source: fit_may_fail(source.shape, to.shape), Role.WRITE
+)
+
+dim = Operation("dim", 1, lambda array, *, axis: INT, lambda array, *, axis: array.shape[axis], role=Role.SHAPE)
+
+
+def _infer_transpose(array: ArrayType, *, axes: tuple[int, ...]) -> ArrayType:
+    shape = [array.shape[axis] for axis in axes]
+    return array_type(array.dtype, shape, [axes.index(axis) for axis in array.order], array.packing, array.writable)
+
+
+transpose = Operation("transpose", 1, _infer_transpose, lambda array, *, axes: array.transpose(axes), role=Role.VIEW)
+
+
+def _infer_reshape(array: ArrayType, *dims: ScalarType, shape: Shape) -> ArrayType:
+    unknown = [axis for axis, dim in enumerate(shape) if dim is not None and dim < 0]
+    if len(unknown) > 1:
+        raise ValueError("can only specify one unknown dimension")
+    result = [None if axis in unknown else dim for axis, dim in enumerate(shape)]
+    rest = product(dim for axis, dim in enumerate(shape) if axis not in unknown)
+    if array.size is not None and rest is not None and None not in shape:
+        if (rest == 0 or array.size % rest) if unknown else rest != array.size:
+            raise ValueError(f"cannot reshape array of size {array.size} into shape {describe(shape)}")
+        if unknown:
+            result[unknown[0]] = array.size // rest
+    if array.c_contiguous:
+        return array_type(array.dtype, result, writable=array.writable)
+    return array_type(array.dtype, result, packing=Packing.STRIDED, writable=array.writable or None)
+
+
+# In C order. A view where NumPy makes one, else a copy. One dimension may be negative, at run time too.
+reshape = Operation(
+    "reshape",
+    None,
+    _infer_reshape,
+    lambda array, *dims, shape: array.reshape(fill(shape, dims)),
+    lambda array, *dims, shape: shape != (-1,) and (None in shape or array.size is None),
+    Role.VIEW,
+)
+
+
+def _infer_broadcast_to(array: ArrayType, *dims: ScalarType, shape: Shape) -> ArrayType:
+    if any(dim is not None and dim < 0 for dim in shape):
+        raise ValueError("all elements of broadcast shape must be non-negative")
+    check_fits(array.shape, shape)
+    return array_type(array.dtype, shape, packing=Packing.STRIDED, writable=False)
+
+
+broadcast_to = Operation(
+    "broadcast_to",
+    None,
+    _infer_broadcast_to,
+    lambda array, *dims, shape: np.broadcast_to(array, fill(shape, dims)),
+    lambda array, *dims, shape: None in shape or fit_may_fail(array.shape, shape),
+    Role.VIEW,
+)
+
+
+def _infer_diagonal(array: ArrayType, *, writable: bool) -> ArrayType:
+    *batch, rows, columns = array.shape
+    length = None if rows is None or columns is None else min(rows, columns)
+    return array_type(array.dtype, (*batch, length), packing=Packing.STRIDED, writable=writable and array.writable)
+
+
+def _run_diagonal(array: Any, *, writable: bool) -> Any:
+    result = array.diagonal(0, -2, -1)
+    result.flags.writeable = writable and array.flags.writeable
+    return result
+
+
+# The main diagonal of the last two axes.
+diagonal = Operation("diagonal", 1, _infer_diagonal, _run_diagonal, role=Role.VIEW)
+
+
+def _infer_part(array: ArrayType, *, name: str) -> ArrayType:
+    return array_type(np.finfo(array.dtype).dtype, array.shape, array.order, Packing.STRIDED, array.writable)
+
+
+# The "real" or "imag" part of a complex array.
+part = Operation("part", 1, _infer_part, lambda array, *, name: getattr(array, name), role=Role.VIEW)

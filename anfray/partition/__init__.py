@@ -1,0 +1,1 @@
+"""Targets, regions, ordering and segments. What devices can do arrives as data."""

@@ -1,0 +1,71 @@
+"""Device names, and the `on` marker that places work on them."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
+
+KINDS = ("CPU", "GPU", "Ascend")
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Target:
+    kind: str
+    index: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.index}"
+
+
+CPU0 = Target("CPU")
+
+
+def parse_target(name: str, index: int = 0) -> Target:
+    """Read `"GPU"` or `"GPU:1"`, in any case."""
+    if not isinstance(name, str):
+        raise TypeError(f"a target is a string such as 'CPU' or 'GPU:1', not {type(name).__name__}")
+    spelt, colon, digits = name.strip().partition(":")
+    kind = next((kind for kind in KINDS if kind.lower() == spelt.lower()), None)
+    if kind is None or (colon and not digits.isdecimal()):
+        raise ValueError(f"unknown target {name!r}: the kinds are CPU, GPU and Ascend, with an optional index ('GPU:1')")
+    index = operator.index(index)
+    if index < 0:
+        raise ValueError(f"a device index cannot be negative, got {index}")
+    if colon and index not in (0, int(digits)):
+        raise ValueError(f"target {name!r} already has an index, and it is not {index}")
+    return Target(kind, int(digits) if colon else index)
+
+
+# Wrappers made by `on` as a decorator. Not an attribute, which `functools.wraps` would copy to other wrappers.
+PLACED: WeakKeyDictionary[Callable[..., Any], tuple[Callable[..., Any], Target]] = WeakKeyDictionary()
+
+
+class on:
+    """Place the work of a `with` block, or of a decorated function, on a device.
+
+    Callees inherit the target and the innermost wins. In uncompiled code it does nothing.
+    """
+
+    def __init__(self, target: str, index: int = 0) -> None:
+        self._target = parse_target(target, index)
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *exception: object) -> None:
+        return None
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def placed(*args: P.args, **kwargs: P.kwargs) -> R:
+            return function(*args, **kwargs)
+
+        PLACED[placed] = (function, self._target)
+        return placed

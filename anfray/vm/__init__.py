@@ -1,0 +1,1 @@
+"""Stack code, link, the sunk form that devices take, and the VM."""

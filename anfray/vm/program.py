@@ -1,0 +1,52 @@
+"""A linked program: all that a runtime needs to run a call. It can be pickled, and holds no code of the user's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from uuid import uuid4
+
+from anfray.errors import Location
+from anfray.ir.types import Type
+from anfray.targets import Target
+from anfray.vm.instructions import Instruction
+from anfray.vm.sunk import Unit
+
+
+@dataclass(eq=False)
+class Segment:
+    """The work of one External. Its inputs and outputs are those of `unit.entry`."""
+
+    number: int  # Its position in `Program.segments`.
+    target: Target
+    unit: Unit
+    location: Location  # The first line that asks for the target.
+    sunk: bool  # Whether it holds control flow, or is the whole program.
+    # A device runs its Externals in the order dispatched, and memory that is written never leaves its home device.
+    # So the only other order to keep is this: a visible External starts once every earlier one that may fail has
+    # succeeded. Host actions count as both.
+    may_fail: bool
+    visible: bool
+
+
+@dataclass(frozen=True)
+class Input:
+    type: Type
+    # Set if the program may write the input, or another that overlaps it. Only Externals on this device are then
+    # given it. A runtime that copies it there must keep the overlaps within a `group`, and copy written ones back,
+    # after a failure too. Every other array that reaches an External from another device is never written.
+    home: Target | None = None
+    group: int | None = None
+    written: bool = False
+
+
+@dataclass(eq=False)
+class Program:
+    name: str
+    backend: str  # "native" or "reference".
+    inputs: tuple[Input, ...]
+    outputs: tuple[Type, ...]
+    code: tuple[Instruction, ...]
+    segments: tuple[Segment, ...]
+    # The code only hands the inputs to segment 0, in order, and returns its outputs. A runtime may skip the VM.
+    direct: bool
+    key: str = field(default_factory=lambda: uuid4().hex)
