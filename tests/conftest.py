@@ -1,0 +1,29 @@
+"""Settings for the whole suite. Markers and the time limit of a test are declared in pyproject.toml."""
+
+import functools
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    """No test, and no process that one starts, sees the user's compiled code or writes beside the user's logs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ANFRAY_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("ANFRAY_LOG_DIR", str(tmp_path_factory.mktemp("logs")))
+        patch.delenv("ANFRAY_DISABLE_JIT", raising=False)
+        yield
+
+
+@functools.cache
+def has_gpu():
+    # Asked in another process: once CUDA has started in this one, its forked children cannot use the card.
+    probe = "import cupy; assert cupy.cuda.runtime.getDeviceCount()"
+    return subprocess.run([sys.executable, "-c", probe], capture_output=True, check=False).returncode == 0
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs CuPy and an NVIDIA GPU")
