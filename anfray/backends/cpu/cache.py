@@ -1,0 +1,79 @@
+"""Object code on disk. Any failure to read or write is a miss: the cache only ever saves time."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import random
+import sys
+import threading
+
+MAX_BYTES = 256 << 20
+_DIGEST_BYTES = 32
+_BYTES_BETWEEN_TRIMS = 4 << 20
+_BLOCK_BYTES = 4096  # What the smallest file takes up.
+_random = random.SystemRandom()  # The shared generator belongs to the user's program.
+
+
+def folder() -> str:
+    root = os.environ.get("ANFRAY_CACHE_DIR")
+    if not root:
+        default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+        root = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(default), "anfray")
+    return os.path.join(root, "cpu")
+
+
+def key_of(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()
+
+
+def _seal(key: str, data: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + data).digest()
+
+
+def read(key: str) -> bytes | None:
+    path = os.path.join(folder(), key)
+    try:
+        with open(path, "rb") as file:
+            seal, data = file.read(_DIGEST_BYTES), file.read()
+    except OSError:
+        return None
+    if seal != _seal(key, data):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # Trimming goes by the last use.
+    return data
+
+
+def write(key: str, data: bytes) -> None:
+    path = os.path.join(folder(), key)
+    partial = f"{path}.{os.getpid()}.{threading.get_ident()}"
+    try:
+        os.makedirs(folder(), mode=0o700, exist_ok=True)
+        with open(partial, "wb") as file:
+            file.write(_seal(key, data) + data)
+        os.replace(partial, path)  # So that another process sees all of it or none.
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.unlink(partial)
+        return
+    # Listing the folder is slow, and no process knows what the others wrote: chance spreads the duty among them.
+    if _random.random() * _BYTES_BETWEEN_TRIMS < len(data) + _BLOCK_BYTES:
+        trim()
+
+
+def trim() -> None:
+    """Remove the entries that were used longest ago, until the rest fit in MAX_BYTES."""
+    entries = []
+    with contextlib.suppress(OSError), os.scandir(folder()) as listing:
+        for entry in listing:
+            with contextlib.suppress(OSError):
+                status = entry.stat()
+                entries.append((status.st_mtime, max(status.st_size, _BLOCK_BYTES), entry.path))
+    room = MAX_BYTES
+    for _, size, path in sorted(entries, reverse=True):
+        room -= size
+        if room < 0:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
