@@ -1,0 +1,51 @@
+"""Measure anfray beside NumPy and its peers, in one run. docs/benchmarks.md gives the method."""
+
+import argparse
+
+from benchmarks import compile_time, costs, language_model, speed
+from benchmarks.cases import ALL_WORKLOADS, MORE_WORKLOADS, WORKLOADS
+from benchmarks.measure import describe_machine, restart_in_fair_environment
+from benchmarks.peers import PEERS
+
+# A section that has workloads is given those of them that were chosen.
+SECTIONS = {
+    "speed": (WORKLOADS, lambda names, options: speed.compare("Workloads", names, options)),
+    "more": (MORE_WORKLOADS, lambda names, options: speed.compare("More workloads", names, options)),
+    "first-call": (WORKLOADS, costs.first_calls),
+    "fixed-costs": (None, lambda _, options: costs.fixed_costs(options)),
+    "memory": (WORKLOADS, lambda names, _: costs.memory(names)),
+    "growth": (WORKLOADS, lambda names, _: costs.growth(names)),
+    "gpt2": (None, lambda _, options: language_model.generation(options)),
+    "compile": (None, lambda *_: compile_time.compile_times()),
+}
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+
+    def choose(flag, choices, default):
+        help_text = f"any of {', '.join(choices)}"
+        parser.add_argument(
+            flag[1:3], flag, nargs="*", choices=choices, default=default, metavar="NAME", help=help_text
+        )
+
+    choose("--sections", [*SECTIONS, "all"], default=["speed", "more"])
+    choose("--workloads", list(ALL_WORKLOADS), default=list(ALL_WORKLOADS))
+    choose("--peers", ["numpy", *PEERS], default=["numpy", *PEERS])
+    parser.add_argument("-b", "--budget", type=float, default=1.0, help="seconds spent on each figure (default: 1)")
+    return parser.parse_args()
+
+
+def main():
+    options = parse_options()
+    restart_in_fair_environment()
+    print(describe_machine(), flush=True)
+    for section in SECTIONS if "all" in options.sections else options.sections:
+        workloads, measure = SECTIONS[section]
+        names = [name for name in options.workloads if name in (workloads or ())]
+        if names or workloads is None:
+            measure(names, options)
+
+
+if __name__ == "__main__":
+    main()

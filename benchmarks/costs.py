@@ -1,0 +1,78 @@
+"""What speed costs: first calls, the fixed cost of a call, memory, and how they grow."""
+
+import os
+import tempfile
+import timeit
+
+import numpy as np
+
+import anfray as af
+from benchmarks.cases import WITH_DATA
+from benchmarks.measure import KEEP_MEMORY, Table, geometric_mean, in_new_process, ratio
+from benchmarks.speed import LABELS, available_peer
+
+
+def first_calls(names, options):
+    peers = [peer for peer in ("numba", "jax") if peer in options.peers and available_peer(peer)]
+    table = Table(
+        "First call in a new process, compiling and running: ms, and anfray's speed-up when cold",
+        *("Workload", "anfray, cold", "anfray, warm cache"),
+        *(LABELS[peer] for peer in peers),
+        *(f"vs {LABELS[peer]}" for peer in peers),
+    )
+    rows = []
+    for name in names:
+        with tempfile.TemporaryDirectory() as cache:
+            times = [in_new_process("first_call", who, name, cache=cache) for who in ("anfray", "anfray", *peers)]
+        rows.append([*(ratio(time, 1e-3) for time in times), *(ratio(time, times[0]) for time in times[2:])])
+        table.row(name, *rows[-1])
+    table.row("geometric mean", *map(geometric_mean, zip(*rows, strict=True)))
+
+
+def add_one(x):
+    return x + 1
+
+
+def fixed_costs(options):
+    versions = {"anfray": af.jit(add_one), "numpy": add_one}
+    if "numba" in options.peers and (peer := available_peer("numba")):
+        versions["numba"] = peer.numba.njit(add_one)
+    table = Table("Fixed costs", "Cost", *(LABELS[who] for who in versions))
+    for label, x in (("x + 1, a float, µs", 1.0), ("x + 1, 8 items, µs", np.ones(8))):
+        cells = []
+        for function in versions.values():
+            np.testing.assert_array_equal(function(x), x + 1, strict=True)
+            timer = timeit.Timer("function(x)", globals={"function": function, "x": x})
+            cells.append(min(timer.repeat(repeat=7, number=10_000)) / 10_000 * 1e6)
+        table.row(label, *cells)
+    with tempfile.TemporaryDirectory() as cache:
+        seconds = min(in_new_process("import_time", cache=cache) for _ in range(5))
+    table.row("import, ms", seconds * 1e3, *(None for _ in range(len(versions) - 1)))
+
+
+def _probe_memory(name, factor, environment):
+    with tempfile.TemporaryDirectory() as cache:
+        return [
+            in_new_process("peak_memory", who, name, factor, cache=cache, environment=environment)
+            for who in ("anfray", "numpy")
+        ]
+
+
+def memory(names):
+    # With glibc's own settings, what is freed goes back to the system and does not count.
+    environment = {name: value for name, value in os.environ.items() if name not in KEEP_MEMORY}
+    table = Table("Peak memory in MB", "Workload", "anfray, call", "NumPy, call", "anfray, process", "NumPy, process")
+    for name in names:
+        ours, numpys = _probe_memory(name, 1, environment)
+        table.row(name, *(f"{figure:.1f}" for figure in (ours[0], numpys[0], ours[1], numpys[1])))
+
+
+def growth(names):
+    table = Table(
+        "Ten times the data: the factor by which time grows, and the MB that the call adds",
+        *("Workload", "anfray, time", "NumPy, time", "anfray, MB", "NumPy, MB"),
+    )
+    for name in (name for name in names if name in WITH_DATA):
+        pairs = list(zip(_probe_memory(name, 1, os.environ), _probe_memory(name, 10, os.environ), strict=True))
+        times = [large[2] / small[2] for small, large in pairs]
+        table.row(name, *times, *(f"{small[0]:.1f} to {large[0]:.1f}" for small, large in pairs))

@@ -1,0 +1,69 @@
+"""Measurements that need a process of their own. Each imports only what it measures, and prints its answer as JSON."""
+
+import importlib
+import json
+import sys
+import time
+from pathlib import Path
+
+
+def import_time():
+    importlib.import_module("numpy")
+    start = time.perf_counter()
+    importlib.import_module("anfray")
+    return time.perf_counter() - start
+
+
+def first_call(contender, name):
+    """Seconds from decorating the function to its first result. What is imported on the way counts."""
+    from benchmarks.cases import ALL_WORKLOADS, check
+    from benchmarks.measure import timed
+    from benchmarks.peers import load_peer
+
+    function, args = ALL_WORKLOADS[name]()
+    if contender == "anfray":
+        import anfray as af
+
+        result, seconds = timed(lambda: af.jit(function)(*args))
+    else:
+        peer = load_peer(contender)
+        if (version := peer.versions().get(name)) is None:
+            return None
+        inputs = peer.inputs(args)
+        result, seconds = timed(lambda: version(*inputs))
+    check(name, result, function(*args))
+    return seconds
+
+
+def _megabytes(field):
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status[field].split()[0]) / 1024
+
+
+def peak_memory(contender, name, factor):
+    """The MB that a call adds at its peak, the process's peak then, and the best seconds of three calls."""
+    import ctypes
+
+    from benchmarks.cases import resized
+    from benchmarks.measure import timed
+
+    function, args = resized(name, factor)
+    if contender == "anfray":
+        import anfray as af
+
+        function = af.jit(function)
+    # Small inputs of two sizes compile all that there is to compile, and leave no large buffer in a pool.
+    for small in (0.01, 0.02):
+        function(*resized(name, small)[1])
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from the present size.
+    before = _megabytes("VmRSS")
+    result = function(*args)
+    peak = _megabytes("VmHWM")
+    del result
+    return peak - before, peak, min(timed(lambda: function(*args))[1] for _ in range(3))
+
+
+if __name__ == "__main__":
+    probe, *arguments = json.loads(sys.argv[1])
+    print(json.dumps(globals()[probe](*arguments)))
