@@ -1,0 +1,7 @@
+"""Runs linked programs, in this process or on Ray actors. Importing it imports neither Ray nor a backend."""
+
+from anfray.runtime.arrays import DeviceArray, Parameter
+from anfray.runtime.invocation import Compiled, Invocation
+from anfray.runtime.runtime import Runtime, call, current_remap
+
+__all__ = ["Compiled", "DeviceArray", "Invocation", "Parameter", "Runtime", "call", "current_remap"]

@@ -1,0 +1,134 @@
+"""What the in-process and the Ray runtime have in common: devices by name, resident arrays, cancelling."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+from anfray.errors import DeviceError, Location
+from anfray.runtime.arrays import Holding, Parameter
+from anfray.runtime.events import Listener
+from anfray.runtime.invocation import Invocation, Remap
+from anfray.runtime.layout import Array
+from anfray.runtime.specs import DeviceSpec, missing_device, remapped
+from anfray.targets import Target
+from anfray.vm.program import Program
+
+
+@dataclass
+class Member:
+    """A device or the coordinator. The node and the process change if it is replaced."""
+
+    name: str
+    node: str
+    pid: int
+
+
+class Cancellation:
+    def __init__(self) -> None:
+        self.flag = ctypes.c_int32()  # Native code polls it.
+        self.wake: Callable[[], None] | None = None  # Set by an engine that waits rather than polls.
+
+    def requested(self) -> bool:
+        return bool(self.flag.value)
+
+    def request(self) -> None:
+        self.flag.value = 1
+        if (wake := self.wake) is not None:
+            wake()
+
+
+def targets_of(program: Program) -> dict[Target, Location | None]:
+    """The devices that a program needs, each with the first line that asks for it."""
+    targets: dict[Target, Location | None] = {}
+    for segment in program.segments:
+        targets.setdefault(segment.target, segment.location)
+    for each in program.inputs:
+        if each.home is not None:
+            targets.setdefault(each.home, None)
+    return targets
+
+
+class Engine(ABC):
+    interruptible: bool  # Whether its methods may be called on the thread that gets KeyboardInterrupt.
+    coordinator: Member
+
+    def __init__(self, specs: Sequence[DeviceSpec] | None, remap: Remap, emit: Listener) -> None:
+        self.emit = emit
+        self.specs = {spec.target: spec for spec in specs or ()}
+        self.members: dict[Target, Member] = {}
+        self.lock = threading.RLock()  # Held to open a device, load a program or move a Parameter.
+        self.pid = os.getpid()
+        self.closed = False
+        self._fixed = specs is not None
+        self._remap = remap
+        self._parameters: WeakValueDictionary[int, Parameter] = WeakValueDictionary()
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def run(self, invocation: Invocation, cancellation: Cancellation, depth_limit: int) -> tuple[Any, ...]:
+        """The outputs as NumPy values. An error of the program is raised as a Fault."""
+
+    @abstractmethod
+    def hold(self, array: Array, target: Target) -> Holding:
+        """A copy of `array` on a device."""
+
+    @abstractmethod
+    def _shut_down(self) -> None: ...
+
+    def close(self) -> None:
+        try:
+            for parameter in list(self._parameters.values()):
+                if parameter._holding.keeper is self:
+                    parameter._come_home()
+        finally:
+            self.closed = True
+            self._shut_down()
+
+    def check_open(self) -> None:
+        if self.pid != os.getpid():
+            raise DeviceError(
+                "this runtime was inherited through fork: close it here, then call in process or start another"
+            )
+        if self.closed:
+            raise DeviceError("the runtime is closed")
+
+    def spec(self, target: Target, location: Location | None) -> DeviceSpec:
+        if self._fixed and target not in self.specs:
+            raise missing_device(target, location, self.specs)
+        return self.specs.get(target) or DeviceSpec(target)
+
+    def place_parameters(self, invocation: Invocation) -> None:
+        """Move each Parameter whose device is known before the call runs. The rest go where they are first used."""
+        for value, declared in zip(invocation.inputs, invocation.program.inputs, strict=True):
+            if isinstance(value, Parameter) and value._holding.keeper is not self:
+                target = declared.home if value._asked is None else remapped(value._asked, self._remap)
+                if target is not None:
+                    self.place(value, target, invocation.program)
+
+    def place(self, parameter: Parameter, target: Target, program: Program) -> None:
+        if not uses_device_memory(program, target):
+            return
+        with self.lock:
+            if parameter._holding.keeper is not self:
+                array = parameter._holding.in_host_memory()
+                parameter._holding = self._take(parameter._holding.fetch() if array is None else array, target)
+                parameter._target = target
+                self._parameters[id(parameter)] = parameter
+
+    def _take(self, array: Array, target: Target) -> Holding:
+        """Like `hold`, for an array that need not be copied."""
+        return self.hold(array, target)
+
+
+def uses_device_memory(program: Program, target: Target) -> bool:
+    """The reference backend stands in for every kind of device with the host's memory."""
+    return program.backend != "reference" or target.kind == "CPU"

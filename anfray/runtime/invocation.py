@@ -1,0 +1,28 @@
+"""What the compiler hands to a runtime for one call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from anfray.errors import Fault
+from anfray.vm.program import Program
+
+Remap: TypeAlias = tuple[tuple[str, str], ...]  # Pairs of kinds: (named in the source, used instead).
+
+
+@dataclass(slots=True)
+class Invocation:
+    program: Program
+    inputs: Sequence[Any]  # One per `program.inputs`: scalars, NumPy, resident and CuPy arrays, and objects.
+    host: Callable[[int, tuple[Any, ...]], None]  # Runs a host action. An exception from it fails the call.
+    result: Callable[[tuple[Any, ...]], Any]  # Builds the user's result from the outputs.
+    error: Callable[[Fault], BaseException]  # Builds the exception to raise.
+    # Its host actions change the caller's globals or containers, so later calls read their inputs after it ends.
+    rebinds: bool = False
+
+
+class Compiled(Protocol):
+    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> Invocation:
+        """Compile if need be, with `remap` applied to every target, and gather the inputs."""

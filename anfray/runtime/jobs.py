@@ -1,0 +1,154 @@
+"""A runtime's calls in flight: a bounded queue of futures that can be cancelled while they run."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from anfray.errors import DeviceError
+from anfray.runtime.engine import Cancellation
+from anfray.runtime.ordering import LEDGER, Claim, Use
+
+MAX_IN_FLIGHT = 32
+STOP_SECONDS = 2.0  # How long a cancel waits for the work to stop. A library call cannot be cut short.
+_IDLE_SECONDS = 10.0
+
+
+class Threads:
+    """Runs each task at once, on an idle thread or a new one. Unlike an executor's, they never hold up an exit."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._lock = threading.Lock()
+        self._idle: list[queue.SimpleQueue[Callable[[], None]]] = []
+
+    def start(self, task: Callable[[], None]) -> None:
+        with self._lock:
+            inbox = self._idle.pop() if self._idle else None
+        if inbox is None:
+            inbox = queue.SimpleQueue()
+            threading.Thread(target=self._serve, args=(inbox,), name=self._name, daemon=True).start()
+        inbox.put(task)
+
+    def _serve(self, inbox: queue.SimpleQueue[Callable[[], None]]) -> None:
+        while True:
+            try:
+                inbox.get(timeout=_IDLE_SECONDS)()
+            except queue.Empty:
+                with self._lock:
+                    if inbox in self._idle:
+                        self._idle.remove(inbox)
+                        return
+            else:
+                with self._lock:
+                    self._idle.append(inbox)
+
+
+class Job(NamedTuple):
+    work: Callable[[Cancellation], Any]
+    uses: Sequence[Use]
+    rebinds: bool
+
+
+class CallFuture(Future[Any]):
+    """To its base class it stays pending until the work ends, since only a pending future can be cancelled."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._cancellation = Cancellation()
+        self._began = False
+        self._ended = threading.Event()
+
+    def running(self) -> bool:
+        return self._began and not self.done()
+
+    def cancel(self) -> bool:
+        if not super().cancel():
+            return False
+        self._cancellation.request()
+        LEDGER.wake()
+        self._ended.wait(STOP_SECONDS)
+        return True
+
+
+class Jobs:
+    def __init__(self) -> None:
+        self.closed = False
+        self._changed = threading.Condition()
+        self._in_flight: set[CallFuture] = set()
+        self._threads = Threads("anfray-call")
+
+    def start(self, job: Job) -> Future[Any]:
+        """Blocks while the queue is full."""
+        future, claim = self._admit(job)
+        self._threads.start(lambda: _settle(future, lambda: self._perform(job, future, claim)))
+        return future
+
+    def run(self, job: Job, here: bool) -> Any:
+        if here:
+            return self._perform(job, *self._admit(job))
+        future = self.start(job)
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            future.cancel()
+            raise
+        finally:
+            del future  # Or the exception would keep itself and the arguments alive, through this frame.
+
+    def finished(self, work: Callable[[], Any]) -> Future[Any]:
+        future: Future[Any] = Future()
+        _settle(future, work)
+        return future
+
+    def cancel_all(self) -> None:
+        with self._changed:
+            futures = list(self._in_flight)
+        for future in futures:
+            future._cancellation.request()
+        for future in futures:
+            future.cancel()
+
+    def close(self) -> None:
+        try:
+            with self._changed:
+                self.closed = True
+                self._changed.notify_all()
+                self._changed.wait_for(lambda: not self._in_flight)
+        except KeyboardInterrupt:
+            self.cancel_all()
+            raise
+
+    def _admit(self, job: Job) -> tuple[CallFuture, Claim]:
+        future = CallFuture()
+        with self._changed:
+            self._changed.wait_for(lambda: self.closed or len(self._in_flight) < MAX_IN_FLIGHT or LEDGER.inside_call)
+            if self.closed:
+                raise DeviceError("the runtime is closed")
+            self._in_flight.add(future)
+            return future, LEDGER.claim(job.uses, job.rebinds)
+
+    def _perform(self, job: Job, future: CallFuture, claim: Claim) -> Any:
+        try:
+            with LEDGER.turn(claim, future._cancellation.requested):
+                future._began = True
+                return job.work(future._cancellation)
+        finally:
+            future._ended.set()
+            with self._changed:
+                self._in_flight.discard(future)
+                self._changed.notify_all()
+
+
+def _settle(future: Future[Any], work: Callable[[], Any]) -> None:
+    try:
+        result = work()
+    except BaseException as error:
+        if future.set_running_or_notify_cancel():
+            future.set_exception(error)
+    else:
+        if future.set_running_or_notify_cancel():
+            future.set_result(result)

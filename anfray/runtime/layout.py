@@ -1,0 +1,141 @@
+"""The geometry of arrays in memory: which overlap, and how a view of a copy maps back to the original."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from anfray.ir.types import type_of_layout
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+
+class Window(NamedTuple):
+    """An array's place in some memory. The offset and strides are in bytes."""
+
+    dtype: str
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def span(self) -> tuple[int, int]:
+        """The first byte and the one past the last."""
+        if 0 in self.shape:
+            return self.offset, self.offset
+        reaches = [stride * (dim - 1) for dim, stride in zip(self.shape, self.strides, strict=True)]
+        low = self.offset + sum(reach for reach in reaches if reach < 0)
+        return low, low + sum(map(abs, reaches)) + np.dtype(self.dtype).itemsize
+
+    def counted_from(self, origin: int) -> Window:
+        return self._replace(offset=self.offset - origin)
+
+    def over(self, block: Array) -> Array:
+        """This window on the memory of a dense array."""
+        return np.ndarray(self.shape, self.dtype, block.ravel(order="K"), self.offset, self.strides)
+
+
+def window_of(array: Any, address: int | None = None) -> Window:
+    """Where an array lies, counted from address 0. NumPy's arrays know their own address."""
+    if address is None:
+        address = array.__array_interface__["data"][0]
+    return Window(array.dtype.str, address, tuple(array.shape), tuple(array.strides))
+
+
+def order_of(array: Any) -> tuple[int, ...]:
+    """The axes from the slowest in memory to the fastest, for an array of any device."""
+    if len(array.shape) < 2 or (type(array) is np.ndarray and array.flags.c_contiguous):
+        return tuple(range(len(array.shape)))
+    return type_of_layout(array.dtype, array.shape, array.strides).order
+
+
+def dense(array: Array, order: Sequence[int]) -> Array:
+    """`array` itself if it has no gaps and its axes lie in `order`, else such a copy."""
+    turned = array.transpose(order)
+    return array if turned.flags.c_contiguous else turned.copy().transpose(inverse(order))
+
+
+def dense_copy(array: Array) -> Array:
+    order = order_of(array)
+    return array.transpose(order).copy().transpose(inverse(order))
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
+
+
+def overlapping(windows: Mapping[int, Window]) -> list[list[int]]:
+    """The keys, in groups whose spans overlap."""
+    groups: list[list[int]] = []
+    empty: list[list[int]] = []
+    end = 0
+    for (low, high), key in sorted((window.span(), key) for key, window in windows.items()):
+        if low == high:
+            empty.append([key])
+        elif groups and low < end:
+            groups[-1].append(key)
+            end = max(end, high)
+        else:
+            groups.append([key])
+            end = high
+    return groups + empty
+
+
+def cover(windows: Sequence[Window]) -> Window:
+    """One dense vector that holds all the windows, and keeps each aligned."""
+    spans = [window.span() for window in windows]
+    low, high = min(low for low, _ in spans), max(high for _, high in spans)
+    size = max(np.dtype(window.dtype).itemsize for window in windows)
+    steps = [step for window in windows for step in (window.offset - low, *window.strides)]
+    if len({window.dtype for window in windows}) == 1 and not any(step % size for step in steps):
+        return Window(windows[0].dtype, low, ((high - low) // size,), (size,))
+    low -= low % size
+    return Window("|u1", low, (high - low,), (1,))
+
+
+class _Memory:
+    def __init__(self, window: Window, owner: Any, writable: bool) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": window.dtype,
+            "data": (window.offset, not writable),
+            "shape": window.shape,
+            "strides": window.strides,
+        }
+
+
+def view_at(window: Window, owner: Any, writable: bool) -> Array:
+    """The array at an address of this process, in memory that `owner` keeps alive."""
+    return np.asarray(_Memory(window, owner, writable))
+
+
+def rebase(view: Window, order: Sequence[int], original: Window) -> Window | None:
+    """The elements of `original` that `view` shows of its dense copy in `order`. None if no strides reach them."""
+    # Work in bytes, and join the axes that follow one another in the original as they do in the copy.
+    axes = [(np.dtype(original.dtype).itemsize, 1)]
+    for axis in reversed(order):
+        dim, stride = original.shape[axis], original.strides[axis]
+        if stride == axes[-1][0] * axes[-1][1]:
+            axes[-1] = (axes[-1][0] * dim, axes[-1][1])
+        elif dim != 1:
+            axes.append((dim, stride))
+    dims, strides = (np.array(column[::-1]) for column in zip(*axes, strict=True))
+
+    def index(offset: int) -> Array:
+        return np.array(np.unravel_index(offset, tuple(dims)))
+
+    first = index(view.offset)
+    lengths = (*view.shape, np.dtype(view.dtype).itemsize)
+    moves = [
+        index(view.offset + step) - first if length > 1 else first * 0
+        for length, step in zip(lengths, (*view.strides, 1), strict=True)
+    ]
+    reaches = np.array([move * (length - 1) for move, length in zip(moves, lengths, strict=True)])
+    if (first + reaches.clip(max=0).sum(0) < 0).any() or (first + reaches.clip(min=0).sum(0) >= dims).any():
+        return None
+    *steps, byte = (int(move @ strides) for move in moves)
+    if lengths[-1] > 1 and byte != 1:
+        return None
+    return Window(view.dtype, original.offset + int(first @ strides), view.shape, tuple(steps))

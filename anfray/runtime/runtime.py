@@ -1,0 +1,230 @@
+"""`af.Runtime`, and the choice of runtime for each call."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from concurrent.futures import CancelledError, Future
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from anfray.backends.device import Context
+from anfray.errors import DeviceError, Fault
+from anfray.ir.types import SCALAR_TYPES
+from anfray.runtime.arrays import AtHome, DeviceArray, HeldArray, jit_disabled, plain_array
+from anfray.runtime.engine import Cancellation, Engine, Member
+from anfray.runtime.events import CallEnded, Event, Listener, Totals
+from anfray.runtime.invocation import Compiled, Invocation, Remap
+from anfray.runtime.jobs import Job, Jobs
+from anfray.runtime.layout import dense_copy, window_of
+from anfray.runtime.local import LocalEngine
+from anfray.runtime.ordering import LEDGER, Use, use_of_object
+from anfray.runtime.specs import read_devices, read_remap, remapped
+from anfray.runtime.transit import cupy_window, is_cupy
+from anfray.targets import Target, parse_target
+
+_open: list[Runtime] = []  # In the order started.
+_implicit = LocalEngine(None, (), lambda event: None)
+_direct = _implicit.direct
+_are_plain = frozenset((np.ndarray, *SCALAR_TYPES)).issuperset
+os.register_at_fork(after_in_child=_implicit.after_fork)
+
+
+def call(compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Run on the thread's innermost runtime, else on the process's latest, else in this process."""
+    if _open and (runtime := _current()) is not None:
+        return runtime._call(compiled, args, kwargs)
+    invocation = compiled._prepare(args, kwargs, ())
+    inputs = invocation.inputs
+    runner = _direct.get(invocation.program.key)
+    try:
+        if runner is not None and _are_plain(map(type, inputs)):
+            outputs = runner(Context(invocation.host, sys.getrecursionlimit(), ctypes.c_int32()), *inputs)
+        else:
+            outputs = _implicit.run(invocation, Cancellation(), sys.getrecursionlimit())
+    except Fault as fault:
+        raise invocation.error(fault) from None
+    return invocation.result(outputs)
+
+
+def current_remap() -> Remap:
+    """The remap that a call from this thread would be compiled with."""
+    runtime = _current()
+    return () if runtime is None else runtime._remap
+
+
+def _current() -> Runtime | None:
+    thread, runtimes = threading.current_thread(), _open[::-1]
+    return next((each for each in runtimes if each._thread is thread), runtimes[0] if runtimes else None)
+
+
+class Runtime:
+    """Where compiled calls run while it is open: on Ray actors, or with `ray=None` in this process.
+
+    `devices` lists names such as `"GPU"`, or dicts with `kind` and options; by default, devices open as programs name
+    them. `ray` is `"local"` to start Ray, or `"auto"` or an address to join it. `remap={"GPU": "CPU"}` runs one kind's
+    work on another.
+    """
+
+    def __init__(
+        self,
+        devices: Iterable[str | Mapping[str, Any]] | None = None,
+        *,
+        ray: str | None = "local",
+        remap: Mapping[str, str] | None = None,
+    ) -> None:
+        if ray is not None and (not isinstance(ray, str) or not ray):
+            raise ValueError(f"ray is 'local', 'auto', an address or None, not {ray!r}")
+        self._specs = None if devices is None else read_devices(devices)
+        self._ray = ray
+        self._remap = read_remap(remap)
+        self._totals = Totals()
+        self._listeners: list[Listener] = [self._totals]
+        self._engine: Engine | None = None
+        self._jobs = Jobs()
+        self._thread: threading.Thread | None = None
+        self._lock = threading.RLock()
+
+    def start(self) -> Runtime:
+        with self._lock:
+            if self._jobs.closed:
+                raise DeviceError("the runtime is closed: make a new one")
+            if self._engine is not None:
+                self._engine.check_open()
+                return self
+            if self._ray is None:
+                engine: Engine = LocalEngine(self._specs, self._remap, self._emit)
+            else:
+                from anfray.runtime.cluster.engine import ClusterEngine
+
+                engine = ClusterEngine(self._specs, self._remap, self._emit, self._ray)
+            try:
+                engine.start()
+            except BaseException:
+                engine.close()
+                raise
+            self._engine, self._thread = engine, threading.current_thread()
+            _open.append(self)
+        return self
+
+    def close(self) -> None:
+        """Wait for pending calls, bring Parameters home, and stop whatever `start` started."""
+        if self._engine is not None and self._engine.pid != os.getpid():
+            _open[:] = [each for each in _open if each is not self]  # The rest is the parent process's to close.
+            return
+        with self._lock:
+            if self in _open:
+                _open.remove(self)
+            try:
+                self._jobs.close()
+            finally:
+                if self._engine is not None and not self._engine.closed:
+                    self._engine.close()
+
+    def __enter__(self) -> Runtime:
+        return self.start()
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind is not None and issubclass(kind, KeyboardInterrupt):
+            self._jobs.cancel_all()
+        self.close()
+
+    @property
+    def devices(self) -> list[Member]:
+        return list(self._started().members.values())
+
+    @property
+    def coordinator(self) -> Member:
+        return self._started().coordinator
+
+    def stats(self) -> dict[str, float]:
+        """Totals since the start. A device's own are named like `Ascend:0.simulated_seconds`."""
+        return self._totals.read()
+
+    def put(self, value: Any, device: str) -> Any:
+        """`value` with each of its arrays, in nested tuples, lists and dicts too, copied to the device."""
+        return self._put(self._usable(), value, remapped(parse_target(device), self._remap), {})
+
+    def submit(self, function: Compiled, /, *args: Any) -> Future[Any]:
+        """Start a call of a compiled function. The future can be cancelled while it runs."""
+        if not hasattr(function, "_prepare"):
+            raise TypeError(f"submit takes a function compiled with af.jit, not {function!r}")
+        if jit_disabled() and callable(function):
+            self._usable()
+            return self._jobs.finished(lambda: function(*args))
+        return self._jobs.start(self._job(function, args, {}))
+
+    def _call(self, compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._jobs.run(self._job(compiled, args, kwargs), here=self._started().interruptible)
+
+    def _job(self, compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job:
+        engine = self._usable()
+        LEDGER.wait_for_rebinding()
+        invocation = compiled._prepare(args, kwargs, self._remap)
+        depth_limit = sys.getrecursionlimit()
+
+        def work(cancellation: Cancellation) -> Any:
+            began, outcome = time.perf_counter(), "raised"
+            try:
+                outputs = engine.run(invocation, cancellation, depth_limit)
+                outcome = "returned"
+            except Fault as fault:
+                raise invocation.error(fault) from None
+            except (CancelledError, KeyboardInterrupt):
+                outcome = "cancelled"
+                raise
+            finally:
+                self._emit(CallEnded(invocation.program.name, outcome, time.perf_counter() - began))
+            return invocation.result(outputs)
+
+        return Job(work, _uses(invocation), invocation.rebinds)
+
+    def _put(self, engine: Engine, value: Any, target: Target, done: dict[int, DeviceArray]) -> Any:
+        if isinstance(value, dict):
+            mapping = copy(value)
+            mapping.update({key: self._put(engine, item, target, done) for key, item in value.items()})
+            return mapping
+        if isinstance(value, tuple | list):
+            items = [self._put(engine, item, target, done) for item in value]
+            return getattr(type(value), "_make", type(value))(items)
+        if not isinstance(value, np.ndarray | HeldArray) and not is_cupy(value):
+            return value
+        if id(value) not in done:
+            with LEDGER.turn(LEDGER.claim([_use(value, False)])):
+                array = plain_array(value)
+                engine.spec(target, None)
+                # Uncompiled code writes through views, which only this process's memory can give it.
+                holding = AtHome(dense_copy(array)) if jit_disabled() else engine.hold(array, target)
+            done[id(value)] = DeviceArray(array, holding, target)
+        return done[id(value)]
+
+    def _started(self) -> Engine:
+        if self._engine is None:
+            raise DeviceError("the runtime is not started: use it in a `with` block, or call start()")
+        return self._engine
+
+    def _usable(self) -> Engine:
+        engine = self._started()
+        engine.check_open()
+        return engine
+
+    def _emit(self, event: Event) -> None:
+        for listener in self._listeners:
+            listener(event)
+
+
+def _uses(invocation: Invocation) -> list[Use]:
+    pairs = zip(invocation.inputs, invocation.program.inputs, strict=True)
+    return [_use(value, declared.written) for value, declared in pairs if type(value) not in SCALAR_TYPES]
+
+
+def _use(value: Any, written: bool) -> Use:
+    if isinstance(value, np.ndarray):
+        return Use(*window_of(value).span(), written)
+    return Use(*cupy_window(value).span(), written) if is_cupy(value) else use_of_object(value, written)
