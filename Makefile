@@ -1,0 +1,57 @@
+# Every target sets up what it needs in .venv, from pinned versions. After `make setup`, only `model`, `pins` and
+# JAX's first installation use the network. ARGS goes to the target's program: make test ARGS="-k pipeline".
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: setup run test lint bench bench-gpu model pins schema
+.DELETE_ON_ERROR:
+
+setup: .venv/anfray.stamp
+
+run: setup
+	$(BIN)/python -m examples.tour
+
+test: setup
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup
+	@$(MAKE) --no-print-directory .venv/jax.stamp || echo "JAX could not be installed: going on without it."
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Needs CuPy in .venv too: see docs/gpu.md.
+bench-gpu: setup
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
+
+# The weights and tokenizer of distilgpt2 (350 MB), into Hugging Face's cache.
+model: setup
+	$(BIN)/hf download --quiet distilbert/distilgpt2 model.safetensors tokenizer.json
+
+# Keeps the versions that still fit pyproject.toml. ARGS=--upgrade takes the newest.
+PIN := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+pins: setup
+	$(INSTALL) uv
+	$(PIN) pyproject.toml --extra test --extra bench --output-file requirements/dev.txt $(ARGS)
+	echo jax | $(PIN) - --constraint requirements/dev.txt --output-file requirements/jax.txt $(ARGS)
+
+schema: setup
+	$(BIN)/python -c 'from anfray.pipeline.model import json_schema; print(json_schema())' >configs/pipeline.schema.json
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("anfray needs Python 3.11 or later: set PYTHON=")'
+	$(PYTHON) -m venv .venv
+
+.venv/anfray.stamp: pyproject.toml requirements/dev.txt | $(BIN)/pip
+	$(INSTALL) --no-deps --requirement requirements/dev.txt
+	$(INSTALL) --no-deps --no-build-isolation --editable .
+	@touch $@
+
+.venv/jax.stamp: requirements/jax.txt | .venv/anfray.stamp
+	$(INSTALL) --no-deps --retries 0 --requirement $<
+	@touch $@
