@@ -1,0 +1,52 @@
+"""The C library's functions, for float32 and float64 at any vector width.
+
+A scalar calls the library itself, so that Python's `math` and `**` give CPython's very bits. A vector has its own form
+where one is written, within 3 ULP, and a lane's result depends on neither its neighbours nor the vector's width.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from anfray.backends.cpu import host
+from anfray.backends.cpu.emitter import Function, Value
+from anfray.backends.cpu.math import circular, exponential, libm, logarithm, power
+
+_VECTOR_FORMS: dict[str, Callable[..., Value]] = {
+    "exp": exponential.exp,
+    "exp2": exponential.exp2,
+    "expm1": exponential.expm1,
+    "sinh": exponential.sinh,
+    "cosh": exponential.cosh,
+    "tanh": exponential.tanh,
+    "log": logarithm.log,
+    "log2": logarithm.log2,
+    "log10": logarithm.log10,
+    "log1p": logarithm.log1p,
+    "asinh": logarithm.asinh,
+    "acosh": logarithm.acosh,
+    "atanh": logarithm.atanh,
+    "sin": circular.sin,
+    "cos": circular.cos,
+    "tan": circular.tan,
+    "asin": circular.asin,
+    "acos": circular.acos,
+    "atan": circular.atan,
+    "atan2": circular.atan2,
+    "pow": power.power,
+    "hypot": power.hypot,
+}
+OPS = frozenset({*_VECTOR_FORMS, "fmod", "cbrt", "erf", "erfc"})
+
+
+def call(f: Function, op: str, args: Sequence[Value]) -> Value:
+    """One of OPS. The arguments have one type, which the result shares."""
+    type_ = args[0].type
+    if type_.lanes == 1:
+        return libm.scalar(f, op, args)
+    if op not in _VECTOR_FORMS or not host.processor().fma:  # The vector forms owe their accuracy to fused operations.
+        return libm.each_lane(op, args)
+    form = f.module.shared(
+        f"math.{op}.{type_.suffix}", type_, [type_] * len(args), lambda _, *xs: _VECTOR_FORMS[op](*xs), "alwaysinline"
+    )
+    return f.call(form, type_, *args)

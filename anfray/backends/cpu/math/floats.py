@@ -1,0 +1,124 @@
+"""The small steps that the vector functions share."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeVar
+
+from anfray.backends.cpu import host
+from anfray.backends.cpu.emitter import I32, Operand, Type, Value
+from anfray.backends.cpu.math.polynomials import ByWidth
+
+_T = TypeVar("_T")
+_LONGEST_CHAIN = 8  # A longer polynomial waits on its own latency, so it is evaluated as two interleaved halves.
+
+
+class Format(NamedTuple):
+    fraction_bits: int
+    bias: int
+
+
+def by_width(x: Value, single: _T, double: _T) -> _T:
+    return single if x.type.bits == 32 else double
+
+
+def format_of(x: Value) -> Format:
+    return by_width(x, Format(23, 127), Format(52, 1023))
+
+
+def bits_of(x: Value) -> Value:
+    return x.bitcast(x.type.unsigned)
+
+
+def from_bits(bits: Value) -> Value:
+    return bits.bitcast(Type("f", bits.type.bits))
+
+
+def fma(x: Value, y: Operand, z: Operand) -> Value:
+    return x.function.intrinsic("fma", x, y, z)
+
+
+def magnitude(x: Value) -> Value:
+    return x.function.intrinsic("fabs", x)
+
+
+def sqrt(x: Value) -> Value:
+    return x.function.intrinsic("sqrt", x)
+
+
+def with_sign(x: Value, sign: Value) -> Value:
+    return x.function.intrinsic("copysign", x, sign)
+
+
+def is_negative(x: Value) -> Value:
+    """True for -0.0 too."""
+    return x.bitcast(x.type.integer) < 0
+
+
+def at_most(x: Value, limit: float) -> Value:
+    """NaN stays NaN, as in `at_least`."""
+    return (x > limit).select(limit, x)
+
+
+def at_least(x: Value, limit: float) -> Value:
+    return (x < limit).select(limit, x)
+
+
+def ordered_sum(large: Value, small: Value) -> tuple[Value, Value]:
+    """The rounded sum and its exact error, where `large` is 0 or has the larger exponent."""
+    total = large + small
+    return total, (large - total) + small
+
+
+def product(x: Value, y: Operand) -> tuple[Value, Value]:
+    """The rounded product and its exact error."""
+    rounded = x * y
+    return rounded, fma(x, y, -rounded)
+
+
+def polynomial(x: Value, table: ByWidth) -> Value:
+    coefficients = table[x.type.bits]
+    if len(coefficients) <= _LONGEST_CHAIN:
+        return horner(x, coefficients)
+    square = x * x
+    rest = fma(horner(square, coefficients[2::2]), x, horner(square, coefficients[1::2]))
+    return fma(rest, x, coefficients[0])
+
+
+def horner(x: Value, coefficients: tuple[float, ...]) -> Value:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+class Whole(NamedTuple):
+    """A small whole number n, in two forms."""
+
+    value: Value  # As a float.
+    bits: Value  # An unsigned integer whose low bits are n plus the exponent's bias.
+
+    def power_of_two(self) -> Value:
+        """2^n, which must be a normal number."""
+        return from_bits(self.bits << format_of(self.value).fraction_bits)
+
+    def scale(self, x: Value) -> Value:
+        """x * 2^n for x near 1, rounded once, even where that overflows or is subnormal."""
+        type_, f = x.type, x.function
+        width = type_.bits * type_.lanes
+        if "avx512vl" in host.processor().features and width in (128, 256, 512):
+            every_lane = f.const(Type("u", max(8, type_.lanes)), -1)
+            rounding = [f.const(I32, 4)] if width == 512 else []  # 4 is the current mode.
+            name = f"llvm.x86.avx512.mask.scalef.{by_width(x, 'ps', 'pd')}.{width}"
+            return f.call(name, type_, x, self.value, x, every_lane, *rounding)
+        fraction_bits, bias = format_of(x)
+        exponents = self.bits + bias  # Of two factors, each of which is normal.
+        first = exponents >> 1
+        return x * from_bits(first << fraction_bits) * from_bits((exponents - first) << fraction_bits)
+
+
+def nearest_whole(x: Value, factor: float = 1.0) -> Whole:
+    """Rounds x * factor by adding a number so large that its last bit is worth 1."""
+    fraction_bits, bias = format_of(x)
+    shift = 1.5 * 2**fraction_bits + bias
+    shifted = x + shift if factor == 1 else fma(x, factor, shift)
+    return Whole(shifted - shift, bits_of(shifted))

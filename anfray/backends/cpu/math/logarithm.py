@@ -1,0 +1,133 @@
+"""Logarithms and inverse hyperbolic functions.
+
+Each splits its argument into 2^k * m with m near 1. Then log(m) is 2 atanh(s), where s is (m - 1) / (m + 1).
+"""
+
+from __future__ import annotations
+
+from math import inf, nan
+
+from anfray.backends.cpu.emitter import Value
+from anfray.backends.cpu.math import libm
+from anfray.backends.cpu.math.floats import (
+    bits_of,
+    by_width,
+    fma,
+    format_of,
+    from_bits,
+    magnitude,
+    ordered_sum,
+    polynomial,
+    product,
+    sqrt,
+    with_sign,
+)
+from anfray.backends.cpu.math.polynomials import ATANH, ATANH_TAIL, LN2, LOG2_E, LOG10_2, LOG10_E, TWO_THIRDS
+
+
+def log(x: Value) -> Value:
+    k, m = split(x)
+    return with_limits(x, _natural(k, m - 1))
+
+
+def log2(x: Value) -> Value:
+    k, m = split(x)
+    return with_limits(x, k + _scaled_log1p(m - 1, LOG2_E[x.type.bits], x.like(-0.0)))
+
+
+def log10(x: Value) -> Value:
+    k, m = split(x)
+    per_octave = LOG10_2[x.type.bits]
+    return with_limits(x, fma(k, per_octave[0], _scaled_log1p(m - 1, LOG10_E[x.type.bits], k * per_octave[1])))
+
+
+def log1p(x: Value) -> Value:
+    rounded = x + 1
+    k, m = _split_normal(rounded, x.like(0))
+    near_zero = k.eq(0)
+    lost = near_zero.select(0, (x - (rounded - 1)) / rounded)
+    return with_limits(rounded, with_sign(_natural(k, near_zero.select(x, m - 1), lost), x))
+
+
+def asinh(x: Value) -> Value:
+    size, square = magnitude(x), x * x
+    result = with_sign(log1p(size + square / (1 + sqrt(fma(x, x, 1)))), x)
+    return libm.patched(result, _square_overflows(size), "asinh", x)
+
+
+def acosh(x: Value) -> Value:
+    excess = (x < 1).select(nan, x - 1)
+    result = log1p(excess + sqrt(fma(excess, excess, excess + excess)))
+    return libm.patched(result, _square_overflows(x), "acosh", x)
+
+
+def atanh(x: Value) -> Value:
+    size = magnitude(x)
+    return with_sign(log1p((size + size) / (1 - size)) * 0.5, x)
+
+
+def precise_log(x: Value) -> tuple[Value, Value]:
+    """log(x) of a float64, as a sum of two that is good to about 64 bits."""
+    k, m = split(x)
+    above, below = m - 1, m + 1
+    inverse = 1 / below
+    s = above * inverse
+    s_low = fma(-s, m - (below - 1), fma(-s, below, above)) * inverse
+
+    square, square_low = product(s, s)
+    cube, cube_low = product(square, s)
+    third, third_low = product(cube, TWO_THIRDS[64][0])
+    third_low = fma(fma(square_low, s, cube_low), TWO_THIRDS[64][0], fma(cube, TWO_THIRDS[64][1], third_low))
+    slope = fma(fma(square, 2, 2), square, 2)  # Of 2 atanh at s.
+
+    series, series_low = ordered_sum(s + s, third)
+    octaves, octaves_low = product(k, LN2[64][0])
+    high, low = ordered_sum(octaves, series)
+    low = (low + fma(k, LN2[64][1], octaves_low)) + (series_low + fma(s_low, slope, third_low))
+    high, low = ordered_sum(high, fma(cube * square, polynomial(square, ATANH_TAIL), low))
+    return with_limits(x, high), low
+
+
+def split(x: Value) -> tuple[Value, Value]:
+    """k and m, for a positive and finite x."""
+    fraction_bits, bias = format_of(x)
+    subnormal = x < 2.0 ** (1 - bias)
+    return _split_normal(subnormal.select(x * 2.0**fraction_bits, x), subnormal.select(x.like(fraction_bits), 0))
+
+
+def with_limits(x: Value, logarithm: Value) -> Value:
+    """The logarithm of any x, given that of a positive and finite one."""
+    return (x > 0).select(x.eq(inf).select(x, logarithm), x.eq(0).select(x.like(-inf), nan))
+
+
+def _split_normal(x: Value, excess: Value) -> tuple[Value, Value]:
+    fraction_bits, bias = format_of(x)
+    one = bias << fraction_bits
+    lowest = one - round((2 - 2**0.5) * 2**fraction_bits)  # The bits of the least m, which is the square root of 1/2.
+    carried = bits_of(x) + (one - lowest)
+    # The exponent becomes the last bits of a float: most processors cannot convert a vector of int64.
+    k = from_bits((carried >> fraction_bits) | ((bias + fraction_bits) << fraction_bits)) - (2**fraction_bits + bias)
+    return k - excess, from_bits((carried & ((1 << fraction_bits) - 1)) + lowest)
+
+
+def _shortfall(f: Value) -> tuple[Value, Value]:
+    """Two factors whose product is log(1 + f) - f. The rounding of s matters little, as 2s = f - s f."""
+    s = f / (f + 2)
+    square = s * s
+    return s, fma(square, polynomial(square, ATANH), -f)
+
+
+def _natural(k: Value, f: Value, extra: Value | None = None) -> Value:
+    """k ln(2) + log(1 + f) + extra."""
+    ln2 = LN2[k.type.bits]
+    low = k * ln2[1] if extra is None else fma(k, ln2[1], extra)
+    return fma(k, ln2[0], f + fma(*_shortfall(f), low))
+
+
+def _scaled_log1p(f: Value, factor: tuple[float, ...], extra: Value) -> Value:
+    s, slope = _shortfall(f)
+    return fma(f, factor[0], fma(s * slope, factor[0], fma(f, factor[1], extra)))
+
+
+def _square_overflows(x: Value) -> Value:
+    return x > by_width(x, 2.0**63, 2.0**511)

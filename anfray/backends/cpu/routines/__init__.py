@@ -1,0 +1,36 @@
+"""The machine form's routines: array work that is no loop nest.
+
+A program's own code holds only the loops over batch axes. They call cores, each of which is compiled when a program
+first needs it for a dtype, and is then shared by all programs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from anfray.backends.cpu.emitter import Function, Value
+from anfray.backends.cpu.routines import matmul, search, sequence, sort
+from anfray.backends.cpu.routines.blas import limit_threads as limit_blas_threads
+from anfray.backends.cpu.routines.views import View
+
+__all__ = ["View", "emit", "limit_blas_threads"]
+
+
+def emit(f: Function, name: str, views: Sequence[View], combine: str | None, threads: Value) -> Value | None:
+    """Returns whether memory ran out, or None for a routine that needs none."""
+    match name, views, combine:
+        case "matmul", [out, a, b], None:
+            return matmul.emit(f, out, a, b, threads)
+        case "sort" | "argsort", [out, a], None:
+            return sort.emit(f, name, out, a)
+        case "argmax" | "argmin", [out, a], None:
+            search.emit_extreme(f, name, out, a)
+        case "nonzero", [out, mask], None:
+            search.emit_nonzero(f, out, mask)
+        case "scan", [out, a], str(combine):
+            sequence.emit_scan(f, out, a, combine)
+        case "scatter", [base, offsets, values], _:
+            sequence.emit_scatter(f, base, offsets, values, combine)
+        case _:
+            raise ValueError(f"there is no routine {name} of {len(views)} views that combines by {combine}")
+    return None

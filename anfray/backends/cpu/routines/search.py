@@ -1,0 +1,113 @@
+"""argmax, argmin and nonzero."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from anfray.backends.cpu.emitter import BOOL, I64, U8, U64, VOID, Function, Type, Value
+from anfray.backends.cpu.routines.views import View, call_core, each_index, vector_of
+
+_CHAINS = 4  # Independent comparisons in flight.
+_BLOCK = 64  # Vectors between looks at the best so far.
+
+
+def emit_extreme(f: Function, name: str, out: View, a: View) -> None:
+    with each_index(f, out.shape) as indices:
+        f.store(out.at(*indices), call_core(f, name, I64, functools.partial(_extreme, name), a.row(*indices)))
+
+
+def emit_nonzero(f: Function, out: View, mask: View) -> None:
+    call_core(f, "nonzero", VOID, _nonzero, out, mask)
+
+
+def _extreme(name: str, f: Function, a: View) -> Value:
+    def beats(x: Value, y: Value) -> Value:
+        return x > y if name == "argmax" else x < y
+
+    def load(pointer: Value, lanes: int = 1) -> Value:
+        value = f.load(a.element.vector(lanes), pointer)
+        return value.to(U8) if a.element == BOOL else value
+
+    (n,) = a.shape
+    lanes = vector_of(a.element).lanes
+    first = load(a.pointer)
+    best, place = f.variable(first.type, first), f.variable(I64, 0)
+    with f.when(~a.is_unit(0) | (n < lanes)):
+        with f.range(0, n) as index:
+            value = load(a.at(index))
+            if value.type.kind == "f":
+                with f.when(value.ne(value), likely=False):
+                    f.ret(index)
+            better = beats(value, best.get())
+            best.set(better.select(value, best.get()))
+            place.set(better.select(index, place.get()))
+        f.ret(place.get())
+
+    def vector_at(index: Value) -> tuple[Value, Value]:
+        """One that would pass the end starts earlier instead. To see an element twice does no harm."""
+        start = f.intrinsic("smin", index, n - lanes)
+        return start, load(a.pointer + start * a.dtype.itemsize, lanes)
+
+    def return_first(start: Value, matches: Callable[[Value], Value]) -> None:
+        with f.range(start, n, lanes) as index:
+            start, values = vector_at(index)
+            found = matches(values)
+            with f.when(found.any()):
+                f.ret(start + _lowest_bit(_as_bits(found)))
+
+    def better_of(x: Value, y: Value) -> Value:
+        return beats(x, y).select(x, y)
+
+    # First find the block that holds the extreme, which needs no indices, and then look for it there.
+    with f.range(0, n, _BLOCK * lanes) as block:
+        leaders = [f.variable(first.type.vector(lanes), best.get()) for _ in range(_CHAINS)]
+        unordered = f.variable(BOOL.vector(lanes), False)
+        with f.range(block, f.intrinsic("smin", block + _BLOCK * lanes, n), _CHAINS * lanes) as index:
+            vectors = [vector_at(index + chain * lanes)[1] for chain in range(_CHAINS)]
+            for leader, values in zip(leaders, vectors, strict=True):
+                leader.set(better_of(leader.get(), values))
+            if first.type.kind == "f":
+                for x, y in zip(vectors[::2], vectors[1::2], strict=True):
+                    unordered.set(unordered.get() | x.ne(x) | y.ne(y))
+        with f.when(unordered.get().any(), likely=False):
+            return_first(block, lambda values: values.ne(values))
+        winner = functools.reduce(better_of, [leader.get() for leader in leaders])
+        with f.when(beats(winner, best.get()).any()):
+            while (half := winner.type.lanes // 2) > 0:
+                winner = better_of(winner.shuffle(range(half)), winner.shuffle(range(half, 2 * half)))
+            best.set(winner)
+            place.set(block)
+        if a.element == BOOL:  # A search for the first true element is a common idiom, and ends early.
+            with f.when(best.get().eq(int(name == "argmax"))):
+                return_first(block, lambda values: values.eq(best.get()))
+    return_first(place.get(), lambda values: values.eq(best.get()))
+    return place.get()  # Only if another thread is writing the array.
+
+
+def _nonzero(f: Function, out: View, mask: View) -> None:
+    """It stops when `out` is full, so that it stays in bounds even if another thread is writing the mask."""
+    (count,), (n,) = out.shape, mask.shape
+    written = f.variable(I64, 0)
+    whole = mask.is_unit(0).select(n & -64, 0)
+    with f.range(0, whole, 64) as start:
+        bits = f.variable(U64, _as_bits(f.load(mask.element.vector(64), mask.at(start)).to(BOOL)))
+        end = f.intrinsic("smin", written.get() + f.intrinsic("ctpop", bits.get()).to(I64), count)
+        with f.range(written.get(), end) as slot:
+            f.store(out.at(slot), start + _lowest_bit(bits.get()))
+            bits.set(bits.get() & (bits.get() - 1))
+        written.set(end)
+    with f.range(whole, n) as index:
+        with f.when(written.get() >= count):
+            f.ret()
+        f.store(out.at(written.get()), index)  # A later one overwrites it if this element is zero: no branch.
+        written.set(written.get() + f.load(mask.element, mask.at(index)).to(BOOL).to(I64))
+
+
+def _as_bits(mask: Value) -> Value:
+    return mask.bitcast(Type("u", mask.type.lanes)).to(U64)
+
+
+def _lowest_bit(bits: Value) -> Value:
+    f = bits.function
+    return f.call("llvm.cttz.i64", U64, bits, f.const(BOOL, True)).to(I64)
