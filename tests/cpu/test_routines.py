@@ -127,7 +127,7 @@ def test_matmul_of_broadcast_batches(dtype, constant):
 
 
 @pytest.mark.parametrize("dtype", ["int64", "float32", "float64"])
-@pytest.mark.parametrize("shape", [(701, 803), (5000, 90), (70, 9001)])
+@pytest.mark.parametrize("shape", [(701, 803), (5008, 144), (80, 9008)])
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_large_matrix_vector_products_do_not_depend_on_threads_or_alignment(dtype, shape, order):
     a, x = laid_out(random(shape, dtype), order), random((shape[1], 1), dtype, 1)
@@ -217,19 +217,20 @@ def awkward_rows(length, dtype):
 @pytest.mark.parametrize("name", ["sort", "argsort"])
 @pytest.mark.parametrize("dtype", REAL)
 def test_sorts_are_stable_with_nan_last(name, dtype):
-    lengths = [0, 1, 2, 7, 8, 9, 16, 24, 25, 33, 64, 65, 129, 257, 600, 5000, 70_000]
+    lengths = [0, 1, 2, 7, 8, 9, 16, 31, 32, 33, 64, 65, 128, 129, 257, 600, 5000, 70_000]
     for length, layout in zip(lengths, itertools.cycle(LAYOUTS)):
         for a in (awkward_rows(length, dtype), laid_out(awkward_rows(length, dtype), layout))[: 1 + (length < 10_000)]:
             order = np.argsort(a, kind="stable")
             expected = order if name == "argsort" else np.take_along_axis(a, order, -1)
-            assert_same_bytes(result_of(name, expected, a, layout=layout if length < 10_000 else "C"), expected)
+            result = result_of(name, expected, a, layout=layout if length < 10_000 else "C", threads=2)
+            assert_same_bytes(result, expected)
 
 
 @pytest.mark.parametrize("name", ["argmax", "argmin"])
 @pytest.mark.parametrize("dtype", REAL)
 def test_the_first_extreme_or_nan(name, dtype):
     for length, layout in itertools.product([1, 2, 7, 8, 16, 17, 63, 64, 65, 513, 1025, 4097, 9000], ["C", "F"]):
-        a = laid_out(awkward_rows(length, dtype), layout)
+        a = laid_out(np.tile(awkward_rows(length, dtype), (3, 1)), layout)
         expected = getattr(np, name)(a, axis=-1)
         assert_same_bytes(result_of(name, expected, a, layout="stepped"), expected)
     a = random(100, dtype)

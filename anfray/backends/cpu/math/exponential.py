@@ -65,8 +65,8 @@ def cosh(x: Value) -> Value:
 def tanh(x: Value) -> Value:
     """One division, and no cancellation near 0.
 
-    With x = n ln(2) / 2 + r and u = r coth(r) - r, exp(2r) is 1 + 2r / u. So with s = 2^n, and top = (s - 1) u / 2 + s r,
-    tanh(x) is top / (top + u). An error in r fades as x grows, so one part of ln(2) is enough.
+    With x = n ln(2) / 2 + r and u = r coth(r) - r, exp(2r) is 1 + 2r / u. So tanh(x) is top / (top + u), where
+    top = (s - 1) u / 2 + s r and s = 2^n. An error in r fades as x grows, so one part of ln(2) is enough.
     """
     bits = x.type.bits
     size = at_most(magnitude(x), by_width(x, 10, 20))

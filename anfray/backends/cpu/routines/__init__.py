@@ -22,7 +22,7 @@ def emit(f: Function, name: str, views: Sequence[View], combine: str | None, thr
         case "matmul", [out, a, b], None:
             return matmul.emit(f, out, a, b, threads)
         case "sort" | "argsort", [out, a], None:
-            return sort.emit(f, name, out, a)
+            return sort.emit(f, name, out, a, threads)
         case "argmax" | "argmin", [out, a], None:
             search.emit_extreme(f, name, out, a)
         case "nonzero", [out, mask], None:

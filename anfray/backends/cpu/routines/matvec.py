@@ -55,6 +55,17 @@ def _bytes(a: View) -> Value:
     return a.shape[0] * a.shape[1] * a.dtype.itemsize
 
 
+def _skew(a: View) -> Value:
+    """How far the rows of `a` start into a vector's worth of memory, if they all agree and are long.
+
+    Loads that straddle cache lines are a third slower. To start early only rotates the lanes, which changes no sum.
+    """
+    wide = vector_of(a.element, _MOST_LANES)
+    misalignment = wide.lanes * wide.size - 1
+    worthwhile = (a.strides[0] & misalignment).eq(0) & (a.shape[1] >= 8 * wide.lanes)
+    return worthwhile.select((a.pointer.to(I64) & misalignment) // wide.size, 0)
+
+
 # A matrix whose rows are contiguous: one dot product for each.
 
 
@@ -81,10 +92,11 @@ def _dot_rows(f: Function, out: View, a: View, x: View) -> None:
         with f.when(~piece.is_unit(0)), f.range(0, piece.shape[0]) as index:
             f.store(packed + index * a.dtype.itemsize, f.load(a.element, piece.at(index)))
         vector = piece.is_unit(0).select(piece.pointer, packed)
+        skew = _skew(strip)
         grouped = a.shape[0] & -_ROWS_AT_ONCE
         for start, stop, count in ((f.const(I64, 0), grouped, _ROWS_AT_ONCE), (grouped, a.shape[0], 1)):
             with f.range(start, stop, count) as top:
-                sums = _dots(f, [strip.at(top + row) for row in range(count)], vector, strip.shape[1], a.element)
+                sums = _dots(f, [strip.at(top + row) for row in range(count)], vector, strip.shape[1], skew, a.element)
                 with f.when(left.eq(0)) as otherwise:
                     for row, total in enumerate(sums):
                         f.store(out.at(top + row), total)
@@ -93,7 +105,7 @@ def _dot_rows(f: Function, out: View, a: View, x: View) -> None:
                         f.store(out.at(top + row), _add(f.load(a.element, out.at(top + row)), total))
 
 
-def _dots(f: Function, rows: list[Value], vector: Value, length: Value, element: Type) -> list[Value]:
+def _dots(f: Function, rows: list[Value], vector: Value, length: Value, skew: Value, element: Type) -> list[Value]:
     wide = vector_of(element, _MOST_LANES)
     totals = [f.variable(wide, 0) for _ in rows]
 
@@ -103,7 +115,7 @@ def _dots(f: Function, rows: list[Value], vector: Value, length: Value, element:
         for row, total in zip(rows, totals, strict=True):
             total.set(multiply_add(f.load(wide, row + offset, mask), factor, total.get()))
 
-    each_vector(f, length, wide.lanes, step)
+    each_vector(f, length, wide.lanes, step, skew)
     return _sum_lanes([total.get() for total in totals])
 
 
@@ -167,6 +179,7 @@ def by_columns(f: Function, out: View, a: View, x: View, threads: Value) -> Valu
 def _sum_columns(f: Function, out: Value, a: View, x: View) -> None:
     wide, size, (rows, columns) = vector_of(a.element, _MOST_LANES), a.dtype.itemsize, a.shape
     each_vector(f, rows, wide.lanes, lambda index, mask: f.store(out + index * size, f.const(wide, 0), mask))
+    skew = _skew(a.transposed)
 
     def add_columns(left: Value, count: int) -> None:
         starts = [a.transposed.at(left + column) for column in range(count)]
@@ -178,7 +191,7 @@ def _sum_columns(f: Function, out: Value, a: View, x: View) -> None:
                 total = multiply_add(f.load(wide, start + offset, mask), weight, total)
             f.store(out + offset, _add(f.load(wide, out + offset, mask), total), mask)
 
-        each_vector(f, rows, wide.lanes, step)
+        each_vector(f, rows, wide.lanes, step, skew)
 
     grouped = columns & -_COLUMNS_AT_ONCE
     with f.range(0, grouped, _COLUMNS_AT_ONCE) as left:

@@ -13,17 +13,45 @@ _BLOCK = 64  # Vectors between looks at the best so far.
 
 
 def emit_extreme(f: Function, name: str, out: View, a: View) -> None:
-    with each_index(f, out.shape) as indices:
-        f.store(out.at(*indices), call_core(f, name, I64, functools.partial(_extreme, name), a.row(*indices)))
+    if not out.shape:
+        f.store(out.pointer, call_core(f, name, I64, functools.partial(_extreme, name), a))
+        return
+    with each_index(f, out.shape[:-1]) as indices:
+        call_core(f, f"{name}.rows", VOID, functools.partial(_extremes, name), out.row(*indices), a.row(*indices))
 
 
 def emit_nonzero(f: Function, out: View, mask: View) -> None:
     call_core(f, "nonzero", VOID, _nonzero, out, mask)
 
 
+def _beats(name: str, x: Value, y: Value) -> Value:
+    return x > y if name == "argmax" else x < y
+
+
+def _extremes(name: str, f: Function, out: View, a: View) -> None:
+    """Rows that lie side by side in memory take one lane each."""
+    rows, n = a.shape
+    wide = a.element.vector(2 * vector_of(I64).lanes)
+    with f.when(a.is_unit(0) & (rows >= wide.lanes)) as otherwise:
+        with f.range(0, rows, wide.lanes) as row:
+            top = f.intrinsic("smin", row, rows - wide.lanes)
+            best, places = f.variable(wide, f.load(wide, a.at(top))), f.variable(I64.vector(wide.lanes), 0)
+            with f.range(1, n) as index:
+                values, leader = f.load(wide, a.at(top, index)), best.get()
+                better = _beats(name, values, leader)
+                if wide.kind == "f":
+                    better = (better | values.ne(values)) & leader.eq(leader)
+                best.set(better.select(values, leader))
+                places.set(better.select(index, places.get()))
+            for lane in range(wide.lanes):
+                f.store(out.at(top + lane), places.get().lane(lane))
+        otherwise()
+        with f.range(0, rows) as row:
+            f.store(out.at(row), call_core(f, name, I64, functools.partial(_extreme, name), a.row(row)))
+
+
 def _extreme(name: str, f: Function, a: View) -> Value:
-    def beats(x: Value, y: Value) -> Value:
-        return x > y if name == "argmax" else x < y
+    beats = functools.partial(_beats, name)
 
     def load(pointer: Value, lanes: int = 1) -> Value:
         value = f.load(a.element.vector(lanes), pointer)

@@ -1,53 +1,90 @@
-"""sort and argsort: a stable radix sort of unsigned keys, from the most significant digit down.
-
-Each level spreads a run over buckets that span only the keys present, so common leading bits cost nothing, and each
-takes at least four bits off their range: no input is slow. Short runs are finished by insertion.
-"""
+"""sort and argsort: values become unsigned keys, which `radix` sorts."""
 
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from math import nan
 
-from anfray.backends.cpu.emitter import BOOL, I64, PTR, U8, VOID, Function, Type, Value
-from anfray.backends.cpu.routines.views import View, allocate, call_core, each_batch, free
+from anfray.backends.cpu.emitter import BOOL, I64, PTR, U8, U64, Function, Type, Value
+from anfray.backends.cpu.routines import radix
+from anfray.backends.cpu.routines.views import (
+    View,
+    allocate,
+    call_core,
+    dense,
+    each_batch,
+    each_vector,
+    free,
+    vector_of,
+)
 
-_SHORT = 24
-_DIGIT_BITS = 11
 _STACK_BYTES = 8192
 
 
-class _Records(NamedTuple):
-    """The address of keys, each followed by its int64 index in an argsort."""
-
-    pointer: Value
-    key: Type
-    indexed: bool
-
-    @property
-    def size(self) -> int:
-        return 16 if self.indexed else self.key.size
-
-    @property
-    def whole(self) -> Type:
-        return I64.vector(2) if self.indexed else self.key
-
-    def at(self, index: Value) -> Value:
-        return self.pointer + index * self.size
-
-    def key_at(self, index: Value) -> Value:
-        return index.function.load(self.key, self.at(index))
-
-    def get(self, index: Value) -> Value:
-        return index.function.load(self.whole, self.at(index))
-
-    def after(self, count: Value) -> _Records:
-        return self._replace(pointer=self.at(count))
+def emit(f: Function, name: str, out: View, a: View, threads: Value) -> Value:
+    build = functools.partial(_with_scratch, name == "argsort")
+    return each_batch(f, out.shape[:-1], [out, a], lambda out, a: call_core(f, name, BOOL, build, out, a, threads))
 
 
-def emit(f: Function, name: str, out: View, a: View) -> Value:
-    build = functools.partial(_sort_row, name == "argsort")
-    return each_batch(f, out.shape[:-1], [out, a], lambda out, a: call_core(f, name, BOOL, build, out, a))
+def _with_scratch(indexed: bool, f: Function, out: View, a: View, threads: Value) -> Value:
+    (n,) = a.shape
+    stack = f.stack(_STACK_BYTES)
+    records = radix.Records(stack, U64 if indexed else Type("u", 8 * a.dtype.itemsize), indexed)
+    in_place = f.const(BOOL, False) if indexed else out.is_unit(0)  # Then `out` is the second of the two buffers.
+    size = in_place.select(n, 2 * n) * records.size
+    heap = f.variable(PTR, 0)
+    with f.when(size > _STACK_BYTES):
+        heap.set(allocate(f, size))
+        with f.when(heap.get().eq(0), likely=False):
+            f.ret(True)
+    records = records._replace(pointer=heap.get().eq(0).select(stack, heap.get()))
+    spare = in_place.select(out.pointer, records.at(n))
+    (_argsort if indexed else _sort)(f, out, a, records, spare, threads)
+    free(f, heap.get())
+    return f.const(BOOL, False)
+
+
+def _argsort(f: Function, out: View, a: View, records: radix.Records, spare: Value, threads: Value) -> None:
+    (n,) = a.shape
+    with f.range(0, n) as index:
+        key = _key_of(f.load(a.element, a.at(index))).to(U64)
+        f.store(records.at(index), key.splat(2).with_lane(1, index))
+    radix.sort(f, records, spare, spare, n, threads)
+    with f.range(0, n) as index:
+        f.store(out.at(index), f.load(I64, spare + index * records.size + 8))
+
+
+def _sort(f: Function, out: View, a: View, records: radix.Records, spare: Value, threads: Value) -> None:
+    (n,) = a.shape
+    lossy = f.variable(BOOL, False)
+
+    def to_key(value: Value) -> Value:
+        if value.type.kind == "f":
+            negative_zero = value.bitcast(value.type.integer).eq(1 << (value.type.bits - 1))
+            lossy.set(lossy.get() | (negative_zero | value.ne(value)).any())
+        return _key_of(value)
+
+    _convert(f, dense(records.pointer, a.dtype, n), a, a.element, to_key)
+    radix.sort(f, records, spare, spare, n, threads)
+    _convert(f, out, dense(spare, a.dtype, n), records.key, lambda key: _value_of(key, a.element))
+    if a.element.kind == "f":
+        with f.when(lossy.get()):
+            _restore_ties(f, out, a)
+
+
+def _convert(f: Function, to: View, source: View, element: Type, change: Callable[[Value], Value]) -> None:
+    wide = vector_of(element, 16)
+
+    def step(index: Value, mask: Value | None) -> None:
+        offset = index * element.size
+        f.store(to.pointer + offset, change(f.load(wide, source.pointer + offset, mask)), mask)
+
+    with f.when(to.is_unit(0) & source.is_unit(0)) as otherwise:
+        each_vector(f, to.shape[0], wide.lanes, step)
+        otherwise()
+        with f.range(0, to.shape[0]) as index:
+            f.store(to.at(index), change(f.load(element, source.at(index))))
 
 
 def _key_of(value: Value) -> Value:
@@ -70,122 +107,18 @@ def _value_of(key: Value, type_: Type) -> Value:
     return bits ^ top if type_.kind == "i" else (bits ^ ((~bits >> (type_.bits - 1)) | top)).bitcast(type_)
 
 
-def _sort_row(indexed: bool, f: Function, out: View, a: View) -> Value:
-    (n,) = a.shape
-    stack = f.stack(_STACK_BYTES)
-    records = _Records(stack, Type("u", 8 * a.dtype.itemsize), indexed)
-    heap = f.variable(PTR, 0)
-    with f.when(n > _STACK_BYTES // (2 * records.size)):
-        heap.set(allocate(f, n * (2 * records.size)))
-        with f.when(heap.get().eq(0), likely=False):
-            f.ret(True)
-    records = records._replace(pointer=heap.get().eq(0).select(stack, heap.get()))
-
-    with f.range(0, n) as index:
-        f.store(records.at(index), _key_of(f.load(a.element, a.at(index))))
-        if indexed:
-            f.store(records.at(index) + 8, index)
-    name = f"anfray.radix.{records.key.bits}{'.indexed' * indexed}"
-    f.module.separate(name, VOID, [PTR, PTR, PTR, I64], functools.partial(_radix_sort, records))
-    f.call(name, VOID, records.pointer, records.at(n), records.pointer, n)
-    with f.range(0, n) as index:
-        result = f.load(I64, records.at(index) + 8) if indexed else _value_of(records.key_at(index), a.element)
-        f.store(out.at(index), result)
-    if not indexed and a.element.kind == "f":
-        _restore_ties(f, out, a, records)
-    free(f, heap.get())
-    return f.const(BOOL, False)
-
-
-def _restore_ties(f: Function, out: View, a: View, records: _Records) -> None:
+def _restore_ties(f: Function, out: View, a: View) -> None:
     """Zeros and NaNs have lost their signs as keys. They are copied again, in their order."""
     (n,) = a.shape
-    for special in (0.0, float("nan")):
-        key = _key_of(f.const(a.element, special))
-        low, high = f.variable(I64, 0), f.variable(I64, n)
-        with f.loop() as bisection:
-            f.jump_if(low.get() >= high.get(), bisection.done)
-            middle = (low.get() + high.get()) >> 1
-            below = records.key_at(middle) < key
-            low.set(below.select(middle + 1, low.get()))
-            high.set(below.select(high.get(), middle))
-        index = f.variable(I64, 0)
-        with f.loop() as scan:
-            f.jump_if((low.get() >= n) | (index.get() >= n), scan.done)
-            f.jump_if(records.key_at(low.get()).ne(key), scan.done)
-            value = f.load(a.element, a.at(index.get()))
-            f.store(out.at(low.get()), value)  # The next one overwrites it unless it belongs.
-            low.set(low.get() + (value.eq(0) if special == 0 else value.ne(value)).to(I64))
-            index.set(index.get() + 1)
-
-
-def _radix_sort(model: _Records, f: Function, source: Value, spare: Value, target: Value, n: Value) -> None:
-    """Sort `source` into `target`, which is either it or `spare`."""
-    given, spread, result = (model._replace(pointer=pointer) for pointer in (source, spare, target))
-    zero = f.const(I64, 0)
-    with f.when(n <= _SHORT):
-        _insertion_sort(f, result, given, zero, n)
-        f.ret()
-
-    least, greatest, ordered = f.variable(model.key, -1), f.variable(model.key, 0), f.variable(BOOL, True)
+    keys = [_key_of(f.const(a.element, special)) for special in (0.0, nan)]
+    slots = [f.variable(I64, 0) for _ in keys]
     with f.range(0, n) as index:
-        key = given.key_at(index)
-        ordered.set(ordered.get() & (key >= greatest.get()))
-        least.set(f.intrinsic("umin", least.get(), key))
-        greatest.set(f.intrinsic("umax", greatest.get(), key))
-    with f.when(ordered.get()):
-        with f.when(source.ne(target)):
-            f.call("memcpy", PTR, target, source, n * model.size)
-        f.ret()
-
-    span = greatest.get() - least.get()
-    shift = f.intrinsic("smax", _bit_length(span) - f.intrinsic("smin", _bit_length(n), _DIGIT_BITS), 0).to(model.key)
-    buckets = (span >> shift).to(I64) + 1
-    ends = f.stack(8 << _DIGIT_BITS)
-    f.call("memset", PTR, ends, f.const(Type("i", 32), 0), buckets * 8)
-
-    def take_slot(index: Value) -> Value:
-        counter = ends + ((given.key_at(index) - least.get()) >> shift).to(I64) * 8
-        slot = f.load(I64, counter)
-        f.store(counter, slot + 1)
-        return slot
-
+        key = _key_of(f.load(a.element, a.at(index)))
+        for special, slot in zip(keys, slots, strict=True):
+            slot.set(slot.get() + (key < special).to(I64))
     with f.range(0, n) as index:
-        take_slot(index)
-    total, largest = f.variable(I64, 0), f.variable(I64, 0)
-    with f.range(0, buckets) as bucket:
-        count = f.load(I64, ends + bucket * 8)
-        f.store(ends + bucket * 8, total.get())
-        total.set(total.get() + count)
-        largest.set(f.intrinsic("smax", largest.get(), count))
-    with f.range(0, n) as index:
-        f.store(spread.at(take_slot(index)), given.get(index))
-
-    # Neighbouring short buckets are finished in one go: no record moves out of its own.
-    start, finished = f.variable(I64, 0), f.variable(I64, 0)
-    with f.range(0, (largest.get() > _SHORT).select(buckets, 0)) as bucket:
-        first, end = start.get(), f.load(I64, ends + bucket * 8)
-        with f.when(end - first > _SHORT):
-            _insertion_sort(f, result, spread, finished.get(), first)
-            f.call(f, VOID, spread.at(first), given.at(first), result.at(first), end - first)
-            finished.set(end)
-        start.set(end)
-    _insertion_sort(f, result, spread, finished.get(), n)
-
-
-def _insertion_sort(f: Function, target: _Records, source: _Records, start: Value, stop: Value) -> None:
-    with f.range(start, stop) as index:
-        key, record = source.key_at(index), source.get(index)
-        gap = f.variable(I64, index)
-        with f.loop() as search:
-            f.jump_if(gap.get().eq(start), search.done)
-            before = gap.get() - 1
-            f.jump_if(target.key_at(before) <= key, search.done)
-            f.store(target.at(gap.get()), target.get(before))
-            gap.set(before)
-        f.store(target.at(gap.get()), record)
-
-
-def _bit_length(x: Value) -> Value:
-    f = x.function
-    return 64 - f.call("llvm.ctlz.i64", I64, x.to(I64), f.const(BOOL, False))
+        value = f.load(a.element, a.at(index))
+        for special, slot in zip(keys, slots, strict=True):
+            with f.when(_key_of(value).eq(special) & (slot.get() < n)):
+                f.store(out.at(slot.get()), value)
+                slot.set(slot.get() + 1)

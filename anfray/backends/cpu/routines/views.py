@@ -119,10 +119,20 @@ def first_lanes(count: Value, lanes: int) -> Value:
     return count.function.lanes_of(I32, range(lanes)) < count.to(I32)
 
 
-def each_vector(f: Function, count: Value, lanes: int, body: Callable[[Value, Value | None], object]) -> None:
-    """`body(index, mask)` for the whole vectors of range(count), where the mask is None, and then for the rest."""
+def each_vector(
+    f: Function, count: Value, lanes: int, body: Callable[[Value, Value | None], object], skew: Value | None = None
+) -> None:
+    """`body(index, mask)` for the vectors that cover range(count). The mask is None for whole ones.
+
+    With a `skew`, which is less than `lanes` and than `count - lanes`, the first starts so many positions before 0.
+    """
+    start: Operand = 0
     whole = count & -lanes
-    with f.range(0, whole, lanes) as index:
+    if skew is not None:
+        with f.when(skew > 0):
+            body(-skew, ~first_lanes(skew, lanes))
+        start, whole = -skew & (lanes - 1), ((count + skew) & -lanes) - skew
+    with f.range(start, whole, lanes) as index:
         body(index, None)
     with f.when(whole < count):
         body(whole, first_lanes(count - whole, lanes))
