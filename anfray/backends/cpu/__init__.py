@@ -1,1 +1,48 @@
 """The CPU backend: machine form rendered as LLVM text, compiled for the host, and entered from Python."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from anfray.backends.cpu import host
+from anfray.backends.device import Runner
+from anfray.backends.host_memory import HostMemoryDevice
+from anfray.ir.types import Type
+from anfray.kernels import has_machine_form, lower
+from anfray.ops import Operation, Role
+from anfray.ops.host import fail, on_host
+from anfray.partition.abilities import Abilities
+from anfray.vm.sunk import Unit
+
+
+def _calls_numpy(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str, Any]) -> bool:
+    if op.role is Role.LIBRARY:
+        return bool(attrs["call"].listed)
+    return op not in (on_host, fail) and not has_machine_form(op, args, result, attrs)
+
+
+ABILITIES = Abilities(calls_numpy=_calls_numpy)
+
+
+class CpuDevice(HostMemoryDevice):
+    def __init__(self, cores: int) -> None:
+        self.cores = cores
+
+    def compile(self, unit: Unit) -> Runner:
+        from anfray.backends.cpu.runner import compile_module
+
+        return compile_module(lower(unit), self.cores)
+
+
+def open_device(index: int, cores: int | None = None) -> CpuDevice:
+    """By default, large kernels use every core that the process may run on."""
+    if cores is None:
+        return CpuDevice(host.available_cores())
+    if operator.index(cores) < 1:
+        raise ValueError(f"a CPU device needs at least one core, got {cores}")
+    from anfray.backends.cpu import routines
+
+    routines.limit_blas_threads(cores)
+    return CpuDevice(cores)

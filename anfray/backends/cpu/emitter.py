@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import operator
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -58,6 +59,8 @@ I8, I16, I32, I64 = (Type("i", bits) for bits in (8, 16, 32, 64))
 U8, U16, U32, U64 = (Type("u", bits) for bits in (8, 16, 32, 64))
 F32, F64 = Type("f", 32), Type("f", 64)
 
+_FOLDS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "and": operator.and_, "ashr": operator.rshift}
+
 
 def type_of(dtype: DType) -> Type:
     """float16 is only ever moved, so it travels as its bits."""
@@ -108,6 +111,13 @@ class Value:
     def _binary(self, other: Operand, signed: str, unsigned: str, floating: str = "", swap: bool = False) -> Value:
         x, y = self.function.unify(other, self) if swap else self.function.unify(self, other)
         op = floating if x.type.kind == "f" else signed if x.type.kind == "i" else unsigned
+        if op in _FOLDS and x.type == I64:  # So that arithmetic on constant shapes stays known.
+            if x.constant is not None and y.constant is not None:
+                return self.function.const(I64, (_FOLDS[op](int(x.constant), int(y.constant)) + 2**63) % 2**64 - 2**63)
+            if y.constant == {"mul": 1, "and": -1}.get(op, 0):
+                return x
+            if op == "mul" and 0 in (x.constant, y.constant):
+                return self.function.const(I64, 0)
         return self.function.emit(BOOL.vector(x.type.lanes) if "cmp" in op else x.type, f"{op} {x}, {y.text}")
 
     def __add__(self, other: Operand) -> Value:
@@ -353,6 +363,7 @@ class Function:
     # Memory. Nothing is assumed to be aligned. A bool is a byte, and any byte but 0 is true.
 
     def stack(self, size: int, align: int = 64) -> Value:
+        """Memory for the whole activation."""
         return self.emit_at_entry(PTR, f"alloca [{size} x i8], align {align}")
 
     def load(self, type_: Type, pointer: Value, mask: Value | None = None) -> Value:
@@ -524,6 +535,10 @@ class Module:
             items = ", ".join(f"{type_} {_spell(type_, number)}" for number in numbers)
             self._globals[name] = f"@{name} = private constant [{len(numbers)} x {type_}] [{items}], align 64"
         return name
+
+    def string(self, name: str, text: str) -> str:
+        """Define a C string, once. Returns its name."""
+        return self.table(name, U8, [*text.encode(), 0])
 
     def zeros(self, name: str, size: int) -> str:
         """Define zeroed, writable memory, once. Returns its name."""

@@ -6,6 +6,7 @@ import functools
 import itertools
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -18,24 +19,21 @@ from anfray.backends.cpu.emitter import Module
 _lock = threading.RLock()  # Held across a fork, so that the child never finds LLVM half way through something.
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 _libraries: dict[str, Code] = {}
-_dropped: list[Any] = []
+_loaded: dict[int, Any] = {}  # What keeps each Code's memory mapped, by its number.
+_dropped: list[int] = []
 _numbers = itertools.count()
 
 
 class Code:
     """Loaded machine code. `code[name]` is the address of an exported function, valid while this object lives."""
 
-    def __init__(self, tracker: Any, addresses: dict[str, int]) -> None:
-        self._tracker = tracker
-        self._graveyard = _dropped
+    def __init__(self, number: int, addresses: dict[str, int]) -> None:
         self.addresses = addresses
+        # The collector may run anywhere, even inside LLVM, so the next load does the unloading.
+        weakref.finalize(self, _dropped.append, number)
 
     def __getitem__(self, name: str) -> int:
         return self.addresses[name]
-
-    def __del__(self) -> None:
-        # The collector may run anywhere, even inside LLVM, so the next load does the unloading.
-        self._graveyard.append(self._tracker)
 
 
 def load(module: Module) -> Code:
@@ -44,7 +42,7 @@ def load(module: Module) -> Code:
     key = cache.key_of(text, host.processor().triple, host.processor().name, host.processor().flags, _versions())
     with _lock:
         while _dropped:
-            _dropped.pop().close()
+            _loaded.pop(_dropped.pop()).close()
         addresses = dict(module.addresses)
         for name, write in module.libraries.items():
             addresses |= library(name, write).addresses
@@ -59,17 +57,20 @@ def load(module: Module) -> Code:
         exports = [name for name, function in module.functions.items() if function.exported]
         for name in exports:
             builder.export_symbol(name)
-        tracker = builder.link(_linker(), f"anfray{next(_numbers)}")
-        return Code(tracker, {name: tracker[name] for name in exports})
+        number = next(_numbers)
+        tracker = _loaded[number] = builder.link(_linker(), f"anfray{number}")
+        return Code(number, {name: tracker[name] for name in exports})
 
 
-def library(name: str, write: Callable[[Module], object]) -> Code:
-    """Code that is loaded once and stays for the life of the process."""
+def library(name: str, write: Callable[[Module], object], start: Callable[[Code], None] = lambda code: None) -> Code:
+    """Code that is loaded and started once, and stays for the life of the process."""
     with _lock:
         if name not in _libraries:
             module = Module()
             write(module)
-            _libraries[name] = load(module)
+            code = load(module)
+            start(code)
+            _libraries[name] = code
         return _libraries[name]
 
 
@@ -90,9 +91,7 @@ def _machine(processor: host.Processor) -> Any:
 @functools.cache
 def _linker() -> Any:
     _machine(host.processor())
-    linker = llvm.create_lljit_compiler(use_jit_link=True)
-    linker.close = lambda: None  # Arrays that outlive the interpreter's modules still call into the code.
-    return linker
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 def _compile(text: str) -> bytes:

@@ -23,6 +23,11 @@ class Processor:
         return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
 
     @property
+    def smallest_masked(self) -> int:
+        """The size of the smallest elements that it can load and store under a mask. 16 means none."""
+        return 1 if "avx512bw" in self.features else 4 if "avx2" in self.features else 16
+
+    @property
     def fma(self) -> bool:
         return "fma" in self.features or not self.x86
 

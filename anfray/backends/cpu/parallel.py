@@ -1,9 +1,10 @@
-"""Hands numbered tasks to the thread pool of `threads.py`."""
+"""Hands numbered tasks to the thread pool of `support/threads.py`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from anfray.backends.cpu import support
 from anfray.backends.cpu.emitter import I64, PTR, VOID, Function, Value
 
 _SLOT = 8
@@ -26,5 +27,5 @@ def parallel_for(
         else:
             inner.append(task.const(capture.type, capture.constant))
     body(task, task.args[1], *inner)
-    with f.range(0, tasks) as number:
-        f.call(task, VOID, environment, number)
+    support.link(f.module)
+    f.call("anfray.parallel", VOID, threads, tasks, f.symbol(task.name), environment)

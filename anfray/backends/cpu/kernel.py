@@ -1,0 +1,339 @@
+"""Renders a Kernel as a vectorised function: `out_of_memory = kernel(arguments, results, start, stop)`.
+
+Arguments and results lie in slots of eight bytes. The function does range(start, stop) of the split axis. Each sweep
+has a main loop of whole vectors, entered when the run-time strides along the row are unit, and a general loop for
+whatever that leaves.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from anfray.backends.cpu import reductions, scalars
+from anfray.backends.cpu.emitter import BOOL, I64, PTR, VOID, Function, Module, Type, Value, Variable
+from anfray.backends.cpu.schedule import Schedule, Widths, known, operands, size_of, subject
+from anfray.backends.cpu.support.records import WORD, Owner, call
+from anfray.kernels import form
+
+_STRIP = 16  # Additions to one lane of a sum before it joins the compensated total. NumPy's pairwise leaves have 16.
+_STACK_SCRATCH = 16 << 10
+_UNROLLED_TRIPS = 4
+
+
+@dataclass(frozen=True)
+class RenderedKernel:
+    schedule: Schedule
+    function: Function
+    merge: Function | None  # merge(results, more): for the results of two pieces.
+    allocates: bool
+
+
+def render_kernel(module: Module, schedule: Schedule, split: bool) -> RenderedKernel:
+    """Without `split`, the function ignores its range and does everything."""
+    f = module.function(module.fresh("kernel"), BOOL, [PTR, PTR, I64, I64], "noinline")
+    writer = _KernelWriter(f, schedule, schedule.split if split else None)
+    writer.write()
+    merge = _render_merge(module, schedule) if split and schedule.kernel.results else None
+    return RenderedKernel(schedule, f, merge, writer.allocates)
+
+
+def _render_merge(module: Module, schedule: Schedule) -> Function:
+    f = module.function(module.fresh("merge"), VOID, [PTR, PTR])
+    combines = {e.result: e.combine for e in schedule.elements() if isinstance(e, form.Reduce)}
+    for number, result in enumerate(schedule.kernel.results):
+        ours, theirs = (results + number * WORD for results in f.args)
+        type_ = scalars.type_of_kind(result.kind)
+        f.store(ours, reductions.combined(combines[result], f.load(type_, ours), f.load(type_, theirs)))
+    return f
+
+
+class _KernelWriter:
+    def __init__(self, f: Function, schedule: Schedule, split: int | None) -> None:
+        self.f = f
+        self.schedule = schedule
+        self.kernel = kernel = schedule.kernel
+        arguments, _, start, stop = f.args
+        self.uniform: dict[form.Value, Value] = {  # The values that hold for the whole row.
+            parameter: f.load(scalars.type_of_kind(parameter.kind), arguments + number * WORD)
+            for number, parameter in enumerate(kernel.parameters)
+        }
+        self.bounds = [
+            (start, stop) if axis == split else (f.const(I64, 0), self.scalar(extent))
+            for axis, extent in enumerate(kernel.extents)
+        ]
+        self.position: list[Value] = []  # Along the outer axes.
+        self.rows: dict[form.Access, Value] = {}
+        self.scratch: dict[form.Value, Value] = {}
+        self.totals: dict[form.Reduce, reductions.Total] = {}
+        self.allocates = False
+
+    def scalar(self, value: form.Value) -> Value:
+        return scalars.constant(self.f, value) if isinstance(value, form.Const) else self.uniform[value]
+
+    def write(self) -> None:
+        f, schedule = self.f, self.schedule
+        block = self._reserve_scratch()
+        for sweep, widths in zip(self.kernel.sweeps, schedule.widths, strict=True):
+            self._start_totals(sweep.body, widths.general, per_row=False)
+            self._start_totals(sweep.after, 1, per_row=False)
+        with ExitStack() as loops:
+            self.position = [loops.enter_context(f.range(*bounds)) for bounds in self.bounds[:-1]]
+            for number, sweep in enumerate(self.kernel.sweeps):
+                self._sweep(sweep, schedule.widths[number], schedule.borrowed[number])
+        results = {reduce.result: total for reduce, total in self.totals.items()}
+        for number, result in enumerate(self.kernel.results):
+            f.store(f.args[1] + number * WORD, results[result].result())
+        if block is not None:
+            call(f, "anfray.give", VOID, block)
+        f.ret(False)
+
+    def _reserve_scratch(self) -> Value | None:
+        """Give each kept value a row, padded so that it needs no mask. Returns the block, if it is the pool's."""
+        f, kept = self.f, self.schedule.kept
+        if not kept:
+            return None
+        padded, block = (self.bounds[-1][1] + 63) & -64, None
+        size = padded * sum(map(size_of, kept))
+        if size.constant is not None and size.constant <= _STACK_SCRATCH:
+            place = f.stack(int(size.constant))
+        else:
+            self.allocates = True
+            block = call(f, "anfray.take", PTR, size)
+            with f.when(block.eq(0), likely=False):
+                f.ret(True)
+            place = block + Owner.BYTES
+        for value in kept:
+            self.scratch[value] = place
+            place = place + padded * size_of(value)
+        return block
+
+    def _start_totals(self, elements: list[form.Element], lanes: int, per_row: bool) -> None:
+        length = self.schedule.length
+        long = length is None or length > 2 * _STRIP * lanes or (not per_row and len(self.bounds) > 1)
+        for element in elements:
+            if isinstance(element, form.Reduce) and element.per_row == per_row:
+                type_ = scalars.type_of_kind(element.result.kind).vector(lanes)
+                self.totals[element] = reductions.Total(self.f, element.combine, type_, long)
+
+    def _row(self, access: form.Access) -> Value:
+        pointer = self.scalar(access.pointer)
+        for index, stride in zip(self.position, access.strides, strict=False):
+            pointer = pointer + index * self.scalar(stride)
+        return pointer
+
+    def _once(self, element: form.Element, exists: Value | None = None) -> None:
+        """Run an element for the whole row. Unless the row `exists`, its reads must stay away from memory."""
+        f = self.f
+        args = [self.scalar(operand) for operand in operands(element)]
+        type_ = scalars.type_of_kind(subject(element).kind)
+        if isinstance(element, form.Compute):
+            self.uniform[element.result] = scalars.compute(f, element.op, args, type_)
+        elif isinstance(element, form.Position):
+            self.uniform[element.result] = self.position[element.axis]
+        elif isinstance(element, form.Reduce):
+            self.totals[element].absorb(args[0])
+        elif isinstance(element, form.Write):
+            pointer, value = self._row(element.access), args[0]
+            if element.combine is not None:
+                value = reductions.combined(element.combine, f.load(type_, pointer), value)
+            f.store(pointer, value)
+        else:
+            pointer = self._row(element.access) if isinstance(element, form.Read) else args[0] + args[1]
+            self.uniform[element.result] = f.load(
+                type_, pointer if exists is None else exists.select(pointer, f.args[0])
+            )
+
+    def _sweep(self, sweep: form.Sweep, widths: Widths, borrowed: list[form.Value]) -> None:
+        schedule = self.schedule
+        start, stop = self.bounds[-1]
+        self._start_totals(sweep.body, widths.general, per_row=True)
+        body = [schedule.varying[value] for value in borrowed if value not in self.scratch]
+        exists = None if schedule.length else start < stop
+        for element in sweep.body:
+            if schedule.varies(element):
+                body.append(element)
+            else:
+                self._once(element, exists)
+        unit = None
+        for element in body:
+            if isinstance(element, form.Read | form.Write):
+                self.rows[element.access] = self._row(element.access)
+                stride = element.access.strides[-1]
+                if known(stride) is None:
+                    matches = self.scalar(stride).eq(size_of(subject(element)))
+                    unit = matches if unit is None else unit & matches
+        loops = _RowLoops(self, body, [value for value in borrowed if value in self.scratch])
+        if widths.main == 1:
+            loops.run(start, stop, 1, general=True)
+        else:
+            whole = (stop - start) & -widths.main
+            middle = start + whole if unit is None else unit.select(start + whole, start)
+            loops.run(start, middle, widths.main, general=False)
+            loops.run(middle, stop, widths.general, general=True)
+        for element in sweep.body:
+            if isinstance(element, form.Reduce) and element.per_row:
+                self.uniform[element.result] = self.totals[element].result()
+        for element in sweep.after:
+            self._once(element)
+
+
+class _RowLoops:
+    """The loops of one sweep along one row."""
+
+    def __init__(self, writer: _KernelWriter, body: list[form.Element], kept: list[form.Value]) -> None:
+        self.f = writer.f
+        self.writer = writer
+        self.body = body
+        self.kept = kept
+        self.reduces = [element for element in body if isinstance(element, form.Reduce)]
+
+    def run(self, start: Value, stop: Value, lanes: int, general: bool) -> None:
+        f = self.f
+        length = (stop - start).constant
+        if length is not None and length <= 0:
+            return
+        sums = any(reductions.rounds(r.combine, scalars.type_of_kind(r.result.kind)) for r in self.reduces)
+        if sums and (length is None or length > _STRIP * lanes):
+            with f.range(start, stop, _STRIP * lanes) as first:
+                self._strip(first, f.intrinsic("smin", first + _STRIP * lanes, stop), lanes, general)
+        else:
+            self._strip(start, stop, lanes, general)
+
+    def _strip(self, start: Value, stop: Value, lanes: int, general: bool) -> None:
+        f = self.f
+        partials = {}
+        for reduce in self.reduces:
+            type_ = scalars.type_of_kind(reduce.result.kind).vector(lanes)
+            partials[reduce] = f.variable(type_, reductions.identity(f, reduce.combine, type_))
+
+        def trip(index: Value) -> None:
+            mask = self._mask(stop - index, lanes) if general and lanes > 1 else None
+            _Trip(self.writer, index, lanes, mask, general, partials).run(self.body, self.kept)
+
+        length = (stop - start).constant
+        if length is not None and length <= (_UNROLLED_TRIPS if lanes == 1 else lanes):
+            for step in range(0, int(length), lanes):
+                trip(start + step)
+        else:
+            with f.range(start, stop, lanes) as index:
+                trip(index)
+        for reduce, partial in partials.items():
+            self.writer.totals[reduce].absorb(partial.get())
+
+    def _mask(self, remaining: Value, lanes: int) -> Value:
+        f = self.f
+        if remaining.constant is not None:
+            return f.lanes_of(BOOL, [lane < remaining.constant for lane in range(lanes)])
+        narrow = Type("i", 32 if lanes <= 16 else 8)
+        return f.lanes_of(narrow, range(lanes)) < f.intrinsic("smin", remaining, lanes).to(narrow)
+
+
+class _Trip:
+    """One vector's worth of positions."""
+
+    def __init__(
+        self,
+        writer: _KernelWriter,
+        index: Value,
+        lanes: int,
+        mask: Value | None,
+        general: bool,
+        partials: dict[form.Reduce, Variable],
+    ) -> None:
+        self.f = writer.f
+        self.writer = writer
+        self.index = index
+        self.lanes = lanes
+        self.mask = mask
+        self.general = general  # Otherwise the run-time strides are unit.
+        self.partials = partials
+        self.values: dict[form.Value, Value] = {}
+
+    def run(self, body: list[form.Element], kept: list[form.Value]) -> None:
+        f, scratch = self.f, self.writer.scratch
+        for value in kept:
+            self.values[value] = f.load(self._type(value), scratch[value] + self.index * size_of(value))
+        for element in body:
+            result = self._element(element)
+            if result is not None:
+                value = subject(element)
+                self.values[value] = result
+                if value in scratch:
+                    f.store(scratch[value] + self.index * size_of(value), result)
+
+    def _type(self, value: form.Value) -> Type:
+        return scalars.type_of_kind(value.kind).vector(self.lanes)
+
+    def _vector(self, value: form.Value) -> Value:
+        if value not in self.values:
+            self.values[value] = self.writer.scalar(value).splat(self.lanes)
+        return self.values[value]
+
+    def _element(self, element: form.Element) -> Value | None:
+        f, mask = self.f, self.mask
+        args = [self._vector(operand) for operand in operands(element)]
+        type_ = self._type(subject(element))
+        if isinstance(element, form.Compute):
+            if mask is not None and element.op in ("quot", "rem") and args[1].constant is None:
+                args[1] = mask.select(args[1], 1)
+            return scalars.compute(f, element.op, args, type_.scalar)
+        if isinstance(element, form.Position):
+            return f.lanes_of(I64, range(self.lanes)) + self.index
+        if isinstance(element, form.Gather):
+            return f.load(type_, args[0] + args[1], mask)
+        if isinstance(element, form.Read):
+            return self._read(element.access, type_)
+        if isinstance(element, form.Write):
+            value = args[0]
+            if element.combine is not None:
+                value = reductions.combined(element.combine, self._read(element.access, type_), value)
+            self._at(element.access, type_, lambda pointer: f.store(pointer, value, mask))
+        else:
+            partial = self.partials[element]
+            merged = reductions.combined(element.combine, args[0], partial.get())
+            partial.set(merged if mask is None else mask.select(merged, partial.get()))
+        return None
+
+    def _read(self, access: form.Access, type_: Type) -> Value:
+        f, result = self.f, self.f.variable(type_)
+        self._at(
+            access,
+            type_,
+            lambda pointer: result.set(f.load(type_, pointer, self.mask)),
+            lambda pointer: result.set(f.load(type_.scalar, pointer)),
+        )
+        return result.get()
+
+    def _at(
+        self,
+        access: form.Access,
+        type_: Type,
+        use: Callable[[Value], None],
+        broadcast: Callable[[Value], None] | None = None,
+    ) -> None:
+        """Call `use` with the address of the lanes, or a vector of addresses; or `broadcast` where they are all one."""
+        f, row, stride = self.f, self.writer.rows[access], self.writer.scalar(access.strides[-1])
+        if stride.constant is None and not self.general:
+            stride = stride.like(type_.size)
+        first = row + self.index * stride
+
+        def scattered() -> None:
+            use(first + f.lanes_of(I64, range(self.lanes)) * stride)
+
+        if self.lanes == 1 or stride.constant == type_.size:
+            use(first)
+        elif stride.constant is not None:
+            scattered()
+        else:
+            with f.when(stride.eq(type_.size)) as otherwise:
+                use(first)
+                otherwise()
+                if broadcast is None:
+                    scattered()
+                else:
+                    with f.when(stride.eq(0)) as strided:
+                        broadcast(first)
+                        strided()
+                        scattered()

@@ -1,0 +1,385 @@
+"""Renders a Module of machine form as LLVM text: `status = main(state, slots)`, and a function per recursive one."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from anfray.backends.cpu import routines, scalars, support
+from anfray.backends.cpu.emitter import BOOL, I32, I64, PTR, VOID, Function, Module, Value, Variable
+from anfray.backends.cpu.kernel import RenderedKernel, render_kernel
+from anfray.backends.cpu.schedule import Schedule
+from anfray.backends.cpu.support.boxing import slot_bytes
+from anfray.backends.cpu.support.records import FAIL, FIRST_CHECK, PARALLEL_WORK, WORD, Owner, State, call
+from anfray.errors import Location
+from anfray.kernels import form
+
+_STACK_SLOTS = 16 << 10  # Of one activation. The rest of its planned slots lie in one pooled block.
+_SIZE = np.dtype(np.int64)
+
+
+@dataclass(frozen=True)
+class Site:
+    """A place where native code can fail. Locations stay out of the code, so that an edit elsewhere keeps it cached."""
+
+    error: Callable[..., BaseException]
+    details: tuple[form.Kind, ...]
+    location: Location
+
+
+@dataclass
+class Rendering:
+    module: Module = field(default_factory=Module)
+    sites: list[Site] = field(default_factory=list)  # By status, from FIRST_CHECK.
+    callbacks: list[form.Callback] = field(default_factory=list)  # By number, after FAIL.
+    functions: dict[form.Function, Function] = field(default_factory=dict)
+    schedules: dict[form.Kernel, Schedule] = field(default_factory=dict)
+    kernels: dict[tuple[form.Kernel, bool], RenderedKernel] = field(default_factory=dict)
+
+
+def render(source: form.Module) -> Rendering:
+    rendering = Rendering()
+    module = rendering.module
+    support.link(module)
+    for function in source.functions:
+        parameters = [scalars.type_of_kind(parameter.kind) for parameter in function.parameters]
+        rendering.functions[function] = module.function(module.fresh("function"), I32, [PTR, PTR, I64, *parameters])
+    for function, f in rendering.functions.items():
+        _FunctionWriter(rendering, f).write_function(function)
+    main = module.function("main", I32, [PTR, PTR])
+    main.exported = True
+    _FunctionWriter(rendering, main).write_main(source)
+    return rendering
+
+
+def _out_of_memory(size: int | None = None) -> MemoryError:
+    return MemoryError("Unable to allocate " + ("memory" if size is None or size < 0 else f"{size:,} bytes"))
+
+
+def _too_deep() -> RecursionError:
+    return RecursionError("maximum recursion depth exceeded")
+
+
+def _walk(block: form.Block) -> Iterator[form.Statement]:
+    pending = list(reversed(block.statements))
+    while pending:
+        statement = pending.pop()
+        yield statement
+        if isinstance(statement, form.If):
+            pending += reversed(statement.then.statements + statement.otherwise.statements)
+        elif isinstance(statement, form.Loop):
+            pending += reversed(statement.body.statements)
+
+
+def _places(boxes: Sequence[form.Boxed], start: int = 0) -> Iterator[tuple[form.Value, int]]:
+    """Each part of the values, and its offset in their slots."""
+    for boxed in boxes:
+        parts = boxed.parts
+        if isinstance(parts, form.View):
+            parts = (parts.owner, parts.pointer, *parts.shape, *parts.strides)
+        for number, part in enumerate(parts):
+            yield part, start + number * scalars.type_of_kind(part.kind).size
+        start += slot_bytes(boxed.type)
+
+
+def bytes_of(boxes: Sequence[form.Boxed]) -> int:
+    return sum(slot_bytes(boxed.type) for boxed in boxes)
+
+
+def _product(factors: Sequence[Value], start: Value) -> Value:
+    return functools.reduce(operator.mul, factors, start)
+
+
+@dataclass
+class _Target:
+    """Where a Yield or a Repeat goes."""
+
+    label: str
+    variables: list[Variable]
+    work_before: int = 0
+
+
+class _FunctionWriter:
+    def __init__(self, rendering: Rendering, f: Function) -> None:
+        self.rendering = rendering
+        self.f = f
+        self.state = f.args[0]
+        self.values: dict[form.Value, Value] = {}
+        self.loops: list[_Target] = []
+        self.depth = f.const(I64, 0)  # How many more calls may nest.
+        self.work = 0  # Rough cycles of the statements so far, not counting those that spend fuel themselves.
+        self.fuel: Variable | None = None  # The state's fuel, while a loop of scalar work keeps it in a register.
+        self.areas: dict[int, Value] = {}
+
+    def write_main(self, source: form.Module) -> None:
+        slots = self.f.args[1]
+        self._receive(source.inputs, slots)
+        if source.functions:
+            self._pass_on(call(self.f, "anfray.fetch_limits", I32, self.state))
+            self.depth = State.depth_limit.get(self.state)
+        self._body(source.body, ())
+        if self.f.reachable:
+            self._send(source.outputs, slots + bytes_of(source.inputs))
+            self.f.ret(0)
+
+    def write_function(self, function: form.Function) -> None:
+        _, results, self.depth, *args = self.f.args
+        self.values.update(zip(function.parameters, args, strict=True))
+        self._burn(4 * sum(1 for _ in _walk(function.body)))
+        for number, value in enumerate(self._body(function.body, function.results)):
+            self.f.store(results + number * WORD, value)
+        self.f.ret(0)
+
+    def _body(self, body: form.Block, kinds: Sequence[form.Kind]) -> list[Value]:
+        block = self._reserve(body)
+        end = self._target(kinds)
+        self._block(body, end)
+        if body.exit is None:
+            return []
+        self.f.place(end.label)
+        if block is not None:
+            call(self.f, "anfray.release", VOID, self.state, block)
+        return [variable.get() for variable in end.variables]
+
+    def _reserve(self, body: form.Block) -> Value | None:
+        """Place the planned slots, the smallest on the stack. Returns the owner of the others."""
+        statements = list(_walk(body))
+        slots = sorted((each for each in statements if isinstance(each, form.Reserve)), key=lambda slot: slot.size)
+        stacked, pooled, offsets = 0, 0, {}
+        for slot in slots:
+            size = (slot.size + 63) & -64
+            if stacked + size <= _STACK_SLOTS:
+                stacked += size
+                self.values[slot.pointer] = self.f.stack(size)
+            else:
+                offsets[slot.pointer] = pooled
+                pooled += size
+        if not pooled:
+            return None
+        location = next(
+            filter(None, (getattr(each, "location", None) for each in statements)), Location("<unknown>", 0)
+        )
+        owner = self._new_buffer(self.f.const(I64, pooled), location)
+        self.values |= {pointer: owner + (Owner.BYTES + offset) for pointer, offset in offsets.items()}
+        return owner
+
+    # Values
+
+    def _get(self, value: form.Value) -> Value:
+        return scalars.constant(self.f, value) if isinstance(value, form.Const) else self.values[value]
+
+    def _all(self, values: Sequence[form.Value]) -> list[Value]:
+        return [self._get(value) for value in values]
+
+    def _area(self, size: int) -> Value:
+        """Stack memory for passing values, which is free again after each statement."""
+        size = max(64, 1 << (size - 1).bit_length())
+        if size not in self.areas:
+            self.areas[size] = self.f.stack(size, WORD)
+        return self.areas[size]
+
+    def _load_all(self, values: Sequence[form.Value], slots: Value) -> None:
+        for number, value in enumerate(values):
+            self.values[value] = self.f.load(scalars.type_of_kind(value.kind), slots + number * WORD)
+
+    def _receive(self, boxes: Sequence[form.Boxed], slots: Value) -> None:
+        for part, offset in _places(boxes):
+            if not isinstance(part, form.Const):
+                self.values[part] = self.f.load(scalars.type_of_kind(part.kind), slots + offset)
+
+    def _send(self, boxes: Sequence[form.Boxed], slots: Value) -> None:
+        for part, offset in _places(boxes):
+            self.f.store(slots + offset, self._get(part))
+
+    # Failure. Nothing is freed on the way out: the entry frees whatever is in the state's ring.
+
+    def _fail_if(self, failed: Value, site: Site, details: Sequence[Value] = ()) -> None:
+        with self.f.when(failed, likely=False):
+            for number, detail in enumerate(details):
+                self.f.store(self.state + (State.DETAILS + number * WORD), detail)
+            self.f.ret(FIRST_CHECK + len(self.rendering.sites))
+        self.rendering.sites.append(site)
+
+    def _pass_on(self, status: Value) -> None:
+        with self.f.when(status.ne(0), likely=False):
+            self.f.ret(status)
+
+    def _burn(self, work: int) -> None:
+        """Count work against the fuel, and poll when there is none left."""
+        f = self.f
+        if self.fuel is None:
+            left = State.fuel.add(self.state, -work)
+        else:
+            left = self.fuel.get() - work
+            self.fuel.set(left)
+        with f.when(left < 0, likely=False):
+            self._pass_on(call(f, "anfray.poll", I32, self.state))
+            if self.fuel is not None:
+                self.fuel.set(State.fuel.get(self.state))
+
+    # Statements
+
+    def _target(self, kinds: Sequence[form.Kind]) -> _Target:
+        return _Target(self.f.label(), [self.f.variable(scalars.type_of_kind(kind)) for kind in kinds], self.work)
+
+    def _go(self, target: _Target, values: Sequence[form.Value]) -> None:
+        for variable, value in zip(target.variables, values, strict=True):
+            variable.set(self._get(value))
+        self.f.jump(target.label)
+
+    def _arrive(self, target: _Target, values: Sequence[form.Value]) -> None:
+        self.f.place(target.label)
+        self.values.update(zip(values, (variable.get() for variable in target.variables), strict=True))
+
+    def _block(self, block: form.Block, end: _Target) -> None:
+        for statement in block.statements:
+            self.work += 1
+            _WRITERS[type(statement)](self, statement)
+        if isinstance(block.exit, form.Repeat):
+            self._burn(1 + self.work - self.loops[-1].work_before)
+            self._go(self.loops[-1], block.exit.values)
+        elif block.exit is not None:
+            self._go(end, block.exit.values)
+        self.f.terminate("unreachable")
+
+    def _if(self, statement: form.If) -> None:
+        end, then = self._target([result.kind for result in statement.results]), self.f.label()
+        self.f.jump_if(self._get(statement.condition), then)
+        self._block(statement.otherwise, end)
+        self.f.place(then)
+        self._block(statement.then, end)
+        self._arrive(end, statement.results)
+
+    def _loop(self, loop: form.Loop) -> None:
+        spends = form.Launch | form.Routine | form.Call
+        in_register = self.fuel is None and not any(isinstance(each, spends) for each in _walk(loop.body))
+        if in_register:
+            self.fuel = self.f.variable(I64, State.fuel.get(self.state))
+        head = self._target([parameter.kind for parameter in loop.parameters])
+        end = self._target([result.kind for result in loop.results])
+        self._go(head, loop.args)
+        self._arrive(head, loop.parameters)
+        self.loops.append(head)
+        self._block(loop.body, end)
+        self.loops.pop()
+        self._arrive(end, loop.results)
+        if in_register and self.fuel is not None:
+            State.fuel.set(self.state, self.fuel.get())
+            self.fuel = None
+
+    def _call(self, statement: form.Call) -> None:
+        f, results = self.f, self._area(WORD * len(statement.results))
+        exhausted = (self.depth <= 0) | (results < State.stack_floor.get(self.state).to(PTR))
+        self._fail_if(exhausted, Site(_too_deep, (), statement.location))
+        callee = self.rendering.functions[statement.function]
+        self._pass_on(f.call(callee, I32, self.state, results, self.depth - 1, *self._all(statement.args)))
+        self._load_all(statement.results, results)
+
+    def _compute(self, statement: form.Compute) -> None:
+        type_ = scalars.type_of_kind(statement.result.kind)
+        self.values[statement.result] = scalars.compute(self.f, statement.op, self._all(statement.args), type_)
+
+    def _load(self, statement: form.Load) -> None:
+        type_ = scalars.type_of_kind(statement.result.kind)
+        self.values[statement.result] = self.f.load(type_, self._get(statement.pointer))
+
+    def _store(self, statement: form.Store) -> None:
+        self.f.store(self._get(statement.pointer), self._get(statement.value))
+
+    def _check(self, check: form.Check) -> None:
+        site = Site(check.error, tuple(detail.kind for detail in check.details), check.location)
+        self._fail_if(self._get(check.failed), site, self._all(check.details))
+
+    def _new_buffer(self, size: Value, location: Location) -> Value:
+        owner = call(self.f, "anfray.allocate", PTR, self.state, size)
+        self._fail_if(owner.eq(0), Site(_out_of_memory, (_SIZE,), location), [size])
+        return owner
+
+    def _allocate(self, statement: form.Allocate) -> None:
+        owner = self.values[statement.owner] = self._new_buffer(self._get(statement.size), statement.location)
+        self.values[statement.pointer] = owner + Owner.BYTES
+
+    def _retain(self, statement: form.Retain) -> None:
+        call(self.f, "anfray.retain", VOID, self._get(statement.owner))
+
+    def _release(self, statement: form.Release) -> None:
+        call(self.f, "anfray.release", VOID, self.state, self._get(statement.owner))
+
+    def _launch(self, launch: form.Launch) -> None:
+        f, kernel, rendering = self.f, launch.kernel, self.rendering
+        if kernel not in rendering.schedules:
+            rendering.schedules[kernel] = Schedule(kernel)
+        schedule = rendering.schedules[kernel]
+        args = dict(zip(kernel.parameters, launch.args, strict=True))
+        *outer, length = extents = [self._get(args.get(extent, extent)) for extent in kernel.extents]
+        work = _product(outer, (length * schedule.cycles_per_64() >> 6) + schedule.cycles_per_row())
+        split = schedule.split if not self._is_small(work) else None
+        if (kernel, split is not None) not in rendering.kernels:
+            rendering.kernels[kernel, split is not None] = render_kernel(f.module, schedule, split is not None)
+        rendered = rendering.kernels[kernel, split is not None]
+
+        arguments = self._area(WORD * (len(launch.args) + len(launch.results)))
+        results = arguments + WORD * len(launch.args)
+        for number, arg in enumerate(launch.args):
+            f.store(arguments + number * WORD, self._get(arg))
+        if split is None:
+            self._spend(work)
+            failed = f.call(rendered.function, BOOL, arguments, results, f.const(I64, 0), f.const(I64, 0))
+        else:
+            merge = f.const(PTR, 0) if rendered.merge is None else f.symbol(rendered.merge.name)
+            pieces = WORD * len(launch.results), extents[split], schedule.grain, work
+            function = f.symbol(rendered.function.name)
+            failed = call(f, "anfray.launch", BOOL, self.state, function, merge, arguments, results, *pieces)
+        if rendered.allocates:
+            self._fail_if(failed, Site(_out_of_memory, (), launch.location))
+        self._load_all(launch.results, results)
+
+    @staticmethod
+    def _is_small(work: Value) -> bool:
+        return work.constant is not None and work.constant < PARALLEL_WORK
+
+    def _spend(self, work: Value) -> None:
+        if self._is_small(work):
+            self.work += int(work.constant or 0)
+        else:
+            call(self.f, "anfray.spend", VOID, self.state, work)
+
+    def _routine(self, routine: form.Routine) -> None:
+        views = [
+            routines.View(self._get(view.pointer), view.dtype, (*self._all(view.shape),), (*self._all(view.strides),))
+            for view in routine.views
+        ]
+        self._spend(functools.reduce(operator.add, (_product(view.shape, self.f.const(I64, 1)) for view in views)))
+        failed = routines.emit(self.f, routine.name, views, routine.combine, State.threads.get(self.state))
+        if failed is not None:
+            self._fail_if(failed, Site(_out_of_memory, (), routine.location))
+
+    def _callback(self, callback: form.Callback) -> None:
+        self.rendering.callbacks.append(callback)
+        slots = self._area(max(bytes_of(callback.args), bytes_of(callback.results)))
+        self._send(callback.args, slots)
+        self._pass_on(call(self.f, "anfray.callback", I32, self.state, FAIL + len(self.rendering.callbacks), slots))
+        self._receive(callback.results, slots)
+
+
+_WRITERS: dict[type, Callable[[_FunctionWriter, Any], None]] = {
+    form.Compute: _FunctionWriter._compute,
+    form.Load: _FunctionWriter._load,
+    form.Store: _FunctionWriter._store,
+    form.Check: _FunctionWriter._check,
+    form.Allocate: _FunctionWriter._allocate,
+    form.Reserve: lambda writer, slot: None,  # Placed when the function starts.
+    form.Retain: _FunctionWriter._retain,
+    form.Release: _FunctionWriter._release,
+    form.Launch: _FunctionWriter._launch,
+    form.Routine: _FunctionWriter._routine,
+    form.Callback: _FunctionWriter._callback,
+    form.If: _FunctionWriter._if,
+    form.Loop: _FunctionWriter._loop,
+    form.Call: _FunctionWriter._call,
+}

@@ -1,0 +1,147 @@
+"""Decides how a kernel runs: which values are vectors, how wide they are, and which axis threads share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from anfray.backends.cpu import host, math, scalars
+from anfray.kernels import form
+
+_MAX_LANES = 64
+_UNROLLED_EXTENT = 4  # Rows up to this long are scalar code: part of a vector is slow to store and then load.
+
+
+def known(value: form.Value) -> int | None:
+    return int(value.value) if isinstance(value, form.Const) else None
+
+
+def operands(element: form.Element) -> tuple[form.Value, ...]:
+    """The values that it computes with, as opposed to those that place an access."""
+    if isinstance(element, form.Compute):
+        return element.args
+    if isinstance(element, form.Gather):
+        return element.pointer, element.offset
+    return (element.value,) if isinstance(element, form.Write | form.Reduce) else ()
+
+
+def size_of(value: form.Value) -> int:
+    return scalars.type_of_kind(value.kind).size
+
+
+def subject(element: form.Element) -> form.Value:
+    """The value that it makes or writes."""
+    return element.value if isinstance(element, form.Write) else element.result
+
+
+@dataclass(frozen=True)
+class Widths:
+    """The lanes of one sweep's loops."""
+
+    main: int  # Several registers' worth where that gives a reduction independent chains.
+    general: int  # For the tail and for unusual strides. With more than one lane, the loop is masked.
+
+
+class Schedule:
+    def __init__(self, kernel: form.Kernel) -> None:
+        self.kernel = kernel
+        self.inner = len(kernel.extents) - 1
+        self.length = known(kernel.extents[-1])
+        self.varying: dict[form.Value, form.Element] = {}  # Values that differ along a row, and what defines them.
+        self.borrowed: list[list[form.Value]] = []  # For each sweep, the varying values that it has from earlier ones.
+        for sweep in kernel.sweeps:
+            used = dict.fromkeys(value for element in sweep.body for value in operands(element))
+            self.borrowed.append([value for value in used if value in self.varying])
+            for element in sweep.body:
+                if not isinstance(element, form.Write | form.Reduce) and self.varies(element):
+                    self.varying[element.result] = element
+        self.kept = [value for value in self.varying if self._needs_keeping(value)]
+        self.widths = [self._widths(number) for number in range(len(kernel.sweeps))]
+        self.split = self._split_axis()
+
+    def elements(self) -> Iterator[form.Element]:
+        for sweep in self.kernel.sweeps:
+            yield from sweep.body
+            yield from sweep.after
+
+    def varies(self, element: form.Element) -> bool:
+        """Whether an element of a body runs at each position. The others run once for the row, before it."""
+        if self.length == 1 and isinstance(element, form.Read | form.Gather):
+            return True  # It may follow a write to the same place.
+        if isinstance(element, form.Read):
+            return known(element.access.strides[-1]) != 0
+        if isinstance(element, form.Position):
+            return element.axis == self.inner
+        return isinstance(element, form.Write | form.Reduce) or any(arg in self.varying for arg in operands(element))
+
+    def _needs_keeping(self, value: form.Value) -> bool:
+        """Whether it goes in a row of scratch memory for a later sweep, which otherwise reads or counts it again."""
+        if not any(value in borrowed for borrowed in self.borrowed):
+            return False
+        if isinstance(self.varying[value], form.Read):
+            *early, _ = self.kernel.sweeps
+            return any(isinstance(element, form.Write) for sweep in early for element in (*sweep.body, *sweep.after))
+        return not isinstance(self.varying[value], form.Position)
+
+    def _vector_elements(self, number: int) -> list[form.Element]:
+        return [element for element in self.kernel.sweeps[number].body if self.varies(element)]
+
+    def _widths(self, number: int) -> Widths:
+        elements, processor = self._vector_elements(number), host.processor()
+        values = [*map(subject, elements), *self.borrowed[number]]
+        heavy = any(isinstance(element, form.Compute) and element.op in math.OPS for element in elements)
+        if self.length is not None and self.length <= (1 if heavy else _UNROLLED_EXTENT):
+            return Widths(1, 1)
+        lanes = processor.vector_bytes // max(map(size_of, values), default=8)
+        while self.length is not None and lanes >= 2 * self.length:
+            lanes //= 2
+        main = lanes
+        if not heavy and any(isinstance(element, form.Reduce) for element in elements):
+            main = min(_MAX_LANES, lanes * (4 if len(elements) <= 6 else 2 if len(elements) <= 24 else 1))
+            while self.length is not None and main > max(lanes, self.length // 2):
+                main //= 2
+        accessed = [size_of(subject(element)) for element in elements if isinstance(element, form.Read | form.Write)]
+        # Without masked instructions a heavy tail is still a vector, so that its lanes get the same bits as the rest.
+        maskable = heavy or min(accessed, default=8) >= processor.smallest_masked
+        return Widths(main, lanes if maskable else 1)
+
+    def _split_axis(self) -> int | None:
+        """The axis whose pieces may run at once: the slowest of those that are long enough to share."""
+        candidates = list(range(self.inner))
+        sweep, *later = self.kernel.sweeps
+        if not later and not sweep.after and not any(isinstance(e, form.Reduce) and e.per_row for e in sweep.body):
+            candidates.append(self.inner)
+        writes = [element for element in self.elements() if isinstance(element, form.Write)]
+        candidates = [axis for axis in candidates if all(known(w.access.strides[axis]) != 0 for w in writes)]
+
+        def length(axis: int) -> int:
+            extent = known(self.kernel.extents[axis])
+            return 16 if extent is None else min(extent, 16)
+
+        return max(candidates, key=length, default=None)
+
+    @property
+    def grain(self) -> int:
+        """Pieces of the split axis are multiples of this, so that parts of a row are whole vectors and long runs."""
+        return 256 if self.split == self.inner else 1
+
+    def cycles_per_row(self) -> int:
+        return 4 + sum(
+            4 * len(sweep.after) + 12 * sum(isinstance(element, form.Reduce) for element in sweep.body)
+            for sweep in self.kernel.sweeps
+        )
+
+    def cycles_per_64(self) -> int:
+        """Roughly what 64 positions of a row cost."""
+        total = 0
+        for number, widths in enumerate(self.widths):
+            vectors = 64 // (widths.general if widths.general > 1 else widths.main)
+            for element in self._vector_elements(number):
+                if isinstance(element, form.Compute):
+                    total += vectors * scalars.cycles(element.op) // 2
+                elif isinstance(element, form.Read | form.Write):
+                    size = size_of(subject(element))
+                    total += 2 * size if known(element.access.strides[-1]) in (None, size) else 64
+                else:
+                    total += 64 if isinstance(element, form.Gather) else vectors
+        return max(total, 1)

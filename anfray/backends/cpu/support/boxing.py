@@ -1,0 +1,338 @@
+"""Moves values between Python objects and slots of eight bytes, as a signature describes them.
+
+The conversions are interpreted from tables, so that a program compiles no code of its own for them. An array's slots
+are its owner, its pointer, its dimensions and its strides. A scalar lies in its slots as it would in an array.
+"""
+
+from __future__ import annotations
+
+import array
+import ctypes
+from collections.abc import Sequence
+from enum import IntEnum
+
+import numpy as np
+
+from anfray.backends.cpu.emitter import F64, I8, I32, I64, PTR, VOID, Function, Module, Value
+from anfray.backends.cpu.support.buffers import IDLE_BYTES
+from anfray.backends.cpu.support.records import WORD, Field, Owner, call, export
+from anfray.ir.types import ArrayType, ScalarType, Type
+from anfray.kernels.form import DEAD_BYTES
+
+# Places in NumPy's table of C functions, which are fixed for all of NumPy 2.
+_NUMPY_API = {
+    "PyArray_Type": 2,
+    "PyArray_Scalar": 60,
+    "PyArray_Pack": 65,
+    "PyArray_NewFromDescr": 94,
+    "PyArray_EquivTypes": 182,
+    "PyArray_SetBaseObject": 282,
+}
+_CONTIGUOUS, _OWNS_DATA, _WRITABLE = 0x3, 0x4, 0x400
+_HEAD = object.__basicsize__
+_BYTE = np.dtype(np.uint8)
+_RUN_TIME = -1
+
+
+class _Array:
+    """PyArrayObject."""
+
+    cls = Field(_HEAD - WORD, PTR)
+    data = Field(_HEAD, PTR)
+    ndim = Field(_HEAD + 8, I32)
+    shape = Field(_HEAD + 16, PTR)
+    strides = Field(_HEAD + 24, PTR)
+    dtype = Field(_HEAD + 40, PTR)
+    flags = Field(_HEAD + 48, I32)
+    allocator = Field(_HEAD + 72, PTR)
+
+
+class _Allocator:
+    """NumPy's PyDataMem_Handler, then the capsule that wraps it."""
+
+    version = Field(127, I8)
+    FUNCTIONS = 136
+    capsule = Field(168, PTR)
+    BYTES = 176
+
+
+class _Tag(IntEnum):
+    ARRAY, OBJECT, NUMPY_SCALAR, BOOL, INT, FLOAT, COMPLEX = range(7)
+
+
+class _Item:
+    """A signature is a count and that many items. Each item ends with its dimensions."""
+
+    tag = Field(0)
+    slot_bytes = Field(8)
+    dtype = Field(16, PTR)
+    itemsize = Field(24)
+    flags = Field(32)
+    ndim = Field(40)
+    SHAPE = 48
+
+
+def slot_bytes(type_: Type) -> int:
+    if isinstance(type_, ArrayType):
+        return WORD * (2 + 2 * type_.ndim)
+    return max(WORD, type_.dtype.itemsize) if isinstance(type_, ScalarType) else WORD
+
+
+class Signature:
+    """The table for a list of types, at `address` for as long as this object lives."""
+
+    def __init__(self, types: Sequence[Type]) -> None:
+        self._types = types  # They keep the dtypes alive.
+        self._words = array.array("q", [len(types), *(word for type_ in types for word in self._item(type_))])
+        self.address = self._words.buffer_info()[0]
+
+    @staticmethod
+    def _item(type_: Type) -> list[int]:
+        if isinstance(type_, ArrayType):
+            flags = 0 if type_.writable is False else _WRITABLE
+            shape = [_RUN_TIME if dim is None else dim for dim in type_.shape]
+            return [_Tag.ARRAY, slot_bytes(type_), id(type_.dtype), type_.dtype.itemsize, flags, type_.ndim, *shape]
+        if isinstance(type_, ScalarType):
+            tag = _Tag[type_.cls.__name__.upper()] if type_.python else _Tag.NUMPY_SCALAR
+            return [tag, slot_bytes(type_), id(type_.dtype), type_.dtype.itemsize, 0, 0]
+        return [_Tag.OBJECT, WORD, 0, 0, 0, 0]
+
+
+def _numpy_addresses() -> dict[str, int]:
+    prototype = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
+    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+    table = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
+    return {name: table[index] for name, index in _NUMPY_API.items()} | {"byte_dtype": id(_BYTE)}
+
+
+def _external(f: Function, name: str) -> Value:
+    return f.symbol(f.module.external(name))
+
+
+def _new_reference(f: Function, held: Value) -> Value:
+    call(f, "Py_IncRef", VOID, held)
+    return held
+
+
+def _is_array(f: Function, held: Value) -> Value:
+    return call(f, "PyType_IsSubtype", I32, _Array.cls.get(held), _external(f, "PyArray_Type")).ne(0)
+
+
+def _array_parts(item: Value, slots: Value) -> tuple[Value, Value, Value]:
+    """The number of axes, and where the dimensions and the strides lie."""
+    ndim = _Item.ndim.get(item)
+    return ndim, slots + 2 * WORD, slots + (ndim + 2) * WORD
+
+
+def _new_array(
+    f: Function, dtype: Value, ndim: Value, shape: Value, strides: Value, data: Value, flags: Value
+) -> Value:
+    parts = _new_reference(f, dtype), ndim.to(I32), shape, strides, data, flags.to(I32), f.const(PTR, 0)
+    return call(f, "PyArray_NewFromDescr", PTR, _external(f, "PyArray_Type"), *parts)
+
+
+def _hand_over(f: Function, owner: Value, holder: Value) -> None:
+    """Make `holder`, an array on the whole buffer, the one that frees it. The owner takes the reference."""
+    _Array.flags.set(holder, _Array.flags.get(holder) | _OWNS_DATA)
+    _Array.allocator.set(holder, _new_reference(f, _Allocator.capsule.get(f.symbol("allocator"))))
+    Owner.object.set(owner, holder)
+
+
+def _return_if_same(f: Function, item: Value, slots: Value, held: Value) -> None:
+    """An array that comes back unchanged is the same object, as in Python."""
+    ndim, shape, strides = _array_parts(item, slots)
+    differs = f.label()
+    f.jump_if(_Array.data.get(held).ne(f.load(PTR, slots + WORD)) | _Array.ndim.get(held).to(I64).ne(ndim), differs)
+    f.jump_if(_Array.dtype.get(held).ne(_Item.dtype.get(item)), differs)
+    f.jump_if((_Array.flags.get(held).to(I64) & _WRITABLE) > _Item.flags.get(item), differs)
+    with f.range(0, ndim * WORD, WORD) as at:
+        dim = f.load(I64, shape + at)
+        f.jump_if(f.load(I64, _Array.shape.get(held) + at).ne(dim), differs)
+        f.jump_if(f.load(I64, _Array.strides.get(held) + at).ne(f.load(I64, strides + at)) & (dim > 1), differs)
+    f.ret(_new_reference(f, held))
+    f.place(differs)
+
+
+def _box_array(f: Function, item: Value, slots: Value) -> Value:
+    owner, data = f.load(PTR, slots), f.load(PTR, slots + WORD)
+    ndim, shape, strides = _array_parts(item, slots)
+    flags, held = f.variable(I64, _Item.flags.get(item)), Owner.object.get(owner)
+    with f.when(held.ne(0)), f.when(_is_array(f, held)):
+        _return_if_same(f, item, slots, held)
+        flags.set(flags.get() & _Array.flags.get(held).to(I64))
+    view = _new_array(f, _Item.dtype.get(item), ndim, shape, strides, data, flags.get())
+    with f.when(view.eq(0)):
+        f.ret(0)
+    with f.when(held.eq(0)):
+        size, start = f.variable(I64, _Item.itemsize.get(item)), owner + Owner.BYTES
+        with f.range(0, ndim * WORD, WORD) as at:
+            size.set(size.get() * f.load(I64, shape + at))
+        whole = data.eq(start) & size.get().eq(Owner.size.get(owner)) & (_Array.flags.get(view) & _CONTIGUOUS).ne(0)
+        with f.when(whole & flags.get().ne(0)):
+            _hand_over(f, owner, view)
+            f.ret(_new_reference(f, view))
+        one, writable, length = f.const(I64, 1), f.const(I64, _WRITABLE), owner + Owner.size.offset
+        holder = _new_array(f, _external(f, "byte_dtype"), one, length, f.const(PTR, 0), start, writable)
+        with f.when(holder.eq(0)):
+            call(f, "Py_DecRef", VOID, view)
+            f.ret(0)
+        _hand_over(f, owner, holder)
+    call(f, "PyArray_SetBaseObject", I32, view, _new_reference(f, Owner.object.get(owner)))
+    return view
+
+
+def _box_one(f: Function, item: Value, slots: Value) -> Value:
+    tag = _Item.tag.get(item)
+    with f.when(tag <= _Tag.OBJECT):
+        owner = f.load(PTR, slots)
+        with f.when(owner.eq(0)):
+            f.ret(_new_reference(f, _external(f, "_Py_NoneStruct")))
+        with f.when(tag.eq(_Tag.OBJECT)):
+            f.ret(_new_reference(f, Owner.object.get(owner)))
+        f.ret(call(f, "box_array", PTR, item, slots))
+    with f.when(tag.eq(_Tag.BOOL)):
+        f.ret(call(f, "PyBool_FromLong", PTR, f.load(I8, slots).to(I64)))
+    with f.when(tag.eq(_Tag.INT)):
+        f.ret(call(f, "PyLong_FromLongLong", PTR, f.load(I64, slots)))
+    with f.when(tag.eq(_Tag.FLOAT)):
+        f.ret(call(f, "PyFloat_FromDouble", PTR, f.load(F64, slots)))
+    with f.when(tag.eq(_Tag.COMPLEX)):
+        f.ret(call(f, "PyComplex_FromDoubles", PTR, f.load(F64, slots), f.load(F64, slots + WORD)))
+    return call(f, "PyArray_Scalar", PTR, slots, _Item.dtype.get(item), f.const(PTR, 0))
+
+
+def _unbox_one(f: Function, state: Value, item: Value, slots: Value, given: Value) -> None:
+    """Returns 0, or -1 with an exception set."""
+    tag, mismatch = _Item.tag.get(item), f.label()
+    with f.when(given.eq(_external(f, "_Py_NoneStruct"))):
+        call(f, "memset", PTR, slots, f.const(I32, 0), _Item.slot_bytes.get(item))
+        with f.when(tag.eq(_Tag.ARRAY)):
+            f.store(slots + WORD, f.symbol(f.module.zeros("dead", DEAD_BYTES)))
+        f.ret(0)
+    with f.when(tag > _Tag.OBJECT):
+        f.ret(call(f, "PyArray_Pack", I32, _Item.dtype.get(item), slots, given))
+    with f.when(tag.eq(_Tag.ARRAY)):
+        ndim, shape, strides = _array_parts(item, slots)
+        f.jump_if(~_is_array(f, given), mismatch)
+        f.jump_if(_Array.ndim.get(given).to(I64).ne(ndim), mismatch)
+        f.jump_if(call(f, "PyArray_EquivTypes", I8, _Array.dtype.get(given), _Item.dtype.get(item)).eq(0), mismatch)
+        f.store(slots + WORD, _Array.data.get(given))
+        with f.range(0, ndim * WORD, WORD) as at:
+            dim, declared = f.load(I64, _Array.shape.get(given) + at), f.load(I64, item + _Item.SHAPE + at)
+            f.jump_if(declared.ne(_RUN_TIME) & declared.ne(dim), mismatch)
+            f.store(shape + at, dim)
+            f.store(strides + at, f.load(I64, _Array.strides.get(given) + at))
+    owner = call(f, "anfray.allocate", PTR, state, 0)
+    with f.when(owner.eq(0)):
+        call(f, "PyErr_NoMemory", PTR)
+        f.ret(-1)
+    Owner.size.set(owner, Owner.FOREIGN)
+    Owner.object.set(owner, _new_reference(f, given))
+    f.store(slots, owner)
+    f.ret(0)
+    f.place(mismatch)
+    message = f.module.string("mismatch", "compiled code was given a value of another type or shape than it expects")
+    call(f, "PyErr_SetString", VOID, f.load(PTR, _external(f, "PyExc_TypeError")), f.symbol(message))
+    f.ret(-1)
+
+
+class _Walk:
+    """A place in a signature, and in the slots that it describes."""
+
+    def __init__(self, signature: Value, slots: Value) -> None:
+        f = signature.function
+        self.count = f.load(I64, signature)
+        self._item, self._slots = f.variable(PTR, signature + WORD), f.variable(PTR, slots)
+
+    def step(self) -> tuple[Value, Value]:
+        item, slots = self._item.get(), self._slots.get()
+        self._item.set(item + _Item.SHAPE + _Item.ndim.get(item) * WORD)
+        self._slots.set(slots + _Item.slot_bytes.get(item))
+        return item, slots
+
+
+def write_boxing(module: Module) -> None:
+    module.addresses |= _numpy_addresses()
+    _write_allocator(module)
+    module.shared("box_array", PTR, [PTR, PTR], _box_array)
+    module.shared("box_one", PTR, [PTR, PTR], _box_one)
+    module.shared("unbox_one", I32, [PTR, PTR, PTR, PTR], _unbox_one)
+
+    @export(module, "box", PTR, PTR, PTR)
+    def box(f: Function, signature: Value, slots: Value) -> Value:
+        """A tuple, or null with an exception set."""
+        walk = _Walk(signature, slots)
+        values = call(f, "PyTuple_New", PTR, walk.count)
+        with f.when(values.ne(0)), f.range(0, walk.count) as number:
+            value = call(f, "box_one", PTR, *walk.step())
+            with f.when(value.eq(0)):
+                call(f, "Py_DecRef", VOID, values)
+                f.ret(0)
+            call(f, "PyTuple_SetItem", I32, values, number, value)
+        return values
+
+    @export(module, "unbox", I32, PTR, PTR, PTR, PTR, I64)
+    def unbox(f: Function, state: Value, signature: Value, slots: Value, objects: Value, count: Value) -> None:
+        """Returns 0, or -1 with an exception set."""
+        walk = _Walk(signature, slots)
+        with f.when(count.ne(walk.count)):
+            message = module.string("miscount", "compiled code was given the wrong number of values")
+            call(f, "PyErr_SetString", VOID, f.load(PTR, _external(f, "PyExc_TypeError")), f.symbol(message))
+            f.ret(-1)
+        with f.range(0, count * WORD, WORD) as at:
+            failed = call(f, "unbox_one", I32, state, *walk.step(), f.load(PTR, objects + at)) < 0
+            with f.when(failed):
+                f.ret(-1)
+        f.ret(0)
+
+    @export(module, "release_slots", VOID, PTR, PTR, PTR)
+    def release_slots(f: Function, state: Value, signature: Value, slots: Value) -> None:
+        walk = _Walk(signature, slots)
+        with f.range(0, walk.count):
+            item, place = walk.step()
+            with f.when(_Item.tag.get(item) <= _Tag.OBJECT):
+                call(f, "anfray.release", VOID, state, f.load(PTR, place))
+
+
+def _write_allocator(module: Module) -> None:
+    """NumPy frees and resizes the arrays that own our buffers through these, so they behave like any fresh array."""
+    module.zeros("allocator", _Allocator.BYTES)
+
+    def malloc(f: Function, _: Value, size: Value) -> Value:
+        block = call(f, "anfray.take", PTR, size)
+        return block.eq(0).select(block, block + Owner.BYTES)
+
+    def calloc(f: Function, unused: Value, count: Value, itemsize: Value) -> Value:
+        data = call(f, "array_malloc", PTR, unused, count * itemsize)
+        with f.when(data.ne(0)):
+            call(f, "memset", PTR, data, f.const(I32, 0), count * itemsize)
+        return data
+
+    def realloc(f: Function, unused: Value, old: Value, size: Value) -> Value:
+        data = call(f, "array_malloc", PTR, unused, size)
+        with f.when(data.ne(0) & old.ne(0)):
+            call(f, "memcpy", PTR, data, old, f.intrinsic("smin", size, Owner.size.get(old + -Owner.BYTES)))
+            call(f, "array_free", VOID, unused, old, 0)
+        return data
+
+    def free(f: Function, _: Value, data: Value, size: Value) -> None:
+        with f.when(data.ne(0)):
+            call(f, "anfray.give", VOID, data + -Owner.BYTES)
+            call(f, "anfray.trim", VOID, IDLE_BYTES)
+
+    functions = [
+        module.shared("array_malloc", PTR, [PTR, I64], malloc),
+        module.shared("array_calloc", PTR, [PTR, I64, I64], calloc),
+        module.shared("array_realloc", PTR, [PTR, PTR, I64], realloc),
+        module.shared("array_free", VOID, [PTR, PTR, I64], free),
+    ]
+
+    @export(module, "start_allocator", VOID)
+    def start_allocator(f: Function) -> None:
+        allocator, name = f.symbol("allocator"), "anfray"
+        call(f, "memcpy", PTR, allocator, f.symbol(module.string("allocator_name", name)), len(name))
+        _Allocator.version.set(allocator, 1)
+        for number, function in enumerate(functions):
+            f.store(allocator + (_Allocator.FUNCTIONS + number * WORD), f.symbol(function.name))
+        capsule_name = f.symbol(module.string("capsule_name", "mem_handler"))
+        _Allocator.capsule.set(allocator, call(f, "PyCapsule_New", PTR, allocator, capsule_name, f.const(PTR, 0)))

@@ -1,0 +1,172 @@
+"""The pool of memory blocks, and the counted owners that a call holds them by.
+
+Freed blocks wait in lists by size. A request that finds none first frees as much as it is about to take, so the pool
+adds little to a program's peak, while a loop that repeats its requests never reaches malloc.
+"""
+
+from __future__ import annotations
+
+import mmap
+
+from anfray.backends.cpu.emitter import BOOL, I32, I64, PTR, U64, VOID, Function, Module, Value
+from anfray.backends.cpu.support.records import WORD, Field, Owner, call, export
+
+SLACK_BYTES = 8 << 20  # What a request that misses may leave in the pool.
+IDLE_BYTES = 64 << 20  # What the pool may hold between calls.
+_LARGEST = 1 << 56
+_CLASSES = 256
+_HUGE_PAGES_FROM = 4 << 20  # As NumPy does.
+
+
+class _Pool:
+    lock = Field(0)
+    cached = Field(8)  # Bytes.
+    live = Field(16)  # Blocks.
+    HEADS = 24
+    BYTES = HEADS + _CLASSES * WORD
+
+
+def _lock(f: Function) -> Value:
+    pool = f.symbol("pool")
+    with f.loop() as loop:
+        f.jump_if(_Pool.lock.update_atomic(pool, "xchg", 1).eq(0), loop.done, likely=True)
+        call(f, "sched_yield", I32)
+    return pool
+
+
+def _pop(f: Function, size_class: Value) -> Value:
+    """With the lock held: a block of the class, or null."""
+    pool = f.symbol("pool")
+    head = pool + _Pool.HEADS + size_class * WORD
+    block = f.load(PTR, head)
+    with f.when(block.ne(0)):
+        f.store(head, Owner.next.get(block))
+        _Pool.cached.add(pool, -Owner.capacity.get(block))
+    return block
+
+
+def _advise_huge_pages(f: Function, block: Value, capacity: Value) -> None:
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with f.when(capacity >= _HUGE_PAGES_FROM):
+            page = ((block.to(I64) + mmap.PAGESIZE) & -mmap.PAGESIZE).to(PTR)
+            call(f, "madvise", I32, page, capacity - mmap.PAGESIZE, f.const(I32, mmap.MADV_HUGEPAGE))
+
+
+def write_pool(module: Module) -> None:
+    module.zeros("pool", _Pool.BYTES)
+
+    @export(module, "trim", VOID, I64)
+    def trim(f: Function, limit: Value) -> None:
+        """Free the largest blocks until the pool holds at most `limit` bytes."""
+        size_class = f.variable(I64, _CLASSES - 1)
+        with f.loop() as loop:
+            pool = f.symbol("pool")
+            f.jump_if((_Pool.cached.get_atomic(pool) <= limit) | (size_class.get() < 0), loop.done)
+            with f.when(f.load(PTR, pool + _Pool.HEADS + size_class.get() * WORD).eq(0)):
+                size_class.set(size_class.get() - 1)
+                f.jump(loop.again)
+            _lock(f)
+            block = _pop(f, size_class.get())
+            _Pool.lock.unlock(pool)
+            with f.when(block.ne(0)):
+                call(f, "free", VOID, Owner.allocation.get(block))
+
+    @export(module, "take", PTR, I64)
+    def take(f: Function, size: Value) -> Value:
+        """A block with room for `size` bytes after its header, or null. Any thread may call it."""
+        with f.when(size.to(U64) > _LARGEST, likely=False):
+            f.ret(0)
+        # Multiples of 64 up to 512, then four classes to each doubling.
+        last = f.intrinsic("smax", size, 1) - 1
+        shift = 61 - f.call("llvm.ctlz.i64", I64, last | 256, f.const(BOOL, True))
+        size_class = (last >> shift) + (shift - 6) * 4
+        pool = _lock(f)
+        block = f.variable(PTR, _pop(f, size_class))
+        _Pool.live.add(pool, 1)
+        cached = _Pool.cached.get(pool)
+        _Pool.lock.unlock(pool)
+        with f.when(block.get().eq(0), likely=False):
+            capacity = ((last >> shift) + 1) << shift
+            call(f, "anfray.trim", VOID, f.intrinsic("smax", cached - capacity, SLACK_BYTES))
+            allocation = call(f, "malloc", PTR, capacity + 2 * Owner.BYTES)
+            with f.when(allocation.eq(0)):
+                _Pool.live.add(_lock(f), -1)
+                _Pool.lock.unlock(pool)
+                f.ret(0)
+            fresh = allocation + (-allocation.to(I64) & (Owner.BYTES - 1))
+            _advise_huge_pages(f, fresh, capacity)
+            Owner.allocation.set(fresh, allocation)
+            Owner.size_class.set(fresh, size_class)
+            Owner.capacity.set(fresh, capacity)
+            block.set(fresh)
+        Owner.size.set(block.get(), size)
+        return block.get()
+
+    @export(module, "give", VOID, PTR)
+    def give(f: Function, block: Value) -> None:
+        pool = _lock(f)
+        head = pool + _Pool.HEADS + Owner.size_class.get(block) * WORD
+        Owner.next.set(block, f.load(PTR, head))
+        f.store(head, block)
+        _Pool.cached.add(pool, Owner.capacity.get(block))
+        _Pool.live.add(pool, -1)
+        _Pool.lock.unlock(pool)
+
+    @export(module, "live_blocks", I64)
+    def live_blocks(f: Function) -> Value:
+        return _Pool.live.get_atomic(f.symbol("pool"))
+
+    @export(module, "pooled_bytes", I64)
+    def pooled_bytes(f: Function) -> Value:
+        return _Pool.cached.get_atomic(f.symbol("pool"))
+
+    @export(module, "reset_pool", VOID)
+    def reset_pool(f: Function) -> None:
+        """After a fork. A thread that held the lock is gone, and may have left the lists half changed."""
+        pool = f.symbol("pool")
+        with f.when(_Pool.lock.get(pool).ne(0)):
+            call(f, "memset", PTR, pool, f.const(I32, 0), _Pool.BYTES)
+
+
+def write_owners(module: Module) -> None:
+    @export(module, "allocate", PTR, PTR, I64)
+    def allocate(f: Function, state: Value, size: Value) -> Value:
+        owner = call(f, "anfray.take", PTR, size)
+        with f.when(owner.ne(0), likely=True):
+            Owner.count.set(owner, 1)
+            Owner.object.set(owner, 0)
+            following = Owner.next.get(state)
+            Owner.next.set(owner, following)
+            Owner.previous.set(owner, state)
+            Owner.previous.set(following, owner)
+            Owner.next.set(state, owner)
+        return owner
+
+    @export(module, "retain", VOID, PTR)
+    def retain(f: Function, owner: Value) -> None:
+        with f.when(owner.ne(0)):
+            Owner.count.add(owner, 1)
+
+    @export(module, "release", VOID, PTR, PTR)
+    def release(f: Function, state: Value, owner: Value) -> None:
+        with f.when(owner.eq(0)):
+            f.ret()
+        with f.when(Owner.count.add(owner, -1).ne(0)):
+            f.ret()
+        previous, following = Owner.previous.get(owner), Owner.next.get(owner)
+        Owner.next.set(previous, following)
+        Owner.previous.set(following, previous)
+        held = Owner.object.get(owner)
+        with f.when(held.eq(0) | Owner.size.get(owner).eq(Owner.FOREIGN)):
+            call(f, "anfray.give", VOID, owner)
+        with f.when(held.ne(0)):
+            call(f, "anfray.take_gil", VOID, state)
+            call(f, "Py_DecRef", VOID, held)
+
+    @export(module, "release_all", VOID, PTR)
+    def release_all(f: Function, state: Value) -> None:
+        with f.loop() as loop:
+            owner = Owner.next.get(state)
+            f.jump_if(owner.eq(state), loop.done)
+            Owner.count.set(owner, 1)
+            call(f, "anfray.release", VOID, state, owner)

@@ -1,0 +1,109 @@
+"""The records that generated code and the support library share, and the few idioms that both are written in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from anfray.backends.cpu import host
+from anfray.backends.cpu.emitter import I32, I64, PTR, VOID, Function, Module, Operand, Type, Value
+from anfray.kernels.form import MAX_DETAILS
+
+WORD = 8
+CACHE_LINE = 64
+
+
+class Field(NamedTuple):
+    offset: int
+    type: Type = I64
+
+    def get(self, record: Value) -> Value:
+        return record.function.load(self.type, record + self.offset)
+
+    def set(self, record: Value, value: Operand) -> None:
+        record.function.store(record + self.offset, record.function.coerce(value, self.type))
+
+    def add(self, record: Value, amount: Operand) -> Value:
+        total = self.get(record) + amount
+        self.set(record, total)
+        return total
+
+    def get_atomic(self, record: Value) -> Value:
+        instruction = f"load atomic {self.type}, {record + self.offset} seq_cst, align {self.type.size}"
+        return record.function.emit(self.type, instruction)
+
+    def update_atomic(self, record: Value, operation: str, operand: Operand) -> Value:
+        """Returns what it held before. The operation is LLVM's: add, and, xchg."""
+        f = record.function
+        operand = f.coerce(operand, self.type)
+        return f.emit(self.type, f"atomicrmw {operation} {record + self.offset}, {operand} seq_cst")
+
+    def unlock(self, record: Value) -> None:
+        record.function.do(f"store atomic {self.type} 0, {record + self.offset} release, align 8")
+
+
+class Owner:
+    """The header in front of a buffer. One call uses it at a time, so its count needs no atomic instructions."""
+
+    previous = Field(0, PTR)
+    next = Field(8, PTR)  # In the call's ring of live owners, or in the pool's list.
+    count = Field(16)
+    object = Field(24, PTR)  # Once Python has seen the buffer, the array that frees it; or a foreign object.
+    size = Field(32)  # FOREIGN if there is no buffer, and the header only holds `object`.
+    size_class = Field(40)
+    capacity = Field(48)
+    allocation = Field(56, PTR)  # What malloc gave.
+    BYTES = 64
+    FOREIGN = -1
+
+
+class State:
+    """One call. It starts like an Owner, as it is a member of the ring of its live owners."""
+
+    fuel = Field(16)  # Work that may be done before the next poll.
+    threads = Field(24)
+    thread_state = Field(32, PTR)  # Null while the call holds the GIL.
+    context = Field(40, PTR)
+    callbacks = Field(48, PTR)
+    next_signal_check = Field(56)
+    # The results of the LIMITS callback. The first is null until it has run.
+    cancelled = Field(64, PTR)
+    handles_signals = Field(72)
+    depth_limit = Field(80)
+    stack_floor = Field(88)
+    # The arguments of the FAIL callback.
+    status = Field(96)
+    DETAILS = 104
+    BYTES = DETAILS + MAX_DETAILS * WORD
+
+
+# A function's status is 0, one of these, or the number of the check that failed.
+RAISED, CANCELLED, FIRST_CHECK = 1, 2, 3
+# Every program's first callbacks.
+LIMITS, FAIL = 0, 1
+
+# Work is counted in rough processor cycles.
+FUEL = 1 << 17  # Between polls.
+PARALLEL_WORK = 24_000  # Less than this is not worth other threads, nor giving up the GIL.
+
+
+def export(module: Module, name: str, result: Type, *parameters: Type) -> Callable[[Callable[..., object]], None]:
+    """Decorates `build(function, *args)`, and writes it at once as the exported function anfray.<name>."""
+
+    def write(build: Callable[..., object]) -> None:
+        module.shared(f"anfray.{name}", result, parameters, build).exported = True
+
+    return write
+
+
+def call(f: Function, name: str, result: Type, *args: Value | int) -> Value:
+    """`Function.call` where a Python int is an int64."""
+    return f.call(name, result, *(arg if isinstance(arg, Value) else f.const(I64, arg) for arg in args))
+
+
+def pause(f: Function) -> None:
+    """Tell the processor that this is a spin loop."""
+    if host.processor().x86:
+        f.call("llvm.x86.sse2.pause", VOID)
+    elif host.processor().triple.startswith(("aarch64", "arm64")):
+        f.call("llvm.aarch64.hint", VOID, f.const(I32, 1))

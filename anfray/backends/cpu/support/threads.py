@@ -1,0 +1,198 @@
+"""The thread pool, and the launch of a large kernel on it.
+
+The pool runs one job at a time, and a caller that finds it busy does its tasks alone. Each thread starts on its own
+share of the tasks, so that it meets the same data on every trip of a loop, and then helps with the others' shares.
+The caller is one of the threads, and never waits for one that has not begun.
+"""
+
+from __future__ import annotations
+
+from anfray.backends.cpu.emitter import BOOL, I32, I64, PTR, VOID, Function, Module, Value
+from anfray.backends.cpu.support.records import CACHE_LINE, PARALLEL_WORK, WORD, Field, State, call, export, pause
+
+MAX_THREADS = 128
+MAX_TASKS = 128
+_SPINS, _YIELDS = 1000, 300  # Before an idle thread sleeps: about a tenth of a millisecond in all.
+
+# The gate is one word, so that a late worker can never enter a job that is being replaced.
+_INSIDE, _OPEN, _GENERATION = 0xFFFF, 1 << 16, 1 << 17
+
+
+class _Team:
+    gate = Field(0)
+    function = Field(8, PTR)
+    environment = Field(16, PTR)
+    threads = Field(24)
+    busy = Field(CACHE_LINE)
+    workers = Field(CACHE_LINE + 8)
+    sleepers = Field(CACHE_LINE + 16)
+    MUTEX, CONDITION, SHARES = 2 * CACHE_LINE, 4 * CACHE_LINE, 6 * CACHE_LINE
+    BYTES = SHARES + MAX_THREADS * CACHE_LINE
+
+
+class _Share:
+    next = Field(0)
+    stop = Field(8)
+
+
+class _Launch:
+    kernel = Field(0, PTR)
+    arguments = Field(8, PTR)
+    extent = Field(16)
+    step = Field(24)
+    partials = Field(32, PTR)
+    result_bytes = Field(40)
+    failed = Field(48)
+    BYTES = 56
+
+
+def _share(f: Function, thread: Value) -> Value:
+    return f.symbol("team") + _Team.SHARES + thread * CACHE_LINE
+
+
+def _drain(f: Function, thread: Value) -> None:
+    team = f.symbol("team")
+    threads = _Team.threads.get(team)
+    with f.range(thread, thread + threads) as turn:
+        share = _share(f, (turn < threads).select(turn, turn - threads))
+        with f.loop() as loop:
+            task = _Share.next.update_atomic(share, "add", 1)
+            f.jump_if(task >= _Share.stop.get(share), loop.done)
+            f.call(_Team.function.get(team), VOID, _Team.environment.get(team), task)
+
+
+def _idle(f: Function, waited: Value) -> None:
+    with f.when(waited < _SPINS) as otherwise:
+        pause(f)
+        otherwise()
+        call(f, "sched_yield", I32)
+
+
+def _work(f: Function, number: Value) -> None:
+    team, thread = f.symbol("team"), number.to(I64)
+    mutex = team + _Team.MUTEX
+    seen, waited = f.variable(I64, 0), f.variable(I64, 0)
+
+    def unchanged() -> Value:
+        return (_Team.gate.get_atomic(team) & -_GENERATION).eq(seen.get())
+
+    with f.loop() as loop:
+        with f.when(unchanged()):
+            waited.set(waited.get() + 1)
+            with f.when(waited.get() < _SPINS + _YIELDS):
+                _idle(f, waited.get())
+                f.jump(loop.again)
+            call(f, "pthread_mutex_lock", I32, mutex)
+            _Team.sleepers.update_atomic(team, "add", 1)
+            with f.when(unchanged()):
+                call(f, "pthread_cond_wait", I32, team + _Team.CONDITION, mutex)
+            _Team.sleepers.update_atomic(team, "add", -1)
+            call(f, "pthread_mutex_unlock", I32, mutex)
+            waited.set(0)
+            f.jump(loop.again)
+        gate = _Team.gate.update_atomic(team, "add", 1)
+        seen.set(gate & -_GENERATION)
+        with f.when((gate & _OPEN).ne(0)), f.when(thread < _Team.threads.get(team)):
+            f.call("drain", VOID, thread)
+            waited.set(0)
+        _Team.gate.update_atomic(team, "add", -1)
+
+
+def _hire(f: Function, threads: Value) -> None:
+    """Start workers until there are enough. If the system refuses, the others take their shares."""
+    team, handle = f.symbol("team"), f.stack(WORD, WORD)
+    with f.range(_Team.workers.get(team) + 1, threads) as thread:
+        refused = call(f, "pthread_create", I32, handle, f.const(PTR, 0), f.symbol("work"), thread.to(PTR))
+        with f.when(refused.ne(0)):
+            f.ret()
+        _Team.workers.set(team, thread)
+
+
+def _launch_task(f: Function, launch: Value, task: Value) -> None:
+    step = _Launch.step.get(launch)
+    start = task * step
+    stop = f.intrinsic("smin", start + step, _Launch.extent.get(launch))
+    results = _Launch.partials.get(launch) + task * _Launch.result_bytes.get(launch)
+    with f.when(f.call(_Launch.kernel.get(launch), BOOL, _Launch.arguments.get(launch), results, start, stop)):
+        _Launch.failed.update_atomic(launch, "xchg", 1)
+
+
+def write_threads(module: Module) -> None:
+    module.zeros("team", _Team.BYTES)
+    module.shared("drain", VOID, [I64], _drain)
+    module.shared("work", PTR, [PTR], _work)
+    module.shared("hire", VOID, [I64], _hire)
+    module.shared("launch_task", VOID, [PTR, I64], _launch_task)
+
+    @export(module, "reset_threads", VOID)
+    def reset_threads(f: Function) -> None:
+        """At the start, and after a fork, which leaves no workers."""
+        team = f.symbol("team")
+        call(f, "memset", PTR, team, f.const(I32, 0), _Team.BYTES)
+        call(f, "pthread_mutex_init", I32, team + _Team.MUTEX, f.const(PTR, 0))
+        call(f, "pthread_cond_init", I32, team + _Team.CONDITION, f.const(PTR, 0))
+
+    @export(module, "parallel", VOID, I64, I64, PTR, PTR)
+    def parallel(f: Function, threads: Value, tasks: Value, function: Value, environment: Value) -> None:
+        team, alone = f.symbol("team"), f.label()
+        threads = f.intrinsic("smin", f.intrinsic("smin", threads, tasks), MAX_THREADS)
+        f.jump_if(threads <= 1, alone)
+        f.jump_if(_Team.busy.update_atomic(team, "xchg", 1).ne(0), alone)
+        f.call("hire", VOID, threads)
+        _Team.function.set(team, function)
+        _Team.environment.set(team, environment)
+        _Team.threads.set(team, threads)
+        with f.range(0, threads) as thread:
+            _Share.next.set(_share(f, thread), tasks * thread // threads)
+            _Share.stop.set(_share(f, thread), tasks * (thread + 1) // threads)
+        _Team.gate.update_atomic(team, "add", _GENERATION + _OPEN)
+        with f.when(_Team.sleepers.get_atomic(team).ne(0)):
+            call(f, "pthread_mutex_lock", I32, team + _Team.MUTEX)
+            call(f, "pthread_mutex_unlock", I32, team + _Team.MUTEX)
+            call(f, "pthread_cond_broadcast", I32, team + _Team.CONDITION)
+        call(f, "drain", VOID, 0)
+        _Team.gate.update_atomic(team, "and", ~_OPEN)
+        waited = f.variable(I64, 0)
+        with f.loop() as loop:
+            f.jump_if((_Team.gate.get_atomic(team) & _INSIDE).eq(0), loop.done)
+            _idle(f, waited.get())
+            waited.set(waited.get() + 1)
+        _Team.busy.unlock(team)
+        f.ret()
+        f.place(alone)
+        with f.range(0, tasks) as task:
+            f.call(function, VOID, environment, task)
+
+    @export(module, "launch", BOOL, PTR, PTR, PTR, PTR, PTR, I64, I64, I64, I64)
+    def launch(f: Function, *args: Value) -> Value:
+        """Run `kernel(arguments, results, start, stop)` over range(extent), in pieces that are multiples of `grain`.
+
+        The pieces depend on the work alone, and their results are merged in a fixed tree, so the number of threads
+        changes no result. Returns whether memory ran out.
+        """
+        state, kernel, merge, arguments, results, result_bytes, extent, grain, work = args
+        call(f, "anfray.spend", VOID, state, work)
+        with f.when((work < PARALLEL_WORK) | (extent <= grain)):
+            f.ret(f.call(kernel, BOOL, arguments, results, f.const(I64, 0), extent))
+        most = f.intrinsic("smin", work // (PARALLEL_WORK // 2), MAX_TASKS)
+        wanted = 1 + (most - 2 | 1)  # An even number.
+        step = ((extent - 1) // (wanted * grain) + 1) * grain
+        tasks = (extent - 1) // step + 1
+        partials = f.emit(PTR, f"alloca i8, {tasks * result_bytes}, align 8")
+        record = f.stack(_Launch.BYTES, WORD)
+        _Launch.kernel.set(record, kernel)
+        _Launch.arguments.set(record, arguments)
+        _Launch.extent.set(record, extent)
+        _Launch.step.set(record, step)
+        _Launch.partials.set(record, partials)
+        _Launch.result_bytes.set(record, result_bytes)
+        _Launch.failed.set(record, 0)
+        call(f, "anfray.parallel", VOID, State.threads.get(state), tasks, f.symbol("launch_task"), record)
+        gap = f.variable(I64, 1)
+        with f.when(merge.ne(0)), f.loop() as loop:
+            f.jump_if(gap.get() >= tasks, loop.done)
+            with f.range(gap.get(), tasks, gap.get() * 2) as right:
+                f.call(merge, VOID, partials + (right - gap.get()) * result_bytes, partials + right * result_bytes)
+            gap.set(gap.get() * 2)
+        call(f, "memcpy", PTR, results, partials, result_bytes)
+        return _Launch.failed.get(record).ne(0)

@@ -1,0 +1,181 @@
+"""Hand-built kernels against NumPy: every tail, stride and vector width."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from machine_form import HERE, array_input, const, emit, runner, scalar
+
+from anfray.backends.cpu import host
+from anfray.ir.types import ScalarType
+from anfray.kernels import form
+from anfray.kernels.form import Value
+
+
+@pytest.fixture(params=["host", "avx2", "sse2"])
+def processor(request, monkeypatch):
+    """Narrower vectors, compiled for a processor that really lacks the wider ones."""
+    real = host.processor()
+    if request.param == "host":
+        return
+    if "avx2" not in real.features:
+        pytest.skip("only an x86 processor with AVX2 can run the narrower ones' code")
+    name, features = {"avx2": ("haswell", {"avx2", "fma"}), "sse2": ("x86-64", set())}[request.param]
+    narrow = dataclasses.replace(real, name=name, features=frozenset(features), flags="")
+    monkeypatch.setattr(host, "processor", lambda: narrow)
+
+
+def kernel_runner(dtypes, ndim, build, length=None, threads=1):
+    """`build(*accesses)` gives the sweeps and the results of a kernel over the first array's shape."""
+    inputs = [array_input(dtype, ndim) for dtype in dtypes]
+    views = [boxed.parts for boxed in inputs]
+    extents = views[0].shape if length is None else (*views[0].shape[:-1], const(length))
+    parameters = (*views[0].shape, *(part for view in views for part in (view.pointer, *view.strides)))
+    sweeps, results = build(*(form.Access(view.pointer, view.strides) for view in views))
+    kernel = form.Kernel(parameters, extents, tuple(sweeps), tuple(results))
+    launch = form.Launch(kernel, parameters, tuple(Value(result.kind) for result in results), HERE)
+    return runner(inputs, [launch], [scalar(ScalarType(each.kind), each) for each in launch.results], threads=threads)
+
+
+def read(body, access, dtype):
+    body.append(form.Read(Value(np.dtype(dtype)), access))
+    return body[-1].result
+
+
+def reduce(body, combine, value, per_row=False):
+    body.append(form.Reduce(Value(value.kind), combine, value, per_row))
+    return body[-1].result
+
+
+def total_runner(dtype, combines, ndim=1, threads=1):
+    def build(x):
+        body = []
+        value = read(body, x, dtype)
+        return [form.Sweep(body)], [reduce(body, combine, value) for combine in combines]
+
+    return kernel_runner([dtype], ndim, build, threads=threads)
+
+
+def layouts(array):
+    yield array.copy()
+    yield np.asfortranarray(array)
+    yield np.repeat(array, 3, axis=-1)[..., ::3]
+    yield array[..., ::-1].copy()[..., ::-1]
+    unaligned = np.zeros(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
+    unaligned[...] = array
+    yield unaligned
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u2", "f4", "i8", "f8"])
+def test_elementwise_work_writes_its_window_and_nothing_else(processor, dtype):
+    def build(x, y, out):
+        body = []
+        body.append(form.Write(out, emit(body, "mul", read(body, x, dtype), read(body, y, dtype))))
+        return [form.Sweep(body)], []
+
+    run = kernel_runner([dtype] * 3, 2, build)
+    rng = np.random.default_rng(0)
+    for length in (0, 1, 3, 8, 17, 64, 131):
+        x, y = rng.integers(1, 11, (2, 3, length)).astype(dtype)
+        for left in layouts(x):
+            for right in (y, np.broadcast_to(y[:, :1], y.shape)):
+                for frame in layouts(np.zeros((3, length + 2), dtype)):
+                    run(left, right, frame[:, 1:-1])
+                    np.testing.assert_array_equal(frame, np.pad(x * right, [(0, 0), (1, 1)]))
+
+
+@pytest.mark.parametrize("length", [None, 1, 3, 5, 16, 100, 5000])
+def test_later_sweeps_see_earlier_values_and_row_results(processor, length):
+    def build(x, out):
+        first, second, third = [], [], []
+        value = read(first, x, "f4")
+        doubled = emit(first, "add", value, value)
+        top = reduce(first, "max", doubled, per_row=True)
+        weight = emit(second, "exp", emit(second, "sub", doubled, top))
+        total = reduce(second, "add", weight, per_row=True)
+        third.append(form.Write(out, emit(third, "add", emit(third, "div", weight, total), value)))
+        return map(form.Sweep, (first, second, third)), []
+
+    run = kernel_runner(["f4"] * 2, 2, build, length, threads=2)
+    for n in [length] if length else (1, 7, 33, 9000):
+        x = np.random.default_rng(n).uniform(1, 3, (37, n)).astype("f4")
+        weights = np.exp(2 * x - (2 * x).max(axis=1, keepdims=True))
+        for given in layouts(x):
+            out = np.empty_like(x)
+            run(given, out)
+            np.testing.assert_allclose(out, weights / weights.sum(axis=1, keepdims=True) + x, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u4", "i8", "f4", "f8"])
+def test_totals(processor, dtype):
+    run = total_runner(dtype, ["add", "min", "max"], threads=2)
+    for length in (1, 5, 64, 1001, 700_001):
+        x = np.random.default_rng(length).integers(1, 20, length).astype(dtype)
+        for given in layouts(x):
+            assert run(given) == (x.sum(dtype=dtype), x.min(), x.max())
+
+
+def test_nan_and_infinity_reach_the_total_from_every_position(processor):
+    run = total_runner("f8", ["add", "min", "max"])
+    for position in range(0, 1500, 7):
+        x = np.ones(1500)
+        x[position] = np.nan
+        assert np.isnan(run(x)).all()
+        x[position] = np.inf
+        assert run(x) == (np.inf, 1, np.inf)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_sums_are_as_accurate_as_pairwise_ones(processor, dtype):
+    run, ulp = total_runner(dtype, ["add"], ndim=2), float(np.finfo(dtype).eps)
+    x = np.array([[2 / ulp] + [1] * 4095], dtype)
+    assert abs(int(run(x)[0]) - (int(x[0, 0]) + 4095)) <= 16
+    tenth = np.array(0.1, dtype)
+    for shape in [(1, 10**7), (10**6, 3), (3000, 3000)]:
+        (total,) = run(np.broadcast_to(tenth, shape))
+        assert total == pytest.approx(float(tenth) * shape[0] * shape[1], rel=4 * ulp)
+
+
+def test_a_sum_of_a_hundred_million_ones():
+    assert total_runner("f4", ["add"])(np.broadcast_to(np.float32(1), 10**8)) == (1e8,)
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    x = np.random.default_rng(0).standard_normal(3_000_001).astype("f4")
+    assert len({total_runner("f4", ["add"], threads=threads)(x) for threads in (1, 2, 3, 7)}) == 1
+
+
+def test_columns_are_reduced_without_a_race():
+    def build(x, out):
+        body = []
+        body.append(form.Write(form.Access(out.pointer, (const(0), out.strides[1])), read(body, x, "i8"), "add"))
+        return [form.Sweep(body)], []
+
+    x, out = np.random.default_rng(0).integers(0, 99, (500, 1500)), np.zeros((1, 1500), "i8")
+    kernel_runner(["i8"] * 2, 2, build, threads=4)(x, out)
+    np.testing.assert_array_equal(out[0], x.sum(axis=0))
+
+
+def test_lanes_past_the_end_never_divide_by_zero(processor):
+    def build(x, y):
+        body = []
+        body.append(form.Write(x, emit(body, "quot", read(body, x, "i4"), read(body, y, "i4"))))
+        return [form.Sweep(body)], []
+
+    x = np.arange(19, dtype="i4")
+    kernel_runner(["i4"] * 2, 1, build)(x, np.full(19, 3, "i4"))
+    np.testing.assert_array_equal(x, np.arange(19) // 3)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i2", "i4", "i8", "u8", "f4"])
+def test_casts_from_floats_are_numpys(dtype):
+    def build(x, out):
+        body = []
+        body.append(form.Write(out, emit(body, "cast", read(body, x, "f8"), kind=np.dtype(dtype))))
+        return [form.Sweep(body)], []
+
+    x = np.array([0, -0.5, 1.9, -1.9, 300, 3e9, -1e10, 1e19, 1e300, np.inf, -np.inf, np.nan])
+    out = np.empty(len(x), dtype)
+    kernel_runner(["f8", dtype], 1, build)(x, out)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(out, x.astype(dtype))
