@@ -10,7 +10,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 setup: .venv/anfray.stamp
 
 run: setup
-	$(BIN)/python -m examples.tour
+	$(BIN)/python -m benchmarks.demo
 
 test: setup
 	$(BIN)/python -m pytest $(ARGS)
@@ -27,7 +27,7 @@ bench: setup
 
 # Needs CuPy in .venv too: see docs/gpu.md.
 bench-gpu: setup
-	$(BIN)/python -m benchmarks.gpu $(ARGS)
+	$(BIN)/python benchmarks/gpu.py $(ARGS)
 
 # The weights and tokenizer of distilgpt2 (350 MB), into Hugging Face's cache.
 model: setup

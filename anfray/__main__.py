@@ -1,0 +1,3 @@
+from anfray.cli import main
+
+main()

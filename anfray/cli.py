@@ -1,0 +1,229 @@
+"""The `anfray` command. Results go to standard output; progress and errors go to standard error."""
+
+import json
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
+from enum import IntEnum
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from anfray.backends import open_device
+from anfray.errors import CompileError, DeviceError
+from anfray.pipeline.problems import PipelineError, Place
+from anfray.targets import Target
+
+if TYPE_CHECKING:
+    from anfray.pipeline.pipeline import Pipeline
+
+
+class Exit(IntEnum):
+    FAILED = 1
+    INVALID = 2  # Typer's own, for a wrong command line.
+    REFUSED = 3
+    NO_DEVICE = 4
+    INTERRUPTED = 128 + signal.SIGINT
+    TERMINATED = 128 + signal.SIGTERM
+
+
+app = typer.Typer(
+    help="Compile plain Python and NumPy, and run it on CPUs, GPUs and Ray clusters.",
+    epilog="Exit codes: 0 success; 1 the program raised, or an output could not be written; 2 a mistake in the "
+    "command, the pipeline or an input; 3 code that cannot be compiled; 4 a missing or lost device; "
+    "130 interrupted; 143 terminated.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The pipeline, in YAML.", readable=False)]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="Change an input (tol=1e-6, a=other.npy) or a dotted key (outputs.x=x.npy). May be repeated.",
+    ),
+]
+Ray = Annotated[
+    str | None,
+    typer.Option("--ray", metavar="ADDRESS", help="HOST:PORT or auto joins Ray, local starts it, none does without."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object; the program's prints go to stderr.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"anfray {version('anfray')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(file: File, settings: Settings = None, ray: Ray = None, as_json: AsJson = False) -> None:
+    """Run a pipeline and write its outputs."""
+    with _reporting_errors(as_json), _stdout_to_stderr() if as_json else nullcontext(), ExitStack() as stack:
+        from anfray.pipeline.outputs import write_outputs
+
+        with _step(f"Reading {file}"):
+            pipeline = _read(file, settings, ray)
+        with _step("Compiling"):
+            pipeline.plan()
+        with _step("Starting Ray") if pipeline.uses_ray else nullcontext():
+            runtime = stack.enter_context(pipeline.runtime())
+        with _step("Running"):
+            start = time.perf_counter()
+            values = pipeline.run()
+            seconds = time.perf_counter() - start
+        stats = runtime.stats()
+        write_outputs(pipeline.outputs, values)
+
+    if as_json:
+        outputs = {output.name: {"file": str(output.path.absolute())} for output in pipeline.outputs}
+        print(json.dumps({"ok": True, "outputs": outputs, "seconds": seconds, "stats": stats}))
+        return
+    for output in pipeline.outputs:
+        print(output.summary(values[output.name]))
+    if stats["transfers"]:
+        print(f"Transfers: {stats['transfers']:,}, of {stats['bytes_moved']:,} bytes in all")
+    for key, value in stats.items():
+        if key.endswith(".simulated_seconds"):
+            print(f"Simulated time on {key.partition('.')[0]}, a simulator: {value * 1e3:.3f} ms")
+
+
+@app.command()
+def check(file: File, settings: Settings = None) -> None:
+    """Read a pipeline and its inputs and compile it, without running it or starting Ray."""
+    with _reporting_errors():
+        pipeline = _read(file, settings)
+        devices = sorted({segment.device for segment in pipeline.plan().segments})
+        print(f"{file} is valid. Stages, in order: {', '.join(stage.name for stage in pipeline.stages)}.", end="")
+        print(f" Devices: {', '.join(devices)}." if devices else "")
+
+
+@app.command()
+def explain(file: File, settings: Settings = None) -> None:
+    """Show each line's device, the transfers and the sunk regions, without running or starting Ray."""
+    with _reporting_errors():
+        print(_read(file, settings).plan())
+
+
+@app.command()
+def devices() -> None:
+    """List the devices of this machine."""
+    print(f"{'CPU':8}{len(os.sched_getaffinity(0))} cores, which several CPU devices share")
+    cards = 0
+    try:
+        while True:
+            open_device("native", Target("GPU", cards)).close()
+            print(f"{f'GPU:{cards}':8}ready")
+            cards += 1
+    except DeviceError as error:
+        if not cards:
+            print(f"{'GPU':8}none: {' '.join(str(error).split())}")
+    print(f"{'Ascend':8}a simulator, which runs on the CPU")
+
+
+def _read(file: Path, settings: list[str] | None, ray: str | None = None) -> "Pipeline":
+    from anfray.pipeline.pipeline import Pipeline
+
+    return Pipeline(file, settings or (), ray)
+
+
+@contextmanager
+def _step(title: str) -> Iterator[None]:
+    """A spinner and a clock on a terminal, and plain lines elsewhere."""
+    start = time.perf_counter()
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+        columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+        # The program's prints go above the spinner only if they are bound for the terminal anyway.
+        live = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty())
+        with live:
+            live.add_task(title, total=None)
+            yield
+        print(f"{title}: {time.perf_counter() - start:.2f} s", file=sys.stderr)
+    else:
+        print(title, file=sys.stderr, flush=True)
+        yield
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """By descriptor too, for native libraries and child processes."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM ends a run as Ctrl-C does, so that Ray is stopped and no draft of an output is left."""
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise _Terminated
+
+
+@contextmanager
+def _reporting_errors(as_json: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # The reader has gone, as `head` does. Typer ends quietly.
+    except (Exception, KeyboardInterrupt) as error:
+        code, message, place = _diagnose(error)
+        print(message, file=sys.stderr)
+        if as_json:
+            where = {"file": place and place.source, "line": place and place.line}
+            print(json.dumps({"ok": False, "error": {"message": message, **where}}))
+        raise typer.Exit(code) from None
+
+
+def _diagnose(error: BaseException) -> tuple[Exit, str, Place | None]:
+    from anfray.pipeline.outputs import OutputError
+
+    if isinstance(error, KeyboardInterrupt):
+        return Exit.TERMINATED if isinstance(error, _Terminated) else Exit.INTERRUPTED, "Stopped.", None
+    if isinstance(error, PipelineError):
+        return Exit.FAILED if isinstance(error, OutputError) else Exit.INVALID, str(error), error.place
+    if isinstance(error, CompileError):
+        return Exit.REFUSED, str(error), Place(error.filename, error.lineno)
+    if isinstance(error, DeviceError):
+        return Exit.NO_DEVICE, str(error), None
+    # The program's own exception shows the user's frames. One that has none is anfray's fault, and shows all.
+    report = traceback.TracebackException.from_exception(error)
+    package = str(Path(__file__).parent) + os.sep
+    frames = [
+        frame for frame in report.stack if not frame.filename.startswith((package, contextmanager.__code__.co_filename))
+    ]
+    report.stack[:] = frames or report.stack
+    place = Place(frames[-1].filename, frames[-1].lineno) if frames else None
+    return Exit.FAILED, "".join(report.format()).rstrip(), place
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _terminate)
+    app(prog_name="anfray")

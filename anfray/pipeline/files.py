@@ -1,0 +1,86 @@
+"""Finding files by the paths that people write, and reading text as their editors save it."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+import unicodedata
+from pathlib import Path
+from typing import NamedTuple
+
+from anfray.errors import Refusal
+from anfray.pipeline.problems import PipelineError, Place, nearest
+
+# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
+_MARKS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+)
+
+
+def resolve(written: str, folder: Path) -> Path:
+    """The path that `written` means in a pipeline that lies in `folder`."""
+
+    def variable(match: re.Match[str]) -> str:
+        if not (value := os.environ.get(match[1])):
+            raise Refusal(f"the environment variable {match[1]!r} is not set", f"`export {match[1]}=...` first.")
+        return value
+
+    if re.search(r"[\x00-\x1f]", written):
+        raise Refusal(f"the path {written!r} has a control character", "/ between folders, or single quotes.")
+    path = folder / os.path.expanduser(re.sub(r"\$\{([^}]*)\}", variable, written.replace("\\", "/")))
+    # macOS stores an accent apart from its letter, and keyboards type the two as one.
+    spellings = (Path(unicodedata.normalize(form, str(path))) for form in ("NFC", "NFD"))
+    return next((spelling for spelling in (path, *spellings) if os.path.exists(spelling)), path)
+
+
+def require_file(path: Path) -> Path:
+    if os.path.isfile(path):
+        return path
+    if os.path.exists(path):
+        raise Refusal(f"{str(path)!r} is not a regular file", "the path of a file.")
+    neighbours = os.listdir(path.parent) if os.path.isdir(path.parent) and os.access(path.parent, os.R_OK) else []
+    if match := nearest(path.name, neighbours):
+        advice = f"{match!r}, if that is what you meant."
+    else:
+        advice = "checking the path. Those in a pipeline, and in --set, start from the pipeline's folder."
+    raise Refusal(f"there is no file {str(path)!r}", advice)
+
+
+class Text(NamedTuple):
+    name: str
+    lines: list[str]
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
+
+    def place(self, line: int) -> Place:
+        line = min(line, len(self.lines))
+        return Place(self.name, line, self.lines[line - 1])
+
+
+def read_text(path: Path, limit: int, too_large: str, *, any_encoding: bool = False) -> Text:
+    """`too_large` is the advice for a file over `limit` bytes. `any_encoding` suits files whose words do not matter."""
+    try:
+        if (size := path.stat().st_size) > limit:
+            problem = f"the file has {size:,} bytes, and the limit is {limit:,}"
+            raise PipelineError(problem, too_large, Place(str(path)))
+        data = path.read_bytes()
+    except OSError as error:
+        raise PipelineError(
+            f"cannot read it: {error.strerror}", "checking its permissions.", Place(str(path))
+        ) from None
+    encoding = next((name for marks, name in _MARKS if data.startswith(marks)), "utf-8")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        if not any_encoding or encoding != "utf-8":
+            place = Place(str(path), data.count(b"\n", 0, error.start) + 1)
+            raise PipelineError(f"this line is not {encoding.upper()} text", "saving it as UTF-8.", place) from None
+        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+    if "\0" in text:
+        problem = "this is a binary file, or UTF-16 without its byte-order mark"
+        raise PipelineError(problem, "saving it as UTF-8 text.", Place(str(path), 1))
+    # Tools that add a byte-order mark may add a second, and old ones end a file with Ctrl-Z.
+    return Text(str(path), re.split(r"\r*\n|\r", text.lstrip("\ufeff").removesuffix("\x1a")))

@@ -1,0 +1,223 @@
+"""The pipeline format. The published JSON Schema is made from these models, and their docstrings describe it."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from anfray.pipeline.document import Document
+from anfray.pipeline.inputs import names_a_data_file
+from anfray.pipeline.problems import PipelineError, brief, suggest
+from anfray.targets import KINDS, parse_target
+
+VERSION = 1
+
+DType = Literal[
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+    "float16", "float32", "float64", "complex64", "complex128",
+]  # fmt: skip
+
+
+class _Invalid(ValueError):
+    """A problem, its advice, and the keys that lead to it from the value under validation."""
+
+
+def _check_target(name: str) -> str:
+    try:
+        parse_target(name)
+    except ValueError as error:
+        kind = re.split(r"[^A-Za-z]", name)[0]
+        known = kind.lower() in map(str.lower, KINDS)
+        raise _Invalid(str(error), f"'{kind}' or '{kind}:1'." if known else suggest(kind, KINDS)) from None
+    return name
+
+
+def _check_call(call: str) -> str:
+    where, _, name = (part.strip() for part in call.rpartition(":"))
+    dotted = [name] if where.endswith(".py") else [where, name]
+    if not all(part.isidentifier() for names in dotted for part in names.split(".")):
+        raise _Invalid(f"{brief(call)!r} does not name a function", "file.py:function, or package.module:function.")
+    return call
+
+
+def _check_ray(ray: str) -> str | None:
+    if (word := ray.lower()) in ("local", "auto", "none"):
+        return None if word == "none" else word
+    if not re.fullmatch(r"\S+:\d+", ray):
+        advice = suggest(ray, ("local", "auto", "none", "HOST:PORT"))
+        raise _Invalid(f"{brief(ray)!r} is neither a way to start Ray nor its address", advice)
+    return ray
+
+
+def _check_value(value: Any) -> Any:
+    if isinstance(value, str) and names_a_data_file(value):
+        raise _Invalid(f"{brief(value)!r} would be passed as text, not read", f"{{file: {brief(value)}}}.")
+    return value
+
+
+def _form(value: Any) -> str:
+    """Choosing a union's member by the value's form gives one error, and not one for each member."""
+    return "<mapping>" if isinstance(value, dict | BaseModel) else "<other>"
+
+
+def _lowercase(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, str) and "," in value:
+        raise _Invalid(f"{brief(value)!r} is one text, not a list", f"[{brief(value)}].")
+    return [value] if isinstance(value, str) else value
+
+
+def _also_text(schema: dict[str, Any]) -> None:
+    schema["anyOf"] = [{"type": schema.pop("type"), "items": schema.pop("items")}, {"type": "string"}]
+
+
+Name = Annotated[str, Field(min_length=1)]
+Names = Annotated[list[Name], BeforeValidator(_listed), Field(json_schema_extra=_also_text)]
+TargetName = Annotated[str, AfterValidator(_check_target)]
+_BY_FORM = Discriminator(_form)
+_MAPPING, _OTHER = Tag("<mapping>"), Tag("<other>")
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        fields = cls.model_fields
+        for key in data:
+            if key not in fields:
+                raise _Invalid(f"unknown key {brief(key)!r}", suggest(key, fields), key)
+        # A list or mapping whose items are all commented out reads as null.
+        return {key: value for key, value in data.items() if value is not None or not fields[key].default_factory}
+
+
+class RuntimeSection(_Section):
+    """The arguments of af.Runtime."""
+
+    ray: Annotated[str, AfterValidator(_check_ray)] | None = "local"
+    """`local` starts Ray, `auto` or HOST:PORT joins it, and `none` stays in this process."""
+    devices: list[Annotated[Annotated[dict[str, Any], _MAPPING] | Annotated[TargetName, _OTHER], _BY_FORM]] | None = (
+        None
+    )
+    """Names such as CPU, or mappings with `kind` and options. By default, those that the stages name."""
+    remap: dict[TargetName, TargetName] = Field(default_factory=dict)
+    """Runs the work of one kind of device on another."""
+
+
+class InputFile(_Section):
+    file: Name
+    """A .npy, .npz, .safetensors, .json, .csv or .tsv file."""
+    dtype: Annotated[DType, BeforeValidator(_lowercase)] | None = None
+    """Converts the file's numbers. Without it, a table gives float64."""
+    decimal: Literal[".", ","] | None = None
+    """A table's decimal mark. Needed only where its cells leave that in doubt."""
+
+
+class OutputFile(_Section):
+    file: Name
+    """A .npy, .npz, .safetensors, .json, .csv or .tsv file."""
+
+
+class StageSection(_Section):
+    name: Name
+    call: Annotated[str, AfterValidator(_check_call)]
+    """file.py:function, or package.module:function."""
+    target: TargetName | None = None
+    """CPU, GPU or Ascend, with an optional index: GPU:1."""
+    args: Annotated[Annotated[dict[str, Name], _MAPPING] | Annotated[Names, _OTHER], _BY_FORM] = Field(
+        default_factory=list
+    )
+    """Names of inputs and of other stages' results: a list, or a mapping from parameter to name."""
+    returns: Names = Field(default_factory=list)
+    """One name for the whole result, or one for each of its items."""
+
+
+Value = Annotated[bool | int | float | str | list[Any] | None, BeforeValidator(_check_value)]
+
+
+class PipelineModel(_Section):
+    """Stages of plain Python that anfray links into one program."""
+
+    model_config = ConfigDict(title="anfray pipeline")
+
+    version: Literal[1]
+    runtime: RuntimeSection | None = None
+    """Left out, the pipeline runs in this process."""
+    inputs: dict[Name, Annotated[Annotated[InputFile, _MAPPING] | Annotated[Value, _OTHER], _BY_FORM]] = Field(
+        default_factory=dict
+    )
+    """Named values, each given in place or as {file: PATH}."""
+    stages: Annotated[list[StageSection], Field(min_length=1)]
+    outputs: dict[Name, Annotated[Annotated[OutputFile, _MAPPING] | Annotated[Name, _OTHER], _BY_FORM]] = Field(
+        default_factory=dict
+    )
+    """The file that each named value is written to."""
+
+
+def json_schema() -> str:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return json.dumps(dialect | PipelineModel.model_json_schema(), indent=2)
+
+
+def validate(document: Document) -> PipelineModel:
+    # A newer format may have keys that this one would call misspelt.
+    version = document.data.get("version", VERSION)
+    if str(version) not in (str(VERSION), f"{VERSION}.0"):
+        problem = f"this anfray reads pipelines of version {VERSION}, not {brief(repr(version))}"
+        raise PipelineError(problem, f"`version: {VERSION}`, or a newer anfray.", document.place("version"))
+    try:
+        return PipelineModel.model_validate(
+            document.data | ({"version": VERSION} if "version" in document.data else {})
+        )
+    except ValidationError as error:
+        errors = [_explained(details, document) for details in error.errors()]
+        raise min(errors, key=lambda each: each.place.line or 0) from None
+
+
+_EXAMPLES = {"version": f"version: {VERSION}", "name": "name: solve", "call": "call: file.py:function"}
+_EXPECTED: dict[str, tuple[str, str]] = {
+    "string_type": ("text", "a name here, in quotes if it looks like a number; values go under `inputs`."),
+    "list_type": ("a list", "items in [brackets], or each on a line that starts with a dash."),
+    "dict_type": ("a mapping", "lines of the form `key: value`, indented under it, with no dashes."),
+    "model_type": ("a mapping", "lines of the form `key: value`, with a space after each colon."),
+}
+
+
+def _explained(details: ErrorDetails, document: Document) -> PipelineError:
+    keys = [key for key in details["loc"] if key not in ("<mapping>", "<other>", "[key]")]
+    path = ".".join(map(str, keys))
+    cause, given = details.get("ctx", {}).get("error"), details["input"]
+    if isinstance(cause, _Invalid):
+        problem, advice, *further = cause.args
+        keys += further
+    elif details["type"] == "missing":
+        problem, advice = f"{path} is missing", f"adding `{_EXAMPLES.get(str(keys[-1]), f'{keys[-1]}: ...')}`."
+    elif details["type"] == "literal_error":
+        choices = re.findall("'(.+?)'", details["ctx"]["expected"])
+        problem, advice = f"{path} cannot be {brief(repr(given))}", suggest(str(given), choices)
+    elif details["type"] in _EXPECTED:
+        expected, advice = _EXPECTED[details["type"]]
+        problem = f"{path} should be {expected}, not {'empty' if given is None else brief(repr(given))}"
+    else:
+        problem, advice = f"{path}: {details['msg']}", "filling it in."
+    return PipelineError(problem, advice, document.place(*keys))

@@ -1,0 +1,154 @@
+"""A pipeline file, read and checked as far as can be before anything starts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from anfray.errors import DeviceError, Refusal
+from anfray.jit import jit
+from anfray.observe.plan import Plan
+from anfray.pipeline.document import MAX_BYTES, Document, parse_yaml
+from anfray.pipeline.files import read_text, require_file, resolve
+from anfray.pipeline.inputs import read_input, with_arrays
+from anfray.pipeline.link import Values, WrongResultCount, link
+from anfray.pipeline.model import InputFile, PipelineModel, RuntimeSection, validate
+from anfray.pipeline.outputs import Output, check_writable
+from anfray.pipeline.overrides import apply_setting, assign
+from anfray.pipeline.problems import PipelineError, Place
+from anfray.pipeline.stages import check_known, ordered_stages
+from anfray.runtime import Runtime
+from anfray.runtime.specs import read_devices, read_remap, remapped
+from anfray.targets import Target, parse_target
+
+
+class Pipeline:
+    """Reading it raises PipelineError for any mistake in the file, its functions' names or its inputs."""
+
+    def __init__(self, path: Path, settings: Sequence[str] = (), ray: str | None = None) -> None:
+        document = self._document = _read_document(path, settings, ray)
+        model = validate(document)
+        self._runtime = model.runtime or RuntimeSection(ray=None)
+        self._devices = _check_runtime(self._runtime, model, document)
+        self.stages = ordered_stages(model, document, path.parent)
+        files = _input_files(model, document, path.parent)
+        self.outputs = _outputs(model, document, path.parent, [path, *files.values()])
+        self.inputs: Values = {}
+        for name, given in model.inputs.items():
+            with document.at("inputs", name, "file"):
+                if isinstance(given, InputFile):
+                    self.inputs[name] = read_input(files[name], given.dtype, given.decimal)
+                else:
+                    self.inputs[name] = with_arrays(given)
+        self.function = link(self.stages, [output.name for output in self.outputs])
+        self._compiled = jit(self.function)
+
+    @property
+    def uses_ray(self) -> bool:
+        return self._runtime.ray is not None
+
+    def plan(self) -> Plan:
+        """Compile as the pipeline's runtime will, without starting Ray or opening a device."""
+        with Runtime(ray=None, remap=self._runtime.remap), self._in_users_terms():
+            plan = self._compiled.explain(self.inputs)
+        with self._document.at("runtime", "devices"):
+            for segment in plan.segments:
+                _check_listed(parse_target(segment.device), self._devices)
+        return plan
+
+    def runtime(self) -> Runtime:
+        return Runtime(self._runtime.devices, ray=self._runtime.ray, remap=self._runtime.remap)
+
+    def run(self) -> Values:
+        """The outputs' values, computed in the open runtime."""
+        with self._in_users_terms():
+            values: Values = self._compiled(self.inputs)
+        return values
+
+    @contextmanager
+    def _in_users_terms(self) -> Iterator[None]:
+        try:
+            yield
+        except WrongResultCount as error:
+            stage, count = self.stages[error.args[0]], error.args[1]
+            problem = f"the stage {stage.name!r} returned {count} values, not {len(stage.returns)}"
+            raise PipelineError(problem, f"{count} names under `returns`, or one for all.", stage.place) from None
+
+
+def _read_document(path: Path, settings: Sequence[str], ray: str | None) -> Document:
+    try:
+        require_file(path)
+    except Refusal as refusal:
+        raise PipelineError(refusal.problem, refusal.advice, Place(str(path))) from None
+    document = parse_yaml(read_text(path, MAX_BYTES, "keeping data in input files."))
+    if not isinstance(document.data, dict):
+        problem = "the file is empty" if document.data is None else "a pipeline is a mapping, and this file is not"
+        raise PipelineError(problem, "the keys version, inputs, stages and outputs.", document.place())
+    for setting in settings:
+        apply_setting(document, setting)
+    if ray is not None:
+        assign(document, ("runtime", "ray"), ray, Place("--ray"))
+    return document
+
+
+def _check_runtime(runtime: RuntimeSection, model: PipelineModel, document: Document) -> list[Target] | None:
+    """The devices that the runtime lists, if it lists any."""
+    with document.at("runtime", "remap"), _as_refusal("a mapping of kinds, such as {GPU: CPU}."):
+        remap = read_remap(runtime.remap)
+    if runtime.devices is None:
+        return None
+    advice = "entries such as CPU or {kind: CPU, cores: 2}."
+    with document.at("runtime", "devices"), _as_refusal(advice):
+        specs = read_devices(runtime.devices)
+    for index, spec in enumerate(specs):
+        # Only a backend knows its options. Whether the hardware is there is for its own node to say.
+        with document.at("runtime", "devices", index), _as_refusal(advice), suppress(DeviceError):
+            if spec.options:
+                spec.open("native", 0).close()
+    devices = [spec.target for spec in specs]
+    for index, stage in enumerate(model.stages):
+        with document.at("stages", index, "target"):
+            if stage.target is not None:
+                _check_listed(remapped(parse_target(stage.target), remap), devices)
+    return devices
+
+
+@contextmanager
+def _as_refusal(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise Refusal(str(error), advice) from None
+
+
+def _check_listed(target: Target, devices: list[Target] | None) -> None:
+    if devices is not None and target not in devices:
+        problem = f"the program uses {target}, and the runtime has only {', '.join(map(str, devices))}"
+        stand_in = "" if target.kind == "CPU" else f", or `remap: {{{target.kind}: CPU}}`"
+        raise Refusal(problem, f"adding it to `devices`{stand_in}.")
+
+
+def _input_files(model: PipelineModel, document: Document, folder: Path) -> dict[str, Path]:
+    files = {}
+    for name, given in model.inputs.items():
+        if isinstance(given, InputFile):
+            with document.at("inputs", name, "file"):
+                files[name] = require_file(resolve(given.file, folder))
+    return files
+
+
+def _outputs(model: PipelineModel, document: Document, folder: Path, protected: list[Path]) -> list[Output]:
+    taken = dict.fromkeys(map(os.path.realpath, protected), "read by the pipeline, which never changes its inputs")
+    outputs = []
+    for name, given in model.outputs.items():
+        with document.at("outputs", name, "file"):
+            check_known(name, model)
+            path = resolve(given if isinstance(given, str) else given.file, folder)
+            check_writable(path)
+            if (real := os.path.realpath(path)) in taken:
+                raise Refusal(f"{str(path)!r} is {taken[real]}", "another path.")
+        taken[real] = f"also the file of the output {name!r}"
+        outputs.append(Output(name, path, document.place("outputs", name)))
+    return outputs

@@ -1,0 +1,133 @@
+"""CSV as people save it gives the clean file's numbers, or a message with the line and the cause."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from anfray.pipeline.files import Text
+from anfray.pipeline.inputs import read_input
+from anfray.pipeline.problems import PipelineError
+from anfray.pipeline.tables import read_table
+
+CLEAN = "1.5,-2,3000.25\n4,0.125,6\n"
+NUMBERS = np.array([[1.5, -2, 3000.25], [4, 0.125, 6]])
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        path = tmp_path / "données brutes.CSV"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_input(path, **options)
+
+    return read
+
+
+SAME_NUMBERS = {
+    "clean": CLEAN,
+    "no last newline": CLEAN.rstrip(),
+    "mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "UTF-16": ("a\tb\tc\n" + CLEAN.replace(",", "\t")).encode("utf-16"),
+    "Windows-1252": ("été,°C,µ\n" + CLEAN).encode("cp1252"),
+    "header": "a,b,c\n" + CLEAN,
+    "header over two lines": '"width\n(m)",b,c\nm,s,kg\n' + CLEAN,
+    "titles": "Readings, March 2024\nYear,2024\n\na,b,c\n" + CLEAN,
+    "padded title, no header": "2024 readings,,\n" + CLEAN,
+    "blank rows": "\n1.5,-2,3000.25\n,,\n  \n4,0.125,6\n\n",
+    "comments": "# a b c\n1.5,-2,3000.25\n### later\n4,0.125,6\n",
+    "margins": ",a,b,c,,\n,1.5,-2,3000.25,,\n,4,0.125,6,,\n",
+    "trailing commas": "a,b,c\n" + CLEAN.replace("\n", ",\n"),
+    "padding": CLEAN.replace(",", " ,\t"),
+    "spaces": "  1.5   -2 3000.25\n4 0.125 6e0\n",
+    "bars": CLEAN.replace(",", "|"),
+    "semicolons": "sep=;\n" + CLEAN.replace(",", ";"),
+    "decimal commas": "a;b;c\n1,5;-2;3000,25\n4;0,125;6\n",
+    "tabs and decimal commas": "1,5\t-2\t3000,25\n4\t0,125\t6\n",
+    "quoted decimal commas": '"1,5",-2,"3000,25"\n4,"0,125",6\n',
+    "English thousands": '1.5,-2,"3,000.25"\n4,0.125,6\n',
+    "German thousands": "1,5;-2;3.000,25\n4;0,125;6\n",
+    "French thousands": "1,5;\N{MINUS SIGN}2;3\N{NO-BREAK SPACE}000,25\n4;,125;+6\n",
+}
+
+
+@pytest.mark.parametrize("form", SAME_NUMBERS)
+def test_form_gives_the_clean_numbers(read, form):
+    np.testing.assert_array_equal(read(SAME_NUMBERS[form]), NUMBERS, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("load\n1.5\n2\n", {}, [1.5, 2.0]),
+        ("a,b\n1.5,2\n", {}, [1.5, 2.0]),
+        ("7\n", {}, [7.0]),
+        ("0,1\n2,3\n", {}, [[0.0, 1.0], [2.0, 3.0]]),
+        ("nan,-inf\n", {}, [np.nan, -np.inf]),
+        ("load\n1,5\n2\n", {"decimal": ","}, [1.5, 2.0]),
+        ('load\n"1,5"\n2\n', {"decimal": ","}, [1.5, 2.0]),
+        ("edges\n1,5\n2,7\n", {"decimal": "."}, [[1.0, 5.0], [2.0, 7.0]]),
+        ("1.234;5\n", {"decimal": ","}, [1234.0, 5.0]),
+        ("1.234;5\n", {"decimal": "."}, [1.234, 5.0]),
+        ("1,234;5\n", {}, [1.234, 5.0]),
+        ("9007199254740993,3.0,1e3\n", {"dtype": "int64"}, [2**53 + 1, 3, 1000]),
+        ("0,1\n", {"dtype": "bool"}, [False, True]),
+        ("0.1\n", {"dtype": "float32"}, np.float32([0.1])),
+    ],
+)
+def test_shape_dtype_and_decimal(read, content, options, expected):
+    np.testing.assert_array_equal(read(content, **options), np.asarray(expected), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "line", "cause"),
+    [
+        ("", {}, 1, "no row of numbers"),
+        ("name\nann\nbob\n", {}, 2, "no row of numbers"),
+        ("mass\n5kg\n6\n", {}, 2, "'5kg' is not a number"),
+        ("a,b\n1,2\n\n3,x\n", {}, 4, "column 2: 'x' is not a number"),
+        ("1.O\n2.0\n", {}, 1, "'1.O' is not a number"),
+        ("l.5,2\n3,4\n", {}, 1, "'l.5' is not a number"),
+        ("v\nN/A\n2\n", {}, 2, "'N/A' is not a number"),
+        ("#DIV/0!,1\n2,3\n", {}, 1, "not a number"),
+        ("a,b\n1,\n3,4\n", {}, 2, "empty"),
+        ("name,v\nann,1\nbob,2\n", {}, 2, "'ann' is not a number"),
+        ("a,b\n1,2\na,b\n3,4\n", {}, 3, "'a' is not a number"),
+        ("a,b\n1,2\nTotal,2\n", {}, 3, "'Total' is not a number"),
+        ("1.5,2,3\n4,5\n", {}, 2, "2 of the 3 columns"),
+        ('a,"b\n1,2\n3,4"\n5,6\n', {}, 1, "quote"),
+        ("load\n1,5\n2,75\n", {}, 2, "decimal comma"),
+        ("1,05\n2,75\n", {}, 1, "decimal comma"),
+        ("a,b\n1,5,2,5\n", {}, 1, "has 2 columns, the rows 4"),
+        ("1.234;5\n", {}, 1, "thousands separator"),
+        ("1,234\t5\n", {}, 1, "thousands separator"),
+        ("1.500;2,5\n", {}, 1, "thousands separator"),
+        ("1.5;2\n3,5;4\n", {}, 2, "decimal mark"),
+        (",a,b\n0,1.5,2\n1,3,4\n", {}, 1, "row numbers"),
+        ("0,1\n1.5,2.5\n", {}, 1, "pandas"),
+        ("1\n2.5\n", {"dtype": "int64"}, 2, "does not fit in int64"),
+        ("1\n256\n", {"dtype": "uint8"}, 2, "does not fit in uint8"),
+        ("1e999999999\n", {"dtype": "int8"}, 1, "does not fit"),
+        ("1e39\n", {"dtype": "float32"}, 1, "too large"),
+        ("1,2".encode("utf-16-le"), {}, 1, "UTF-16"),
+    ],
+)
+def test_doubt_is_refused_at_its_line(read, content, options, line, cause):
+    with pytest.raises(PipelineError) as raised:
+        read(content, **options)
+    assert raised.value.place.line == line
+    assert cause in str(raised.value)
+
+
+@settings(max_examples=400, deadline=None, derandomize=True)
+@given(
+    st.lists(st.text('0123456789,,..;\t "-e#x|', max_size=12), min_size=1, max_size=4), st.sampled_from([None, *".,"])
+)
+def test_any_text_gives_numbers_or_a_line(lines, decimal):
+    try:
+        numbers = read_table(Text("t.csv", lines), np.dtype("float64"), decimal)
+    except PipelineError as error:
+        assert 1 <= error.place.line <= len(lines)
+    else:
+        assert numbers.size > 0
