@@ -144,6 +144,17 @@ def test_a_lane_depends_on_neither_width_nor_neighbours(op, dtype):
         assert_same_bits(build(op, dtype, lanes)(*(arg[order] for arg in args)), expected)
 
 
+@pytest.mark.skipif("avx2" not in host.processor().features, reason="needs a processor that runs AVX2 code")
+@pytest.mark.parametrize("op", ["exp", "exp2", "tanh", "log", "sin", "pow"])
+@every_dtype
+def test_code_for_avx2_gives_the_same_bits(op, dtype, monkeypatch):
+    args = [np.concatenate(pair) for pair in zip(samples(op, dtype, 500), special_values(op, dtype), strict=True)]
+    expected = vector(op, dtype)(*args)
+    older = dataclasses.replace(host.processor(), name="haswell", features=frozenset({"avx2", "fma"}), flags="")
+    monkeypatch.setattr(host, "processor", lambda: older)
+    assert_same_bits(build(op, dtype, 32 // dtype.itemsize)(*args), expected)
+
+
 @pytest.mark.skipif(not host.processor().x86, reason="only x86 processors lack fused multiply-add")
 @every_dtype
 def test_without_fused_multiply_add_lanes_call_the_library(dtype, monkeypatch):

@@ -126,12 +126,18 @@ def test_matmul_of_broadcast_batches(dtype, constant):
         check_product(a, np.broadcast_to(random((3, 1, n), dtype, 1), (2, 3, k, n)), constant=constant)
 
 
+@pytest.mark.parametrize("dtype", ["int64", "float64", "complex64"])
+@pytest.mark.parametrize("batch", [(0, 3), (3, 0), (1, 1), (7, 61)])
+def test_threads_share_a_batch(dtype, batch):
+    check_product(random((*batch, 9, 10), dtype), random((*batch, 10, 11), dtype, 1), threads=3, layout="stepped")
+
+
 @pytest.mark.parametrize("dtype", ["int64", "float32", "float64"])
-@pytest.mark.parametrize("shape", [(701, 803), (5008, 144), (80, 9008)])
+@pytest.mark.parametrize("shape", [(701, 803), (5008, 144), (80, 9008), (5, 70_000)])
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_large_matrix_vector_products_do_not_depend_on_threads_or_alignment(dtype, shape, order):
     a, x = laid_out(random(shape, dtype), order), random((shape[1], 1), dtype, 1)
-    check_product(a, x, threads=2)
+    check_product(a, x, threads=2, layout="stepped")
     alone = result_of("matmul", a[:, :1], a, x)
     assert_same_bytes(result_of("matmul", alone, a, x, threads=3), alone)
     for shift in (1, 3, 6):
@@ -192,6 +198,7 @@ def test_scratch_that_cannot_be_had_is_reported():
     endless = np.broadcast_to(np.float64(1), (2, 1 << 56))
     assert run("matmul", np.empty((2, 2)), endless, endless.T)
     assert run("sort", endless[0], endless[0])
+    assert run("sort", endless, endless)
 
 
 # Sorting and searching

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 
-from anfray.backends.cpu.emitter import BOOL, F64, I64, VOID, Function, Type, Value
+from anfray.backends.cpu.emitter import BOOL, F64, I64, Function, Type, Value
+from anfray.backends.cpu.reductions import combined
 from anfray.backends.cpu.routines import blas, gemm, matvec
-from anfray.backends.cpu.routines.views import View, call_core, combined, each_batch, each_index
+from anfray.backends.cpu.routines.views import View, call_core, each_batch, each_index
 
 _TINY = 64  # Multiplications that plain loops finish before anything else has started.
 
 
 def emit(f: Function, out: View, a: View, b: View, threads: Value) -> Value:
-    return each_batch(f, out.shape[:-2], [out, a, b], lambda out, a, b: _product(f, out, a, b, threads))
+    work = a.shape[-2] * a.shape[-1] * b.shape[-1]
+    return each_batch(f, len(out.shape) - 2, [out, a, b], threads, work, _product)
 
 
 def _product(f: Function, out: View, a: View, b: View, threads: Value) -> Value:
@@ -33,8 +35,7 @@ def _times_column(f: Function, out: View, a: View, b: View, threads: Value) -> V
 
 def _times_vector(f: Function, out: View, a: View, x: View, threads: Value) -> Value:
     if a.strides[1].constant == a.dtype.itemsize and a.shape[1].constant not in (None, 0):
-        call_core(f, "matvec.rows", VOID, matvec.by_rows, out, a, x, threads)
-        return f.const(BOOL, False)
+        return call_core(f, "matvec.rows", BOOL, matvec.by_rows, out, a, x, threads)
     return call_core(f, "matvec", BOOL, _matrix_vector, out, a, x, threads)
 
 
@@ -42,8 +43,7 @@ def _matrix_vector(f: Function, out: View, a: View, x: View, threads: Value) -> 
     rows, columns = a.shape
     with f.when((rows > 0) & (columns > 0)):
         with f.when(a.strides[1].eq(a.dtype.itemsize)):
-            call_core(f, "matvec.rows", VOID, matvec.by_rows, out, a, x, threads)
-            f.ret(False)
+            f.ret(call_core(f, "matvec.rows", BOOL, matvec.by_rows, out, a, x, threads))
         with f.when(a.strides[0].eq(a.dtype.itemsize) & (rows > 1)):
             f.ret(call_core(f, "matvec.columns", BOOL, matvec.by_columns, out, a, x, threads))
     with f.range(0, rows) as row:
@@ -65,7 +65,8 @@ def _matrix_matrix(library: blas.Blas | None, f: Function, out: View, a: View, b
             with f.when(fits if is_complex else fits & (m > 1)):
                 f.ret(gemm.multiply(library, f, out, a, b))
         if not is_complex:
-            f.ret(each_batch(f, [m], [out, a], lambda out, x: _times_vector(f, out, b.transposed, x, threads)))
+            b_for_each_row = View(b.pointer, b.dtype, (m, n, k), (f.const(I64, 0), *b.transposed.strides))
+            f.ret(each_batch(f, 1, [out, b_for_each_row, a], threads, n * k, _times_vector))
     with each_index(f, out.shape) as (row, column):
         _plain_dot(f, out.at(row, column), a.row(row), b.transposed.row(column))
     return f.const(BOOL, False)
@@ -79,10 +80,7 @@ def _plain_dot(f: Function, out: Value, x: View, y: View) -> None:
     totals = [f.variable(working, 0) for _ in range(parts)]
     with f.range(0, x.shape[0]) as index:
         u, v = ([f.load(stored, view.at(index) + part * stored.size) for part in range(parts)] for view in (x, y))
-        if parts == 2:
-            terms = [u[0] * v[0] - u[1] * v[1], u[0] * v[1] + u[1] * v[0]]
-        else:
-            terms = [u[0] & v[0] if stored == BOOL else u[0] * v[0]]
+        terms = [combined("mul", u[0], v[0])] if parts == 1 else [u[0] * v[0] - u[1] * v[1], u[0] * v[1] + u[1] * v[0]]
         for total, term in zip(totals, terms, strict=True):
             total.set(combined("add", total.get(), term.to(working)))
     for part, total in enumerate(totals):

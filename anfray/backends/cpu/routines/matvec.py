@@ -6,28 +6,27 @@ order of a sum depends on the shape alone: not on the number of threads, nor on 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from anfray.backends.cpu import host
-from anfray.backends.cpu.emitter import BOOL, I64, VOID, Function, Type, Value
-from anfray.backends.cpu.parallel import parallel_for
+from anfray.backends.cpu.emitter import BOOL, I64, PTR, VOID, Function, Type, Value
+from anfray.backends.cpu.reductions import combined
 from anfray.backends.cpu.routines.views import (
-    Argument,
     View,
     allocate,
     call_helper,
     ceiling,
+    copy,
     dense,
     each_vector,
-    flatten,
     free,
-    regroup,
+    in_tasks,
     vector_of,
 )
 
 _MOST_LANES = 16
-_STRIP_BYTES = 16384  # Of the vector that every row of a strip meets: it stays in the first-level cache.
-_TASK_BYTES = 1 << 18  # Of the matrix.
+_STRIP_BYTES = 16384  # Of the vector that is used again and again: it stays in the first-level cache.
+_TILE_BYTES = 1 << 18
 _THREADED_BYTES = 1 << 20  # A smaller matrix stays in one core's own cache from call to call.
 _ROWS_AT_ONCE = 4
 _COLUMNS_AT_ONCE = 8
@@ -35,24 +34,79 @@ _LEAST_COLUMNS = 64  # For each partial sum, so that adding those up costs littl
 _MOST_COLUMNS = 4096  # And so that it is accurate.
 
 
-def multiply_add(x: Value, y: Value, total: Value) -> Value:
-    if x.type.kind == "b":
-        return total | (x & y)
-    if x.type.kind == "f" and host.processor().fma:
-        return x.function.intrinsic("fma", x, y, total)
-    return total + x * y
+def by_rows(f: Function, out: View, a: View, x: View, threads: Value) -> Value:
+    """For contiguous rows, and at least one column: a dot product for each row. Returns whether memory ran out."""
+    with f.when(_is_small(a)):
+        call_helper(f, VOID, _dot_rows, out, a, x)
+        f.ret(False)
+    tile = f.const(I64, _TILE_BYTES // a.dtype.itemsize)
+    width = f.intrinsic("smin", a.shape[1], tile)
+    height = (tile // width + (_ROWS_AT_ONCE - 1)) & -_ROWS_AT_ONCE
+    return _in_tiles(f, _dot_rows, out, a, x, height, width, threads)
+
+
+def by_columns(f: Function, out: View, a: View, x: View, threads: Value) -> Value:
+    """For contiguous columns, and no dimension of 0: their weighted sum. Returns whether memory ran out."""
+    rows, columns = a.shape
+    height = f.intrinsic("smin", rows, _STRIP_BYTES // a.dtype.itemsize)
+    with f.when(_is_small(a) & height.eq(rows) & (columns <= _MOST_COLUMNS) & out.is_unit(0)):
+        call_helper(f, VOID, _sum_columns, out, a, x)
+        f.ret(False)
+    width = f.const(I64, _TILE_BYTES // a.dtype.itemsize) // height
+    width = f.intrinsic("smin", f.intrinsic("smax", width, _LEAST_COLUMNS), _MOST_COLUMNS) & -_COLUMNS_AT_ONCE
+    return _in_tiles(f, _sum_columns, out, a, x, height, width, _is_small(a).select(1, threads))
+
+
+def _is_small(a: View) -> Value:
+    return a.shape[0] * a.shape[1] < _THREADED_BYTES // a.dtype.itemsize
+
+
+def _in_tiles(
+    f: Function, product: Callable[..., None], out: View, a: View, x: View, height: Value, width: Value, threads: Value
+) -> Value:
+    """Each task multiplies one tile. Those that lie side by side give partial sums, which are then added."""
+    rows, columns = a.shape
+    across = ceiling(columns, width)
+    scratch = f.variable(PTR, 0)
+    with f.when((across > 1) | ~out.is_unit(0)):
+        scratch.set(allocate(f, across * rows * a.dtype.itemsize))
+        with f.when(scratch.get().eq(0), likely=False):
+            f.ret(True)
+    partial = dense(scratch.get().eq(0).select(out.pointer, scratch.get()), a.dtype, across, rows)
+
+    def task(g: Function, number: Value, partial: View, a: View, x: View, height: Value, width: Value) -> None:
+        column, top = number % partial.shape[0], number // partial.shape[0] * height
+        tile = a.part(0, top, height).part(1, column * width, width)
+        call_helper(g, VOID, product, partial.row(column).part(0, top, height), tile, x.part(0, column * width, width))
+
+    in_tasks(f, threads, across * ceiling(rows, height), [partial, a, x, height, width], task)
+    with f.when(scratch.get().ne(0)):
+        _add_partial_sums(f, out, partial)
+        free(f, scratch.get())
+    return f.const(BOOL, False)
+
+
+def _add_partial_sums(f: Function, out: View, partial: View) -> None:
+    wide, (count, rows) = vector_of(out.element, _MOST_LANES), partial.shape
+
+    def step(index: Value, mask: Value | None) -> None:
+        total = f.variable(wide, 0)
+        with f.range(0, count) as number:
+            total.set(_add(total.get(), f.load(wide, partial.at(number, index), mask)))
+        f.store(partial.pointer + index * wide.size, total.get(), mask)
+
+    each_vector(f, rows, wide.lanes, step)
+    copy(f, out, partial.row(f.const(I64, 0)))
 
 
 def _add(x: Value, y: Value) -> Value:
-    return x | y if x.type.kind == "b" else x + y
+    return combined("add", x, y)
 
 
-def _in_tasks(f: Function, threads: Value, tasks: Value, args: Sequence[Argument], body: Callable[..., object]) -> None:
-    parallel_for(f, threads, tasks, flatten(args), lambda g, task, *values: body(g, task, *regroup(args, values)))
-
-
-def _bytes(a: View) -> Value:
-    return a.shape[0] * a.shape[1] * a.dtype.itemsize
+def _multiply_add(x: Value, y: Value, total: Value) -> Value:
+    if x.type.kind == "f" and host.processor().fma:
+        return x.function.intrinsic("fma", x, y, total)
+    return _add(total, combined("mul", x, y))
 
 
 def _skew(a: View) -> Value:
@@ -64,23 +118,6 @@ def _skew(a: View) -> Value:
     misalignment = wide.lanes * wide.size - 1
     worthwhile = (a.strides[0] & misalignment).eq(0) & (a.shape[1] >= 8 * wide.lanes)
     return worthwhile.select((a.pointer.to(I64) & misalignment) // wide.size, 0)
-
-
-# A matrix whose rows are contiguous: one dot product for each.
-
-
-def by_rows(f: Function, out: View, a: View, x: View, threads: Value) -> None:
-    with f.when(_bytes(a) < _THREADED_BYTES) as otherwise:
-        call_helper(f, VOID, _dot_rows, out, a, x)
-        otherwise()
-        height = ceiling(f.const(I64, _TASK_BYTES // out.dtype.itemsize), a.shape[1])
-        height = (height + (_ROWS_AT_ONCE - 1)) & -_ROWS_AT_ONCE
-
-        def task(g: Function, number: Value, out: View, a: View, x: View, height: Value) -> None:
-            top = number * height
-            call_helper(g, VOID, _dot_rows, out.part(0, top, height), a.part(0, top, height), x)
-
-        _in_tasks(f, threads, ceiling(a.shape[0], height), [out, a, x, height], task)
 
 
 def _dot_rows(f: Function, out: View, a: View, x: View) -> None:
@@ -113,7 +150,7 @@ def _dots(f: Function, rows: list[Value], vector: Value, length: Value, skew: Va
         offset = index * element.size
         factor = f.load(wide, vector + offset, mask)
         for row, total in zip(rows, totals, strict=True):
-            total.set(multiply_add(f.load(wide, row + offset, mask), factor, total.get()))
+            total.set(_multiply_add(f.load(wide, row + offset, mask), factor, total.get()))
 
     each_vector(f, length, wide.lanes, step, skew)
     return _sum_lanes([total.get() for total in totals])
@@ -133,50 +170,9 @@ def _sum_lanes(vectors: list[Value]) -> list[Value]:
     return [vector.lane(lane) for vector in vectors for lane in range(count // len(vectors))]
 
 
-# A matrix whose columns are contiguous: a weighted sum of them.
-
-
-def by_columns(f: Function, out: View, a: View, x: View, threads: Value) -> Value:
-    """Returns whether memory ran out. Each task sums some columns of one strip, and the partial sums are then added."""
-    size, (rows, columns) = out.dtype.itemsize, a.shape
-    height = _STRIP_BYTES // size
-    with f.when((rows <= height) & (_bytes(a) < _THREADED_BYTES) & (columns <= _MOST_COLUMNS) & out.is_unit(0)):
-        call_helper(f, VOID, _sum_columns, out.pointer, a, x)
-        f.ret(False)
-
-    width = f.const(I64, _TASK_BYTES // size) // f.intrinsic("smin", rows, height)
-    width = f.intrinsic("smin", f.intrinsic("smax", width, _LEAST_COLUMNS), _MOST_COLUMNS) & -_COLUMNS_AT_ONCE
-    groups = ceiling(columns, width)
-    partial = dense(allocate(f, groups * rows * size), out.dtype, groups, rows)
-    with f.when(partial.pointer.eq(0), likely=False):
-        f.ret(True)
-
-    def task(g: Function, number: Value, partial: View, a: View, x: View, width: Value) -> None:
-        group, top = number % partial.shape[0], number // partial.shape[0] * height
-        tile = a.part(0, top, height).part(1, group * width, width)
-        call_helper(g, VOID, _sum_columns, partial.at(group, top), tile, x.part(0, group * width, width))
-
-    threads = (_bytes(a) < _THREADED_BYTES).select(1, threads)
-    _in_tasks(f, threads, groups * ceiling(rows, height), [partial, a, x, width], task)
-
-    wide = vector_of(out.element, _MOST_LANES)
-
-    def gather(index: Value, mask: Value | None) -> None:
-        total = f.variable(wide, 0)
-        with f.range(0, groups) as group:
-            total.set(_add(total.get(), f.load(wide, partial.at(group, index), mask)))
-        with f.when(out.is_unit(0)) as otherwise:
-            f.store(out.pointer + index * size, total.get(), mask)
-            otherwise()
-            with f.range(0, f.intrinsic("smin", rows - index, wide.lanes)) as lane:
-                f.store(out.at(index + lane), total.get().lane(lane))
-
-    each_vector(f, rows, wide.lanes, gather)
-    free(f, partial.pointer)
-    return f.const(BOOL, False)
-
-
-def _sum_columns(f: Function, out: Value, a: View, x: View) -> None:
+def _sum_columns(f: Function, result: View, a: View, x: View) -> None:
+    """The result is contiguous."""
+    out = result.pointer
     wide, size, (rows, columns) = vector_of(a.element, _MOST_LANES), a.dtype.itemsize, a.shape
     each_vector(f, rows, wide.lanes, lambda index, mask: f.store(out + index * size, f.const(wide, 0), mask))
     skew = _skew(a.transposed)
@@ -188,7 +184,7 @@ def _sum_columns(f: Function, out: Value, a: View, x: View) -> None:
         def step(index: Value, mask: Value | None) -> None:
             offset, total = index * size, f.const(wide, 0)
             for start, weight in zip(starts, weights, strict=True):
-                total = multiply_add(f.load(wide, start + offset, mask), weight, total)
+                total = _multiply_add(f.load(wide, start + offset, mask), weight, total)
             f.store(out + offset, _add(f.load(wide, out + offset, mask), total), mask)
 
         each_vector(f, rows, wide.lanes, step, skew)

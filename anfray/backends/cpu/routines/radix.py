@@ -81,7 +81,7 @@ def _sort(model: Records, f: Function, source: Value, spare: Value, target: Valu
     digit_bits = f.intrinsic("smin", _bit_length(n) - 3, _DIGIT_BITS)
     shift = f.intrinsic("smax", _bit_length(span) - digit_bits, 0).to(model.key)
     buckets = (span >> shift).to(I64) + 1
-    bounds = f.stack(8 * ((1 << _DIGIT_BITS) + 1))
+    bounds = f.emit(PTR, f"alloca i64, {buckets + 1}")  # No more than is used, since only narrow digits recurse deeply.
     f.call("memset", PTR, bounds, f.const(I32, 0), (buckets + 1) * 8)
 
     def take_slot(index: Value) -> Value:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 
 from anfray.backends.cpu.emitter import I64, VOID, Function, Value
-from anfray.backends.cpu.routines.views import View, call_core, combined, each_index, each_vector, vector_of
+from anfray.backends.cpu.reductions import combined
+from anfray.backends.cpu.routines.views import View, call_core, each_index, each_vector, vector_of
 
 
 def emit_scan(f: Function, out: View, a: View, combine: str) -> None:

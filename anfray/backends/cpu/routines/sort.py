@@ -20,11 +20,13 @@ from anfray.backends.cpu.routines.views import (
 )
 
 _STACK_BYTES = 8192
+_WORK_PER_ELEMENT = 8
 
 
 def emit(f: Function, name: str, out: View, a: View, threads: Value) -> Value:
     build = functools.partial(_with_scratch, name == "argsort")
-    return each_batch(f, out.shape[:-1], [out, a], lambda out, a: call_core(f, name, BOOL, build, out, a, threads))
+    work = a.shape[-1] * _WORK_PER_ELEMENT
+    return each_batch(f, len(a.shape) - 1, [out, a], threads, work, lambda g, *xs: call_core(g, name, BOOL, build, *xs))
 
 
 def _with_scratch(indexed: bool, f: Function, out: View, a: View, threads: Value) -> Value:

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from anfray.backends.cpu import host
 from anfray.backends.cpu.emitter import BOOL, I32, I64, PTR, VOID, Function, Operand, Type, Value, type_of
+from anfray.backends.cpu.parallel import parallel_for
 from anfray.ir.types import DType
+
+_CALL_WORK = 1 << 7
+_TASK_WORK = 1 << 17
+_LARGE_WORK = 1 << 18  # From here on, a product or a sort finds work for threads by itself.
 
 
 class View(NamedTuple):
@@ -65,28 +72,28 @@ def dense(pointer: Value, dtype: DType, *shape: Value) -> View:
     return View(pointer, dtype, shape, tuple(strides))
 
 
-def flatten(args: Sequence[Argument]) -> list[Value]:
+def _flatten(args: Sequence[Argument]) -> list[Value]:
     return [value for arg in args for value in (arg.values if isinstance(arg, View) else [arg])]
 
 
-def regroup(models: Sequence[Argument], values: Sequence[Value]) -> list[Argument]:
-    """The inverse of `flatten`."""
+def _regroup(models: Sequence[Argument], values: Sequence[Value]) -> list[Argument]:
+    """The inverse of `_flatten`."""
     remaining = iter(values)
     return [model.with_values(remaining) if isinstance(model, View) else next(remaining) for model in models]
 
 
 def call_core(f: Function, name: str, result: Type, build: Callable[..., object], *args: Argument) -> Value:
     """Call `build(function, *args)` as a function that is compiled once per machine for these dtypes."""
-    symbol, values = _mangle(name, args), flatten(args)
-    f.module.separate(symbol, result, [value.type for value in values], lambda g, *xs: build(g, *regroup(args, xs)))
+    symbol, values = _mangle(name, args), _flatten(args)
+    f.module.separate(symbol, result, [value.type for value in values], lambda g, *xs: build(g, *_regroup(args, xs)))
     return f.call(symbol, result, *values)
 
 
 def call_helper(f: Function, result: Type, build: Callable[..., object], *args: Argument) -> Value:
     """Like `call_core`, for a function that is private to the caller's module."""
-    values = flatten(args)
+    values = _flatten(args)
     types = [value.type for value in values]
-    helper = f.module.shared(_mangle(build.__name__, args), result, types, lambda g, *xs: build(g, *regroup(args, xs)))
+    helper = f.module.shared(_mangle(build.__name__, args), result, types, lambda g, *xs: build(g, *_regroup(args, xs)))
     return f.call(helper, result, *values)
 
 
@@ -101,12 +108,38 @@ def each_index(f: Function, shape: Sequence[Value]) -> Iterator[list[Value]]:
         yield [f.const(I64, 0) if size.constant == 1 else loops.enter_context(f.range(0, size)) for size in shape]
 
 
-def each_batch(f: Function, batch: Sequence[Value], views: Sequence[View], body: Callable[..., Value]) -> Value:
-    """Run `body` on the views' rows at each index of their leading axes. Returns whether any ran out of memory."""
-    failed = f.variable(BOOL, False)
-    with each_index(f, batch) as indices:
-        failed.set(body(*(view.row(*indices) for view in views)) | failed.get())
-    return failed.get()
+def in_tasks(f: Function, threads: Value, tasks: Value, args: Sequence[Argument], body: Callable[..., object]) -> None:
+    """`parallel_for`, with views among the captures."""
+    parallel_for(f, threads, tasks, _flatten(args), lambda g, task, *values: body(g, task, *_regroup(args, values)))
+
+
+def each_batch(
+    f: Function, rank: int, views: Sequence[View], threads: Value, work: Value, body: Callable[..., Value]
+) -> Value:
+    """Run `body(function, *rows, threads)` at each index of `rank` leading axes. Returns whether any ran out of memory.
+
+    `work` is that of one index, in multiplications or the like. Threads share the indices unless each is large.
+    """
+    if all(length.constant == 1 for length in views[0].shape[:rank]):
+        return body(f, *(view.row(*[f.const(I64, 0)] * rank) for view in views), threads)
+    count = functools.reduce(operator.mul, views[0].shape[:rank])
+    per_task = ceiling(f.const(I64, _TASK_WORK), work + _CALL_WORK)
+    failed = f.stack(1, 1)
+    f.store(failed, f.const(BOOL, False))
+
+    def task(g: Function, number: Value, count: Value, per_task: Value, failed: Value, *rest: Any) -> None:
+        *views, threads = rest
+        with g.range(number * per_task, g.intrinsic("smin", (number + 1) * per_task, count)) as flat:
+            indices: list[Value] = []
+            for length in views[0].shape[rank - 1 : 0 : -1]:
+                indices.insert(0, flat % length)
+                flat //= length
+            with g.when(body(g, *(view.row(flat, *indices) for view in views), threads), likely=False):
+                g.store(failed, g.const(BOOL, True))
+
+    sharers = (work < _LARGE_WORK).select(threads, 1)
+    in_tasks(f, sharers, ceiling(count, per_task), [count, per_task, failed, *views, threads], task)
+    return f.load(BOOL, failed)
 
 
 def vector_of(element: Type, most_lanes: int = 64) -> Type:
@@ -157,13 +190,3 @@ def free(f: Function, pointer: Value) -> None:
 
 def ceiling(x: Value, divisor: Operand) -> Value:
     return (x + divisor - 1) // divisor
-
-
-def combined(combine: str, x: Value, y: Value) -> Value:
-    """As NumPy's add, multiply, minimum, maximum, bitwise_and and bitwise_or."""
-    if x.type.kind == "b":
-        combine = "or" if combine in ("add", "max", "or") else "and"
-    if combine in ("min", "max"):
-        keep = x < y if combine == "min" else x > y
-        return (keep | x.ne(x) if x.type.kind == "f" else keep).select(x, y)
-    return {"add": x.__add__, "mul": x.__mul__, "and": x.__and__, "or": x.__or__}[combine](y)
