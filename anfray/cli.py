@@ -210,7 +210,7 @@ def _diagnose(error: BaseException) -> tuple[Exit, str, Place | None]:
     if isinstance(error, PipelineError):
         return Exit.FAILED if isinstance(error, OutputError) else Exit.INVALID, str(error), error.place
     if isinstance(error, CompileError):
-        return Exit.REFUSED, str(error), Place(error.filename, error.lineno)
+        return Exit.REFUSED, "\n".join([str(error), *getattr(error, "__notes__", ())]), Place(error.filename, error.lineno)
     if isinstance(error, DeviceError):
         return Exit.NO_DEVICE, str(error), None
     # The program's own exception shows the user's frames. One that has none is anfray's fault, and shows all.

@@ -76,6 +76,10 @@ def _syntax_error(error: MarkedYAMLError, text: Text) -> PipelineError:
     place = text.place((error.context_mark if unclosed else error.problem_mark).line + 1)
     if re.match(r" *[^\S ]", place.text):
         advice = "indenting with plain spaces: YAML takes no tabs or other blanks there."
+    elif "\N{NO-BREAK SPACE}" in "".join(text.lines[: place.line][-2:]):
+        advice = "a plain space for the no-break one that is on this line or the one above."
+    elif place.text.startswith("```"):
+        advice = "deleting the Markdown fences."
     elif "${" in place.text:
         advice = 'quotes around a path with a variable: {file: "${DATA}/a.npy"}.'
     elif "escape" in error.problem:

@@ -29,10 +29,10 @@ def resolve(written: str, folder: Path) -> Path:
 
     if re.search(r"[\x00-\x1f]", written):
         raise Refusal(f"the path {written!r} has a control character", "/ between folders, or single quotes.")
-    path = folder / os.path.expanduser(re.sub(r"\$\{([^}]*)\}", variable, written.replace("\\", "/")))
+    path = os.path.expanduser(re.sub(r"\$\{([^}]*)\}", variable, written.replace("\\", "/")))
     # macOS stores an accent apart from its letter, and keyboards type the two as one.
-    spellings = (Path(unicodedata.normalize(form, str(path))) for form in ("NFC", "NFD"))
-    return next((spelling for spelling in (path, *spellings) if os.path.exists(spelling)), path)
+    spellings = [folder / path, *(folder / unicodedata.normalize(form, path) for form in ("NFC", "NFD"))]
+    return next(filter(os.path.exists, spellings), spellings[0])
 
 
 def require_file(path: Path) -> Path:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from anfray.errors import DeviceError, Refusal
+from anfray.errors import CompileError, DeviceError, Refusal
 from anfray.jit import jit
 from anfray.observe.plan import Plan
 from anfray.pipeline.document import MAX_BYTES, Document, parse_yaml
@@ -15,6 +15,7 @@ from anfray.pipeline.files import read_text, require_file, resolve
 from anfray.pipeline.inputs import read_input, with_arrays
 from anfray.pipeline.link import Values, WrongResultCount, link
 from anfray.pipeline.model import InputFile, PipelineModel, RuntimeSection, validate
+from anfray.pipeline.numerals import is_number
 from anfray.pipeline.outputs import Output, check_writable
 from anfray.pipeline.overrides import apply_setting, assign
 from anfray.pipeline.problems import PipelineError, Place
@@ -75,6 +76,11 @@ class Pipeline:
             stage, count = self.stages[error.args[0]], error.args[1]
             problem = f"the stage {stage.name!r} returned {count} values, not {len(stage.returns)}"
             raise PipelineError(problem, f"{count} names under `returns`, or one for all.", stage.place) from None
+        except (TypeError, CompileError) as error:
+            for name, value in self.inputs.items():
+                if isinstance(value, str) and is_number(value):
+                    error.add_note(f"{self._document.place('inputs', name)}: quotes make {name!r} text, not a number")
+            raise
 
 
 def _read_document(path: Path, settings: Sequence[str], ray: str | None) -> Document:

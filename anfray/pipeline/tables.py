@@ -39,6 +39,8 @@ def read_table(text: Text, dtype: np.dtype[Any], decimal: str | None) -> NDArray
             _check_commas_divide(header, rows)
         _check_shape(header, rows, delimiter)
         width = len(rows[0].cells)
+        if width == 1:
+            _check_no_gap(lines, after=header.line if header else 0)
         try:
             numbers = parse_numbers([cell for row in rows for cell in row.cells], dtype, decimal, delimiter)
         except BadCell as bad:
@@ -149,6 +151,13 @@ def _check_commas_divide(header: Row | None, rows: list[Row]) -> None:
     if header is not None or odd or len(pairs) < len(rows):
         problem = f"{','.join(pairs[0].cells)!r} may be two columns, or one number with a decimal comma"
         raise _BadRow(problem, 'saying which beside `file`, with decimal: "." or decimal: ",".', pairs[0].line)
+
+
+def _check_no_gap(lines: list[tuple[int, str]], after: int) -> None:
+    """In a single column, writers quote an empty cell to tell it from a blank row."""
+    for number, line in lines:
+        if number > after and line.strip() == '""':
+            raise _BadRow("the cell is empty", "nan, for a missing value.", number)
 
 
 def _check_shape(header: Row | None, rows: list[Row], delimiter: str) -> None:
