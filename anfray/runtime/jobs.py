@@ -84,7 +84,7 @@ class Jobs:
     def start(self, job: Job) -> Future[Any]:
         """Blocks while the queue is full."""
         future, claim = self._admit(job)
-        self._threads.start(lambda: _settle(future, lambda: self._perform(job, future, claim)))
+        self._threads.start(lambda: settle(future, lambda: self._perform(job, future, claim)))
         return future
 
     def run(self, job: Job, here: bool) -> Any:
@@ -101,7 +101,7 @@ class Jobs:
 
     def finished(self, work: Callable[[], Any]) -> Future[Any]:
         future: Future[Any] = Future()
-        _settle(future, work)
+        settle(future, work)
         return future
 
     def cancel_all(self) -> None:
@@ -143,7 +143,7 @@ class Jobs:
                 self._changed.notify_all()
 
 
-def _settle(future: Future[Any], work: Callable[[], Any]) -> None:
+def settle(future: Future[Any], work: Callable[[], Any]) -> None:
     try:
         result = work()
     except BaseException as error:

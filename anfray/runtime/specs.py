@@ -27,7 +27,7 @@ class DeviceSpec:
         """`card` is the number that this process knows a GPU by."""
         options = dict(self.options)
         if self.target.kind == "CPU" and self.cores is not None:
-            options["threads"] = self.cores
+            options["cores"] = self.cores
         if self.target.kind == "GPU":
             options["card"] = card
         return open_device(backend, self.target, **options)

@@ -1,0 +1,192 @@
+"""Placing, starting and linking actors, and the few calls that go to them through Ray."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import secrets
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from anfray.errors import DeviceError, Location
+from anfray.runtime.cluster.coordinator import Coordinator
+from anfray.runtime.cluster.hub import Hub
+from anfray.runtime.cluster.peer import Hello, Peer
+from anfray.runtime.cluster.protocol import DRIVER
+from anfray.runtime.cluster.session import SESSION
+from anfray.runtime.cluster.worker import Worker
+from anfray.runtime.specs import DeviceSpec, missing_device
+from anfray.targets import Target
+
+START_SECONDS = 60.0  # For Ray to find room for an actor and start it, an autoscaler's work included.
+
+
+class AnfrayActor:
+    """The class that Ray sees. What it wraps knows nothing of Ray."""
+
+    def __init__(self, role: type[Peer], me: int, secret: bytes) -> None:
+        self._peer = role(me, secret, ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address())
+
+    def call(self, method: str, *args: Any) -> Any:
+        return getattr(self._peer, method)(*args)
+
+
+@dataclass(eq=False)
+class Actor:
+    """One life of the coordinator or of a device."""
+
+    name: str
+    peer: int
+    spec: DeviceSpec | None  # None for the coordinator.
+    handle: Any
+    hello: Hello = field(init=False)
+    programs: set[str] = field(default_factory=set)
+    lost: str | None = None  # Why.
+
+    def ask(self, method: str, *args: Any) -> Any:
+        return self.handle.call.remote(method, *args)
+
+    def loss(self) -> DeviceError:
+        return DeviceError(f"{self.name} (process {self.hello.pid} on {self.hello.address.host}) was lost: {self.lost}")
+
+
+def answer(actor: Actor, pending: Any, give_up: Callable[[], None] = lambda: None) -> Any:
+    """The result of `actor.ask`. `give_up` may raise while it is awaited."""
+    try:
+        while not ray.wait([pending], timeout=0.1)[0]:
+            if actor.lost is not None:
+                raise actor.loss()
+            give_up()
+        return ray.get(pending)
+    except RayTaskError as error:
+        raise error.cause from None
+    except RayError as error:
+        raise DeviceError(f"{actor.name} was lost: {error}") from None
+
+
+def needs(spec: DeviceSpec) -> dict[str, float]:
+    """A device reserves cores only if it was given some, so that a small machine can run many."""
+    wanted = {"CPU": spec.cores or 0, "GPU": spec.share if spec.target.kind == "GPU" else 0, **spec.resources}
+    return {name: amount for name, amount in wanted.items() if amount}
+
+
+class Actors:
+    """The living actors of one runtime, all linked to each other and to the driver."""
+
+    def __init__(self, receive: Callable[[int, list[Any]], None]) -> None:
+        self.by_name: dict[str, Actor] = {}
+        self.by_peer: dict[int, Actor] = {}
+        self._secret = secrets.token_bytes(32)
+        self._peers = itertools.count(DRIVER + 1)
+        self._node = ray.get_runtime_context().get_node_id()
+        # Results must not lie in shared memory: the caller keeps them, and may fork.
+        self.hub = Hub(DRIVER, self._node, self._secret, receive, self._lost, lends=False)
+
+    def _lost(self, peer: int, why: str) -> None:
+        if peer in self.by_peer:
+            self.by_peer[peer].lost = why
+
+    def close(self) -> None:
+        self.hub.close()
+        for actor in self.by_name.values():
+            _kill(actor)
+
+    def ensure(self, specs: Sequence[DeviceSpec], lines: Mapping[Target, Location | None]) -> None:
+        """Start the coordinator and these devices, where they are not running or were lost."""
+        for actor in [actor for actor in self.by_name.values() if actor.lost is not None]:
+            _kill(self.by_name.pop(actor.name))
+        wanted = {"coordinator": None} | {str(spec.target): spec for spec in specs}
+        missing = {name: spec for name, spec in wanted.items() if name not in self.by_name}
+        if not missing:
+            return
+        self._check_room([spec for spec in missing.values() if spec is not None], lines)
+        started = [self._create(name, spec) for name, spec in missing.items()]
+        try:
+            self._bring_up(started, lines)
+        except BaseException:
+            for actor in started:
+                _kill(actor)
+            raise
+        self.by_name.update({actor.name: actor for actor in started})
+
+    def _missing(self, spec: DeviceSpec, lines: Mapping[Target, Location | None], why: str) -> DeviceError:
+        present = [actor.spec.target for actor in self.by_name.values() if actor.spec is not None]
+        return missing_device(spec.target, lines.get(spec.target), present, why)
+
+    def _check_room(self, specs: Sequence[DeviceSpec], lines: Mapping[Target, Location | None]) -> None:
+        """An actor that does not fit would stay pending. A cluster of another's may yet grow, so it gets time."""
+        if not SESSION.started_here:
+            return
+        free = dict(ray.cluster_resources())
+        for spec in [*(actor.spec for actor in self.by_name.values() if actor.spec is not None), *specs]:
+            for name, amount in needs(spec).items():
+                left = free.get(name, 0)
+                if amount > left + 1e-9:
+                    raise self._missing(spec, lines, f"it needs {amount:g} of Ray's {name}, and {left:g} is left")
+                free[name] = left - amount
+
+    def _create(self, name: str, spec: DeviceSpec | None) -> Actor:
+        resources = {} if spec is None else needs(spec)
+        options = {
+            "num_cpus": resources.pop("CPU", 0),
+            "num_gpus": resources.pop("GPU", 0),
+            "resources": resources,
+            "max_concurrency": 4,  # A long compile must not hold up another call's error.
+            "scheduling_strategy": "SPREAD" if spec else NodeAffinitySchedulingStrategy(self._node, soft=True),
+        }
+        peer = next(self._peers)
+        remote: Any = ray.remote(AnfrayActor)
+        handle = remote.options(**options).remote(Worker if spec else Coordinator, peer, self._secret)
+        return Actor(name, peer, spec, handle)
+
+    def _bring_up(self, started: Sequence[Actor], lines: Mapping[Target, Location | None]) -> None:
+        hellos = [actor.ask("hello") for actor in started]
+        _, late = ray.wait(hellos, num_returns=len(hellos), timeout=START_SECONDS)
+        for actor, hello in zip(started, hellos, strict=True):
+            if hello in late:
+                why = f"Ray did not start it within {START_SECONDS:g} s"
+                if actor.spec is None:
+                    raise DeviceError(f"there is no coordinator: {why}")
+                raise self._missing(actor.spec, lines, f"{why}; it needs the resources {needs(actor.spec)}")
+            actor.hello = answer(actor, hello)
+        everyone = [*self.by_name.values(), *started]
+        cores = _share_cores(everyone)
+        opened = [(actor, actor.spec, actor.ask("open", actor.spec, cores[actor])) for actor in started if actor.spec]
+        for actor, spec, pending in opened:
+            try:
+                answer(actor, pending)
+            except DeviceError as error:
+                raise self._missing(spec, lines, str(error)) from None
+        for actor in started:
+            earlier = {other.peer: other.hello.address for other in everyone if other.peer < actor.peer}
+            self.by_peer[actor.peer] = actor
+            try:
+                self.hub.connect(actor.peer, actor.hello.address)
+                answer(actor, actor.ask("connect", earlier))
+            except OSError as error:
+                raise DeviceError(f"{actor.name} on {actor.hello.address.host} cannot be linked: {error}") from None
+
+
+def _share_cores(actors: Sequence[Actor]) -> dict[Actor, int]:
+    """The CPU devices of a node that were given no cores share those that the others leave."""
+    free = {node["NodeID"]: int(node["Resources"].get("CPU", 1)) for node in ray.nodes()}
+    devices = [(actor, actor.spec, actor.hello.address.node) for actor in actors if actor.spec is not None]
+    sharers = Counter(node for _, spec, node in devices if spec.target.kind == "CPU" and spec.cores is None)
+    for _, spec, node in devices:
+        free[node] -= spec.cores or 0
+    return {
+        actor: spec.cores or (max(1, free[node] // sharers[node]) if spec.target.kind == "CPU" else 1)
+        for actor, spec, node in devices
+    }
+
+
+def _kill(actor: Actor) -> None:
+    if ray.is_initialized():
+        with contextlib.suppress(RayError, ValueError):  # Ray itself may have gone, or been started anew.
+            ray.kill(actor.handle)

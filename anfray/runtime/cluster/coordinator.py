@@ -1,0 +1,156 @@
+"""The coordinator actor. It runs the VM, one thread to a call, and holds handles and scalars but never an array."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError
+from functools import partial
+from typing import Any
+
+from anfray.errors import Fault, Location
+from anfray.runtime.cluster import protocol
+from anfray.runtime.cluster.peer import Peer
+from anfray.runtime.cluster.protocol import DRIVER
+from anfray.runtime.cluster.schedule import Failure, Handle, Schedule, operands
+from anfray.vm import machine
+from anfray.vm.program import Program, Segment
+
+_POLLS_PER_FLUSH = 256  # So that Externals are not held up by a long stretch of the VM's own scalar work.
+
+
+class _DeviceFailed(BaseException):
+    """Stops the VM. The schedule knows which External failed."""
+
+
+class Coordinator(Peer):
+    def __init__(self, me: int, secret: bytes, node: str, host: str) -> None:
+        self._programs: dict[str, Program] = {}
+        self._calls: dict[int, _Call] = {}
+        super().__init__(me, secret, node, host)
+
+    def load(self, pickled: bytes) -> None:
+        program: Program = pickle.loads(pickled)
+        self._programs[program.key] = program
+
+    def _receive(self, peer: int, message: list[Any]) -> None:
+        kind, number = message[:2]
+        if kind == protocol.START:
+            key, depth_limit, peers, inputs, holders, largest_input = message[2:]
+            program = self._programs[key]
+            started = self._calls[number] = _Call(
+                self, number, Schedule(number, self.me, program, peers, largest_input)
+            )
+            self.threads.start(lambda: started.run(program, inputs, holders, depth_limit))
+        elif kind == protocol.UNLOAD:
+            self._programs.pop(message[2], None)
+        elif (call := self._calls.get(number)) is None:
+            return  # It has ended, and this was on its way.
+        elif kind == protocol.VALUE:
+            call.arrived[message[2]] = message[3]
+        elif kind == protocol.PASSED:
+            call.schedule.passed(peer, message[2])
+        elif kind == protocol.FAILED:
+            call.schedule.failed(peer, message[2])
+        elif kind == protocol.END:
+            self._calls.pop(number).ended = True
+            self.faults.pop(number, None)
+
+
+class _Call:
+    """The VM's `Devices`. The VM runs without the hub's lock; handlers only record what has passed or arrived."""
+
+    def __init__(self, coordinator: Coordinator, number: int, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.arrived: dict[int, Any] = {}
+        self.ended = False
+        self._coordinator, self._hub, self._number = coordinator, coordinator.hub, number
+        self._polls = 0
+
+    def run(self, program: Program, inputs: list[Any], holders: Mapping[int, list[int]], depth_limit: int) -> None:
+        handles = {number: self.schedule.input(number, peers) for number, peers in holders.items()}
+        values = [handles[operand] if type(operand) is int else operand[0] for operand in inputs]
+        fault = None
+        try:
+            try:
+                outputs = machine.run(program, values, self, depth_limit)
+            except CancelledError:
+                raise
+            except Exception as error:
+                fault = error if isinstance(error, Fault) else Fault(error, Location(program.name, 1))
+            self.finish()  # An External that came before the VM's own error may fail too, and then it wins.
+            if fault is None:
+                sources = {value.number: value.source for value in outputs if type(value) is Handle}
+                self._report((protocol.RETURNED, self._number, operands(outputs), sources))
+            else:
+                self._report((protocol.RAISED, self._number, self._coordinator.me), fault)
+        except _DeviceFailed:
+            self._report_earliest_failure()
+        except CancelledError:
+            pass
+        finally:
+            self._hub.hand_back()
+
+    def _report(self, message: tuple[Any, ...], fault: Fault | None = None) -> None:
+        with self._hub.lock:
+            if not self.ended:
+                if fault is not None:
+                    self._coordinator.faults[self._number] = fault.with_traceback(None)
+                self._hub.send(DRIVER, message)
+
+    def _report_earliest_failure(self) -> None:
+        schedule, failure = self.schedule, None
+        with self._hub.lock:
+            while failure != schedule.failure and not self.ended:
+                failure, mark = schedule.failure, schedule.mark()
+                self._flush()
+                self._hub.wait(partial(self._settled, failure, mark))
+        assert schedule.failure is not None
+        self._report((protocol.RAISED, self._number, schedule.failure.peer))
+
+    def _settled(self, failure: Failure | None, mark: Mapping[int, int]) -> bool:
+        return self.ended or self.schedule.failure != failure or self.schedule.reached(mark)
+
+    def _flush(self) -> None:
+        self._polls = 0
+        for peer, messages in self.schedule.take_messages():
+            self._hub.send(peer, *messages)
+
+    def _wait(self, ready: Callable[[], object]) -> None:
+        with self._hub.lock:
+            self._flush()
+            self._hub.wait(lambda: ready() or self.ended or self.schedule.failure)
+        self._check()
+
+    def _check(self) -> None:
+        if self.ended:
+            raise CancelledError
+        if self.schedule.failure is not None:
+            raise _DeviceFailed
+
+    def external(self, segment: Segment, inputs: list[Any]) -> Sequence[Any]:
+        if self.schedule.batch_full:
+            mark = self.schedule.end_batch()
+            self._wait(lambda: self.schedule.reached(mark))
+        return self.schedule.dispatch(segment, inputs)
+
+    def scalar(self, value: Any) -> Any:
+        if type(value) is not Handle:
+            return value
+        if not value.known:
+            self.schedule.fetch(value)
+            number = value.number
+            self._wait(lambda: number in self.arrived)
+            value.known = (self.arrived.pop(number),)
+        return value.known[0]
+
+    def finish(self) -> None:
+        mark = self.schedule.mark()
+        self._wait(lambda: self.schedule.reached(mark))
+
+    def poll(self) -> None:
+        self._polls += 1
+        if self._polls >= _POLLS_PER_FLUSH:
+            with self._hub.lock:
+                self._flush()
+        self._check()

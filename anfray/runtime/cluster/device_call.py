@@ -1,0 +1,306 @@
+"""One call on one device: a thread that runs the Externals in order, as their inputs arrive."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anfray.backends.device import Context, Device, Runner
+from anfray.errors import Fault
+from anfray.ir.types import ArrayType
+from anfray.runtime.cluster import protocol
+from anfray.runtime.cluster.links import COPIED_BELOW
+from anfray.runtime.cluster.peer import Peer
+from anfray.runtime.cluster.protocol import DRIVER
+from anfray.runtime.cluster.wire import Box, array_bytes
+from anfray.runtime.layout import Array, Window, dense, order_of, window_of
+from anfray.runtime.transit import InputCopies, unpack
+from anfray.vm.program import Segment
+
+_ACTIONS_PER_SYNC = 256  # So that a loop that prints cannot run away from the driver.
+
+
+class LoadedProgram(NamedTuple):
+    device: Device
+    segments: dict[int, tuple[Segment, Runner]]
+
+
+@dataclass(slots=True)
+class _Arrived:
+    """An array from another process. It goes into the device's memory when an External first takes it."""
+
+    array: Array
+    source: tuple[int, Window] | None = None  # For an input or a parcel: its number, and its window in the driver.
+    copies: dict[tuple[int, ...], Any] = field(default_factory=dict)  # By axis order.
+
+
+class _InParcel(NamedTuple):
+    parcel: _Arrived
+    window: Window
+
+
+class _OnDevice(NamedTuple):
+    """An array in memory that is not the host's."""
+
+    array: Any
+
+
+def read_window(fields: Any) -> Window:
+    dtype, offset, shape, strides = fields
+    return Window(dtype, offset, tuple(shape), tuple(strides))
+
+
+class DeviceCall:
+    """All of its state is under the hub's lock, which is let go while the device works."""
+
+    def __init__(self, worker: Peer, number: int) -> None:
+        self._worker, self._hub, self._number = worker, worker.hub, number
+        self._values: dict[int, Any] = {}
+        self._queue: deque[list[Any]] = deque()  # RUN and FREE. A RUN stays until it has succeeded.
+        self._unfinished: deque[int] = deque()
+        self._wanted: defaultdict[int, list[int]] = defaultdict(list)
+        self._watchers: list[tuple[int, int]] = []
+        self._passed: defaultdict[int, int] = defaultdict(int)
+        self._objects: dict[int, Any] = {}
+        self._written: dict[int, Any] = {}  # Parcels and objects.
+        self._sent: dict[int, list[int]] = {}  # By peer: transfers and bytes.
+        self._externals = 0
+        self._actions = 0  # Since the driver last confirmed them.
+        self._failed = self._refused = False
+        self._end: list[Any] | None = None
+
+    def open(self, program: LoadedProgram, native: Device, depth_limit: int, coordinator: int) -> None:
+        self._device, self._segments, self._native, self._coordinator = *program, native, coordinator
+        self._context = Context(self._host, depth_limit)
+        self._copies = InputCopies(self._device)
+        self._worker.threads.start(self._run)
+
+    def receive(self, peer: int, message: list[Any]) -> None:
+        kind = message[0]
+        if kind == protocol.RUN:
+            self._queue.append(message)
+            self._unfinished.append(message[2])
+        elif kind == protocol.FREE:
+            self._queue.append(message)
+        elif kind == protocol.VALUE:
+            value = message[3]
+            self._values[message[2]] = _Arrived(value) if type(value) is np.ndarray else value
+        elif kind == protocol.SEND:
+            if message[2] in self._values:
+                self._send(message[2], message[3])
+            else:
+                self._wanted[message[2]].append(message[3])
+        elif kind == protocol.NOTIFY:
+            self._watchers.append((message[2], message[3]))
+            self._notify()
+        elif kind == protocol.PASSED:
+            self._passed[peer] = max(self._passed[peer], message[2])
+        else:
+            self._receive_from_driver(kind, message[2:])
+
+    def _receive_from_driver(self, kind: int, fields: list[Any]) -> None:
+        if kind == protocol.INPUT:
+            number, array, original, members, written = fields
+            arrived = _Arrived(array, (number, read_window(original)))
+            self._values[number] = arrived
+            self._values.update({key: _InParcel(arrived, read_window(each)) for key, each in (members or {}).items()})
+            if written:
+                self._written[number] = arrived
+        elif kind == protocol.OBJECT:
+            number, value, written = fields
+            self._values[number] = self._objects[number] = value
+            if written:
+                self._written[number] = value
+        elif kind == protocol.SYNCED:
+            self._actions = 0
+        elif kind == protocol.REFUSED:
+            self._refused, self._context.cancelled.value = True, 1
+        elif kind == protocol.END:
+            self._end, self._context.cancelled.value = fields, 1
+
+    def bind(self, number: int, array: Any) -> None:
+        self._values[number] = array if self._native.shares_host_memory else _OnDevice(array)
+
+    def _send(self, number: int, peer: int) -> None:
+        value = self._values[number]
+        if type(value) is _OnDevice:  # A download may wait for the device, which the reader of the links must not.
+            self._worker.threads.start(lambda: self._download_and_send(number, value.array, peer))
+        else:
+            self._deliver(number, value, peer)
+
+    def _download_and_send(self, number: int, array: Any, peer: int) -> None:
+        try:
+            value = self._device.download(array)
+        except Exception as error:
+            with self._hub.lock:
+                self._give_up(error)
+        else:
+            with self._hub.lock:
+                self._deliver(number, value, peer)
+
+    def _deliver(self, number: int, value: Any, peer: int) -> None:
+        try:
+            self._hub.send(peer, (protocol.VALUE, self._number, number, Box(value)))
+        except Exception as error:
+            self._give_up(error)
+        if size := array_bytes(value):
+            sent = self._sent.setdefault(peer, [0, 0])
+            sent[0] += 1
+            sent[1] += size
+
+    def _give_up(self, error: Exception) -> None:
+        self._hub.send(DRIVER, (protocol.TROUBLE, self._number, str(error) or repr(error)))
+
+    def _notify(self) -> None:
+        first = self._unfinished[0] if self._unfinished else float("inf")
+        for external, peer in [each for each in self._watchers if each[0] < first]:
+            self._watchers.remove((external, peer))
+            self._hub.send(peer, (protocol.PASSED, self._number, external))
+
+    def _ready(self) -> bool:
+        if self._end is not None:
+            return True
+        if self._failed or not self._queue:
+            return False
+        head = self._queue[0]
+        if head[0] == protocol.FREE:
+            return True
+        for operand in head[4]:
+            if type(operand) is int and operand not in self._values:
+                return False
+        return not head[6] or all(self._passed[peer] >= external for peer, external in head[6])
+
+    def _run(self) -> None:
+        with self._hub.lock:
+            while True:
+                self._hub.wait(self._ready)
+                if self._end is not None:
+                    break
+                if self._queue[0][0] == protocol.FREE:
+                    del self._values[self._queue.popleft()[2]]
+                else:
+                    self._run_external(*self._queue[0][2:6])
+            self._worker.faults.pop(self._number, None)
+        self._hub.hand_back()
+        self._return(*self._end)
+
+    def _run_external(self, external: int, index: int, operands: list[Any], first: int) -> None:
+        segment, runner = self._segments[index]
+        inputs = [self._values[operand] if type(operand) is int else operand[0] for operand in operands]
+        self._externals += 1
+        self._hub.lock.release()
+        try:
+            outputs = self._execute(segment, runner, inputs)
+        except Exception as error:
+            fault = error if isinstance(error, Fault) else Fault(error, segment.location)
+            outputs, self._worker.faults[self._number] = None, _without_frames(fault)
+        finally:
+            self._hub.lock.acquire()
+        if outputs is None:
+            self._failed = True
+            self._hub.send(self._coordinator, (protocol.FAILED, self._number, external))
+            return
+        self._queue.popleft()
+        self._unfinished.popleft()
+        for number, output in enumerate(outputs, first):
+            self._values[number] = output
+            for peer in self._wanted.pop(number, ()):
+                self._send(number, peer)
+        if self._watchers:
+            self._notify()
+
+    def _execute(self, segment: Segment, runner: Runner, inputs: list[Any]) -> Sequence[Any]:
+        entry = segment.unit.entry
+        args = [self._take(value, register.type) for value, register in zip(inputs, entry.parameters, strict=True)]
+        outputs = runner(self._context, *args)
+        if self._actions:
+            self._sync()
+        if self._device.shares_host_memory:
+            return outputs
+        return [
+            _OnDevice(output) if type(register.type) is ArrayType and output is not None else output
+            for output, register in zip(outputs, entry.results, strict=True)
+        ]
+
+    def _take(self, value: Any, declared: Any) -> Any:
+        kind = type(value)
+        if kind is _Arrived:
+            return self._upload(value, declared.order)
+        if kind is _InParcel:
+            return unpack(self._device, self._upload(value.parcel, order_of(value.parcel.array)), value.window)
+        return value.array if kind is _OnDevice else value
+
+    def _upload(self, arrived: _Arrived, order: tuple[int, ...]) -> Any:
+        if order not in arrived.copies:
+            copy = dense(arrived.array, order)
+            arrived.copies[order] = copy if self._device.shares_host_memory else self._device.upload(copy)
+            if arrived.source is not None:
+                self._copies.add(*arrived.source, order, arrived.copies[order])
+        return arrived.copies[order]
+
+    def _host(self, action: int, values: tuple[Any, ...]) -> None:
+        with self._hub.lock:
+            self._hub.send(DRIVER, (protocol.ACTION, self._number, action, Box(values)))
+            self._actions += 1
+        # The link reads a large array later, so the program must not go on to write it.
+        if self._actions >= _ACTIONS_PER_SYNC or array_bytes(values) >= COPIED_BELOW // 2:
+            self._sync()
+
+    def _sync(self) -> None:
+        with self._hub.lock:
+            self._hub.send(DRIVER, (protocol.SYNC, self._number))
+            self._hub.wait(lambda: not self._actions or self._refused or self._end is not None)
+        if self._actions:
+            raise CancelledError
+
+    def _return(self, wanted: list[int], write_back: bool) -> None:
+        def send(result: Any, problem: str | None) -> None:
+            totals = Box(self._native.stats())
+            with self._hub.lock:
+                message = (protocol.RESULT, self._number, Box(result), problem, self._externals, self._sent, totals)
+                self._hub.send(DRIVER, message)
+
+        try:
+            outputs = {number: self._describe(self._values[number]) for number in wanted}
+            written = self._written_inputs() if write_back else {}
+            self._forget()  # First, so that the device's totals no longer count this call's memory.
+            send((outputs, written), None)
+        except Exception as error:
+            self._forget()
+            send(None, str(error) or repr(error))
+
+    def _forget(self) -> None:
+        self._values, self._written, self._objects = {}, {}, {}
+        self._queue.clear()
+        self._copies = InputCopies(self._device)
+
+    def _describe(self, value: Any) -> tuple[Any, ...]:
+        """An output as the driver needs it: see `remote_call`."""
+        if type(value) not in (_OnDevice, np.ndarray):
+            same = next((number for number, each in self._objects.items() if each is value), None)
+            return ("plain", value) if same is None else ("input", same)
+        array = value.array if type(value) is _OnDevice else value
+        if (view := self._copies.find(array)) is not None:
+            return "view", view.number, tuple(view.window)
+        return "fresh", self._device.download(array), tuple(window_of(array, self._device.address(array)))
+
+    def _written_inputs(self) -> dict[int, Any]:
+        written = {}
+        for number, value in self._written.items():
+            if type(value) is not _Arrived:
+                written[number] = value
+            elif value.copies:
+                (copy,) = value.copies.values()
+                written[number] = self._device.download(copy)
+        return written
+
+
+def _without_frames(fault: Fault) -> Fault:
+    """A traceback would keep the External's arrays alive."""
+    fault.error.__traceback__ = fault.error.__context__ = None
+    return Fault(fault.error, fault.location)

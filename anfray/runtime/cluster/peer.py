@@ -1,0 +1,56 @@
+"""What the coordinator and the devices have in common as actors. Their public methods are called through Ray."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from anfray.errors import Fault
+from anfray.runtime.cluster.handshake import Address
+from anfray.runtime.cluster.hub import Hub
+from anfray.runtime.cluster.protocol import DRIVER, LOST
+from anfray.runtime.jobs import Threads
+
+
+class Hello(NamedTuple):
+    address: Address
+    pid: int
+
+
+class Peer(ABC):
+    def __init__(self, me: int, secret: bytes, node: str, host: str) -> None:
+        self.me = me
+        self.threads = Threads("anfray-call")
+        self.faults: dict[int, Fault] = {}  # By call, until it ends.
+        self.hub = Hub(me, node, secret, self._receive, self._lost)
+        self._address = self.hub.listen(host)
+
+    def hello(self) -> Hello:
+        return Hello(self._address, os.getpid())
+
+    def connect(self, peers: Mapping[int, Address]) -> None:
+        for peer, address in peers.items():
+            self.hub.connect(peer, address)
+
+    def fault(self, call: int) -> bytes:
+        fault = self.faults[call]
+        try:
+            pickled = pickle.dumps(fault)
+            pickle.loads(pickled)
+        except Exception:  # A library's exception that cannot be rebuilt: keep its nearest built-in class.
+            kind = next(cls for cls in type(fault.error).__mro__ if cls.__module__ == "builtins")
+            return pickle.dumps(Fault(kind(str(fault.error)), fault.location))
+        return pickled
+
+    @abstractmethod
+    def load(self, pickled: bytes) -> None:
+        """Take a program."""
+
+    @abstractmethod
+    def _receive(self, peer: int, message: list[Any]) -> None: ...
+
+    def _lost(self, peer: int, why: str) -> None:
+        self.hub.send(DRIVER, (LOST, peer, why))
