@@ -1,7 +1,5 @@
 """Hand-built kernels against NumPy: every tail, stride and vector width."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 from machine_form import HERE, array_input, const, emit, runner, scalar
@@ -21,7 +19,7 @@ def processor(request, monkeypatch):
     if "avx2" not in real.features:
         pytest.skip("only an x86 processor with AVX2 can run the narrower ones' code")
     name, features = {"avx2": ("haswell", {"avx2", "fma"}), "sse2": ("x86-64", set())}[request.param]
-    narrow = dataclasses.replace(real, name=name, features=frozenset(features), flags="")
+    narrow = real._replace(name=name, features=frozenset(features), flags="")
     monkeypatch.setattr(host, "processor", lambda: narrow)
 
 

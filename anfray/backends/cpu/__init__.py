@@ -10,7 +10,6 @@ from anfray.backends.cpu import host
 from anfray.backends.device import Runner
 from anfray.backends.host_memory import HostMemoryDevice
 from anfray.ir.types import Type
-from anfray.kernels import has_machine_form, lower
 from anfray.ops import Operation, Role
 from anfray.ops.host import fail, on_host
 from anfray.partition.abilities import Abilities
@@ -18,6 +17,8 @@ from anfray.vm.sunk import Unit
 
 
 def _calls_numpy(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str, Any]) -> bool:
+    from anfray.kernels import has_machine_form
+
     if op.role is Role.LIBRARY:
         return bool(attrs["call"].listed)
     return op not in (on_host, fail) and not has_machine_form(op, args, result, attrs)
@@ -31,9 +32,9 @@ class CpuDevice(HostMemoryDevice):
         self.cores = cores
 
     def compile(self, unit: Unit) -> Runner:
-        from anfray.backends.cpu.runner import compile_module
+        from anfray.backends.cpu.runner import compile_unit
 
-        return compile_module(lower(unit), self.cores)
+        return compile_unit(unit, self.cores)
 
 
 def open_device(index: int, cores: int | None = None) -> CpuDevice:

@@ -1,19 +1,19 @@
-"""Object code on disk. Any failure to read or write is a miss: the cache only ever saves time."""
+"""Compiled code on disk. Any failure to read or write is a miss: the cache only ever saves time."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 import os
-import random
+import pickle
 import sys
 import threading
+from typing import Any
 
 MAX_BYTES = 256 << 20
 _DIGEST_BYTES = 32
 _BYTES_BETWEEN_TRIMS = 4 << 20
 _BLOCK_BYTES = 4096  # What the smallest file takes up.
-_random = random.SystemRandom()  # The shared generator belongs to the user's program.
 
 
 def folder() -> str:
@@ -24,15 +24,27 @@ def folder() -> str:
     return os.path.join(root, "cpu")
 
 
-def key_of(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()
+def key_of(*parts: str | bytes) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
+        digest.update(len(data).to_bytes(8) + data)
+    return digest.hexdigest()
+
+
+def pickled(value: object) -> bytes | None:
+    try:
+        return pickle.dumps(value)
+    except (pickle.PicklingError, TypeError, AttributeError, RecursionError):
+        return None
 
 
 def _seal(key: str, data: bytes) -> bytes:
     return hashlib.sha256(key.encode() + data).digest()
 
 
-def read(key: str) -> bytes | None:
+def read(key: str) -> Any:
+    """The value, or None."""
     path = os.path.join(folder(), key)
     try:
         with open(path, "rb") as file:
@@ -43,10 +55,16 @@ def read(key: str) -> bytes | None:
         return None
     with contextlib.suppress(OSError):
         os.utime(path)  # Trimming goes by the last use.
-    return data
+    try:
+        return pickle.loads(data)
+    except (ImportError, AttributeError):  # It names a library's function that has gone.
+        return None
 
 
-def write(key: str, data: bytes) -> None:
+def write(key: str, value: object) -> None:
+    data = pickled(value)
+    if data is None:
+        return
     path = os.path.join(folder(), key)
     partial = f"{path}.{os.getpid()}.{threading.get_ident()}"
     try:
@@ -59,7 +77,7 @@ def write(key: str, data: bytes) -> None:
             os.unlink(partial)
         return
     # Listing the folder is slow, and no process knows what the others wrote: chance spreads the duty among them.
-    if _random.random() * _BYTES_BETWEEN_TRIMS < len(data) + _BLOCK_BYTES:
+    if int.from_bytes(os.urandom(4)) % _BYTES_BETWEEN_TRIMS < len(data) + _BLOCK_BYTES:
         trim()
 
 

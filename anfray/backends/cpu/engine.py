@@ -1,83 +1,64 @@
-"""Turns a module's text into callable addresses, by way of the disk cache."""
+"""Compiles a module's text to object code with LLVM."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-import os
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-import llvmlite
 import llvmlite.binding as llvm
 
-from anfray.backends.cpu import cache, host
+from anfray.backends.cpu import cache, host, linker
 from anfray.backends.cpu.emitter import Module
 
-_lock = threading.RLock()  # Held across a fork, so that the child never finds LLVM half way through something.
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-_libraries: dict[str, Code] = {}
-_loaded: dict[int, Any] = {}  # What keeps each Code's memory mapped, by its number.
+_linked: dict[int, Any] = {}  # What keeps the memory of code that LLVM has linked, by its number.
 _dropped: list[int] = []
 _numbers = itertools.count()
 
 
-class Code:
-    """Loaded machine code. `code[name]` is the address of an exported function, valid while this object lives."""
-
-    def __init__(self, number: int, addresses: dict[str, int]) -> None:
-        self.addresses = addresses
-        # The collector may run anywhere, even inside LLVM, so the next load does the unloading.
-        weakref.finalize(self, _dropped.append, number)
-
-    def __getitem__(self, name: str) -> int:
-        return self.addresses[name]
-
-
-def load(module: Module) -> Code:
-    """Names that the module only declares come from its `addresses`, its libraries, or the process."""
+def build(module: Module) -> linker.Image:
+    """Also loads the libraries that the module needs."""
     text = str(module)
-    key = cache.key_of(text, host.processor().triple, host.processor().name, host.processor().flags, _versions())
-    with _lock:
-        while _dropped:
-            _loaded.pop(_dropped.pop()).close()
-        addresses = dict(module.addresses)
+    key = cache.key_of(host.compiler_key(), text)
+    with linker.lock:
         for name, write in module.libraries.items():
-            addresses |= library(name, write).addresses
-        image = cache.read(key)
-        if image is None:
-            image = _compile(text)
-            cache.write(key, image)
-        builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
-        for name in module.declared:
-            if name in addresses and name not in module.functions:
-                builder.import_symbol(name, addresses[name])
-        exports = [name for name, function in module.functions.items() if function.exported]
-        for name in exports:
-            builder.export_symbol(name)
-        number = next(_numbers)
-        tracker = _loaded[number] = builder.link(_linker(), f"anfray{number}")
-        return Code(number, {name: tracker[name] for name in exports})
+            linker.library(name, functools.partial(build_library, write))
+        code = cache.read(key)
+        if code is None:
+            code = _compile(text)
+            cache.write(key, code)
+    exports = tuple(name for name, function in module.functions.items() if function.exported)
+    imports = module.imports | {name: (lambda _, at=at: at) for name, at in module.addresses.items()}
+    return linker.Image(code, exports, tuple(module.libraries), imports)
 
 
-def library(name: str, write: Callable[[Module], object], start: Callable[[Code], None] = lambda code: None) -> Code:
-    """Code that is loaded and started once, and stays for the life of the process."""
-    with _lock:
-        if name not in _libraries:
-            module = Module()
-            write(module)
-            code = load(module)
-            start(code)
-            _libraries[name] = code
-        return _libraries[name]
+def build_library(write: Callable[[Module], object]) -> linker.Image:
+    module = Module()
+    write(module)
+    return build(module)
 
 
-@functools.cache
-def _versions() -> str:
-    with open(__file__, encoding="utf-8") as source:  # It holds the pipeline and the options.
-        return cache.key_of(llvmlite.__version__, str(llvm.llvm_version_info), source.read())
+def load(module: Module) -> linker.Code:
+    return linker.load(build(module))
+
+
+def link(image: linker.Image, addresses: dict[str, int]) -> linker.Code:
+    """Load object code of any format, with LLVM's linker."""
+    while _dropped:
+        _linked.pop(_dropped.pop()).close()
+    builder = llvm.JITLibraryBuilder().add_object_img(image.code).add_current_process()
+    for name, address in addresses.items():
+        if name not in image.exports:
+            builder.import_symbol(name, address)
+    for name in image.exports:
+        builder.export_symbol(name)
+    number = next(_numbers)
+    tracker = _linked[number] = builder.link(_jit(), f"anfray{number}")
+    code = linker.Code(None, {name: tracker[name] for name in image.exports})
+    weakref.finalize(code, _dropped.append, number)  # It may run inside LLVM, so the next link does the unloading.
+    return code
 
 
 @functools.cache
@@ -89,9 +70,23 @@ def _machine(processor: host.Processor) -> Any:
 
 
 @functools.cache
-def _linker() -> Any:
+def _jit() -> Any:
     _machine(host.processor())
     return llvm.create_lljit_compiler(use_jit_link=True)
+
+
+@functools.cache
+def _passes() -> Any:
+    """Few, as kernels come already vectorised. There is one manager, since llvmlite never frees one."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_loop_rotate_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    return passes
 
 
 def _compile(text: str) -> bytes:
@@ -101,18 +96,7 @@ def _compile(text: str) -> bytes:
         module.triple = machine.triple
         module.data_layout = str(machine.target_data)
         module.verify()
-        with (
-            llvm.create_pipeline_tuning_options(speed_level=1) as options,
-            llvm.create_pass_builder(machine, options) as builder,
-            llvm.create_new_module_pass_manager() as passes,
-        ):
-            passes.add_always_inliner_pass()
-            passes.add_sroa_pass()
-            passes.add_simplify_cfg_pass()
-            passes.add_instruction_combine_pass()
-            passes.add_loop_rotate_pass()
-            passes.add_simplify_cfg_pass()
-            passes.add_global_dead_code_eliminate_pass()
-            passes.run(module, builder)
-        image: bytes = machine.emit_object(module)
-    return image
+        with llvm.create_pipeline_tuning_options() as options, llvm.create_pass_builder(machine, options) as builder:
+            _passes().run(module, builder)
+        code: bytes = machine.emit_object(module)
+    return code

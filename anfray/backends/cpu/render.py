@@ -14,9 +14,10 @@ from anfray.backends.cpu import routines, scalars, support
 from anfray.backends.cpu.emitter import BOOL, I32, I64, PTR, VOID, Function, Module, Value, Variable
 from anfray.backends.cpu.kernel import RenderedKernel, render_kernel
 from anfray.backends.cpu.schedule import Schedule
-from anfray.backends.cpu.support.boxing import slot_bytes
+from anfray.backends.cpu.signature import slot_bytes
 from anfray.backends.cpu.support.records import FAIL, FIRST_CHECK, PARALLEL_WORK, WORD, Owner, State, call
 from anfray.errors import Location
+from anfray.ir.types import DType
 from anfray.kernels import form
 
 _STACK_SLOTS = 16 << 10  # Of one activation. The rest of its planned slots lie in one pooled block.
@@ -28,7 +29,7 @@ class Site:
     """A place where native code can fail. Locations stay out of the code, so that an edit elsewhere keeps it cached."""
 
     error: Callable[..., BaseException]
-    details: tuple[form.Kind, ...]
+    details: tuple[DType, ...]
     location: Location
 
 
@@ -87,7 +88,7 @@ def _places(boxes: Sequence[form.Boxed], start: int = 0) -> Iterator[tuple[form.
         start += slot_bytes(boxed.type)
 
 
-def bytes_of(boxes: Sequence[form.Boxed]) -> int:
+def _bytes_of(boxes: Sequence[form.Boxed]) -> int:
     return sum(slot_bytes(boxed.type) for boxed in boxes)
 
 
@@ -124,7 +125,7 @@ class _FunctionWriter:
             self.depth = State.depth_limit.get(self.state)
         self._body(source.body, ())
         if self.f.reachable:
-            self._send(source.outputs, slots + bytes_of(source.inputs))
+            self._send(source.outputs, slots + _bytes_of(source.inputs))
             self.f.ret(0)
 
     def write_function(self, function: form.Function) -> None:
@@ -292,7 +293,8 @@ class _FunctionWriter:
         self.f.store(self._get(statement.pointer), self._get(statement.value))
 
     def _check(self, check: form.Check) -> None:
-        site = Site(check.error, tuple(detail.kind for detail in check.details), check.location)
+        dtypes = tuple(_SIZE if isinstance(each.kind, form.Handle) else each.kind for each in check.details)
+        site = Site(check.error, dtypes, check.location)
         self._fail_if(self._get(check.failed), site, self._all(check.details))
 
     def _new_buffer(self, size: Value, location: Location) -> Value:
@@ -361,7 +363,7 @@ class _FunctionWriter:
 
     def _callback(self, callback: form.Callback) -> None:
         self.rendering.callbacks.append(callback)
-        slots = self._area(max(bytes_of(callback.args), bytes_of(callback.results)))
+        slots = self._area(max(_bytes_of(callback.args), _bytes_of(callback.results)))
         self._send(callback.args, slots)
         self._pass_on(call(self.f, "anfray.callback", I32, self.state, FAIL + len(self.rendering.callbacks), slots))
         self._receive(callback.results, slots)

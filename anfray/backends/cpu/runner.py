@@ -1,62 +1,108 @@
-"""Makes the Runner of a Module: its code, the tables that the entry reads, and the Python that native code calls."""
+"""Makes a Runner: its loaded code, the tables that the entry reads, and the Python that native code calls.
+
+This is all that a call with a warm cache goes through, so it imports neither LLVM nor the lowering until it must.
+"""
 
 from __future__ import annotations
 
 import array
 import ctypes
 import functools
+import pickle
 import struct
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from anfray.backends.cpu import engine, support
-from anfray.backends.cpu.render import Site, bytes_of, render
+from anfray.backends.cpu import cache, host, linker
+from anfray.backends.cpu.signature import Signature, slot_bytes
 from anfray.backends.cpu.stack import stack_floor
-from anfray.backends.cpu.support.boxing import Signature
-from anfray.backends.cpu.support.records import CANCELLED, FIRST_CHECK
 from anfray.backends.device import Context, Runner
 from anfray.backends.reference import run_step
 from anfray.errors import Fault
 from anfray.ir.types import INT, ArrayType, Type, conform
-from anfray.kernels import form
-from anfray.vm.sunk import Step
+from anfray.vm.sunk import Statement, Step, Unit
+
+if TYPE_CHECKING:
+    from anfray.kernels import form
 
 _Callback = Callable[[Context, tuple[Any, ...]], tuple[Any, ...]]
+_Types = tuple[Type, ...]
 _INT64 = range(-(2**63), 2**63)
 
 
-def compile_module(source: form.Module, threads: int) -> Runner:
-    rendering = render(source)
-    code = engine.load(rendering.module)
-    callbacks: list[tuple[_Callback, Sequence[Type], Sequence[Type]]] = [
-        (_limits, [], [INT] * 4),
-        (functools.partial(_fail, rendering.sites), [INT] * (1 + form.MAX_DETAILS), []),
-    ]
-    for callback in rendering.callbacks:
-        results = _types(callback.results)
-        callbacks.append((functools.partial(_run, callback.step, results), _types(callback.args), results))
+class _Interface(NamedTuple):
+    """What Python has to know of compiled code."""
 
+    inputs: _Types
+    outputs: _Types
+    failure: _Types
+    callbacks: list[tuple[Step | int, _Types, _Types]]  # A step of the unit is its number there, rather than a copy.
+    sites: bytes  # Pickled by itself, as reading it imports the lowering.
+
+
+def compile_unit(unit: Unit, threads: int) -> Runner:
+    described = cache.pickled(unit)
+    key = cache.key_of(host.compiler_key(), described or b"")
+    code, interface = linker.load_cached(key) if described else (None, None)
+    statements = list(unit.statements())
+    if code is None or not isinstance(interface, _Interface):
+        from anfray.kernels import lower
+
+        image, interface = _compile(lower(unit), statements)
+        code = linker.load(image)
+        if described:
+            cache.write(key, (image, interface))
+    return _new_runner(code, interface, statements, threads)
+
+
+def compile_module(source: form.Module, threads: int) -> Runner:
+    image, interface = _compile(source, [])
+    return _new_runner(linker.load(image), interface, [], threads)
+
+
+def _compile(source: form.Module, statements: Sequence[Statement]) -> tuple[linker.Image, _Interface]:
+    from anfray.backends.cpu import engine
+    from anfray.backends.cpu.render import render
+    from anfray.kernels.form import MAX_DETAILS
+
+    def types(boxes: Sequence[form.Boxed]) -> _Types:
+        return tuple(boxed.type for boxed in boxes)
+
+    rendering = render(source)
+    numbers = {statement: number for number, statement in enumerate(statements)}
+    callbacks = [(numbers.get(c.step, c.step), types(c.args), types(c.results)) for c in rendering.callbacks]
+    failure, sites = (INT,) * (1 + MAX_DETAILS), pickle.dumps(rendering.sites)
+    interface = _Interface(types(source.inputs), types(source.outputs), failure, callbacks, sites)
+    return engine.build(rendering.module), interface
+
+
+def _new_runner(code: linker.Code, interface: _Interface, statements: Sequence[Any], threads: int) -> Runner:
+    callbacks: list[tuple[_Callback, _Types, _Types]] = [
+        (_limits, (), (INT,) * 4),
+        (functools.partial(_fail, interface.sites), interface.failure, ()),
+    ]
+    for step, args, results in interface.callbacks:
+        own = statements[step] if isinstance(step, int) else step
+        callbacks.append((functools.partial(_run, own, results), args, results))
     kept: list[object] = [code, callbacks]
 
-    def table(types: Sequence[Type]) -> int:
+    def table(types: _Types) -> int:
         signature = Signature(types)
         kept.append(signature)
         return signature.address
 
     # The fields of support.calls.Plan, then those of each support.calls.Callback.
-    plan = array.array("q", [code["main"], threads, table(_types(source.inputs)), table(_types(source.outputs))])
-    plan.extend([bytes_of(source.inputs), bytes_of(source.inputs + source.outputs)])
+    inputs, outputs = interface.inputs, interface.outputs
+    plan = array.array("q", [code["main"], threads, table(inputs), table(outputs)])
+    plan.extend([sum(map(slot_bytes, inputs)), sum(map(slot_bytes, inputs + outputs))])
     for function, arg_types, result_types in callbacks:
         plan.extend([id(function), table(arg_types), table(result_types)])
-    return support.new_runner(plan.buffer_info()[0], (plan, kept))
-
-
-def _types(boxes: Sequence[form.Boxed]) -> list[Type]:
-    return [boxed.type for boxed in boxes]
+    new_runner = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(linker.library("support")["anfray.new_runner"])
+    runner: Runner = new_runner((plan.buffer_info()[0], plan, kept))
+    return runner
 
 
 def _limits(context: Context, args: tuple[()]) -> tuple[int, ...]:
@@ -64,21 +110,27 @@ def _limits(context: Context, args: tuple[()]) -> tuple[int, ...]:
     return ctypes.addressof(context.cancelled), int(handles_signals), context.depth_limit, stack_floor()
 
 
-def _fail(sites: Sequence[Site], context: Context, args: tuple[int, ...]) -> NoReturn:
-    status, *slots = args
-    if status == CANCELLED:
+def _stop_if_cancelled(cancelled: bool) -> None:
+    if cancelled:
+        from concurrent.futures import CancelledError
+
         raise CancelledError
-    site = sites[status - FIRST_CHECK]
+
+
+def _fail(sites: bytes, context: Context, args: tuple[int, ...]) -> NoReturn:
+    from anfray.backends.cpu.support.records import CANCELLED, FIRST_CHECK
+
+    status, *slots = args
+    _stop_if_cancelled(status == CANCELLED)
+    site = pickle.loads(sites)[status - FIRST_CHECK]
     details = [
-        np.frombuffer(struct.pack("q", slot), np.int64 if isinstance(kind, form.Handle) else kind)[0].item()
-        for slot, kind in zip(slots, site.details, strict=False)
+        np.frombuffer(struct.pack("q", slot), dtype)[0].item() for slot, dtype in zip(slots, site.details, strict=False)
     ]
     raise Fault(site.error(*details), site.location)
 
 
 def _run(step: Step, types: Sequence[Type], context: Context, args: tuple[Any, ...]) -> tuple[Any, ...]:
-    if context.cancelled.value:
-        raise CancelledError
+    _stop_if_cancelled(context.cancelled.value != 0)
     with np.errstate(all="ignore"):
         results = run_step(step, args, context)
     try:

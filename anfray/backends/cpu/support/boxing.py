@@ -1,37 +1,20 @@
-"""Moves values between Python objects and slots of eight bytes, as a signature describes them.
+"""Moves values between Python objects and slots, as a signature describes them.
 
-The conversions are interpreted from tables, so that a program compiles no code of its own for them. An array's slots
-are its owner, its pointer, its dimensions and its strides. A scalar lies in its slots as it would in an array.
+The conversions are interpreted from tables, so that a program compiles no code of its own for them.
 """
 
 from __future__ import annotations
 
-import array
-import ctypes
-from collections.abc import Sequence
-from enum import IntEnum
-
-import numpy as np
-
+from anfray.backends.cpu import numpy_api
+from anfray.backends.cpu import signature as tags
 from anfray.backends.cpu.emitter import F64, I8, I32, I64, PTR, VOID, Function, Module, Value
+from anfray.backends.cpu.signature import RUN_TIME, WRITABLE
 from anfray.backends.cpu.support.buffers import IDLE_BYTES
 from anfray.backends.cpu.support.records import WORD, Field, Owner, call, export
-from anfray.ir.types import ArrayType, ScalarType, Type
 from anfray.kernels.form import DEAD_BYTES
 
-# Places in NumPy's table of C functions, which are fixed for all of NumPy 2.
-_NUMPY_API = {
-    "PyArray_Type": 2,
-    "PyArray_Scalar": 60,
-    "PyArray_Pack": 65,
-    "PyArray_NewFromDescr": 94,
-    "PyArray_EquivTypes": 182,
-    "PyArray_SetBaseObject": 282,
-}
-_CONTIGUOUS, _OWNS_DATA, _WRITABLE = 0x3, 0x4, 0x400
+_CONTIGUOUS, _OWNS_DATA = 0x3, 0x4  # NumPy's flags.
 _HEAD = object.__basicsize__
-_BYTE = np.dtype(np.uint8)
-_RUN_TIME = -1
 
 
 class _Array:
@@ -56,12 +39,8 @@ class _Allocator:
     BYTES = 176
 
 
-class _Tag(IntEnum):
-    ARRAY, OBJECT, NUMPY_SCALAR, BOOL, INT, FLOAT, COMPLEX = range(7)
-
-
 class _Item:
-    """A signature is a count and that many items. Each item ends with its dimensions."""
+    """One type of a signature. It ends with its dimensions."""
 
     tag = Field(0)
     slot_bytes = Field(8)
@@ -70,39 +49,6 @@ class _Item:
     flags = Field(32)
     ndim = Field(40)
     SHAPE = 48
-
-
-def slot_bytes(type_: Type) -> int:
-    if isinstance(type_, ArrayType):
-        return WORD * (2 + 2 * type_.ndim)
-    return max(WORD, type_.dtype.itemsize) if isinstance(type_, ScalarType) else WORD
-
-
-class Signature:
-    """The table for a list of types, at `address` for as long as this object lives."""
-
-    def __init__(self, types: Sequence[Type]) -> None:
-        self._types = types  # They keep the dtypes alive.
-        self._words = array.array("q", [len(types), *(word for type_ in types for word in self._item(type_))])
-        self.address = self._words.buffer_info()[0]
-
-    @staticmethod
-    def _item(type_: Type) -> list[int]:
-        if isinstance(type_, ArrayType):
-            flags = 0 if type_.writable is False else _WRITABLE
-            shape = [_RUN_TIME if dim is None else dim for dim in type_.shape]
-            return [_Tag.ARRAY, slot_bytes(type_), id(type_.dtype), type_.dtype.itemsize, flags, type_.ndim, *shape]
-        if isinstance(type_, ScalarType):
-            tag = _Tag[type_.cls.__name__.upper()] if type_.python else _Tag.NUMPY_SCALAR
-            return [tag, slot_bytes(type_), id(type_.dtype), type_.dtype.itemsize, 0, 0]
-        return [_Tag.OBJECT, WORD, 0, 0, 0, 0]
-
-
-def _numpy_addresses() -> dict[str, int]:
-    prototype = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
-    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    table = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
-    return {name: table[index] for name, index in _NUMPY_API.items()} | {"byte_dtype": id(_BYTE)}
 
 
 def _external(f: Function, name: str) -> Value:
@@ -144,7 +90,7 @@ def _return_if_same(f: Function, item: Value, slots: Value, held: Value) -> None
     differs = f.label()
     f.jump_if(_Array.data.get(held).ne(f.load(PTR, slots + WORD)) | _Array.ndim.get(held).to(I64).ne(ndim), differs)
     f.jump_if(_Array.dtype.get(held).ne(_Item.dtype.get(item)), differs)
-    f.jump_if((_Array.flags.get(held).to(I64) & _WRITABLE) > _Item.flags.get(item), differs)
+    f.jump_if((_Array.flags.get(held).to(I64) & WRITABLE) > _Item.flags.get(item), differs)
     with f.range(0, ndim * WORD, WORD) as at:
         dim = f.load(I64, shape + at)
         f.jump_if(f.load(I64, _Array.shape.get(held) + at).ne(dim), differs)
@@ -171,7 +117,7 @@ def _box_array(f: Function, item: Value, slots: Value) -> Value:
         with f.when(whole & flags.get().ne(0)):
             _hand_over(f, owner, view)
             f.ret(_new_reference(f, view))
-        one, writable, length = f.const(I64, 1), f.const(I64, _WRITABLE), owner + Owner.size.offset
+        one, writable, length = f.const(I64, 1), f.const(I64, WRITABLE), owner + Owner.size.offset
         holder = _new_array(f, _external(f, "byte_dtype"), one, length, f.const(PTR, 0), start, writable)
         with f.when(holder.eq(0)):
             call(f, "Py_DecRef", VOID, view)
@@ -183,20 +129,20 @@ def _box_array(f: Function, item: Value, slots: Value) -> Value:
 
 def _box_one(f: Function, item: Value, slots: Value) -> Value:
     tag = _Item.tag.get(item)
-    with f.when(tag <= _Tag.OBJECT):
+    with f.when(tag <= tags.OBJECT):
         owner = f.load(PTR, slots)
         with f.when(owner.eq(0)):
             f.ret(_new_reference(f, _external(f, "_Py_NoneStruct")))
-        with f.when(tag.eq(_Tag.OBJECT)):
+        with f.when(tag.eq(tags.OBJECT)):
             f.ret(_new_reference(f, Owner.object.get(owner)))
         f.ret(call(f, "box_array", PTR, item, slots))
-    with f.when(tag.eq(_Tag.BOOL)):
+    with f.when(tag.eq(tags.BOOL)):
         f.ret(call(f, "PyBool_FromLong", PTR, f.load(I8, slots).to(I64)))
-    with f.when(tag.eq(_Tag.INT)):
+    with f.when(tag.eq(tags.INT)):
         f.ret(call(f, "PyLong_FromLongLong", PTR, f.load(I64, slots)))
-    with f.when(tag.eq(_Tag.FLOAT)):
+    with f.when(tag.eq(tags.FLOAT)):
         f.ret(call(f, "PyFloat_FromDouble", PTR, f.load(F64, slots)))
-    with f.when(tag.eq(_Tag.COMPLEX)):
+    with f.when(tag.eq(tags.COMPLEX)):
         f.ret(call(f, "PyComplex_FromDoubles", PTR, f.load(F64, slots), f.load(F64, slots + WORD)))
     return call(f, "PyArray_Scalar", PTR, slots, _Item.dtype.get(item), f.const(PTR, 0))
 
@@ -206,12 +152,12 @@ def _unbox_one(f: Function, state: Value, item: Value, slots: Value, given: Valu
     tag, mismatch = _Item.tag.get(item), f.label()
     with f.when(given.eq(_external(f, "_Py_NoneStruct"))):
         call(f, "memset", PTR, slots, f.const(I32, 0), _Item.slot_bytes.get(item))
-        with f.when(tag.eq(_Tag.ARRAY)):
+        with f.when(tag.eq(tags.ARRAY)):
             f.store(slots + WORD, f.symbol(f.module.zeros("dead", DEAD_BYTES)))
         f.ret(0)
-    with f.when(tag > _Tag.OBJECT):
+    with f.when(tag > tags.OBJECT):
         f.ret(call(f, "PyArray_Pack", I32, _Item.dtype.get(item), slots, given))
-    with f.when(tag.eq(_Tag.ARRAY)):
+    with f.when(tag.eq(tags.ARRAY)):
         ndim, shape, strides = _array_parts(item, slots)
         f.jump_if(~_is_array(f, given), mismatch)
         f.jump_if(_Array.ndim.get(given).to(I64).ne(ndim), mismatch)
@@ -219,7 +165,7 @@ def _unbox_one(f: Function, state: Value, item: Value, slots: Value, given: Valu
         f.store(slots + WORD, _Array.data.get(given))
         with f.range(0, ndim * WORD, WORD) as at:
             dim, declared = f.load(I64, _Array.shape.get(given) + at), f.load(I64, item + _Item.SHAPE + at)
-            f.jump_if(declared.ne(_RUN_TIME) & declared.ne(dim), mismatch)
+            f.jump_if(declared.ne(RUN_TIME) & declared.ne(dim), mismatch)
             f.store(shape + at, dim)
             f.store(strides + at, f.load(I64, _Array.strides.get(given) + at))
     owner = call(f, "anfray.allocate", PTR, state, 0)
@@ -252,7 +198,7 @@ class _Walk:
 
 
 def write_boxing(module: Module) -> None:
-    module.addresses |= _numpy_addresses()
+    module.imports |= dict.fromkeys(numpy_api.NAMES, numpy_api.address)
     _write_allocator(module)
     module.shared("box_array", PTR, [PTR, PTR], _box_array)
     module.shared("box_one", PTR, [PTR, PTR], _box_one)
@@ -290,7 +236,7 @@ def write_boxing(module: Module) -> None:
         walk = _Walk(signature, slots)
         with f.range(0, walk.count):
             item, place = walk.step()
-            with f.when(_Item.tag.get(item) <= _Tag.OBJECT):
+            with f.when(_Item.tag.get(item) <= tags.OBJECT):
                 call(f, "anfray.release", VOID, state, f.load(PTR, place))
 
 

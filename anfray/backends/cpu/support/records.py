@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from anfray.backends.cpu import host
 from anfray.backends.cpu.emitter import I32, I64, PTR, VOID, Function, Module, Operand, Type, Value
+from anfray.backends.cpu.signature import WORD as WORD
 from anfray.kernels.form import MAX_DETAILS
 
-WORD = 8
 CACHE_LINE = 64
 
 
