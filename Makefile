@@ -1,5 +1,5 @@
-# Every target sets up what it needs in .venv, from pinned versions. After `make setup`, only `model`, `pins` and
-# JAX's first installation use the network. ARGS goes to the target's program: make test ARGS="-k pipeline".
+# Every target sets up what it needs in .venv, from pinned versions. After `make setup`, run, test and lint work
+# without a network. ARGS goes to the target's program: make test ARGS="-k pipeline".
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
@@ -27,11 +27,13 @@ bench: setup
 
 # Needs CuPy in .venv too: see docs/gpu.md.
 bench-gpu: setup
-	$(BIN)/python benchmarks/gpu.py $(ARGS)
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 # The weights and tokenizer of distilgpt2 (350 MB), into Hugging Face's cache.
 model: setup
-	$(BIN)/hf download --quiet distilbert/distilgpt2 model.safetensors tokenizer.json
+	for file in model.safetensors tokenizer.json; do \
+	  $(BIN)/python -c "import huggingface_hub as hub; hub.hf_hub_download('distilbert/distilgpt2', '$$file')" || exit; \
+	done
 
 # Keeps the versions that still fit pyproject.toml. ARGS=--upgrade takes the newest.
 PIN := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
