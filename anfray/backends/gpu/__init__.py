@@ -1,0 +1,51 @@
+"""The GPU backend. A unit becomes one CUDA kernel, control flow included, which pauses when it needs the host.
+
+Planning and rendering need neither CuPy nor a card. Only `open_device` does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from anfray.backends.device import Device
+from anfray.errors import DeviceError
+from anfray.ir.types import ObjectType, Type
+from anfray.kernels import has_machine_form
+from anfray.ops import Operation, Role, host
+from anfray.partition.abilities import Abilities
+
+
+def _lacks(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str, Any]) -> str | None:
+    if op.role is Role.LIBRARY:
+        return f"{attrs['call'].name} runs in Python"
+    # A print or a raise is the host's business wherever it stands, and a view or a write stays with its memory.
+    if op.role is not Role.COMPUTE or op is host.fail or has_machine_form(op, args, result, attrs):
+        return None
+    return f"the GPU has no {op.name} for {', '.join(map(str, args))}"
+
+
+ABILITIES = Abilities(lacks=_lacks, holds=lambda type_: not isinstance(type_, ObjectType))
+
+
+def open_device(index: int, *, card: int | None = None, **options: Any) -> Device:
+    """`card` is CUDA's number for the card, where that is not `index`, as in an actor that sees only its own."""
+    advice = 'To run without one, use af.Runtime(ray=None, remap={"GPU": "CPU"}).'
+    try:
+        import cupy
+    except ImportError as error:
+        raise DeviceError(
+            f"GPU:{index} needs CuPy, which could not be imported ({error}). "
+            f"Install anfray[cuda13] or anfray[cuda12], whichever matches the driver. {advice}"
+        ) from None
+    try:
+        cards = cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise DeviceError(f"GPU:{index} needs an NVIDIA GPU and its driver ({error}). {advice}") from None
+    card = index if card is None else card
+    if card >= cards:
+        raise DeviceError(f"GPU:{index} is missing: this process sees {cards} NVIDIA GPU{'s' * (cards != 1)}")
+
+    from anfray.backends.gpu.device import GpuDevice
+
+    return GpuDevice(index, card)

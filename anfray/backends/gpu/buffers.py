@@ -1,0 +1,66 @@
+"""The host's side of a call's buffer table. The kernel counts and reuses buffers; the host only adds and drops them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import cupy
+
+from anfray.backends.gpu.card import OutOfMemory
+from anfray.backends.gpu.messages import BUFFER, NEAR_BUFFERS
+
+_SLACK_BYTES = 16 << 20
+_NO_BUFFER = BUFFER.pack(0, -1, 0)
+
+
+class Buffers:
+    """An owner is a position in the table, counted from 1. A dropped buffer leaves its place empty."""
+
+    __slots__ = ("_peak", "counts", "pointers", "sizes")
+
+    def __init__(self, sizes: Iterable[int]) -> None:
+        """Starts with the buffers that an earlier call came to need, so that this one need not pause for them."""
+        self.sizes = list(sizes)
+        try:
+            self.pointers: list[Any] = [cupy.cuda.alloc(size) for size in self.sizes]
+        except OutOfMemory:
+            self.pointers, self.sizes = [], []
+        self.counts = [0] * len(self.sizes)
+        self._peak = 0
+
+    def pack(self) -> bytes:
+        entries = zip(self.pointers, self.sizes, self.counts, strict=True)
+        return b"".join([_NO_BUFFER if at is None else BUFFER.pack(at.ptr, size, count) for at, size, count in entries])
+
+    def read_counts(self, table: Any) -> None:
+        self.counts = [count for _, _, count in BUFFER.iter_unpack(table[: BUFFER.size * len(self.sizes)])]
+
+    def add(self, size: int) -> None:
+        """A free buffer of this size. Free ones are dropped while the table holds over twice what it has needed."""
+        self._peak = max(self._peak, size + sum(s for s, count in zip(self.sizes, self.counts, strict=True) if count))
+        self._drop_free(2 * self._peak + _SLACK_BYTES - size)
+        try:
+            pointer = cupy.cuda.alloc(size)
+        except OutOfMemory:
+            self._drop_free(0)
+            pointer = cupy.cuda.alloc(size)
+        self.adopt(pointer, size, 0)
+
+    def adopt(self, pointer: Any, size: int, count: int) -> int:
+        """Returns the owner."""
+        index = next((index for index, held in enumerate(self.pointers) if held is None), len(self.pointers))
+        self.pointers[index : index + 1] = [pointer]
+        self.sizes[index : index + 1] = [size]
+        self.counts[index : index + 1] = [count]
+        return index + 1
+
+    def worth_starting_with(self) -> list[int]:
+        return [size for size in self.sizes if size][:NEAR_BUFFERS]
+
+    def _drop_free(self, room: int) -> None:
+        held = sum(self.sizes)
+        for index in sorted(range(len(self.sizes)), key=self.sizes.__getitem__, reverse=True):
+            if held > room and not self.counts[index]:
+                held -= self.sizes[index]
+                self.pointers[index], self.sizes[index] = None, 0

@@ -1,0 +1,282 @@
+// Array work that is no loop nest. Every thread of the grid calls each of these.
+
+template <int AXES> struct View {
+    char* pointer;
+    i64 shape[AXES + 1], strides[AXES + 1];  // One to spare, as C++ has no empty arrays.
+
+    INLINE i64 count(int axes) const {
+        i64 product = 1;
+        #pragma unroll
+        for (int axis = 0; axis < axes; axis++) product *= shape[axis];
+        return product;
+    }
+
+    // The address of a position in C order among the first `axes` axes.
+    INLINE char* at(i64 position, int axes) const {
+        char* address = pointer;
+        #pragma unroll
+        for (int axis = axes - 1; axis >= 0; axis--) address += (axis ? peel(position, shape[axis]) : position) * strides[axis];
+        return address;
+    }
+};
+
+// Matrix products
+
+template <class T> struct Complex { T real, imag; };
+
+template <class T> INLINE T multiply_add(T x, T y, T sum) { return Add::combine(sum, Mul::combine(x, y)); }
+INLINE f32 multiply_add(f32 x, f32 y, f32 sum) { return fmaf(x, y, sum); }
+INLINE f64 multiply_add(f64 x, f64 y, f64 sum) { return fma(x, y, sum); }
+template <class T> INLINE Complex<T> multiply_add(Complex<T> x, Complex<T> y, Complex<T> sum) {
+    return {sum.real + (x.real * y.real - x.imag * y.imag), sum.imag + (x.real * y.imag + x.imag * y.real)};
+}
+
+struct Sum {
+    template <class T> static INLINE T combine(T x, T y) { return Add::combine(x, y); }
+    template <class T> static INLINE Complex<T> combine(Complex<T> x, Complex<T> y) {
+        return {x.real + y.real, x.imag + y.imag};
+    }
+};
+
+// One thread's terms of a dot product. All loads of a round are under way before the first is needed.
+template <class T> INLINE T partial_dot(char* x, i64 x_stride, char* y, i64 y_stride, int first, int step, i64 length) {
+    constexpr int ROUND = sizeof(T) > 8 ? 4 : 8;
+    T total{};
+    for (i64 start = first; start < length; start += (i64)step * ROUND) {
+        T xs[ROUND], ys[ROUND], sum{};
+        #pragma unroll
+        for (int u = 0; u < ROUND; u++) {
+            const i64 k = start + (i64)u * step;
+            xs[u] = k < length ? load<T>(x + k * x_stride) : T{};
+            ys[u] = k < length ? load<T>(y + k * y_stride) : T{};
+        }
+        #pragma unroll
+        for (int u = 0; u < ROUND; u++) sum = multiply_add(xs[u], ys[u], sum);
+        total = Sum::combine(total, sum);
+    }
+    return total;
+}
+
+template <int AXES> INLINE View<AXES> transposed(View<AXES> view) {
+    View<AXES> result = view;
+    result.shape[AXES - 2] = view.shape[AXES - 1], result.shape[AXES - 1] = view.shape[AXES - 2];
+    result.strides[AXES - 2] = view.strides[AXES - 1], result.strides[AXES - 1] = view.strides[AXES - 2];
+    return result;
+}
+
+constexpr int TILE = 32;
+__shared__ Slot exchange[2 * TILE * (TILE + 1)];
+
+// A matrix whose rows lie along memory, times a column: a team for each row.
+template <class T, int AXES> INLINE void product_by_rows(Crew crew, View<AXES> out, View<AXES> a, View<AXES> b) {
+    const i64 rows = a.count(AXES - 1), k = a.shape[AXES - 1];
+    const int team = row_team(crew, crew.blocks, rows, k, covering_team(k, 4, 32));
+    const Seat seat(crew, team);
+    for (i64 row = seat.team; row < rows; row += seat.teams) {
+        char* column = b.at((u64)row / (u64)a.shape[AXES - 2], AXES - 2);
+        T sum = partial_dot<T>(a.at(row, AXES - 1), a.strides[AXES - 1], column, b.strides[AXES - 2], seat.lane, team, k);
+        sum = reduce<Sum>(team, sum, T{});
+        if (seat.lane == 0) store(out.at(row, AXES - 1), sum);
+    }
+}
+
+// A matrix whose columns lie along memory, times a column: a block for each band of neighbouring rows.
+template <class T, int AXES> INLINE void product_by_bands(Crew crew, View<AXES> out, View<AXES> a, View<AXES> b) {
+    const i64 batches = a.count(AXES - 2), m = a.shape[AXES - 2], k = a.shape[AXES - 1];
+    const int shift = batches * m >= 20 * crew.blocks ? 5 : batches * m >= 10 * crew.blocks ? 4 : 3, band = 1 << shift;
+    const i64 bands = (m + band - 1) >> shift;
+    T* parts = (T*)exchange;
+    for (i64 item = crew.block; item < batches * bands; item += crew.blocks) {
+        i64 batch = item;
+        const i64 row = peel(batch, bands) * band + (threadIdx.x & (band - 1));
+        T sum = partial_dot<T>(a.at(batch, AXES - 2) + row * a.strides[AXES - 2], a.strides[AXES - 1], b.at(batch, AXES - 2),
+                               b.strides[AXES - 2], threadIdx.x >> shift, THREADS >> shift, row < m ? k : 0);
+        for (int gap = 16; gap >= band; gap /= 2) sum = Sum::combine(sum, shuffle(~0u, sum, (threadIdx.x & 31) ^ gap));
+        parts[threadIdx.x] = sum;
+        __syncthreads();
+        if (threadIdx.x < band && row < m) {
+            #pragma unroll
+            for (int warp = 1; warp < WARPS; warp++) sum = Sum::combine(sum, parts[warp * 32 + threadIdx.x]);
+            store(out.at(batch, AXES - 2) + row * out.strides[AXES - 2], sum);
+        }
+        __syncthreads();
+    }
+}
+
+template <class T, int AXES> INLINE void product_with_column(Crew crew, View<AXES> out, View<AXES> a, View<AXES> b) {
+    const bool banded = magnitude(a.strides[AXES - 2]) < magnitude(a.strides[AXES - 1]) && a.shape[AXES - 2] >= 8;
+    if (banded && a.shape[AXES - 1] >= 16) product_by_bands<T>(crew, out, a, b);
+    else product_by_rows<T>(crew, out, a, b);
+}
+
+template <class T, int AXES> INLINE void stage_tile(T* tile, View<AXES> view, i64 batch, i64 top, i64 left) {
+    char* matrix = view.at(batch, AXES - 2);
+    const bool by_rows = magnitude(view.strides[AXES - 1]) <= magnitude(view.strides[AXES - 2]);
+    #pragma unroll 2
+    for (int slow = threadIdx.x / TILE; slow < TILE; slow += WARPS) {
+        const int fast = threadIdx.x % TILE, i = by_rows ? slow : fast, j = by_rows ? fast : slow;
+        const bool inside = top + i < view.shape[AXES - 2] && left + j < view.shape[AXES - 1];
+        char* address = matrix + (top + i) * view.strides[AXES - 2] + (left + j) * view.strides[AXES - 1];
+        tile[i * (TILE + 1) + j] = inside ? load<T>(address) : T{};
+    }
+}
+
+template <class T, int AXES> INLINE void product_by_tiles(Crew crew, View<AXES> out, View<AXES> a, View<AXES> b) {
+    const i64 m = out.shape[AXES - 2], n = out.shape[AXES - 1], down = ceil_div(m, TILE), across = ceil_div(n, TILE);
+    T *left = (T*)exchange, *right = left + TILE * (TILE + 1);
+    const int i = threadIdx.x / TILE, j = threadIdx.x % TILE;
+    constexpr int EACH = TILE / WARPS;
+    for (i64 item = crew.block; item < out.count(AXES - 2) * down * across; item += crew.blocks) {
+        i64 batch = item;
+        const i64 column = peel(batch, across) * TILE, row = peel(batch, down) * TILE;
+        T totals[EACH] = {};
+        for (i64 start = 0; start < a.shape[AXES - 1]; start += TILE) {
+            stage_tile(left, a, batch, row, start);
+            stage_tile(right, b, batch, start, column);
+            __syncthreads();
+            T sums[EACH] = {};
+            #pragma unroll 8
+            for (int k = 0; k < TILE; k++)
+                for (int u = 0; u < EACH; u++)
+                    sums[u] = multiply_add(left[(i + u * WARPS) * (TILE + 1) + k], right[k * (TILE + 1) + j], sums[u]);
+            for (int u = 0; u < EACH; u++) totals[u] = Sum::combine(totals[u], sums[u]);
+            __syncthreads();
+        }
+        char* corner = out.at(batch, AXES - 2) + (row + i) * out.strides[AXES - 2] + (column + j) * out.strides[AXES - 1];
+        for (int u = 0; u < EACH; u++)
+            if (row + i + u * WARPS < m && column + j < n) store(corner + u * WARPS * out.strides[AXES - 2], totals[u]);
+    }
+}
+
+template <class T, int AXES> INLINE void matmul(Crew crew, View<AXES> out, View<AXES> a, View<AXES> b) {
+    const bool column = out.shape[AXES - 1] == 1;
+    if (column || out.shape[AXES - 2] == 1)
+        product_with_column<T>(crew, column ? out : transposed(out), column ? a : transposed(b), column ? b : transposed(a));
+    else product_by_tiles<T>(crew, out, a, b);
+}
+
+// Whether cuBLAS would save more time than it takes to pause for it, which is about that of 1,024 steps along k.
+INLINE bool product_is_large(i64 batches, i64 m, i64 n, i64 k) {
+    if (m == 1 || n == 1) return k > 16384 && m * n >= 8 && batches * m * n < 8 * gridDim.x;
+    return ceil_div(batches * ceil_div(m, TILE) * ceil_div(n, TILE), gridDim.x) * ceil_div(k, TILE) * TILE > 1024;
+}
+
+// Searching and sorting
+
+template <class T> struct Candidate { T value; i64 position; };  // A negative position: no candidate.
+
+template <bool LARGEST> struct Extreme {
+    template <class T> static INLINE bool beats(T x, T y) { return y == y && (x != x || (LARGEST ? x > y : x < y)); }
+    template <class T> static INLINE Candidate<T> combine(Candidate<T> x, Candidate<T> y) {
+        if (x.position < 0 || y.position < 0) return x.position < 0 ? y : x;
+        return beats(x.value, y.value) || (!beats(y.value, x.value) && x.position < y.position) ? x : y;
+    }
+};
+
+template <class T, class Op, int AXES> INLINE void arg_extreme(Crew crew, View<AXES - 1> out, View<AXES> a) {
+    const i64 rows = a.count(AXES - 1), n = a.shape[AXES - 1];
+    const int team = row_team(crew, crew.blocks, rows, n, covering_team(n, 4, 32));
+    const Seat seat(crew, team);
+    const Candidate<T> none{T{}, -1};
+    for (i64 row = seat.team; row < rows; row += seat.teams) {
+        char* values = a.at(row, AXES - 1);
+        Candidate<T> best = none;
+        #pragma unroll 4
+        for (i64 j = seat.lane; j < n; j += team) {
+            const T value = load<T>(values + j * a.strides[AXES - 1]);
+            if (best.position < 0 || Op::beats(value, best.value)) best = {value, j};
+        }
+        best = reduce<Op>(team, best, none);
+        if (seat.lane == 0) store(out.at(row, AXES - 1), best.position);
+    }
+}
+
+// Each element counts those that go before it. That is quadratic, so it is for short rows only.
+template <class T, bool POSITIONS, int AXES> INLINE void sort_by_rank(Crew crew, View<AXES> out, View<AXES> a) {
+    const i64 n = a.shape[AXES - 1];
+    for (i64 item = crew.thread(); item < a.count(AXES); item += crew.threads()) {
+        i64 row = item, rank = 0;
+        const i64 j = peel(row, n);
+        char* values = a.at(row, AXES - 1);
+        const T own = load<T>(values + j * a.strides[AXES - 1]);
+        #pragma unroll 4
+        for (i64 other = 0; other < n; other++) {
+            const T value = load<T>(values + other * a.strides[AXES - 1]);
+            rank += other < j ? !Extreme<true>::beats(value, own) : Extreme<true>::beats(own, value);
+        }
+        char* place = out.at(row, AXES - 1) + rank * out.strides[AXES - 1];
+        if (POSITIONS) store(place, j);
+        else store(place, own);
+    }
+}
+
+// Each warp counts a stretch of the mask, learns how many lie before it, and writes its positions.
+INLINE void nonzero(Crew crew, View<1> out, View<1> mask) {
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const i64 n = mask.shape[0], stretch = ceil_div(n, crew.threads()) * 32;
+    const i64 first = crew.thread() / 32 * stretch, last = minimum(first + stretch, n);
+    i64 *of_warps = (i64*)exchange, count = 0, before = 0;
+    for (i64 j = first + lane; j < last; j += 32) count += load<bool>(mask.at(j, 1));
+    const i64 in_warp = reduce_lanes<Add>(32, count);
+    if (lane == 0) of_warps[warp] = in_warp;
+    publish(team_slots, reduce_in_block<Add>(THREADS, count));
+    grid_barrier();
+    for (int block = lane; block < crew.block; block += 32) before += ((i64*)team_slots)[block];
+    before = reduce_lanes<Add>(32, before + (lane < warp ? of_warps[lane] : 0));
+    for (i64 start = first; start < last; start += 32) {
+        const bool set = start + lane < last && load<bool>(mask.at(start + lane, 1));
+        const u32 votes = __ballot_sync(~0u, set);
+        if (set) store(out.at(before + __popc(votes & ((1u << lane) - 1)), 1), start + lane);
+        before += __popc(votes);
+    }
+    grid_barrier();
+}
+
+// Work in a fixed order
+
+// A team moves a stretch of a row at a time. Each of its threads then combines the whole stretch in sequence.
+template <class T, class Op, int AXES> INLINE void scan(Crew crew, View<AXES> out, View<AXES> a) {
+    const i64 rows = a.count(AXES - 1), n = a.shape[AXES - 1];
+    const int team = rows * 8 >= crew.threads() ? 1 : 32;
+    const Seat seat(crew, team);
+    for (i64 row = seat.team; row < rows; row += seat.teams) {
+        char *from = a.at(row, AXES - 1), *to = out.at(row, AXES - 1);
+        T total{}, next = seat.lane < n ? load<T>(from + seat.lane * a.strides[AXES - 1]) : T{};
+        for (i64 start = 0; start < n; start += team) {
+            const i64 j = start + seat.lane;
+            const T own = next;
+            if (j + team < n) next = load<T>(from + (j + team) * a.strides[AXES - 1]);
+            const T head = team == 1 ? own : shuffle(~0u, own, 0);
+            T result = total = start ? Op::combine(total, head) : head;
+            if (team > 1) {
+                #pragma unroll
+                for (int lane = 1; lane < 32; lane++) {
+                    total = Op::combine(total, shuffle(~0u, own, lane));
+                    if (lane == seat.lane) result = total;
+                }
+            }
+            if (j < n) store(to + j * out.strides[AXES - 1], result);
+        }
+    }
+}
+
+// `order` lists the positions by offset, stably. The first of each run of equal offsets combines the whole run.
+template <class T, class Op, int AXES> INLINE void scatter(Crew crew, View<0> base, View<AXES> offsets, View<AXES> values,
+                                                           char* order) {
+    const i64 n = offsets.count(AXES);
+    for (i64 item = crew.thread(); item < n; item += crew.threads()) {
+        auto position = [&](i64 rank) { return order ? load<i64>(order + rank * 8) : rank; };
+        auto offset = [&](i64 rank) { return load<i64>(offsets.at(position(rank), AXES)); };
+        const i64 own = offset(item);
+        // With no order, there are few positions, and a run may be anywhere among them.
+        bool first = true;
+        for (i64 rank = order && item ? item - 1 : 0; rank < item; rank++) first &= offset(rank) != own;
+        if (!first) continue;
+        T total = load<T>(base.pointer + own);
+        for (i64 rank = item; rank < n; rank++) {
+            if (offset(rank) == own) total = Op::combine(total, load<T>(values.at(position(rank), AXES)));
+            else if (order) break;
+        }
+        store(base.pointer + own, total);
+    }
+}

@@ -1,0 +1,52 @@
+"""The device interface over one card."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cupy
+import numpy as np
+
+from anfray.backends.device import Device, Runner
+from anfray.backends.gpu.card import Card, array_at
+from anfray.backends.gpu.program import render
+from anfray.backends.gpu.runner import KernelRunner
+from anfray.backends.gpu.transfers import Transfers
+from anfray.errors import DeviceError
+from anfray.kernels import lower
+from anfray.vm.sunk import Unit
+
+
+class GpuDevice(Device):
+    def __init__(self, index: int, card: int) -> None:
+        self.card = Card(f"GPU:{index}", card)
+        self.transfers = self.card.do(Transfers, self.card)
+        self.launches = 0
+
+    def compile(self, unit: Unit) -> Runner:
+        return self.card.do(KernelRunner, self, render(lower(unit)))
+
+    def upload(self, array: Any) -> Any:
+        return self.card.do(self.transfers.upload, array)
+
+    def download(self, array: Any) -> Any:
+        return self.card.do(self.transfers.download, array)
+
+    def alias(self, array: Any, dtype: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        address, alignment = array.data.ptr + offset, np.dtype(dtype).alignment
+        steps = [stride for stride, dim in zip(strides, shape, strict=True) if dim > 1]
+        if any(step % alignment for step in (address, *steps)):  # Reading it would end every use of the card.
+            raise DeviceError(
+                f"{self.card.name} cannot use a {np.dtype(dtype)} array that is not aligned: copy it first"
+            )
+        return array_at(array.data.mem, address, dtype, shape, strides)
+
+    def address(self, array: Any) -> int:
+        return int(array.data.ptr)
+
+    def stats(self) -> dict[str, float]:
+        return {"launches": self.launches}
+
+    def close(self) -> None:
+        self.card.do(self.card.stream.synchronize)
+        self.card.do(cupy.get_default_memory_pool().free_all_blocks)

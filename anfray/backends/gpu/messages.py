@@ -1,0 +1,89 @@
+"""What the host and a kernel say to each other: 64-bit words, laid out as `Message` and `State` in cuda/run.cuh."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from anfray.kernels.form import Handle, Kind, Statement, Value
+
+NEAR_BUFFERS = 32  # So many fit in a message, and in each block's shared memory.
+# reply, workspace, depth_limit, work_limit, buffer_count, far_buffers, stacks, stack_words
+HEADER = struct.Struct("<QQqqqQQq")
+PROGRESS = struct.Struct("<qqq")  # site, depth, stack_top
+BUFFER = struct.Struct("<Qqi4x")  # pointer, size, count
+
+_FORMATS = {
+    "b1": "?7x", "i1": "b7x", "i2": "h6x", "i4": "i4x", "i8": "q", "u1": "B7x", "u2": "H6x", "u4": "I4x", "u8": "Q",
+    "f2": "e6x", "f4": "f4x", "f8": "d",
+}  # fmt: skip
+
+
+def _format(kind: Kind) -> str:
+    if isinstance(kind, Handle):
+        return "Q" if kind is Handle.POINTER else "i4x"
+    return _FORMATS[f"{kind.kind}{kind.itemsize}"]
+
+
+class Words:
+    """The layout of some values, one to a word."""
+
+    def __init__(self, values: Iterable[Value]) -> None:
+        self.values = tuple(values)
+        self._layout = struct.Struct("<" + "".join(_format(value.kind) for value in self.values))
+
+    def read(self, memory: memoryview, offset: int) -> dict[Value, Any]:
+        return dict(zip(self.values, self._layout.unpack_from(memory, offset), strict=True))
+
+    def write(self, memory: memoryview, offset: int, words: Mapping[Value, Any]) -> None:
+        self._layout.pack_into(memory, offset, *[words[value] for value in self.values])
+
+
+class Reason(Enum):
+    """Why a kernel stopped, and what it then puts first among its words."""
+
+    END = auto()  # The outputs.
+    FAILED = auto()  # The details of a check.
+    REST = auto()  # Nothing: its time slice is over.
+    MEMORY = auto()  # The size of the buffer that it lacks.
+    BLOCKS = auto()  # The work that it has too few blocks for.
+    STACK = auto()  # Nothing: its calls are nested too deeply for its stack, or for the limit.
+    LIBRARY = auto()  # The views of a routine. The host answers with one word.
+    PYTHON = auto()  # The arguments of a callback. The host answers with its results.
+
+
+@dataclass(frozen=True)
+class Site:
+    """A place in the kernel where it may stop."""
+
+    reason: Reason
+    statement: Statement | None
+    request: Words
+    answer: Words
+
+
+@dataclass(frozen=True)
+class Layout:
+    state_words: int
+    near_buffers: int
+    input_words: int
+
+    @property
+    def buffers_offset(self) -> int:
+        """Within the state."""
+        return PROGRESS.size + 8 * self.state_words
+
+    @property
+    def state_bytes(self) -> int:
+        return self.buffers_offset + BUFFER.size * (self.near_buffers + 1)
+
+    @property
+    def inputs_offset(self) -> int:
+        return HEADER.size + self.state_bytes
+
+    @property
+    def message_bytes(self) -> int:
+        return self.inputs_offset + 8 * (self.input_words + 1)

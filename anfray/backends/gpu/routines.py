@@ -1,0 +1,68 @@
+"""Routines as calls into cuda/routines.cuh, and when each is better left to a library."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from anfray.backends.gpu.scalars import COMBINERS, c_type
+from anfray.kernels.form import Const, Routine, Value, View
+
+_SHORT = 512  # The longest run of elements for which quadratic work on the GPU beats a pause.
+
+
+def extents_of(routine: Routine) -> tuple[Value, ...]:
+    """Their product is about the routine's work."""
+    if routine.name != "matmul":
+        return routine.views[1].shape
+    out, a, _ = routine.views
+    return (*out.shape, a.shape[-1])
+
+
+def needs_library(routine: Routine, name: Callable[[Value], str]) -> str | None:
+    """A CUDA condition, or None if it is certain not to."""
+    first, second = routine.views[:2]
+    if routine.name == "matmul" and first.dtype.kind in "fc":
+        *batch, m, n = first.shape
+        batches = " * ".join(map(name, batch)) or "1"
+        return f"product_is_large({batches}, {name(m)}, {name(n)}, {name(second.shape[-1])})"
+    if routine.name not in ("sort", "argsort", "scatter"):
+        return None
+    run = second.shape if routine.name == "scatter" else second.shape[-1:]
+    return f"{' * '.join(map(name, run)) or '1'} > {_SHORT}"
+
+
+def render(routine: Routine) -> tuple[str, str, list[Value]]:
+    """The parameters and body of a function that does the routine's work, and the arguments to call it with."""
+    args: list[Value] = []
+
+    def name(value: Value) -> str:
+        if isinstance(value, Const) and value.value is not None:
+            return str(value.value)
+        if value not in args:
+            args.append(value)
+        return f"v{args.index(value)}"
+
+    def view(view: View) -> str:
+        shape, strides = ", ".join(map(name, view.shape)), ", ".join(map(name, view.strides))
+        return f"View<{len(view.shape)}>{{{name(view.pointer)}, {{{shape}}}, {{{strides}}}}}"
+
+    views = ", ".join(map(view, routine.views))
+    kind, axes = c_type(routine.views[-1].dtype), len(routine.views[-1].shape)
+    combiner = COMBINERS[routine.combine] if routine.combine else "Last"
+    function = {
+        "matmul": f"matmul<{kind}, {axes}>",
+        "sort": f"sort_by_rank<{kind}, false, {axes}>",
+        "argsort": f"sort_by_rank<{kind}, true, {axes}>",
+        "argmax": f"arg_extreme<{kind}, Extreme<true>, {axes}>",
+        "argmin": f"arg_extreme<{kind}, Extreme<false>, {axes}>",
+        "scan": f"scan<{kind}, {combiner}, {axes}>",
+        "nonzero": "nonzero",
+        "scatter": f"scatter<{kind}, {combiner}, {axes}>",
+    }[routine.name]
+    order = ["order"] * (routine.name == "scatter")
+    parameters = [
+        "Crew crew",
+        *(f"{c_type(arg.kind)} v{i}" for i, arg in enumerate(args)),
+        *["char* order"] * len(order),
+    ]
+    return ", ".join(parameters), f"    {function}({', '.join(['crew', views, *order])});\n    return {{}};", args
