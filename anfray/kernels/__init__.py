@@ -2,3 +2,9 @@
 
 The CPU and GPU backends both render the result.
 """
+
+from anfray.kernels.lowering import lower
+from anfray.kernels.printer import format_module
+from anfray.kernels.support import has_machine_form
+
+__all__ = ["format_module", "has_machine_form", "lower"]

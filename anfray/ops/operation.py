@@ -9,6 +9,7 @@ from typing import Any
 
 from anfray.ir.primitive import Primitive
 from anfray.ir.types import Dim, Numeric, Shape, Type
+from anfray.ops.scalar import ScalarForm
 
 
 class _RunTime(Enum):
@@ -46,6 +47,7 @@ class Operation(Primitive):
     run: Callable[..., Any]  # The meaning: constant folder, reference backend and test oracle.
     may_raise: Callable[..., bool] = never
     role: Role = Role.COMPUTE
+    scalar: ScalarForm | None = None  # For operations on scalars, and those that treat each element alike.
 
 
 def fill(template: Iterable[Any], values: Iterable[int]) -> tuple[Any, ...]:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from anfray.ir.types import BOOL, FLOAT, INT, ScalarType
+from anfray.ops import arithmetic
 from anfray.ops.operation import Operation, always, never
+from anfray.ops.scalar import FLOAT64, UINT64, Complex, Real, Scalar, ScalarForm, choose, for_all
 
 INT_MIN, INT_MAX = -(2**63), 2**63 - 1
 INT_OVERFLOW = "int result does not fit in 64 bits"
@@ -33,9 +36,80 @@ def _on_ints(x: ScalarType, *others: ScalarType) -> bool:
 
 
 def _define(
-    name: str, arity: int, run: Callable[..., Any], infer: Callable[..., ScalarType], may_raise: Callable[..., bool]
+    name: str,
+    arity: int,
+    run: Callable[..., Any],
+    infer: Callable[..., ScalarType],
+    may_raise: Callable[..., bool],
+    form: ScalarForm,
 ) -> Operation:
-    return Operation(name, arity, infer, lambda *values: fit_int(run(*values)), may_raise)
+    return Operation(name, arity, infer, lambda *values: fit_int(run(*values)), may_raise, scalar=form)
+
+
+def _checked(op: str) -> ScalarForm:
+    def form(x: Real, y: Real) -> Real:
+        if x.dtype.kind == "i":
+            x.apply(f"{op}_overflows", y).raises(OverflowError, INT_OVERFLOW)
+        return x.apply(op, y)
+
+    return ScalarForm(form, getattr(operator, op))
+
+
+def _checked_unary(op: Callable[[Real], Real]) -> Callable[[Real], Real]:
+    def form(x: Real) -> Real:
+        if x.dtype.kind == "i":
+            x.eq(INT_MIN).raises(OverflowError, INT_OVERFLOW)
+        return op(x)
+
+    return form
+
+
+def _complex_abs_form(x: Complex) -> Real:
+    size = abs(x)
+    (size.isinf() & x.isfinite()).raises(OverflowError, "absolute value too large")
+    return size
+
+
+def _check_divisor(y: Scalar, op: Callable[[Any, Any], Any]) -> None:
+    zero = 0j if isinstance(y, Complex) else 0 if y.dtype.kind == "i" else 0.0
+    _raise_like(~y.truth(), op, zero, zero)
+
+
+def _raise_like(failed: Real, run: Callable[..., Any], *example: Any) -> None:
+    """Fail as `run(*example)` does: the words differ between versions of Python."""
+    failed.builder.check(failed.value, _ErrorOf(run, example))
+
+
+@dataclass(frozen=True, eq=False)
+class _ErrorOf:
+    run: Callable[..., Any]
+    example: tuple[Any, ...]
+
+    def __call__(self) -> Exception:
+        try:
+            self.run(*self.example)
+        except (ArithmeticError, ValueError) as error:
+            return error.with_traceback(None)
+        raise AssertionError(f"{self} did not raise")
+
+
+def _truediv_form(x: Any, y: Any) -> Scalar:
+    _check_divisor(y, operator.truediv)
+    if isinstance(x, Complex):
+        return arithmetic.complex_divide(x, y, by_reciprocal=False)
+    return arithmetic.rounded_ratio(x, y) if x.dtype.kind == "i" else x.apply("div", y)
+
+
+def _floordiv_form(x: Real, y: Real) -> Real:
+    _check_divisor(y, operator.floordiv)
+    if x.dtype.kind == "i":
+        (x.eq(INT_MIN) & y.eq(-1)).raises(OverflowError, INT_OVERFLOW)
+    return arithmetic.floor_divmod(x, y)[0]
+
+
+def _mod_form(x: Real, y: Real) -> Real:
+    _check_divisor(y, operator.mod)
+    return arithmetic.floor_divmod(x, y)[1]
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -47,45 +121,106 @@ def _power(base: Any, exponent: Any) -> Any:
     return result
 
 
+def _power_form(x: Real, y: Real) -> Scalar:
+    if x.dtype.kind == "f":
+        finite = x.isfinite() & y.isfinite()
+        _raise_like(x.eq(0) & (y < 0) & y.isfinite(), operator.pow, 0.0, -1.0)
+        ((x < 0) & y.ne(y.apply("floor")) & finite).raises(ValueError, COMPLEX_POWER)
+        result = arithmetic.power(x, y)
+        _raise_like(result.isinf() & finite, operator.pow, 1e300, 2.0)
+        return result
+    if y.known in (1, 2, 3, 4):
+        return functools.reduce(_checked("mul").real, [x] * y.known)
+    # A result that has wrapped is at least 2**64 away from the true one, which a float is close enough to show.
+    result = arithmetic.power(x, y)
+    distance = abs(result.cast(FLOAT64) - x.cast(FLOAT64).apply("pow", y.cast(FLOAT64)))
+    (distance > 2.0**62).raises(OverflowError, INT_OVERFLOW)
+    return result
+
+
 def _left_shift(x: int, count: int) -> int:
     return x << min(count, 64)
 
 
+def _right_shift_form(x: Real, count: Real) -> Real:
+    (count < 0).raises(ValueError, "negative shift count")
+    return arithmetic.shift_right(x, count)
+
+
+def _left_shift_form(x: Real, count: Real) -> Real:
+    result = arithmetic.shift_left(x, count)
+    _right_shift_form(result, count).ne(x).raises(OverflowError, INT_OVERFLOW)
+    return result
+
+
 # Both operands have one type: int, float or complex. The bitwise ones take two bools as well.
-add = _define("py_add", 2, operator.add, _same, _on_ints)
-sub = _define("py_sub", 2, operator.sub, _same, _on_ints)
-mul = _define("py_mul", 2, operator.mul, _same, _on_ints)
-truediv = _define("py_truediv", 2, operator.truediv, lambda x, y: FLOAT if x == INT else x, always)
-floordiv = _define("py_floordiv", 2, operator.floordiv, _same, always)
-mod = _define("py_mod", 2, operator.mod, _same, always)
-power = _define("py_pow", 2, _power, _same, always)  # An int exponent is never negative.
-lshift = _define("py_lshift", 2, _left_shift, _same, always)
-rshift = _define("py_rshift", 2, operator.rshift, _same, always)
-and_ = _define("py_and", 2, operator.and_, _same, never)
-or_ = _define("py_or", 2, operator.or_, _same, never)
-xor = _define("py_xor", 2, operator.xor, _same, never)
-neg = _define("py_neg", 1, operator.neg, _same, _on_ints)
-invert = _define("py_invert", 1, operator.invert, _same, never)
-absolute = _define("py_abs", 1, abs, lambda x: INT if x == INT else FLOAT, lambda x: x != FLOAT)
-not_ = _define("py_not", 1, operator.not_, _same, never)  # Of a bool.
+add = _define("py_add", 2, operator.add, _same, _on_ints, _checked("add"))
+sub = _define("py_sub", 2, operator.sub, _same, _on_ints, _checked("sub"))
+mul = _define("py_mul", 2, operator.mul, _same, _on_ints, _checked("mul"))
+truediv = _define(
+    "py_truediv", 2, operator.truediv, lambda x, y: FLOAT if x == INT else x, always, for_all(_truediv_form)
+)
+floordiv = _define("py_floordiv", 2, operator.floordiv, _same, always, ScalarForm(_floordiv_form))
+mod = _define("py_mod", 2, operator.mod, _same, always, ScalarForm(_mod_form))
+power = _define("py_pow", 2, _power, _same, always, ScalarForm(_power_form))  # An int exponent is never negative.
+lshift = _define("py_lshift", 2, _left_shift, _same, always, ScalarForm(_left_shift_form))
+rshift = _define("py_rshift", 2, operator.rshift, _same, always, ScalarForm(_right_shift_form))
+and_ = _define("py_and", 2, operator.and_, _same, never, ScalarForm(operator.and_))
+or_ = _define("py_or", 2, operator.or_, _same, never, ScalarForm(operator.or_))
+xor = _define("py_xor", 2, operator.xor, _same, never, ScalarForm(operator.xor))
+neg = _define("py_neg", 1, operator.neg, _same, _on_ints, ScalarForm(_checked_unary(operator.neg), operator.neg))
+invert = _define("py_invert", 1, operator.invert, _same, never, ScalarForm(operator.invert))
+absolute = _define(
+    "py_abs",
+    1,
+    abs,
+    lambda x: INT if x == INT else FLOAT,
+    lambda x: x != FLOAT,
+    ScalarForm(_checked_unary(abs), _complex_abs_form),
+)
+not_ = _define("py_not", 1, operator.not_, _same, never, ScalarForm(operator.invert))  # Of a bool.
+
+
+def _comparison(name: str) -> Operation:
+    form = ScalarForm(arithmetic.exact_comparison(name), getattr(Complex, name, None))
+    return _define(f"py_{name}", 2, getattr(operator, name), lambda x, y: BOOL, never, form)
+
 
 # An int may also be compared with a float, exactly.
-eq, ne, lt, le, gt, ge = (
-    _define(f"py_{name}", 2, getattr(operator, name), lambda x, y: BOOL, never)
-    for name in ("eq", "ne", "lt", "le", "gt", "ge")
-)
+eq, ne, lt, le, gt, ge = map(_comparison, ("eq", "ne", "lt", "le", "gt", "ge"))
+
+
+def _range_length_form(start: Real, stop: Real, step: Real) -> Real:
+    _raise_like(step.eq(0), range, 0, 0, 0)
+    low, high = (step < 0).choose(stop, start), (step < 0).choose(start, stop)
+    steps = arithmetic.floor_divmod((high - low - 1).cast(UINT64), abs(step).cast(UINT64))[0]
+    ((low < high) & (steps >= INT_MAX)).raises(OverflowError, INT_OVERFLOW)
+    return (low < high).choose(steps.cast(start.dtype) + 1, 0).apply("max", 0)
+
 
 # The number of values in range(start, stop, step).
-range_length = _define("range_length", 3, lambda start, stop, step: len(range(start, stop, step)), _same, always)
+range_length = _define(
+    "range_length",
+    3,
+    lambda start, stop, step: len(range(start, stop, step)),
+    _same,
+    always,
+    ScalarForm(_range_length_form),
+)
 
 # select(bool, x, y), for two scalars of any one type.
-select = Operation("select", 3, lambda condition, x, y: x, lambda condition, x, y: x if condition else y)
+select = Operation(
+    "select",
+    3,
+    lambda condition, x, y: x,
+    lambda condition, x, y: x if condition else y,
+    scalar=for_all(choose, only_moves=True),
+)
 
 
 def _part(name: str) -> Operation:
-    return Operation(
-        f"scalar_{name}", 1, lambda x: replace(x, dtype=np.finfo(x.dtype).dtype), operator.attrgetter(name)
-    )
+    get = operator.attrgetter(name)
+    return Operation(f"scalar_{name}", 1, lambda x: replace(x, dtype=np.finfo(x.dtype).dtype), get, scalar=for_all(get))
 
 
 # Of a complex scalar, Python's or NumPy's.
@@ -100,21 +235,65 @@ def _run_convert(value: Any, *, to: ScalarType) -> Any:
     return fit_int(to.cls(value))
 
 
+def _convert_form(x: Scalar, *, to: ScalarType) -> Scalar:
+    if isinstance(x, Complex) or to.dtype.kind not in "iu" or np.can_cast(x.dtype, to.dtype):
+        return arithmetic.cast(x, to.dtype)
+    limits = np.iinfo(to.dtype)
+    if x.dtype.kind == "f":
+        _raise_like(x.isnan(), int, math.nan)
+        _raise_like(x.isinf(), int, math.inf)
+        x = x.apply("trunc")
+        outside = (x < limits.min) | (x >= limits.max + 1)
+    else:
+        own = np.iinfo(x.dtype)
+        outside = (x < max(limits.min, own.min)) | (x > min(limits.max, own.max))
+    if to.python:
+        outside.raises(OverflowError, INT_OVERFLOW)
+    else:
+        digits = "{:.0f}" if x.dtype.kind == "f" else "{}"
+        outside.raises(OverflowError, f"Python integer {digits} out of bounds for {to.dtype}", x)
+    return x.cast(to.dtype)
+
+
 def _convert_may_raise(source: ScalarType, *, to: ScalarType) -> bool:
     return to.dtype.kind in "iu" and not np.can_cast(source.dtype, to.dtype)
 
 
 # Any scalar as another, the way `int(x)` or `np.uint8(300)` does it: a float is truncated, NaN is a ValueError,
 # and a value that an integer type cannot hold is an OverflowError. A complex converts only to a complex or a bool.
-convert = Operation("convert", 1, lambda source, *, to: to, _run_convert, _convert_may_raise)
+convert = Operation(
+    "convert", 1, lambda source, *, to: to, _run_convert, _convert_may_raise, scalar=for_all(_convert_form)
+)
 
 # The math module, from floats to a float, with its ValueError and OverflowError.
 _UNARY_MATH = """
     sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh
     erf erfc gamma lgamma
 """
+_MAY_OVERFLOW = ("exp", "exp2", "expm1", "sinh", "cosh", "pow")
+
+
+def _math_form(name: str, x: Real, *others: Real) -> Real:
+    result = x.apply(name, *others)
+    if name in ("sqrt", "log", "log2", "log10"):
+        (x < 0 if name == "sqrt" else x <= 0).raises(ValueError, "math domain error")
+    elif name not in ("cbrt", "atan", "atan2", "tanh", "asinh", "erf", "erfc", "hypot"):
+        y = others[0] if others else x
+        undefined = result.isnan() & ~x.isnan() & ~y.isnan()
+        infinite = result.isinf() & x.isfinite() & y.isfinite()
+        overflows = infinite & x.ne(0) & (name in _MAY_OVERFLOW)
+        overflows.raises(OverflowError, "math range error")
+        (undefined | infinite).raises(ValueError, "math domain error")
+    return result
+
+
+def _math(name: str, arity: int) -> Operation:
+    form = None if name.endswith("gamma") else ScalarForm(functools.partial(_math_form, name))
+    return Operation(f"math_{name}", arity, _same, getattr(math, name), always, scalar=form)
+
+
 MATH: dict[Callable[..., float], Operation] = {
-    getattr(math, name): Operation(f"math_{name}", arity, _same, getattr(math, name), always)
+    getattr(math, name): _math(name, arity)
     for arity, names in ((1, _UNARY_MATH), (2, "pow atan2 fmod hypot"))
     for name in names.split()
 }

@@ -1,0 +1,321 @@
+"""Arrays while they are lowered: in memory, with their elements in registers too if small, or only as a formula."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from anfray.ir.types import DType
+from anfray.kernels import form
+from anfray.kernels.builder import Builder, OpenNest
+from anfray.kernels.facts import INT64, KINDS, MAX_DIM
+from anfray.kernels.form import Const, Handle, Value
+from anfray.kernels.nests import Nest, Touch
+from anfray.vm.sunk import Memory, Register
+
+Element: TypeAlias = tuple[Value, ...]  # A number, or the two parts of a complex one.
+Dims: TypeAlias = tuple[Value, ...]
+
+UNKNOWN = Memory(-2, written=True, visible=True)
+SMALL = 16  # Work on at most this many elements is unrolled.
+TEMPORARY = Memory(-1, written=False, visible=False)
+
+
+class Coordinate(NamedTuple):
+    """Where along one axis an element is wanted. An array's own dimension is `extent`, or 1 if it broadcasts."""
+
+    extent: Value
+    axis: int | None  # Of the open nest.
+    fixed: int = 0  # The index, if there is no such axis.
+
+
+Point: TypeAlias = Sequence[Coordinate]
+
+
+@dataclass(eq=False, slots=True)
+class Array:
+    dtype: DType
+    shape: Dims
+    strides: Dims
+    pointer: Value
+    # In C order. Memory holds them too, until the stores that nothing reads are swept away.
+    elements: list[Element] | None = None
+    origin: Value | None = None  # Which of the unit's inputs this array is, or -1.
+
+
+@dataclass(eq=False, slots=True)
+class Formula:
+    """An array that is not computed yet. Its only user evaluates it in place, or has it stored."""
+
+    dtype: DType
+    shape: Dims
+    at: Callable[[Point], Element]
+    cost: int  # The operations behind one element. Those of cost 0 may be repeated.
+    order: tuple[int, ...] = ()
+    memory: Memory = TEMPORARY
+
+
+Operand: TypeAlias = Array | Formula | Element
+
+
+def part_kinds(dtype: DType) -> tuple[DType, ...]:
+    return (KINDS[np.finfo(dtype).dtype],) * 2 if dtype.kind == "c" else (KINDS[dtype],)
+
+
+def shape_of(operand: Operand) -> Dims:
+    return () if isinstance(operand, tuple) else operand.shape
+
+
+def constant_shape(shape: Dims) -> tuple[int, ...] | None:
+    dims = tuple(dim.value for dim in shape if isinstance(dim, Const))
+    return dims if len(dims) == len(shape) else None
+
+
+def unrolled(shape: Dims, limit: int = SMALL) -> list[Point] | None:
+    """Every position in C order, if there are few."""
+    if any(isinstance(dim, Const) and dim.value == 0 for dim in shape):
+        return []
+    dims = constant_shape(shape)
+    if dims is None or math.prod(dims) > limit:
+        return None
+    axes = ([Coordinate(extent, None, i) for i in range(dim)] for extent, dim in zip(shape, dims, strict=True))
+    return list(itertools.product(*axes))
+
+
+def dense_strides(b: Builder, dtype: DType, shape: Dims, order: Sequence[int]) -> Dims:
+    strides = [b.int(dtype.itemsize)] * len(shape)
+    for slower, faster in zip(order[-2::-1], order[::-1], strict=False):
+        strides[slower] = b.mul(strides[faster], shape[faster])
+    return tuple(strides)
+
+
+def view_of(b: Builder, array: Array) -> form.View:
+    return form.View(b.buffers[array.pointer].owner, array.pointer, array.dtype, array.shape, array.strides)
+
+
+def checked_size(b: Builder, dtype: DType, fastest_first: Sequence[Value]) -> Value:
+    """The bytes in an array with these dimensions, which are not negative."""
+    size, excesses = b.int(dtype.itemsize), []
+    for dim in fastest_first:
+        excesses += [b.compute("mul_overflows", size, dim), b.lt(MAX_DIM, dim)]
+        size = b.mul(size, dim)
+    too_big = "array is too big; `arr.size * arr.dtype.itemsize` is larger than the maximum possible size."
+    b.refuse(b.any(*excesses), ValueError, too_big)
+    return size
+
+
+def allocate(b: Builder, dtype: DType, shape: Dims, order: Sequence[int], memory: Memory) -> Array:
+    size = checked_size(b, dtype, [shape[axis] for axis in reversed(order)])
+    owner, pointer = b.value(Handle.OWNER), b.value(Handle.POINTER)
+    b.statements.append(form.Allocate(owner, pointer, size, b.location))
+    b.add_buffer(owner, pointer, memory, fresh=True)
+    return Array(dtype, shape, dense_strides(b, dtype, shape, order), pointer)
+
+
+# Elements
+
+
+def part_pointers(b: Builder, pointer: Value, dtype: DType) -> list[Value]:
+    return [pointer, b.offset(pointer, dtype.itemsize // 2)] if dtype.kind == "c" else [pointer]
+
+
+def load(b: Builder, pointer: Value, dtype: DType) -> Element:
+    parts = []
+    for address, kind in zip(part_pointers(b, pointer, dtype), part_kinds(dtype), strict=True):
+        key = ("load", kind, address)
+        if (value := b.facts.computed.get(key)) is None:
+            value = b.value(kind)
+            b.statements.append(form.Load(value, address))
+            if not b.buffers[pointer].memory.written:
+                b.facts.learn(b.facts.computed, key, value)
+        parts.append(value)
+    return tuple(parts)
+
+
+def store(b: Builder, pointer: Value, dtype: DType, element: Element) -> None:
+    b.statements += map(form.Store, part_pointers(b, pointer, dtype), element)
+
+
+def broadcast_stride(b: Builder, dim: Value, stride: Value, extent: Value) -> Value:
+    dim = b.facts.resolve(dim)
+    return stride if dim is b.facts.resolve(extent) and dim is not b.one else b.select(b.eq(dim, 1), 0, stride)
+
+
+def locate(b: Builder, array: Array, point: Point) -> tuple[Value, Dims]:
+    """The pointer, and the strides along the open nest's axes. Leading coordinates may be surplus."""
+    offset = b.zero
+    strides = [b.zero] * (len(b.open.nest.extents) if b.open else 0)
+    for dim, stride, at in zip(array.shape, array.strides, point[len(point) - len(array.shape) :], strict=True):
+        if at.axis is not None:
+            strides[at.axis] = broadcast_stride(b, dim, stride, at.extent)
+        elif at.fixed:
+            offset = b.add(offset, b.mul(broadcast_stride(b, dim, stride, at.extent), at.fixed))
+    return b.offset(array.pointer, offset), tuple(strides)
+
+
+def position(b: Builder, dim: Value, at: Coordinate) -> Value:
+    """The index along an axis of length `dim`."""
+    index = b.int(at.fixed)
+    if at.axis is not None:
+        assert b.open is not None
+        index = b.value(INT64, (0, MAX_DIM))
+        b.open.add(form.Position(index, at.axis))
+    return b.mul(index, broadcast_stride(b, dim, b.one, at.extent))
+
+
+def read(b: Builder, operand: Operand, point: Point) -> Element:
+    if isinstance(operand, tuple):
+        return operand
+    point = point[len(point) - len(operand.shape) :]
+    if isinstance(operand, Formula):
+        return operand.at(point)
+    if operand.elements and (index := _flat_index(operand.shape, point)) is not None:
+        return operand.elements[index]
+    pointer, strides = locate(b, operand, point)
+    if b.open is None:
+        return load(b, pointer, operand.dtype)
+    b.open.nest.touches.append(Touch(b.buffers[pointer], False, pointer, strides, operand.dtype))
+    parts = []
+    for address, kind in zip(part_pointers(b, pointer, operand.dtype), part_kinds(operand.dtype), strict=True):
+        key = (address, strides, kind)
+        if key not in b.open.computed:
+            b.open.computed[key] = b.value(kind)
+            b.open.add(form.Read(b.open.computed[key], form.Access(address, strides)))
+        parts.append(b.open.computed[key])
+    return tuple(parts)
+
+
+def _flat_index(shape: Dims, point: Point) -> int | None:
+    index = 0
+    for dim, at in zip(constant_shape(shape) or (), point, strict=True):
+        if dim != 1:
+            if at.axis is not None:
+                return None
+            index = index * dim + at.fixed
+    return index
+
+
+def read_at_offset(b: Builder, array: Array, offset: Value) -> Element:
+    if b.open is None:
+        return load(b, b.offset(array.pointer, offset), array.dtype)
+    b.open.nest.touches.append(Touch(b.buffers[array.pointer], False))
+    parts = tuple(map(b.value, part_kinds(array.dtype)))
+    for part, pointer in zip(parts, part_pointers(b, array.pointer, array.dtype), strict=True):
+        b.open.add(form.Gather(part, pointer, offset))
+    return parts
+
+
+def write(
+    b: Builder, array: Array, point: Point, element: Element, combine: str | None = None, per_row: bool = False
+) -> None:
+    """Adds a write to the open nest."""
+    assert b.open is not None
+    nest, (pointer, strides) = b.open.nest, locate(b, array, point)
+    nest.touches.append(Touch(b.buffers[pointer], True, pointer, None if combine else strides, array.dtype))
+    for address, part in zip(part_pointers(b, pointer, array.dtype), element, strict=True):
+        sweep = nest.sweeps[0]
+        (sweep.after if per_row else sweep.body).append(form.Write(form.Access(address, strides), part, combine))
+
+
+# Whole arrays
+
+
+@contextmanager
+def nest_over(b: Builder, shape: Dims, order: Sequence[int], keep: list[Nest] | None = None) -> Iterator[Point]:
+    """Opens a nest whose axes are in `order`, but for those of length 1. It is emitted, or else put in `keep`."""
+    shape = tuple(map(b.facts.resolve, shape))
+    axes = [axis for axis in order if shape[axis] is not b.one]
+    nest = Nest(tuple(shape[axis] for axis in axes) or (b.one,), b.location)
+    assert b.open is None
+    b.open = OpenNest(nest)
+    yield [Coordinate(dim, axes.index(axis) if axis in axes else None) for axis, dim in enumerate(shape)]
+    b.open = None
+    (b.statements if keep is None else keep).append(nest)
+
+
+def fill(b: Builder, destination: Array, source: Operand, order: Sequence[int]) -> list[Element] | None:
+    """Writes an array that the source does not overlap, or a small one, whose elements are then returned."""
+    points = unrolled(destination.shape)
+    if points is None:
+        with nest_over(b, destination.shape, order) as point:
+            write(b, destination, point, read(b, source, point))
+        return None
+    elements = [read(b, source, point) for point in points]
+    for point, element in zip(points, elements, strict=True):
+        store(b, locate(b, destination, point)[0], destination.dtype, element)
+    return elements
+
+
+def stored(b: Builder, operand: Any) -> Array:
+    if isinstance(operand, Array):
+        return operand
+    order = operand.order or range(len(operand.shape))
+    array = allocate(b, operand.dtype, operand.shape, order, operand.memory)
+    elements = fill(b, array, operand, order)
+    array.elements = None if operand.memory.written else elements or None
+    return array
+
+
+def initialize(b: Builder, array: Array, elements: list[Element]) -> None:
+    """Stores the elements, in C order, of a new array of constant shape."""
+    for point, element in zip(unrolled(array.shape, len(elements)) or (), elements, strict=True):
+        store(b, locate(b, array, point)[0], array.dtype, element)
+    if 0 < len(elements) <= SMALL and not b.buffers[array.pointer].memory.written:
+        array.elements = elements
+
+
+def for_use_over(b: Builder, operand: Operand, shape: Dims) -> Operand:
+    """The operand, stored if a broadcast to `shape` would certainly repeat its work."""
+    if not isinstance(operand, Formula) or operand.cost == 0:
+        return operand
+    dims = (b.one,) * (len(shape) - len(operand.shape)) + operand.shape
+    repeats = any(dim is b.one and extent is not b.one for dim, extent in zip(dims, shape, strict=True))
+    return stored(b, operand) if repeats else operand
+
+
+def cost_of(*operands: Operand) -> int:
+    return sum(operand.cost for operand in operands if isinstance(operand, Formula))
+
+
+# Broadcasting
+
+
+def broadcast(b: Builder, shapes: Sequence[Dims], error: type[Exception], template: str) -> Dims:
+    """`template` has one `{}`, for the list of shapes."""
+    result, clashes = [], []
+    for axis in range(-max(map(len, shapes)), 0):
+        extent = b.one
+        for dim in (b.facts.resolve(shape[axis]) for shape in shapes if len(shape) >= -axis):
+            clashes.append(b.all(b.ne(dim, extent), b.ne(dim, 1), b.ne(extent, 1)))
+            extent = _broadcast_dim(b, extent, dim)
+        result.append(extent)
+    if (failed := b.any(*clashes)) is not b.false:
+        b.refuse(failed, error, template.format(" ".join(["{}"] * len(shapes))), *shapes)
+    return tuple(result)
+
+
+def _broadcast_dim(b: Builder, x: Value, y: Value) -> Value:
+    for wide, narrow in ((x, y), (y, x)):
+        if narrow in (wide, b.one) or b.facts.computed.get(("broadcasts", narrow, wide)):
+            return wide
+    x, y = sorted((x, y), key=lambda dim: b.facts.ages.get(dim, -1))
+    extent = b.select(b.eq(x, 1), y, x)
+    for dim in (x, y):
+        b.facts.learn(b.facts.computed, ("broadcasts", dim, extent), b.true)
+    return extent
+
+
+def check_fits(b: Builder, source: Dims, destination: Dims, template: str) -> None:
+    """`template` has a `{}` for each of the shapes."""
+    pairs = zip(reversed(source), reversed(destination), strict=False)
+    b.refuse(b.any(*(b.all(b.ne(x, y), b.ne(x, 1)) for x, y in pairs)), ValueError, template, source, destination)
+
+
+def memory_of(register: Register) -> Memory:
+    return register.memory or UNKNOWN

@@ -1,0 +1,101 @@
+"""Turns each nest into the launch of a kernel. Nests of equal structure share one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from anfray.kernels import form
+from anfray.kernels.builder import Builder
+from anfray.kernels.form import Block, Const, Value
+from anfray.kernels.nests import Nest, defines, substitute, uses
+
+
+class Closing:
+    def __init__(self, b: Builder) -> None:
+        self.b = b
+        self.kernels: dict[Any, form.Kernel] = {}
+
+    def close(self, block: Block) -> None:
+        with self.b.scope() as closed:
+            for statement in block.statements:
+                if isinstance(statement, Nest):
+                    self._collapse(statement)
+                    statement = self._launch(statement)
+                closed.statements.append(statement)
+        block.statements = closed.statements
+
+    def _factors(self, *values: Value) -> tuple[int, list[int]]:
+        """A product in a form that does not depend on the order of multiplying."""
+        constant, others, pending = 1, [], list(values)
+        while pending:
+            value = pending.pop()
+            if isinstance(value, Const):
+                constant *= value.value
+            elif len(others) < 16 and (args := self.b.facts.operands(value, "mul")) is not None:
+                pending += args
+            else:
+                others.append(id(value))
+        return constant, sorted(others) if constant else []
+
+    def _collapse(self, nest: Nest) -> None:
+        """Makes one axis of two neighbours wherever every access runs evenly through both."""
+        elements = list(nest.elements())
+        accesses = [element.access for element in elements if isinstance(element, form.Read | form.Write)]
+        positions = [element for element in elements if isinstance(element, form.Position)]
+        has_rows = len(nest.sweeps) > 1 or bool(nest.sweeps[0].after)
+        for inner in range(len(nest.extents) - 1 - has_rows, 0, -1):
+            extents = nest.extents
+            if any(position.axis in (inner - 1, inner) for position in positions) or not all(
+                self._factors(access.strides[inner - 1]) == self._factors(access.strides[inner], extents[inner])
+                for access in accesses
+            ):
+                continue
+            nest.extents = (
+                *extents[: inner - 1],
+                self._product(*extents[inner - 1 : inner + 1]),
+                *extents[inner + 1 :],
+            )
+            for access in accesses:
+                access.strides = access.strides[: inner - 1] + access.strides[inner:]
+            for position in positions:
+                position.axis -= position.axis > inner
+
+    def _product(self, x: Value, y: Value) -> Value:
+        # Not through the builder's algebra, which could name a value that has been swept away.
+        if isinstance(x, Const) and isinstance(y, Const):
+            return self.b.mul(x, y)
+        product = self.b.value(x.kind)
+        self.b.facts.definitions[product] = ("mul", (x, y))
+        self.b.statements.append(form.Compute(product, "mul", (x, y)))
+        return product
+
+    def _launch(self, nest: Nest) -> form.Launch:
+        elements = list(nest.elements())
+        inside = [value for element in elements for value in defines(element)]
+        used = dict.fromkeys((*nest.extents, *(value for element in elements for value in uses(element))))
+        local = set(inside)
+        args = [value for value in used if value not in local and not isinstance(value, Const)]
+        numbers = {value: number for number, value in enumerate((*args, *inside))}
+
+        def structure(element: Any) -> Any:
+            details = (getattr(element, name, None) for name in ("op", "combine", "axis", "per_row"))
+            return type(element), *details, *(numbers.get(value, value) for value in uses(element))
+
+        key = (
+            tuple(value.kind for value in numbers),
+            tuple(numbers.get(extent, extent) for extent in nest.extents),
+            *((tuple(map(structure, part.body)), tuple(map(structure, part.after))) for part in nest.sweeps),
+        )
+        if key not in self.kernels:
+            copies = {value: Value(value.kind) for value in numbers}
+
+            def copied(value: Value) -> Value:
+                return copies.get(value, value)
+
+            sweeps = tuple(
+                form.Sweep(*([substitute(element, copied) for element in part] for part in (sweep.body, sweep.after)))
+                for sweep in nest.sweeps
+            )
+            parameters, extents, results = (tuple(map(copied, values)) for values in (args, nest.extents, nest.results))
+            self.kernels[key] = form.Kernel(parameters, extents, sweeps, results)
+        return form.Launch(self.kernels[key], tuple(args), nest.results, nest.location)

@@ -1,0 +1,154 @@
+"""Merges the nests of a block. Each waits, moving down past independent statements, for later ones to join it.
+
+A read of what the nest has just written takes the written value instead. If that was the buffer's only reader,
+sweeping then removes the write and the buffer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from anfray.kernels import form
+from anfray.kernels.form import Block, Value
+from anfray.kernels.nests import Buffer, Nest, Touch, substitute, uses
+
+_MAX_WAITING = 8
+_MAX_ELEMENTS = 400
+_MAX_TOUCHES = 48
+# Work that is done once a row is not vectorised, so the C library's functions keep a nest of their own.
+_SLOW_NAMES = "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh"
+_SLOW_IN_SCALARS = frozenset((*_SLOW_NAMES.split(), "pow"))
+
+
+class _Group:
+    def __init__(self, nest: Nest, zero: Value) -> None:
+        self.nest = Nest(nest.extents, nest.location)
+        self.zero = zero
+        self.results: set[Value] = set()
+        self.size = 0
+        self.written: dict[Any, tuple[form.Write, list[form.Element]]] = {}
+        self.computed: dict[Any, Value] = {}  # In the last sweep's body. An earlier sweep's value costs a row buffer.
+        self.row_values: set[Value] = set()  # Those that exist only once the last sweep is over.
+        self.add(nest)
+
+    def depends(self, values: Sequence[Value], touches: Sequence[Touch]) -> bool:
+        """Whether a statement must come after the group."""
+        return not self.results.isdisjoint(values) or any(
+            t.conflicts(own) for t in touches for own in self.nest.touches
+        )
+
+    def writes_visibly(self) -> bool:
+        return any(t.writes and t.buffer.memory.visible for t in self.nest.touches)
+
+    def accepts(self, nest: Nest, used: Sequence[Value]) -> bool:
+        if self.size > _MAX_ELEMENTS or len(self.nest.touches) > _MAX_TOUCHES or not self.results.isdisjoint(used):
+            return False
+        return all(t.aligned(own) or not t.conflicts(own) for t in nest.touches for own in self.nest.touches)
+
+    def as_row_work(self, nest: Nest) -> Nest | None:
+        """A nest over the group's rows, as work to do after each."""
+        (only,) = nest.sweeps
+        if nest.extents != self.nest.extents[:-1] or not self.row_values or not all(map(_suits_a_row, only.body)):
+            return None
+        after = [substitute(element, lambda value: value) for element in only.body]
+        for element in after:
+            if isinstance(element, form.Read | form.Write):
+                element.access.strides += (self.zero,)
+        touches = [touch._replace(strides=touch.strides and (*touch.strides, self.zero)) for touch in nest.touches]
+        return Nest(self.nest.extents, nest.location, [form.Sweep([], after)], touches)
+
+    def add(self, nest: Nest) -> None:
+        (only,) = nest.sweeps
+        forwarded = (self.written.get(_place(e)) for e in only.body if isinstance(e, form.Read))
+        if any(found and found[0].value in self.row_values for found in forwarded):
+            self.nest.sweeps.append(form.Sweep([]))
+            self.computed, self.row_values = {}, set()
+        last = self.nest.sweeps[-1]
+        renamed: dict[Value, Value] = {}
+        for element in only.body:
+            self._place(substitute(element, lambda v: renamed.get(v, v)), last.body, self.computed, renamed)
+        for element in only.after:
+            self._place(substitute(element, lambda v: renamed.get(v, v)), last.after, {}, renamed)
+            if not isinstance(element, form.Write):
+                self.row_values.add(element.result)
+        self.nest.touches += [touch for touch in nest.touches if touch not in self.nest.touches]
+
+    def _place(self, element: Any, into: list[form.Element], computed: dict[Any, Value], renamed: Any) -> None:
+        key: Any = None
+        if isinstance(element, form.Write) and element.combine is None:
+            if (earlier := self.written.get(_place(element))) is not None:
+                earlier[1].remove(earlier[0])
+            self.written[_place(element)] = (element, into)
+        elif isinstance(element, form.Read):
+            key = _place(element)
+            if key in self.written:
+                renamed[element.result] = self.written[key][0].value
+                return
+        elif isinstance(element, form.Compute):
+            key = (element.op, element.result.kind, element.args)
+        elif isinstance(element, form.Reduce):
+            (self.row_values if element.per_row else self.results).add(element.result)
+        if key is not None and computed.setdefault(key, element.result) is not element.result:
+            renamed[element.result] = computed[key]
+            return
+        into.append(element)
+        self.size += 1
+
+
+def _place(element: form.Read | form.Write) -> Any:
+    value = element.result if isinstance(element, form.Read) else element.value
+    return element.access.pointer, element.access.strides, value.kind
+
+
+def _suits_a_row(element: form.Element) -> bool:
+    if isinstance(element, form.Compute):
+        return element.op not in _SLOW_IN_SCALARS
+    return isinstance(element, form.Read) or (isinstance(element, form.Write) and element.combine is None)
+
+
+def _touches(statement: Any, buffers: Mapping[Value, Buffer]) -> list[Touch]:
+    if isinstance(statement, form.Load | form.Store):
+        return [Touch(buffers[statement.pointer], isinstance(statement, form.Store))]
+    if isinstance(statement, form.Routine):
+        return [Touch(buffers[view.pointer], index == 0) for index, view in enumerate(statement.views)]
+    return []
+
+
+def fuse(block: Block, buffers: Mapping[Value, Buffer], zero: Value) -> None:
+    done: list[Any] = []
+    waiting: list[_Group] = []  # None depends on another.
+
+    def emit(groups: Sequence[_Group]) -> None:
+        for group in groups:
+            waiting.remove(group)
+            done.append(group.nest)
+
+    def place(nest: Nest) -> None:
+        used = [*nest.extents, *(value for element in nest.elements() for value in uses(element))]
+        needed = [group for group in waiting if group.depends(used, nest.touches)]
+        for group in needed + waiting:
+            joining = nest if nest.extents == group.nest.extents else group in needed and group.as_row_work(nest)
+            if joining and group.accepts(joining, used):
+                emit([other for other in needed if other is not group])
+                group.add(joining)
+                return
+        emit(needed)
+        waiting.append(_Group(nest, zero))
+        emit(waiting[:-_MAX_WAITING])
+
+    for statement in block.statements:
+        if isinstance(statement, Nest):
+            place(statement)
+            continue
+        if isinstance(statement, form.If | form.Loop | form.Call | form.Callback):
+            emit(waiting[:])
+        elif waiting:
+            values, touches, is_check = uses(statement), _touches(statement, buffers), isinstance(statement, form.Check)
+            emit([g for g in waiting if g.depends(values, touches) or (is_check and g.writes_visibly())])
+        done.append(statement)
+    if block.exit is not None:
+        emit(waiting[:])
+    else:  # The last statement never returns, and whatever still waits can have no effect.
+        waiting.clear()
+    block.statements = done

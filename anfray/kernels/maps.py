@@ -1,0 +1,112 @@
+"""Steps that make an array or a scalar element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from anfray.ir.types import DType, ScalarType, Shape
+from anfray.kernels import arrays
+from anfray.kernels.arrays import Array, Dims, Element, Formula, Operand, Point
+from anfray.kernels.builder import Builder
+from anfray.kernels.facts import INT64
+from anfray.kernels.form import Const
+from anfray.kernels.indexing import array_type_of, copy_of, filled, refuse_negative
+from anfray.ops.scalar import Complex, Real, Scalar
+from anfray.vm.sunk import Step
+
+MISMATCH = "operands could not be broadcast together with shapes {}"
+
+
+def apply_form(b: Builder, form: Callable[..., Scalar] | None, *elements: Element, **attrs: Any) -> Element:
+    assert form is not None
+    operands = (Complex(Real(b, e[0]), Real(b, e[1])) if len(e) == 2 else Real(b, e[0]) for e in elements)
+    result = form(*operands, **attrs)
+    return (result.real.value, result.imag.value) if isinstance(result, Complex) else (result.value,)
+
+
+def lower_elementwise(b: Builder, step: Step, *operands: Any, **attrs: Any) -> Operand:
+    if isinstance(step.results[0].type, ScalarType):
+        return apply_form(b, step.op.scalar, *(arrays.read(b, operand, ()) for operand in operands), **attrs)
+    shape = arrays.broadcast(b, [arrays.shape_of(operand) for operand in operands], ValueError, MISMATCH)
+    sources = [arrays.for_use_over(b, operand, shape) for operand in operands]
+
+    def at(point: Point) -> Element:
+        return apply_form(b, step.op.scalar, *(arrays.read(b, source, point) for source in sources), **attrs)
+
+    return Formula(array_type_of(step.results[0]).dtype, shape, at, 1 + arrays.cost_of(*sources))
+
+
+def new_array(b: Builder, step: Step, shape: Dims) -> Array:
+    """Memory for the step's result."""
+    declared = array_type_of(step.results[0])
+    return arrays.allocate(b, declared.dtype, shape, declared.order, arrays.memory_of(step.results[0]))
+
+
+def from_elements(b: Builder, step: Step, shape: Dims, elements: list[Element]) -> Array:
+    """The step's result, from its elements in C order."""
+    array = new_array(b, step, shape)
+    arrays.initialize(b, array, elements)
+    return array
+
+
+def _new_shape(b: Builder, step: Step, shape: Shape, dims: tuple[Element, ...]) -> Dims:
+    wanted = filled(b, shape, dims)
+    refuse_negative(b, wanted, "negative dimensions are not allowed")
+    declared = array_type_of(step.results[0])
+    arrays.checked_size(b, declared.dtype, [wanted[axis] for axis in reversed(declared.order)])
+    return tuple(map(b.facts.resolve, wanted))
+
+
+def lower_empty(b: Builder, step: Step, *dims: Element, shape: Shape, **attrs: Any) -> Array:
+    return new_array(b, step, _new_shape(b, step, shape, dims))
+
+
+def lower_full(b: Builder, step: Step, value: Element, *dims: Element, shape: Shape, **attrs: Any) -> Formula:
+    return Formula(array_type_of(step.results[0]).dtype, _new_shape(b, step, shape, dims), lambda point: value, 0)
+
+
+def lower_iota(b: Builder, step: Step, *dims: Element, shape: Shape) -> Formula:
+    (length,) = _new_shape(b, step, shape, dims)
+    return Formula(INT64, (length,), lambda point: (arrays.position(b, length, point[0]),), 0)
+
+
+def lower_copy(b: Builder, step: Step, source: Array | Formula, **attrs: Any) -> Formula:
+    return copy_of(b, source)
+
+
+def lower_pack(b: Builder, step: Step, *elements: Element, dtype: DType, shape: Shape) -> Array:
+    return from_elements(b, step, filled(b, shape, ()), list(elements))
+
+
+def lower_concatenate(b: Builder, step: Step, *pieces: Array | Formula, axis: int) -> Array:
+    message = "all the input array dimensions except for the concatenation axis must match exactly"
+    total, starts = b.zero, []
+    for piece in pieces:
+        for other, (dim, first) in enumerate(zip(piece.shape, pieces[0].shape, strict=True)):
+            if other != axis:
+                b.refuse(b.ne(dim, first), ValueError, message)
+        b.refuse(b.compute("add_overflows", total, piece.shape[axis]), ValueError, "too many elements to concatenate")
+        starts.append(total)
+        total = b.add(total, piece.shape[axis])
+
+    def shape_with(length: Any) -> Dims:
+        return tuple(map(b.facts.resolve, (*pieces[0].shape[:axis], length, *pieces[0].shape[axis + 1 :])))
+
+    points = arrays.unrolled(shape_with(total))
+    if points is not None and all(isinstance(start, Const) for start in starts):
+
+        def element(point: Point) -> Element:
+            piece, start = next(
+                pair for pair in zip(pieces[::-1], starts[::-1], strict=True) if b.known(pair[1]) <= point[axis].fixed
+            )
+            inside = arrays.Coordinate(piece.shape[axis], None, point[axis].fixed - b.known(start))
+            return arrays.read(b, piece, (*point[:axis], inside, *point[axis + 1 :]))
+
+        return from_elements(b, step, shape_with(total), list(map(element, points)))
+    result = new_array(b, step, shape_with(total))
+    for piece, start in zip(pieces, starts, strict=True):
+        pointer = b.offset(result.pointer, b.mul(start, result.strides[axis]))
+        window = Array(result.dtype, shape_with(piece.shape[axis]), result.strides, pointer)
+        arrays.fill(b, window, piece, array_type_of(step.results[0]).order)
+    return result

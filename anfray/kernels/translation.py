@@ -1,0 +1,262 @@
+"""Translates the sunk form statement by statement. Each array step gets a buffer and a nest of its own."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from anfray import ops
+from anfray.errors import UserRaise
+from anfray.ir.types import INT, NOTHING, ScalarType, TupleType
+from anfray.kernels import arrays, form, indexing, maps, reductions, writes
+from anfray.kernels.arrays import Element, Formula, Operand
+from anfray.kernels.builder import Builder, Diverted
+from anfray.kernels.facts import LIMITS
+from anfray.kernels.form import Handle, Value
+from anfray.kernels.passing import Passing
+from anfray.kernels.support import has_machine_form
+from anfray.kernels.survey import Survey
+from anfray.ops.scalar import Message
+from anfray.vm import sunk
+from anfray.vm.sunk import Literal, Register, Step
+
+_MAX_FORMULA_COST = 40  # Evaluating a formula recurses.
+
+
+@dataclass(frozen=True)
+class _Raise:
+    """Builds the error of a `fail` step. A value without a type is dead."""
+
+    action: int
+    types: tuple[ScalarType | None, ...]
+
+    def __call__(self, *details: Any) -> UserRaise:
+        parts = iter(details)
+
+        def value(declared: ScalarType) -> Any:
+            return declared.cls(complex(next(parts), next(parts)) if declared.dtype.kind == "c" else next(parts))
+
+        return UserRaise(self.action, tuple(declared and value(declared) for declared in self.types))
+
+
+def _lower_fail(b: Builder, step: Step, *values: Element, action: int) -> None:
+    types: Any = [None if isinstance(arg, Literal) and arg.value is None else arg.type for arg in step.args]
+    details = [part for value, declared in zip(values, types, strict=True) if declared for part in value]
+    b.check(b.true, _Raise(action, tuple(types)), *details)
+
+
+def _lower_check(b: Builder, step: Step, holds: Element, *details: Element, error: Any, message: str) -> None:
+    b.check(b.not_(*holds), Message(error, message), *(value for (value,) in details))
+
+
+# Each takes the builder, the step, its arguments and its attributes, and returns its result, if it has one.
+_LOWERINGS: dict[ops.Operation, Callable[..., Operand | None]] = {
+    **dict.fromkeys(indexing.VIEWS, indexing.lower_view),
+    ops.views.item: indexing.lower_item,
+    ops.views.set_item: indexing.lower_set_item,
+    ops.views.dim: lambda b, step, array, axis: (array.shape[axis],),
+    ops.views.assign: writes.lower_assign,
+    ops.arrays.gather: writes.lower_gather,
+    ops.arrays.scatter: writes.lower_scatter,
+    ops.arrays.empty: maps.lower_empty,
+    ops.arrays.full: maps.lower_full,
+    ops.arrays.copy: maps.lower_copy,
+    ops.arrays.iota: maps.lower_iota,
+    ops.arrays.pack: maps.lower_pack,
+    ops.arrays.concatenate: maps.lower_concatenate,
+    ops.arrays.nonzero: reductions.lower_nonzero,
+    ops.reductions.reduce: reductions.lower_reduce,
+    ops.reductions.arg_reduce: reductions.lower_arg_reduce,
+    ops.reductions.scan: reductions.lower_along_axis,
+    ops.reductions.sort: reductions.lower_along_axis,
+    ops.reductions.argsort: reductions.lower_along_axis,
+    ops.reductions.matmul: reductions.lower_matmul,
+    ops.host.check: _lower_check,
+    ops.host.fail: _lower_fail,
+}
+
+
+@dataclass(slots=True)
+class _OpenLoop:
+    registers: list[Register]  # The parameters that change.
+    positions: list[int]
+    initial: list[Value]  # Their parts on entry.
+    varying: set[int]  # The parts that are passed round. The others are hoped to stay as they are.
+
+
+class Translation:
+    def __init__(self, unit: sunk.Unit) -> None:
+        self.unit = unit
+        self.b = Builder()
+        self.survey = Survey(unit)
+        self.passing = Passing(self.b, self.survey)
+        self.operands: dict[Register, Operand] = {}
+        self.loops: list[_OpenLoop] = []
+        self.varying: dict[sunk.Loop, set[int]] = defaultdict(set)
+        self.functions = {procedure: self._declare(procedure) for procedure in unit.callees}
+
+    def _new_parts(self, registers: Iterable[Register]) -> list[Value]:
+        return [part for register in registers for part in self.passing.new_parts(register)]
+
+    def _declare(self, procedure: sunk.Procedure) -> form.Function:
+        kinds = tuple(part.kind for part in self._new_parts(procedure.results))
+        return form.Function(procedure.name, tuple(self._new_parts(procedure.parameters)), kinds, form.Block())
+
+    def module(self) -> form.Module:
+        b, entry = self.b, self.unit.entry
+        for procedure, function in self.functions.items():
+            with b.scope() as function.body:
+                self._bind(procedure.parameters, function.parameters)
+                function.body.exit = form.Yield(tuple(self._yielded(procedure.body, procedure.results)))
+        outputs: tuple[form.Boxed, ...] = ()
+        with b.scope() as body:
+            inputs, operands = self.passing.receive(entry.parameters)
+            for register, operand in zip(entry.parameters, operands, strict=True):
+                self.operands[register] = operand
+                self.passing.note_input(register, operand)
+            values = self._block(entry.body)
+            outputs = tuple(self.passing.box(r.type, self._read(v)) for r, v in zip(entry.results, values, strict=True))
+            body.exit = form.Yield(())
+        return form.Module(inputs, body, outputs, tuple(self.functions.values()))
+
+    def _read(self, operand: sunk.Operand) -> Operand:
+        if isinstance(operand, Literal):
+            return self.passing.constant(operand)
+        found = self.operands[operand]
+        if isinstance(found, tuple):
+            return found
+        shape = tuple(map(self.b.facts.resolve, found.shape))
+        return found if shape == found.shape else replace(found, shape=shape)
+
+    def _split(self, registers: Sequence[Register], values: Iterable[sunk.Operand]) -> list[Value]:
+        pairs = zip(registers, values, strict=True)
+        return [part for register, value in pairs for part in self.passing.split(register, self._read(value))]
+
+    def _bind(self, registers: Iterable[Register], parts: Iterable[Value]) -> None:
+        remaining = iter(parts)
+        for register in registers:
+            self.operands[register] = self.passing.join(register, remaining)
+
+    def _block(self, block: sunk.Block) -> tuple[sunk.Operand, ...]:
+        """Translates a block in place, and returns what it yields."""
+        for statement in block.statements:
+            self.b.location = statement.location
+            match statement:
+                case Step():
+                    self._step(statement)
+                case sunk.If():
+                    self._if(statement)
+                case sunk.Switch():
+                    self._bind(statement.results, self._switch(statement, 0, len(statement.arms)))
+                case sunk.Loop():
+                    self._loop(statement)
+                case sunk.Call():
+                    self._call(statement)
+        if isinstance(block.exit, sunk.Yield):
+            return block.exit.values
+        raise Diverted(block.exit and self._repeat(block.exit))
+
+    def _yielded(self, block: sunk.Block, results: Sequence[Register]) -> list[Value]:
+        return self._split(results, self._block(block))
+
+    def _step(self, step: Step) -> None:
+        b, args, types = self.b, list(map(self._read, step.args)), [result.type for result in step.results]
+        result_type = types[0] if len(types) == 1 else TupleType(tuple(types)) if types else NOTHING
+        if not has_machine_form(step.op, [arg.type for arg in step.args], result_type, step.attrs):
+            self._callback(step, args)
+            return
+        result = _LOWERINGS.get(step.op, maps.lower_elementwise)(b, step, *args, **step.attrs)
+        if result is None:
+            return
+        (register,) = step.results
+        if isinstance(result, Formula):
+            result.order, result.memory = indexing.array_type_of(register).order, arrays.memory_of(register)
+            if result.cost > _MAX_FORMULA_COST or not self.survey.may_be_formula(register):
+                result = arrays.stored(b, result)
+        self.operands[register] = result
+
+    def _callback(self, step: Step, args: Sequence[Operand]) -> None:
+        boxes = tuple(self.passing.box(arg.type, operand) for arg, operand in zip(step.args, args, strict=True))
+        callback = form.Callback(step, boxes, ())
+        self.b.statements.append(callback)
+        callback.results, operands = self.passing.receive(step.results)
+        self.operands.update(zip(step.results, operands, strict=True))
+
+    def _if(self, statement: sunk.If) -> None:
+        condition: Any = self._read(statement.condition)
+        results = statement.results
+        parts = self.b.branch(
+            condition[0],
+            lambda: self._yielded(statement.then, results),
+            lambda: self._yielded(statement.otherwise, results),
+        )
+        self._bind(results, parts)
+
+    def _switch(self, statement: sunk.Switch, low: int, high: int) -> list[Value]:
+        if high - low == 1:
+            return self._yielded(statement.arms[low], statement.results)
+        selector: Any = self._read(statement.selector)
+        middle = (low + high) // 2
+        return self.b.branch(
+            self.b.lt(selector[0], middle),
+            lambda: self._switch(statement, low, middle),
+            lambda: self._switch(statement, middle, high),
+        )
+
+    def _call(self, call: sunk.Call) -> None:
+        procedure = call.procedure
+        args, results = self._split(procedure.parameters, call.args), self._new_parts(procedure.results)
+        self.b.statements.append(form.Call(self.functions[procedure], tuple(args), tuple(results), call.location))
+        parts = iter(results)
+        for register, declared in zip(call.results, procedure.results, strict=True):
+            self.operands[register] = self.passing.join(declared, parts)
+
+    def _loop(self, loop: sunk.Loop) -> None:
+        """Dimensions and strides are taken to be invariant. If one proves not to be, the body is translated again."""
+        b = self.b
+        directions = [self.survey.directions(loop, position) for position in range(len(loop.parameters))]
+        positions = [position for position, changes in enumerate(directions) if changes]
+        for register, arg in zip(loop.parameters, loop.args, strict=True):
+            self.operands[register] = self._read(arg)
+        registers = [loop.parameters[position] for position in positions]
+        current = _OpenLoop(registers, positions, self._split(registers, registers), self.varying[loop])
+        outside = len(b.facts.ages)
+        self.loops.append(current)
+        assumed = None
+        while assumed != current.varying:
+            with b.scope() as body:
+                parameters = self._enter(current, [directions[position] for position in positions])
+                assumed = set(current.varying)
+                values = self._yielded(loop.body, loop.results)
+                inner = dict.fromkeys(value for value in values if b.facts.ages.get(value, -1) >= outside)
+                results = {v: b.value(v.kind, b.facts.range(v) if v.kind in LIMITS else None) for v in inner}
+                body.exit = form.Yield(tuple(results))
+        self.loops.pop()
+        args = tuple(current.initial[index] for index in sorted(current.varying))
+        ends = isinstance(body.exit, form.Yield)
+        b.statements.append(form.Loop(parameters, args, body, tuple(results.values()) if ends else (), loop.location))
+        if not ends:
+            raise Diverted
+        self._bind(loop.results, [results.get(value, value) for value in values])
+
+    def _enter(self, loop: _OpenLoop, directions: Sequence[set[int]]) -> tuple[Value, ...]:
+        """Binds a loop's parameters, and returns the values that its back edges assign."""
+        parts: list[Value] = []
+        for register, changes in zip(loop.registers, directions, strict=True):
+            new = self.passing.new_parts(register)
+            in_memory = new[0].kind is Handle.OWNER
+            loop.varying.update(range(len(parts), len(parts) + (min(2, len(new)) if in_memory else len(new))))
+            if register.type == INT and len(changes) == 1:
+                pair = loop.initial[len(parts)], new[0]
+                self.b.facts.order(*(pair if 1 in changes else pair[::-1]), 0)  # type: ignore[call-arg]
+            parts += new
+        self._bind(loop.registers, (parts[i] if i in loop.varying else part for i, part in enumerate(loop.initial)))
+        return tuple(parts[index] for index in sorted(loop.varying))
+
+    def _repeat(self, edge: sunk.Repeat) -> form.Repeat:
+        loop, resolve = self.loops[-1], self.b.facts.resolve
+        parts = self._split(loop.registers, (edge.values[position] for position in loop.positions))
+        loop.varying.update(i for i, part in enumerate(parts) if resolve(part) is not resolve(loop.initial[i]))
+        return form.Repeat(tuple(parts[index] for index in sorted(loop.varying)))

@@ -1,0 +1,144 @@
+"""Assigning to arrays, and indexing them with other arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from anfray.kernels import arrays
+from anfray.kernels.arrays import TEMPORARY, Array, Dims, Element, Formula, Operand, Point
+from anfray.kernels.builder import Builder
+from anfray.kernels.facts import INT64
+from anfray.kernels.form import Value
+from anfray.kernels.indexing import OUT_OF_BOUNDS, array_type_of, copy_of, part_of, stretched, wrapped
+from anfray.kernels.nests import Nest, Touch
+from anfray.kernels.reductions import primitive, reduce_whole, routine
+from anfray.vm.sunk import Step
+
+
+def lower_assign(b: Builder, step: Step, to: Operand, source: Operand) -> None:
+    destination, order = arrays.stored(b, to), array_type_of(step.args[0]).order
+    shape = destination.shape
+    arrays.check_fits(b, arrays.shape_of(source), shape, "could not broadcast input array from shape {} into shape {}")
+    place = (destination.pointer, shape, destination.strides)
+    if isinstance(source, Array) and (source.pointer, source.shape, source.strides) == place:
+        return
+    source = arrays.for_use_over(b, source, shape)
+    if arrays.unrolled(shape) is not None:
+        arrays.fill(b, destination, source, order)
+        return
+    kept: list[Nest] = []
+    with arrays.nest_over(b, shape, order, kept) as point:
+        arrays.write(b, destination, point, arrays.read(b, source, point))
+    (nest,) = kept
+    *reads, write = nest.touches
+    risks = dict.fromkeys(read for read in reads if read.conflicts(write) and not read.aligned(write))
+
+    def directly() -> list[Value]:
+        b.statements.append(nest)
+        return []
+
+    def by_copy() -> list[Value]:
+        assert not isinstance(source, tuple)
+        own_order = order if len(source.shape) == len(shape) else ()
+        arrays.fill(b, destination, arrays.stored(b, copy_of(b, source, order=own_order)), order)
+        return []
+
+    b.branch(b.all(*(_is_harmless(b, nest.extents, read, write) for read in risks)), directly, by_copy)
+
+
+def _distance(b: Builder, x: Value, y: Value) -> Value:
+    """The bytes from pointer `y` to pointer `x`. It folds if both are at constant offsets in one buffer."""
+
+    def address(pointer: Value) -> Value:
+        total = b.zero
+        while (parts := b.facts.operands(pointer, "offset")) is not None:
+            pointer, total = parts[0], b.add(total, parts[1])
+        return total if b.buffers[x] is b.buffers[y] else b.add(total, b.compute("address", pointer, kind=INT64))
+
+    return b.sub(address(x), address(y))
+
+
+def _is_harmless(b: Builder, extents: Dims, read: Touch, write: Touch) -> Value:
+    """Whether no position of a nest reads what another one writes."""
+    if not (read.strides and read.pointer and read.dtype is not None):
+        return b.false
+    assert write.strides and write.pointer and write.dtype is not None
+
+    def span(strides: Dims, start: Value, itemsize: int) -> tuple[Value, Value]:
+        low, high = start, b.add(start, itemsize)
+        for extent, stride in zip(extents, strides, strict=True):
+            reach = b.mul(b.sub(extent, 1), stride)
+            low, high = b.add(low, b.min(reach, 0)), b.add(high, b.max(reach, 0))
+        return low, high
+
+    distance, itemsize = _distance(b, read.pointer, write.pointer), max(read.dtype.itemsize, write.dtype.itemsize)
+    read_low, read_high = span(read.strides, distance, read.dtype.itemsize)
+    write_low, write_high = span(write.strides, b.zero, write.dtype.itemsize)
+    apart = b.not_(b.all(b.lt(read_low, write_high), b.lt(write_low, read_high)))
+    in_step = b.all(*map(b.eq, read.strides, write.strides))
+    harmless = b.eq(distance, 0)
+    if len(extents) == 1:  # Such as two columns of a matrix.
+        gap, pitch = (b.max(value, b.sub(0, value)) for value in (distance, write.strides[0]))
+        harmless = b.any(harmless, b.not_(b.any(b.lt(gap, itemsize), b.lt(b.sub(pitch, itemsize), gap))))
+    return b.any(apart, b.all(in_step, harmless))
+
+
+def _selection(b: Builder, array: Array, indices: Sequence[Array]) -> Formula:
+    """The byte offsets of `array[indices]`. They are valid after `_check_indices`."""
+    message = "shape mismatch: indexing arrays could not be broadcast together with shapes {}"
+    leading = arrays.broadcast(b, [index.shape for index in indices], IndexError, message)
+    count = len(indices)
+
+    def at(point: Point) -> Element:
+        places = [
+            wrapped(b, arrays.read(b, index, point[: len(leading)])[0], dim)
+            for index, dim in zip(indices, array.shape, strict=False)
+        ]
+        places += [arrays.position(b, *axis) for axis in zip(array.shape[count:], point[len(leading) :], strict=True)]
+        offset = b.zero
+        for place, stride in zip(places, array.strides, strict=True):
+            offset = b.add(offset, b.mul(place, stride))
+        return (offset,)
+
+    return Formula(INT64, (*leading, *array.shape[count:]), at, 1)
+
+
+def _check_indices(b: Builder, array: Array, indices: Sequence[Array]) -> None:
+    extremes = [[reduce_whole(b, index, combine)[0] for combine in ("minimum", "maximum")] for index in indices]
+    selects = b.all(*(b.ne(dim, 0) for index in indices for dim in index.shape))
+    for axis, ((lowest, highest), dim) in enumerate(zip(extremes, array.shape, strict=False)):
+        too_high = b.not_(b.lt(highest, dim))
+        failed = b.all(selects, b.any(too_high, b.lt(lowest, b.sub(0, dim))))
+        b.refuse(failed, IndexError, OUT_OF_BOUNDS.format(axis), b.select(too_high, highest, lowest), dim)
+
+
+def lower_gather(b: Builder, step: Step, *operands: Operand) -> Formula:
+    array, *indices = (arrays.stored(b, operand) for operand in operands)
+    offsets = _selection(b, array, indices)
+    _check_indices(b, array, indices)
+    return Formula(array.dtype, offsets.shape, lambda at: arrays.read_at_offset(b, array, offsets.at(at)[0]), 2)
+
+
+def lower_scatter(b: Builder, step: Step, to: Operand, source: Operand, *rest: Operand, combine: str | None) -> None:
+    array, indices = arrays.stored(b, to), [arrays.stored(b, index) for index in rest]
+    selection = _selection(b, array, indices)
+    message = "shape mismatch: value array of shape {} could not be broadcast to indexing result of shape {}"
+    arrays.check_fits(b, arrays.shape_of(source), selection.shape, message)
+    _check_indices(b, array, indices)
+    if isinstance(source, tuple):
+        values = arrays.allocate(b, array.dtype, (), (), TEMPORARY)
+        arrays.initialize(b, values, [source])
+    else:
+        values = arrays.stored(b, source)
+        if b.buffers[values.pointer].may_overlap(b.buffers[array.pointer]):
+            values = arrays.stored(b, copy_of(b, values))
+    offsets = arrays.stored(b, selection)
+    base, values = Array(array.dtype, (), (), array.pointer), stretched(b, values, selection.shape)
+    if array.dtype.char == "e":
+        base, values = (replace(view, dtype=np.dtype("uint16")) for view in (base, values))
+    for part in range(len(arrays.part_kinds(array.dtype))):
+        views = part_of(b, base, part), offsets, part_of(b, values, part)
+        routine(b, "scatter", *views, combine=combine and primitive(combine, array.dtype))
