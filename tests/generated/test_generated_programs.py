@@ -1,0 +1,57 @@
+"""A fixed sample of generated programs agrees with CPython, sunk and on the VM."""
+
+import numpy as np
+import pytest
+
+from . import guards, oracle
+from .campaign import draw_programs
+
+
+@pytest.mark.parametrize(
+    ("backend", "targets", "count"),
+    [
+        ("reference", "CPU:0 CPU:1 Ascend", 60),
+        ("native", "CPU:0", 15),
+        ("native", "CPU:0 CPU:1 Ascend", 15),
+        ("native", "Ascend", 15),
+        pytest.param("native", "CPU:0 GPU", 8, marks=pytest.mark.gpu),
+    ],
+)
+def test_generated_programs_agree_with_cpython(backend, targets, count):
+    for tree, expected in draw_programs(count, f"{backend} {targets}", targets.split()):
+        found = oracle.check(tree, expected, backend)
+        assert found is None, oracle.report(tree, found)
+
+
+def written(a):
+    a.base[1] = 7
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "kind"),
+    [
+        (lambda a: 1.0, lambda a: np.float64(1), "wrong type"),
+        (lambda a: {"either": [1.0]}, lambda a: {"either": [np.float32(1)]}, "wrong type"),
+        (lambda a: {"either": [1.0]}, lambda a: {"either": [np.float64(1)]}, None),
+        (lambda a: a + 1, lambda a: np.nextafter(a + 1, 9), "wrong value"),
+        (lambda a: a + 1, lambda a: (a + 1).astype("f4"), "wrong dtype"),
+        (lambda a: a + 1, lambda a: a[None] + 1, "wrong shape"),
+        (lambda a: a * 1, lambda a: -a, "wrong sign of zero"),
+        (lambda a: a.copy(), lambda a: a, "shared memory"),
+        (lambda a: None, written, "wrong value"),
+        (lambda a: None, print, "wrong output"),
+        (lambda a: a[9], lambda a: 0, "no IndexError"),
+        (lambda a: a[9], lambda a: 1 / 0, "unexpected ZeroDivisionError"),
+    ],
+)
+def test_the_oracle_tells_outcomes_apart(right, wrong, kind):
+    found = oracle.difference(*(oracle.observe(function, [np.zeros(4)[::2]]) for function in (right, wrong)))
+    assert (found and found.kind) == kind
+
+
+def test_a_sum_is_set_aside_only_if_its_order_could_matter():
+    exact = np.float32([0.25, -1000, 3, np.inf])
+    assert guards.summed(exact) is exact
+    for values in ([2**24, 1, 1], [0.1, 0.2, 0.3], [3e38, 3e38, -3e38], [-0.0]):
+        with pytest.raises(guards.Unspecified):
+            guards.summed(np.float32(values))
