@@ -181,6 +181,13 @@ def test_results_that_people_count_on_are_exact(dtype):
     assert_same_bits(vector("pow", dtype)(roots**2, np.full(4000, 0.5)), roots)
 
 
+@every_dtype
+def test_pow_gives_the_same_bits_beside_a_special_case(dtype):
+    x, y = (np.abs(arg) for arg in samples("pow", dtype, 200))
+    beside_zeros = [np.stack([arg, np.zeros_like(arg)], axis=1).ravel() for arg in (x, y)]
+    assert_same_bits(vector("pow", dtype)(*beside_zeros)[::2], vector("pow", dtype)(x, y))
+
+
 @pytest.mark.parametrize("op", ["sin", "cos", "tanh"])
 @every_dtype
 def test_bounded_functions_never_pass_one(op, dtype):

@@ -7,10 +7,10 @@ import itertools
 import numpy as np
 import pytest
 import threadpoolctl
+from prerequisites import need_module
 
-from anfray.backends.cpu import engine, routines
+from anfray.backends.cpu import blas, engine, linker, routines
 from anfray.backends.cpu.emitter import I64, PTR, Module
-from anfray.backends.cpu.routines import blas
 
 REAL = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64"]
 SOME_REAL = ["bool", "int8", "uint32", "int64", "float32", "float64"]
@@ -182,6 +182,23 @@ def test_matmul_without_blas(dtype, monkeypatch):
         check_product(laid_out(random((21, 35), dtype), first), laid_out(random((35, 18), dtype, 1), second))
 
 
+@pytest.mark.parametrize("package", ["scipy_openblas64", "scipy.linalg._fblas"])
+def test_matmul_by_another_blas(package, monkeypatch):
+    """The first stands in for a NumPy that has none, and the second for one whose integers have 32 bits."""
+    path = need_module(package).__file__
+    monkeypatch.setattr(blas, "_numpys_library", lambda: None if path.endswith(".py") else ctypes.CDLL(path))
+    other = blas.find.__wrapped__()
+    assert package.split(".")[0] in other.library._name
+    monkeypatch.setattr(blas, "find", lambda: other)
+    monkeypatch.setattr(linker, "_libraries", {k: v for k, v in linker._libraries.items() if "matmul" not in k})
+    check_product(random((21, 35), "float64"), random((35, 18), "float64", 1))
+
+
+def test_cached_code_is_not_linked_to_a_blas_of_another_width():
+    with pytest.raises(linker.Missing):
+        blas.address("anfray.blas16.dgemm")
+
+
 def test_numpys_own_blas_is_found_and_its_threads_can_be_sized():
     def threads():
         return [pool["num_threads"] for pool in threadpoolctl.threadpool_info() if "numpy" in pool["filepath"]]
@@ -190,7 +207,7 @@ def test_numpys_own_blas_is_found_and_its_threads_can_be_sized():
         pytest.skip("this NumPy does not bring its own BLAS")
     assert "_multiarray_umath" in blas.find().library._name
     with threadpoolctl.threadpool_limits(2):
-        routines.limit_blas_threads(1)
+        blas.limit_threads(1)
         assert threads() == [1]
 
 

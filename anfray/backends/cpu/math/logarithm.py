@@ -43,7 +43,7 @@ def log10(x: Value) -> Value:
 
 def log1p(x: Value) -> Value:
     rounded = x + 1
-    k, m = _split_normal(rounded, x.like(0))
+    k, m = split_normal(rounded)
     near_zero = k.eq(0)
     lost = near_zero.select(0, (x - (rounded - 1)) / rounded)
     return with_limits(rounded, with_sign(_natural(k, near_zero.select(x, m - 1), lost), x))
@@ -66,9 +66,9 @@ def atanh(x: Value) -> Value:
     return with_sign(log1p((size + size) / (1 - size)) * 0.5, x)
 
 
-def precise_log(x: Value) -> tuple[Value, Value]:
-    """log(x) of a float64, as a sum of two that is good to about 64 bits."""
-    k, m = split(x)
+def precise_log(k: Value, m: Value) -> tuple[Value, Value]:
+    """log(2^k * m) as a sum of two floats, which is good to ten bits more than one."""
+    ln2, two_thirds = LN2[m.type.bits], TWO_THIRDS[m.type.bits]
     above, below = m - 1, m + 1
     inverse = 1 / below
     s = above * inverse
@@ -76,23 +76,23 @@ def precise_log(x: Value) -> tuple[Value, Value]:
 
     square, square_low = product(s, s)
     cube, cube_low = product(square, s)
-    third, third_low = product(cube, TWO_THIRDS[64][0])
-    third_low = fma(fma(square_low, s, cube_low), TWO_THIRDS[64][0], fma(cube, TWO_THIRDS[64][1], third_low))
+    third, third_low = product(cube, two_thirds[0])
+    third_low = fma(fma(square_low, s, cube_low), two_thirds[0], fma(cube, two_thirds[1], third_low))
     slope = fma(fma(square, 2, 2), square, 2)  # Of 2 atanh at s.
 
     series, series_low = ordered_sum(s + s, third)
-    octaves, octaves_low = product(k, LN2[64][0])
+    octaves, octaves_low = product(k, ln2[0])
     high, low = ordered_sum(octaves, series)
-    low = (low + fma(k, LN2[64][1], octaves_low)) + (series_low + fma(s_low, slope, third_low))
-    high, low = ordered_sum(high, fma(cube * square, polynomial(square, ATANH_TAIL), low))
-    return with_limits(x, high), low
+    low = (low + fma(k, ln2[1], octaves_low)) + (series_low + fma(s_low, slope, third_low))
+    return ordered_sum(high, fma(cube * square, polynomial(square, ATANH_TAIL), low))
 
 
 def split(x: Value) -> tuple[Value, Value]:
     """k and m, for a positive and finite x."""
     fraction_bits, bias = format_of(x)
     subnormal = x < 2.0 ** (1 - bias)
-    return _split_normal(subnormal.select(x * 2.0**fraction_bits, x), subnormal.select(x.like(fraction_bits), 0))
+    k, m = split_normal(subnormal.select(x * 2.0**fraction_bits, x))
+    return subnormal.select(k - fraction_bits, k), m
 
 
 def with_limits(x: Value, logarithm: Value) -> Value:
@@ -100,14 +100,14 @@ def with_limits(x: Value, logarithm: Value) -> Value:
     return (x > 0).select(x.eq(inf).select(x, logarithm), x.eq(0).select(x.like(-inf), nan))
 
 
-def _split_normal(x: Value, excess: Value) -> tuple[Value, Value]:
+def split_normal(x: Value) -> tuple[Value, Value]:
     fraction_bits, bias = format_of(x)
     one = bias << fraction_bits
     lowest = one - round((2 - 2**0.5) * 2**fraction_bits)  # The bits of the least m, which is the square root of 1/2.
     carried = bits_of(x) + (one - lowest)
     # The exponent becomes the last bits of a float: most processors cannot convert a vector of int64.
     k = from_bits((carried >> fraction_bits) | ((bias + fraction_bits) << fraction_bits)) - (2**fraction_bits + bias)
-    return k - excess, from_bits((carried & ((1 << fraction_bits) - 1)) + lowest)
+    return k, from_bits((carried & ((1 << fraction_bits) - 1)) + lowest)
 
 
 def _shortfall(f: Value) -> tuple[Value, Value]:

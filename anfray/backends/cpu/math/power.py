@@ -4,31 +4,22 @@ from __future__ import annotations
 
 from math import inf, nan
 
-from anfray.backends.cpu.emitter import F32, F64, Value
+from anfray.backends.cpu.emitter import Function, Value
 from anfray.backends.cpu.math import exponential, libm, logarithm
-from anfray.backends.cpu.math.floats import (
-    at_least,
-    at_most,
-    by_width,
-    fma,
-    horner,
-    magnitude,
-    nearest_whole,
-    polynomial,
-    product,
-    sqrt,
-    with_sign,
-)
-from anfray.backends.cpu.math.polynomials import EXP2, SHORT_LOG2
+from anfray.backends.cpu.math.floats import by_width, fma, format_of, magnitude, product, sqrt, with_sign
 
 
 def power(x: Value, y: Value) -> Value:
-    size = magnitude(x)
-    result = by_width(x, _single_power, _double_power)(size, y)
-    result = (y.eq(0) | size.eq(1)).select(1, result)
-    whole = _is_whole(y)
-    result = (whole & ~_is_whole(y * 0.5)).select(with_sign(result, x), result)
-    return ((x < 0) & (x > -inf) & ~whole).select(nan, result)
+    """The special cases would be a third of the work, so a vector that has none skips them."""
+    f = x.function
+    ordinary = (x >= 2.0 ** (1 - format_of(x).bias)) & (x < inf) & (magnitude(y) < inf)
+    result = f.variable(x.type)
+    with f.when(ordinary.all(), likely=True) as otherwise:
+        result.set(_exp_of_product(y, *logarithm.precise_log(*logarithm.split_normal(x))))
+        otherwise()
+        general = f.module.separate(f"anfray.pow.{x.type.suffix}", x.type, [x.type, x.type], _any_power)
+        result.set(f.call(general, x.type, x, y))
+    return result.get()
 
 
 def hypot(x: Value, y: Value) -> Value:
@@ -41,19 +32,15 @@ def _is_whole(x: Value) -> Value:
     return x.function.intrinsic("rint", x).eq(x)
 
 
-def _double_power(x: Value, y: Value) -> Value:
-    log_high, log_low = logarithm.precise_log(x)
+def _any_power(_: Function, x: Value, y: Value) -> Value:
+    size = magnitude(x)
+    high, low = logarithm.precise_log(*logarithm.split(size))
+    result = (y.eq(0) | size.eq(1)).select(1, _exp_of_product(y, logarithm.with_limits(size, high), low))
+    whole = _is_whole(y)
+    result = (whole & ~_is_whole(y * 0.5)).select(with_sign(result, x), result)
+    return ((x < 0) & (x > -inf) & ~whole).select(nan, result)
+
+
+def _exp_of_product(y: Value, log_high: Value, log_low: Value) -> Value:
     high, low = product(y, log_high)
     return exponential.exp_of_sum(high, fma(y, log_low, low))
-
-
-def _single_power(x: Value, y: Value) -> Value:
-    """float64 has the bits that the logarithm needs, and the range that the result needs."""
-    k, m = logarithm.split(x)
-    wide = m.to(F64)
-    s = (wide - 1) / (wide + 1)
-    octaves = y.to(F64) * fma(s, polynomial(s * s, SHORT_LOG2), logarithm.with_limits(x, k).to(F64))
-    octaves = at_most(at_least(octaves, -200), 200)
-    n = nearest_whole(octaves)
-    r = octaves - n.value
-    return (fma(horner(r, EXP2[32]), r, 1) * n.power_of_two()).to(F32)

@@ -10,10 +10,9 @@ from collections.abc import Sequence
 
 from anfray.backends.cpu.emitter import Function, Value
 from anfray.backends.cpu.routines import matmul, search, sequence, sort
-from anfray.backends.cpu.routines.blas import limit_threads as limit_blas_threads
 from anfray.backends.cpu.routines.views import View
 
-__all__ = ["View", "emit", "limit_blas_threads"]
+__all__ = ["View", "emit"]
 
 
 def emit(f: Function, name: str, views: Sequence[View], combine: str | None, threads: Value) -> Value | None:

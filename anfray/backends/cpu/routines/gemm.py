@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from typing import NamedTuple
 
-from anfray.backends.cpu.emitter import I32, I64, PTR, Function, Operand, Type, Value
-from anfray.backends.cpu.routines.blas import AS_IT_IS, ROW_MAJOR, TRANSPOSED, UPPER, Blas
+from anfray.backends.cpu.blas import Blas, address
+from anfray.backends.cpu.emitter import I32, I64, PTR, VOID, Function, Operand, Type, Value
 from anfray.backends.cpu.routines.views import View, allocate, copy, dense, free
+from anfray.ir.types import DType
 
+_LETTERS = {"f": "s", "d": "d", "F": "c", "D": "z"}
+_ROW_MAJOR, _AS_IT_IS, _TRANSPOSED, _UPPER = 101, 111, 112, 121
 _MIRROR_TILE = 32  # Rows and columns that are transposed within the cache.
 
 
@@ -21,7 +25,7 @@ class _Matrix(NamedTuple):
 
     @property
     def flag(self) -> Value:
-        return self.by_columns.select(self.pointer.function.const(I32, TRANSPOSED), AS_IT_IS)
+        return self.by_columns.select(self.pointer.function.const(I32, _TRANSPOSED), _AS_IT_IS)
 
     def step(self, axis: int) -> Value:
         """Elements between neighbours along the axis."""
@@ -75,8 +79,18 @@ def _adopt(blas: Blas, f: Function, view: View, written: bool = False) -> _Matri
     return _Matrix(pointer, by_columns, usable.select(leading, view.shape[1]), scratch.get())
 
 
+def _call(blas: Blas, f: Function, routine: str, dtype: DType, *args: Value) -> None:
+    """The routine is named without its letter. Sizes are int64, and flags int32."""
+    symbol = blas.symbol(_LETTERS[dtype.char] + routine)
+    f.module.imports[symbol] = address
+    # A plain name does not prove that a library's integers are narrow. Wide ones suit either kind, since every argument
+    # has eight bytes to itself, except on Apple's systems.
+    narrow = blas.bits == 32 and sys.platform == "darwin"
+    f.call(symbol, VOID, *(arg.to(I32) if narrow and arg.type == I64 else arg for arg in args))
+
+
 def _flags(f: Function, *flags: Operand) -> list[Value]:
-    return [f.coerce(flag, I32) for flag in (ROW_MAJOR, *flags)]
+    return [f.coerce(flag, I32) for flag in (_ROW_MAJOR, *flags)]
 
 
 def _real(blas: Blas, f: Function, out: View, k: Value, result: _Matrix, a: _Matrix, b: _Matrix) -> None:
@@ -86,10 +100,10 @@ def _real(blas: Blas, f: Function, out: View, k: Value, result: _Matrix, a: _Mat
     # A matrix times its own transpose takes half the work, and the result is exactly symmetric, as NumPy's is.
     gram = a.pointer.eq(b.pointer) & a.leading.eq(b.leading) & a.by_columns.ne(b.by_columns) & m.eq(n)
     with f.when(gram) as otherwise:
-        blas.call(f, "syrk", out.dtype, *_flags(f, UPPER, a.flag), n, k, one, *left, zero, *target)
+        _call(blas, f, "syrk", out.dtype, *_flags(f, _UPPER, a.flag), n, k, one, *left, zero, *target)
         _mirror(f, dense(result.pointer, out.dtype, n, result.leading), n)
         otherwise()
-        blas.call(f, "gemm", out.dtype, *_flags(f, a.flag, b.flag), m, n, k, one, *left, *right, zero, *target)
+        _call(blas, f, "gemm", out.dtype, *_flags(f, a.flag, b.flag), m, n, k, one, *left, *right, zero, *target)
 
 
 def _mirror(f: Function, matrix: View, n: Value) -> None:
@@ -110,11 +124,11 @@ def _complex(blas: Blas, f: Function, out: View, k: Value, result: _Matrix, a: _
     zero = one + out.dtype.itemsize
     left, right, target = ((matrix.pointer, matrix.leading) for matrix in (a, b, result))
     with f.when(n.ne(1)) as one_column:
-        blas.call(f, "gemm", out.dtype, *_flags(f, a.flag, b.flag), m, n, k, one, *left, *right, zero, *target)
+        _call(blas, f, "gemm", out.dtype, *_flags(f, a.flag, b.flag), m, n, k, one, *left, *right, zero, *target)
         one_column()
         vector = (b.pointer, b.step(0))
         with f.when(m.eq(1)) as otherwise:
-            blas.call(f, "dotu_sub", out.dtype, k, a.pointer, a.step(1), *vector, result.pointer)
+            _call(blas, f, "dotu_sub", out.dtype, k, a.pointer, a.step(1), *vector, result.pointer)
             otherwise()
             stored = (a.by_columns.select(k, m), a.by_columns.select(m, k))
-            blas.call(f, "gemv", out.dtype, *_flags(f, a.flag), *stored, one, *left, *vector, zero, *target)
+            _call(blas, f, "gemv", out.dtype, *_flags(f, a.flag), *stored, one, *left, *vector, zero, *target)

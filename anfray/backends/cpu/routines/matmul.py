@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 
+from anfray.backends.cpu import blas
 from anfray.backends.cpu.emitter import BOOL, F64, I64, Function, Type, Value
 from anfray.backends.cpu.reductions import combined
-from anfray.backends.cpu.routines import blas, gemm, matvec
+from anfray.backends.cpu.routines import gemm, matvec
 from anfray.backends.cpu.routines.views import View, call_core, each_batch, each_index
 
 _TINY = 64  # Multiplications that plain loops finish before anything else has started.

@@ -123,6 +123,7 @@ def each_batch(
     if all(length.constant == 1 for length in views[0].shape[:rank]):
         return body(f, *(view.row(*[f.const(I64, 0)] * rank) for view in views), threads)
     count = functools.reduce(operator.mul, views[0].shape[:rank])
+    work = f.intrinsic("umin", work, _LARGE_WORK)  # Even if it has wrapped around.
     per_task = ceiling(f.const(I64, _TASK_WORK), work + _CALL_WORK)
     failed = f.stack(1, 1)
     f.store(failed, f.const(BOOL, False))

@@ -6,12 +6,10 @@ import ctypes
 import functools
 import importlib
 import os
-import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from anfray.backends.cpu.emitter import I32, I64, VOID, Function, Value
-from anfray.ir.types import DType
+from anfray.backends.cpu import linker
 
 # How builds spell their names, and the width of their integers.
 _SPELLINGS = (
@@ -30,13 +28,9 @@ _THREAD_SETTERS = (
     "openblas_set_num_threads",
     "MKL_Set_Num_Threads",
 )
-_LETTERS = {"f": "s", "d": "d", "F": "c", "D": "z"}
-
-ROW_MAJOR, AS_IT_IS, TRANSPOSED, UPPER = 101, 111, 112, 121
 
 
-@dataclass(frozen=True)
-class Blas:
+class Blas(NamedTuple):
     library: ctypes.CDLL
     spelling: str
     bits: int
@@ -46,16 +40,16 @@ class Blas:
         """Of the sizes and strides that it takes."""
         return (1 << (self.bits - 1)) - 1
 
-    def call(self, f: Function, routine: str, dtype: DType, *args: Value) -> None:
-        """Call a routine, named without its letter. Sizes are int64, and flags int32."""
-        name = _LETTERS[dtype.char] + routine
-        address = ctypes.cast(self.library[self.spelling.format(name)], ctypes.c_void_p).value
-        assert address is not None
-        f.module.addresses[f"anfray.blas.{name}"] = address
-        # A plain name does not prove that integers are narrow. Wide ones suit either kind of library, since every
-        # argument has eight bytes to itself, except on Apple's systems.
-        narrow = self.bits == 32 and sys.platform == "darwin"
-        f.call(f"anfray.blas.{name}", VOID, *(arg.to(I32) if narrow and arg.type == I64 else arg for arg in args))
+    def symbol(self, routine: str) -> str:
+        """What compiled code calls it. That code suits any BLAS whose integers are as wide."""
+        return f"anfray.blas{self.bits}.{routine}"
+
+
+def address(symbol: str) -> int:
+    blas, routine = find(), symbol.rpartition(".")[2]
+    if blas is None or blas.symbol(routine) != symbol:
+        raise linker.Missing(symbol)
+    return ctypes.addressof(ctypes.c_char.in_dll(blas.library, blas.spelling.format(routine)))
 
 
 @functools.cache
@@ -68,11 +62,11 @@ def find() -> Blas | None:
 
 
 def limit_threads(cores: int) -> None:
-    """Size the threads of NumPy's BLAS, for the whole process. One that has no such setting is left alone."""
-    library = _numpys_library()
+    """Size the threads of BLAS, for the whole process and so for NumPy too. One with no such setting is left alone."""
+    blas = find()
     for name in _THREAD_SETTERS:
-        if library is not None and hasattr(library, name):
-            library[name](ctypes.c_int(cores))
+        if blas is not None and hasattr(blas.library, name):
+            blas.library[name](ctypes.c_int(cores))
             return
 
 
