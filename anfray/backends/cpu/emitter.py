@@ -479,7 +479,6 @@ class Module:
     def __init__(self) -> None:
         self.functions: dict[str, Function] = {}
         self.declared: dict[str, str] = {}
-        self.addresses: dict[str, int] = {}
         self.imports: dict[str, Callable[[str], int]] = {}  # See linker.Image. No address is ever in the text.
         self.libraries: dict[str, Callable[[Module], object]] = {}  # Modules that it links to, by name.
         self._globals: dict[str, str] = {}

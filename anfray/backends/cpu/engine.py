@@ -10,7 +10,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from anfray.backends.cpu import cache, host, linker
+from anfray.backends import cache
+from anfray.backends.cpu import host, linker
 from anfray.backends.cpu.emitter import Module
 
 _linked: dict[int, Any] = {}  # What keeps the memory of code that LLVM has linked, by its number.
@@ -30,8 +31,7 @@ def build(module: Module) -> linker.Image:
             code = _compile(text)
             cache.write(key, code)
     exports = tuple(name for name, function in module.functions.items() if function.exported)
-    imports = module.imports | {name: (lambda _, at=at: at) for name, at in module.addresses.items()}
-    return linker.Image(code, exports, tuple(module.libraries), imports)
+    return linker.Image(code, exports, tuple(module.libraries), module.imports)
 
 
 def build_library(write: Callable[[Module], object]) -> linker.Image:

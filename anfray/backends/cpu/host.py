@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anfray.backends.cpu import cache
+from anfray.backends import cache
 
 _SOURCES = ("ir", "ops", "vm", "kernels", "backends/cpu")  # The packages that decide what a Unit compiles to.
 _IDENTITY = (b"vendor_id", b"cpu family", b"model", b"flags", b"Features", b"CPU implementer", b"CPU part")

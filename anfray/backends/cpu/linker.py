@@ -9,7 +9,8 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
-from anfray.backends.cpu import cache, elf, host
+from anfray.backends import cache
+from anfray.backends.cpu import elf, host
 
 # Held while compiling or loading, and across a fork, so that a child never finds either half done.
 lock = threading.RLock()

@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from anfray.backends.cpu import cache, host, linker
+from anfray.backends import cache
+from anfray.backends.cpu import host, linker
 from anfray.backends.cpu.signature import Signature, slot_bytes
 from anfray.backends.cpu.stack import stack_floor
 from anfray.backends.device import Context, Runner

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from anfray.backends.cpu import cache
+from anfray.backends import cache
 from anfray.errors import DeviceError
 
 # Arithmetic is exact as written. CuPy's own compiler would flush subnormal numbers to zero, so it is not used.

@@ -21,7 +21,7 @@ def folder() -> str:
     if not root:
         default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
         root = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(default), "anfray")
-    return os.path.join(root, "cpu")
+    return os.path.join(root, "code")
 
 
 def key_of(*parts: str | bytes) -> str:
