@@ -1,7 +1,6 @@
 """The vector functions against higher precision, and the scalar ones against CPython."""
 
 import ctypes
-import dataclasses
 import functools
 import math
 
@@ -17,7 +16,7 @@ BINARY = {"pow", "atan2", "hypot", "fmod"}
 NUMPY_NAMES = {"pow": "power", "atan2": "arctan2"} | {
     name: f"arc{name[1:]}" for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")
 }
-ULP_LIMITS = {"exp": 1.2, "exp2": 1.3, "pow": 1.2, "log": 1.5, "sin": 2, "cos": 2, "cbrt": 4, "erfc": 4}
+ULP_LIMITS = {"exp": 1.2, "exp2": 1.3, "pow": 1.2, "log": 1.5, "sin": 2, "cos": 2, "fmod": 0, "cbrt": 4, "erfc": 4}
 DTYPES = [np.dtype("f4"), np.dtype("f8")]
 WIDEST = 16
 every_function = pytest.mark.parametrize("op", sorted(native_math.OPS))
@@ -140,7 +139,7 @@ def test_a_lane_depends_on_neither_width_nor_neighbours(op, dtype):
     args = [np.concatenate(pair) for pair in zip(samples(op, dtype, 200), special_values(op, dtype), strict=True)]
     order = np.random.default_rng(1).permutation(len(args[0]))
     expected = vector(op, dtype)(*args)[order]
-    for lanes in (2, 4, 8, 16) if op in ("exp", "pow", "sin", "fmod") else (2,):
+    for lanes in (2, 4, 8, 16) if op in ("exp", "pow", "sin", "erf") else (2,):
         assert_same_bits(build(op, dtype, lanes)(*(arg[order] for arg in args)), expected)
 
 
@@ -150,7 +149,7 @@ def test_a_lane_depends_on_neither_width_nor_neighbours(op, dtype):
 def test_code_for_avx2_gives_the_same_bits(op, dtype, monkeypatch):
     args = [np.concatenate(pair) for pair in zip(samples(op, dtype, 500), special_values(op, dtype), strict=True)]
     expected = vector(op, dtype)(*args)
-    older = dataclasses.replace(host.processor(), name="haswell", features=frozenset({"avx2", "fma"}), flags="")
+    older = host.processor()._replace(name="haswell", features=frozenset({"avx2", "fma"}), flags="")
     monkeypatch.setattr(host, "processor", lambda: older)
     assert_same_bits(build(op, dtype, 32 // dtype.itemsize)(*args), expected)
 
@@ -159,7 +158,7 @@ def test_code_for_avx2_gives_the_same_bits(op, dtype, monkeypatch):
 @every_dtype
 def test_without_fused_multiply_add_lanes_call_the_library(dtype, monkeypatch):
     present = host.processor()
-    monkeypatch.setattr(host, "processor", lambda: dataclasses.replace(present, features=frozenset()))
+    monkeypatch.setattr(host, "processor", lambda: present._replace(features=frozenset()))
     args = samples("exp", dtype, 200)
     assert_same_bits(build("exp", dtype, 4)(*args), build("exp", dtype, 1)(*args))
 
@@ -179,6 +178,10 @@ def test_results_that_people_count_on_are_exact(dtype):
     assert_same_bits(vector("pow", dtype)(bases, exponents), powers)
     roots = np.arange(4000.0)
     assert_same_bits(vector("pow", dtype)(roots**2, np.full(4000, 0.5)), roots)
+    assert_same_bits(vector("cbrt", dtype)(-(roots[:256] ** 3)), -roots[:256])
+    periods = np.random.default_rng(3).uniform(0.1, 10, 4000).astype(dtype)
+    multiples = periods * roots.astype(dtype)
+    assert_same_bits(vector("fmod", dtype)(multiples, periods), np.fmod(multiples, periods))
 
 
 @every_dtype

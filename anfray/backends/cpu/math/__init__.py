@@ -35,8 +35,10 @@ _VECTOR_FORMS: dict[str, Callable[..., Value]] = {
     "atan2": circular.atan2,
     "pow": power.power,
     "hypot": power.hypot,
+    "cbrt": power.cbrt,
+    "fmod": power.fmod,
 }
-OPS = frozenset({*_VECTOR_FORMS, "fmod", "cbrt", "erf", "erfc"})
+OPS = frozenset({*_VECTOR_FORMS, "erf", "erfc"})
 
 
 def call(f: Function, op: str, args: Sequence[Value]) -> Value:

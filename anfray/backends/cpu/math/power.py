@@ -1,4 +1,4 @@
-"""pow and hypot."""
+"""Powers, roots and remainders."""
 
 from __future__ import annotations
 
@@ -24,8 +24,32 @@ def power(x: Value, y: Value) -> Value:
 
 def hypot(x: Value, y: Value) -> Value:
     squares = fma(x, x, y * y)
-    safe = (squares > by_width(x, 2.0**-100, 2.0**-960)) & (squares < inf)
+    safe = (squares > _least_with_exact_errors(x)) & (squares < inf)
     return libm.patched(sqrt(squares), ~safe & (x.ne(0) | y.ne(0)), "hypot", x, y)
+
+
+def cbrt(x: Value) -> Value:
+    """One step of Newton's method, from an exact residual, makes a rough root good and a perfect cube's exact."""
+    size = magnitude(x)
+    root = exponential.exp(logarithm.log(size) * (1 / 3))
+    square, square_low = product(root, root)
+    residual = fma(-square_low, root, fma(-square, root, size))
+    result = x.eq(0).select(x, with_sign(root + residual / (square * 3), x))
+    return libm.patched(result, ((size < _least_with_exact_errors(x)) & x.ne(0)) | size.eq(inf), "cbrt", x)
+
+
+def fmod(x: Value, y: Value) -> Value:
+    """Exact: while the quotient has bits to spare it is at most 1 too large, and the remainder needs no rounding."""
+    size, period = magnitude(x), magnitude(y)
+    quotient = x.function.intrinsic("trunc", size / period)
+    rest = fma(-quotient, period, size)
+    usual = (quotient < 2.0 ** format_of(x).fraction_bits) & (period < inf)
+    return libm.patched(with_sign((rest < 0).select(rest + period, rest), x), ~usual, "fmod", x, y)
+
+
+def _least_with_exact_errors(x: Value) -> float:
+    """The rounding errors of smaller numbers may underflow."""
+    return by_width(x, 2.0**-100, 2.0**-960)
 
 
 def _is_whole(x: Value) -> Value:
