@@ -16,7 +16,7 @@ from anfray.kernels import form
 from anfray.kernels.builder import Builder, OpenNest
 from anfray.kernels.facts import INT64, KINDS, MAX_DIM
 from anfray.kernels.form import Const, Handle, Value
-from anfray.kernels.nests import Nest, Touch
+from anfray.kernels.nests import Footprint, Layout, Nest, Touch
 from anfray.vm.sunk import Memory, Register
 
 Element: TypeAlias = tuple[Value, ...]  # A number, or the two parts of a complex one.
@@ -24,6 +24,7 @@ Dims: TypeAlias = tuple[Value, ...]
 
 UNKNOWN = Memory(-2, written=True, visible=True)
 SMALL = 16  # Work on at most this many elements is unrolled.
+SHORT_AXIS = 4  # Vectors are wasted on an axis this short, so it is unrolled inside the nest.
 TEMPORARY = Memory(-1, written=False, visible=False)
 
 
@@ -115,7 +116,14 @@ def allocate(b: Builder, dtype: DType, shape: Dims, order: Sequence[int], memory
     owner, pointer = b.value(Handle.OWNER), b.value(Handle.POINTER)
     b.statements.append(form.Allocate(owner, pointer, size, b.location))
     b.add_buffer(owner, pointer, memory, fresh=True)
-    return Array(dtype, shape, dense_strides(b, dtype, shape, order), pointer)
+    return dense_array(b, dtype, shape, order, pointer)
+
+
+def dense_array(b: Builder, dtype: DType, shape: Dims, order: Sequence[int], pointer: Value) -> Array:
+    array, buffer = Array(dtype, shape, dense_strides(b, dtype, shape, order), pointer), b.buffers[pointer]
+    if buffer.root is pointer and buffer.whole is None:
+        buffer.whole = Layout(dtype, shape, array.strides, tuple(order))
+    return array
 
 
 # Elements
@@ -159,6 +167,12 @@ def locate(b: Builder, array: Array, point: Point) -> tuple[Value, Dims]:
     return b.offset(array.pointer, offset), tuple(strides)
 
 
+def _footprint(b: Builder, array: Array, point: Point, strides: Dims) -> Footprint:
+    axes = zip(array.shape, array.strides, point, strict=True)
+    covered = [(at.extent, broadcast_stride(b, dim, stride, at.extent)) for dim, stride, at in axes if at.axis is None]
+    return Footprint(array.pointer, strides, array.dtype.itemsize, tuple(a for a in covered if a[1] is not b.zero))
+
+
 def position(b: Builder, dim: Value, at: Coordinate) -> Value:
     """The index along an axis of length `dim`."""
     index = b.int(at.fixed)
@@ -180,14 +194,14 @@ def read(b: Builder, operand: Operand, point: Point) -> Element:
     pointer, strides = locate(b, operand, point)
     if b.open is None:
         return load(b, pointer, operand.dtype)
-    b.open.nest.touches.append(Touch(b.buffers[pointer], False, pointer, strides, operand.dtype))
+    b.open.nest.touches.append(Touch(b.buffers[pointer], False, _footprint(b, operand, point, strides)))
     parts = []
     for address, kind in zip(part_pointers(b, pointer, operand.dtype), part_kinds(operand.dtype), strict=True):
         key = (address, strides, kind)
-        if key not in b.open.computed:
-            b.open.computed[key] = b.value(kind)
-            b.open.add(form.Read(b.open.computed[key], form.Access(address, strides)))
-        parts.append(b.open.computed[key])
+        if key not in b.open.reads:
+            b.open.reads[key] = b.value(kind)
+            b.open.add(form.Read(b.open.reads[key], form.Access(address, strides)))
+        parts.append(b.open.reads[key])
     return tuple(parts)
 
 
@@ -217,7 +231,8 @@ def write(
     """Adds a write to the open nest."""
     assert b.open is not None
     nest, (pointer, strides) = b.open.nest, locate(b, array, point)
-    nest.touches.append(Touch(b.buffers[pointer], True, pointer, None if combine else strides, array.dtype))
+    b.open.reads.clear()
+    nest.touches.append(Touch(b.buffers[pointer], True, None if combine else _footprint(b, array, point, strides)))
     for address, part in zip(part_pointers(b, pointer, array.dtype), element, strict=True):
         sweep = nest.sweeps[0]
         (sweep.after if per_row else sweep.body).append(form.Write(form.Access(address, strides), part, combine))
@@ -227,8 +242,8 @@ def write(
 
 
 @contextmanager
-def nest_over(b: Builder, shape: Dims, order: Sequence[int], keep: list[Nest] | None = None) -> Iterator[Point]:
-    """Opens a nest whose axes are in `order`, but for those of length 1. It is emitted, or else put in `keep`."""
+def nest_over(b: Builder, shape: Dims, order: Sequence[int]) -> Iterator[Point]:
+    """Opens a nest whose axes are in `order`, but for those of length 1."""
     shape = tuple(map(b.facts.resolve, shape))
     axes = [axis for axis in order if shape[axis] is not b.one]
     nest = Nest(tuple(shape[axis] for axis in axes) or (b.one,), b.location)
@@ -236,15 +251,39 @@ def nest_over(b: Builder, shape: Dims, order: Sequence[int], keep: list[Nest] | 
     b.open = OpenNest(nest)
     yield [Coordinate(dim, axes.index(axis) if axis in axes else None) for axis, dim in enumerate(shape)]
     b.open = None
-    (b.statements if keep is None else keep).append(nest)
+    b.statements.append(nest)
+
+
+def draft_fill(b: Builder, destination: Array, source: Operand, order: Sequence[int]) -> Nest:
+    """The plain nest that would write the array. It is not emitted."""
+    with nest_over(b, destination.shape, order) as point:
+        write(b, destination, point, read(b, source, point))
+    nest: Nest = b.statements.pop()
+    return nest
+
+
+def _has_short_rows(b: Builder, nest: Nest) -> bool:
+    """Whether the last axis is short, and cannot be joined to the one before it."""
+    length = nest.extents[-1]
+    if len(nest.extents) < 2 or not isinstance(length, Const) or length.value > SHORT_AXIS:
+        return False
+    footprints = [touch.footprint for touch in nest.touches]
+    return not all(each and each.strides[-2] is b.mul(each.strides[-1], length) for each in footprints)
 
 
 def fill(b: Builder, destination: Array, source: Operand, order: Sequence[int]) -> list[Element] | None:
-    """Writes an array that the source does not overlap, or a small one, whose elements are then returned."""
+    """Writes an array. A small one may overlap its source in any way, and its elements are returned."""
     points = unrolled(destination.shape)
     if points is None:
-        with nest_over(b, destination.shape, order) as point:
-            write(b, destination, point, read(b, source, point))
+        nest, shape = draft_fill(b, destination, source, order), tuple(map(b.facts.resolve, destination.shape))
+        if not _has_short_rows(b, nest):
+            b.statements.append(nest)
+            return None
+        short = next(axis for axis in reversed(order) if shape[axis] is not b.one)
+        with nest_over(b, (*shape[:short], b.one, *shape[short + 1 :]), order) as row:
+            places = [(*row[:short], *at, *row[short + 1 :]) for at in unrolled((shape[short],)) or ()]
+            for place, element in [(place, read(b, source, place)) for place in places]:
+                write(b, destination, place, element)
         return None
     elements = [read(b, source, point) for point in points]
     for point, element in zip(points, elements, strict=True):

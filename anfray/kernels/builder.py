@@ -13,7 +13,7 @@ from anfray.errors import Location
 from anfray.kernels import form
 from anfray.kernels.facts import BOOL, INT64, KINDS, LIMITS, Facts, Range
 from anfray.kernels.form import Block, Compute, Const, Handle, Kind, Value
-from anfray.kernels.nests import Buffer, Nest
+from anfray.kernels.nests import Buffer, Nest, may_move
 from anfray.kernels.simplify import COMMUTATIVE, fold, simplify
 from anfray.ops.scalar import Message
 from anfray.vm.sunk import Memory
@@ -23,7 +23,7 @@ Arm = Callable[[], list[Value]]
 
 _TESTS = frozenset(("eq", "lt", "le", "add_overflows", "sub_overflows", "mul_overflows"))
 _CHEAP = _TESTS | {"add", "sub", "mul", "neg", "abs", "min", "max", "and", "or", "xor", "not", "select", "cast"}
-_CHEAP_BY_CONSTANT = frozenset(("shl", "shr", "quot", "rem"))
+_CHEAP |= {"shl", "shr", "quot", "rem"}
 _MAX_SPECULATED = 16
 
 
@@ -39,6 +39,7 @@ class OpenNest:
     nest: Nest
     varying: set[Value] = field(default_factory=set)  # The values that depend on the position.
     computed: dict[Any, Value] = field(default_factory=dict)
+    reads: dict[Any, Value] = field(default_factory=dict)  # Since the last write.
 
     def add(self, element: Any) -> None:
         self.nest.sweeps[0].body.append(element)
@@ -201,7 +202,8 @@ class Builder:
             if op in ("not", "and" if holds else "or"):
                 pending += [(arg, holds != (op == "not")) for arg in args if not isinstance(arg, Const)]
             elif op == "lt" and args[0].kind in LIMITS:
-                facts.order(*(args if holds else args[::-1]), -1 if holds else 0)  # type: ignore[call-arg]
+                low_side, high_side = args if holds else args[::-1]
+                facts.order(low_side, high_side, -1 if holds else 0)
             elif op == "eq" and args[0].kind in LIMITS:
                 if holds:
                     facts.equate(*args)
@@ -312,6 +314,6 @@ def _is_speculable(statements: Sequence[Any]) -> bool:
     def is_cheap(statement: Any) -> bool:
         if not isinstance(statement, Compute):
             return isinstance(statement, form.Check)
-        return statement.op in _CHEAP or (statement.op in _CHEAP_BY_CONSTANT and isinstance(statement.args[1], Const))
+        return statement.op in _CHEAP and may_move(statement)
 
     return len(statements) <= _MAX_SPECULATED and all(map(is_cheap, statements))

@@ -26,7 +26,8 @@ class Closing:
 
     def _factors(self, *values: Value) -> tuple[int, list[int]]:
         """A product in a form that does not depend on the order of multiplying."""
-        constant, others, pending = 1, [], list(values)
+        constant, pending = 1, list(values)
+        others: list[int] = []
         while pending:
             value = pending.pop()
             if isinstance(value, Const):
@@ -52,22 +53,13 @@ class Closing:
                 continue
             nest.extents = (
                 *extents[: inner - 1],
-                self._product(*extents[inner - 1 : inner + 1]),
+                self.b.mul(*extents[inner - 1 : inner + 1]),
                 *extents[inner + 1 :],
             )
             for access in accesses:
                 access.strides = access.strides[: inner - 1] + access.strides[inner:]
             for position in positions:
                 position.axis -= position.axis > inner
-
-    def _product(self, x: Value, y: Value) -> Value:
-        # Not through the builder's algebra, which could name a value that has been swept away.
-        if isinstance(x, Const) and isinstance(y, Const):
-            return self.b.mul(x, y)
-        product = self.b.value(x.kind)
-        self.b.facts.definitions[product] = ("mul", (x, y))
-        self.b.statements.append(form.Compute(product, "mul", (x, y)))
-        return product
 
     def _launch(self, nest: Nest) -> form.Launch:
         elements = list(nest.elements())

@@ -31,12 +31,13 @@ class Value:
 
 @dataclass(eq=False, slots=True)
 class Const(Value):
-    """A Python bool, int or float. For a handle it is None: the null owner, or a pointer to DEAD_BYTES of zeros."""
+    """A Python bool, int or float. For a handle it is None: the null owner, or a dead array's pointer."""
 
     value: Any
 
 
-DEAD_BYTES = 4096  # So that a small dead array, whose owner is null, may be loaded into registers like any other.
+# Every dead array points at the same block of this many zeros, so a small one may be loaded like any other.
+DEAD_BYTES = 4096
 MAX_DETAILS = 8
 
 
@@ -117,7 +118,7 @@ class Release:
 @dataclass(eq=False, slots=True)
 class View:
     owner: Value
-    pointer: Value  # To the element whose indices are all 0.
+    pointer: Value  # To the element whose indices are all 0. If there is none, it may lie outside the buffer.
     dtype: DType
     shape: tuple[Value, ...]
     strides: tuple[Value, ...]
@@ -208,8 +209,8 @@ class Sweep:
 class Kernel:
     """A closed loop nest of one or more axes, slowest first. Launches of equal structure share one Kernel object.
 
-    Positions are independent, but for reductions: a position reads no memory that another one writes. A kernel never
-    fails.
+    Positions are independent, but for reductions: a position reads no memory that another one writes. Within one,
+    elements run in the order listed. A kernel never fails.
     """
 
     parameters: tuple[Value, ...]

@@ -55,7 +55,10 @@ class _Group:
         for element in after:
             if isinstance(element, form.Read | form.Write):
                 element.access.strides += (self.zero,)
-        touches = [touch._replace(strides=touch.strides and (*touch.strides, self.zero)) for touch in nest.touches]
+        touches = [
+            Touch(buffer, writes, footprint and footprint._replace(strides=(*footprint.strides, self.zero)))
+            for buffer, writes, footprint in nest.touches
+        ]
         return Nest(self.nest.extents, nest.location, [form.Sweep([], after)], touches)
 
     def add(self, nest: Nest) -> None:

@@ -25,7 +25,7 @@ OUT_OF_BOUNDS = "index {{}} is out of bounds for axis {} with size {{}}"
 def filled(b: Builder, shape: Shape, dims: Iterable[Element]) -> Dims:
     """A shape attribute, with its run-time dimensions."""
     remaining = iter(dims)
-    return tuple(next(remaining)[0] if dim is None or dim is RUN_TIME else b.int(dim) for dim in shape)
+    return tuple(next(remaining)[0] if dim is None else b.int(dim) for dim in shape)
 
 
 def refuse_negative(b: Builder, shape: Dims, message: str) -> None:
@@ -142,7 +142,7 @@ def part_of(b: Builder, array: Array, part: int) -> Array:
     """The real (0) or imaginary (1) part. A real array is its own only part."""
     pointer = arrays.part_pointers(b, array.pointer, array.dtype)[part]
     elements = array.elements and [(element[part],) for element in array.elements]
-    return Array(arrays.part_kinds(array.dtype)[part], array.shape, array.strides, pointer, elements)  # type: ignore[arg-type]
+    return Array(arrays.part_kinds(array.dtype)[part], array.shape, array.strides, pointer, elements)
 
 
 def _part(b: Builder, step: Step, array: Array, *, name: str) -> Array:

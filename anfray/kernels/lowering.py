@@ -5,10 +5,13 @@ from __future__ import annotations
 from anfray.kernels import form
 from anfray.kernels.closing import Closing
 from anfray.kernels.fusion import fuse
+from anfray.kernels.hoisting import hoist
 from anfray.kernels.nests import all_blocks, values_of
 from anfray.kernels.ownership import ENTRY_SLOTS, RECURSIVE_SLOTS, Counting, reserve_slots
+from anfray.kernels.swapping import swap_buffers
 from anfray.kernels.sweep import bodies, sweep
 from anfray.kernels.translation import Translation
+from anfray.kernels.widening import widen_loops
 from anfray.vm.sunk import Unit
 
 
@@ -22,6 +25,12 @@ def lower(unit: Unit) -> form.Module:
     sweep(module, b.buffers)
     for block in _blocks(module):
         fuse(block, b.buffers, b.zero)
+    sweep(module, b.buffers)
+    for body in bodies(module):
+        hoist(body)
+        swap_buffers(b, body)
+        widen_loops(b, body)
+        hoist(body)
     sweep(module, b.buffers)
     closing = Closing(b)
     for block in _blocks(module):

@@ -37,6 +37,10 @@ def lower_elementwise(b: Builder, step: Step, *operands: Any, **attrs: Any) -> O
     return Formula(array_type_of(step.results[0]).dtype, shape, at, 1 + arrays.cost_of(*sources))
 
 
+def lower_convert(b: Builder, step: Step, value: Element, *, to: ScalarType) -> Element:
+    return apply_form(b, step.op.scalar, value, source=step.args[0].type, to=to)
+
+
 def new_array(b: Builder, step: Step, shape: Dims) -> Array:
     """Memory for the step's result."""
     declared = array_type_of(step.results[0])

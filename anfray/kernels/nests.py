@@ -13,6 +13,13 @@ from anfray.kernels.form import Block, Value
 from anfray.vm.sunk import Memory
 
 
+class Layout(NamedTuple):
+    dtype: DType
+    shape: tuple[Value, ...]
+    strides: tuple[Value, ...]
+    order: tuple[int, ...]
+
+
 @dataclass(eq=False, slots=True)
 class Buffer:
     """What a pointer points into: an allocation if `fresh`, else whatever arrived as one array."""
@@ -22,6 +29,7 @@ class Buffer:
     memory: Memory
     fresh: bool
     age: int
+    whole: Layout | None = None  # Of the array that fills it, if that is dense.
 
     def may_overlap(self, other: Buffer) -> bool:
         """Buffers that are only read count as apart."""
@@ -31,21 +39,26 @@ class Buffer:
         return self.memory.written and self.memory.number == other.memory.number and not younger.fresh
 
 
+class Footprint(NamedTuple):
+    pointer: Value
+    strides: tuple[Value, ...]  # Along the nest's axes.
+    itemsize: int
+    unrolled: tuple[tuple[Value, Value], ...] = ()  # The extent and stride of each axis that one position covers.
+
+
 class Touch(NamedTuple):
     """A statement's use of one array."""
 
     buffer: Buffer
     writes: bool
-    pointer: Value | None = None
-    strides: tuple[Value, ...] | None = None  # None unless each position of a nest just reads or writes its element.
-    dtype: DType | None = None
+    # Equal for uses of the same elements at each position of a nest. None for gathers, combining writes and the like.
+    footprint: Footprint | None = None
 
     def conflicts(self, other: Touch) -> bool:
         return (self.writes or other.writes) and self.buffer.may_overlap(other.buffer)
 
     def aligned(self, other: Touch) -> bool:
-        """Whether both use the same element at every position."""
-        return self.strides is not None and self[2:] == other[2:]
+        return self.footprint is not None and self.footprint == other.footprint
 
 
 @dataclass(eq=False, slots=True)
@@ -112,6 +125,19 @@ def defines(item: Any) -> tuple[Value, ...]:
     if isinstance(item, form.Callback):
         return tuple(v for box in item.results for v in values_of(box) if not isinstance(v, form.Const))
     return getattr(item, "results", ())
+
+
+def written_pointer(item: Any) -> Value | None:
+    if isinstance(item, form.Store):
+        return item.pointer
+    if isinstance(item, form.Write):
+        return item.access.pointer
+    return item.views[0].pointer if isinstance(item, form.Routine) else None
+
+
+def may_move(compute: form.Compute) -> bool:
+    """A divisor or a shift count may be safe only because of a test or a check above it."""
+    return compute.op not in ("quot", "rem", "shl", "shr") or isinstance(compute.args[1], form.Const)
 
 
 def substitute(element: form.Element, replace: Any) -> form.Element:

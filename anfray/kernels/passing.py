@@ -11,6 +11,7 @@ from anfray.kernels.arrays import Array, Operand
 from anfray.kernels.builder import Builder
 from anfray.kernels.facts import INT64, MAX_DIM
 from anfray.kernels.form import Const, Handle, Value
+from anfray.kernels.indexing import array_type_of
 from anfray.kernels.survey import Survey
 from anfray.vm.sunk import Literal, Register
 
@@ -115,7 +116,7 @@ class Passing:
             b.add_buffer(owner, pointer, arrays.memory_of(register))
         shape = tuple(next(parts) if dim is None else b.int(dim) for dim in declared.shape)
         if declared.packing is Packing.DENSE:
-            return Array(declared.dtype, shape, arrays.dense_strides(b, declared.dtype, shape, declared.order), pointer)
+            return arrays.dense_array(b, declared.dtype, shape, declared.order, pointer)
         given, itemsize = _open_strides(declared), b.int(declared.dtype.itemsize)
         strides = tuple(next(parts) if axis in given else itemsize for axis in range(declared.ndim))
         return Array(declared.dtype, shape, strides, pointer)
@@ -142,9 +143,10 @@ class Passing:
             box = self.box(register.type, operand)
             if isinstance(box.parts, form.View):
                 # Strides that follow from the shape are computed, rather than received.
+                given = _open_strides(array_type_of(register))
                 box.parts.strides = tuple(
-                    stride if stride in parts or isinstance(stride, Const) else self.b.value(INT64)
-                    for stride in box.parts.strides
+                    stride if axis in given or isinstance(stride, Const) else self.b.value(INT64)
+                    for axis, stride in enumerate(box.parts.strides)
                 )
             boxes.append(box)
             operands.append(operand)

@@ -27,7 +27,6 @@ _PRIMITIVES = {
     "logical_and": ("and", "and"),
     "logical_or": ("or", "or"),
 }
-_SHORT_AXIS = 4  # Vectors are wasted on an axis this short, so it is unrolled inside the nest.
 _UNROLLED_PRODUCT = 128
 
 
@@ -84,7 +83,7 @@ def lower_reduce(
     def joined(along_kept: Point, along_folded: Point) -> Point:
         return [along_folded[axis] if axis in axes else along_kept[axis] for axis in range(len(shape))]
 
-    inner = arrays.unrolled(folded, _SHORT_AXIS if arrays.unrolled(shape, 64) is None else 64)
+    inner = arrays.unrolled(folded, arrays.SHORT_AXIS if arrays.unrolled(shape, 64) is None else 64)
     if inner is not None:
 
         def at(point: Point) -> Element:
@@ -95,7 +94,7 @@ def lower_reduce(
 
         return Formula(dtype, result_shape, at, len(inner) * (1 + arrays.cost_of(source)))
     along_rows = next(axis for axis in reversed(order) if shape[axis] is not b.one) in axes
-    outers = arrays.unrolled(kept, 1 if along_rows else _SHORT_AXIS)
+    outers = arrays.unrolled(kept, 1 if along_rows else arrays.SHORT_AXIS)
     if outers is not None:
         with arrays.nest_over(b, folded, order) as point:
             values = [arrays.read(b, source, joined(outer, point)) for outer in outers]

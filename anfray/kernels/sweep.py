@@ -8,7 +8,7 @@ from typing import Any
 
 from anfray.kernels import form
 from anfray.kernels.form import Block, Value
-from anfray.kernels.nests import Buffer, Nest, defines, inner_blocks, uses, values_of
+from anfray.kernels.nests import Buffer, Nest, defines, inner_blocks, uses, values_of, written_pointer
 
 
 def bodies(module: form.Module) -> list[Block]:
@@ -39,7 +39,7 @@ class _Needs:
         needs[item] += (parent, *uses(item))
         for value in defines(item):
             needs[value].append(item)
-        if (pointer := _written_pointer(item)) is not None:
+        if (pointer := written_pointer(item)) is not None:
             buffer = self.buffers[pointer]
             (needs[buffer.root] if buffer.fresh else self.roots).append(item)
         elif isinstance(item, form.Check | form.Callback | form.Call | form.Loop):
@@ -50,6 +50,7 @@ class _Needs:
             self.needs[target].append(value)
 
     def add_block(self, block: Block, parent: Any, loop: form.Loop | None) -> None:
+        statement: Any
         for statement in block.statements:
             if isinstance(statement, form.Loop):
                 self.roots.append(statement)
@@ -60,8 +61,9 @@ class _Needs:
             self._add(statement, parent)
             for inner in inner_blocks(statement):
                 self.add_block(inner, statement, loop)
-            for element in statement.elements() if isinstance(statement, Nest) else ():
-                self._add(element, statement)
+            if isinstance(statement, Nest):
+                for element in statement.elements():
+                    self._add(element, statement)
         if isinstance(block.exit, form.Repeat) and loop is not None:
             self._flow(block.exit.values, loop.parameters)
         if not isinstance(block.exit, form.Yield):
@@ -78,14 +80,6 @@ class _Needs:
                 if item in self.buffers:
                     pending.append(self.buffers[item].owner)
         return live
-
-
-def _written_pointer(item: Any) -> Value | None:
-    if isinstance(item, form.Store):
-        return item.pointer
-    if isinstance(item, form.Write):
-        return item.access.pointer
-    return item.views[0].pointer if isinstance(item, form.Routine) else None
 
 
 def _kept(values: Sequence[Value], targets: Sequence[Value], live: set[Any]) -> tuple[Value, ...]:

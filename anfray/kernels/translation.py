@@ -73,6 +73,7 @@ _LOWERINGS: dict[ops.Operation, Callable[..., Operand | None]] = {
     ops.reductions.sort: reductions.lower_along_axis,
     ops.reductions.argsort: reductions.lower_along_axis,
     ops.reductions.matmul: reductions.lower_matmul,
+    ops.python.convert: maps.lower_convert,
     ops.host.check: _lower_check,
     ops.host.fail: _lower_fail,
 }
@@ -156,7 +157,7 @@ class Translation:
                     self._call(statement)
         if isinstance(block.exit, sunk.Yield):
             return block.exit.values
-        raise Diverted(block.exit and self._repeat(block.exit))
+        raise Diverted(None if block.exit is None else self._repeat(block.exit))
 
     def _yielded(self, block: sunk.Block, results: Sequence[Register]) -> list[Value]:
         return self._split(results, self._block(block))
@@ -167,7 +168,8 @@ class Translation:
         if not has_machine_form(step.op, [arg.type for arg in step.args], result_type, step.attrs):
             self._callback(step, args)
             return
-        result = _LOWERINGS.get(step.op, maps.lower_elementwise)(b, step, *args, **step.attrs)
+        lowering: Callable[..., Operand | None] = _LOWERINGS.get(step.op, maps.lower_elementwise)
+        result = lowering(b, step, *args, **step.attrs)
         if result is None:
             return
         (register,) = step.results
@@ -249,8 +251,9 @@ class Translation:
             in_memory = new[0].kind is Handle.OWNER
             loop.varying.update(range(len(parts), len(parts) + (min(2, len(new)) if in_memory else len(new))))
             if register.type == INT and len(changes) == 1:
-                pair = loop.initial[len(parts)], new[0]
-                self.b.facts.order(*(pair if 1 in changes else pair[::-1]), 0)  # type: ignore[call-arg]
+                start = loop.initial[len(parts)]
+                low, high = (start, new[0]) if 1 in changes else (new[0], start)
+                self.b.facts.order(low, high, 0)
             parts += new
         self._bind(loop.registers, (parts[i] if i in loop.varying else part for i, part in enumerate(loop.initial)))
         return tuple(parts[index] for index in sorted(loop.varying))

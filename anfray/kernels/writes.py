@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from anfray.kernels import arrays
-from anfray.kernels.arrays import TEMPORARY, Array, Dims, Element, Formula, Operand, Point
+from anfray.kernels.arrays import TEMPORARY, Array, Element, Formula, Operand, Point
 from anfray.kernels.builder import Builder
 from anfray.kernels.facts import INT64
 from anfray.kernels.form import Value
 from anfray.kernels.indexing import OUT_OF_BOUNDS, array_type_of, copy_of, part_of, stretched, wrapped
-from anfray.kernels.nests import Nest, Touch
+from anfray.kernels.overlap import is_harmless
 from anfray.kernels.reductions import primitive, reduce_whole, routine
 from anfray.vm.sunk import Step
 
@@ -29,15 +29,12 @@ def lower_assign(b: Builder, step: Step, to: Operand, source: Operand) -> None:
     if arrays.unrolled(shape) is not None:
         arrays.fill(b, destination, source, order)
         return
-    kept: list[Nest] = []
-    with arrays.nest_over(b, shape, order, kept) as point:
-        arrays.write(b, destination, point, arrays.read(b, source, point))
-    (nest,) = kept
+    nest = arrays.draft_fill(b, destination, source, order)
     *reads, write = nest.touches
     risks = dict.fromkeys(read for read in reads if read.conflicts(write) and not read.aligned(write))
 
     def directly() -> list[Value]:
-        b.statements.append(nest)
+        arrays.fill(b, destination, source, order)
         return []
 
     def by_copy() -> list[Value]:
@@ -46,44 +43,8 @@ def lower_assign(b: Builder, step: Step, to: Operand, source: Operand) -> None:
         arrays.fill(b, destination, arrays.stored(b, copy_of(b, source, order=own_order)), order)
         return []
 
-    b.branch(b.all(*(_is_harmless(b, nest.extents, read, write) for read in risks)), directly, by_copy)
-
-
-def _distance(b: Builder, x: Value, y: Value) -> Value:
-    """The bytes from pointer `y` to pointer `x`. It folds if both are at constant offsets in one buffer."""
-
-    def address(pointer: Value) -> Value:
-        total = b.zero
-        while (parts := b.facts.operands(pointer, "offset")) is not None:
-            pointer, total = parts[0], b.add(total, parts[1])
-        return total if b.buffers[x] is b.buffers[y] else b.add(total, b.compute("address", pointer, kind=INT64))
-
-    return b.sub(address(x), address(y))
-
-
-def _is_harmless(b: Builder, extents: Dims, read: Touch, write: Touch) -> Value:
-    """Whether no position of a nest reads what another one writes."""
-    if not (read.strides and read.pointer and read.dtype is not None):
-        return b.false
-    assert write.strides and write.pointer and write.dtype is not None
-
-    def span(strides: Dims, start: Value, itemsize: int) -> tuple[Value, Value]:
-        low, high = start, b.add(start, itemsize)
-        for extent, stride in zip(extents, strides, strict=True):
-            reach = b.mul(b.sub(extent, 1), stride)
-            low, high = b.add(low, b.min(reach, 0)), b.add(high, b.max(reach, 0))
-        return low, high
-
-    distance, itemsize = _distance(b, read.pointer, write.pointer), max(read.dtype.itemsize, write.dtype.itemsize)
-    read_low, read_high = span(read.strides, distance, read.dtype.itemsize)
-    write_low, write_high = span(write.strides, b.zero, write.dtype.itemsize)
-    apart = b.not_(b.all(b.lt(read_low, write_high), b.lt(write_low, read_high)))
-    in_step = b.all(*map(b.eq, read.strides, write.strides))
-    harmless = b.eq(distance, 0)
-    if len(extents) == 1:  # Such as two columns of a matrix.
-        gap, pitch = (b.max(value, b.sub(0, value)) for value in (distance, write.strides[0]))
-        harmless = b.any(harmless, b.not_(b.any(b.lt(gap, itemsize), b.lt(b.sub(pitch, itemsize), gap))))
-    return b.any(apart, b.all(in_step, harmless))
+    harmless = (is_harmless(b, nest.extents, read.footprint, write.footprint) for read in risks)
+    b.branch(b.all(*harmless), directly, by_copy)
 
 
 def _selection(b: Builder, array: Array, indices: Sequence[Array]) -> Formula:

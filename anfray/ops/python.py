@@ -130,7 +130,10 @@ def _power_form(x: Real, y: Real) -> Scalar:
         _raise_like(result.isinf() & finite, operator.pow, 1e300, 2.0)
         return result
     if y.known in (1, 2, 3, 4):
-        return functools.reduce(_checked("mul").real, [x] * y.known)
+        product: Scalar = x
+        for _ in range(y.known - 1):
+            product = _checked("mul")(product, x)
+        return product
     # A result that has wrapped is at least 2**64 away from the true one, which a float is close enough to show.
     result = arithmetic.power(x, y)
     distance = abs(result.cast(FLOAT64) - x.cast(FLOAT64).apply("pow", y.cast(FLOAT64)))
@@ -235,7 +238,9 @@ def _run_convert(value: Any, *, to: ScalarType) -> Any:
     return fit_int(to.cls(value))
 
 
-def _convert_form(x: Scalar, *, to: ScalarType) -> Scalar:
+def _convert_form(x: Scalar, *, source: ScalarType, to: ScalarType) -> Scalar:
+    if source == INT and to.dtype.kind in "fc":  # NumPy takes a Python int to float32 by way of float64.
+        x = arithmetic.cast(x, FLOAT64)
     if isinstance(x, Complex) or to.dtype.kind not in "iu" or np.can_cast(x.dtype, to.dtype):
         return arithmetic.cast(x, to.dtype)
     limits = np.iinfo(to.dtype)
