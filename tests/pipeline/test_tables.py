@@ -92,6 +92,7 @@ def test_shape_dtype_and_decimal(read, content, options, expected):
         ("v\nN/A\n2\n", {}, 2, "'N/A' is not a number"),
         ("#DIV/0!,1\n2,3\n", {}, 1, "not a number"),
         ("a,b\n1,\n3,4\n", {}, 2, "empty"),
+        ('v\n1\n""\n3\n', {}, 3, "empty"),
         ("name,v\nann,1\nbob,2\n", {}, 2, "'ann' is not a number"),
         ("a,b\n1,2\na,b\n3,4\n", {}, 3, "'a' is not a number"),
         ("a,b\n1,2\nTotal,2\n", {}, 3, "'Total' is not a number"),
