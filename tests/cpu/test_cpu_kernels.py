@@ -2,12 +2,10 @@
 
 import numpy as np
 import pytest
-from machine_form import HERE, array_input, const, emit, runner, scalar
+from machine_form import const, emit, kernel_runner, read, reduce, total_runner
 
 from anfray.backends.cpu import host
-from anfray.ir.types import ScalarType
 from anfray.kernels import form
-from anfray.kernels.form import Value
 
 
 @pytest.fixture(params=["host", "avx2", "sse2"])
@@ -21,37 +19,6 @@ def processor(request, monkeypatch):
     name, features = {"avx2": ("haswell", {"avx2", "fma"}), "sse2": ("x86-64", set())}[request.param]
     narrow = real._replace(name=name, features=frozenset(features), flags="")
     monkeypatch.setattr(host, "processor", lambda: narrow)
-
-
-def kernel_runner(dtypes, ndim, build, length=None, threads=1):
-    """`build(*accesses)` gives the sweeps and the results of a kernel over the first array's shape."""
-    inputs = [array_input(dtype, ndim) for dtype in dtypes]
-    views = [boxed.parts for boxed in inputs]
-    extents = views[0].shape if length is None else (*views[0].shape[:-1], const(length))
-    parameters = (*views[0].shape, *(part for view in views for part in (view.pointer, *view.strides)))
-    sweeps, results = build(*(form.Access(view.pointer, view.strides) for view in views))
-    kernel = form.Kernel(parameters, extents, tuple(sweeps), tuple(results))
-    launch = form.Launch(kernel, parameters, tuple(Value(result.kind) for result in results), HERE)
-    return runner(inputs, [launch], [scalar(ScalarType(each.kind), each) for each in launch.results], threads=threads)
-
-
-def read(body, access, dtype):
-    body.append(form.Read(Value(np.dtype(dtype)), access))
-    return body[-1].result
-
-
-def reduce(body, combine, value, per_row=False):
-    body.append(form.Reduce(Value(value.kind), combine, value, per_row))
-    return body[-1].result
-
-
-def total_runner(dtype, combines, ndim=1, threads=1):
-    def build(x):
-        body = []
-        value = read(body, x, dtype)
-        return [form.Sweep(body)], [reduce(body, combine, value) for combine in combines]
-
-    return kernel_runner([dtype], ndim, build, threads=threads)
 
 
 def layouts(array):

@@ -43,7 +43,7 @@ def open_device(index: int, cores: int | None = None) -> CpuDevice:
         return CpuDevice(host.available_cores())
     if operator.index(cores) < 1:
         raise ValueError(f"a CPU device needs at least one core, got {cores}")
-    from anfray.backends.cpu import routines
+    from anfray.backends.cpu import blas
 
-    routines.limit_blas_threads(cores)
+    blas.limit_threads(cores)
     return CpuDevice(cores)

@@ -481,6 +481,7 @@ class Module:
         self.declared: dict[str, str] = {}
         self.imports: dict[str, Callable[[str], int]] = {}  # See linker.Image. No address is ever in the text.
         self.libraries: dict[str, Callable[[Module], object]] = {}  # Modules that it links to, by name.
+        self.hurried = False  # Compile it seven times faster, to code that may be half as fast.
         self._globals: dict[str, str] = {}
 
     def __str__(self) -> str:

@@ -22,13 +22,13 @@ _numbers = itertools.count()
 def build(module: Module) -> linker.Image:
     """Also loads the libraries that the module needs."""
     text = str(module)
-    key = cache.key_of(host.compiler_key(), text)
+    key = cache.key_of(host.compiler_key(), str(module.hurried), text)
     with linker.lock:
         for name, write in module.libraries.items():
             linker.library(name, functools.partial(build_library, write))
         code = cache.read(key)
         if code is None:
-            code = _compile(text)
+            code = _compile(text, module.hurried)
             cache.write(key, code)
     exports = tuple(name for name, function in module.functions.items() if function.exported)
     return linker.Image(code, exports, tuple(module.libraries), module.imports)
@@ -62,16 +62,18 @@ def link(image: linker.Image, addresses: dict[str, int]) -> linker.Code:
 
 
 @functools.cache
-def _machine(processor: host.Processor) -> Any:
+def _machine(processor: host.Processor, hurried: bool) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(processor.triple)
-    return target.create_target_machine(processor.name, processor.flags, opt=2, reloc="pic", codemodel="small")
+    level = 0 if hurried else 2
+    return target.create_target_machine(processor.name, processor.flags, opt=level, reloc="pic", codemodel="small")
 
 
 @functools.cache
 def _jit() -> Any:
-    _machine(host.processor())
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler(use_jit_link=True)
 
 
@@ -89,8 +91,8 @@ def _passes() -> Any:
     return passes
 
 
-def _compile(text: str) -> bytes:
-    machine = _machine(host.processor())
+def _compile(text: str, hurried: bool) -> bytes:
+    machine = _machine(host.processor(), hurried)
     # A context keeps every constant that it has seen, so each module gets its own.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple = machine.triple

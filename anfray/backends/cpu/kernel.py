@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from anfray.backends.cpu import reductions, scalars
 from anfray.backends.cpu.emitter import BOOL, I64, PTR, VOID, Function, Module, Type, Value, Variable
-from anfray.backends.cpu.schedule import Schedule, Widths, known, operands, size_of, subject
+from anfray.backends.cpu.schedule import ALIGNED_FROM, Schedule, Widths, known, operands, size_of, subject
 from anfray.backends.cpu.support.records import WORD, Owner, call
 from anfray.kernels import form
 
@@ -167,6 +167,8 @@ class _KernelWriter:
         loops = _RowLoops(self, body, [value for value in borrowed if value in self.scratch])
         if widths.main == 1:
             loops.run(start, stop, 1, general=True)
+        elif widths.general > 1 and (anchor := schedule.anchor(body)) is not None:
+            loops.run_aligned(start, stop, widths, unit, anchor)
         else:
             whole = (stop - start) & -widths.main
             middle = start + whole if unit is None else unit.select(start + whole, start)
@@ -200,6 +202,22 @@ class _RowLoops:
                 self._strip(first, f.intrinsic("smin", first + _STRIP * lanes, stop), lanes, general)
         else:
             self._strip(start, stop, lanes, general)
+
+    def run_aligned(self, start: Value, stop: Value, widths: Widths, unit: Value | None, anchor: form.Write) -> None:
+        """The general loop also does a head, so that the main loop's writes to `anchor` straddle no cache lines."""
+        f, size = self.f, size_of(anchor.value)
+        address = (self.writer.rows[anchor.access] + start * size).to(I64)
+        head = (-address & (widths.general * size - 1)) >> (size.bit_length() - 1)
+        first = f.variable(I64, start)
+        end = (stop - start >= ALIGNED_FROM * widths.general).select(start + head, start)
+        enters = stop - start >= 2 * widths.main
+        last = f.variable(I64, (enters if unit is None else enters & unit).select(end, stop))
+        with f.loop() as loop:
+            self.run(first.get(), last.get(), widths.general, general=True)
+            f.jump_if(last.get().eq(stop), loop.done)
+            first.set(last.get() + ((stop - last.get()) & -widths.main))
+            self.run(last.get(), first.get(), widths.main, general=False)
+            last.set(stop)
 
     def _strip(self, start: Value, stop: Value, lanes: int, general: bool) -> None:
         f = self.f

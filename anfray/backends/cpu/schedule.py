@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from anfray.backends.cpu import host, math, scalars
 from anfray.kernels import form
 
+ALIGNED_FROM = 8  # Vectors in a row.
 _MAX_LANES = 64
 _UNROLLED_EXTENT = 4  # Rows up to this long are scalar code: part of a vector is slow to store and then load.
 
@@ -27,6 +28,10 @@ def operands(element: form.Element) -> tuple[form.Value, ...]:
 
 def size_of(value: form.Value) -> int:
     return scalars.type_of_kind(value.kind).size
+
+
+def _is_float(value: form.Value) -> bool:
+    return scalars.type_of_kind(value.kind).kind == "f"
 
 
 def subject(element: form.Element) -> form.Value:
@@ -104,6 +109,21 @@ class Schedule:
         # Without masked instructions a heavy tail is still a vector, so that its lanes get the same bits as the rest.
         maskable = heavy or min(accessed, default=8) >= processor.smallest_masked
         return Widths(main, lanes if maskable else 1)
+
+    def anchor(self, body: list[form.Element]) -> form.Write | None:
+        """The write that is worth aligning the main loop to, if any.
+
+        Not where floats are added or multiplied together, as their rounding would then depend on an address.
+        """
+        writes = [
+            e for e in body if isinstance(e, form.Write) and known(e.access.strides[-1]) in (None, size_of(e.value))
+        ]
+        if not writes or self.kept or any(isinstance(e, form.Compute) and e.op in math.OPS for e in body):
+            return None
+        if any(isinstance(e, form.Reduce) and e.combine in ("add", "mul") and _is_float(e.value) for e in body):
+            return None
+        row_bytes = None if self.length is None else self.length * size_of(writes[0].value)
+        return writes[0] if row_bytes is None or row_bytes >= ALIGNED_FROM * host.processor().vector_bytes else None
 
     def _split_axis(self) -> int | None:
         """The axis whose pieces may run at once: the slowest of those that are long enough to share."""

@@ -18,6 +18,7 @@ def link(module: Module) -> None:
 
 
 def _write(module: Module) -> None:
+    module.hurried = True  # Every first call on a machine waits for it, and its time goes to atomics and to Python.
     for part in (write_pool, write_owners, write_threads, write_boxing, write_calls):
         part(module)
 

@@ -2,6 +2,7 @@
 
 The pool runs one job at a time, and a caller that finds it busy does its tasks alone. Each thread starts on its own
 share of the tasks, so that it meets the same data on every trip of a loop, and then helps with the others' shares.
+Every other job goes through a share backwards, and so starts on what the job before left in the core's cache.
 The caller is one of the threads, and never waits for one that has not begun.
 """
 
@@ -32,7 +33,8 @@ class _Team:
 
 class _Share:
     next = Field(0)
-    stop = Field(8)
+    start = Field(8)
+    stop = Field(16)
 
 
 class _Launch:
@@ -52,12 +54,13 @@ def _share(f: Function, thread: Value) -> Value:
 
 def _drain(f: Function, thread: Value) -> None:
     team = f.symbol("team")
-    threads = _Team.threads.get(team)
+    threads, backwards = _Team.threads.get(team), (_Team.gate.get_atomic(team) & _GENERATION).ne(0)
     with f.range(thread, thread + threads) as turn:
         share = _share(f, (turn < threads).select(turn, turn - threads))
         with f.loop() as loop:
             task = _Share.next.update_atomic(share, "add", 1)
             f.jump_if(task >= _Share.stop.get(share), loop.done)
+            task = backwards.select(_Share.start.get(share) + _Share.stop.get(share) - 1 - task, task)
             f.call(_Team.function.get(team), VOID, _Team.environment.get(team), task)
 
 
@@ -143,7 +146,8 @@ def write_threads(module: Module) -> None:
         _Team.environment.set(team, environment)
         _Team.threads.set(team, threads)
         with f.range(0, threads) as thread:
-            _Share.next.set(_share(f, thread), tasks * thread // threads)
+            for field in (_Share.next, _Share.start):
+                field.set(_share(f, thread), tasks * thread // threads)
             _Share.stop.set(_share(f, thread), tasks * (thread + 1) // threads)
         _Team.gate.update_atomic(team, "add", _GENERATION + _OPEN)
         with f.when(_Team.sleepers.get_atomic(team).ne(0)):
