@@ -325,10 +325,11 @@ class Function:
         self.do(f"{name} = {instruction}")
         return Value(self, type_, name)
 
-    def emit_at_entry(self, type_: Type, instruction: str) -> Value:
+    def emit_at_entry(self, type_: Type, instruction: str, name: str = "") -> Value:
         self._names += 1
-        self._entry.append(f"%v{self._names} = {instruction}")
-        return Value(self, type_, f"%v{self._names}")
+        name = name or f"%v{self._names}"
+        self._entry.append(f"{name} = {instruction}")
+        return Value(self, type_, name)
 
     def const(self, type_: Type, number: float) -> Value:
         return Value(self, type_, _spell(type_, number), number)
@@ -362,9 +363,9 @@ class Function:
 
     # Memory. Nothing is assumed to be aligned. A bool is a byte, and any byte but 0 is true.
 
-    def stack(self, size: int, align: int = 64) -> Value:
-        """Memory for the whole activation."""
-        return self.emit_at_entry(PTR, f"alloca [{size} x i8], align {align}")
+    def stack(self, size: int, align: int = 64, name: str = "") -> Value:
+        """Memory for the whole activation. With a name, it may be used before its size is known."""
+        return self.emit_at_entry(PTR, f"alloca [{size} x i8], align {align}", name)
 
     def load(self, type_: Type, pointer: Value, mask: Value | None = None) -> Value:
         """Adjacent lanes, or a gather if `pointer` is a vector. Lanes that are off in `mask` are 0, and not read."""

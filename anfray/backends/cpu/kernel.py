@@ -173,7 +173,7 @@ class _KernelWriter:
             whole = (stop - start) & -widths.main
             middle = start + whole if unit is None else unit.select(start + whole, start)
             loops.run(start, middle, widths.main, general=False)
-            loops.run(middle, stop, widths.general, general=True)
+            loops.run(middle, stop, widths.general, general=True, most=widths.main if unit is None else None)
         for element in sweep.body:
             if isinstance(element, form.Reduce) and element.per_row:
                 self.uniform[element.result] = self.totals[element].result()
@@ -191,11 +191,17 @@ class _RowLoops:
         self.kept = kept
         self.reduces = [element for element in body if isinstance(element, form.Reduce)]
 
-    def run(self, start: Value, stop: Value, lanes: int, general: bool) -> None:
+    def run(self, start: Value, stop: Value, lanes: int, general: bool, most: int | None = None) -> None:
+        """`most` bounds a length that is known only at run time."""
         f = self.f
         length = (stop - start).constant
         if length is not None and length <= 0:
             return
+        if length is None and most == lanes:
+            with f.when(start < stop):
+                self._strip(start, stop, lanes, general, once=True)
+            return
+        length = length or most
         sums = any(reductions.rounds(r.combine, scalars.type_of_kind(r.result.kind)) for r in self.reduces)
         if sums and (length is None or length > _STRIP * lanes):
             with f.range(start, stop, _STRIP * lanes) as first:
@@ -219,7 +225,7 @@ class _RowLoops:
             self.run(last.get(), first.get(), widths.main, general=False)
             last.set(stop)
 
-    def _strip(self, start: Value, stop: Value, lanes: int, general: bool) -> None:
+    def _strip(self, start: Value, stop: Value, lanes: int, general: bool, once: bool = False) -> None:
         f = self.f
         partials = {}
         for reduce in self.reduces:
@@ -230,7 +236,7 @@ class _RowLoops:
             mask = self._mask(stop - index, lanes) if general and lanes > 1 else None
             _Trip(self.writer, index, lanes, mask, general, partials).run(self.body, self.kept)
 
-        length = (stop - start).constant
+        length = lanes if once else (stop - start).constant
         if length is not None and length <= (_UNROLLED_TRIPS if lanes == 1 else lanes):
             for step in range(0, int(length), lanes):
                 trip(start + step)

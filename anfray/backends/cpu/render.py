@@ -13,12 +13,14 @@ import numpy as np
 from anfray.backends.cpu import routines, scalars, support
 from anfray.backends.cpu.emitter import BOOL, I32, I64, PTR, VOID, Function, Module, Value, Variable
 from anfray.backends.cpu.kernel import RenderedKernel, render_kernel
+from anfray.backends.cpu.pieces import Frame, Sizes
 from anfray.backends.cpu.schedule import Schedule
 from anfray.backends.cpu.signature import slot_bytes
 from anfray.backends.cpu.support.records import FAIL, FIRST_CHECK, PARALLEL_WORK, WORD, Owner, State, call
 from anfray.errors import Location
 from anfray.ir.types import DType
 from anfray.kernels import form
+from anfray.kernels.nests import all_blocks, values_of
 
 _STACK_SLOTS = 16 << 10  # Of one activation. The rest of its planned slots lie in one pooled block.
 _SIZE = np.dtype(np.int64)
@@ -51,10 +53,10 @@ def render(source: form.Module) -> Rendering:
         parameters = [scalars.type_of_kind(parameter.kind) for parameter in function.parameters]
         rendering.functions[function] = module.function(module.fresh("function"), I32, [PTR, PTR, I64, *parameters])
     for function, f in rendering.functions.items():
-        _FunctionWriter(rendering, f).write_function(function)
+        _FunctionWriter(rendering, f, Sizes(function.body), Frame(f)).write_function(function)
     main = module.function("main", I32, [PTR, PTR])
     main.exported = True
-    _FunctionWriter(rendering, main).write_main(source)
+    _FunctionWriter(rendering, main, Sizes(source.body), Frame(main)).write_main(source)
     return rendering
 
 
@@ -67,23 +69,13 @@ def _too_deep() -> RecursionError:
 
 
 def _walk(block: form.Block) -> Iterator[form.Statement]:
-    pending = list(reversed(block.statements))
-    while pending:
-        statement = pending.pop()
-        yield statement
-        if isinstance(statement, form.If):
-            pending += reversed(statement.then.statements + statement.otherwise.statements)
-        elif isinstance(statement, form.Loop):
-            pending += reversed(statement.body.statements)
+    return (statement for inner in all_blocks(block) for statement in inner.statements)
 
 
 def _places(boxes: Sequence[form.Boxed], start: int = 0) -> Iterator[tuple[form.Value, int]]:
     """Each part of the values, and its offset in their slots."""
     for boxed in boxes:
-        parts = boxed.parts
-        if isinstance(parts, form.View):
-            parts = (parts.owner, parts.pointer, *parts.shape, *parts.strides)
-        for number, part in enumerate(parts):
+        for number, part in enumerate(values_of(boxed)):
             yield part, start + number * scalars.type_of_kind(part.kind).size
         start += slot_bytes(boxed.type)
 
@@ -106,9 +98,11 @@ class _Target:
 
 
 class _FunctionWriter:
-    def __init__(self, rendering: Rendering, f: Function) -> None:
+    def __init__(self, rendering: Rendering, f: Function, sizes: Sizes, frame: Frame) -> None:
         self.rendering = rendering
         self.f = f
+        self.sizes = sizes
+        self.frame = frame
         self.state = f.args[0]
         self.values: dict[form.Value, Value] = {}
         self.loops: list[_Target] = []
@@ -127,14 +121,16 @@ class _FunctionWriter:
         if self.f.reachable:
             self._send(source.outputs, slots + _bytes_of(source.inputs))
             self.f.ret(0)
+        self.frame.close()
 
     def write_function(self, function: form.Function) -> None:
         _, results, self.depth, *args = self.f.args
         self.values.update(zip(function.parameters, args, strict=True))
-        self._burn(4 * sum(1 for _ in _walk(function.body)))
+        self._burn(4 * self.sizes[function.body])
         for number, value in enumerate(self._body(function.body, function.results)):
             self.f.store(results + number * WORD, value)
         self.f.ret(0)
+        self.frame.close()
 
     def _body(self, body: form.Block, kinds: Sequence[form.Kind]) -> list[Value]:
         block = self._reserve(body)
@@ -172,7 +168,9 @@ class _FunctionWriter:
     # Values
 
     def _get(self, value: form.Value) -> Value:
-        return scalars.constant(self.f, value) if isinstance(value, form.Const) else self.values[value]
+        if isinstance(value, form.Const):
+            return scalars.constant(self.f, value)
+        return self.values[value] if value in self.values else self.frame.fetch(self.f, value)
 
     def _all(self, values: Sequence[form.Value]) -> list[Value]:
         return [self._get(value) for value in values]
@@ -237,10 +235,21 @@ class _FunctionWriter:
         self.f.place(target.label)
         self.values.update(zip(values, (variable.get() for variable in target.variables), strict=True))
 
+    def _statement(self, statement: form.Statement | list[form.Statement]) -> None:
+        self.work += 1
+        _WRITERS[type(statement)](self, statement)
+
+    def _piece(self, statements: list[form.Statement]) -> None:
+        inner = _FunctionWriter(self.rendering, self.frame.open_piece(), self.sizes, self.frame)
+        inner.depth = inner.f.args[2]
+        for statement in statements:
+            inner._statement(statement)
+        self.work += inner.work
+        self._pass_on(self.frame.call_piece(inner.f, inner.values, self.values, self.state, self.depth))
+
     def _block(self, block: form.Block, end: _Target) -> None:
-        for statement in block.statements:
-            self.work += 1
-            _WRITERS[type(statement)](self, statement)
+        for statement in self.sizes.grouped(block):
+            self._statement(statement)
         if isinstance(block.exit, form.Repeat):
             self._burn(1 + self.work - self.loops[-1].work_before)
             self._go(self.loops[-1], block.exit.values)
@@ -258,7 +267,8 @@ class _FunctionWriter:
 
     def _loop(self, loop: form.Loop) -> None:
         spends = form.Launch | form.Routine | form.Call
-        in_register = self.fuel is None and not any(isinstance(each, spends) for each in _walk(loop.body))
+        in_register = self.fuel is None and not self.sizes.is_long(loop.body)
+        in_register = in_register and not any(isinstance(each, spends) for each in _walk(loop.body))
         if in_register:
             self.fuel = self.f.variable(I64, State.fuel.get(self.state))
         head = self._target([parameter.kind for parameter in loop.parameters])
@@ -384,4 +394,5 @@ _WRITERS: dict[type, Callable[[_FunctionWriter, Any], None]] = {
     form.If: _FunctionWriter._if,
     form.Loop: _FunctionWriter._loop,
     form.Call: _FunctionWriter._call,
+    list: _FunctionWriter._piece,
 }
