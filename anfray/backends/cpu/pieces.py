@@ -67,7 +67,7 @@ class Frame:
         self._wanted: dict[form.Value, None] = {}  # What the piece that is being written needs of the whole.
 
     def open_piece(self) -> Function:
-        """`status = piece(state, frame, depth)`. It stays open until `close`, so that stores can be added to its end."""
+        """`status = piece(state, frame, depth)`. It stays open until `close`, for stores to be added to its end."""
         piece = self._whole.module.function(self._whole.module.fresh("piece"), I32, [PTR, PTR, I64])
         self._pointers[piece] = piece.args[1]
         return piece

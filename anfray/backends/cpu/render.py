@@ -40,13 +40,14 @@ class Rendering:
     module: Module = field(default_factory=Module)
     sites: list[Site] = field(default_factory=list)  # By status, from FIRST_CHECK.
     callbacks: list[form.Callback] = field(default_factory=list)  # By number, after FAIL.
+    rare_parts: dict[form.Value, form.Value] = field(default_factory=dict)
     functions: dict[form.Function, Function] = field(default_factory=dict)
     schedules: dict[form.Kernel, Schedule] = field(default_factory=dict)
     kernels: dict[tuple[form.Kernel, bool], RenderedKernel] = field(default_factory=dict)
 
 
 def render(source: form.Module) -> Rendering:
-    rendering = Rendering()
+    rendering = Rendering(rare_parts=_rare_parts(source))
     module = rendering.module
     support.link(module)
     for function in source.functions:
@@ -70,6 +71,16 @@ def _too_deep() -> RecursionError:
 
 def _walk(block: form.Block) -> Iterator[form.Statement]:
     return (statement for inner in all_blocks(block) for statement in inner.statements)
+
+
+def _rare_parts(source: form.Module) -> dict[form.Value, form.Value]:
+    """A check in an arm that has become a select fails on `arm and fault`. Testing `fault` first is nearly free."""
+    bodies = (source.body, *(function.body for function in source.functions))
+    computes = [each for body in bodies for each in _walk(body) if isinstance(each, form.Compute)]
+    arms = {each.args[0] for each in computes if each.op == "select"}
+    arms |= {each.result for each in computes if each.op == "not" and each.args[0] in arms}
+    conjunctions = (each for each in computes if each.op == "and" and len(arms.intersection(each.args)) == 1)
+    return {each.result: arg for each in conjunctions for arg in each.args if arg not in arms}
 
 
 def _places(boxes: Sequence[form.Boxed], start: int = 0) -> Iterator[tuple[form.Value, int]]:
@@ -305,7 +316,12 @@ class _FunctionWriter:
     def _check(self, check: form.Check) -> None:
         dtypes = tuple(_SIZE if isinstance(each.kind, form.Handle) else each.kind for each in check.details)
         site = Site(check.error, dtypes, check.location)
-        self._fail_if(self._get(check.failed), site, self._all(check.details))
+        if (rare := self.rendering.rare_parts.get(check.failed)) is None:
+            self._fail_if(self._get(check.failed), site, self._all(check.details))
+            return
+        with self.f.when(self._get(rare), likely=False):
+            self.f.do('call void asm sideeffect "", ""()')  # Keeps LLVM from joining the two tests again.
+            self._fail_if(self._get(check.failed), site, self._all(check.details))
 
     def _new_buffer(self, size: Value, location: Location) -> Value:
         owner = call(self.f, "anfray.allocate", PTR, self.state, size)
