@@ -94,6 +94,6 @@ def traceback_at(location: Location) -> TracebackType | None:
             exec(code.replace(co_name=frame.function, co_firstlineno=frame.line), {})
         except LookupError as raised:
             assert raised.__traceback__ is not None and raised.__traceback__.tb_next is not None
-            # Instruction 0 has no columns, so Python underlines no part of the user's line.
-            traceback = TracebackType(traceback, raised.__traceback__.tb_next.tb_frame, 0, frame.line)
+            # With no instruction named, Python underlines no part of the user's line.
+            traceback = TracebackType(traceback, raised.__traceback__.tb_next.tb_frame, -1, frame.line)
     return traceback

@@ -34,7 +34,9 @@ def parse_target(name: str, index: int = 0) -> Target:
     spelt, colon, digits = name.strip().partition(":")
     kind = next((kind for kind in KINDS if kind.lower() == spelt.lower()), None)
     if kind is None or (colon and not digits.isdecimal()):
-        raise ValueError(f"unknown target {name!r}: the kinds are CPU, GPU and Ascend, with an optional index ('GPU:1')")
+        raise ValueError(
+            f"unknown target {name!r}: the kinds are CPU, GPU and Ascend, with an optional index ('GPU:1')"
+        )
     index = operator.index(index)
     if index < 0:
         raise ValueError(f"a device index cannot be negative, got {index}")

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
+
+from anfray.errors import Fault
+from anfray.ops import Operation
+from anfray.vm import instructions as i
 from anfray.vm.program import Program, Segment
 
 
@@ -24,6 +30,142 @@ class Devices(Protocol):
         """Called at back edges and calls: raise if the call is cancelled or has failed."""
 
 
+@dataclass(frozen=True, slots=True)
+class Closure:
+    address: int
+    bound: tuple[Any, ...]
+
+
+def closure_of(function: i.Address | Closure, more: Sequence[Any] = ()) -> Closure:
+    """Closures of closures flatten."""
+    if isinstance(function, Closure):
+        return Closure(function.address, (*function.bound, *more))
+    return Closure(function.value, tuple(more))
+
+
+class Machine:
+    """The stack and the jumps, which running and the link-time simulation share. Each call has its own."""
+
+    def __init__(self, code: Sequence[i.Instruction], args: Sequence[Any]) -> None:
+        self.code = code
+        self.stack: list[Any] = list(reversed(args))
+        self.returns: list[Any] = []
+        self.pc: int | None = 0
+
+    def execute(self) -> Any:
+        code, handlers = self.code, self.handlers()
+        while self.pc is not None:
+            instruction = code[self.pc]
+            self.pc += 1
+            handlers[type(instruction)](instruction)
+        return self.stack.pop()
+
+    def handlers(self) -> dict[type[i.Instruction], Callable[[Any], None]]:
+        stack = self.stack
+        return {
+            i.PadStack: lambda instruction: None,  # A Python list grows by itself.
+            i.Push: lambda instruction: stack.append(instruction.value),
+            i.Input: lambda instruction: stack.append(stack[instruction.slot]),
+            i.Tuple: lambda instruction: stack.append(tuple(self.take(instruction, instruction.items))),
+            i.Partial: self.partial,
+        }
+
+    def take(self, instruction: i.Instruction, slots: Sequence[int]) -> list[Any]:
+        stack = self.stack
+        values = [stack[slot] for slot in slots]
+        for slot in instruction.release:
+            stack[slot] = None
+        return values
+
+    def partial(self, instruction: i.Partial) -> None:
+        function = self.stack[instruction.function]
+        self.stack.append(closure_of(function, self.take(instruction, instruction.args)))
+
+    def jump(self, function: i.Address | Closure) -> None:
+        if isinstance(function, Closure):
+            self.stack.extend(reversed(function.bound))
+            self.pc = function.address
+        else:
+            self.pc = function.value
+
+    def drop_frame(self, height: int, keep: int) -> None:
+        top = len(self.stack)
+        del self.stack[top - height : top - keep]
+
+
+class _Running(Machine):
+    def __init__(self, program: Program, inputs: Sequence[Any], devices: Devices, depth_limit: int) -> None:
+        super().__init__(program.code, inputs)
+        self.segments = program.segments
+        self.devices = devices
+        self.calls_left = depth_limit
+
+    def handlers(self) -> dict[type[i.Instruction], Callable[[Any], None]]:
+        return super().handlers() | {
+            i.Call: self.call,
+            i.TailCall: self.tail_call,
+            i.Return: self.return_,
+            i.Switch: self.switch,
+            i.SwitchLayer: self.switch_layer,
+            i.External: self.external,
+            i.Prim: self.prim,
+        }
+
+    def call(self, instruction: i.Call) -> None:
+        if instruction.counted:
+            self.devices.poll()
+            self.calls_left -= 1
+            if self.calls_left < 0:
+                raise Fault(RecursionError("maximum recursion depth exceeded"), instruction.location)
+        self.returns.append((self.pc, instruction.counted))
+        self.jump(*self.take(instruction, (instruction.function,)))
+
+    def tail_call(self, instruction: i.TailCall) -> None:
+        self.devices.poll()
+        function = self.stack[instruction.function]
+        self.drop_frame(instruction.height, instruction.count)
+        self.jump(function)
+
+    def return_(self, instruction: i.Return) -> None:
+        value = self.stack[instruction.value]
+        if value is None:  # The graph ends in a `raise`, which a device may not have reported yet.
+            self.devices.finish()
+            raise SystemError("the VM got past the end of a path that always raises")
+        self.drop_frame(instruction.height, 0)
+        self.stack.append(value)
+        self.pc, counted = self.returns.pop() if self.returns else (None, False)
+        self.calls_left += counted
+
+    def switch(self, instruction: i.Switch) -> None:
+        condition, then, otherwise = self.take(
+            instruction, (instruction.condition, instruction.then, instruction.otherwise)
+        )
+        self.stack.append(then if self.devices.scalar(condition) else otherwise)
+
+    def switch_layer(self, instruction: i.SwitchLayer) -> None:
+        index, branches = self.take(instruction, (instruction.index, instruction.branches))
+        self.stack.append(branches[self.devices.scalar(index)])
+
+    def external(self, instruction: i.External) -> None:
+        outputs = self.devices.external(self.segments[instruction.segment], self.take(instruction, instruction.inputs))
+        self.stack.extend(outputs)
+
+    def prim(self, instruction: i.Prim) -> None:
+        args = self.take(instruction, instruction.args)
+        primitive = instruction.primitive
+        if not isinstance(primitive, Operation):  # tuple_getitem
+            self.stack.append(args[0][args[1]])
+            return
+        scalars = [self.devices.scalar(arg) for arg in args]
+        try:
+            self.stack.append(primitive.run(*scalars, **instruction.attrs))
+        except Exception as error:
+            self.devices.finish()  # An External before it may have failed first.
+            raise Fault(error, instruction.location) from None
+
+
 def run(program: Program, inputs: Sequence[Any], devices: Devices, depth_limit: int) -> tuple[Any, ...]:
     """Run one call to its end, and return the outputs as `devices` gave them."""
-    raise NotImplementedError
+    with np.errstate(all="ignore"):
+        outputs: tuple[Any, ...] = _Running(program, inputs, devices, depth_limit).execute()
+    return outputs

@@ -14,17 +14,9 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from anfray.errors import Location
-from anfray.ir.types import Type
-from anfray.ops import Operation
-
-
-@dataclass(frozen=True, slots=True)
-class Memory:
-    """An alias class of the whole program. Arrays of different classes never overlap where either is written."""
-
-    number: int
-    written: bool  # If not, its arrays are values: free to copy, to keep in registers and to compute late.
-    visible: bool  # The caller can see its writes, so none may pass an earlier or a later check.
+from anfray.ir.nodes import Memory as Memory
+from anfray.ir.types import TupleType, Type
+from anfray.ops import Operation, Role
 
 
 @dataclass(eq=False, slots=True)
@@ -54,6 +46,12 @@ class Step:
     attrs: Mapping[str, Any]
     results: tuple[Register, ...]
     location: Location
+
+    @property
+    def result_type(self) -> Type:
+        if len(self.results) == 1 and self.op.role is not Role.LIBRARY:
+            return self.results[0].type
+        return TupleType(tuple(result.type for result in self.results))
 
 
 @dataclass(eq=False, slots=True)

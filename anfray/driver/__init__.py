@@ -1,0 +1,1 @@
+"""`jit`: finds or compiles the program that a call needs, and hands it to a runtime."""

@@ -1,0 +1,116 @@
+"""The compiler's steps, in order."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from anfray import backends
+from anfray.driver.overlaps import overlapping_groups
+from anfray.driver.settings import Settings
+from anfray.errors import CompileError, Location
+from anfray.frontend.caller import Options
+from anfray.frontend.inputs import Leaf
+from anfray.frontend.translate import Translation, translate
+from anfray.ir.nodes import Graph, Node, reachable
+from anfray.ir.printing import format_dot, format_graphs
+from anfray.observe.plan import Plan
+from anfray.partition.homes import Situation
+from anfray.partition.placement import place
+from anfray.passes.aliases import find_aliases
+from anfray.passes.closures import convert_closures
+from anfray.passes.dead_code import remove_dead_code
+from anfray.passes.tokens import erase_tokens, thread_tokens
+from anfray.runtime.invocation import Remap
+from anfray.targets import Target
+from anfray.vm.link import link
+from anfray.vm.program import Program
+
+_RECURSION_LIMIT = 12_000  # The interpreter nests about 10 Python calls for each level of the user's code.
+_lock = threading.RLock()
+
+
+@dataclass
+class Compilation:
+    translation: Translation
+    program: Program
+    vm_graphs: list[Graph]
+    notes: dict[Location, list[str]]
+
+
+@contextmanager
+def _room_to_recurse() -> Iterator[None]:
+    with _lock:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+def compile_call(
+    settings: Settings,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    remap: Remap,
+    options: Options,
+    inspect: Callable[[str, Graph], None] = lambda step, graph: None,
+) -> Compilation:
+    """`inspect` is shown the graph after each step."""
+    with _room_to_recurse():
+        try:
+            translation = translate(settings.function, args, kwargs, settings.where, options)
+        except RecursionError:
+            raise CompileError(
+                "this function nests too deeply", "flatten its expressions or data", settings.where
+            ) from None
+        root = translation.graph
+        inspect("front end", root)
+        remove_dead_code(root)
+        inspect("dead code", root)
+        find_aliases(root, overlapping_groups(translation.scan.leaves))
+        thread_tokens(root)
+        inspect("tokens", root)
+        convert_closures(root)
+        inspect("closures", root)
+        situation = _situation(translation, settings, dict(remap))
+        placement = place(root, situation, sink=settings.sink)
+        inspect("placement", root)
+        erase_tokens(root)
+        inspect("erasure", root)
+        program = link(root, placement.homes, settings.backend, sunk=settings.sink)
+    return Compilation(translation, program, placement.vm_graphs, situation.notes)
+
+
+def _situation(translation: Translation, settings: Settings, remap: dict[str, str]) -> Situation:
+    def remapped(target: Target) -> Target:
+        return Target(remap.get(target.kind, target.kind), target.index)
+
+    for graph in reachable(translation.graph) if remap else ():
+        for node in graph.body:
+            node.target = node.target and remapped(node.target)
+    leaves = (token for token in translation.scan.tokens if isinstance(token, Leaf))
+    residents: dict[Node, Target] = {
+        parameter: remapped(leaf.device)
+        for parameter, leaf in zip(translation.graph.parameters, leaves, strict=False)
+        if leaf.device is not None
+    }
+    abilities = functools.cache(functools.partial(backends.abilities, settings.backend))
+    return Situation(remapped(settings.target), abilities, residents)
+
+
+def explain_call(settings: Settings, args: Sequence[Any], kwargs: dict[str, Any], remap: Remap) -> Plan:
+    dumps = []
+
+    def inspect(step: str, graph: Graph) -> None:
+        if step == "placement":
+            dumps.extend([format_graphs(graph), format_dot(graph)])
+
+    compilation = compile_call(settings, args, kwargs, remap, Options(run_time_dims=False, varying=()), inspect)
+    return Plan(compilation.program, compilation.vm_graphs, compilation.notes, *dumps)

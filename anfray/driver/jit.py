@@ -1,0 +1,125 @@
+"""The public `jit`."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Hashable
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+
+from anfray import runtime
+from anfray.backends import check_backend
+from anfray.driver.settings import Settings
+from anfray.errors import CompileError
+from anfray.frontend.inputs import Compiled, Scan
+from anfray.runtime.arrays import jit_disabled
+from anfray.runtime.invocation import Invocation, Remap
+from anfray.targets import CPU0, parse_target
+
+if TYPE_CHECKING:
+    from anfray.driver.version import Version
+    from anfray.observe.plan import Plan
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+MAX_VERSIONS = 128  # Per function. The oldest is dropped.
+MAX_REMEMBERED_CALLS = 1024
+
+
+class Jitted(Compiled, Generic[P, R]):
+    """A function that is compiled when it is called, once for each kind of arguments."""
+
+    def __init__(self, settings: Settings) -> None:
+        functools.update_wrapper(self, settings.function, updated=())
+        self._settings = settings
+        self._function = settings.function
+        self._asked_target = None if settings.target == CPU0 else settings.target
+        self._versions: list[Version] = []
+        self._candidates: dict[Hashable, list[Version]] = {}  # By the exact tokens of the arguments.
+        self._varying: set[Hashable] = set()
+        self._lock = threading.RLock()
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = self._function(*args, **kwargs) if jit_disabled() else runtime.call(self, args, kwargs)
+        return result
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<anfray.jit of {self._function!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...] | str:
+        """By name if it was made by a decorator, as its function then cannot be found under that name."""
+        named = getattr(self, "__qualname__", "")
+        is_decorated = getattr(self._function, "__globals__", {}).get(named) is self
+        return named if is_decorated else (Jitted, (self._settings,))
+
+    def explain(self, *args: P.args, **kwargs: P.kwargs) -> Plan:
+        """How a call with these arguments would be split over devices. Nothing runs, and no device is needed."""
+        from anfray.driver.compiler import explain_call
+
+        return explain_call(self._settings, args, kwargs, runtime.current_remap())
+
+    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> Invocation:
+        arguments = Scan()
+        arguments.add_arguments(args, kwargs)
+        key = (remap, *arguments.tokens)
+        for version in self._candidates.get(key, ()):
+            if (scan := version.admit(arguments)) is not None:
+                return version.invocation(scan)
+        with self._lock:
+            if len(self._candidates) >= MAX_REMEMBERED_CALLS:
+                self._candidates.clear()
+            self._candidates[key] = [v for v in reversed(self._versions) if v.takes_arguments(arguments, remap)]
+            for version in self._candidates[key]:
+                if (scan := version.admit(arguments)) is not None:
+                    return version.invocation(scan)
+            version, scan = self._compile(arguments, args, kwargs, remap)
+            self._versions = [*self._versions[1 - MAX_VERSIONS :], version]
+            self._candidates.clear()
+        return version.invocation(scan)
+
+    def _compile(
+        self, arguments: Scan, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap
+    ) -> tuple[Version, Scan]:
+        """The first sizes seen are compiled in as constants. Any other size makes all of them run-time values."""
+        from anfray.driver.compiler import compile_call
+        from anfray.driver.version import Version
+        from anfray.frontend.caller import Options
+
+        def compiled(run_time_dims: bool) -> tuple[Version, Scan]:
+            compilation = compile_call(self._settings, args, kwargs, remap, Options(run_time_dims, self._varying))
+            return Version(compilation, len(arguments.tokens), remap, run_time_dims), compilation.translation.scan
+
+        similar = [version for version in self._versions if version.takes_arguments(arguments, remap, any_size=True)]
+        self._varying.update(key for version in similar for key in version.changed_variables())
+        if any(version.admit(arguments, any_size=True) for version in similar):
+            try:
+                return compiled(run_time_dims=True)
+            except CompileError:
+                pass  # It needs some size to be known.
+        return compiled(run_time_dims=False)
+
+
+@overload
+def jit(fn: Callable[P, R], *, target: str = ..., sink: bool = ..., backend: str = ...) -> Jitted[P, R]: ...
+@overload
+def jit(*, target: str = ..., sink: bool = ..., backend: str = ...) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
+def jit(fn: Any = None, *, target: str = "CPU", sink: bool = True, backend: str = "native") -> Any:
+    """Compile a plain Python and NumPy function, control flow included. A call or a decorator.
+
+    `target` is the device for work that `af.on` does not place. `sink=False` leaves all control flow to the VM.
+    `backend="reference"` runs each operation in NumPy. With ANFRAY_DISABLE_JIT=1 the function itself runs.
+    """
+    check_backend(backend)
+    default = parse_target(target)
+
+    def wrap(function: Any) -> Any:
+        if not callable(function):
+            raise TypeError(f"jit takes a function, not {type(function).__name__}; options go by keyword")
+        return Jitted(Settings(function, default, bool(sink), backend))
+
+    return wrap if fn is None else wrap(fn)

@@ -1,0 +1,42 @@
+"""Which of a call's inputs share memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anfray.ir.types import SCALAR_TYPES
+
+
+def _span(value: Any) -> tuple[int, int]:
+    """The addresses that an array covers. Anything else covers only itself."""
+    if isinstance(value, np.ndarray):
+        start = value.__array_interface__["data"][0]
+    elif hasattr(type(value), "__cuda_array_interface__"):
+        start = value.data.ptr
+    else:
+        return id(value), id(value) + 1
+    if not value.size:
+        return 0, 0
+    reaches = [(dim - 1) * stride for dim, stride in zip(value.shape, value.strides, strict=True)]
+    return start + sum(r for r in reaches if r < 0), start + sum(r for r in reaches if r > 0) + value.itemsize
+
+
+def overlap(first: Any, second: Any) -> bool:
+    if type(first) is np.ndarray and type(second) is np.ndarray:
+        return np.may_share_memory(first, second)
+    (start, end), (other_start, other_end) = _span(first), _span(second)
+    return start < other_end and other_start < end
+
+
+def overlapping_groups(inputs: Sequence[Any]) -> list[list[int]]:
+    groups: list[list[int]] = []
+    reach = 0
+    for (start, end), position in sorted((_span(x), i) for i, x in enumerate(inputs) if type(x) not in SCALAR_TYPES):
+        if start >= reach:
+            groups.append([])
+        groups[-1].append(position)
+        reach = max(reach, end)
+    return [group for group in groups if len(group) > 1]

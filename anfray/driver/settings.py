@@ -1,0 +1,31 @@
+"""A function and the options that `jit` was given for it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from anfray.errors import Location
+from anfray.targets import Target
+
+
+@dataclass(frozen=True)
+class Settings:
+    function: Callable[..., Any]
+    target: Target
+    sink: bool
+    backend: str
+
+    @property
+    def where(self) -> Location:
+        """The line that defines the function, for errors that have no better one."""
+        function: Any = inspect.unwrap(self.function)
+        while isinstance(function, functools.partial):
+            function = inspect.unwrap(function.func)
+        code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+        if code is None:
+            return Location("<built-in>", 0, getattr(function, "__name__", "function"))
+        return Location(code.co_filename, code.co_firstlineno, code.co_name)

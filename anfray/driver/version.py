@@ -1,0 +1,124 @@
+"""One compiled version of a function: when it may be reused, and how its results reach the caller."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from anfray.driver.overlaps import overlap
+from anfray.errors import Fault, UserRaise, name_line, traceback_at
+from anfray.frontend.inputs import Leaf, Scan, Token
+from anfray.frontend.recipes import FromValues, Ingredients, Recipe
+from anfray.frontend.values import UNBOUND, fingerprint
+from anfray.ir.types import ArrayType, ScalarType, array_type, covers, with_run_time_dims
+from anfray.runtime.invocation import Invocation, Remap
+
+if TYPE_CHECKING:
+    from anfray.driver.compiler import Compilation
+
+
+def _fits(compiled: Token, given: Token) -> bool:
+    """Whether code for the first token, with run-time dimensions, can take the second."""
+    if not isinstance(compiled, Leaf) or not isinstance(given, Leaf) or not isinstance(compiled.type, ArrayType):
+        return compiled == given
+    if not isinstance(given.type, ArrayType) or compiled.device != given.device:
+        return False
+    wide, narrow = with_run_time_dims(compiled.type), given.type
+    if wide.writable != narrow.writable or not covers(wide, narrow):
+        return False
+    return narrow.size == 0 or array_type(narrow.dtype, narrow.shape, wide.order).order == narrow.order
+
+
+def _same(compiled: Token, given: Token) -> bool:
+    if isinstance(compiled, Leaf) and isinstance(given, Leaf):
+        return compiled.type == given.type and compiled.device == given.device
+    return compiled == given
+
+
+def _match(compiled: Sequence[Token], given: Sequence[Token], any_size: bool) -> bool:
+    return compiled == given or (
+        len(compiled) == len(given) and all(map(_fits if any_size else _same, compiled, given))
+    )
+
+
+class Version:
+    def __init__(self, compilation: Compilation, argument_tokens: int, remap: Remap, run_time_dims: bool) -> None:
+        translation = compilation.translation
+        self.program = compilation.program
+        self.remap, self.run_time_dims = remap, run_time_dims
+        self.argument_tokens = translation.scan.tokens[:argument_tokens]
+        self.variable_tokens = translation.scan.tokens[argument_tokens:]
+        self.actions, self.result = translation.actions, translation.result
+        self.rebinds = translation.rebinds
+        dependencies = translation.dependencies
+        self.fixed = [(variable.namespace, variable.name, value) for variable, value in dependencies.fixed]
+        self.fixed_keys = [variable.key for variable, _ in dependencies.fixed]
+        self.functions, self.scanned = dependencies.functions, dependencies.scanned
+        self.constants = [(i, fingerprint(translation.scan.leaves[i])) for i in dependencies.constants]
+        inputs = [(i, each) for i, each in enumerate(self.program.inputs) if not isinstance(each.type, ScalarType)]
+        self.must_not_overlap = [
+            (i, j)
+            for i, written in inputs
+            if written.written
+            for j, other in inputs
+            if other.group != written.group and (i < j or not other.written)
+        ]
+
+    def takes_arguments(self, scan: Scan, remap: Remap, *, any_size: bool = False) -> bool:
+        return remap == self.remap and _match(self.argument_tokens, scan.tokens, any_size or self.run_time_dims)
+
+    def admit(self, arguments: Scan, *, any_size: bool = False) -> Scan | None:
+        """Given arguments that it takes: the scan of all its inputs, if all else that it assumed still holds."""
+        for namespace, name, value in self.fixed:
+            if namespace.get(name, UNBOUND) is not value:
+                return None
+        for function, code in self.functions:
+            if function.__code__ is not code or function.__defaults__ or function.__kwdefaults__:
+                return None
+        scan = arguments
+        if self.scanned:
+            scan = arguments.continued()
+            for variable in self.scanned:
+                scan.add(variable.get())
+            if not _match(self.variable_tokens, scan.tokens, any_size or self.run_time_dims):
+                return None
+        leaves = scan.leaves
+        for position, expected in self.constants:
+            if fingerprint(leaves[position]) != expected:
+                return None
+        for first, second in self.must_not_overlap:
+            if overlap(leaves[first], leaves[second]):
+                return None
+        return scan
+
+    def changed_variables(self) -> list[Hashable]:
+        return [
+            key
+            for key, (namespace, name, value) in zip(self.fixed_keys, self.fixed, strict=True)
+            if namespace.get(name, UNBOUND) is not value
+        ]
+
+    def invocation(self, scan: Scan) -> Invocation:
+        leaves, objects, result = scan.leaves, scan.objects, self.result
+        originals: dict[int, list[Any]] = {}
+
+        def host(action: int, values: tuple[Any, ...]) -> None:
+            self.actions[action].make(Ingredients(values, leaves, objects, originals))
+
+        def make_result(values: tuple[Any, ...]) -> Any:
+            if type(result) is FromValues:
+                return values[result.position]
+            return result.make(Ingredients(values, leaves, objects, originals))
+
+        return Invocation(self.program, leaves, host, make_result, self.error, self.rebinds)
+
+    def error(self, fault: Fault) -> BaseException:
+        error = fault.error
+        if isinstance(error, UserRaise):
+            action = self.actions[error.action]
+            is_users = isinstance(action, Recipe)
+            error = action.make(Ingredients(error.values)) if is_users else name_line(copy.copy(action), fault.location)
+        else:
+            name_line(error, fault.location)
+        return error.with_traceback(traceback_at(fault.location))

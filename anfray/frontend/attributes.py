@@ -1,0 +1,198 @@
+"""Reading and writing attributes, and finding the special methods of the user's classes."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from types import MemberDescriptorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from anfray.errors import Refusal
+from anfray.frontend.builder import Builder
+from anfray.frontend.control import each
+from anfray.frontend.inputs import is_generator_class, is_library, is_plain_class, is_standard
+from anfray.frontend.numeric import flavor, refuse_unsupported
+from anfray.frontend.registry import ATTRIBUTES
+from anfray.frontend.source import Code
+from anfray.frontend.values import (
+    MISSING,
+    UNBOUND,
+    BuiltinMethod,
+    Function,
+    Method,
+    Placed,
+    Ref,
+    Struct,
+    Value,
+    class_name,
+    class_of,
+    is_known,
+    is_scalar,
+    is_tuple,
+)
+from anfray.ir.types import SCALAR_TYPES, Flavor
+
+_PLAIN_DATA = (str, bytes, frozenset, np.dtype, enum.Enum, type, type(None), type(...), np.finfo, np.iinfo)
+
+
+def is_plain_data(value: Value) -> bool:
+    """Whether it is known and immutable, so that Python can work on it while compiling."""
+    if type(value) is tuple:
+        return all(map(is_plain_data, value))
+    return type(value) in SCALAR_TYPES or isinstance(value, _PLAIN_DATA)
+
+
+def is_instance(value: Value) -> bool:
+    """Whether it is an object of one of the user's classes."""
+    return isinstance(value, Ref) and is_plain_class(value.cls)
+
+
+def class_attribute(b: Builder, cls: type, name: str) -> Value:
+    """The attribute as the user's classes define it, before any binding, or MISSING."""
+    for base in cls.__mro__:
+        if not (is_standard(base.__module__) or is_library(base.__module__)):
+            found = b.capture(base, name)
+            if found is not UNBOUND:
+                return found
+    return MISSING
+
+
+def _bound(b: Builder, found: Value, owner: Value, cls: type) -> Value:
+    """Python's descriptor protocol. `owner` is MISSING for a lookup on the class."""
+    if isinstance(found, Struct):
+        if found.cls is staticmethod:
+            return found.items[0]
+        if found.cls is classmethod:
+            return Struct(Method, (found.items[0], cls))
+        if found.cls is property and owner is not MISSING:
+            return b.call(found.items[0], owner)
+        if found.cls in (Function, Placed) and owner is not MISSING:
+            return Struct(Method, (found, owner))
+    elif hasattr(class_of(found), "__get__") and not isinstance(found, type):
+        raise Refusal(f"a {class_name(found)} attribute is not supported", "use a plain attribute, method or property")
+    return found
+
+
+def special_method(b: Builder, value: Value, name: str) -> Value:
+    """A method such as `__add__` that the user's class gives `value`, bound, or MISSING."""
+    if not (is_instance(value) or (isinstance(value, Struct) and is_tuple(value))):
+        return MISSING
+    found = class_attribute(b, value.cls, name)
+    return found if found is MISSING else _bound(b, found, value, value.cls)
+
+
+def get_attribute(b: Builder, owner: Value, name: str, default: Value = MISSING) -> Value:
+    def lookup(owner: Value) -> Value:
+        found = _lookup(b, owner, name)
+        if found is MISSING and default is MISSING:
+            what = f"module '{owner.__name__}'" if isinstance(owner, ModuleType) else f"'{class_name(owner)}' object"
+            b.fail(AttributeError(f"{what} has no attribute '{name}'"))
+        return default if found is MISSING else found
+
+    return each(b, [owner], lookup)
+
+
+def _lookup(b: Builder, owner: Value, name: str) -> Value:
+    refuse_unsupported(owner)
+    if isinstance(owner, ModuleType) and not is_library(owner.__name__):
+        found = b.capture(owner, name)
+        return MISSING if found is UNBOUND else found
+    if isinstance(owner, type) and not issubclass(owner, enum.Enum):
+        if (found := class_attribute(b, owner, name)) is not MISSING:
+            return _bound(b, found, MISSING, owner)
+    elif is_instance(owner):
+        return each(b, [b.contents(owner)], lambda contents: _of_instance(b, owner, contents, name))
+    elif isinstance(owner, Struct) and is_tuple(owner):
+        if name in owner.cls._fields:
+            return owner.items[owner.cls._fields.index(name)]
+        if name not in ("_replace", "_asdict") and (found := class_attribute(b, owner.cls, name)) is not MISSING:
+            return _bound(b, found, owner, owner.cls)
+    elif isinstance(owner, Struct) and isinstance(owner.detail, Code):
+        raise Refusal("the attributes of a function are not supported", "keep the value in a variable")
+    if is_known(owner) and not is_scalar(owner) and type(owner) is not tuple:
+        return _of_known(b, owner, name)
+    return _of_builtin(b, owner, name)
+
+
+def _of_instance(b: Builder, owner: Ref, contents: Struct, name: str) -> Value:
+    if name in contents.keys:
+        return contents.as_dict()[name]
+    if name == "__class__":
+        return owner.cls
+    found = class_attribute(b, owner.cls, name)
+    if found is not MISSING and not isinstance(found, MemberDescriptorType):
+        return _bound(b, found, owner, owner.cls)
+    if hasattr(owner.cls, "__getattr__") or (found is MISSING and (hasattr(owner.cls, name) or name == "__dict__")):
+        raise Refusal(f"the attribute {name} of a {class_name(owner)} is not supported", "use a plain attribute")
+    return MISSING
+
+
+def _of_known(b: Builder, owner: Any, name: str) -> Value:
+    if not hasattr(owner, name):
+        return MISSING
+    found = getattr(owner, name)
+    if isinstance(owner, str | bytes | frozenset | np.ufunc):
+        return Struct(BuiltinMethod, (owner,), name) if callable(found) else found
+    if is_generator_class(type(getattr(found, "__self__", None))):
+        return b.capture(owner, name)
+    from_library = isinstance(owner, ModuleType) or is_library(getattr(owner, "__module__", None))
+    if (from_library or is_plain_data(owner)) and not isinstance(found, np.ndarray | list | dict | set):
+        return found
+    raise Refusal(
+        f"the attribute {name} of a {class_name(owner)} is not supported",
+        "read it outside the compiled function, and pass it as an argument",
+    )
+
+
+def _of_builtin(b: Builder, owner: Value, name: str) -> Value:
+    cls = class_of(owner)
+    if is_scalar(owner) and flavor(owner) is Flavor.EITHER and not hasattr(cls(0).item(), name):
+        b.keep_apart()
+    if not hasattr(cls, name):
+        return MISSING
+    if (rule := ATTRIBUTES.get((np.ndarray if is_scalar(owner) else cls, name))) is not None:
+        return rule(b, owner)
+    if callable(getattr(cls, name)):
+        return Struct(BuiltinMethod, (owner,), name)
+    raise Refusal(f"the attribute {name} of a {class_name(owner)} is not supported", "read it outside compiled code")
+
+
+def set_attribute(b: Builder, owner: Value, name: str, value: Value, *, initialising: bool = False) -> None:
+    """With the value UNBOUND, delete it."""
+
+    def store(owner: Value) -> None:
+        if not is_instance(owner):
+            raise Refusal(
+                f"an attribute of a {class_name(owner)} cannot be set in compiled code",
+                "keep the value in a variable, or in an object of your own class",
+            )
+        cls = owner.cls
+        found = class_attribute(b, cls, name)
+        if isinstance(found, Struct) and found.cls is property:
+            if found.items[1] is None:
+                b.fail(AttributeError(f"property '{name}' of '{cls.__name__}' object has no setter"))
+            b.call(found.items[1], owner, value)
+            return
+        if not initialising and dataclasses.is_dataclass(cls) and cls.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+            b.fail(dataclasses.FrozenInstanceError(f"cannot assign to field '{name}'"))
+        if not initialising and class_attribute(b, cls, "__setattr__") is not MISSING:
+            raise Refusal(f"{cls.__name__} has its own __setattr__", "use a plain class or a dataclass")
+        if not cls.__dictoffset__ and not isinstance(found, MemberDescriptorType):
+            b.fail(AttributeError(f"'{cls.__name__}' object has no attribute '{name}'"))
+        each(b, [b.contents(owner)], lambda contents: _store(b, owner, contents, name, value))
+
+    each(b, [owner], store)
+
+
+def _store(b: Builder, owner: Ref, contents: Struct, name: str, value: Value) -> None:
+    attributes = contents.as_dict()
+    if value is UNBOUND:
+        if attributes.pop(name, MISSING) is MISSING:
+            b.fail(AttributeError(name))
+    elif attributes.get(name, MISSING) is value:
+        return
+    else:
+        attributes[name] = value
+    b.update(owner, contents, Struct(owner.cls, tuple(attributes.values()), tuple(attributes)))

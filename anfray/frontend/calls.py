@@ -1,0 +1,187 @@
+"""Calling any value: a function of the user's, a class, a function that has a rule, or one of the library's."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from anfray.errors import Refusal
+from anfray.frontend import numeric, text
+from anfray.frontend.attributes import class_attribute, is_plain_data, set_attribute, special_method
+from anfray.frontend.control import each, without_unions
+from anfray.frontend.functions import call_function
+from anfray.frontend.hints import NoRule
+from anfray.frontend.inputs import is_generator_class, is_plain_class
+from anfray.frontend.interpreter import Interpreter
+from anfray.frontend.library import call_method
+from anfray.frontend.numpy_rules.ufuncs import call_ufunc, call_ufunc_method
+from anfray.frontend.probe import call_library
+from anfray.frontend.registry import FUNCTIONS, METHODS, TAKE_UNIONS, Rule, apply_rule
+from anfray.frontend.values import (
+    MISSING,
+    BuiltinMethod,
+    Function,
+    Method,
+    Placed,
+    Struct,
+    Value,
+    class_name,
+    class_of,
+    is_known,
+    is_numeric,
+    is_scalar,
+    is_tuple,
+)
+from anfray.targets import on
+
+_CALLABLE_LIBRARIES = ("numpy", "scipy", "math", "cmath")
+
+
+def call(it: Interpreter, function: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    return each(it, [function], lambda function: _call(it, function, args, kwargs))
+
+
+def _call(it: Interpreter, function: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    numeric.refuse_unsupported(function)
+    if isinstance(function, Struct):
+        if function.cls is Function:
+            return call_function(it, function, args, kwargs)
+        if function.cls is Method:
+            return call(it, function.items[0], (function.items[1], *args), kwargs)
+        if function.cls is Placed:
+            with it.placed(function.items[1]):
+                return call(it, function.items[0], args, kwargs)
+        if function.cls is functools.partial:
+            inner, *given = function.items
+            count = len(given) - len(function.keys)
+            keywords = dict(zip(function.keys, given[count:], strict=True))
+            return call(it, inner, (*given[:count], *args), keywords | kwargs)
+        if function.cls is BuiltinMethod:
+            return _call_method(it, function.items[0], str(function.detail), args, kwargs)
+    if (method := special_method(it, function, "__call__")) is not MISSING:
+        return call(it, method, args, kwargs)
+    if not is_known(function) or not callable(function):
+        it.fail(TypeError(f"'{class_name(function)}' object is not callable"))
+    if isinstance(function, on) and len(args) == 1:
+        return Struct(Placed, (args[0], function._target))
+    return _call_known(it, function, args, kwargs)
+
+
+def _name_of(function: Any) -> str:
+    owner = getattr(function, "__objclass__", None)
+    module = getattr(owner or function, "__module__", None) or ("numpy" if isinstance(function, np.ufunc) else "")
+    return f"{module}.{getattr(function, '__qualname__', None) or getattr(function, '__name__', repr(function))}"
+
+
+def _by_rule(
+    it: Interpreter, rule: Rule | None, name: str, fallback: Any, args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value:
+    """Apply the rule, or else call `fallback` in the library."""
+    values = (*args, *kwargs.values())
+    is_numpy = name.startswith((*_CALLABLE_LIBRARIES, "ndarray"))
+
+    def apply(*narrowed: Value) -> Value:
+        positional, keywords = narrowed[: len(args)], dict(zip(kwargs, narrowed[len(args) :], strict=True))
+        try:
+            if rule is None:
+                raise NoRule
+            return apply_rule(rule, it, *positional, **keywords)
+        except NoRule:
+            if is_numpy:
+                return call_library(it, name, fallback, positional, keywords)
+        what = f"{name.removeprefix('builtins.')}()" + (" with these arguments" if rule else "")
+        raise Refusal(f"{what} cannot be compiled", "call it outside the compiled function, or use NumPy")
+
+    if rule in TAKE_UNIONS:
+        return apply(*values)
+    if is_numpy:
+        return without_unions(it, values, lambda: apply(*map(it.narrow, values)))
+    return each(it, values, apply)
+
+
+def _call_known(it: Interpreter, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    rule = FUNCTIONS.get(function) if type(function).__hash__ else None
+    if rule is None and isinstance(function, np.ufunc):
+        rule = functools.partial(call_ufunc, function)
+    if rule is None and isinstance(function, type):
+        if issubclass(function, BaseException):
+            return Struct(function, text.snapshot(it, (*args, *kwargs.values())), tuple(kwargs))
+        if issubclass(function, tuple) and hasattr(function, "_fields"):
+            if any("__new__" in vars(base) and "_fields" not in vars(base) for base in function.__mro__[:-2]):
+                raise Refusal(f"{function.__name__} has its own __new__", "use a plain named tuple")
+            return Struct(function, tuple(it.evaluate(function, *args, **kwargs)))
+        if is_plain_class(function):
+            return _construct(it, function, args, kwargs)
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return _call_method(it, owner, function.__name__, args, kwargs)
+    if args and is_generator_class(class_of(args[0])) and getattr(class_of(args[0]), function.__name__, 0) is function:
+        return _call_method(it, args[0], function.__name__, args[1:], kwargs)
+    return _by_rule(it, rule, _name_of(function), function, args, kwargs)
+
+
+def _call_method(it: Interpreter, owner: Value, name: str, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    cls = class_of(owner)
+    if cls is str and name in ("format", "join"):
+        return text.text(it, getattr(str, name), owner, *args, **kwargs)
+    if is_plain_data((owner, *args, *kwargs.values())) and not is_scalar(owner):
+        result = it.evaluate(getattr(owner, name), *args, **kwargs)
+        return it.call(list, tuple(result)) if type(result) is list else result
+    rule: Rule | None
+    if cls is np.ufunc:
+        rule, label = functools.partial(call_ufunc_method, name), f"numpy.{owner.__name__}"
+    elif is_numeric(owner):
+        rule, label = METHODS.get((np.ndarray, name)), "ndarray"
+    else:
+        rule = METHODS.get((tuple if is_tuple(owner) else cls, name))
+        label = f"numpy.random.{cls.__name__}" if is_generator_class(cls) else cls.__name__
+    return _by_rule(it, rule, f"{label}.{name}", functools.partial(call_method, name), (owner, *args), kwargs)
+
+
+def _construct(it: Interpreter, cls: type, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    if cls is SimpleNamespace and not args:
+        return it.allocate(Struct(cls, tuple(kwargs.values()), tuple(kwargs)))
+    if class_attribute(it, cls, "__new__") is not MISSING or type(cls).__call__ is not type.__call__:
+        raise Refusal(f"{cls.__name__} has its own __new__ or metaclass", "make the object outside, and pass it")
+    instance = it.allocate(Struct(cls, (), ()))
+    initialiser = getattr(cls.__init__, "__code__", None)  # type: ignore[misc]
+    if dataclasses.is_dataclass(cls) and initialiser and initialiser.co_filename == "<string>":
+        _initialise_dataclass(it, instance, args, kwargs)
+    elif initialiser:
+        call(it, special_method(it, instance, "__init__"), args, kwargs)
+    elif args or kwargs:
+        it.fail(TypeError(f"{cls.__name__}() takes no arguments"))
+    return instance
+
+
+def _initialise_dataclass(it: Interpreter, instance: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> None:
+    """The generated `__init__` has no source."""
+    cls = instance.cls
+    given = it.evaluate(inspect.signature(cls).bind, *args, **kwargs).arguments
+    fields = dataclasses.fields(cls)
+    if inspect.signature(cls).parameters.keys() - {field.name for field in fields}:
+        raise Refusal(f"{cls.__name__} has an InitVar", "make the object outside, and pass it")
+    for field in fields:
+        if field.name in given:
+            value = given[field.name]
+        elif field.default is not dataclasses.MISSING:
+            value = it.capture(_defaults(field), "default")
+        elif field.default_factory is not dataclasses.MISSING:
+            value = it.call(it.capture(_defaults(field), "default_factory"))
+        else:
+            continue
+        set_attribute(it, instance, field.name, value, initialising=True)
+    if (after := special_method(it, instance, "__post_init__")) is not MISSING:
+        it.call(after)
+
+
+@functools.lru_cache(maxsize=1024)
+def _defaults(field: dataclasses.Field[Any]) -> SimpleNamespace:
+    """A dataclass field's defaults, as the variables of a namespace."""
+    return SimpleNamespace(default=field.default, default_factory=field.default_factory)

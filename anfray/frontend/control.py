@@ -1,0 +1,214 @@
+"""Branches and loops as graphs.
+
+A branch or a loop is an ordinary call that returns its live values and an exit code. Only back edges, and the switches
+on the way to them, are tail calls.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import NoReturn
+
+from anfray.errors import Refusal
+from anfray.frontend.builder import Builder, Exit, Path
+from anfray.frontend.hints import Retry, Unreachable
+from anfray.frontend.merge import Merge, Scope, dead
+from anfray.frontend.values import Ref, Struct, Union, Value, type_of
+from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, Parameter
+from anfray.ir.types import INT, NOTHING, TupleType
+from anfray.ops import python
+
+MAX_ROUNDS = 24  # Of widening the types at the head of a loop or of a recursive function.
+MAX_LIST_LENGTHS = 5  # A list with this many possible lengths after a branch becomes a run-time list.
+
+
+def attempt(b: Builder, path: Path, action: Callable[[], Value]) -> list[Path]:
+    """Continue `path` with `action`. Gives the path at its end, if control gets there."""
+    b.resume(path)
+    try:
+        value = action()
+    except Unreachable:
+        return []
+    return [b.path(Exit.FALL, value)]
+
+
+def close_paths(top: Graph, results: Sequence[tuple[Graph, Sequence[Node]]], type_: TupleType) -> None:
+    """Give each open graph its results, and the tail calls from `top` down to it their type."""
+    for graph, nodes in results:
+        graph.give(nodes)
+        while graph is not top and graph.parent is not None and graph.parent.output.type is not type_:
+            graph = graph.parent
+            graph.output.type = type_
+
+
+def join(b: Builder, scope: Scope, paths: Sequence[Path]) -> list[Path]:
+    """Bring paths back to the graph where they parted. Gives one path for each way of exit among them."""
+    top = scope.start.graph
+    if not paths or paths[0].graph is top:
+        return list(paths)
+    merges = [Merge(b, scope, group) for exit_ in Exit if (group := [path for path in paths if path.exit is exit_])]
+    has_code = len(merges) > 1
+    results = []
+    for code, merge in enumerate(merges):
+        make_growing(b, merge.lists_with_lengths(MAX_LIST_LENGTHS))
+        for position, path in enumerate(merge.paths):
+            nodes: list[Node] = [Constant(code, INT)] * has_code
+            for other in merges:
+                nodes += merge.supplied_by(position, b.location) if other is merge else map(dead, other.types)
+            results.append((path.graph, nodes))
+    close_paths(top, results, TupleType((INT,) * has_code + tuple(t for merge in merges for t in merge.types)))
+
+    call = top.output
+    assert isinstance(call, Apply)
+    top.output = Constant(None, NOTHING)
+    remaining = iter(top.unpack(call))
+    exit_code = next(remaining) if has_code else None
+    joined = [merge.build(top, [next(remaining) for _ in merge.types]) for merge in merges]
+    b.graph = top
+    for code, path in enumerate(joined[:-1]):
+        with b.placed(None):
+            taken, other_ways = b.fork(b.emit(python.eq, exit_code, code))
+        path.graph, b.graph = taken.graph, other_ways.graph
+    joined[-1].graph = b.graph
+    return joined
+
+
+def finish(b: Builder, scope: Scope, paths: Sequence[Path]) -> Value:
+    """Join paths that all exit the same way, continue from there, and give their merged value."""
+    if not paths:
+        raise Unreachable
+    (path,) = join(b, scope, paths)
+    b.resume(path)
+    return path.value
+
+
+def branch(b: Builder, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
+    """`then() if condition else otherwise()`, for a Python bool."""
+    if not isinstance(condition, Node):
+        return then() if condition else otherwise()
+    scope = Scope.here(b)
+    taken, not_taken = b.fork(condition)
+    return finish(b, scope, attempt(b, taken, then) + attempt(b, not_taken, otherwise))
+
+
+def switch(b: Builder, selector: Value, cases: Sequence[Callable[[], Value]]) -> Value:
+    """`cases[selector]()`, for a Python int in range."""
+    if not isinstance(selector, Node) or len(cases) == 1:
+        return cases[selector if len(cases) > 1 else 0]()
+    if len(cases) == 2:
+        with b.placed(None):
+            is_first = b.emit(python.eq, selector, 0)
+        return branch(b, is_first, *cases)
+    scope = Scope.here(b)
+    arms = b.fork_many(selector, len(cases))
+    return finish(b, scope, [path for arm, case in zip(arms, cases, strict=True) for path in attempt(b, arm, case)])
+
+
+def impossible(b: Builder) -> NoReturn:
+    b.fail(SystemError("anfray took a path that it had ruled out"))
+
+
+def cases(b: Builder, union: Union, action: Callable[[Value], Value]) -> Value:
+    """`action` on whichever option of `union` holds."""
+    possible = b.possible(union)
+    if len(possible) == 1:
+        return action(*possible.values())
+    return switch(
+        b,
+        union.tag,
+        [
+            functools.partial(action, option) if case in possible else functools.partial(impossible, b)
+            for case, option in enumerate(union.options)
+        ],
+    )
+
+
+def each(b: Builder, values: Sequence[Value], action: Callable[..., Value]) -> Value:
+    """`action(*values)`, on one path for each combination of the options of the Unions among them."""
+    for position, value in enumerate(values):
+        if isinstance(value, Union):
+            before, after = values[:position], values[position + 1 :]
+            return cases(b, value, lambda option: each(b, (*before, option, *after), action))  # noqa: B023
+    return action(*values)
+
+
+def _first_union(b: Builder, value: Value) -> Union | None:
+    value = b.narrow(b.contents(value) if isinstance(value, Ref) and value.cls in (list, dict) else value)
+    if isinstance(value, Union):
+        return value
+    items = value if type(value) is tuple else value.items if isinstance(value, Struct) else ()
+    return next(filter(None, (_first_union(b, item) for item in items)), None)
+
+
+def without_unions(b: Builder, values: Sequence[Value], action: Callable[[], Value]) -> Value:
+    """Run `action` on paths where `b.narrow` resolves every Union in `values`, at any depth."""
+    union = _first_union(b, tuple(values))
+    if union is None:
+        return action()
+    return cases(b, union, lambda option: without_unions(b, values, action))
+
+
+def make_growing(b: Builder, lists: Iterable[int]) -> None:
+    """Compile again, with these lists as run-time lists."""
+    sites = [site for key in lists for site in b.tables.sites.get(key, [None])]
+    if None in sites:
+        raise Refusal(
+            "a list that belongs to the caller is changed in a way that depends on run-time values",
+            "work on a list of this function's own, such as list(items), and return it",
+        )
+    if new := {site: [] for site in sites if site not in b.hints.growing}:
+        b.hints.growing.update(new)
+        raise Retry
+    if sites:
+        raise Refusal("this list, made by a library call or by *args, cannot grow", "copy it with list(items) first")
+
+
+def unsettled(what: str) -> Refusal:
+    return Refusal(
+        f"the structure of a value keeps changing from one {what} to the next",
+        "keep the same tuple lengths, dict keys and strings throughout, and hold what grows in a list or an array",
+    )
+
+
+def loop(
+    b: Builder, assigned: Iterable[str], trip: Callable[[], list[Path]], on_growth: Callable[[], None]
+) -> list[Path]:
+    """Compile a real loop, widening the types at its head until a trip changes nothing. Gives the paths out of it.
+
+    `trip` interprets one trip and gives its paths; those that CONTINUE are back edges. `on_growth` is told first if a
+    structure grows with each trip.
+    """
+    scope, location = Scope.here(b), b.location
+    entry = scope.start
+    changing = {name: type_ for name in sorted(assigned) if (type_ := type_of(entry.variables.get(name)))}
+    # An enclosing loop is interpreted several times. Starting from the last answer keeps that from compounding.
+    site = (b.site, tuple(changing.items()))
+    elsewhere = Graph("earlier trips", GraphKind.LOOP, location, entry.graph)
+    guess = {name: Parameter(type_, elsewhere) for name, type_ in b.tables.settled.get(site, changing).items()}
+    merge = Merge(b, scope, [entry, replace(entry, variables=entry.variables | guess)])
+    for _ in range(MAX_ROUNDS):
+        b.graph = entry.graph
+        graph = b.subgraph("loop", GraphKind.LOOP)
+        head = merge.build(graph, list(map(graph.add_parameter, merge.types, merge.names)))
+        b.resume(head)
+        paths = trip()
+        b.location = location
+        previous, merge = merge, Merge(b, scope, [entry, head, *(p for p in paths if p.exit is Exit.CONTINUE)])
+        if merge.same_form(previous):
+            break
+        if grown := merge.lists_with_lengths(3):
+            on_growth()
+            make_growing(b, grown)
+    else:
+        on_growth()
+        raise unsettled("trip of this loop")
+    b.tables.settled[site] = {name: type_of(head.variables[name]) or type_ for name, type_ in changing.items()}
+    for position, path in enumerate(merge.paths):
+        if path is not head:
+            path.graph.output = path.graph.add([graph, *merge.supplied_by(position, location)], NOTHING, location)
+    exits = [path for path in paths if path.exit is not Exit.CONTINUE]
+    if not exits:
+        entry.graph.output = Constant(None, NOTHING)  # The call that enters a loop is never a tail call.
+    return join(b, scope, exits)

@@ -1,0 +1,257 @@
+"""The control flow of statements: `if` and loops whose bodies may break, continue or return."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+from anfray.errors import Refusal
+from anfray.frontend import control, sequences
+from anfray.frontend.builder import Builder, Counter, Exit, Path
+from anfray.frontend.control import attempt
+from anfray.frontend.hints import Expand, Unreachable
+from anfray.frontend.merge import Scope
+from anfray.frontend.values import Cell, Ref, Struct, Value
+from anfray.ir.nodes import Node
+from anfray.ops import python
+
+Action = Callable[[], object]
+Live = Collection[str] | None  # The variables that may still be read. None: all of them.
+
+MAX_GROWTH_EXPANSION = 64  # A loop this short that builds a list is expanded, so that the list has a fixed structure.
+MAX_EXPANDED_TRIPS = 10_000
+
+
+@dataclass(frozen=True)
+class LoopInfo:
+    assigned: Collection[str] = ()
+    at_head: Live = None
+    after: Live = None
+    orelse: Action | None = None
+
+
+def hidden_name(b: Builder) -> str:
+    """For a variable of the compiler's own. It is live until it is deleted."""
+    return next(name for number in itertools.count() if (name := f"#{number}") not in b.variables)
+
+
+def pruned(path: Path, live: Live, exit_: Exit | None = None) -> Path:
+    variables = {
+        name: value
+        for name, value in path.variables.items()
+        if live is None or name in live or name[0] == "#" or (isinstance(value, Ref) and value.cls is Cell)
+    }
+    exit_ = path.exit if exit_ is None else exit_
+    return Path(path.graph, variables, path.heap, exit_, path.value if exit_ is Exit.RETURN else None)
+
+
+def leave(b: Builder, exit_: Exit, value: Value = None) -> NoReturn:
+    """Break, continue or return."""
+    path = b.path(exit_, value)
+    if exit_ is Exit.RETURN:
+        path.variables = {}
+    b.exits.append(path)
+    raise Unreachable
+
+
+def take_exits(b: Builder, mark: int, *kinds: Exit) -> list[Path]:
+    taken = [path for path in b.exits[mark:] if path.exit in kinds]
+    b.exits[mark:] = [path for path in b.exits[mark:] if path.exit not in kinds]
+    return taken
+
+
+def settle(b: Builder, scope: Scope, mark: int, falls: list[Path], live: Live) -> None:
+    """Continue after a statement, from the paths that fall out of it. Exits since `mark` came from inside it."""
+    falls = [pruned(path, live, Exit.FALL) for path in falls]
+    # Where only one path goes on, what follows simply becomes the rest of its arm.
+    if len(falls) > 1 or (falls and len(b.exits) == mark):
+        b.exits[mark:] = control.join(b, scope, falls + b.exits[mark:])
+        falls = take_exits(b, mark, Exit.FALL)
+    if not falls:
+        raise Unreachable
+    b.resume(falls[0])
+
+
+def conditional(b: Builder, condition: Value, then: Action, otherwise: Action, live: Live = None) -> None:
+    if not isinstance(condition, Node):
+        (then if condition else otherwise)()
+        return
+    scope, mark, location = Scope.here(b), len(b.exits), b.location
+    taken, not_taken = b.fork(condition)
+    falls = attempt(b, taken, then) + attempt(b, not_taken, otherwise)
+    b.location = location
+    settle(b, scope, mark, falls, live)
+
+
+def until_return(b: Builder, body: Callable[[], Value]) -> Value:
+    """Run `body` as a function's: give what it leaves with RETURN, or else its own result."""
+    scope, outer, b.exits = Scope.here(b), b.exits, []
+    location = b.location
+    try:
+        ends = attempt(b, scope.start, body)
+        paths = [replace(path, variables=scope.start.variables, exit=Exit.RETURN) for path in b.exits + ends]
+    finally:
+        b.exits, b.location = outer, location
+    return control.finish(b, scope, paths)
+
+
+def while_loop(b: Builder, test: Callable[[], Value], body: Action, info: LoopInfo) -> None:
+    _loop_statement(b, info, lambda: _real_loop(b, test, body, info, lambda: None, None))
+
+
+def for_each(
+    b: Builder, iterable: Value, body: Callable[[Value], object], info: LoopInfo, *, eager: bool = False
+) -> None:
+    """A loop over a fixed structure is expanded. With `eager`, so is any short one of constant length."""
+    if isinstance(iterable, sequences.Generator):
+        iterable.run(body, tuple(info.assigned))
+        return
+    source = sequences.opened(b, iterable)
+    if sequences.most_elements(b, source) is not None:
+        _loop_statement(b, info, lambda: _expanded(b, source, body, info))
+        return
+    counts_itself = isinstance(source, Struct) and source.cls is range and source.items[2] == 1
+    changes = sequences.may_change_length(source)
+    start, stop = source.items[:2] if counts_itself else (0, None if changes else sequences.length(b, source))
+    counter, name, site = Counter((start, stop)), hidden_name(b), b.site
+    is_short = isinstance(start, int) and isinstance(stop, int) and stop - start <= MAX_GROWTH_EXPANSION
+
+    def test() -> Value:
+        if not changes:
+            b.tables.counters[b.variables[name]] = counter
+        limit = sequences.length(b, source) if changes else stop
+        with b.placed(None):
+            return b.emit(python.lt, b.variables[name], limit)
+
+    def trip() -> None:
+        position = b.variables[name]
+        with b.placed(None):
+            b.variables[name] = b.emit(python.add, position, 1)
+        body(position if counts_itself else sequences.element(b, source, position))
+
+    def expand_if_short() -> None:
+        if is_short:
+            raise Expand(counter)
+
+    def iterate() -> list[Path]:
+        entry, mark, location = b.path(), len(b.exits), b.location
+        try:
+            if eager:
+                expand_if_short()
+            b.variables[name], b.site = start, site
+            counting = replace(info, assigned=(*info.assigned, name))
+            return _real_loop(b, test, trip, counting, expand_if_short, name)
+        except Expand as request:
+            if request.counter is not counter:
+                raise
+        b.resume(entry)
+        del b.exits[mark:]
+        b.location = location
+        return _expanded(b, source, body, info)
+
+    _loop_statement(b, info, iterate)
+
+
+def fold(b: Builder, iterable: Value, start: Value, step: Callable[[Value, Value], Value]) -> Value:
+    """`functools.reduce(step, iterable, start)`."""
+    name = hidden_name(b)
+    b.variables[name] = start
+
+    def trip(item: Value) -> None:
+        total = step(b.variables[name], item)
+        b.variables[name] = total
+
+    for_each(b, iterable, trip, LoopInfo((name,)))
+    return b.variables.pop(name)
+
+
+def search(b: Builder, iterable: Value, test: Callable[[Value], Value]) -> Value:
+    """Whether any item passes `test`, stopping at the first that does."""
+
+    def trip(item: Value) -> None:
+        conditional(b, test(item), lambda: leave(b, Exit.RETURN, True), lambda: None)
+
+    def run() -> bool:
+        for_each(b, iterable, trip, LoopInfo())
+        return False
+
+    return until_return(b, run)
+
+
+def _loop_statement(b: Builder, info: LoopInfo, iterate: Callable[[], list[Path]]) -> None:
+    """`iterate` gives the paths out of the loop: FALL where it ran out, BREAK and RETURN."""
+    scope, mark, location = Scope.here(b), len(b.exits), b.location
+    falls = []
+    for path in iterate():
+        if path.exit is Exit.RETURN:
+            b.exits.append(path)
+        else:
+            falls += attempt(b, path, info.orelse) if path.exit is Exit.FALL and info.orelse else [path]
+    b.location = location
+    settle(b, scope, mark, falls, info.after)
+
+
+def _real_loop(
+    b: Builder,
+    test: Callable[[], Value],
+    body: Action,
+    info: LoopInfo,
+    on_growth: Callable[[], None],
+    counter: str | None,
+) -> list[Path]:
+    def trip() -> list[Path]:
+        mark, paths = len(b.exits), []
+        for tested in attempt(b, b.path(), test):
+            if isinstance(tested.value, Node):
+                enter, done = b.fork(tested.value)
+                paths += [done, *(replace(path, exit=Exit.CONTINUE) for path in attempt(b, enter, body))]
+            elif tested.value:
+                paths += [replace(path, exit=Exit.CONTINUE) for path in attempt(b, tested, body)]
+            else:
+                paths.append(tested)
+        return [tidied(path) for path in paths + take_exits(b, mark, *Exit)]
+
+    def tidied(path: Path) -> Path:
+        if path.exit is Exit.CONTINUE:
+            return pruned(path, info.at_head)
+        if path.exit is Exit.RETURN:
+            return path
+        if path.exit is Exit.FALL and info.orelse:
+            path = pruned(path, info.at_head)
+        else:
+            path = pruned(path, info.after, Exit.BREAK)
+        path.variables.pop(counter or "", None)
+        return path
+
+    b.resume(pruned(b.path(), info.at_head))
+    return control.loop(b, info.assigned, trip, on_growth)
+
+
+def _expanded(b: Builder, source: Value, body: Callable[[Value], object], info: LoopInfo) -> list[Path]:
+    mark, location = len(b.exits), b.location
+    done: list[Path] = []
+    try:
+        for position in range(MAX_EXPANDED_TRIPS):
+            b.location = location
+            most = sequences.most_elements(b, source)
+            count = sequences.length(b, source)
+            with b.placed(None):
+                more = (most is None or position < most) and b.emit(python.lt, position, count)
+            if more is False:
+                done.append(b.path())
+                break
+            if isinstance(more, Node):
+                enter, finished = b.fork(more)
+                done.append(finished)
+                b.resume(enter)
+            scope, trip_mark = Scope.here(b), len(b.exits)
+            falls = attempt(b, scope.start, lambda: body(sequences.element(b, source, position)))  # noqa: B023
+            falls += take_exits(b, trip_mark, Exit.CONTINUE)
+            settle(b, scope, trip_mark, falls, info.at_head)
+        else:
+            raise Refusal("this loop over a list or a tuple is too long to expand", "loop over an array")
+    except Unreachable:
+        pass
+    return done + take_exits(b, mark, *Exit)

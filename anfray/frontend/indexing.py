@@ -1,0 +1,217 @@
+"""Reading and writing arrays by subscript: basic, integer-array and mask indexing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from anfray.errors import Refusal
+from anfray.frontend import numeric
+from anfray.frontend.builder import Builder
+from anfray.frontend.control import without_unions
+from anfray.frontend.hints import NoRule
+from anfray.frontend.numeric import BOOL_DTYPE, INT64, dtype_of, ndim
+from anfray.frontend.values import Struct, Value, class_of, is_array, is_numeric, is_scalar, is_tuple
+from anfray.ops import arrays, python, views
+
+_VALID = (
+    "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays are valid"
+    " indices"
+)
+
+
+@dataclass
+class Subscript:
+    """A subscript with one entry per axis, and None for each new one. Index arrays have whole slices in `basic`."""
+
+    basic: list[Any]
+    indices: dict[int, Value]  # Index arrays, by the axis that they take in the basic view.
+    adjacent: bool  # Whether they and the integers stand together, so that their axes stay in place.
+    is_element: bool
+    copies: bool  # An index array of no axes counts as an integer, but gives a copy.
+
+
+def as_slice(b: Builder, value: Struct) -> slice:
+    """With Python ints or None for bounds."""
+    return slice(*(None if (bound := b.narrow(item)) is None else numeric.as_index(b, bound) for item in value.items))
+
+
+def _entry(b: Builder, value: Value) -> Any:
+    value = b.narrow(value)
+    if value is None or value is Ellipsis:
+        return value
+    if isinstance(value, Struct) and value.cls is slice:
+        return as_slice(b, value)
+    if not is_numeric(value):
+        try:
+            value = numeric.as_array(b, value, INT64 if numeric.items_of(b, value) == () else None)
+        except NoRule:
+            b.fail(IndexError(_VALID))
+    if not is_numeric(value):
+        raise Refusal("an index is a list that grows in a loop", "convert it with np.array(items, dtype=int) first")
+    if dtype_of(value).kind not in "biu":
+        b.fail(IndexError(_VALID))
+    if ndim(value) > 0:
+        return value
+    if dtype_of(value) == BOOL_DTYPE:
+        raise Refusal("a single bool as an array's index is not supported", "convert it with int()")
+    return numeric.as_index(b, value)
+
+
+def _axes_taken(entry: Any) -> int:
+    if entry is None or entry is Ellipsis:
+        return 0
+    return ndim(entry) if is_array(entry) and dtype_of(entry) == BOOL_DTYPE else 1
+
+
+def _parse(b: Builder, array: Value, index: Value) -> Subscript:
+    index = b.narrow(index)
+    given = (numeric.items_of(b, index) or ()) if is_tuple(index) else (index,)
+    entries = [_entry(b, item) for item in given]
+    taken = sum(map(_axes_taken, entries))
+    ellipses = sum(entry is Ellipsis for entry in entries)
+    if ellipses > 1:
+        b.fail(IndexError("an index can only have a single ellipsis ('...')"))
+    if taken > ndim(array):
+        b.fail(IndexError(f"too many indices for array: array is {ndim(array)}-dimensional, but {taken} were indexed"))
+    advanced = [position for position, entry in enumerate(entries) if is_numeric(entry)]
+    subscript = Subscript(
+        [],
+        {},
+        adjacent=not advanced or advanced[-1] - advanced[0] < len(advanced),
+        is_element=len(entries) == ndim(array) and all(map(is_scalar, entries)),
+        copies=any(is_array(item) and ndim(item) == 0 for item in given),
+    )
+    for entry in entries if ellipses else [*entries, Ellipsis]:
+        if entry is Ellipsis:
+            subscript.basic += [slice(None)] * (ndim(array) - taken)
+        elif not is_array(entry):
+            subscript.basic.append(entry)
+        else:
+            if dtype_of(entry) == BOOL_DTYPE:
+                _check_mask(b, array, entry, sum(item is not None for item in subscript.basic))
+            for positions in nonzero(b, entry) if dtype_of(entry) == BOOL_DTYPE else [entry]:
+                axis = sum(not is_scalar(item) for item in subscript.basic)
+                subscript.indices[axis] = numeric.to_dtype(b, positions, INT64)
+                subscript.basic.append(slice(None))
+    return subscript
+
+
+def _check_mask(b: Builder, array: Value, mask: Value, first_axis: int) -> None:
+    message = (
+        "boolean index did not match indexed array along axis {}; size of axis is {} but size of corresponding"
+        " boolean axis is {}"
+    )
+    for axis, given in enumerate(numeric.shape_of(b, mask), first_axis):
+        size = numeric.dim(b, array, axis)
+        b.check(b.emit(python.eq, size, given), IndexError, message, axis, size, given)
+
+
+def nonzero(b: Builder, array: Value) -> list[Value]:
+    flat = b.emit(arrays.nonzero, numeric.flatten(b, numeric.to_dtype(b, array, BOOL_DTYPE)))
+    positions = []
+    for size in reversed(numeric.shape_of(b, array)[1:]):
+        positions.append(numeric.apply_ufunc(b, np.remainder, flat, size))
+        flat = numeric.apply_ufunc(b, np.floor_divide, flat, size)
+    return [flat, *reversed(positions)]
+
+
+def _indexed_axes_first(b: Builder, array: Value, subscript: Subscript) -> tuple[Value, list[int]]:
+    """The view that `gather` and `scatter` take, and how to transpose their selection into NumPy's."""
+    window = numeric.view(b, array, subscript.basic)
+    others = [axis for axis in range(ndim(window)) if axis not in subscript.indices]
+    count = max(map(ndim, subscript.indices.values()))
+    place = min(subscript.indices) if subscript.adjacent else 0
+    rest = list(range(count, count + len(others)))
+    return numeric.transpose(b, window, [*subscript.indices, *others]), [*rest[:place], *range(count), *rest[place:]]
+
+
+def read(b: Builder, array: Value, index: Value) -> Value:
+    def narrowed() -> Value:
+        subscript = _parse(b, array, index)
+        if subscript.is_element:
+            spec, values = numeric.split_index(subscript.basic)
+            return b.emit(views.item, array, *values, index=spec)
+        if subscript.indices:
+            window, axes = _indexed_axes_first(b, array, subscript)
+            return numeric.transpose(b, b.emit(arrays.gather, window, *subscript.indices.values()), axes)
+        window = numeric.view(b, array, subscript.basic)
+        return numeric.copy(b, window) if subscript.copies else window
+
+    return without_unions(b, [index], narrowed)
+
+
+def _as_source(b: Builder, value: Value, array: Value, axes: int) -> Value:
+    """What is assigned, in the array's dtype, and without leading axes of length 1 that the destination lacks."""
+    value = b.narrow(value)
+    if is_scalar(value):
+        return numeric.to_element(b, value, dtype_of(array))
+    try:
+        source = numeric.as_array(b, value, dtype_of(array))
+    except NoRule:
+        if value is None or class_of(value) is str:
+            raise Refusal("only numbers can be stored in an array", "use np.nan for a missing value") from None
+        b.fail(TypeError("an array element must be a number"))
+    surplus = max(0, ndim(source) - axes)
+    for axis in range(surplus):
+        message = "could not broadcast input array into a shape with fewer axes"
+        b.check(b.emit(python.eq, numeric.dim(b, source, axis), 1), ValueError, message)
+    return numeric.unwrap(b, numeric.view(b, source, [0] * surplus))
+
+
+def write(b: Builder, array: Value, index: Value, value: Value, combine: str | None = None) -> None:
+    """`array[index] = value`; or with `combine`, for index arrays alone, that ufunc's `at`."""
+
+    def narrowed() -> None:
+        numeric.check_writable(b, array)
+        mask = b.narrow(index)
+        if combine is None and is_array(mask) and dtype_of(mask) == BOOL_DTYPE and is_scalar(b.narrow(value)):
+            if ndim(mask) == ndim(array) > 0:
+                _check_mask(b, array, mask, 0)
+                b.emit(views.assign, array, numeric.where(b, mask, _as_source(b, value, array, 0), array))
+                return
+        subscript = _parse(b, array, index)
+        if subscript.indices:
+            _scatter(b, array, subscript, value, combine)
+        elif combine is not None:
+            raise NoRule
+        elif subscript.is_element:
+            _write_element(b, array, subscript, b.narrow(value))
+        else:
+            window = numeric.view(b, array, subscript.basic)
+            if not _is_same_view(window, value):
+                b.emit(views.assign, window, _as_source(b, value, array, ndim(window)))
+
+    without_unions(b, [index, value], narrowed)
+
+
+def _is_same_view(window: Any, value: Any) -> bool:
+    """Whether the write is the idle last step of `a[i:j] += x`."""
+    if window is value:
+        return True
+    if not all(getattr(node, "primitive", None) is views.view for node in (window, value)):
+        return False
+    return window.attrs == value.attrs and all(x is y for x, y in zip(window.args, value.args, strict=True))
+
+
+def _write_element(b: Builder, array: Value, subscript: Subscript, value: Value) -> None:
+    if (is_array(value) and ndim(value) > 0) or numeric.items_of(b, value) is not None:
+        b.fail(ValueError("setting an array element with a sequence."))
+    spec, values = numeric.split_index(subscript.basic)
+    if is_scalar(value) and dtype_of(array).kind in "iu" and not np.can_cast(dtype_of(value), dtype_of(array)):
+        b.emit(views.item, array, *values, index=spec)  # A bad index is reported before a value that does not fit.
+    b.emit(views.set_item, array, _as_source(b, value, array, 0), *values, index=spec)
+
+
+def _scatter(b: Builder, array: Value, subscript: Subscript, value: Value, combine: str | None) -> None:
+    window, axes = _indexed_axes_first(b, array, subscript)
+    if is_scalar(value := b.narrow(value)):
+        source = numeric.to_dtype(b, value, dtype_of(array))
+    else:
+        source = _as_source(b, value, array, len(axes))
+    if is_array(source) and axes != sorted(axes):
+        padded = numeric.view(b, source, [None] * (len(axes) - ndim(source)))
+        source = numeric.transpose(b, padded, [axes.index(axis) for axis in range(len(axes))])
+    b.emit(arrays.scatter, window, source, *subscript.indices.values(), combine=combine)

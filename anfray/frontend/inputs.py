@@ -1,0 +1,291 @@
+"""The caller's values: scanned on every call, and turned into abstract values when compiling.
+
+A scan flattens arguments and globals into tokens, which say what compiled code depends on, and leaves, which it is
+given. Two calls with the same tokens can run the same code.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import sys
+import sysconfig
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from types import CellType, FunctionType, MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from anfray.frontend.values import UNBOUND, Cell, Function, Identity, Method, Placed, fingerprint
+from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, ObjectType, Type, array_type, type_of_layout
+from anfray.resident import Resident
+from anfray.targets import PLACED, Target
+
+MAX_FIXED_LIST = 256  # A longer list of numbers is one run-time value, not a value per element.
+_DLPACK_CUDA = 2
+
+
+@dataclass(eq=False, slots=True)
+class Leaf:
+    """The token of a run-time input. Leaves are interned, so that they hash quickly."""
+
+    type: Type
+    device: Target | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Unsupported:
+    """Stands for a value that compiled code can pass along, but not use."""
+
+    what: str
+    advice: str
+
+
+class Compiled:
+    """The base of jitted functions. Compiled code that calls one inlines its Python function."""
+
+    _function: Callable[..., Any]
+    _asked_target: Target | None
+
+
+@dataclass(frozen=True, slots=True)
+class Known:
+    """The token of a value that stands for itself."""
+
+    fingerprint: Hashable
+    value: Any = field(compare=False)
+
+
+# Other tokens are tuples: ("unsupported", what, advice), ("again", object number), ("value", cls, detail, item count)
+# for an immutable structure, and ("object", ...) likewise for a mutable one. A structure's items follow it.
+Token = Hashable
+
+_SCALAR_LEAVES = {cls: Leaf(type_) for cls, type_ in SCALAR_TYPES.items()}
+_array_leaves: dict[Hashable, Leaf] = {}
+_object_leaf = functools.lru_cache(maxsize=None)(lambda cls, detail=None: Leaf(ObjectType(cls, detail)))
+_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib")})
+LIBRARIES = ("numpy", "scipy", "math", "cmath", "builtins", "operator", "_operator", "functools", "anfray")
+
+
+def is_library(module: str | None) -> bool:
+    """Whether a module's functions are known by rule or called as they are, rather than compiled from source."""
+    module = module or ""
+    return module.partition(".")[0] in LIBRARIES and not module.startswith("anfray.pipeline")
+
+
+@functools.cache
+def is_standard(module: str) -> bool:
+    filename = getattr(sys.modules.get(module), "__file__", None) or ""
+    in_folder = filename.startswith(_LIBRARY_FOLDERS) and "site-packages" not in filename
+    return in_folder or (module in sys.builtin_module_names and module != "__main__")
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    slots = (name for cls in type(value).__mro__ for name in _slot_names(cls))
+    return {name: getattr(value, name) for name in slots if hasattr(value, name)} | getattr(value, "__dict__", {})
+
+
+def _slot_names(cls: type) -> Iterator[str]:
+    slots = vars(cls).get("__slots__", ())
+    return (name for name in ([slots] if isinstance(slots, str) else slots) if not name.startswith("__"))
+
+
+@functools.lru_cache(maxsize=1024)
+def is_plain_class(cls: type) -> bool:
+    """Whether its instances are nothing but their attributes."""
+    if cls is SimpleNamespace:
+        return True
+    bases = [base for base in cls.__mro__ if base.__module__ not in ("typing", "abc")][:-1]
+    return bool(bases) and not any(is_library(base.__module__) or is_standard(base.__module__) for base in bases)
+
+
+class Scan:
+    __slots__ = ("leaves", "numbers", "objects", "tokens")
+
+    def __init__(self) -> None:
+        self.tokens: list[Token] = []
+        self.leaves: list[Any] = []
+        self.objects: list[Any] = []  # The mutable ones, which the program may change.
+        self.numbers: dict[int, int] = {}
+
+    def add(self, value: Any) -> None:
+        cls = type(value)
+        leaf = _SCALAR_LEAVES.get(cls)
+        if leaf is not None and (cls is not int or -0x8000000000000000 <= value <= 0x7FFFFFFFFFFFFFFF):
+            self.tokens.append(leaf)
+            self.leaves.append(value)
+        elif cls is np.ndarray:
+            self._array(value, value.flags.writeable, None)
+        else:
+            _scanner(cls)(self, value)
+
+    def continued(self) -> Scan:
+        """A scan that goes on from this one's leaves and objects, with tokens of its own."""
+        scan = Scan()
+        scan.leaves, scan.objects, scan.numbers = list(self.leaves), list(self.objects), dict(self.numbers)
+        return scan
+
+    def add_arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        for value in args:
+            self.add(value)
+        if kwargs:
+            self.known(tuple(kwargs))
+            for value in kwargs.values():
+                self.add(value)
+
+    def _array(self, array: Any, writable: bool, device: Target | None) -> None:
+        key = (array.dtype, array.shape, array.strides, writable, device)
+        leaf = _array_leaves.get(key)
+        if leaf is None:
+            if array.dtype not in DTYPES:
+                advice = "convert it to a native bool, integer, float or complex dtype with .astype()"
+                self.unsupported(f"an array of dtype {array.dtype}", advice)
+                return
+            if len(_array_leaves) > 4096:
+                _array_leaves.clear()
+            dtype = DTYPES[DTYPES.index(array.dtype)]
+            leaf = _array_leaves[key] = Leaf(type_of_layout(dtype, array.shape, array.strides, writable), device)
+        self.leaf(leaf, array)
+
+    def leaf(self, leaf: Leaf, value: Any) -> None:
+        self.tokens.append(leaf)
+        self.leaves.append(value)
+
+    def known(self, value: Any) -> None:
+        self.tokens.append(Known(fingerprint(value), value))
+
+    def unsupported(self, what: str, advice: str) -> None:
+        self.tokens.append(("unsupported", what, advice))
+
+    def value(self, cls: Any, items: Any, detail: Hashable = None) -> None:
+        self.tokens.append(("value", cls, detail, len(items)))
+        for item in items:
+            self.add(item)
+
+    def mutable(self, value: Any, cls: Any, items: Any, detail: Hashable = None) -> None:
+        number = self.numbers.setdefault(id(value), len(self.objects))
+        if number < len(self.objects):
+            self.tokens.append(("again", number))
+            return
+        self.objects.append(value)
+        self.tokens.append(("object", cls, detail, len(items)))
+        for item in items:
+            self.add(item)
+
+
+def _scan_list(scan: Scan, value: list[Any]) -> None:
+    if len(value) > MAX_FIXED_LIST and (classes := frozenset(map(type, value))) <= SCALAR_TYPES.keys():
+        scan.leaf(_object_leaf(list, classes), value)
+    else:
+        scan.mutable(value, list, value)
+
+
+def _scan_dict(scan: Scan, value: dict[Any, Any]) -> None:
+    scan.mutable(value, dict, value.values(), (tuple(value), tuple(map(type, value))))
+
+
+def _scan_function(scan: Scan, function: FunctionType) -> None:
+    if function in PLACED:
+        scan.value(Placed, PLACED[function])
+    elif is_library(function.__globals__.get("__name__")) or is_standard(function.__globals__.get("__name__", "?")):
+        scan.known(function)
+    else:
+        keywords = tuple(function.__kwdefaults__.items()) if function.__kwdefaults__ else ()
+        items = (function.__defaults__ or (), keywords, *(function.__closure__ or ()))
+        scan.value(Function, items, (Identity(function.__code__), Identity(function.__globals__)))
+
+
+def cell_value(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return UNBOUND
+
+
+def _scan_compiled(scan: Scan, function: Compiled) -> None:
+    if function._asked_target is None:
+        scan.add(function._function)
+    else:
+        scan.value(Placed, (function._function, function._asked_target))
+
+
+@functools.lru_cache(maxsize=4096)
+def _resident_leaf(type_: ArrayType, device: Target | None) -> Leaf:
+    return Leaf(type_, device)
+
+
+def _scan_resident(scan: Scan, array: Resident) -> None:
+    scan.leaf(_resident_leaf(array_type(array.dtype, array.shape, array._order), array._target), array)
+
+
+def _scan_foreign_array(scan: Scan, array: Any) -> None:
+    kind, index = array.__dlpack_device__()
+    if kind != _DLPACK_CUDA:
+        scan.unsupported(f"a {type(array).__name__}", "convert it with np.asarray() first")
+        return
+    cupy = __import__("cupy")
+    scan._array(array if isinstance(array, cupy.ndarray) else cupy.from_dlpack(array), True, Target("GPU", index))
+
+
+def _scan_instance(scan: Scan, value: Any) -> None:
+    attributes = attributes_of(value)
+    scan.mutable(value, type(value), attributes.values(), (tuple(attributes), None))
+
+
+def _scan_bound(scan: Scan, method: Any) -> None:
+    """`np.random.rand` and its like are methods of a generator, whose state the call changes."""
+    owner = getattr(method, "__self__", None)
+    if is_generator_class(type(owner)):
+        scan.value(Method, (getattr(type(owner), method.__name__), owner))
+    elif isinstance(method, MethodType):
+        scan.value(Method, (method.__func__, owner))
+    elif isinstance(owner, np.ndarray | list | dict):
+        scan.unsupported(f"the bound method {method.__name__}", "pass the object, and call its method here")
+    else:
+        scan.known(method)
+
+
+def is_generator_class(cls: type) -> bool:
+    return cls.__module__.startswith("numpy.random") and cls.__name__ in ("Generator", "RandomState")
+
+
+_SCANNERS: dict[type, Callable[[Scan, Any], None]] = {
+    tuple: lambda scan, value: scan.value(tuple, value),
+    list: _scan_list,
+    dict: _scan_dict,
+    slice: lambda scan, value: scan.value(slice, (value.start, value.stop, value.step)),
+    range: lambda scan, value: scan.value(range, (value.start, value.stop, value.step)),
+    FunctionType: _scan_function,
+    staticmethod: lambda scan, value: scan.value(staticmethod, (value.__func__,)),
+    classmethod: lambda scan, value: scan.value(classmethod, (value.__func__,)),
+    property: lambda scan, value: scan.value(property, (value.fget, value.fset)),
+    MethodType: _scan_bound,
+    type(len): _scan_bound,
+    CellType: lambda scan, cell: scan.mutable(cell, Cell, (cell_value(cell),)),
+    np.memmap: lambda scan, value: scan.add(np.asarray(value)),
+    functools.partial: lambda scan, value: scan.value(
+        functools.partial, (value.func, *value.args, *value.keywords.values()), tuple(value.keywords)
+    ),
+}
+
+
+@functools.lru_cache(maxsize=1024)
+def _scanner(cls: type) -> Callable[[Scan, Any], None]:
+    if cls in _SCANNERS:
+        return _SCANNERS[cls]
+    if issubclass(cls, Compiled):
+        return _scan_compiled
+    if issubclass(cls, Resident):
+        return _scan_resident
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return lambda scan, value: scan.value(cls, value)
+    if is_generator_class(cls):
+        return lambda scan, value: scan.leaf(_object_leaf(cls), value)
+    if issubclass(cls, np.ndarray):
+        return lambda scan, value: scan.unsupported(f"a {cls.__name__}", "convert it with np.asarray() first")
+    if hasattr(cls, "__dlpack_device__"):
+        return _scan_foreign_array
+    if is_plain_class(cls) and not issubclass(cls, type | enum.Enum):
+        return _scan_instance
+    return _scan_bound if cls.__name__ == "cython_function_or_method" else Scan.known

@@ -1,0 +1,167 @@
+"""Where operations must run: where they were asked to, if the device can, and at the home of the memory they write.
+
+Each written alias class gets one home device. Its views and writes run there; a remote reader gets a copy of its
+window, and a remote writer sends the values. So whatever crosses devices is never written.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from anfray.errors import Location
+from anfray.ir.manager import Manager
+from anfray.ir.nodes import Apply, Graph, GraphKind, Memory, Node, is_apply, projection
+from anfray.ir.primitive import LOAD, TUPLE_GETITEM
+from anfray.ir.types import ArrayType, ObjectType, ScalarType, TupleType, array_type
+from anfray.ops import Role, arrays, views
+from anfray.partition.abilities import Abilities
+from anfray.passes.families import operation_of
+from anfray.targets import CPU0, Target
+
+# These take a small part of an array, so they are best run where it lies.
+WINDOWS = (views.view, views.item, views.dim, views.diagonal)
+
+
+@dataclass
+class Situation:
+    default: Target
+    abilities: Callable[[str], Abilities]
+    residents: dict[Node, Target]  # The inputs that already lie on a device.
+    notes: dict[Location, list[str]] = field(default_factory=dict)  # Why a line does not run as asked.
+
+    def lacks(self, target: Target, node: Apply) -> str | None:
+        op = operation_of(node)
+        if op is None:
+            return None
+        reason: str | None = self.abilities(target.kind).lacks(
+            op, [arg.type for arg in node.args], node.type, node.attrs
+        )
+        return reason
+
+    def note(self, location: Location, text: str) -> None:
+        notes = self.notes.setdefault(location._replace(caller=None), [])
+        if text not in notes:
+            notes.append(text)
+
+
+def loop_depths(graphs: Sequence[Graph]) -> dict[Graph | None, int]:
+    depths: dict[Graph | None, int] = {None: 0}
+    for graph in graphs:
+        depths[graph] = depths[graph.parent] + (graph.kind in (GraphKind.LOOP, GraphKind.FUNCTION))
+    return depths
+
+
+def only_scalars(node: Apply) -> bool:
+    results = node.type.items if isinstance(node.type, TupleType) else (node.type,)
+    return all(isinstance(type_, ScalarType) for type_ in (*results, *(arg.type for arg in node.args)))
+
+
+def _asked(node: Apply, situation: Situation) -> Target | None:
+    """None for bookkeeping, which may follow the work around it."""
+    op = operation_of(node)
+    assert op is not None
+    is_work = op.role is Role.LIBRARY or (op.role is Role.COMPUTE and op not in WINDOWS and not only_scalars(node))
+    target = node.target or (situation.default if is_work else None)
+    if target is not None and (reason := situation.lacks(target, node)):
+        situation.note(node.location, f"runs on {CPU0}, not {target}: {reason}")
+        return CPU0
+    return target
+
+
+def _bound_memory(node: Apply) -> Memory | None:
+    """The written memory that an operation needs in place, rather than as a copy."""
+    op = operation_of(node)
+    assert op is not None
+    if op.role in (Role.LIBRARY, Role.HOST):
+        call = node.attrs.get("call")
+        shared = {*call.aliases, *call.writes} if call else ()
+        needed = [arg for i, arg in enumerate(node.args) if i in shared or isinstance(arg.type, ObjectType)]
+    else:
+        needed = node.args[:1] if op.role is not Role.COMPUTE or op in WINDOWS else []
+    return next((arg.memory for arg in needed if arg.memory and arg.memory.written), None)
+
+
+def pin(root: Graph, situation: Situation) -> dict[Memory, Target]:
+    """Set `device` on every operation that is not free to move, and give the homes."""
+    manager = Manager(root)
+    depths = loop_depths(manager.graphs)
+    operations = [node for node in manager.applies() if operation_of(node)]
+    for node in operations:
+        node.device = _asked(node, situation)
+        if node.primitive in (views.view, views.item) and not depths[node.graph]:
+            lies_on = situation.residents.get(node.args[0])
+            node.device = lies_on if lies_on and not situation.lacks(lies_on, node) else node.device
+    homes = _choose_homes(manager, depths, situation)
+    for node in manager.applies():
+        if node.primitive is LOAD:
+            assert node.memory is not None
+            node.device = homes[node.memory]
+        elif operation_of(node) and (memory := _bound_memory(node)):
+            if node.primitive not in WINDOWS and node.target not in (None, homes[memory]):
+                situation.note(node.location, f"its array is kept on {homes[memory]}, so the write or view runs there")
+            node.device = homes[memory]
+        elif operation_of(node) and node.device is None:
+            # A host action follows what it shows.
+            lies_on = next((homes[arg.memory] for arg in node.args if arg.memory in homes), None)
+            node.device = lies_on and (CPU0 if situation.lacks(lies_on, node) else lies_on)
+    _copy_across_devices(manager, homes)
+    return homes
+
+
+def _choose_homes(manager: Manager, depths: dict[Graph | None, int], situation: Situation) -> dict[Memory, Target]:
+    votes: dict[Memory, Counter[Target]] = defaultdict(Counter)
+    bound: dict[Memory, list[Apply]] = defaultdict(list)
+    members: dict[Memory, list[Node]] = defaultdict(list)
+    for node in itertools.chain(manager.root.parameters, manager.applies()):
+        if node.memory and node.memory.written:
+            members[node.memory].append(node)
+        if isinstance(node, Apply) and (op := operation_of(node)):
+            if memory := _bound_memory(node):
+                bound[memory].append(node)
+            for item in (node, *node.args):
+                if item.memory and item.memory.written and node.device:
+                    votes[item.memory][node.device] += 8 ** depths[node.graph] * (2 if op.role is Role.WRITE else 1)
+
+    def suits(target: Target, memory: Memory) -> bool:
+        holds = situation.abilities(target.kind).holds
+        reasons = [(node, reason) for node in bound[memory] if (reason := situation.lacks(target, node))]
+        for node, reason in reasons[:1]:
+            situation.note(node.location, f"its array cannot be kept on {target}: {reason}")
+        return not reasons and all(holds(member.type) for member in members[memory])
+
+    homes = {}
+    for memory, nodes in members.items():
+        lying = [situation.residents[node] for node in nodes if node in situation.residents]
+        candidates = [*lying, *(target for target, _ in votes[memory].most_common()), situation.default]
+        homes[memory] = next((target for target in dict.fromkeys(candidates) if suits(target, memory)), CPU0)
+    return homes
+
+
+def _copy_across_devices(manager: Manager, homes: dict[Memory, Target]) -> None:
+    numbers = itertools.count(-2, -1)
+
+    def copy_of(array: Apply, memory: Memory, device: Target) -> Apply:
+        assert isinstance(array.type, ArrayType)
+        type_ = array_type(array.type.dtype, array.type.shape, array.type.order)
+        copy = array.derive([arrays.copy, array], type_, order=type_.order)
+        copy.memory, copy.device = memory, device
+        return copy
+
+    with manager.transaction() as transaction:
+        for node in manager.applies():
+            if node.memory not in homes or not isinstance(node.type, ArrayType):
+                continue
+            assert node.memory is not None
+            home, value = homes[node.memory], Memory(next(numbers), written=False, visible=False)
+            producer = projection(node)[0] if is_apply(node, TUPLE_GETITEM) else node
+            if node.primitive is LOAD:
+                window = copy_of(node, value, home)
+                for user, index in manager.users[node]:
+                    if user.device != home:
+                        transaction.set_edge(user, index, window)
+            elif operation_of(producer) and producer.device != home:
+                transaction.replace(node, copy_of(node, node.memory, home))
+                node.memory = value

@@ -1,0 +1,51 @@
+"""Partitioning from end to end: devices for all applies, in an order that keeps them together."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from anfray.ir.nodes import Apply, Constant, Graph, Memory, callees
+from anfray.ir.primitive import DEPEND
+from anfray.ir.types import NOTHING
+from anfray.partition.homes import Situation, pin
+from anfray.partition.ordering import reorder
+from anfray.partition.regions import Regions
+from anfray.targets import Target
+
+
+@dataclass
+class Placement:
+    homes: dict[Memory, Target]
+    vm_graphs: list[Graph]  # The graphs whose control flow the VM runs. All others are sunk.
+
+
+def place(root: Graph, situation: Situation, *, sink: bool) -> Placement:
+    homes = pin(root, situation)
+    graphs = Regions(root, situation, homes, sink).place()
+    for graph in graphs:
+        reorder(graph)
+        if isinstance(call := graph.output, Apply) and call.primitive is None and call.device:
+            # An External returns to the VM, so a sunk call is never a tail call.
+            if not _may_return(call):
+                graph.output = Constant(None, NOTHING)
+                continue
+            results = graph.unpack(call)
+            for position, node in enumerate(results):
+                node.device, node.memory = call.device, graph.result_memory[position]
+            graph.give(results)
+    return Placement(homes, graphs)
+
+
+def _may_return(call: Apply) -> bool:
+    seen, pending = set(), callees(call)
+    while pending:
+        graph = pending.pop()
+        output = graph.output
+        while isinstance(output, Apply) and output.primitive is DEPEND:
+            output = output.inputs[1]
+        if graph not in seen and isinstance(output, Apply):
+            if output.primitive is not None:
+                return True
+            seen.add(graph)
+            pending += callees(output)
+    return False

@@ -1,0 +1,74 @@
+"""From placed graphs to a linked program."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from anfray.ir.nodes import Apply, Graph, Memory, Node, callees, is_call, reachable
+from anfray.ir.types import ArrayType, ScalarType, TupleType
+from anfray.ops import Role
+from anfray.partition.segments import Run, split
+from anfray.passes.families import may_raise, operation_of, written_positions
+from anfray.targets import Target
+from anfray.vm.codegen import generate
+from anfray.vm.program import Input, Program, Segment
+from anfray.vm.sink import sink
+
+
+def link(root: Graph, homes: Mapping[Memory, Target], backend: str, *, sunk: bool) -> Program:
+    """The graphs are closed, placed and ordered, and their tokens are gone."""
+    root_pieces = _pieces(root)
+    direct = _hand_over_directly(root, root_pieces)
+    code = generate(root, lambda graph: root_pieces if graph is root else _pieces(graph), for_simulation=False)
+    segments = tuple(_segment(number, run, root.name, sunk and direct) for number, run in enumerate(code.runs))
+    inputs = tuple(_input(parameter, homes) for parameter in root.parameters)
+    assert isinstance(root.output.type, TupleType)
+    return Program(root.name, backend, inputs, root.output.type.items, tuple(code.instructions), segments, direct)
+
+
+def _pieces(graph: Graph) -> list[Run | Apply]:
+    return split(graph.body, [graph.output], lambda node: node.device)
+
+
+def _hand_over_directly(root: Graph, pieces: list[Run | Apply]) -> bool:
+    """If the program is one segment, give that the program's own inputs and outputs."""
+    if len(pieces) != 2 or not isinstance(run := pieces[0], Run) or not isinstance(result := pieces[1], Apply):
+        return False
+    used = set(run.inputs)
+    if result is not root.output or is_call(result) or set(result.args) != set(run.outputs):
+        return False
+    if not all(parameter in used or isinstance(parameter.type, ScalarType) for parameter in root.parameters):
+        return False  # An array that it does not need should not be sent to the device.
+    run.inputs, run.outputs = list(root.parameters), result.args
+    return True
+
+
+def _segment(number: int, run: Run, name: str, is_whole_program: bool) -> Segment:
+    entered = [graph for node in run.nodes if is_call(node) for graph in callees(node)]
+    inner = dict.fromkeys(found for graph in entered for found in reachable(graph))
+    operations = [node for node in (*run.nodes, *(n for graph in inner for n in graph.body)) if operation_of(node)]
+    target = run.nodes[0].device
+    assert target is not None
+    first = next((node for node in operations if node.target == target), run.nodes[0])
+    return Segment(
+        number,
+        target,
+        sink(run, name),
+        first.location,
+        sunk=bool(entered) or is_whole_program,
+        may_fail=bool(entered) or any(map(may_raise, operations)),
+        visible=any(map(_is_visible, operations)),
+    )
+
+
+def _is_visible(node: Apply) -> bool:
+    op = operation_of(node)
+    written = (node.args[position].memory for position in written_positions(node))
+    return (op is not None and op.role is Role.HOST) or any(memory and memory.visible for memory in written)
+
+
+def _input(parameter: Node, homes: Mapping[Memory, Target]) -> Input:
+    memory, type_ = parameter.memory, parameter.type
+    if memory is None or not memory.written:
+        return Input(type_)
+    return Input(type_, homes[memory], memory.number, written=not isinstance(type_, ArrayType) or bool(type_.writable))
