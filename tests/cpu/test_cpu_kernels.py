@@ -49,6 +49,21 @@ def test_elementwise_work_writes_its_window_and_nothing_else(processor, dtype):
                     np.testing.assert_array_equal(frame, np.pad(x * right, [(0, 0), (1, 1)]))
 
 
+@pytest.mark.parametrize("dtype", ["?", "i2", "f4", "f8"])
+@pytest.mark.parametrize("step", [-3, -1, 2, 3, 4, 5])
+def test_constant_strides(processor, dtype, step):
+    def build(x, out):
+        body, strides = [], (const(step * np.dtype(dtype).itemsize),)
+        body.append(form.Write(form.Access(out.pointer, strides), read(body, form.Access(x.pointer, strides), dtype)))
+        return [form.Sweep(body)], []
+
+    x = np.random.default_rng(0).integers(0, 2 if dtype == "?" else 999, 700).astype(dtype)
+    out, expected = np.ones_like(x), np.ones_like(x)
+    kernel_runner([dtype] * 2, 1, build)(x[::step], out[::step])
+    expected[::step] = x[::step]
+    np.testing.assert_array_equal(out, expected)
+
+
 @pytest.mark.parametrize("length", [None, 1, 3, 5, 16, 100, 5000])
 def test_later_sweeps_see_earlier_values_and_row_results(processor, length):
     def build(x, out):

@@ -484,6 +484,11 @@ class Module:
         self.libraries: dict[str, Callable[[Module], object]] = {}  # Modules that it links to, by name.
         self.hurried = False  # Compile it seven times faster, to code that may be half as fast.
         self._globals: dict[str, str] = {}
+        self._exported_data: set[str] = set()
+
+    @property
+    def exports(self) -> tuple[str, ...]:
+        return (*sorted(self._exported_data), *(name for name, f in self.functions.items() if f.exported))
 
     def __str__(self) -> str:
         return "\n".join(
@@ -542,9 +547,12 @@ class Module:
         """Define a C string, once. Returns its name."""
         return self.table(name, U8, [*text.encode(), 0])
 
-    def zeros(self, name: str, size: int) -> str:
+    def zeros(self, name: str, size: int, exported: bool = False) -> str:
         """Define zeroed, writable memory, once. Returns its name."""
-        self._globals.setdefault(name, f"@{name} = internal global [{size} x i8] zeroinitializer, align 64")
+        linkage = "" if exported else "internal "
+        self._globals.setdefault(name, f"@{name} = {linkage}global [{size} x i8] zeroinitializer, align 64")
+        if exported:
+            self._exported_data.add(name)
         return name
 
     def external(self, name: str) -> str:

@@ -30,8 +30,7 @@ def build(module: Module) -> linker.Image:
         if code is None:
             code = _compile(text, module.hurried)
             cache.write(key, code)
-    exports = tuple(name for name, function in module.functions.items() if function.exported)
-    return linker.Image(code, exports, tuple(module.libraries), module.imports)
+    return linker.Image(code, module.exports, tuple(module.libraries), module.imports)
 
 
 def build_library(write: Callable[[Module], object]) -> linker.Image:

@@ -7,19 +7,17 @@ whatever that leaves.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from anfray.backends.cpu import reductions, scalars
+from anfray.backends.cpu import reductions, scalars, strides
 from anfray.backends.cpu.emitter import BOOL, I64, PTR, VOID, Function, Module, Type, Value, Variable
-from anfray.backends.cpu.schedule import ALIGNED_FROM, Schedule, Widths, known, operands, size_of, subject
+from anfray.backends.cpu.schedule import ALIGNED_FROM, SHORT_ROW, Schedule, Widths, known, operands, size_of, subject
 from anfray.backends.cpu.support.records import WORD, Owner, call
 from anfray.kernels import form
 
 _STRIP = 16  # Additions to one lane of a sum before it joins the compensated total. NumPy's pairwise leaves have 16.
 _STACK_SCRATCH = 16 << 10
-_UNROLLED_TRIPS = 4
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,12 @@ class RenderedKernel:
 def render_kernel(module: Module, schedule: Schedule, split: bool) -> RenderedKernel:
     """Without `split`, the function ignores its range and does everything."""
     f = module.function(module.fresh("kernel"), BOOL, [PTR, PTR, I64, I64], "noinline")
-    writer = _KernelWriter(f, schedule, schedule.split if split else None)
+    axis = schedule.split if split else None
+    writer = _KernelWriter(f, schedule, axis, schedule.widths, schedule.length)
+    if schedule.may_have_short_rows:
+        start, stop = writer.bounds[-1]
+        with f.when(stop - start <= SHORT_ROW):
+            _KernelWriter(f, schedule, axis, [Widths(1, 1)] * len(schedule.widths), SHORT_ROW).write()
     writer.write()
     merge = _render_merge(module, schedule) if split and schedule.kernel.results else None
     return RenderedKernel(schedule, f, merge, writer.allocates)
@@ -50,9 +53,13 @@ def _render_merge(module: Module, schedule: Schedule) -> Function:
 
 
 class _KernelWriter:
-    def __init__(self, f: Function, schedule: Schedule, split: int | None) -> None:
+    def __init__(
+        self, f: Function, schedule: Schedule, split: int | None, widths: list[Widths], longest: int | None
+    ) -> None:
         self.f = f
         self.schedule = schedule
+        self.widths = widths
+        self.longest = longest  # A bound on the length of a row.
         self.kernel = kernel = schedule.kernel
         arguments, _, start, stop = f.args
         self.uniform: dict[form.Value, Value] = {  # The values that hold for the whole row.
@@ -75,13 +82,13 @@ class _KernelWriter:
     def write(self) -> None:
         f, schedule = self.f, self.schedule
         block = self._reserve_scratch()
-        for sweep, widths in zip(self.kernel.sweeps, schedule.widths, strict=True):
+        for sweep, widths in zip(self.kernel.sweeps, self.widths, strict=True):
             self._start_totals(sweep.body, widths.general, per_row=False)
             self._start_totals(sweep.after, 1, per_row=False)
         with ExitStack() as loops:
             self.position = [loops.enter_context(f.range(*bounds)) for bounds in self.bounds[:-1]]
             for number, sweep in enumerate(self.kernel.sweeps):
-                self._sweep(sweep, schedule.widths[number], schedule.borrowed[number])
+                self._sweep(sweep, self.widths[number], schedule.borrowed[number])
         results = {reduce.result: total for reduce, total in self.totals.items()}
         for number, result in enumerate(self.kernel.results):
             f.store(f.args[1] + number * WORD, results[result].result())
@@ -94,7 +101,8 @@ class _KernelWriter:
         f, kept = self.f, self.schedule.kept
         if not kept:
             return None
-        padded, block = (self.bounds[-1][1] + 63) & -64, None
+        length = self.bounds[-1][1] if self.longest is None else f.const(I64, self.longest)
+        padded, block = (length + 63) & -64, None
         size = padded * sum(map(size_of, kept))
         if size.constant is not None and size.constant <= _STACK_SCRATCH:
             place = f.stack(int(size.constant))
@@ -110,7 +118,7 @@ class _KernelWriter:
         return block
 
     def _start_totals(self, elements: list[form.Element], lanes: int, per_row: bool) -> None:
-        length = self.schedule.length
+        length = self.longest
         long = length is None or length > 2 * _STRIP * lanes or (not per_row and len(self.bounds) > 1)
         for element in elements:
             if isinstance(element, form.Reduce) and element.per_row == per_row:
@@ -166,7 +174,7 @@ class _KernelWriter:
                     unit = matches if unit is None else unit & matches
         loops = _RowLoops(self, body, [value for value in borrowed if value in self.scratch])
         if widths.main == 1:
-            loops.run(start, stop, 1, general=True)
+            loops.run(start, stop, 1, general=True, most=self.longest)
         elif widths.general > 1 and (anchor := schedule.anchor(body)) is not None:
             loops.run_aligned(start, stop, widths, unit, anchor)
         else:
@@ -197,7 +205,7 @@ class _RowLoops:
         length = (stop - start).constant
         if length is not None and length <= 0:
             return
-        if length is None and most == lanes:
+        if length is None and most == lanes > 1:
             with f.when(start < stop):
                 self._strip(start, stop, lanes, general, once=True)
             return
@@ -237,7 +245,7 @@ class _RowLoops:
             _Trip(self.writer, index, lanes, mask, general, partials).run(self.body, self.kept)
 
         length = lanes if once else (stop - start).constant
-        if length is not None and length <= (_UNROLLED_TRIPS if lanes == 1 else lanes):
+        if length is not None and length <= (SHORT_ROW if lanes == 1 else lanes):
             for step in range(0, int(length), lanes):
                 trip(start + step)
         else:
@@ -313,51 +321,19 @@ class _Trip:
             value = args[0]
             if element.combine is not None:
                 value = reductions.combined(element.combine, self._read(element.access, type_), value)
-            self._at(element.access, type_, lambda pointer: f.store(pointer, value, mask))
+            strides.write(*self._place(element.access, type_), value, mask)
         else:
             partial = self.partials[element]
             merged = reductions.combined(element.combine, args[0], partial.get())
             partial.set(merged if mask is None else mask.select(merged, partial.get()))
         return None
 
-    def _read(self, access: form.Access, type_: Type) -> Value:
-        f, result = self.f, self.f.variable(type_)
-        self._at(
-            access,
-            type_,
-            lambda pointer: result.set(f.load(type_, pointer, self.mask)),
-            lambda pointer: result.set(f.load(type_.scalar, pointer)),
-        )
-        return result.get()
-
-    def _at(
-        self,
-        access: form.Access,
-        type_: Type,
-        use: Callable[[Value], None],
-        broadcast: Callable[[Value], None] | None = None,
-    ) -> None:
-        """Call `use` with the address of the lanes, or a vector of addresses; or `broadcast` where they are all one."""
-        f, row, stride = self.f, self.writer.rows[access], self.writer.scalar(access.strides[-1])
+    def _place(self, access: form.Access, type_: Type) -> tuple[Value, Value]:
+        """The address of the first lane, and the stride."""
+        stride = self.writer.scalar(access.strides[-1])
         if stride.constant is None and not self.general:
             stride = stride.like(type_.size)
-        first = row + self.index * stride
+        return self.writer.rows[access] + self.index * stride, stride
 
-        def scattered() -> None:
-            use(first + f.lanes_of(I64, range(self.lanes)) * stride)
-
-        if self.lanes == 1 or stride.constant == type_.size:
-            use(first)
-        elif stride.constant is not None:
-            scattered()
-        else:
-            with f.when(stride.eq(type_.size)) as otherwise:
-                use(first)
-                otherwise()
-                if broadcast is None:
-                    scattered()
-                else:
-                    with f.when(stride.eq(0)) as strided:
-                        broadcast(first)
-                        strided()
-                        scattered()
+    def _read(self, access: form.Access, type_: Type) -> Value:
+        return strides.read(*self._place(access, type_), type_, self.mask)

@@ -43,7 +43,7 @@ def type_of_kind(kind: form.Kind) -> Type:
 
 def constant(f: Function, const: form.Const) -> Value:
     if const.kind is form.Handle.POINTER:
-        return f.symbol(f.module.zeros("dead", form.DEAD_BYTES))
+        return f.symbol(f.module.external("anfray.dead"))
     if const.kind is form.Handle.OWNER:
         return f.const(PTR, 0)
     assert not isinstance(const.kind, form.Handle)

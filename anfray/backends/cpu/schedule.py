@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from anfray.backends.cpu import host, math, scalars
@@ -10,7 +10,7 @@ from anfray.kernels import form
 
 ALIGNED_FROM = 8  # Vectors in a row.
 _MAX_LANES = 64
-_UNROLLED_EXTENT = 4  # Rows up to this long are scalar code: part of a vector is slow to store and then load.
+SHORT_ROW = 4  # Rows up to this long are scalar code: part of a vector is slow to store and then load.
 
 
 def known(value: form.Value) -> int | None:
@@ -32,6 +32,10 @@ def size_of(value: form.Value) -> int:
 
 def _is_float(value: form.Value) -> bool:
     return scalars.type_of_kind(value.kind).kind == "f"
+
+
+def _is_heavy(elements: Iterable[form.Element]) -> bool:
+    return any(isinstance(element, form.Compute) and element.op in math.OPS for element in elements)
 
 
 def subject(element: form.Element) -> form.Value:
@@ -94,8 +98,8 @@ class Schedule:
     def _widths(self, number: int) -> Widths:
         elements, processor = self._vector_elements(number), host.processor()
         values = [*map(subject, elements), *self.borrowed[number]]
-        heavy = any(isinstance(element, form.Compute) and element.op in math.OPS for element in elements)
-        if self.length is not None and self.length <= (1 if heavy else _UNROLLED_EXTENT):
+        heavy = _is_heavy(elements)
+        if self.length is not None and self.length <= (1 if heavy else SHORT_ROW):
             return Widths(1, 1)
         lanes = processor.vector_bytes // max(map(size_of, values), default=8)
         while self.length is not None and lanes >= 2 * self.length:
@@ -118,7 +122,7 @@ class Schedule:
         writes = [
             e for e in body if isinstance(e, form.Write) and known(e.access.strides[-1]) in (None, size_of(e.value))
         ]
-        if not writes or self.kept or any(isinstance(e, form.Compute) and e.op in math.OPS for e in body):
+        if not writes or self.kept or _is_heavy(body):
             return None
         if any(isinstance(e, form.Reduce) and e.combine in ("add", "mul") and _is_float(e.value) for e in body):
             return None
@@ -139,6 +143,11 @@ class Schedule:
             return 16 if extent is None else min(extent, 16)
 
         return max(candidates, key=length, default=None)
+
+    @property
+    def may_have_short_rows(self) -> bool:
+        """Whether it needs a scalar version too, for when its many rows turn out to be short."""
+        return self.length is None and self.inner > 0 and not _is_heavy(self.varying.values())
 
     @property
     def grain(self) -> int:

@@ -153,7 +153,7 @@ def _unbox_one(f: Function, state: Value, item: Value, slots: Value, given: Valu
     with f.when(given.eq(_external(f, "_Py_NoneStruct"))):
         call(f, "memset", PTR, slots, f.const(I32, 0), _Item.slot_bytes.get(item))
         with f.when(tag.eq(tags.ARRAY)):
-            f.store(slots + WORD, f.symbol(f.module.zeros("dead", DEAD_BYTES)))
+            f.store(slots + WORD, f.symbol(f.module.zeros("anfray.dead", DEAD_BYTES, exported=True)))
         f.ret(0)
     with f.when(tag > tags.OBJECT):
         f.ret(call(f, "PyArray_Pack", I32, _Item.dtype.get(item), slots, given))

@@ -1,0 +1,82 @@
+"""Reads and writes a vector whose lanes lie a stride apart.
+
+Lanes that are a constant few elements apart go by whole-vector moves and shuffles, which is several times faster than
+a gather or a scatter. The gaps between them are then read, but never written.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from anfray.backends.cpu import host
+from anfray.backends.cpu.emitter import BOOL, I64, Type, Value
+
+_CLOSE = 4  # Elements.
+
+
+def read(first: Value, stride: Value, type_: Type, mask: Value | None) -> Value:
+    f = first.function
+    if type_.lanes == 1 or stride.constant == type_.size:
+        return f.load(type_, first, mask)
+    if stride.constant is not None:
+        step = _close_step(stride, type_) if mask is None else None
+        return _load_close(first, type_, step) if step else f.load(type_, _addresses(first, stride, type_), mask)
+    result = f.variable(type_)
+    with f.when(stride.eq(type_.size)) as otherwise:
+        result.set(f.load(type_, first, mask))
+        otherwise()
+        with f.when(stride.eq(0)) as strided:
+            result.set(f.load(type_.scalar, first))
+            strided()
+            result.set(f.load(type_, _addresses(first, stride, type_), mask))
+    return result.get()
+
+
+def write(first: Value, stride: Value, value: Value, mask: Value | None) -> None:
+    f, type_ = first.function, value.type
+    step = _close_step(stride, type_) if mask is None else None
+    if type_.lanes == 1 or stride.constant == type_.size:
+        f.store(first, value, mask)
+    elif step and (step == -1 or type_.size >= host.processor().smallest_masked):
+        _store_close(first, value, step)
+    elif stride.constant is not None:
+        f.store(_addresses(first, stride, type_), value, mask)
+    else:
+        with f.when(stride.eq(type_.size)) as otherwise:
+            f.store(first, value, mask)
+            otherwise()
+            f.store(_addresses(first, stride, type_), value, mask)
+
+
+def _addresses(first: Value, stride: Value, type_: Type) -> Value:
+    return first + first.function.lanes_of(I64, range(type_.lanes)) * stride
+
+
+def _close_step(stride: Value, type_: Type) -> int | None:
+    """The stride in elements, if that is a small constant."""
+    step, rest = divmod(int(stride.constant or 0), type_.size)
+    return step if 0 < abs(step) <= _CLOSE and not rest else None
+
+
+def _windows(lanes: int, step: int) -> Iterator[tuple[int, dict[int, int]]]:
+    """Vectors of adjacent elements that cover the lanes and go no further: where each starts, and its lanes' places."""
+    lowest, highest = sorted((0, step * (lanes - 1)))
+    for start in range(lowest, highest + 1, lanes):
+        moved = min(start, highest + 1 - lanes)
+        yield moved, {lane: lane * step - moved for lane in range(lanes) if start <= lane * step < start + lanes}
+
+
+def _load_close(first: Value, type_: Type, step: int) -> Value:
+    lanes, result = type_.lanes, first.function.const(type_, 0)
+    for start, places in _windows(lanes, step):
+        window = first.function.load(type_, first + start * type_.size)
+        result = result.shuffle([lanes + places[lane] if lane in places else lane for lane in range(lanes)], window)
+    return result
+
+
+def _store_close(first: Value, value: Value, step: int) -> None:
+    f, lanes = first.function, value.type.lanes
+    for start, places in _windows(lanes, step):
+        sources = {place: lane for lane, place in places.items()}
+        mask = None if len(sources) == lanes else f.lanes_of(BOOL, [place in sources for place in range(lanes)])
+        f.store(first + start * value.type.size, value.shuffle([sources.get(place, 0) for place in range(lanes)]), mask)
