@@ -104,6 +104,8 @@ def test_shared_memory_is_used_again_only_once_its_arrays_are_dropped(pair):
     for number in range(1, 200):
         near.send(2, np.full(1 << 17, number, np.float64))
         assert (far.take() == number).all()
+        far.send(1, "done")  # The sender learns that a segment is free when it next reads.
+        near.take()
     assert not kept.any()
     assert 2 <= len(near.hub._links[2]._mine) < 20
 

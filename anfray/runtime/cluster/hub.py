@@ -18,7 +18,8 @@ from typing import Any
 from anfray.runtime.cluster import handshake
 from anfray.runtime.cluster.links import BrokenLink, Link
 
-_STANDBY_SECONDS = 0.002
+_STANDBY_SECONDS = 0.01
+_STANDBY_SECONDS_WHILE_WRITING = 0.001  # A peer may be waiting for the rest of a large array.
 
 
 class Hub:
@@ -112,6 +113,10 @@ class Hub:
         """It never blocks. Messages to a lost peer are dropped: the driver ends the calls that need it."""
         self._use(peer, Link.send, messages)
 
+    def run_deferred(self) -> None:
+        while self._deferred:
+            self._deferred.popleft()()
+
     def drop(self, peer: int, why: str) -> None:
         if (link := self._links.pop(peer, None)) is not None:
             self._selector.unregister(link.socket)
@@ -143,6 +148,7 @@ class Hub:
             return
         if bool(link.outbox) != (peer in self._writing):
             self._writing ^= {peer}
+            self._nudge.set()
             self._selector.modify(link.socket, selectors.EVENT_READ | (selectors.EVENT_WRITE * bool(link.outbox)), peer)
 
     def _follow(self, ready: Callable[[], object]) -> None:
@@ -172,8 +178,7 @@ class Hub:
         for key, mask in events:
             if key.data is None:
                 self._ear.recv(4096)
-                while self._deferred:
-                    self._deferred.popleft()()
+                self.run_deferred()
             else:
                 self._use(key.data, self._serve, key.data, mask)
         for follower in [each for each in self._followers if each[0]()]:
@@ -201,4 +206,5 @@ class Hub:
                     self._standby_parked = self._reading
                 self._recently_read, parked = False, self._standby_parked
             if not self._closed:
-                self._nudge.wait(None if parked else _STANDBY_SECONDS)
+                pause = _STANDBY_SECONDS_WHILE_WRITING if self._writing else _STANDBY_SECONDS
+                self._nudge.wait(None if parked else pause)

@@ -55,6 +55,7 @@ class Link:
         self._same_node = connection.family == socket.AF_UNIX
         self._defer = defer
         self._lends = lends  # Whether arrays received may stay in the sender's shared memory.
+        self._encoder = Encoder()
         self._numbers = itertools.count(1)
         self._mine: dict[int, Array] = {}
         self._idle: list[int] = []  # Fresh pages cost more than the copy, so segments are used again.
@@ -71,23 +72,22 @@ class Link:
             held.clear()
 
     def send(self, messages: list[Any]) -> None:
-        encoder = Encoder()
-        body, size = encoder.pack(messages), encoder.size
+        body, arrays, size = self._encoder.pack(messages)
         if len(body) > MAX_BODY:
             raise ValueError(f"a value of {len(body)} bytes, arrays apart, is too large to send to another process")
-        if size >= SHARED_FROM and self._same_node and self._send_shared(body, encoder):
+        if size >= SHARED_FROM and self._same_node and self._send_shared(body, arrays, size):
             return
         pieces: list[Any] = [HEADER.pack(INLINE, len(body), size, 0) + body]
         end = 0
-        for offset, turned in encoder.arrays:
+        for offset, turned in arrays:
             elements = turned.tobytes() if size < COPIED_BELOW else np.ascontiguousarray(turned).reshape(-1).view("u1")
             pieces += (bytes(offset - end), elements)
             end = offset + turned.nbytes
         for piece in [b"".join(pieces)] if size < COPIED_BELOW else pieces:
             self.write(piece)
 
-    def _send_shared(self, body: bytes, encoder: Encoder) -> bool:
-        size, descriptor = encoder.size, None
+    def _send_shared(self, body: bytes, arrays: list[tuple[int, Array]], size: int) -> bool:
+        descriptor = None
         number = next((each for each in reversed(self._idle) if size <= len(self._mine[each]) <= 2 * size), None)
         if number is not None:
             self._idle.remove(number)
@@ -97,7 +97,7 @@ class Link:
             self._mine[number] = _map(descriptor)
         else:
             return False
-        for offset, turned in encoder.arrays:
+        for offset, turned in arrays:
             np.ndarray(turned.shape, turned.dtype, self._mine[number], offset)[...] = turned
         self.write(
             HEADER.pack(SHARED if descriptor is None else NEW_SEGMENT, len(body), size, number) + body, descriptor

@@ -6,7 +6,7 @@ import itertools
 import os
 from collections import deque
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypeAlias
 
 from anfray.errors import DeviceError
 from anfray.runtime.arrays import Holding
@@ -19,11 +19,13 @@ from anfray.runtime.jobs import Threads, settle
 from anfray.runtime.layout import Array
 from anfray.targets import Target
 
+Inbox: TypeAlias = deque[tuple[int, list[Any]]]  # Peers and their messages.
+
 
 class Post:
     def __init__(self, emit: Listener) -> None:
         self.numbers = itertools.count(1)  # Of calls, requests and resident arrays.
-        self.inboxes: dict[int, deque[tuple[int, list[Any]]]] = {}  # Under the hub's lock.
+        self.inboxes: dict[int, Inbox] = {}  # Under the hub's lock.
         self.actors = Actors(self._receive)
         self.hub = self.actors.hub
         self._emit = emit
@@ -35,6 +37,13 @@ class Post:
             self.hub.drop(message[1], f"its link to {self.actors.by_peer[peer].name} broke: {message[2]}")
         elif (inbox := self.inboxes.get(message[1])) is not None:
             inbox.append((peer, message))
+
+    def open_inbox(self) -> tuple[int, Inbox]:
+        """For a call or a request. It needs the hub's lock."""
+        self.hub.run_deferred()  # What the caller has dropped must be freed before it asks for more.
+        number = next(self.numbers)
+        self.inboxes[number] = deque()
+        return number, self.inboxes[number]
 
     def tell_soon(self, actor: Actor, kind: int, key: Any) -> None:
         """For finalisers, which may run at any moment, in a forked child too."""
@@ -53,8 +62,7 @@ class Post:
 
     def _request(self, actor: Actor, kind: int, fields: tuple[Any, ...]) -> Any:
         with self.hub.lock:
-            number = next(self.numbers)
-            inbox = self.inboxes[number] = deque()
+            number, inbox = self.open_inbox()
             try:
                 self.hub.send(actor.peer, (kind, number, *fields))
                 self.hub.wait(lambda: inbox or actor.lost is not None)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from typing import Any
@@ -44,9 +43,7 @@ class RemoteCall:
         self._devices.update({item.actor.peer: item.actor for item in self._inputs if type(item) is RemoteHolding})
         self._holders: dict[int, list[int]] = {}  # For each input that is not a scalar: the devices that were given it.
         self._parcels: dict[int, Parcel] = {}
-        self._inbox: deque[tuple[int, list[Any]]] = deque()
         self._host_fault: Fault | None = None
-        self._number = 0
 
     def _usable(self, value: Any, declared: Input) -> bool:
         if is_cupy(value):
@@ -60,8 +57,7 @@ class RemoteCall:
         self._cancellation.wake = self._hub.wake
         self._check()
         with self._hub.lock:  # Devices rely on calls being opened in the order of their numbers.
-            self._number = next(self._post.numbers)
-            self._post.inboxes[self._number] = self._inbox
+            self._number, self._inbox = self._post.open_inbox()
             for peer in self._devices:
                 self._hub.send(
                     peer, (protocol.OPEN, self._number, self._program.key, depth_limit, self._coordinator.peer)

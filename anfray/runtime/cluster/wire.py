@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import msgpack
 import numpy as np
 
-from anfray.ir.types import DTYPES
+from anfray.ir.types import DTYPES, DType
 from anfray.runtime.layout import Array, inverse, order_of
 
 _ALIGNMENT = 64
 _DTYPES = {dtype.str: dtype for dtype in DTYPES}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_ARRAY, _OTHER = range(2)  # msgpack's extension types.
 _CONTAINERS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
@@ -26,33 +31,35 @@ class Box:
 
 
 class Encoder:
-    """Spells the messages of one frame, and notes where each array goes in its payload."""
+    """Spells the messages of one frame at a time, and notes where each array goes in its payload."""
 
     def __init__(self) -> None:
-        self.arrays: list[tuple[int, Array]] = []  # Offsets, and arrays whose axes are in memory order.
-        self.size = 0
+        self._arrays: list[tuple[int, Array]] = []  # Offsets, and arrays whose axes are in memory order.
+        self._size = 0
+        self._packer = msgpack.Packer(default=self._unbox)
 
-    def pack(self, messages: list[Any]) -> bytes:
-        body: bytes = msgpack.packb(messages, default=self._unbox)
-        return body
+    def pack(self, messages: Sequence[Any]) -> tuple[bytes, list[tuple[int, Array]], int]:
+        """The body, the arrays, and the size of the payload."""
+        try:
+            return self._packer.pack(messages), self._arrays, self._size
+        finally:
+            self._arrays, self._size = [], 0
 
     def _unbox(self, box: Box) -> Any:
-        value = box.value
-        if value is None or type(value) in (bool, float):
-            return value
-        return msgpack.ExtType(0, msgpack.packb(self._spell(value)))
+        spelt = self._spell(box.value)
+        return msgpack.ExtType(_OTHER, msgpack.packb(spelt)) if type(spelt) is list else spelt
 
     def _spell(self, value: Any) -> Any:
         kind = type(value)
-        if isinstance(value, np.ndarray) and value.dtype.str in _DTYPES:
-            order = order_of(value)
-            turned = value.transpose(order)
-            offset = self.size + -self.size % _ALIGNMENT
-            self.arrays.append((offset, turned))
-            self.size = offset + value.nbytes
-            return ["array", value.dtype.str, turned.shape, order, offset]
-        if isinstance(value, np.generic) and value.dtype.str in _DTYPES:
-            return ["scalar", value.dtype.str, value.tobytes()]
+        if isinstance(value, np.ndarray) and value.dtype in _NAMES:
+            order = None if value.flags.c_contiguous else order_of(value)
+            turned = value if order is None else value.transpose(order)
+            offset = self._size + -self._size % _ALIGNMENT
+            self._arrays.append((offset, turned))
+            self._size = offset + value.nbytes
+            return _spell_array(value.dtype, turned.shape, order, offset)
+        if isinstance(value, np.generic) and value.dtype in _NAMES:
+            return ["scalar", _NAMES[value.dtype], value.tobytes()]
         if kind is int:
             return value if -(2**63) <= value < 2**64 else ["int", hex(value)]
         if value is None or kind in (bool, float, str, bytes):
@@ -63,39 +70,58 @@ class Encoder:
             return ["dict", *map(self._spell, value.items())]
         if kind in _CONTAINERS.values():
             return [kind.__name__, *map(self._spell, value)]
+        if isinstance(value, tuple) and hasattr(kind, "_make"):
+            return ["named", kind.__module__, kind.__qualname__, *map(self._spell, value)]
         return ["random", self._spell(_describe_generator(value))]
+
+
+# A loop sends arrays of the same few forms again and again.
+@functools.lru_cache(maxsize=1024)
+def _spell_array(dtype: DType, shape: tuple[int, ...], order: tuple[int, ...] | None, offset: int) -> Any:
+    return msgpack.ExtType(_ARRAY, msgpack.packb((_NAMES[dtype], shape, order, offset)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _read_array_form(data: bytes) -> tuple[DType, list[int], list[int] | None, int]:
+    name, shape, order, offset = msgpack.unpackb(data)
+    return _DTYPES[name], shape, order and inverse(order), offset
 
 
 def unpack(body: bytes | bytearray, payload: Array | None) -> list[Any]:
     def unbox(code: int, data: bytes) -> Any:
-        return _read(msgpack.unpackb(data), payload)
+        if code != _ARRAY:
+            return _read(msgpack.unpackb(data, ext_hook=unbox))
+        dtype, shape, back, offset = _read_array_form(data)
+        memory = bytearray(1) if payload is None else payload  # Empty arrays need none.
+        array = np.ndarray(shape, dtype, memory, offset)  # NumPy checks that it fits.
+        return array if back is None else array.transpose(back)
 
     messages: list[Any] = msgpack.unpackb(body, ext_hook=unbox, strict_map_key=False)
     return messages
 
 
-def _read(spelt: Any, payload: Array | None) -> Any:
+def _read(spelt: Any) -> Any:
     if type(spelt) is not list:
         return spelt
     tag, *parts = spelt
-    if tag == "array":
-        dtype, shape, order, offset = parts
-        if 0 in shape:
-            return np.empty(shape, _DTYPES[dtype]).transpose(inverse(order))
-        if payload is None:
-            raise ValueError("an array came without its bytes")
-        array: Array = np.ndarray(shape, _DTYPES[dtype], payload, offset)  # NumPy checks that it fits.
-        return array if len(order) < 2 else array.transpose(inverse(order))
     if tag == "scalar":
         return np.frombuffer(parts[1], _DTYPES[parts[0]])[0]
     if tag == "int":
         return int(parts[0], 16)
     if tag == "complex":
         return complex(*parts)
-    items = [_read(part, payload) for part in parts]
+    items = [_read(part) for part in parts]
     if tag == "random":
         return _build_generator(*items[0])
+    if tag == "named":
+        return _named_tuple(*items)
     return dict(items) if tag == "dict" else _CONTAINERS[tag](items)
+
+
+def _named_tuple(module: str, name: str, *items: Any) -> Any:
+    """A link imports nothing. Where the class is not loaded, the items go on as a plain tuple."""
+    kind = getattr(sys.modules.get(module), name, None)
+    return tuple.__new__(kind, items) if isinstance(kind, type) and issubclass(kind, tuple) else items
 
 
 def _describe_generator(value: Any) -> tuple[str, dict[str, Any], dict[str, Any] | None]:
