@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from anfray.driver.jit import jit
 from anfray.errors import CompileError, DeviceError, Refusal
-from anfray.jit import jit
 from anfray.observe.plan import Plan
 from anfray.pipeline.document import MAX_BYTES, Document, parse_yaml
 from anfray.pipeline.files import read_text, require_file, resolve
