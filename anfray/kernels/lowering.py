@@ -5,7 +5,7 @@ from __future__ import annotations
 from anfray.kernels import form
 from anfray.kernels.closing import Closing
 from anfray.kernels.fusion import fuse
-from anfray.kernels.hoisting import hoist
+from anfray.kernels.hoisting import hoist_arithmetic, reuse_array_work
 from anfray.kernels.nests import all_blocks, values_of
 from anfray.kernels.ownership import ENTRY_SLOTS, RECURSIVE_SLOTS, Counting, reserve_slots
 from anfray.kernels.swapping import swap_buffers
@@ -27,10 +27,11 @@ def lower(unit: Unit) -> form.Module:
         fuse(block, b.buffers, b.zero)
     sweep(module, b.buffers)
     for body in bodies(module):
-        hoist(body)
+        hoist_arithmetic(body)
         swap_buffers(b, body)
+        reuse_array_work(b, body)
         widen_loops(b, body)
-        hoist(body)
+        hoist_arithmetic(body)
     sweep(module, b.buffers)
     closing = Closing(b)
     for block in _blocks(module):

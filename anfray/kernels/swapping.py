@@ -9,25 +9,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from anfray.kernels import arrays, form
 from anfray.kernels.builder import Builder
 from anfray.kernels.facts import INT64
-from anfray.kernels.form import Block, Const, Handle, Value
-from anfray.kernels.nests import Buffer, Nest, all_blocks, defines, inner_blocks, uses, written_pointer
+from anfray.kernels.form import Block, Const, Value
+from anfray.kernels.loops import State, carry, handles, items, trip_statements
+from anfray.kernels.nests import Buffer, Nest, all_blocks, defines, written_pointer
 
 _BORDER = 8  # How much narrower than the array the window may be along an axis of unknown length.
-
-
-class _Twins(NamedTuple):
-    owner: Value
-    pointer: Value
-    spare_owner: Value
-    spare: Value
-
-    def swapped(self) -> _Twins:
-        return _Twins(self.spare_owner, self.spare, self.owner, self.pointer)
 
 
 @dataclass(frozen=True)
@@ -42,57 +33,40 @@ def swap_buffers(b: Builder, body: Block) -> None:
     for block in all_blocks(body):
         with b.scope() as rewritten:
             for statement in block.statements:
-                swaps = []
+                endings = []
                 if isinstance(statement, form.Loop):
                     for copy in list(_copies(statement.body)):
                         if _may_swap(b, statement, copy):
-                            swaps.append(_Swap(b, statement, copy))
-                            swaps[-1].rewrite_loop()
+                            swap = _Swap(b, copy)
+                            endings.append((swap, swap.rewrite_loop(statement)))
                 rewritten.statements.append(statement)
-                for swap in swaps if isinstance(statement, form.Loop) and statement.results else ():
-                    swap.restore(swap.final)
+                for swap, twins in endings:
+                    if twins:
+                        swap.restore(twins)
         block.statements = rewritten.statements
 
 
-def _copies(block: Block) -> Iterator[_CopyBack]:
-    for statement in block.statements:
-        if isinstance(statement, form.If):
-            yield from _copies(statement.then)
-            yield from _copies(statement.otherwise)
-        elif isinstance(statement, Nest):
-            body = statement.sweeps[-1].body
-            reads = {element.result: element for element in body if isinstance(element, form.Read)}
-            for element in body:
-                if isinstance(element, form.Write) and element.combine is None and element.value in reads:
-                    yield _CopyBack(block, statement, reads[element.value], element)
-
-
-def _items(statement: Any) -> Iterator[Any]:
-    """The statement and all that it holds: statements, elements and exits."""
-    yield statement
-    if isinstance(statement, Nest):
-        yield from statement.elements()
-    for block in inner_blocks(statement):
-        for inner in block.statements:
-            yield from _items(inner)
-        yield block.exit
-
-
-def _handles(item: Any) -> Iterator[Value]:
-    values = item.values if isinstance(item, form.Yield | form.Repeat) else uses(item)
-    return (value for value in values if isinstance(value.kind, Handle))
+def _copies(body: Block) -> Iterator[_CopyBack]:
+    for block, nest in trip_statements(body):
+        elements = nest.sweeps[-1].body if isinstance(nest, Nest) else []
+        reads = {element.result: element for element in elements if isinstance(element, form.Read)}
+        for element in elements:
+            if isinstance(element, form.Write) and element.combine is None and element.value in reads:
+                yield _CopyBack(block, nest, reads[element.value], element)
 
 
 def _writes_to(b: Builder, array: Buffer, statement: Any) -> list[Any]:
-    return [item for item in _items(statement) if (pointer := written_pointer(item)) and b.buffers[pointer] is array]
+    return [item for item in items(statement) if (pointer := written_pointer(item)) and b.buffers[pointer] is array]
 
 
 def _may_swap(b: Builder, loop: form.Loop, copy: _CopyBack) -> bool:
     window, source = copy.write.access, copy.read.access
     array, temporary = b.buffers[window.pointer], b.buffers[source.pointer]
+    if copy.write not in copy.nest.sweeps[-1].body:  # Another swap has rewritten it.
+        return False
     if not temporary.fresh or array is temporary or not _covers_most(b, array, copy):
         return False
-    changing = {*loop.parameters, *(value for item in _items(loop) for value in defines(item))}
+    changing = {*loop.parameters, *(value for item in items(loop) for value in defines(item))}
     if not changing.isdisjoint((window.pointer, *window.strides, *copy.nest.extents)):
         return False
 
@@ -111,12 +85,12 @@ def _may_swap(b: Builder, loop: form.Loop, copy: _CopyBack) -> bool:
         and (element.access.pointer, element.access.strides) == (temporary.root, source.strides)
     }
 
-    for item in _items(loop):
+    for item in items(loop):
         may_fail_or_look = isinstance(item, form.Call | form.Callback | form.Allocate) and item is not life[0]
         as_large = isinstance(item, Nest) and item is not copy.nest and len(item.extents) >= len(copy.nest.extents)
         if (may_fail_or_look and array.memory.visible) or (as_large and _writes_to(b, array, item)):
             return False
-        for handle in _handles(item):
+        for handle in handles(item):
             buffer = b.buffers.get(handle)
             if (buffer is temporary and item not in alike) or handle in (array.owner, temporary.owner):
                 return False
@@ -149,17 +123,11 @@ def _covers_most(b: Builder, array: Buffer, copy: _CopyBack) -> bool:
 
 
 class _Swap:
-    def __init__(self, b: Builder, loop: form.Loop, copy: _CopyBack) -> None:
-        self.b, self.loop, self.copy = b, loop, copy
-        self.array, self.temporary = b.buffers[copy.write.access.pointer], b.buffers[copy.read.access.pointer]
-        self.window = copy.write.access
-        self.final = self._new_twins()
+    """The state that it carries is the owner and pointer of the twin in use, then those of the spare one."""
 
-    def _new_twins(self) -> _Twins:
-        twins = _Twins(*map(self.b.value, (Handle.OWNER, Handle.POINTER) * 2))
-        self.b.add_buffer(twins.owner, twins.pointer, self.array.memory)
-        self.b.add_buffer(twins.spare_owner, twins.spare, self.array.memory)
-        return twins
+    def __init__(self, b: Builder, copy: _CopyBack) -> None:
+        self.b, self.copy, self.window = b, copy, copy.write.access
+        self.array, self.temporary = b.buffers[self.window.pointer], b.buffers[copy.read.access.pointer]
 
     def _copy_whole(self, to: Value, source: Value, unless_at: Value) -> None:
         b, whole = self.b, self.array.whole
@@ -174,81 +142,49 @@ class _Swap:
         b.location = self.copy.nest.location
         b.branch(b.ne(*(b.compute("address", pointer, kind=INT64) for pointer in (source, unless_at))), copy, list)
 
-    def restore(self, twins: _Twins) -> None:
-        self._copy_whole(self.array.root, twins.pointer, unless_at=self.array.root)
+    def restore(self, twins: State) -> None:
+        self._copy_whole(self.array.root, twins[1], unless_at=self.array.root)
 
-    def rewrite_loop(self) -> None:
-        b, loop, whole = self.b, self.loop, self.array.whole
+    def rewrite_loop(self, loop: form.Loop) -> State:
+        b, array, whole = self.b, self.array, self.array.whole
         assert whole is not None
         b.location = self.copy.nest.location
-        spare = arrays.allocate(b, whole.dtype, whole.shape, whole.order, self.array.memory).pointer
-        self._copy_whole(spare, self.array.root, unless_at=b.null)  # A dead array, which the loop will not touch.
+        spare = arrays.allocate(b, whole.dtype, whole.shape, whole.order, array.memory).pointer
+        self._copy_whole(spare, array.root, unless_at=b.null)  # The loop will not touch a dead array.
         self.copy.nest.sweeps[-1].body.remove(self.copy.write)
-        parameters = self._new_twins()
-        loop.args += (self.array.owner, self.array.root, b.buffers[spare].owner, spare)
-        loop.parameters += parameters
-        last = self._rewrite(loop.body, parameters, own_loop=True)
-        if isinstance(loop.body.exit, form.Yield):
-            loop.body.exit.values += last
-            loop.results += self.final
+        return carry(b, loop, (array.owner, array.root, b.buffers[spare].owner, spare), array.memory, self._rewrite)
 
     def _moved(self, pointer: Value, root: Value) -> Value:
         """The place in the buffer at `root` that matches a pointer into the array."""
         offset = self.b.facts.operands(pointer, "offset")
         return root if offset is None else self.b.offset(self._moved(offset[0], root), offset[1])
 
-    def _redirected(self, item: Any, twins: _Twins) -> list[Any]:
+    def _redirected(self, item: Any, current: Value, spare: Value) -> list[Any]:
         """What replaces an element, a load or a store."""
-        buffers = [self.b.buffers.get(handle) for handle in _handles(item)]
+        buffers = [self.b.buffers.get(handle) for handle in handles(item)]
         if self.temporary in buffers:
-            return [
-                replace(item, access=form.Access(self._moved(self.window.pointer, twins.spare), self.window.strides))
-            ]
+            return [replace(item, access=form.Access(self._moved(self.window.pointer, spare), self.window.strides))]
         if self.array not in buffers:
             return [item]
-        (pointer,) = _handles(item)
-        roots = (twins.pointer, twins.spare) if isinstance(item, form.Write | form.Store) else (twins.pointer,)
+        (pointer,) = handles(item)
+        roots = (current, spare) if isinstance(item, form.Write | form.Store) else (current,)
         moved = [self._moved(pointer, root) for root in roots]
         if isinstance(item, form.Read | form.Write):
             return [replace(item, access=form.Access(place, item.access.strides)) for place in moved]
         return [replace(item, pointer=place) for place in moved]
 
-    def _rewrite(self, block: Block, twins: _Twins, own_loop: bool) -> _Twins:
-        """Returns the twins' roles at the end of the block."""
-        b = self.b
-        with b.scope() as rewritten:
-            for statement in block.statements:
-                if isinstance(statement, form.Load | form.Store):
-                    replacements = self._redirected(statement, twins)
-                    rewritten.statements += replacements
-                    continue
-                if isinstance(statement, Nest):
-                    for sweep in statement.sweeps:
-                        sweep.body = [new for old in sweep.body for new in self._redirected(old, twins)]
-                        sweep.after = [new for old in sweep.after for new in self._redirected(old, twins)]
-                    twins = twins.swapped() if statement is self.copy.nest else twins
-                elif isinstance(statement, form.If):
-                    twins = self._rewrite_if(statement, twins, own_loop)
-                elif isinstance(statement, form.Loop):
-                    self._rewrite(statement.body, twins, own_loop=False)
-                elif isinstance(statement, form.Check) and self.array.memory.visible:
-                    with b.scope() as failing:
-                        self.restore(twins)
-                        failing.statements.append(replace(statement, failed=b.true))
-                    statement = form.If(statement.failed, failing, Block([], form.Yield(())), ())
-                rewritten.statements.append(statement)
-        block.statements = rewritten.statements
-        if own_loop and isinstance(block.exit, form.Repeat):
-            block.exit.values += twins
-        return twins
-
-    def _rewrite_if(self, statement: form.If, twins: _Twins, own_loop: bool) -> _Twins:
-        ends = [(arm.exit, self._rewrite(arm, twins, own_loop)) for arm in inner_blocks(statement)]
-        yields = [(exit, last) for exit, last in ends if isinstance(exit, form.Yield)]
-        if all(last == twins for _, last in yields):
-            return twins
-        for exit, last in yields:
-            exit.values += last
-        merged = self._new_twins()
-        statement.results += merged
-        return merged
+    def _rewrite(self, statement: Any, twins: State) -> State:
+        b, replacements = self.b, [statement]
+        if isinstance(statement, form.Load | form.Store):
+            replacements = self._redirected(statement, *twins[1::2])
+        elif isinstance(statement, Nest):
+            for sweep in statement.sweeps:
+                for part in (sweep.body, sweep.after):
+                    part[:] = [new for old in part for new in self._redirected(old, *twins[1::2])]
+        elif isinstance(statement, form.Check) and self.array.memory.visible:
+            with b.scope() as failing:
+                self.restore(twins)
+                failing.statements.append(replace(statement, failed=b.true))
+            replacements = [form.If(statement.failed, failing, Block([], form.Yield(())), ())]
+        b.statements += replacements
+        return twins[2:] + twins[:2] if statement is self.copy.nest else twins

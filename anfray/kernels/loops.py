@@ -1,0 +1,95 @@
+"""What the passes over loops share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from anfray.kernels import form
+from anfray.kernels.builder import Builder
+from anfray.kernels.form import Block, Handle, Value
+from anfray.kernels.nests import Nest, inner_blocks, uses
+from anfray.vm.sunk import Memory
+
+State = tuple[Value, ...]
+
+
+def items(statement: Any) -> Iterator[Any]:
+    """The statement and all that it holds: statements, elements and exits."""
+    yield statement
+    if isinstance(statement, Nest):
+        yield from statement.elements()
+    for block in inner_blocks(statement):
+        for inner in block.statements:
+            yield from items(inner)
+        yield block.exit
+
+
+def handles(item: Any) -> list[Value]:
+    """The owners and pointers that one of `items` uses."""
+    values = item.values if isinstance(item, form.Yield | form.Repeat) else uses(item)
+    return [value for value in values if isinstance(value.kind, Handle)]
+
+
+def trip_statements(block: Block) -> Iterator[tuple[Block, Any]]:
+    """The statements of a loop's body and its branches, in order, each with its block. Inner loops are not entered."""
+    for statement in block.statements:
+        if isinstance(statement, form.If):
+            yield from trip_statements(statement.then)
+            yield from trip_statements(statement.otherwise)
+        yield block, statement
+
+
+def new_state(b: Builder, model: State, memory: Memory) -> State:
+    """New values of the same kinds. Each pointer follows its owner."""
+    state = tuple(b.value(value.kind) for value in model)
+    for index, value in enumerate(state):
+        if value.kind is Handle.POINTER:
+            b.add_buffer(state[index - 1], value, memory)
+    return state
+
+
+def carry(b: Builder, loop: form.Loop, initial: State, memory: Memory, rewrite: Callable[[Any, State], State]) -> State:
+    """Passes more values round a loop, and returns those that it ends with: none, if it never ends.
+
+    `rewrite(statement, state)` emits what replaces a plain statement, and returns the state after it. That must not
+    change inside an inner loop.
+    """
+
+    def visit(block: Block, state: State, own_loop: bool) -> State:
+        with b.scope() as rewritten:
+            for statement in block.statements:
+                if isinstance(statement, form.If):
+                    state = visit_arms(statement, state, own_loop)
+                elif isinstance(statement, form.Loop):
+                    visit(statement.body, state, own_loop=False)
+                else:
+                    state = rewrite(statement, state)
+                    continue
+                rewritten.statements.append(statement)
+        block.statements = rewritten.statements
+        if own_loop and isinstance(block.exit, form.Repeat):
+            block.exit.values += state
+        return state
+
+    def visit_arms(statement: form.If, state: State, own_loop: bool) -> State:
+        ends = [(arm.exit, visit(arm, state, own_loop)) for arm in inner_blocks(statement)]
+        yields = [(exit, last) for exit, last in ends if isinstance(exit, form.Yield)]
+        if all(last == state for _, last in yields):
+            return state
+        for exit, last in yields:
+            exit.values += last
+        merged = new_state(b, initial, memory)
+        statement.results += merged
+        return merged
+
+    parameters = new_state(b, initial, memory)
+    loop.args += initial
+    loop.parameters += parameters
+    last = visit(loop.body, parameters, own_loop=True)
+    if not isinstance(loop.body.exit, form.Yield):
+        return ()
+    final = new_state(b, initial, memory)
+    loop.body.exit.values += last
+    loop.results += final
+    return final
