@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
+from anfray.kernels import nests
 from anfray.kernels.form import (
     Allocate,
     Block,
     Boxed,
     Call,
     Callback,
-    Check,
     Compute,
     Const,
     Handle,
     If,
     Launch,
-    Load,
     Loop,
     Module,
     Release,
@@ -26,65 +25,39 @@ from anfray.kernels.form import (
     Retain,
     Routine,
     Statement,
-    Store,
     Value,
-    View,
 )
 
 # Memory is divided into 64 regions, one to a bit. Pointers that share no region share no memory.
 OUTSIDE, SCRATCH = 1, 2  # Whatever came from Python; the partial results of a reduction.
-
-
-def blocks_of(statement: Statement) -> tuple[Block, ...]:
-    if isinstance(statement, If):
-        return statement.then, statement.otherwise
-    return (statement.body,) if isinstance(statement, Loop) else ()
+_MOST_SAVES, _MOST_LONG_LIVED = 300, 1000
 
 
 def walk(*blocks: Block) -> Iterator[Statement]:
     for block in blocks:
         for statement in block.statements:
             yield statement
-            yield from walk(*blocks_of(statement))
+            yield from walk(*nests.inner_blocks(statement))
 
 
 def statements_of(module: Module) -> Iterator[Statement]:
     return walk(module.body, *(function.body for function in module.functions))
 
 
-def values_of(items: Iterable[Boxed | View]) -> tuple[Value, ...]:
+def values_of(items: Iterable[Boxed]) -> tuple[Value, ...]:
     """The values that cross to or from the host, in the order in which they are sent."""
-    values: list[Value] = []
-    for item in items:
-        parts = item.parts if isinstance(item, Boxed) else item
-        values += (parts.owner, parts.pointer, *parts.shape, *parts.strides) if isinstance(parts, View) else parts
+    values = (value for item in items for value in nests.values_of(item))
     return tuple(value for value in dict.fromkeys(values) if not isinstance(value, Const))
 
 
+def operands_of(routine: Routine) -> tuple[Value, ...]:
+    return tuple(value for value in dict.fromkeys(nests.uses(routine)) if not isinstance(value, Const))
+
+
 def _defined_and_used(statement: Statement) -> tuple[Iterable[Value], Iterable[Value]]:
-    match statement:
-        case Compute(result=result, args=args):
-            return (result,), args
-        case Load(result=result, pointer=pointer):
-            return (result,), (pointer,)
-        case Store(pointer=pointer, value=value):
-            return (), (pointer, value)
-        case Check(failed=failed, details=details):
-            return (), (failed, *details)
-        case Allocate(owner=owner, pointer=pointer, size=size):
-            return (owner, pointer), (size,)
-        case Reserve(pointer=pointer):
-            return (pointer,), ()
-        case Retain(owner=owner) | Release(owner=owner):
-            return (), (owner,)
-        case Routine(views=views):
-            return (), values_of(views)
-        case Callback(args=args, results=results):
-            return values_of(results), values_of(args)
-        case If(condition=condition, results=results):
-            return results, (condition,)
-        case _:
-            return statement.results, statement.args
+    if isinstance(statement, Retain | Release):
+        return (), (statement.owner,)
+    return nests.defines(statement), nests.uses(statement)
 
 
 class Liveness:
@@ -95,16 +68,31 @@ class Liveness:
 
     def __init__(self, module: Module) -> None:
         self.fixed: set[Value] = set(values_of(module.inputs))
+        self._defined = [value for function in module.functions for value in function.parameters]
         for statement in statements_of(module):
+            self._defined += (*_defined_and_used(statement)[0], *getattr(statement, "parameters", ()))
             if isinstance(statement, Reserve):
                 self.fixed.add(statement.pointer)
-            elif isinstance(statement, Compute) and not self._varying(statement.args):
+            elif isinstance(statement, Compute) and not self._varying(statement.args) and nests.may_move(statement):
                 self.fixed.add(statement.result)
         self.before: dict[Statement, set[Value]] = {}  # For a loop, at the start of each trip.
         self.after: dict[Statement, set[Value]] = {}
         self._block(module.body, self._varying(values_of(module.outputs)), set())
         for function in module.functions:
             self._block(function.body, set(), set())
+
+    def long_lived(self) -> list[Value]:
+        """The values that are best kept in memory all along, or saving them at each pause would swamp the compiler."""
+        pauses = Counter(value for live in self.before.values() for value in live)
+        excess = pauses.total() - _MOST_SAVES
+        order = {value: number for number, value in enumerate(self._defined)}
+        chosen = []
+        for value in sorted(pauses, key=lambda value: (-pauses[value], order[value]))[:_MOST_LONG_LIVED]:
+            if excess <= 0 or pauses[value] < 4:
+                break
+            chosen.append(value)
+            excess -= pauses[value]
+        return chosen
 
     def _varying(self, values: Iterable[Value]) -> set[Value]:
         return {value for value in values if not isinstance(value, Const) and value not in self.fixed}
@@ -114,7 +102,10 @@ class Liveness:
         for statement in walk(loop.body):
             results, args = _defined_and_used(statement)
             defined.update(results, statement.parameters if isinstance(statement, Loop) else ())
-            used += [*args, *(value for block in blocks_of(statement) if block.exit for value in block.exit.values)]
+            used += [
+                *args,
+                *(value for block in nests.inner_blocks(statement) if block.exit for value in block.exit.values),
+            ]
         return self._varying(used) - defined
 
     def _block(self, block: Block, after_yield: set[Value], after_repeat: set[Value]) -> set[Value]:
@@ -131,7 +122,7 @@ class Liveness:
                 live |= self._from_outside(statement)
                 self.before[statement] = self._block(statement.body, live, live)
             elif isinstance(statement, If):
-                live = set().union(*(self._block(arm, live, after_repeat) for arm in blocks_of(statement)))
+                live = set().union(*(self._block(arm, live, after_repeat) for arm in nests.inner_blocks(statement)))
             live |= self._varying(args)
             if pauses:
                 self.before[statement] = set(live)

@@ -68,13 +68,14 @@ class Site:
 @dataclass(frozen=True)
 class Layout:
     state_words: int
+    frame_words: int
     near_buffers: int
     input_words: int
 
     @property
     def buffers_offset(self) -> int:
         """Within the state."""
-        return PROGRESS.size + 8 * self.state_words
+        return PROGRESS.size + 8 * (self.state_words + self.frame_words + 1)
 
     @property
     def state_bytes(self) -> int:

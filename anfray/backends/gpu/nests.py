@@ -16,24 +16,10 @@ from anfray.backends.gpu.scalars import COMBINERS, Names, c_type, expression, id
 from anfray.backends.gpu.sizing import ALONE_WORK, constant_product, power_of_two, typical_blocks
 from anfray.backends.gpu.text import Text
 from anfray.kernels.form import Access, Compute, Const, Element, Gather, Kernel, Position, Read, Reduce, Value, Write
+from anfray.kernels.nests import may_move, uses
 
 PARTIALS = 1 << 19  # The most partial results that one write may have.
 KEPT_BYTES = 128  # What a thread may hold in registers from one sweep for the next.
-
-
-def operands(element: Element) -> tuple[Value, ...]:
-    match element:
-        case Compute():
-            return element.args
-        case Gather():
-            return element.pointer, element.offset
-        case Read():
-            return element.access.pointer, *element.access.strides
-        case Write():
-            return element.value, element.access.pointer, *element.access.strides
-        case Reduce():
-            return (element.value,)
-    return ()
 
 
 def elements_of(kernel: Kernel) -> list[Element]:
@@ -47,7 +33,7 @@ def _definitions(elements: Iterable[Element]) -> dict[Value, Element]:
 def kept_for(kernel: Kernel, number: int) -> dict[Value, Element]:
     """The values that a sweep takes from the bodies of earlier ones."""
     earlier = _definitions(element for sweep in kernel.sweeps[:number] for element in sweep.body)
-    used = {value for element in kernel.sweeps[number].body for value in operands(element)}
+    used = {value for element in kernel.sweeps[number].body for value in uses(element)}
     return {value: element for value, element in earlier.items() if value in used}
 
 
@@ -162,9 +148,8 @@ class Nest:
         out(f"const i64 span = (i64)team * EACH, segments = {'1' if self._by_rows else 'ceil_div(n, span)'};")
         if self._split:
             room = f"{PARTIALS} / (rows * maximum<i64>(n, 1))"
-            out(
-                f"const i64 splits = maximum<i64>(1, minimum(folds / 4, minimum(seat.teams / (rows * segments), {room})));"
-            )
+            out(f"const i64 most = minimum(folds / 4, minimum(seat.teams / (rows * segments), {room}));")
+            out("const i64 splits = maximum<i64>(most, 1);")
         else:
             out("const i64 splits = 1;")
 
@@ -188,7 +173,7 @@ class Nest:
     def _value(self, element: Compute | Read | Position | Gather, along_row: bool) -> str:
         if isinstance(element, Compute):
             value = expression(element, self._name)
-            return f"j < n ? {value} : 0" if along_row and element.op in ("quot", "rem") else value  # Never by 0.
+            return f"j < n ? {value} : 0" if along_row and not may_move(element) else value
         if isinstance(element, Position):
             return f"i{element.axis}" if element.axis in self._outer else "j"
         if isinstance(element, Read):
@@ -212,9 +197,8 @@ class Nest:
                 with out.braces("if (n > span)"):  # The row took several rounds, so the registers hold only the last.
                     self._round(self._behind(kept))
             for total in reductions:
-                out(
-                    f"{c_type(total.result.kind)} {name(total.result)}_part = {identity(total.combine, total.result.kind)};"
-                )
+                part = f"{c_type(total.result.kind)} {name(total.result)}_part"
+                out(f"{part} = {identity(total.combine, total.result.kind)};")
             for stage in _stages(sweep.body):
                 self._round(stage)
             for total in reductions:
@@ -231,7 +215,7 @@ class Nest:
         needed = set(values)
         for value, element in reversed(self._arrays.items()):
             if value in needed:
-                needed.update(operands(element))
+                needed.update(uses(element))
         return [element for value, element in self._arrays.items() if value in needed]
 
     def _accumulate(self, total: Reduce, value: str) -> str:
@@ -314,9 +298,8 @@ class Nest:
             with out.braces("for (i64 place = seat.team; place < places; place += seat.teams)"):
                 out(f"const {kind} start = {identity(write.combine, write.value.kind)};", f"{kind} total = start;")
                 out("#pragma unroll 8", "for (i64 split = seat.lane; split < splits; split += team)")
-                out(
-                    f"    total = {combiner}::combine(total, load<{kind}>({self._partial(write, 'split * places + place')}));"
-                )
+                partial = self._partial(write, "split * places + place")
+                out(f"    total = {combiner}::combine(total, load<{kind}>({partial}));")
                 out(f"total = reduce<{combiner}>(team, total, start);", "i64 rest = place;")
                 out("const i64 j = peel(rest, width), row = rest;")
                 self._indices("row", kept)

@@ -23,7 +23,7 @@ def machine_code(source: str, architecture: str) -> bytes:
         raise DeviceError("the GPU needs CUDA {}.{} or later, and found {}.{}".format(*OLDEST, *version))
     options = [*OPTIONS, f"--gpu-architecture=sm_{architecture}"]
     key = cache.key_of(source, str(version), *options)
-    code = cache.read(key)
+    code: bytes | None = cache.read(key)
     if code is None:
         program = nvrtc.createProgram(source, "anfray.cu", [], [])
         try:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from anfray.backends.gpu.flow import blocks_of, walk
+from anfray.backends.gpu.flow import walk
 from anfray.backends.gpu.nests import kept_for, longest_kept_row
 from anfray.backends.gpu.sizing import constant_product
 from anfray.errors import Location
@@ -18,11 +18,9 @@ from anfray.kernels.form import (
     Const,
     Element,
     Function,
-    Gather,
     Handle,
     Launch,
     Read,
-    Reduce,
     Release,
     Reserve,
     Statement,
@@ -30,18 +28,15 @@ from anfray.kernels.form import (
     Value,
     Write,
 )
+from anfray.kernels.nests import all_blocks, substitute
 
 _INT64 = np.dtype("int64")
-
-
-def _blocks(body: Block) -> list[Block]:
-    return [body, *(block for statement in walk(body) for block in blocks_of(statement))]
 
 
 def allocate_slots(function: Function, location: Location) -> None:
     """Each activation of a recursive function needs slots of its own, so they become buffers."""
     slots = {slot: Value(Handle.OWNER) for slot in walk(function.body) if isinstance(slot, Reserve)}
-    for block in _blocks(function.body):
+    for block in all_blocks(function.body):
         block.statements = [statement for statement in block.statements if not isinstance(statement, Reserve)]
     function.body.statements = [
         *(Allocate(owner, slot.pointer, Const(_INT64, slot.size), location) for slot, owner in slots.items()),
@@ -52,7 +47,7 @@ def allocate_slots(function: Function, location: Location) -> None:
 
 def spill_rows(body: Block, threads: int) -> None:
     """A sweep computes again what registers could not keep for it. If its sources may have changed, memory keeps it."""
-    for block in _blocks(body):
+    for block in all_blocks(body):
         block.statements = [
             new
             for statement in block.statements
@@ -91,21 +86,10 @@ def _spilled(launch: Launch, threads: int) -> list[Statement]:
     for sweep, values in zip(kernel.sweeps, kept, strict=True):
         fresh = {value: Value(value.kind) for value in values}
         body: list[Element] = [Read(fresh[value], accesses[value]) for value in values]
-        body += [_renamed(element, fresh) for element in sweep.body]
+        body += [substitute(element, lambda value, fresh=fresh: fresh.get(value, value)) for element in sweep.body]
         body += [
             Write(accesses[e.result], e.result) for e in sweep.body if not isinstance(e, Write) and e.result in accesses
         ]
         sweeps.append(Sweep(body, sweep.after))
     kernel = replace(kernel, parameters=tuple(actual), sweeps=tuple(sweeps))
     return [*statements, replace(launch, kernel=kernel, args=tuple(actual.values())), *map(Release, owners)]
-
-
-def _renamed(element: Element, fresh: dict[Value, Value]) -> Element:
-    match element:
-        case Compute():
-            return replace(element, args=tuple(fresh.get(arg, arg) for arg in element.args))
-        case Write() | Reduce():
-            return replace(element, value=fresh.get(element.value, element.value))
-        case Gather():
-            return replace(element, offset=fresh.get(element.offset, element.offset))
-    return element

@@ -60,7 +60,7 @@ class Source:
     layout: Layout
     threads: int
     workspace_bytes: int
-    frame_words: int  # The most that one call puts on the stack.
+    call_words: int  # The most that one call puts on the stack.
     work: int  # The largest piece of array work of constant size.
     varies: bool  # Whether others have sizes that are known only at run time.
 
@@ -100,7 +100,8 @@ class _Renderer:
         self.liveness = flow.Liveness(module)
         self.regions = flow.regions(module)
 
-        self.name = Names()
+        self.framed = dict.fromkeys(self.liveness.long_lived())
+        self.name = Names(self.framed)
         self.fixed = Text(1)  # Runs at each launch, before the jump.
         self.jumps = Text(2)
         self.out = Text(1)
@@ -110,7 +111,7 @@ class _Renderer:
         self.calls: dict[Function, list[int]] = {function: [] for function in module.functions}
         self.returned = {function: tuple(map(Value, function.results)) for function in module.functions}
         self.sized: list[tuple[Value, ...]] = []  # Extents that the grid is known to be large enough for.
-        self.reserved = self.scratch = self.state_words = self.frame_words = self.results = 0
+        self.reserved = self.scratch = self.state_words = self.call_words = self.results = 0
 
     def source(self) -> Source:
         module, out = self.module, self.out
@@ -123,12 +124,13 @@ class _Renderer:
         self.functions()
 
         allocates = any(site.reason is Reason.MEMORY or site.answer.values for site in self.sites)
-        layout = Layout(max(1, self.state_words), NEAR_BUFFERS * allocates, len(inputs))
+        layout = Layout(max(1, self.state_words), len(self.framed), NEAR_BUFFERS * allocates, len(inputs))
         constants = {
             "THREADS": self.threads,
             "MAX_BLOCKS": sizing.MAX_BLOCKS,
             "MAX_RESULTS": self.results,
             "STATE_WORDS": layout.state_words,
+            "FRAME_WORDS": layout.frame_words,
             "NEAR_BUFFERS": layout.near_buffers,
             "INPUT_WORDS": layout.input_words,
             "DEAD_BYTES": DEAD_BYTES,
@@ -139,31 +141,34 @@ class _Renderer:
         lines.append(_headers())
         for (results, parameters, body), name in self.helpers.items():
             inline = self.uses[name] == 1 and self.pieces <= _MOST_INLINED
-            lines.append(f"{'INLINE' if inline else 'OUTLINE'} Shares<{results}> {name}({parameters}) {{\n{body}\n}}\n")
+            lines += [f"{'INLINE' if inline else 'OUTLINE'} Shares<{results}> {name}({parameters}) {{", body, "}\n"]
         lines += [
-            f'extern "C" __global__ __launch_bounds__(THREADS) void {ENTRY}(const __grid_constant__ Message message) {{',
+            f"struct __align__(8) Frame {{ {' '.join(self.name.declarations(framed=True))} }};",
+            'extern "C" __global__ __launch_bounds__(THREADS)',
+            f"void {ENTRY}(const __grid_constant__ Message message) {{",
             "    Run run(message);",
+            "    Frame frame;",
             "    i64 site = message.state.site;",
-            *(f"    {c_type(value.kind)} {self.name(value)};" for value in self.name.variables()),
+            *(f"    {declaration}" for declaration in self.name.declarations(framed=False)),
             str(self.fixed),
+            "    if (site) copy_frame(frame, message.state.frame);",
             f"    switch (site) {{\n{self.jumps}\n    }}",
             str(out),
-            "stop:\n    run.stop(site);\n}\n",
+            "stop:",
+            "    if (site && run.leads()) copy_frame(message.reply->frame, frame);",
+            "    run.stop(site);",
+            "}\n",
         ]
         workspace = self.reserved + self.scratch
         sites = tuple(self.sites)
         return Source(
-            "\n".join(lines), module, sites, layout, self.threads, workspace, self.frame_words, self.work, self.varies
+            "\n".join(lines), module, sites, layout, self.threads, workspace, self.call_words, self.work, self.varies
         )
 
     # Stopping and resuming
 
     def receive(self, value: Value, word: str) -> str:
         return f"{self.name(value)} = bits_as<{c_type(value.kind)}>({word});"
-
-    def in_order(self, values: Iterable[Value]) -> list[Value]:
-        """So that the same module always gives the same source. Whatever is live has been named."""
-        return sorted(values, key=lambda value: int(self.name(value)[1:]))
 
     def stop(self, site: int, request: Sequence[Value], saved: Sequence[Value] = (), first_saved: int = 0) -> None:
         words = [*enumerate(request), *enumerate(saved, first_saved)]
@@ -182,7 +187,8 @@ class _Renderer:
         answer: Sequence[Value] = (),
     ) -> None:
         """The next launch goes on from `self.label()`, as that was before this call."""
-        site, saved, first = len(self.sites), self.in_order(live), max(len(request), len(answer))
+        site, first = len(self.sites), max(len(request), len(answer))
+        saved = self.name.in_order(value for value in live if value not in self.framed)
         self.sites.append(Site(reason, statement, Words(request), Words(answer)))
         self.stop(site, request, saved, first)
         with self.jumps.braces(f"case {site}:"):
@@ -310,24 +316,20 @@ class _Renderer:
         self.scratch, self.results = max(self.scratch, nest.scratch_bytes), max(self.results, len(nest.totals))
 
         args = ["crew", *["message.workspace + RESERVED_BYTES"] * bool(scratch), *map(name, launch.args)]
-        totals = [(i, COMBINERS[total.combine], nest.accumulator(total)) for i, total in enumerate(nest.totals)]
+        totals = [
+            (i, COMBINERS[total.combine], nest.accumulator(total), identity(total.combine, total.result.kind))
+            for i, total in enumerate(nest.totals)
+        ]
         with out.braces():
             out(f"const Crew crew = run.crew({'false' if writes else f'{work} <= {sizing.ALONE_WORK}'});")
             out(f"const auto shares = {self.helper(len(totals), *nest.render(), args)};")
             if not totals:
                 return
-            out(
-                *(
-                    f"{kind} t{i} = reduce_in_block<{op}>(THREADS, bits_as<{kind}>(shares.at[{i}]));"
-                    for i, op, kind in totals
-                )
-            )
+            for i, op, kind, _ in totals:
+                out(f"{kind} t{i} = reduce_in_block<{op}>(THREADS, bits_as<{kind}>(shares.at[{i}]));")
             with out.braces("if (crew.blocks > 1)"):
-                out(*(f"publish(run.slots({i}, 0), t{i});" for i, _, _ in totals), "run.barrier();")
-                for (i, op, kind), total in zip(totals, nest.totals, strict=True):
-                    out(
-                        f"t{i} = collect<{op}, {kind}>(run.slots({i}, 1), {identity(total.combine, total.result.kind)});"
-                    )
+                out(*(f"publish(run.slots({i}, 0), t{i});" for i in range(len(totals))), "run.barrier();")
+                out(*(f"t{i} = collect<{op}, {kind}>(run.slots({i}, 1), {start});" for i, op, kind, start in totals))
             out(*(f"{name(result)} = t{i};" for i, result in enumerate(launch.results)))
 
     def routine(self, routine: Routine) -> None:
@@ -341,7 +343,7 @@ class _Renderer:
         if condition:
             live = self.liveness.before if order else self.liveness.after
             with out.braces(f"if ({condition})"):
-                self.pause(Reason.LIBRARY, routine, live[routine], flow.values_of(routine.views), order)
+                self.pause(Reason.LIBRARY, routine, live[routine], flow.operands_of(routine), order)
         if order:
             out(label)
         self.touch([view.pointer for view in routine.views[1:]], [routine.views[0].pointer])
@@ -353,21 +355,17 @@ class _Renderer:
 
     def call(self, call: Call) -> None:
         out, name, function = self.out, self.name, call.function
-        saved = self.in_order(self.liveness.after[call])
+        saved = name.in_order(self.liveness.after[call])
         words = len(saved) + 1
-        self.frame_words = max(self.frame_words, words)
+        self.call_words = max(self.call_words, words)
         self.rest(call, function.body)
         label, site = self.label(), len(self.sites)
         with out.braces(f"if (run.depth >= message.depth_limit || run.stack_top + {words} > message.stack_words)"):
             self.pause(Reason.STACK, call, self.liveness.before[call])
         out(label)
         with out.braces("if (threadIdx.x == 0)"):
-            out(
-                *(
-                    f"run.stack()[{i}] = bits_as<u64>({text});"
-                    for i, text in enumerate([*map(name, saved), f"(i64){site}"])
-                )
-            )
+            out(*(f"run.stack()[{i}] = bits_as<u64>({name(value)});" for i, value in enumerate(saved)))
+            out(f"run.stack()[{len(saved)}] = {site};")
         out(f"run.stack_top += {words}, run.depth++, run.fuel -= 300;")
         self.assign(function.parameters, call.args)
         self.calls[function].append(site)

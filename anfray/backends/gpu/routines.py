@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from anfray.backends.gpu.scalars import COMBINERS, c_type
+from anfray.backends.gpu.sizing import constant_product
 from anfray.kernels.form import Const, Routine, Value, View
 
 _SHORT = 512  # The longest run of elements for which quadratic work on the GPU beats a pause.
@@ -34,13 +35,15 @@ def needs_library(routine: Routine, name: Callable[[Value], str]) -> str | None:
 def render(routine: Routine) -> tuple[str, str, list[Value]]:
     """The parameters and body of a function that does the routine's work, and the arguments to call it with."""
     args: list[Value] = []
+    # Where constants would save little, calls share one function.
+    thin = routine.name == "matmul" and any(constant_product([dim]) == 1 for dim in routine.views[0].shape[-2:])
+    specialised = thin or constant_product(extents_of(routine)) is not None
 
     def name(value: Value) -> str:
-        if isinstance(value, Const) and value.value is not None:
+        if specialised and isinstance(value, Const) and value.value is not None:
             return str(value.value)
-        if value not in args:
-            args.append(value)
-        return f"v{args.index(value)}"
+        args.append(value)
+        return f"v{len(args) - 1}"
 
     def view(view: View) -> str:
         shape, strides = ", ".join(map(name, view.shape)), ", ".join(map(name, view.strides))

@@ -178,10 +178,10 @@ class _Call:
                 case Reason.STACK, Call():
                     if depth >= self.context.depth_limit:
                         raise Fault(RecursionError("maximum recursion depth exceeded"), statement.location)
-                    self.move_stacks(self.runner.source.frame_words * 4 * (depth + 64))
+                    self.move_stacks(self.runner.source.call_words * 4 * (depth + 64))
                 case Reason.LIBRARY, Routine():
                     self.lent = library.run(statement.name, [_borrowed(view, words) for view in statement.views])
-                    self.reply(site, {value: self.lent.data.ptr for value in site.answer.values})
+                    self.reply(site, {} if self.lent is None else {site.answer.values[0]: self.lent.data.ptr})
                 case Reason.PYTHON, Callback():
                     self.reply(site, self.call_back(statement, words))
         except OutOfMemory as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -61,18 +61,23 @@ def weight(compute: Compute) -> int:
 
 
 class Names:
-    """The variables of one CUDA function."""
+    """The variables of one CUDA function. Those in `framed` are members of its frame."""
 
-    def __init__(self) -> None:
-        self._names: dict[Value, str] = {}
+    def __init__(self, framed: Iterable[Value] = ()) -> None:
+        self._names = {value: f"frame.v{number}" for number, value in enumerate(framed)}
 
     def __call__(self, value: Value) -> str:
         if isinstance(value, Const):
             return literal(value.kind, value.value)
         return self._names.setdefault(value, f"v{len(self._names)}")
 
-    def variables(self) -> list[Value]:
-        return list(self._names)
+    def declarations(self, framed: bool) -> list[str]:
+        names = {value: name for value, name in self._names.items() if name.startswith("frame.") == framed}
+        return [f"{c_type(value.kind)} {name.removeprefix('frame.')};" for value, name in names.items()]
+
+    def in_order(self, values: Iterable[Value]) -> list[Value]:
+        """So that the same module always gives the same source. They must have been named."""
+        return sorted(values, key=lambda value: int(self._names[value].rpartition("v")[2]))
 
 
 def expression(compute: Compute, name: Callable[[Value], str]) -> str:

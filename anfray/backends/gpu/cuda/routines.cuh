@@ -15,7 +15,8 @@ template <int AXES> struct View {
     INLINE char* at(i64 position, int axes) const {
         char* address = pointer;
         #pragma unroll
-        for (int axis = axes - 1; axis >= 0; axis--) address += (axis ? peel(position, shape[axis]) : position) * strides[axis];
+        for (int axis = axes - 1; axis >= 0; axis--)
+            address += (axis ? peel(position, shape[axis]) : position) * strides[axis];
         return address;
     }
 };
@@ -74,7 +75,8 @@ template <class T, int AXES> INLINE void product_by_rows(Crew crew, View<AXES> o
     const Seat seat(crew, team);
     for (i64 row = seat.team; row < rows; row += seat.teams) {
         char* column = b.at((u64)row / (u64)a.shape[AXES - 2], AXES - 2);
-        T sum = partial_dot<T>(a.at(row, AXES - 1), a.strides[AXES - 1], column, b.strides[AXES - 2], seat.lane, team, k);
+        char* left = a.at(row, AXES - 1);
+        T sum = partial_dot<T>(left, a.strides[AXES - 1], column, b.strides[AXES - 2], seat.lane, team, k);
         sum = reduce<Sum>(team, sum, T{});
         if (seat.lane == 0) store(out.at(row, AXES - 1), sum);
     }
@@ -89,8 +91,9 @@ template <class T, int AXES> INLINE void product_by_bands(Crew crew, View<AXES> 
     for (i64 item = crew.block; item < batches * bands; item += crew.blocks) {
         i64 batch = item;
         const i64 row = peel(batch, bands) * band + (threadIdx.x & (band - 1));
-        T sum = partial_dot<T>(a.at(batch, AXES - 2) + row * a.strides[AXES - 2], a.strides[AXES - 1], b.at(batch, AXES - 2),
-                               b.strides[AXES - 2], threadIdx.x >> shift, THREADS >> shift, row < m ? k : 0);
+        char *left = a.at(batch, AXES - 2) + row * a.strides[AXES - 2], *column = b.at(batch, AXES - 2);
+        T sum = partial_dot<T>(left, a.strides[AXES - 1], column, b.strides[AXES - 2], threadIdx.x >> shift,
+                               THREADS >> shift, row < m ? k : 0);
         for (int gap = 16; gap >= band; gap /= 2) sum = Sum::combine(sum, shuffle(~0u, sum, (threadIdx.x & 31) ^ gap));
         parts[threadIdx.x] = sum;
         __syncthreads();
@@ -142,7 +145,8 @@ template <class T, int AXES> INLINE void product_by_tiles(Crew crew, View<AXES> 
             for (int u = 0; u < EACH; u++) totals[u] = Sum::combine(totals[u], sums[u]);
             __syncthreads();
         }
-        char* corner = out.at(batch, AXES - 2) + (row + i) * out.strides[AXES - 2] + (column + j) * out.strides[AXES - 1];
+        char* corner = out.at(batch, AXES - 2) + (row + i) * out.strides[AXES - 2];
+        corner += (column + j) * out.strides[AXES - 1];
         for (int u = 0; u < EACH; u++)
             if (row + i + u * WARPS < m && column + j < n) store(corner + u * WARPS * out.strides[AXES - 2], totals[u]);
     }
@@ -151,7 +155,8 @@ template <class T, int AXES> INLINE void product_by_tiles(Crew crew, View<AXES> 
 template <class T, int AXES> INLINE void matmul(Crew crew, View<AXES> out, View<AXES> a, View<AXES> b) {
     const bool column = out.shape[AXES - 1] == 1;
     if (column || out.shape[AXES - 2] == 1)
-        product_with_column<T>(crew, column ? out : transposed(out), column ? a : transposed(b), column ? b : transposed(a));
+        product_with_column<T>(crew, column ? out : transposed(out), column ? a : transposed(b),
+                               column ? b : transposed(a));
     else product_by_tiles<T>(crew, out, a, b);
 }
 
@@ -261,8 +266,8 @@ template <class T, class Op, int AXES> INLINE void scan(Crew crew, View<AXES> ou
 }
 
 // `order` lists the positions by offset, stably. The first of each run of equal offsets combines the whole run.
-template <class T, class Op, int AXES> INLINE void scatter(Crew crew, View<0> base, View<AXES> offsets, View<AXES> values,
-                                                           char* order) {
+template <class T, class Op, int AXES>
+INLINE void scatter(Crew crew, View<0> base, View<AXES> offsets, View<AXES> values, char* order) {
     const i64 n = offsets.count(AXES);
     for (i64 item = crew.thread(); item < n; item += crew.threads()) {
         auto position = [&](i64 rank) { return order ? load<i64>(order + rank * 8) : rank; };

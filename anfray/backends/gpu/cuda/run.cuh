@@ -12,6 +12,7 @@ struct State {
     i64 site;  // 0 at the start and at the end.
     i64 depth, stack_top;
     u64 words[STATE_WORDS];
+    u64 frame[FRAME_WORDS + 1];
     Buffer buffers[NEAR_BUFFERS + 1];
 
     template <class T> INLINE void set(int word, T value) { words[word] = bits_as<u64>(value); }
@@ -52,6 +53,14 @@ OUTLINE int find_buffer(const Buffer* buffers, int count, i64 size, u32 epoch) {
     return found;
 }
 
+// The frame holds the variables that outlive many pauses. Copying it in a loop keeps it in memory.
+template <class To, class From> INLINE void copy_frame(To& to, const From& from) {
+    if (FRAME_WORDS == 0) return;
+    #pragma unroll 1
+    for (int at = 0; at < minimum(sizeof(To), sizeof(From)); at += 8)
+        memcpy((char*)&to + at, (const char*)&from + at, 8);
+}
+
 struct Run {
     const Message& message;
     Buffer* buffers;
@@ -60,7 +69,8 @@ struct Run {
     u32 epoch = 1;                 // Counts barriers.
     u64 reading = 0, writing = 0;  // The regions of memory used since the last one.
 
-    INLINE Run(const Message& message) : message(message), depth(message.state.depth), stack_top(message.state.stack_top) {
+    INLINE Run(const Message& message)
+        : message(message), depth(message.state.depth), stack_top(message.state.stack_top) {
         buffers = near_buffers;
         if (NEAR_BUFFERS == 0) return;
         if (message.far_buffers) buffers = message.far_buffers + blockIdx.x * message.buffer_count;

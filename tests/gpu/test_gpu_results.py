@@ -1,0 +1,135 @@
+"""On a card, programs give what CPython and NumPy give."""
+
+import numpy as np
+import pytest
+from array_programs import CASES, whole
+from generated.oracle import difference, observe
+from hard_cases import CASES as HARD_CASES
+
+import anfray as af
+from benchmarks.cases import MORE_WORKLOADS, WORKLOADS, check, resized
+from benchmarks.gpu import random_gpt2
+from examples import gpt2
+
+pytestmark = pytest.mark.gpu
+
+
+def on_gpu(function):
+    return af.jit(function, target="GPU")
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_workloads(name):
+    function, args = WORKLOADS[name]()
+    compiled = on_gpu(function)
+    check(name, compiled(*args), function(*args))
+    for factor in (0.13, 0.011, 1.7):
+        _, args = resized(name, factor)
+        check(name, compiled(*args), function(*args))
+
+
+@pytest.mark.parametrize("name", MORE_WORKLOADS)
+def test_further_workloads(name):
+    compiled = on_gpu(MORE_WORKLOADS[name](37)[0])
+    for size in (37, 22, 64):
+        function, args = MORE_WORKLOADS[name](size)
+        check(name, compiled(*args), function(*args))
+
+
+@pytest.mark.parametrize("name", sorted(HARD_CASES.keys() - {"python_int_beyond_64_bits", "float32_sum_accuracy"}))
+def test_hard_cases(name):
+    function, make = HARD_CASES[name]
+    assert difference(observe(function, make()), observe(on_gpu(function), make())) is None
+
+
+def test_an_int_beyond_64_bits_raises():
+    function, make = HARD_CASES["python_int_beyond_64_bits"]
+    with pytest.raises(OverflowError):
+        on_gpu(function)(*make())
+
+
+def test_a_sum_is_accurate_and_a_loop_keeps_its_own_rounding():
+    function, make = HARD_CASES["float32_sum_accuracy"]
+    total, running = on_gpu(function)(*make())
+    assert abs(int(total) - (2**24 + 4095)) <= 16 and running == 2**24
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_array_work_of_every_shape(name):
+    function, makers = CASES[name]
+    compiled = on_gpu(function)
+    for make in makers * 2:  # The second time, a call starts with the buffers that it needs.
+        args = make()
+        found = difference(observe(function, make()), observe(compiled, args))
+        assert found is None, (np.shape(args[0]), str(found))
+
+
+@pytest.mark.parametrize("name", ["elementwise", "rows", "columns", "centred", "ordered"])
+def test_tens_of_millions_of_elements(name):
+    function, x = CASES[name][0], whole((4100, 5003), top=3)
+    assert difference(observe(function, [x]), observe(on_gpu(function), [x])) is None
+
+
+def beyond_32_bits(n):
+    x = np.ones(n, np.uint8)
+    x[-3] = 7
+    x[1::2] += 1
+    return x.sum(), np.argmax(x), x[-4:].copy()
+
+
+def test_an_array_with_more_than_2_to_the_32_elements():
+    n = 2**32 + 10
+    total, place, end = on_gpu(beyond_32_bits)(n)
+    assert (total, place, list(end)) == (n + n // 2 + 6, n - 3, [1, 8, 1, 2])
+
+
+def test_float32_products_keep_every_bit():
+    a = np.random.default_rng(0).standard_normal((1200, 1200), np.float32)
+    exact = a.astype("f8") @ a.astype("f8")
+    found = on_gpu(CASES["product"][0])(a, a)
+    assert np.linalg.norm(found - exact) < 2e-6 * np.linalg.norm(exact)  # TF32 would be near 3e-4.
+
+
+def arithmetic(x, y):
+    return x * y + x, x / y, np.sqrt(np.abs(x)), np.maximum(x, y), x // y, x % y, x < y, x.astype(np.float16)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_arithmetic_is_exact_with_subnormal_numbers_too(dtype):
+    tiny = np.finfo(dtype).smallest_subnormal
+    special = np.array([1, -1.5, tiny, -3 * tiny, 1e-20, 1e30, np.inf, -np.inf, np.nan], dtype)
+    values = np.concatenate((special, np.random.default_rng(0).standard_normal(200).astype(dtype)))
+    args = values[:, None], values
+    assert difference(observe(arithmetic, args), observe(on_gpu(arithmetic), args)) is None
+
+
+def elementary(x, y):
+    inside = x / 12
+    return (
+        *(np.exp(x), np.exp2(x), np.expm1(x), np.log(y), np.log2(y), np.log10(y), np.log1p(y), np.cbrt(x)),
+        *(np.sin(x), np.cos(x), np.tan(x), np.arcsin(inside), np.arccos(inside), np.arctan(x), np.arctan2(x, y)),
+        *(np.sinh(x), np.cosh(x), np.tanh(x), np.arcsinh(x), np.arccosh(y + 1), np.arctanh(inside)),
+        *(y**x, np.hypot(x, y)),
+    )
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_elementary_functions_are_within_4_ulp(dtype):
+    rng = np.random.default_rng(0)
+    x = (rng.uniform(-11, 11, 20_000) * 10.0 ** rng.integers(-6, 1, 20_000)).astype(dtype)
+    y = np.abs(x[::-1]) + np.array(1e-3, dtype)
+    for found, expected in zip(on_gpu(elementary)(x, y), elementary(x, y), strict=True):
+        np.testing.assert_array_max_ulp(found, expected, 4)
+
+
+def test_a_reduction_gives_the_same_bits_every_time():
+    compiled, x = on_gpu(CASES["columns"][0]), np.random.default_rng(0).standard_normal((40_000, 70), np.float32)
+    assert len({compiled(x)[0].tobytes() for _ in range(5)}) == 1
+
+
+@pytest.mark.timeout(400)
+def test_gpt2_with_random_weights():
+    model, prompt = random_gpt2(), np.array([818, 262, 3504, 286])
+    expected = gpt2.generate(model, prompt, 12)
+    assert len(set(expected[4:])) > 4  # A model that repeats itself would prove little.
+    np.testing.assert_array_equal(on_gpu(gpt2.generate)(model, prompt, 12), expected, strict=True)

@@ -1,0 +1,136 @@
+"""What holds on any machine: plans, kernels that NVRTC accepts, and an error that says what is missing."""
+
+import ctypes
+import re
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from array_programs import CASES
+from hard_cases import CASES as HARD_CASES
+from prerequisites import missing, need_module
+
+import anfray as af
+from anfray.backends import open_device
+from anfray.backends.gpu.messages import Reason
+from anfray.backends.gpu.nvrtc import OPTIONS
+from anfray.backends.gpu.program import render
+from anfray.kernels import lower
+from anfray.targets import Target
+from benchmarks.cases import WORKLOADS, resized
+
+
+@pytest.fixture(scope="module")
+def to_ptx():
+    """Through NVRTC's wheel, which needs neither CuPy nor a driver."""
+    roots = [Path(root) for root in need_module("nvidia").__path__]
+    found = [path for name in ("-builtins", "") for root in roots for path in root.rglob(f"libnvrtc{name}.so.*")]
+    if not found:
+        missing("the package nvidia-cuda-nvrtc")
+    *_, nvrtc = [ctypes.CDLL(str(path)) for path in found]  # NVRTC looks for its built-ins among what is loaded.
+
+    def fetch(program, what):
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+        getattr(nvrtc, f"nvrtcGet{what}")(program, text := ctypes.create_string_buffer(size.value))
+        return text.value.decode()
+
+    def compile_(source, architecture=90):
+        program = ctypes.c_void_p()
+        nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.text.encode(), b"anfray.cu", 0, None, None)
+        options = [option.encode() for option in (*OPTIONS, f"--gpu-architecture=sm_{architecture}")]
+        failed = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
+        assert not failed, fetch(program, "ProgramLog")
+        ptx = fetch(program, "PTX")
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+        return ptx
+
+    return compile_
+
+
+def sources(function, *calls):
+    """The kernels for the last of these calls."""
+    compiled = af.jit(function, target="GPU")
+    for args in calls:
+        program = compiled._prepare(args, {}, ()).program
+    return [render(lower(segment.unit)) for segment in program.segments if segment.target.kind == "GPU"]
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_a_workload_is_one_kernel_that_asks_the_host_for_no_work(name, to_ptx):
+    function, args = resized(name, 0.5)
+    plan = af.jit(function, target="GPU").explain(*args)
+    assert [(segment.device, segment.sunk) for segment in plan.segments] == [("GPU:0", True)]
+    assert not plan.numpy_calls
+    (source,) = sources(function, args)
+    assert not {Reason.PYTHON, Reason.BLOCKS} & {site.reason for site in source.sites}
+    assert to_ptx(source).count(".entry") == 1
+    assert sources(function, args)[0].text == source.text  # Or the disk cache would never be hit.
+
+
+@pytest.mark.parametrize("name", ["rows", "middle", "centred in place", "product", "ordered", "picked", "halving"])
+def test_kernels_for_run_time_sizes_compile(name, to_ptx):
+    function, makers = CASES[name]
+    (source,) = sources(function, makers[0](), makers[1]())
+    assert source.varies and ".entry" in to_ptx(source)
+
+
+@pytest.mark.parametrize("name", ["print_then_write", "negative_floordiv_mod", "unsigned_wraps"])
+def test_kernels_compile_for_an_older_card(name, to_ptx):
+    function, make = HARD_CASES[name]
+    (source,) = sources(function, make())
+    assert ".target sm_75" in to_ptx(source, 75)
+
+
+def exact(x, y):
+    return np.sqrt(x * y + x) / y
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_arithmetic_is_neither_fused_nor_approximate(dtype, to_ptx):
+    (source,) = sources(exact, (np.ones(999, dtype), np.ones(999, dtype)))
+    operations = set(re.findall(r"\b(?:fma|mad|mul|add|div|sqrt|rcp)\S*\.f(?:32|64)", to_ptx(source)))
+    assert operations == {f"{name}.rn.f{8 * int(dtype[1])}" for name in ("mul", "add", "div", "sqrt")}
+
+
+def with_library_call(a):
+    values = np.linalg.eigvalsh(a * 2)
+    return values + 1
+
+
+def test_a_library_call_is_cut_to_the_cpu():
+    plan = af.jit(with_library_call, target="GPU").explain(np.eye(40))
+    assert [segment.device for segment in plan.segments] == ["GPU:0", "CPU:0", "GPU:0"]
+
+
+def test_planning_never_imports_cupy():
+    code = (
+        "import sys, anfray, benchmarks.workloads as w\n"
+        "print(anfray.jit(w.collatz, target='GPU').explain(9).segments[0].device, 'cupy' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.stdout == "GPU:0 False\n", done.stderr
+
+
+def test_without_cupy_a_call_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(af.DeviceError, match=r"GPU:7 needs CuPy.*anfray\[cuda13\].*remap"):
+        af.jit(exact, target="GPU:7")(np.ones(3), np.ones(3))
+
+
+def no_driver():
+    raise OSError("cudaErrorInsufficientDriver")
+
+
+@pytest.mark.parametrize(
+    ("count", "message"),
+    [(no_driver, "needs an NVIDIA GPU and its driver .cudaErrorInsufficient"), (lambda: 1, "sees 1 NVIDIA GPU$")],
+)
+def test_a_missing_driver_or_card_is_named(monkeypatch, count, message):
+    runtime = SimpleNamespace(getDeviceCount=count, CUDARuntimeError=OSError)
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=SimpleNamespace(runtime=runtime)))
+    with pytest.raises(af.DeviceError, match=message):
+        open_device("native", Target("GPU", 1))
