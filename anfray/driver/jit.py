@@ -92,7 +92,12 @@ class Jitted(Compiled, Generic[P, R]):
 
         def compiled(run_time_dims: bool) -> tuple[Version, Scan]:
             compilation = compile_call(self._settings, args, kwargs, remap, Options(run_time_dims, self._varying))
-            return Version(compilation, len(arguments.tokens), remap, run_time_dims), compilation.translation.scan
+            version = Version(compilation, len(arguments.tokens), remap, run_time_dims)
+            # The compiler's graphs are cycles, which would keep the arguments alive until the next collection.
+            used = compilation.translation.scan
+            scan = used.continued()
+            used.leaves, used.objects = [], []
+            return version, scan
 
         similar = [version for version in self._versions if version.takes_arguments(arguments, remap, any_size=True)]
         self._varying.update(key for version in similar for key in version.changed_variables())

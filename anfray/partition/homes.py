@@ -107,6 +107,11 @@ def pin(root: Graph, situation: Situation) -> dict[Memory, Target]:
             # A host action follows what it shows.
             lies_on = next((homes[arg.memory] for arg in node.args if arg.memory in homes), None)
             node.device = lies_on and (CPU0 if situation.lacks(lies_on, node) else lies_on)
+    for node in manager.applies():
+        if node.memory in homes and isinstance(node.type, ObjectType):  # It cannot be copied, so it is made at home.
+            producer = projection(node)[0] if is_apply(node, TUPLE_GETITEM) else node
+            if operation_of(producer):
+                producer.device = homes[node.memory]
     _copy_across_devices(manager, homes)
     return homes
 
