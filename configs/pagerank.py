@@ -19,3 +19,7 @@ def iterate(chances, rank, damping, tol):
         if np.max(np.abs(new - rank)) < tol:
             return new, steps
         rank = new
+
+
+def top_page(rank):
+    return np.argmax(rank)

@@ -21,7 +21,7 @@ stages:
     args: [chances, start, damping, tol]
     returns: [rank, steps]
   - name: choose
-    call: numpy:argmax
+    call: pagerank.py:top_page
     target: CPU
     args: [rank]
     returns: [top_page]

@@ -8,7 +8,7 @@ inputs:
   summer_edges: {file: data/summer.csv}
   winter_edges: {file: data/winter.csv}
   size: 200
-  tol: 2e-3
+  tol: 5e-3
 stages:
   - name: summer
     call: plate.py:settle

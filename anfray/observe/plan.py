@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -42,6 +43,7 @@ class PlannedSegment:
 
 
 Place = tuple[str, int]
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Plan:
@@ -111,6 +113,8 @@ class Plan:
         text = [f"{self._program.name}: {count} segment{'s' * (count != 1)} on {used}"]
         width = max((len(", ".join(names)) for names in devices.values()), default=0)
         for (filename, function), numbers in functions.items():
+            if filename.startswith(_PACKAGE) and not any(remarks.get((filename, number)) for number in numbers):
+                continue  # anfray's own function that links a pipeline's stages.
             text += ["", f"{filename}, in {function}"]
             for number in range(min(numbers), max(numbers) + 1):
                 source = linecache.getline(filename, number).rstrip()

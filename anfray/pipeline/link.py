@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from anfray.pipeline.stages import Stage
 from anfray.targets import on
 
 Values = dict[str, Any]
+_SEQUENCES = (tuple, list, np.ndarray)
 
-
-class WrongResultCount(ValueError):
-    """Its arguments are the stage's position in the program, and how many values it returned."""
+# The first argument of a ValueError, whose others are the stage's position and how many values it returned.
+WRONG_COUNT = "a stage returned the wrong number of values"
 
 
 def link(stages: list[Stage], outputs: list[str]) -> Callable[[Values], Values]:
@@ -32,8 +34,10 @@ def link(stages: list[Stage], outputs: list[str]) -> Callable[[Values], Values]:
         values = {**inputs}
         for index, (function, positional, keywords, returns) in enumerate(steps):
             result = function(*[values[name] for name in positional], **{key: values[name] for key, name in keywords})
-            if len(returns) > 1 and len(result) != len(returns):
-                raise WrongResultCount(index, len(result))
+            if len(returns) > 1:
+                count = len(result) if isinstance(result, _SEQUENCES) else 1
+                if count != len(returns):
+                    raise ValueError(WRONG_COUNT, index, count)
             for position, name in enumerate(returns):
                 values[name] = result if len(returns) == 1 else result[position]
         return {name: values[name] for name in wanted}

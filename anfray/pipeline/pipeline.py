@@ -8,12 +8,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from anfray.driver.jit import jit
-from anfray.errors import CompileError, DeviceError, Refusal
+from anfray.errors import CompileError, DeviceError, Location, Refusal
 from anfray.observe.plan import Plan
 from anfray.pipeline.document import MAX_BYTES, Document, parse_yaml
 from anfray.pipeline.files import read_text, require_file, resolve
 from anfray.pipeline.inputs import read_input, with_arrays
-from anfray.pipeline.link import Values, WrongResultCount, link
+from anfray.pipeline.link import WRONG_COUNT, Values, link
 from anfray.pipeline.model import InputFile, PipelineModel, RuntimeSection, validate
 from anfray.pipeline.numerals import is_number
 from anfray.pipeline.outputs import Output, check_writable
@@ -72,15 +72,32 @@ class Pipeline:
     def _in_users_terms(self) -> Iterator[None]:
         try:
             yield
-        except WrongResultCount as error:
-            stage, count = self.stages[error.args[0]], error.args[1]
-            problem = f"the stage {stage.name!r} returned {count} values, not {len(stage.returns)}"
-            raise PipelineError(problem, f"{count} names under `returns`, or one for all.", stage.place) from None
-        except (TypeError, CompileError) as error:
-            for name, value in self.inputs.items():
-                if isinstance(value, str) and is_number(value):
-                    error.add_note(f"{self._document.place('inputs', name)}: quotes make {name!r} text, not a number")
+        except ValueError as error:
+            if len(error.args) != 3 or str(error.args[0]) != WRONG_COUNT:
+                raise
+            stage, count = self.stages[error.args[1]], error.args[2]
+            problem = f"the stage {stage.name!r} has {len(stage.returns)} names under `returns`, but gave {count}"
+            raise PipelineError(problem, "a name for each value, or one for all.", stage.place) from None
+        except CompileError as error:
+            problem, advice, location = error.args
+            raise self._with_hints(CompileError(problem, advice, self._without_link(location))) from None
+        except TypeError as error:
+            self._with_hints(error)
             raise
+
+    def _without_link(self, location: Location) -> Location:
+        """The user's own frames or, where a stage calls a library directly, the line of `stages`."""
+        outer = None
+        for frame in reversed(location.stack()[:-1]):
+            outer = frame._replace(caller=outer)
+        place = self._document.place("stages")
+        return outer or Location(place.source, place.line or 0)
+
+    def _with_hints(self, error: Exception) -> Exception:
+        for name, value in self.inputs.items():
+            if isinstance(value, str) and is_number(value):
+                error.add_note(f"{self._document.place('inputs', name)}: quotes make {name!r} text, not a number")
+        return error
 
 
 def _read_document(path: Path, settings: Sequence[str], ray: str | None) -> Document:

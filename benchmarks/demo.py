@@ -1,0 +1,42 @@
+"""`make run`: a pipeline on two device actors, with its plan, its results, and its time beside NumPy's."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from anfray.pipeline.outputs import write_outputs
+from anfray.pipeline.pipeline import Pipeline
+from benchmarks.measure import ROOT, best_times, restart_in_fair_environment, timed
+
+
+def main():
+    restart_in_fair_environment()
+    path = Path(os.path.relpath(ROOT / "configs" / "plate.yaml"))
+    pipeline = Pipeline(path)
+    plan, planning = timed(pipeline.plan)
+    print(f"The plan, as `anfray explain {path}` shows it:\n\n{plan}\n\nStarting Ray...", flush=True)
+
+    runtime, starting = timed(pipeline.runtime().start)
+    with runtime:
+        for actor in (runtime.coordinator, *runtime.devices):
+            print(f"  {actor.name} is process {actor.pid}")
+        values, first = timed(pipeline.run)
+        stats = runtime.stats()
+        times = best_times({"anfray": pipeline.run, "NumPy": lambda: pipeline.function(pipeline.inputs)}, budget=0.5)
+
+    for name, expected in pipeline.function(pipeline.inputs).items():
+        np.testing.assert_allclose(values[name], expected, rtol=1e-12, strict=True, err_msg=name)
+    write_outputs(pipeline.outputs, values)
+    print("\nThe results, which agree with NumPy's:")
+    for output in pipeline.outputs:
+        print(f"  {output.summary(values[output.name])}")
+    print(f"\nOne call: {stats['externals']} Externals, {stats['transfers']} transfers, {stats['bytes_moved']:,} bytes")
+    print(f"  NumPy, the same code in one process {times['NumPy']:7.3f} s")
+    print(f"  anfray, on two device actors        {times['anfray']:7.3f} s   {times['NumPy'] / times['anfray']:.1f}x")
+    print(f"  anfray's first call, with compiling {planning + first:7.3f} s")
+    print(f"  starting Ray, once                  {starting:7.3f} s")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,150 @@
+"""The `anfray` command, in a process of its own, on copies of the pipelines in configs/."""
+
+import json
+import os
+import pty
+import re
+import runpy
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[2]
+COMMAND = [sys.executable, "-m", "anfray"]
+
+
+@pytest.fixture(autouse=True)
+def configs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Path(shutil.copytree(ROOT / "configs", "configs", ignore=shutil.ignore_patterns("out")))
+
+
+def anfray(line, code=0):
+    done = subprocess.run([*COMMAND, *shlex.split(line)], capture_output=True, text=True, check=False)
+    assert done.returncode == code, done.stderr
+    return done
+
+
+def one_stage(body, extra=""):
+    Path("job.py").write_text(f"import numpy as np\n\ndef job(x):\n    {body}\n")
+    stage = "{name: job, call: 'job.py:job', args: [x], returns: [y]}"
+    Path("job.yaml").write_text(
+        f"version: 1\ninputs: {{x: [1, 2]}}\nstages: [{stage}]\noutputs: {{y: y.json}}\n{extra}"
+    )
+
+
+def test_solve_runs_in_process(configs):
+    done = anfray("run configs/solve.yaml")
+    a, b = np.load(configs / "data/a.npy"), np.loadtxt(configs / "data/b.csv", skiprows=1)
+    np.testing.assert_allclose(np.load(configs / "out/x.npy"), np.linalg.solve(a, b), atol=1e-8)
+    assert json.loads((configs / "out/residual.json").read_text()) < 1e-8
+    assert "x: float64[16] -> configs/out/x.npy" in done.stdout
+    assert done.stderr.splitlines() == ["Reading configs/solve.yaml", "Compiling", "Running"]
+
+
+def test_plate_runs_on_two_actors(configs):
+    report = json.loads(anfray("run configs/plate.yaml --set size=40 --json").stdout)
+    settle = runpy.run_path(configs / "plate.py")["settle"]
+    summer, winter = (
+        settle(np.loadtxt(configs / f"data/{season}.csv", delimiter=",", skiprows=1), 40, 5e-3)
+        for season in ("summer", "winter")
+    )
+    np.testing.assert_array_equal(np.load(report["outputs"]["gap"]["file"]), summer[0] - winter[0], strict=True)
+    assert (configs / "out/winter_steps.json").read_text() == f"{winter[1]}\n"
+    assert report["ok"] and report["stats"]["externals"] <= 4
+
+
+def test_pagerank_runs_on_the_simulator(configs):
+    done = anfray("run configs/pagerank.yaml")
+    stages = runpy.run_path(configs / "pagerank.py")
+    links = np.loadtxt(configs / "data/links.csv", np.int64, delimiter=",", skiprows=1)
+    rank, _ = stages["iterate"](*stages["transitions"](links, 8), 0.85, 1e-6)
+    np.testing.assert_allclose(np.loadtxt(configs / "out/rank.csv"), rank, atol=1e-5)
+    assert (configs / "out/top_page.json").read_text() == f"{rank.argmax()}\n"
+    assert "Simulated time on Ascend:0" in done.stdout
+
+
+@pytest.mark.parametrize("line", re.findall(r"^\$ anfray (.*)", (ROOT / "docs/pipelines.md").read_text(), re.MULTILINE))
+def test_documented_command_works(line):
+    assert anfray(line).stdout
+
+
+def test_check_and_explain_neither_run_nor_import_ray(configs, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    checked, explained = anfray("check configs/plate.yaml"), anfray("explain configs/plate.yaml")
+    assert "summer, winter, compare. Devices: CPU:0, CPU:1." in checked.stdout
+    assert "while change > tol:" in explained.stdout and "CPU:1" in explained.stdout
+    assert "link.py" not in explained.stdout
+    assert not re.search(r"\| +ray$", checked.stderr + explained.stderr, re.MULTILINE)
+    assert not (configs / "out").exists()
+
+
+def test_version_devices_and_help():
+    assert anfray("--version").stdout == f"anfray {version('anfray')}\n"
+    assert [line[:3] for line in anfray("devices").stdout.splitlines()][:2] == ["CPU", "GPU"]
+    assert "Exit codes" in anfray("--help").stdout
+    anfray("run", code=2)
+
+
+def test_json_keeps_prints_off_standard_output():
+    one_stage("print('hello', x[0]); return x * 2")
+    done = anfray("run job.yaml --json")
+    assert json.loads(done.stdout)["outputs"] == {"y": {"file": str(Path("y.json").absolute())}}
+    assert "hello 1" in done.stderr
+    assert Path("y.json").read_text() == "[2, 4]\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "extra", "code", "file", "words"),
+    [
+        ("return x[x[1] + 5]", "", 1, "job.py", "IndexError"),
+        ("return x * 1j", "", 1, "job.yaml", "JSON has no form"),
+        ("return x", "runtime: {devics: [CPU]}", 2, "job.yaml", "'devices'"),
+        ("yield x; return x", "runtime: {ray: local}", 3, "job.py", "Try: "),
+        ("return x", "runtime: {ray: none, devices: [CPU, 'GPU:99']}", 4, None, "GPU:99"),
+    ],
+)
+def test_failure_has_its_code_and_leaves_the_earlier_output(body, extra, code, file, words):
+    one_stage(body, extra)
+    Path("y.json").write_text("earlier")
+    done = anfray("run job.yaml --json", code)
+    error = json.loads(done.stdout)["error"]
+    assert words in done.stderr and error["message"] in done.stderr
+    assert (error["file"] and Path(error["file"]).name) == file
+    assert "Starting Ray" not in done.stderr and str(ROOT / "anfray") not in done.stderr
+    assert ("Traceback" in done.stderr) == (words == "IndexError")
+    assert Path("y.json").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_signal_stops_an_endless_run(number):
+    one_stage("print('looping', flush=True)\n    while x[0] > 0: x[1] ^= 1\n    return x")
+    with subprocess.Popen([*COMMAND, "run", "job.yaml"], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline() == "looping\n"
+            process.send_signal(number)
+            assert process.wait(timeout=30) == 128 + number
+        finally:
+            process.kill()
+    assert not Path("y.json").exists()
+
+
+def test_terminal_gets_live_progress_and_prints_stay_on_standard_output():
+    one_stage("print('[bold]hello'); return x")
+    ours, theirs = pty.openpty()
+    environment = {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen([*COMMAND, "run", "job.yaml"], stdout=subprocess.PIPE, stderr=theirs, env=environment) as run:
+        shown = b""
+        while not re.search(rb"Running: [\d.]+ s|Try: |Error", shown):
+            shown += os.read(ours, 4096)
+        assert run.stdout.read().startswith(b"[bold]hello\n")
+    os.close(ours)
+    os.close(theirs)
+    assert b"\x1b[" in shown

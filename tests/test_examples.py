@@ -1,0 +1,43 @@
+"""What a new user tries first: the README's sample, `make run`, the examples and the benchmark."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from prerequisites import need_module
+
+ROOT = Path(__file__).parents[1]
+
+
+def python(*args):
+    done = subprocess.run([sys.executable, *args], cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_readme_sample(tmp_path):
+    sample = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "sample.py").write_text(sample)
+    shown = python(tmp_path / "sample.py")
+    assert "CPU:1" in shown and shown.endswith("True\n")
+
+
+def test_make_run_shows_the_plan_the_actors_and_the_times():
+    shown = python("-m", "benchmarks.demo")
+    assert len(set(re.findall(r"is process (\d+)", shown))) == 3
+    for part in ("while change > tol:", "mean_gap: ", "NumPy, the same code"):
+        assert part in shown
+
+
+def test_power_iteration_over_three_targets():
+    ours, lapack = re.search(
+        r"eigenvalue is ([\d.]+); LAPACK finds ([\d.]+)", python("examples/power_iteration.py")
+    ).groups()
+    assert ours == lapack
+
+
+def test_benchmark_prints_a_checked_table():
+    need_module("numba")
+    shown = python("-m", "benchmarks", "--workloads", "collatz", "--peers", "numba", "--budget", "0")
+    assert re.search(r"\| collatz +(\| +[\d.,]+ ){3}\|\n\| geometric mean", shown)
