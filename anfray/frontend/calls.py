@@ -51,19 +51,18 @@ def _call(it: Interpreter, function: Value, args: Sequence[Value], kwargs: dict[
     numeric.refuse_unsupported(function)
     if isinstance(function, Struct):
         if function.cls is Function:
-            return call_function(it, function, args, kwargs)
+            return each(it, function.items, lambda *items: call_function(it, function.with_items(items), args, kwargs))
         if function.cls is Method:
             return call(it, function.items[0], (function.items[1], *args), kwargs)
         if function.cls is Placed:
-            with it.placed(function.items[1]):
-                return call(it, function.items[0], args, kwargs)
+            return each(it, function.items, lambda inner, target: _call_on(it, target, inner, args, kwargs))
         if function.cls is functools.partial:
             inner, *given = function.items
             count = len(given) - len(function.keys)
             keywords = dict(zip(function.keys, given[count:], strict=True))
             return call(it, inner, (*given[:count], *args), keywords | kwargs)
         if function.cls is BuiltinMethod:
-            return _call_method(it, function.items[0], str(function.detail), args, kwargs)
+            return each(it, function.items, lambda owner: _call_method(it, owner, str(function.detail), args, kwargs))
     if (method := special_method(it, function, "__call__")) is not MISSING:
         return call(it, method, args, kwargs)
     if not is_known(function) or not callable(function):

@@ -410,11 +410,9 @@ def write_result(b: Builder, name: str, out: Value, result: Value) -> Value:
         b.fail(TypeError("return arrays must be of ArrayType"))
     check_writable(b, out)
     if not np.can_cast(dtype_of(result), dtype_of(out), "same_kind"):
-        b.fail(
-            TypeError(
-                f"Cannot cast ufunc '{name}' output from {dtype_of(result)!r} to {dtype_of(out)!r}"
-                " with casting rule 'same_kind'"
-            )
-        )
+        try:
+            np.add(np.zeros(0, dtype_of(result)), False, out=np.zeros(0, dtype_of(out)))
+        except TypeError as error:  # NumPy does not export this error's class.
+            b.fail(type(error)(getattr(np, name), *error.args[1:]))
     b.emit(views.assign, out, to_dtype(b, result, dtype_of(out)))
     return out

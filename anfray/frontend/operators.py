@@ -280,7 +280,8 @@ def operate_in_place(b: Builder, op: Operator, target: Value, operand: Value) ->
     def apply(target: Value, operand: Value) -> Value:
         if is_array(target):
             numeric.check_writable(b, target)
-            return each(b, [operate(b, op, target, operand)], lambda x: numeric.write_result(b, op.name, target, x))
+            result = operate(b, op, target, operand)
+            return each(b, [result], lambda x: numeric.write_result(b, op.ufunc.__name__, target, x))
         if is_list(target) and op.symbol == "+":
             b.call(list.extend, target, operand)
             return target
