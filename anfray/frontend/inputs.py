@@ -286,6 +286,6 @@ def _scanner(cls: type) -> Callable[[Scan, Any], None]:
         return lambda scan, value: scan.unsupported(f"a {cls.__name__}", "convert it with np.asarray() first")
     if hasattr(cls, "__dlpack_device__"):
         return _scan_foreign_array
-    if is_plain_class(cls) and not issubclass(cls, type | enum.Enum):
-        return _scan_instance
-    return _scan_bound if cls.__name__ == "cython_function_or_method" else Scan.known
+    if cls.__name__ == "cython_function_or_method":
+        return _scan_bound
+    return _scan_instance if is_plain_class(cls) and not issubclass(cls, type | enum.Enum) else Scan.known
