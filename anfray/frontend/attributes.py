@@ -175,7 +175,7 @@ def set_attribute(b: Builder, owner: Value, name: str, value: Value, *, initiali
                 b.fail(AttributeError(f"property '{name}' of '{cls.__name__}' object has no setter"))
             b.call(found.items[1], owner, value)
             return
-        if not initialising and dataclasses.is_dataclass(cls) and cls.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+        if not initialising and getattr(getattr(cls, "__dataclass_params__", None), "frozen", False):
             b.fail(dataclasses.FrozenInstanceError(f"cannot assign to field '{name}'"))
         if not initialising and class_attribute(b, cls, "__setattr__") is not MISSING:
             raise Refusal(f"{cls.__name__} has its own __setattr__", "use a plain class or a dataclass")

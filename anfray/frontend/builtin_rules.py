@@ -357,6 +357,14 @@ def _partial(b: Builder, function: Value, /, *args: Value, **kwargs: Value) -> V
     return Struct(functools.partial, (function, *args, *kwargs.values()), tuple(kwargs))
 
 
+@rule(functools.update_wrapper)
+def _update_wrapper(b: Builder, wrapper: Value, wrapped: Value) -> Value:
+    return wrapper  # Compiled code cannot read a function's attributes, so it cannot miss them.
+
+
+rule(functools.wraps)(lambda b, wrapped: _partial(b, functools.update_wrapper, wrapped=wrapped))
+
+
 @rule(dataclasses.replace)
 def _replace(b: Builder, instance: Value, /, **changes: Value) -> Value:
     if not is_instance(instance) or not dataclasses.is_dataclass(instance.cls):
@@ -367,10 +375,14 @@ def _replace(b: Builder, instance: Value, /, **changes: Value) -> Value:
 
 # Text and output
 
-for _function in str, repr, format:
-    rule(_function)(
-        takes_unions(functools.partial(lambda function, b, *args: text.text(b, function, *args), _function))
-    )
+
+def _text_rule(function: Callable[..., str]) -> None:
+    rule(function)(takes_unions(lambda b, *args: text.text(b, function, *args)))
+
+
+_text_rule(str)
+_text_rule(repr)
+_text_rule(format)
 
 
 def _print_to(stream: str, /, *args: Any, **kwargs: Any) -> None:
@@ -386,11 +398,12 @@ def _print(b: Builder, /, *args: Value, file: Value = None, **options: Value) ->
         b.in_caller(print, *args, file=file, **options)
 
 
+def _summary_rule(function: Callable[..., None]) -> None:
+    rule(function)(takes_unions(lambda b, *args, **kwargs: b.in_caller(function, *args, **kwargs)))
+
+
 for _name in "scalar", "tensor", "image", "histogram":
-    _function = getattr(summary, _name)
-    rule(_function)(
-        functools.partial(lambda function, b, *args, **kwargs: b.in_caller(function, *args, **kwargs), _function)
-    )
+    _summary_rule(getattr(summary, _name))
 
 
 @rule(on)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -38,7 +38,7 @@ from anfray.frontend.values import (
     is_scalar,
     is_tuple,
 )
-from anfray.targets import on
+from anfray.targets import Target, on
 
 _CALLABLE_LIBRARIES = ("numpy", "scipy", "math", "cmath")
 
@@ -70,6 +70,13 @@ def _call(it: Interpreter, function: Value, args: Sequence[Value], kwargs: dict[
     if isinstance(function, on) and len(args) == 1:
         return Struct(Placed, (args[0], function._target))
     return _call_known(it, function, args, kwargs)
+
+
+def _call_on(
+    it: Interpreter, target: Target, function: Value, args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value:
+    with it.placed(target):
+        return call(it, function, args, kwargs)
 
 
 def _name_of(function: Any) -> str:
@@ -105,24 +112,29 @@ def _by_rule(
 
 
 def _call_known(it: Interpreter, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
-    rule = FUNCTIONS.get(function) if type(function).__hash__ else None
+    rule = FUNCTIONS.get(function) if isinstance(function, Hashable) else None
     if rule is None and isinstance(function, np.ufunc):
         rule = functools.partial(call_ufunc, function)
-    if rule is None and isinstance(function, type):
-        if issubclass(function, BaseException):
-            return Struct(function, text.snapshot(it, (*args, *kwargs.values())), tuple(kwargs))
-        if issubclass(function, tuple) and hasattr(function, "_fields"):
-            if any("__new__" in vars(base) and "_fields" not in vars(base) for base in function.__mro__[:-2]):
-                raise Refusal(f"{function.__name__} has its own __new__", "use a plain named tuple")
-            return Struct(function, tuple(it.evaluate(function, *args, **kwargs)))
-        if is_plain_class(function):
-            return _construct(it, function, args, kwargs)
+    if rule is None and inspect.isclass(function) and (made := _instantiate(it, function, args, kwargs)) is not None:
+        return made
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return _call_method(it, owner, function.__name__, args, kwargs)
-    if args and is_generator_class(class_of(args[0])) and getattr(class_of(args[0]), function.__name__, 0) is function:
-        return _call_method(it, args[0], function.__name__, args[1:], kwargs)
+    name = getattr(function, "__name__", "")
+    if args and is_generator_class(cls := class_of(args[0])) and getattr(cls, name, None) is function:
+        return _call_method(it, args[0], name, args[1:], kwargs)
     return _by_rule(it, rule, _name_of(function), function, args, kwargs)
+
+
+def _instantiate(it: Interpreter, cls: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    """None if it is no class whose instances the interpreter knows."""
+    if issubclass(cls, BaseException):
+        return Struct(cls, text.snapshot(it, (*args, *kwargs.values())), tuple(kwargs))
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        if any("__new__" in vars(base) and "_fields" not in vars(base) for base in cls.__mro__[:-2]):
+            raise Refusal(f"{cls.__name__} has its own __new__", "use a plain named tuple")
+        return Struct(cls, tuple(it.evaluate(cls, *args, **kwargs)))
+    return _construct(it, cls, args, kwargs) if is_plain_class(cls) else None
 
 
 def _call_method(it: Interpreter, owner: Value, name: str, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:

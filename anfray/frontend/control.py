@@ -158,8 +158,8 @@ def make_growing(b: Builder, lists: Iterable[int]) -> None:
             "a list that belongs to the caller is changed in a way that depends on run-time values",
             "work on a list of this function's own, such as list(items), and return it",
         )
-    if new := {site: [] for site in sites if site not in b.hints.growing}:
-        b.hints.growing.update(new)
+    if new := [site for site in sites if site not in b.hints.growing]:
+        b.hints.growing.update({site: [] for site in new})
         raise Retry
     if sites:
         raise Refusal("this list, made by a library call or by *args, cannot grow", "copy it with list(items) first")

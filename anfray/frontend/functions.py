@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from anfray.errors import CompileError, Location
 from anfray.frontend import containers, control, flow
@@ -59,6 +60,8 @@ def call_function(it: Interpreter, function: Struct, args: Sequence[Value], kwar
 def _run_body(it: Interpreter, frame: Frame, names: Sequence[str], values: Value) -> None:
     code = frame.code
     cells, arguments = values
+    if any(isinstance(cell, Union) for cell in cells):
+        raise control.unsettled("call of this function")
     bound = dict(zip(names, arguments, strict=True))
     it.variables = dict(zip(code.free_names, cells, strict=True))
     for name in sorted(bound.keys() | code.definition.cells):
@@ -70,7 +73,7 @@ def _run_body(it: Interpreter, frame: Frame, names: Sequence[str], values: Value
         it.frames.pop()
 
 
-def _form(value: Value, first_own: int) -> Hashable:
+def _form(value: Value, first_own: int) -> Any:
     """What decides whether a call can share a graph: all but numbers, sizes, and objects made by the recursion."""
     type_ = type_of(value)
     if isinstance(type_, ScalarType | ArrayType):

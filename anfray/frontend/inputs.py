@@ -91,7 +91,6 @@ def _slot_names(cls: type) -> Iterator[str]:
     return (name for name in ([slots] if isinstance(slots, str) else slots) if not name.startswith("__"))
 
 
-@functools.lru_cache(maxsize=1024)
 def is_plain_class(cls: type) -> bool:
     """Whether its instances are nothing but their attributes."""
     if cls is SimpleNamespace:
@@ -110,7 +109,7 @@ class Scan:
         self.numbers: dict[int, int] = {}
 
     def add(self, value: Any) -> None:
-        cls = type(value)
+        cls: Any = type(value)
         leaf = _SCALAR_LEAVES.get(cls)
         if leaf is not None and (cls is not int or -0x8000000000000000 <= value <= 0x7FFFFFFFFFFFFFFF):
             self.tokens.append(leaf)
@@ -271,7 +270,7 @@ _SCANNERS: dict[type, Callable[[Scan, Any], None]] = {
 
 
 @functools.lru_cache(maxsize=1024)
-def _scanner(cls: type) -> Callable[[Scan, Any], None]:
+def _scanner(cls: Any) -> Callable[[Scan, Any], None]:
     if cls in _SCANNERS:
         return _SCANNERS[cls]
     if issubclass(cls, Compiled):

@@ -195,8 +195,8 @@ class Merge:
         present = [value for value in column if value is not MISSING]
         first = present[0]
         if type(first) is tuple or isinstance(first, Struct):
-            rows = [value if value is MISSING or type(value) is tuple else value.items for value in column]
-            count = len(first if type(first) is tuple else first.items)
+            rows: list[Any] = [value.items if isinstance(value, Struct) else value for value in column]
+            count = len(first.items if isinstance(first, Struct) else first)
             items = tuple(self._merge([row if row is MISSING else row[i] for row in rows]) for i in range(count))
             return _Parts(key, items, first)
         if isinstance(first, Node):

@@ -318,14 +318,14 @@ def identical(b: Builder, x: Value, y: Value) -> Value:
         return False
     if x is y and not is_array(x):
         return True
-    if is_array(x) and x is not y and all(_is_fresh(array) or array.graph is b.root for array in (x, y)):
-        if _is_fresh(x) or _is_fresh(y):
-            return False
+    if is_array(x) and x is not y and _later_is_fresh(x, y):
+        return False
     raise Refusal(f"`is` between two {class_name(x)} values is not supported", "compare with ==, or use a flag")
 
 
-def _is_fresh(array: Node) -> bool:
-    return isinstance(array, Apply) and getattr(array.primitive, "role", None) is Role.COMPUTE
+def _later_is_fresh(*arrays: Node) -> bool:
+    later = max(arrays, key=lambda node: node.id)
+    return isinstance(later, Apply) and getattr(later.primitive, "role", None) is Role.COMPUTE
 
 
 def truth(b: Builder, value: Value) -> Value:

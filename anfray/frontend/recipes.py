@@ -186,7 +186,7 @@ class Cookbook:
         if type(value) is tuple:
             return Assemble(tuple, None, tuple(map(self.recipe, value)))
         if isinstance(value, Struct) and value.cls is Text:
-            return Invoke(Itself(value.items[0]), tuple(map(self.recipe, value.items[1:])), value.keys)
+            return Invoke(self.recipe(value.items[0]), tuple(map(self.recipe, value.items[1:])), value.keys)
         if isinstance(value, Struct):
             _check_can_leave(value)
             return Assemble(value.cls, value.detail, tuple(map(self.recipe, value.items)))

@@ -31,7 +31,7 @@ def is_runtime_list(value: Value) -> bool:
 def element_forms(b: Builder, type_: ObjectType) -> list[Form]:
     if isinstance(type_.detail, frozenset):  # A long list of the caller's.
         return sorted({SCALAR_TYPES[cls] for cls in type_.detail}, key=str)
-    return list(b.hints.growing.values())[type_.detail]  # type: ignore[no-any-return]
+    return list(b.hints.growing.values())[type_.detail]
 
 
 def new_list(b: Builder, items: tuple[Value, ...]) -> Value:

@@ -142,7 +142,7 @@ def class_name(value: Value) -> str:
 
 def fingerprint(value: Any) -> Hashable:
     """Equal for two known values only if either can stand for the other: 0.0, -0.0, 0 and False all differ."""
-    cls = type(value)
+    cls: Any = type(value)
     if cls is tuple:
         return tuple(map(fingerprint, value))
     if cls in (int, bool, str, bytes, frozenset) or isinstance(value, np.dtype):

@@ -96,7 +96,7 @@ class Manager:
             for item in node.inputs:
                 place(item)
             earlier = [anchors.get(item, item) for item in node.inputs if item.graph is node.graph]
-            anchors[node] = max((n for n in earlier if n in position), key=position.__getitem__, default=node.graph)  # type: ignore[arg-type]
+            anchors[node] = max((n for n in earlier if n in position), key=position.__getitem__, default=node.graph)
             after[anchors[node]].append(node)
 
         for candidate in candidates:

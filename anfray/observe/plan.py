@@ -103,8 +103,8 @@ class Plan:
         for node in self._vm_applies:
             if node.device is None and (node.primitive is None or isinstance(node.primitive, Operation)):
                 mark(node.location, "VM")
-        for location, text in self._transfers():
-            remarks[location[:2]][text] = None
+        for location, move in self._transfers():
+            remarks[location[:2]][move] = None
         for location, notes in self._notes.items():
             remarks[location[:2]].update(dict.fromkeys(notes))
 

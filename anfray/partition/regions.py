@@ -165,9 +165,9 @@ class Regions:
         if op is not None and op.role is Role.VIEW and op not in WINDOWS:
             return None  # The whole array is needed, so it is better moved once than on every trip of a loop.
         for item in inputs:
-            if not isinstance(item.type, ScalarType):
-                if found := (item.device if isinstance(item, Apply) else None) or self.made_on.get(item.memory):
-                    return found
+            found = (item.device if isinstance(item, Apply) else None) or self.made_on.get(item.memory)
+            if found and not isinstance(item.type, ScalarType):
+                return found
         if op is not None and not only_scalars(node):
             return None
         return next((item.device for item in inputs if isinstance(item, Apply) and item.device), None)

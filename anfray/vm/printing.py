@@ -50,7 +50,8 @@ def format_unit(unit: Unit) -> str:
                     yield f"{indent}case {position}:"
                 yield from block_lines(inner, indent + "  ")
         if block.exit is not None:
-            yield f"{indent}{'repeat' if isinstance(block.exit, Repeat) else 'yield'} {used(block.exit.values)}".rstrip()
+            word = "repeat" if isinstance(block.exit, Repeat) else "yield"
+            yield f"{indent}{word} {used(block.exit.values)}".rstrip()
 
     lines = []
     for procedure in (unit.entry, *unit.callees):

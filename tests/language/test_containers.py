@@ -129,7 +129,7 @@ def test_fixed_lists_alias(n):
 
 @cases((1, "x"), (3, "z"))
 def test_dicts(n, key):
-    d = dict(x=1, y=V)
+    d = dict({"x": 1}, y=V)
     d[n and "w"] = 2
     d.update({"x": n}, v=None)
     d.setdefault("u", 0)

@@ -135,7 +135,7 @@ def apply_all(functions, x):
 
 
 def test_functions_as_arguments():
-    check(apply_all, ([np.exp, grown, lambda x: x - 1], V), ((np.negative, make_counter(2.0)), 3))
+    check(apply_all, ([np.exp, grown, lambda x: x - 1], V), ((np.negative, functools.partial(pair, 2.0)), 3))
 
 
 def test_a_fresh_closure_does_not_compile_again():
