@@ -20,6 +20,7 @@ from anfray.frontend.attributes import get_attribute, is_instance, is_plain_data
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import each
 from anfray.frontend.hints import NoRule
+from anfray.frontend.inputs import builtin
 from anfray.frontend.library import call_python
 from anfray.frontend.numeric import apply_ufunc, as_index, convert, dtype_of, flavor
 from anfray.frontend.operators import ABS, OPERATORS, Operator, operate, select, truth
@@ -389,7 +390,7 @@ def _print_to(stream: str, /, *args: Any, **kwargs: Any) -> None:
     print(*args, file=getattr(sys, stream), **kwargs)
 
 
-@rule(print)
+@rule(builtin("print"))
 @takes_unions
 def _print(b: Builder, /, *args: Value, file: Value = None, **options: Value) -> None:
     if file is None or file is sys.stdout or file is sys.stderr:

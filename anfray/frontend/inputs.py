@@ -6,6 +6,7 @@ given. Two calls with the same tokens can run the same code.
 
 from __future__ import annotations
 
+import builtins
 import enum
 import functools
 import sys
@@ -79,6 +80,13 @@ def is_standard(module: str) -> bool:
     filename = getattr(sys.modules.get(module), "__file__", None) or ""
     in_folder = filename.startswith(_LIBRARY_FOLDERS) and "site-packages" not in filename
     return in_folder or (module in sys.builtin_module_names and module != "__main__")
+
+
+def builtin(name: str) -> Any:
+    """Once an actor has logged a line, Ray replaces `print` with a wrapper of its own. This sees through it."""
+    found = getattr(builtins, name)
+    wrapped = getattr(found, "__module__", None) == "ray.experimental.tqdm_ray"
+    return found.__globals__["_print"] if wrapped else found
 
 
 def attributes_of(value: Any) -> dict[str, Any]:

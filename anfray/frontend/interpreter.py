@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from anfray.errors import CompileError, Location, Refusal
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import each
+from anfray.frontend.inputs import builtin
 from anfray.frontend.source import Code
 from anfray.frontend.values import MISSING, UNBOUND, Cell, Ref, Struct, Union, Value
 
@@ -111,7 +112,7 @@ class Interpreter(Builder):
                     UnboundLocalError(f"cannot access local variable '{name}' where it is not associated with a value")
                 )
             if name not in self.variables and hasattr(builtins, name):
-                return getattr(builtins, name)
+                return builtin(name)
             self.fail(NameError(f"name '{name}' is not defined"))
 
         may_be_unbound = isinstance(value, Union) and any(option is UNBOUND for option in value.options)
