@@ -88,16 +88,17 @@ def _read_array_form(data: bytes) -> tuple[DType, list[int], list[int] | None, i
 
 
 def unpack(body: bytes | bytearray, payload: Array | None) -> list[Any]:
-    def unbox(code: int, data: bytes) -> Any:
-        if code != _ARRAY:
-            return _read(msgpack.unpackb(data, ext_hook=unbox))
-        dtype, shape, back, offset = _read_array_form(data)
-        memory = bytearray(1) if payload is None else payload  # Empty arrays need none.
-        array = np.ndarray(shape, dtype, memory, offset)  # NumPy checks that it fits.
-        return array if back is None else array.transpose(back)
-
-    messages: list[Any] = msgpack.unpackb(body, ext_hook=unbox, strict_map_key=False)
+    messages: list[Any] = msgpack.unpackb(body, ext_hook=functools.partial(_unbox, payload), strict_map_key=False)
     return messages
+
+
+def _unbox(payload: Array | None, code: int, data: bytes) -> Any:
+    if code != _ARRAY:
+        return _read(unpack(data, payload))
+    dtype, shape, back, offset = _read_array_form(data)
+    memory = bytearray(1) if payload is None else payload  # Empty arrays need none.
+    array = np.ndarray(shape, dtype, memory, offset)  # NumPy checks that it fits.
+    return array if back is None else array.transpose(back)
 
 
 def _read(spelt: Any) -> Any:
