@@ -190,25 +190,28 @@ def _strides_without_copy(b: Builder, array: Array, shape: Dims, size: Value) ->
     return b.any(b.eq(size, 0), b.all(*met)), tuple(strides[::-1])
 
 
-def _reshape(b: Builder, step: Step, array: Array, *dims: Element, shape: Shape) -> Array:
+def _reshape(b: Builder, step: Step, array: Array, *dims: Element, shape: Shape, dense: bool = False) -> Array:
     size = b.one
     for dim in array.shape[::-1]:
         size = b.mul(size, dim)
     b.facts.narrow(size, 0, MAX_DIM)
     new = _resolved_shape(b, size, filled(b, shape, dims))
     arrays.checked_size(b, array.dtype, [b.max(dim, 1) for dim in new])
-    dense = arrays.dense_strides(b, array.dtype, new, range(len(new)))
+    packed = arrays.dense_strides(b, array.dtype, new, range(len(new)))
     if array_type_of(step.args[0]).c_contiguous:
-        return Array(array.dtype, new, dense, array.pointer)
-    memory = b.buffers[array.pointer].memory
+        return Array(array.dtype, new, packed, array.pointer)
+    memory = arrays.memory_of(step.results[0])
 
     def parts(source: Array, strides: Dims) -> list[Value]:
         return [b.buffers[source.pointer].owner, source.pointer, *strides]
 
     def copied() -> list[Value]:
-        return parts(arrays.stored(b, copy_of(b, array, memory=memory)), dense)
+        return parts(arrays.stored(b, copy_of(b, array, memory=memory)), packed)
 
     is_view, strides = _strides_without_copy(b, array, new, size)
+    if dense:
+        fits = (b.any(b.eq(dim, 1), b.eq(*pair)) for dim, *pair in zip(new, strides, packed, strict=True))
+        is_view, strides = b.any(b.eq(size, 0), b.all(is_view, *fits)), packed
     owner, pointer, *merged = b.branch(is_view, lambda: parts(array, strides), copied)
     if pointer not in b.buffers:
         b.add_buffer(owner, pointer, memory)

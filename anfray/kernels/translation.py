@@ -150,7 +150,7 @@ class Translation:
                 case sunk.If():
                     self._if(statement)
                 case sunk.Switch():
-                    self._bind(statement.results, self._switch(statement, 0, len(statement.arms)))
+                    self._switch(statement)
                 case sunk.Loop():
                     self._loop(statement)
                 case sunk.Call():
@@ -178,6 +178,37 @@ class Translation:
             if result.cost > _MAX_FORMULA_COST or not self.survey.may_be_formula(register):
                 result = arrays.stored(b, result)
         self.operands[register] = result
+
+    def _callback(self, step: Step, args: Sequence[Operand]) -> None:
+        boxes = tuple(self.passing.box(arg.type, operand) for arg, operand in zip(step.args, args, strict=True))
+        callback = form.Callback(step, boxes, ())
+        self.b.statements.append(callback)
+        callback.results, operands = self.passing.receive(step.results)
+        self.operands.update(zip(step.results, operands, strict=True))
+
+    def _if(self, statement: sunk.If) -> None:
+        condition: Any = self._read(statement.condition)
+        results = statement.results
+        parts = self.b.branch(
+            condition[0],
+            lambda: self._yielded(statement.then, results),
+            lambda: self._yielded(statement.otherwise, results),
+        )
+        self._bind(results, parts)
+
+    def _switch(self, statement: sunk.Switch) -> None:
+        """Halves the arms until one is left."""
+        selector: Any = self._read(statement.selector)
+        results = statement.results
+
+        def among(arms: range) -> list[Value]:
+            if len(arms) == 1:
+                return self._yielded(statement.arms[arms[0]], results)
+            low, high = arms[: len(arms) // 2], arms[len(arms) // 2 :]
+            self._bind(results, self.b.branch(self.b.lt(selector[0], high[0]), lambda: among(low), lambda: among(high)))
+            return self._split(results, results)
+
+        self._bind(results, among(range(len(statement.arms))))
 
     def _callback(self, step: Step, args: Sequence[Operand]) -> None:
         boxes = tuple(self.passing.box(arg.type, operand) for arg, operand in zip(step.args, args, strict=True))
