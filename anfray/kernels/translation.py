@@ -210,34 +210,6 @@ class Translation:
 
         self._bind(results, among(range(len(statement.arms))))
 
-    def _callback(self, step: Step, args: Sequence[Operand]) -> None:
-        boxes = tuple(self.passing.box(arg.type, operand) for arg, operand in zip(step.args, args, strict=True))
-        callback = form.Callback(step, boxes, ())
-        self.b.statements.append(callback)
-        callback.results, operands = self.passing.receive(step.results)
-        self.operands.update(zip(step.results, operands, strict=True))
-
-    def _if(self, statement: sunk.If) -> None:
-        condition: Any = self._read(statement.condition)
-        results = statement.results
-        parts = self.b.branch(
-            condition[0],
-            lambda: self._yielded(statement.then, results),
-            lambda: self._yielded(statement.otherwise, results),
-        )
-        self._bind(results, parts)
-
-    def _switch(self, statement: sunk.Switch, low: int, high: int) -> list[Value]:
-        if high - low == 1:
-            return self._yielded(statement.arms[low], statement.results)
-        selector: Any = self._read(statement.selector)
-        middle = (low + high) // 2
-        return self.b.branch(
-            self.b.lt(selector[0], middle),
-            lambda: self._switch(statement, low, middle),
-            lambda: self._switch(statement, middle, high),
-        )
-
     def _call(self, call: sunk.Call) -> None:
         procedure = call.procedure
         args, results = self._split(procedure.parameters, call.args), self._new_parts(procedure.results)
