@@ -273,6 +273,31 @@ STATEMENTS = _templates("""
     assert $cond or $cond, "neither"
 """)
 
+# What optimisations look for: stencils, buffers that take turns, loops over elements, and reads around a write.
+IDIOMS = _templates("""
+    2x $Vec[1:-1] = stored($Vec[:-2] $op $Vec[2:], $Vec.dtype)
+    $Mat[1:, 1:] = stored($Mat[:-1, 1:] $op $mat[1:, :-1], $Mat.dtype)
+    $Mat[1:-1] $op= $Mat[:-2] - $Mat[2:]
+    2x new = $Vec.copy(); new[1:] $op= $Vec[:-1]; $Num = ordered(np.abs(new - $Vec)).max(); $Vec[:] = new
+    new = $Mat.copy(); new[:, 1:] $op= $Mat[:, :-1]; $Mat[...] = new
+    2x new = stored($Vec $op $vec, $Vec.dtype); $Vec[:] = new; a = new
+    new = stored($Vec[1:] $op $digit, $Vec.dtype); $Num = summed($vec).sum(); $Vec[1:] = new
+    2x new = $vec * 2; $Vec[$at] = $digit; b = new + $vec
+    new = $vec + 1; old = new; new $op= $digit; $Vec = old
+    new = $vec + 1; old = new[::-1]; new[$at] = $digit; $Vec = old $op new
+    old = $Vec[$at]; $vec[:] = $digit; $Num = old + $Vec[$at]
+    old = summed($Vec).sum(); $vec[$at] += 1; $Num = summed($Vec).sum() - old
+    $Vec[0], $Vec[-1] = $Vec[-1], $Vec[0]
+    $Mat[[0, -1]] = $Mat[[-1, 0]]
+    2x for z in range(1, len($Vec)): $Vec[z] = stored($vec[z - 1] $op $Num, $Vec.dtype)
+    2x for z in range(len($Vec)): $Vec[z] = stored(a[z] $op b[z], $Vec.dtype)
+    for z in range(len($Vec) + $digit): $Vec[z] += 1
+    for z in range(len($Vec)): $Vec[$Index[z]] $op= $Vec[z]
+    for z in range(len($Vec)): $Num = $Num + $Vec[z]
+    for z in range(len($Mat)): $Mat[z] $op= $Mat[z - 1]
+    for z in range(len($Vec)): $Mat[$row, z] = stored($Vec[z] if $Vec[z] > 0 else $Num, $Mat.dtype)
+""")
+
 LOOPS = _templates("""
     3x for $counter in range($int % 4):
     2x for $counter in range(len($Vec)):

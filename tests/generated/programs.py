@@ -6,7 +6,7 @@ from itertools import count
 
 from hypothesis import strategies as st
 
-from .grammar import BRANCHES, LEAVES, LOCALS, LOOPS, STATEMENTS
+from .grammar import BRANCHES, IDIOMS, LEAVES, LOCALS, LOOPS, STATEMENTS
 
 HOLE = re.compile(r"\$(\w+)")
 
@@ -67,6 +67,7 @@ class Writer:
         self.numbers = count()
         self.palette = self.pick(PALETTES)
         self.targets = self.pick([[self.pick(targets)], targets, targets])
+        self.statements = self.pick([STATEMENTS + IDIOMS, STATEMENTS + IDIOMS * 6])
 
     def pick(self, choices):
         return choices[self.draw(st.sampled_from(range(len(choices))))]
@@ -108,7 +109,7 @@ class Writer:
         return self.pick(forms)(scope, depth - 1)
 
     def simple(self, scope, depth):
-        return [self.one_of(STATEMENTS, scope, self.pick([1, 2, 2]))]
+        return [self.one_of(self.statements, scope, self.pick([1, 2, 2]))]
 
     def call(self, scope, depth):
         kind = self.pick(list(scope.calls))
@@ -198,9 +199,9 @@ class Writer:
 
     def calls(self):
         """The second size makes dimensions run-time values, and the third reuses that code."""
-        sizes = [self.pick([3, 4, 2, 5, 3, 4, 1, 0]), self.pick([6, 7, 9, 19]), self.pick([2, 3, 5, 8, 1, 0])]
+        sizes = [self.pick([3, 4, 2, 5, 3, 4, 1, 0]), self.pick([6, 7, 9, 19, 37, 70]), self.pick([2, 3, 5, 8, 1, 0])]
         ints, floats = [1, 2, 3, 0, -1, 4, 7, -3], [0.5, 2.0, -1.5, 0.0, 4.25]
-        return [(n, self.pick([2, 3, 4, 1]), self.pick(ints), self.pick(floats)) for n in sizes]
+        return [(n, self.pick([2, 3, 4, 1, 9]), self.pick(ints), self.pick(floats)) for n in sizes]
 
     def module(self):
         scope = Scope({"a": "vec", "b": "vec", "m": "mat", "k": "index", "i": "int", "x": "float"}, "")

@@ -1,0 +1,46 @@
+"""Small forms of the generated programs that once differed from CPython."""
+
+import numpy as np
+import pytest
+
+import anfray as af
+
+from .oracle import difference, observe
+
+CASES = []
+
+
+def case(arguments, **options):
+    """`arguments` makes the arguments for a size."""
+
+    def add(function):
+        CASES.append(pytest.param(function, arguments, options, id=function.__name__))
+        return function
+
+    return add
+
+
+def ramp(size, dtype="float32"):
+    return (np.arange(size) * 5 % 11 - 4).astype(dtype)
+
+
+@case(lambda n: (ramp(n), ramp(n, "float64"), n))
+def method_of_a_variable_with_two_types(a, b, trips):
+    for _ in range(trips):
+        a, b = b, a
+    return a.sum(), b.copy()
+
+
+@case(lambda n: (ramp(n, "int64"),))
+def in_place_operator_that_cannot_cast(a):
+    a *= 0.5
+
+
+@pytest.mark.parametrize("sink", [True, False], ids=["sunk", "vm"])
+@pytest.mark.parametrize("backend", ["native", "reference"])
+@pytest.mark.parametrize(("function", "arguments", "options"), CASES)
+def test_it_agrees_with_cpython(function, arguments, options, backend, sink):
+    compiled = af.jit(function, backend=backend, sink=sink, **options)
+    for size in (3, 6, 1, 0):
+        expected, found = (observe(each, arguments(size)) for each in (function, compiled))
+        assert difference(expected, found) is None
