@@ -12,13 +12,13 @@ import numpy as np
 
 from anfray.backends.cpu import routines, scalars, support
 from anfray.backends.cpu.emitter import BOOL, I32, I64, PTR, VOID, Function, Module, Value, Variable
+from anfray.backends.cpu.failures import FIRST_SITE, Site, out_of_memory, too_deep
 from anfray.backends.cpu.kernel import RenderedKernel, render_kernel
 from anfray.backends.cpu.pieces import Frame, Sizes
 from anfray.backends.cpu.schedule import Schedule
 from anfray.backends.cpu.signature import slot_bytes
-from anfray.backends.cpu.support.records import FAIL, FIRST_CHECK, PARALLEL_WORK, WORD, Owner, State, call
+from anfray.backends.cpu.support.records import FAIL, PARALLEL_WORK, WORD, Owner, State, call
 from anfray.errors import Location
-from anfray.ir.types import DType
 from anfray.kernels import form
 from anfray.kernels.nests import all_blocks, values_of
 
@@ -26,19 +26,10 @@ _STACK_SLOTS = 16 << 10  # Of one activation. The rest of its planned slots lie 
 _SIZE = np.dtype(np.int64)
 
 
-@dataclass(frozen=True)
-class Site:
-    """A place where native code can fail. Locations stay out of the code, so that an edit elsewhere keeps it cached."""
-
-    error: Callable[..., BaseException]
-    details: tuple[DType, ...]
-    location: Location
-
-
 @dataclass
 class Rendering:
     module: Module = field(default_factory=Module)
-    sites: list[Site] = field(default_factory=list)  # By status, from FIRST_CHECK.
+    sites: list[Site] = field(default_factory=list)  # By status, from FIRST_SITE.
     callbacks: list[form.Callback] = field(default_factory=list)  # By number, after FAIL.
     rare_parts: dict[form.Value, form.Value] = field(default_factory=dict)
     functions: dict[form.Function, Function] = field(default_factory=dict)
@@ -59,14 +50,6 @@ def render(source: form.Module) -> Rendering:
     main.exported = True
     _FunctionWriter(rendering, main, Sizes(source.body), Frame(main)).write_main(source)
     return rendering
-
-
-def _out_of_memory(size: int | None = None) -> MemoryError:
-    return MemoryError("Unable to allocate " + ("memory" if size is None or size < 0 else f"{size:,} bytes"))
-
-
-def _too_deep() -> RecursionError:
-    return RecursionError("maximum recursion depth exceeded")
 
 
 def _walk(block: form.Block) -> Iterator[form.Statement]:
@@ -212,7 +195,7 @@ class _FunctionWriter:
         with self.f.when(failed, likely=False):
             for number, detail in enumerate(details):
                 self.f.store(self.state + (State.DETAILS + number * WORD), detail)
-            self.f.ret(FIRST_CHECK + len(self.rendering.sites))
+            self.f.ret(FIRST_SITE + len(self.rendering.sites))
         self.rendering.sites.append(site)
 
     def _pass_on(self, status: Value) -> None:
@@ -297,7 +280,7 @@ class _FunctionWriter:
     def _call(self, statement: form.Call) -> None:
         f, results = self.f, self._area(WORD * len(statement.results))
         exhausted = (self.depth <= 0) | (results < State.stack_floor.get(self.state).to(PTR))
-        self._fail_if(exhausted, Site(_too_deep, (), statement.location))
+        self._fail_if(exhausted, Site(too_deep, (), statement.location))
         callee = self.rendering.functions[statement.function]
         self._pass_on(f.call(callee, I32, self.state, results, self.depth - 1, *self._all(statement.args)))
         self._load_all(statement.results, results)
@@ -325,7 +308,7 @@ class _FunctionWriter:
 
     def _new_buffer(self, size: Value, location: Location) -> Value:
         owner = call(self.f, "anfray.allocate", PTR, self.state, size)
-        self._fail_if(owner.eq(0), Site(_out_of_memory, (_SIZE,), location), [size])
+        self._fail_if(owner.eq(0), Site(out_of_memory, (_SIZE,), location), [size])
         return owner
 
     def _allocate(self, statement: form.Allocate) -> None:
@@ -364,7 +347,7 @@ class _FunctionWriter:
             function = f.symbol(rendered.function.name)
             failed = call(f, "anfray.launch", BOOL, self.state, function, merge, arguments, results, *pieces)
         if rendered.allocates:
-            self._fail_if(failed, Site(_out_of_memory, (), launch.location))
+            self._fail_if(failed, Site(out_of_memory, (), launch.location))
         self._load_all(launch.results, results)
 
     @staticmethod
@@ -385,7 +368,7 @@ class _FunctionWriter:
         self._spend(functools.reduce(operator.add, (_product(view.shape, self.f.const(I64, 1)) for view in views)))
         failed = routines.emit(self.f, routine.name, views, routine.combine, State.threads.get(self.state))
         if failed is not None:
-            self._fail_if(failed, Site(_out_of_memory, (), routine.location))
+            self._fail_if(failed, Site(out_of_memory, (), routine.location))
 
     def _callback(self, callback: form.Callback) -> None:
         self.rendering.callbacks.append(callback)

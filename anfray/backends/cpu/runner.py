@@ -9,15 +9,16 @@ import array
 import ctypes
 import functools
 import pickle
-import struct
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from anfray.backends import cache
 from anfray.backends.cpu import host, linker
+from anfray.backends.cpu.failures import CANCELLED, FIRST_SITE
 from anfray.backends.cpu.signature import Signature, slot_bytes
 from anfray.backends.cpu.stack import stack_floor
 from anfray.backends.device import Context, Runner
@@ -111,27 +112,16 @@ def _limits(context: Context, args: tuple[()]) -> tuple[int, ...]:
     return ctypes.addressof(context.cancelled), int(handles_signals), context.depth_limit, stack_floor()
 
 
-def _stop_if_cancelled(cancelled: bool) -> None:
-    if cancelled:
-        from concurrent.futures import CancelledError
-
-        raise CancelledError
-
-
 def _fail(sites: bytes, context: Context, args: tuple[int, ...]) -> NoReturn:
-    from anfray.backends.cpu.support.records import CANCELLED, FIRST_CHECK
-
     status, *slots = args
-    _stop_if_cancelled(status == CANCELLED)
-    site = pickle.loads(sites)[status - FIRST_CHECK]
-    details = [
-        np.frombuffer(struct.pack("q", slot), dtype)[0].item() for slot, dtype in zip(slots, site.details, strict=False)
-    ]
-    raise Fault(site.error(*details), site.location)
+    if status == CANCELLED:
+        raise CancelledError
+    raise pickle.loads(sites)[status - FIRST_SITE].fault(slots)
 
 
 def _run(step: Step, types: Sequence[Type], context: Context, args: tuple[Any, ...]) -> tuple[Any, ...]:
-    _stop_if_cancelled(context.cancelled.value != 0)
+    if context.cancelled.value:
+        raise CancelledError
     with np.errstate(all="ignore"):
         results = run_step(step, args, context)
     try:

@@ -9,14 +9,13 @@ from __future__ import annotations
 import time
 
 from anfray.backends.cpu.emitter import I32, I64, PTR, VOID, Function, Module, Value
+from anfray.backends.cpu.failures import CANCELLED, RAISED
 from anfray.backends.cpu.support.buffers import IDLE_BYTES
 from anfray.backends.cpu.support.records import (
-    CANCELLED,
     FAIL,
     FUEL,
     LIMITS,
     PARALLEL_WORK,
-    RAISED,
     WORD,
     Field,
     Owner,

@@ -77,8 +77,6 @@ class State:
     BYTES = DETAILS + MAX_DETAILS * WORD
 
 
-# A function's status is 0, one of these, or the number of the check that failed.
-RAISED, CANCELLED, FIRST_CHECK = 1, 2, 3
 # Every program's first callbacks.
 LIMITS, FAIL = 0, 1
 
