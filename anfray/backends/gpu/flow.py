@@ -129,6 +129,15 @@ class Liveness:
         return live
 
 
+def bases(module: Module) -> dict[Value, Value]:
+    """The pointer that each offset one started from."""
+    found: dict[Value, Value] = {}
+    for statement in statements_of(module):
+        if isinstance(statement, Compute) and statement.op == "offset":
+            found[statement.result] = found.get(statement.args[0], statement.args[0])
+    return found
+
+
 def regions(module: Module) -> defaultdict[Value, int]:
     """The regions that each pointer may lie in. When a buffer is used again, the allocator keeps its uses apart."""
     found: defaultdict[Value, int] = defaultdict(int)

@@ -7,7 +7,7 @@ a write reduces are *folded*: one team walks them in order, or several do, each 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
@@ -48,10 +48,10 @@ def longest_kept_row(kernel: Kernel, threads: int) -> int:
 
 
 class Nest:
-    """`largest` is the work that decides the size of the program's grid."""
+    """`largest` is the work that decides the size of the program's grid. `bases` traces each pointer to its array's."""
 
-    def __init__(self, kernel: Kernel, threads: int, largest: int) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: Kernel, threads: int, largest: int, bases: Mapping[Value, Value]) -> None:
+        self.kernel, self._bases = kernel, bases
         elements = elements_of(kernel)
         self.totals = sorted(
             (element for element in elements if isinstance(element, Reduce) and not element.per_row),
@@ -199,7 +199,7 @@ class Nest:
             for total in reductions:
                 part = f"{c_type(total.result.kind)} {name(total.result)}_part"
                 out(f"{part} = {identity(total.combine, total.result.kind)};")
-            for stage in _stages(sweep.body):
+            for stage in _stages(sweep.body, self._bases):
                 self._round(stage)
             for total in reductions:
                 out(self._accumulate(total, f"{name(total.result)}_part"))
@@ -307,13 +307,14 @@ class Nest:
                 out(f"if (seat.lane == 0) store(address, {combiner}::combine(load<{kind}>(address), total));")
 
 
-def _stages(body: list[Element]) -> Iterator[list[Element]]:
-    """Cuts a body wherever memory is read after a write, as that must see the write."""
+def _stages(body: list[Element], bases: Mapping[Value, Value]) -> Iterator[list[Element]]:
+    """Cuts a body wherever it may read what it has written. Fusion allows that only through one array."""
     stage: list[Element] = []
     for element in body:
-        reads = isinstance(element, Read | Gather) or (isinstance(element, Write) and element.combine)
-        if reads and any(isinstance(earlier, Write) for earlier in stage):
-            yield stage
-            stage = []
+        if isinstance(element, Read) or (isinstance(element, Write) and element.combine):
+            written = [bases.get(earlier.access.pointer) for earlier in stage if isinstance(earlier, Write)]
+            if bases.get(element.access.pointer) in written:
+                yield stage
+                stage = []
         stage.append(element)
     yield stage

@@ -1,4 +1,4 @@
-"""Rewrites that give counted buffers to what the GPU has no other room for."""
+"""Rewrites that fit a module's plan for memory to the GPU."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from anfray.backends.gpu.flow import walk
+from anfray.backends.gpu.flow import values_of, walk
 from anfray.backends.gpu.nests import kept_for, longest_kept_row
 from anfray.backends.gpu.sizing import constant_product
 from anfray.errors import Location
@@ -20,17 +20,20 @@ from anfray.kernels.form import (
     Function,
     Handle,
     Launch,
+    Module,
     Read,
     Release,
     Reserve,
+    Retain,
     Statement,
     Sweep,
     Value,
     Write,
 )
-from anfray.kernels.nests import all_blocks, substitute
+from anfray.kernels.nests import all_blocks, substitute, uses
 
 _INT64 = np.dtype("int64")
+_LARGEST_SLOT = 1 << 18
 
 
 def allocate_slots(function: Function, location: Location) -> None:
@@ -43,6 +46,22 @@ def allocate_slots(function: Function, location: Location) -> None:
         *function.body.statements,
         *map(Release, slots.values()),
     ]
+
+
+def reserve_temporaries(module: Module) -> None:
+    """Small buffers that are only ever released become slots, as far more fit here than on a CPU's stack."""
+    blocks = all_blocks(module.body)
+    passed = {value for block in blocks if block.exit for value in block.exit.values} | {*values_of(module.outputs)}
+    for statement in walk(module.body):
+        passed.update([statement.owner] if isinstance(statement, Retain) else uses(statement))
+    sizes = {s.owner: constant_product([s.size]) for s in walk(module.body) if isinstance(s, Allocate)}
+    slots = {owner: size for owner, size in sizes.items() if size and size <= _LARGEST_SLOT and owner not in passed}
+    for block in blocks:
+        block.statements = [
+            Reserve(s.pointer, slots[s.owner]) if isinstance(s, Allocate) and s.owner in slots else s
+            for s in block.statements
+            if not (isinstance(s, Release) and s.owner in slots)
+        ]
 
 
 def spill_rows(body: Block, threads: int) -> None:

@@ -91,14 +91,15 @@ class _Renderer:
         self.work, self.varies = max(filter(None, sizes), default=0), None in sizes
         self.largest = sizing.UNLIMITED if self.varies else self.work
         self.threads = sizing.threads_for(self.largest)
-        self.pieces = len(sizes)
+        self.long = len(sizes) > _MOST_INLINED
 
         for function, location in {s.function: s.location for s in statements if isinstance(s, Call)}.items():
             prepare.allocate_slots(function, location)
             prepare.spill_rows(function.body, self.threads)
+        prepare.reserve_temporaries(module)
         prepare.spill_rows(module.body, self.threads)
         self.liveness = flow.Liveness(module)
-        self.regions = flow.regions(module)
+        self.regions, self.bases = flow.regions(module), flow.bases(module)
 
         self.framed = dict.fromkeys(self.liveness.long_lived())
         self.name = Names(self.framed)
@@ -127,6 +128,7 @@ class _Renderer:
         layout = Layout(max(1, self.state_words), len(self.framed), NEAR_BUFFERS * allocates, len(inputs))
         constants = {
             "THREADS": self.threads,
+            "LONG_PROGRAM": int(self.long),
             "MAX_BLOCKS": sizing.MAX_BLOCKS,
             "MAX_RESULTS": self.results,
             "STATE_WORDS": layout.state_words,
@@ -140,7 +142,7 @@ class _Renderer:
         lines = [f"#define {name} {value}" for name, value in constants.items()]
         lines.append(_headers())
         for (results, parameters, body), name in self.helpers.items():
-            inline = self.uses[name] == 1 and self.pieces <= _MOST_INLINED
+            inline = self.uses[name] == 1 and not self.long
             lines += [f"{'INLINE' if inline else 'OUTLINE'} Shares<{results}> {name}({parameters}) {{", body, "}\n"]
         lines += [
             f"struct __align__(8) Frame {{ {' '.join(self.name.declarations(framed=True))} }};",
@@ -280,18 +282,18 @@ class _Renderer:
 
     # Array work
 
-    def touch(self, reads: Iterable[Value], writes: Iterable[Value], also_written: int = 0) -> None:
+    def touch(self, reads: Iterable[Value], writes: Iterable[Value], *, also: int = 0) -> None:
         def mask(pointers: Iterable[Value]) -> int:
             return functools.reduce(int.__or__, (self.regions[pointer] for pointer in pointers), 0)
 
-        self.out(f"run.touch({mask(reads):#x}ull, {mask(writes) | also_written:#x}ull);")
+        self.out(f"run.touch({mask(reads):#x}ull, {mask(writes) | also:#x}ull);")
 
     def make_room(self, statement: Launch | Routine, cost: int) -> str:
         """Ask for more blocks if the work calls for them, and count its time. Returns the work."""
         extents = _extents(statement)
         work = " * ".join(map(self.name, extents)) or "1"
         key = tuple(extent.value if isinstance(extent, Const) else extent for extent in extents)
-        if sizing.constant_product(extents) is None and key not in self.sized:
+        if sizing.constant_product(extents) is None and key not in self.sized and self.work <= sizing.WHOLE_CARD_WORK:
             self.sized.append(key)
             label, request = self.label(), Value(_INT64)
             with self.out.braces(f"if (({self.name(request)} = {work}) > message.work_limit)"):
@@ -307,12 +309,13 @@ class _Renderer:
 
     def launch(self, launch: Launch) -> None:
         out, name = self.out, self.name
-        nest = Nest(launch.kernel, self.threads, self.largest)
-        work = self.make_room(launch, nest.weight)
         actual = dict(zip(launch.kernel.parameters, launch.args, strict=True))
+        bases = {parameter: self.bases.get(arg, arg) for parameter, arg in actual.items()}
+        nest = Nest(launch.kernel, self.threads, self.largest, bases)
+        work = self.make_room(launch, nest.weight)
         reads, writes = nest.sources, [write.access.pointer for write in nest.writes]
         scratch = flow.SCRATCH if nest.scratch_bytes else 0
-        self.touch([actual.get(p, p) for p in reads], [actual.get(p, p) for p in writes], scratch)
+        self.touch(*([actual[p] for p in used if not isinstance(p, Const)] for used in (reads, writes)), also=scratch)
         self.scratch, self.results = max(self.scratch, nest.scratch_bytes), max(self.results, len(nest.totals))
 
         args = ["crew", *["message.workspace + RESERVED_BYTES"] * bool(scratch), *map(name, launch.args)]
@@ -326,7 +329,7 @@ class _Renderer:
             if not totals:
                 return
             for i, op, kind, _ in totals:
-                out(f"{kind} t{i} = reduce_in_block<{op}>(THREADS, bits_as<{kind}>(shares.at[{i}]));")
+                out(f"{kind} t{i} = reduce_block<{op}>(bits_as<{kind}>(shares.at[{i}]));")
             with out.braces("if (crew.blocks > 1)"):
                 out(*(f"publish(run.slots({i}, 0), t{i});" for i in range(len(totals))), "run.barrier();")
                 out(*(f"t{i} = collect<{op}, {kind}>(run.slots({i}, 1), {start});" for i, op, kind, start in totals))

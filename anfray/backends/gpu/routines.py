@@ -19,10 +19,15 @@ def extents_of(routine: Routine) -> tuple[Value, ...]:
     return (*out.shape, a.shape[-1])
 
 
+def _is_thin(routine: Routine) -> bool:
+    """A product with a vector. Memory sets its speed, so cuBLAS has nothing to add."""
+    return routine.name == "matmul" and any(constant_product([dim]) == 1 for dim in routine.views[0].shape[-2:])
+
+
 def needs_library(routine: Routine, name: Callable[[Value], str]) -> str | None:
     """A CUDA condition, or None if it is certain not to."""
     first, second = routine.views[:2]
-    if routine.name == "matmul" and first.dtype.kind in "fc":
+    if routine.name == "matmul" and first.dtype.kind in "fc" and not _is_thin(routine):
         *batch, m, n = first.shape
         batches = " * ".join(map(name, batch)) or "1"
         return f"product_is_large({batches}, {name(m)}, {name(n)}, {name(second.shape[-1])})"
@@ -36,8 +41,7 @@ def render(routine: Routine) -> tuple[str, str, list[Value]]:
     """The parameters and body of a function that does the routine's work, and the arguments to call it with."""
     args: list[Value] = []
     # Where constants would save little, calls share one function.
-    thin = routine.name == "matmul" and any(constant_product([dim]) == 1 for dim in routine.views[0].shape[-2:])
-    specialised = thin or constant_product(extents_of(routine)) is not None
+    specialised = _is_thin(routine) or constant_product(extents_of(routine)) is not None
 
     def name(value: Value) -> str:
         if specialised and isinstance(value, Const) and value.value is not None:

@@ -10,6 +10,7 @@ from anfray.kernels.form import Const, Value
 MAX_THREADS = 512
 MAX_BLOCKS = 1024
 ALONE_WORK = 8192  # A block reduces this much by itself in less time than a barrier across the grid takes.
+WHOLE_CARD_WORK = 1 << 22  # Beyond this, a program takes as many blocks as fit on the card.
 UNLIMITED = 2**63 - 1
 _TYPICAL_PROCESSORS = 128  # For choices that are made before the card is known.
 
@@ -19,7 +20,7 @@ def grid_for(work: int, processors: int, resident: int) -> tuple[int, int]:
 
     Barriers cost less among fewer blocks, and next to nothing inside one.
     """
-    for limit, blocks in ((1 << 15, 1), (1 << 17, min(32, processors)), (1 << 22, processors)):
+    for limit, blocks in ((1 << 15, 1), (1 << 17, min(32, processors)), (WHOLE_CARD_WORK, processors)):
         if work <= limit:
             return min(blocks, MAX_BLOCKS), limit
     return min(resident, MAX_BLOCKS), UNLIMITED

@@ -14,6 +14,12 @@ struct f16 { u16 bits; };
 
 #define INLINE __device__ __forceinline__
 #define OUTLINE __device__ __noinline__
+// For what the scalar code uses around each piece of array work. In a long program, calls compile far sooner.
+#if LONG_PROGRAM
+#define REPEATED OUTLINE
+#else
+#define REPEATED INLINE
+#endif
 
 template <class T> INLINE T* in_global_memory(char* pointer) {
     __builtin_assume(__isGlobal(pointer));

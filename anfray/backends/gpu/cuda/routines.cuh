@@ -107,8 +107,10 @@ template <class T, int AXES> INLINE void product_by_bands(Crew crew, View<AXES> 
 }
 
 template <class T, int AXES> INLINE void product_with_column(Crew crew, View<AXES> out, View<AXES> a, View<AXES> b) {
-    const bool banded = magnitude(a.strides[AXES - 2]) < magnitude(a.strides[AXES - 1]) && a.shape[AXES - 2] >= 8;
-    if (banded && a.shape[AXES - 1] >= 16) product_by_bands<T>(crew, out, a, b);
+    const i64 k = a.shape[AXES - 1];
+    const bool across = magnitude(a.strides[AXES - 2]) < magnitude(a.strides[AXES - 1]) && a.shape[AXES - 2] >= 8;
+    const bool enough_bands = k <= 4096 || a.count(AXES - 1) >= 2 * crew.blocks;
+    if (across && k >= 16 && enough_bands) product_by_bands<T>(crew, out, a, b);
     else product_by_rows<T>(crew, out, a, b);
 }
 
@@ -162,7 +164,7 @@ template <class T, int AXES> INLINE void matmul(Crew crew, View<AXES> out, View<
 
 // Whether cuBLAS would save more time than it takes to pause for it, which is about that of 1,024 steps along k.
 INLINE bool product_is_large(i64 batches, i64 m, i64 n, i64 k) {
-    if (m == 1 || n == 1) return k > 16384 && m * n >= 8 && batches * m * n < 8 * gridDim.x;
+    if (m == 1 || n == 1) return false;
     return ceil_div(batches * ceil_div(m, TILE) * ceil_div(n, TILE), gridDim.x) * ceil_div(k, TILE) * TILE > 1024;
 }
 
@@ -224,7 +226,7 @@ INLINE void nonzero(Crew crew, View<1> out, View<1> mask) {
     for (i64 j = first + lane; j < last; j += 32) count += load<bool>(mask.at(j, 1));
     const i64 in_warp = reduce_lanes<Add>(32, count);
     if (lane == 0) of_warps[warp] = in_warp;
-    publish(team_slots, reduce_in_block<Add>(THREADS, count));
+    publish(team_slots, reduce_block<Add>(count));
     grid_barrier();
     for (int block = lane; block < crew.block; block += 32) before += ((i64*)team_slots)[block];
     before = reduce_lanes<Add>(32, before + (lane < warp ? of_warps[lane] : 0));

@@ -15,7 +15,7 @@ struct __align__(16) Slot { u64 words[2]; };
 __device__ Slot team_slots[MAX_BLOCKS];
 
 // The arrivals add up to 2^31, so the last one flips the top bit and leaves the counter ready for next time.
-INLINE void grid_barrier() {
+REPEATED void grid_barrier() {
     __syncthreads();
     if (gridDim.x == 1) return;
     if (threadIdx.x == 0) {
@@ -68,12 +68,14 @@ template <class Op, class T> INLINE T reduce_in_block(int team, T value) {
     return reduce_lanes<Op>(team / 32, value);
 }
 
+template <class Op, class T> REPEATED T reduce_block(T value) { return reduce_in_block<Op>(THREADS, value); }
+
 // Across blocks: each publishes its part, all meet at a barrier, and each collects.
 template <class T> INLINE void publish(Slot* slots, T value) {
     if (threadIdx.x == 0) ((T*)slots)[blockIdx.x] = value;
 }
 
-template <class Op, class T> INLINE T collect(Slot* slots, T identity) {
+template <class Op, class T> REPEATED T collect(Slot* slots, T identity) {
     T value = identity;
     #pragma unroll 5
     for (int block = threadIdx.x % 32; block < gridDim.x; block += 32) value = Op::combine(value, ((T*)slots)[block]);
