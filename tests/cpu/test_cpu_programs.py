@@ -1,0 +1,91 @@
+"""Whole programs on the CPU backend, where its own mechanisms show."""
+
+import os
+import resource
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+import anfray as af
+from anfray.backends.cpu import pieces, support
+
+
+def halve(n):
+    return 0 if n == 0 else 1 + halve(n // 2)
+
+
+def varied(a, n):
+    total, kept = 0, a * 2.0
+    for i in range(n):
+        if i % 3 == 1:
+            continue
+        kept = kept + np.median(a) / (i + 1)
+        for j in range(i):
+            total += halve(j) * i
+            if total > 200:
+                return total, kept
+        a[i] = kept.sum()
+    return -total, kept
+
+
+def test_a_function_that_is_cut_into_pieces_does_the_same(monkeypatch, tmp_path):
+    monkeypatch.setenv("ANFRAY_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(pieces, "_LONG", 4)
+    monkeypatch.setattr(pieces, "_PIECE", 3)
+    compiled = af.jit(varied)
+    for n in (0, 5, 30):
+        ours, theirs = np.arange(40.0), np.arange(40.0)
+        (total, kept), (expected_total, expected) = compiled(ours, n), varied(theirs, n)
+        assert total == expected_total
+        np.testing.assert_allclose((kept, ours), (expected, theirs), rtol=1e-13)
+    with pytest.raises(IndexError):
+        compiled(np.arange(3.0), 5)
+
+
+def relax(a, steps):
+    for _ in range(steps):
+        a = np.cumsum(a[::-1]) / len(a)
+    return a
+
+
+def test_a_steady_loop_touches_no_new_memory():
+    compiled, a = af.jit(relax), np.ones(200_000)
+    compiled(a, 3)
+    buffers, faults = support.live_buffers(), resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    compiled(a, 300)
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < a.nbytes // 4096
+    assert support.live_buffers() <= buffers
+
+
+def spin(n):
+    while n != 0:
+        n = n - 2 if n > 100 else n + 98
+    return n
+
+
+def stir(n):
+    a = np.ones(500_000)
+    while n != 0:
+        a = np.sqrt(a + n)
+    return a[0]
+
+
+def branch_out(n):
+    return 0 if n == 0 else branch_out(n - 1) + branch_out(n - 1)
+
+
+@pytest.mark.parametrize("endless", [spin, stir, branch_out])
+def test_ctrl_c_ends_endless_work(endless):
+    compiled = af.jit(endless)
+    compiled(0)
+    buffers, before = support.live_buffers(), signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            compiled(101)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert support.live_buffers() <= buffers
+    assert compiled(0) == endless(0)
