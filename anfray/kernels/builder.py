@@ -14,7 +14,7 @@ from anfray.kernels import form
 from anfray.kernels.facts import BOOL, INT64, KINDS, LIMITS, Facts, Range
 from anfray.kernels.form import Block, Compute, Const, Handle, Kind, Value
 from anfray.kernels.nests import Buffer, Nest, may_move
-from anfray.kernels.simplify import COMMUTATIVE, fold, simplify
+from anfray.kernels.simplify import COMMUTATIVE, ON_INTEGERS, fold, simplify
 from anfray.ops.scalar import Message
 from anfray.vm.sunk import Memory
 
@@ -138,7 +138,11 @@ class Builder:
     # Arithmetic on dimensions, strides and indices
 
     def _on_ints(self, op: str, x: Int, y: Int) -> Value:
-        return self.compute(op, self.int(x), self.int(y))
+        x, y = self.int(x), self.int(y)
+        if type(x) is Const and type(y) is Const:  # Most are, so this shortcut shows in the time to compile.
+            number = ON_INTEGERS[op](x.value, y.value)
+            return (self.true if number else self.false) if op in _TESTS else self.int(number)
+        return self.compute(op, x, y)
 
     def add(self, x: Int, y: Int) -> Value:
         return self._on_ints("add", x, y)
@@ -159,31 +163,35 @@ class Builder:
         return self._on_ints("eq", x, y)
 
     def ne(self, x: Int, y: Int) -> Value:
-        return self._on_ints("ne", x, y)
+        return self.not_(self.eq(x, y))
 
     def lt(self, x: Int, y: Int) -> Value:
         return self._on_ints("lt", x, y)
 
     def select(self, condition: Value, x: Int, y: Int) -> Value:
+        if type(condition) is Const:
+            return self.facts.resolve(self.int(x if condition.value else y))
         return self.compute("select", condition, self.int(x), self.int(y))
 
     def not_(self, condition: Value) -> Value:
+        if type(condition) is Const:
+            return self.false if condition.value else self.true
         return self.compute("not", condition)
 
     def any(self, *conditions: Value) -> Value:
         result: Value = self.false
         for condition in conditions:
-            result = self.compute("or", result, condition)
+            result = result if condition is self.false else self.compute("or", result, condition)
         return result
 
     def all(self, *conditions: Value) -> Value:
         result: Value = self.true
         for condition in conditions:
-            result = self.compute("and", result, condition)
+            result = result if condition is self.true else self.compute("and", result, condition)
         return result
 
     def offset(self, pointer: Value, size: Int) -> Value:
-        return self.compute("offset", pointer, self.int(size))
+        return pointer if size is self.zero else self.compute("offset", pointer, self.int(size))
 
     def int(self, number: Int) -> Value:
         if isinstance(number, Value):

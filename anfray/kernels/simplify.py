@@ -25,7 +25,7 @@ def _quot(x: int, y: int) -> int:
 _SHARED: dict[str, Callable[..., Any]] = {
     name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "eq", "lt", "le", "xor")
 }
-_ON_INTEGERS: dict[str, Callable[..., Any]] = _SHARED | {
+ON_INTEGERS: dict[str, Callable[..., Any]] = _SHARED | {
     "and": operator.and_,
     "or": operator.or_,
     "not": operator.invert,
@@ -56,7 +56,7 @@ def fold(op: str, args: tuple[Any, ...], kind: Any) -> Any:
             return _ON_FLOATS[op](*numbers).item() if op in _ON_FLOATS else None
     if op == "not" and source is BOOL:
         return not values[0]
-    return _ON_INTEGERS[op](*values) if op in _ON_INTEGERS else None
+    return ON_INTEGERS[op](*values) if op in ON_INTEGERS else None
 
 
 def simplify(b: Builder, op: str, args: tuple[Value, ...], kind: Any) -> Value | None:

@@ -18,6 +18,7 @@ from anfray.kernels.form import Block, Const, Value
 from anfray.kernels.loops import State, carry, handles, items, trip_statements
 from anfray.kernels.nests import Buffer, Nest, all_blocks, defines, written_pointer
 
+_MOST_TRIED = 16  # In one loop, as each try reads all of it.
 _BORDER = 8  # How much narrower than the array the window may be along an axis of unknown length.
 
 
@@ -35,7 +36,7 @@ def swap_buffers(b: Builder, body: Block) -> None:
             for statement in block.statements:
                 endings = []
                 if isinstance(statement, form.Loop):
-                    for copy in list(_copies(statement.body)):
+                    for copy in list(_copies(statement.body))[:_MOST_TRIED]:
                         if _may_swap(b, statement, copy):
                             swap = _Swap(b, copy)
                             endings.append((swap, swap.rewrite_loop(statement)))
@@ -72,8 +73,10 @@ def _may_swap(b: Builder, loop: form.Loop, copy: _CopyBack) -> bool:
 
     # The temporary lives and dies in the copy's block, where nests use it just as the copy does.
     statements: list[Any] = copy.block.statements
-    start = next((index for index, made in enumerate(statements) if temporary.root in defines(made)), len(statements))
-    life = statements[start : statements.index(copy.nest) + 1]
+    if not any(temporary.root in defines(statement) for statement in statements):
+        return False
+    life = statements[: statements.index(copy.nest) + 1]
+    life = life[next(index for index, each in enumerate(life) if each is copy.nest or _writes_to(b, temporary, each)) :]
     if [write for statement in life for write in _writes_to(b, array, statement)] != [copy.write]:
         return False
     alike = {
@@ -86,7 +89,9 @@ def _may_swap(b: Builder, loop: form.Loop, copy: _CopyBack) -> bool:
     }
 
     for item in items(loop):
-        may_fail_or_look = isinstance(item, form.Call | form.Callback | form.Allocate) and item is not life[0]
+        may_fail_or_look = isinstance(
+            item, form.Call | form.Callback | form.Allocate
+        ) and temporary.root not in defines(item)
         as_large = isinstance(item, Nest) and item is not copy.nest and len(item.extents) >= len(copy.nest.extents)
         if (may_fail_or_look and array.memory.visible) or (as_large and _writes_to(b, array, item)):
             return False

@@ -14,7 +14,7 @@ import numpy as np
 from anfray.ir.types import BOOL, FLOAT, INT, ScalarType
 from anfray.ops import arithmetic
 from anfray.ops.operation import Operation, always, never
-from anfray.ops.scalar import FLOAT64, UINT64, Complex, Real, Scalar, ScalarForm, choose, for_all
+from anfray.ops.scalar import FLOAT64, INT64, UINT64, Complex, Real, Scalar, ScalarForm, choose, for_all
 
 INT_MIN, INT_MAX = -(2**63), 2**63 - 1
 INT_OVERFLOW = "int result does not fit in 64 bits"
@@ -141,6 +141,27 @@ def _power_form(x: Real, y: Real) -> Scalar:
     return result
 
 
+def _complex_power_form(x: Complex, y: Complex) -> Complex:
+    """As CPython's: by repeated squaring for whole exponents up to 100, else in polar form."""
+    whole = y.imag.eq(0) & y.real.eq(y.real.apply("floor")) & (abs(y.real) <= 100)
+    count, one = abs(y.real).cast(INT64), Complex(x.real.like(1), x.real.like(0))
+    product, square = one, x
+    for bit in range(7):
+        product, square = choose((count & (1 << bit)).truth(), product * square, product), square * square
+    by_zero = (y.real < 0) & ~product.truth()
+    product = choose(y.real > 0, product, arithmetic.complex_divide(one, product, by_reciprocal=False))
+
+    size, angle, twisted = abs(x), x.imag.apply("atan2", x.real), y.imag.truth()
+    length = size.apply("pow", y.real) / twisted.choose((angle * y.imag).apply("exp"), 1)
+    phase = twisted.choose(angle * y.real + y.imag * size.apply("log"), angle * y.real)
+    polar = Complex(length * phase.apply("cos"), length * phase.apply("sin"))
+    result: Complex = choose(whole, product, choose(x.truth(), polar, Complex(one.imag, one.imag)))
+    undefined = x.truth().choose(phase.isinf(), twisted | (y.real < 0))
+    _raise_like(whole.choose(by_zero, undefined), operator.pow, 0j, -1 + 0j)
+    result.isinf().raises(OverflowError, "complex exponentiation")
+    return result
+
+
 def _left_shift(x: int, count: int) -> int:
     return x << min(count, 64)
 
@@ -165,7 +186,9 @@ truediv = _define(
 )
 floordiv = _define("py_floordiv", 2, operator.floordiv, _same, always, ScalarForm(_floordiv_form))
 mod = _define("py_mod", 2, operator.mod, _same, always, ScalarForm(_mod_form))
-power = _define("py_pow", 2, _power, _same, always, ScalarForm(_power_form))  # An int exponent is never negative.
+power = _define(
+    "py_pow", 2, _power, _same, always, ScalarForm(_power_form, _complex_power_form)
+)  # An int exponent is never negative.
 lshift = _define("py_lshift", 2, _left_shift, _same, always, ScalarForm(_left_shift_form))
 rshift = _define("py_rshift", 2, operator.rshift, _same, always, ScalarForm(_right_shift_form))
 and_ = _define("py_and", 2, operator.and_, _same, never, ScalarForm(operator.and_))

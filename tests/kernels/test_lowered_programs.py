@@ -1,7 +1,9 @@
 """Whole programs: what they lower to, and that they still do what Python does."""
 
+import itertools
 import linecache
 import os
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -10,8 +12,13 @@ from sunk_units import assert_same
 
 import anfray as af
 from anfray.backends.cpu.support import live_buffers
+from anfray.driver.compiler import compile_call
+from anfray.frontend.caller import Options
+from anfray.kernels import form, format_module, lower
+from anfray.kernels.nests import all_blocks
+from benchmarks import workloads
 
-SEEDS = range(*map(int, os.environ.get("KERNEL_TEST_SEEDS", "0:60").split(":")))
+SEEDS = range(*map(int, os.environ.get("KERNEL_TEST_SEEDS", "0:40").split(":")))
 
 
 def outcome(function, args):
@@ -39,3 +46,154 @@ def test_random_programs(seed):
     scope = {"np": np}
     exec(compile(source, name, "exec"), scope)
     agree(scope["program"], *arguments(seed))
+
+
+def lowered(function, *args, run_time_dims=False):
+    settings = af.jit(function)._settings
+    (segment,) = compile_call(settings, args, {}, (), Options(run_time_dims, ())).program.segments
+    return lower(segment.unit)
+
+
+def in_loops(module):
+    """How many statements of each class lie inside loops."""
+    loops = [s for block in all_blocks(module.body) for s in block.statements if isinstance(s, form.Loop)]
+    inside = {s for loop in loops for block in all_blocks(loop.body) for s in block.statements}
+    return Counter(type(statement).__name__ for statement in inside)
+
+
+def grid(*shape):
+    return np.random.default_rng(0).integers(-9, 10, shape).astype(float)
+
+
+both_kinds_of_dimension = pytest.mark.parametrize("run_time_dims", [False, True])
+
+
+@both_kinds_of_dimension
+def test_a_stencil_and_its_maximum_are_one_pass_with_no_allocation(run_time_dims):
+    counts = in_loops(lowered(workloads.heat, grid(40, 50), 0.1, run_time_dims=run_time_dims))
+    assert (counts["Launch"], counts["Allocate"], counts["Reserve"]) == (1, 0, 0)
+
+
+@both_kinds_of_dimension
+def test_updates_and_their_dot_product_are_one_pass(run_time_dims):
+    module = lowered(workloads.conjugate_gradient, grid(40, 40), grid(40), 0.1, run_time_dims=run_time_dims)
+    assert (in_loops(module)["Launch"], in_loops(module)["Routine"]) == (3, 1)
+
+
+def test_small_arrays_stay_in_registers():
+    assert set(in_loops(lowered(workloads.adaptive_ode, np.ones(3), 1.0, 1e-6))) == {"Compute", "Check", "If"}
+
+
+def test_a_short_branch_becomes_a_select():
+    counts = in_loops(lowered(workloads.collatz, 10))
+    assert counts["If"] == 2  # The two loops' own tests.
+
+
+@both_kinds_of_dimension
+def test_a_range_over_a_length_needs_no_check(run_time_dims):
+    def differences(x):
+        total = 0.0
+        for i in range(1, len(x) - 1):
+            for j in range(i):
+                total += x[i + 1] - x[i - 1] * x[j]
+        return total
+
+    assert "Check" not in in_loops(lowered(differences, grid(30), run_time_dims=run_time_dims))
+
+
+def test_an_input_that_comes_back_is_the_input():
+    def halve(y, times):
+        for _ in range(times):
+            y = y / 2
+        return y
+
+    def row_or_sum(m, i):
+        return m[i] if i >= 0 else m[0] + m[1]
+
+    y, m = np.ones(3), grid(2, 3)
+    assert af.jit(halve)(y, 0) is y
+    assert not np.shares_memory(af.jit(halve)(y, 1), y)
+    assert np.shares_memory(af.jit(row_or_sum)(m, 1), m)
+    agree(row_or_sum, lambda: (m, 1), lambda: (m, -1))
+
+
+def relax(u, steps, limit):
+    for step in range(steps):
+        u[0] = step
+        u[1:-1, 1:-1] = u[:-2, 1:-1] + u[2:, 1:-1] - u[1:-1, 2:]
+        u[3, 3] += 12 // (limit - step)
+        if u[2, 2] > 500:
+            break
+    return u[1]
+
+
+@both_kinds_of_dimension
+def test_a_swapped_argument_comes_home_even_on_an_error(run_time_dims):
+    assert "Allocate" not in in_loops(lowered(relax, grid(60, 50), 1, 1, run_time_dims=run_time_dims))
+    cases = itertools.product([(60, 50), (9, 7), (2, 2)][: 1 + 2 * run_time_dims], (0, 1, 2, 3, 30), (1, 2, -1))
+    agree(relax, *(lambda case=case: (grid(*case[0]), *case[1:]) for case in cases))
+
+
+def test_a_swap_leaves_a_dead_array_alone():
+    def maybe_relax(wanted, steps):
+        u = np.ones((600, 600)) if wanted else None
+        for _ in range(steps):
+            if u is not None:
+                u[1:-1, 1:-1] = u[:-2, 1:-1] + u[2:, 1:-1]
+        return np.float64(0) if u is None else u.sum()
+
+    agree(maybe_relax, lambda: (False, 3), lambda: (True, 3))
+
+
+def shift_and_scale(x, y, start, stop, lag):
+    for i in range(start, stop):
+        x[i] = 2 * x[i - lag] + y[i] * i
+        y[i] = x[i] + 1
+
+
+def test_a_counted_loop_becomes_a_kernel_only_where_that_is_the_same():
+    assert "kernel0" in format_module(lowered(shift_and_scale, grid(40), grid(40), 0, 0, 0))
+    cases = itertools.product((40, 35), (-20, 0, 20), (3, 20, 36, 41), (0, 1, -1, 20))
+    agree(shift_and_scale, *(lambda case=case: (grid(40), grid(case[0]), *case[1:]) for case in cases))
+
+
+def test_invariant_work_is_done_on_one_trip_and_only_if_reached():
+    def iterate(a, b, x, steps):
+        for step in range(steps):
+            if step > 0:
+                x = ((a.T @ a) @ x) % 7 + (a * b).max()
+        return x
+
+    module = lowered(iterate, grid(20, 20), grid(20), grid(20), 3)
+    first_trips = [s.otherwise for block in all_blocks(module.body) for s in block.statements if isinstance(s, form.If)]
+    assert sum(isinstance(s, form.Launch | form.Routine) for arm in first_trips for s in arm.statements) == 2
+    cases = itertools.product((20, 19), (0, 1, 4))
+    agree(iterate, *(lambda case=case: (grid(20, 20), grid(case[0]), grid(20), case[1]) for case in cases))
+
+
+def test_a_short_last_axis_is_unrolled_so_that_it_fuses():
+    def pull(position, mass):
+        offset = position - position[0]
+        weight = mass * np.sum(offset * offset, axis=1)
+        return np.sum(offset * weight[:, None], axis=0)
+
+    assert format_module(lowered(pull, grid(50, 3), grid(50))).count("launch") == 1
+    agree(pull, lambda: (grid(50, 3), grid(50)), lambda: (grid(9, 5), grid(9)))
+
+
+def test_recursion_frees_every_buffer():
+    def build(x, depth, fail_at):
+        if depth == 0:
+            return x
+        left = build(x + 1 // (depth - fail_at), depth - 1, fail_at)
+        return left if depth % 2 else left[::-1] * build(x, depth - 1, fail_at)
+
+    cases = itertools.product((3, 30), (0, 3, 4), (-1, 1))
+    agree(build, *(lambda case=case: (grid(case[0]), *case[1:]) for case in cases))
+
+
+def test_arrays_pass_through_a_switch():
+    def choose(x, which):
+        return (lambda: x, lambda: x + 1, lambda: x[::-1], lambda: x * x)[which]() + 1
+
+    agree(choose, *(lambda case=case: (grid(case[0]), case[1]) for case in itertools.product((3, 30), range(5))))

@@ -149,6 +149,16 @@ def test_int_overflow_beside_a_constant(op, constant):
     )
 
 
+def test_complex_powers():
+    bases, exponents = (
+        [0j, 1 + 2j, -3.5 + 0.25j, 1e200 + 0j],
+        [0j, 2 + 0j, 7 + 0j, -3 + 0j, 0.5 + 0j, -0.5 + 0j, 1 + 1j],
+    )
+    unit = unit_of(lambda sketch, x, y: [sketch(python.power, x, y)], [0j, 0j])
+    compare_on(unit, itertools.product(bases[:3], exponents), ulps=4)
+    compare_on(unit_of(lambda sketch, x: [sketch(python.power, x, 2 + 0j)], [0j]), [(base,) for base in bases])
+
+
 def test_int_division_is_rounded_once():
     rng = random.Random(0)
     cases = [tuple(rng.getrandbits(rng.randint(50, 63)) * rng.choice((1, -1)) for _ in "xy") for _ in range(2000)]
