@@ -210,15 +210,17 @@ def _diagnose(error: BaseException) -> tuple[Exit, str, Place | None]:
     if isinstance(error, PipelineError):
         return Exit.FAILED if isinstance(error, OutputError) else Exit.INVALID, str(error), error.place
     if isinstance(error, CompileError):
-        return Exit.REFUSED, "\n".join([str(error), *getattr(error, "__notes__", ())]), Place(error.filename, error.lineno)
+        return (
+            Exit.REFUSED,
+            "\n".join([str(error), *getattr(error, "__notes__", ())]),
+            Place(error.filename, error.lineno),
+        )
     if isinstance(error, DeviceError):
         return Exit.NO_DEVICE, str(error), None
     # The program's own exception shows the user's frames. One that has none is anfray's fault, and shows all.
     report = traceback.TracebackException.from_exception(error)
-    package = str(Path(__file__).parent) + os.sep
-    frames = [
-        frame for frame in report.stack if not frame.filename.startswith((package, contextmanager.__code__.co_filename))
-    ]
+    not_users = str(Path(__file__).parent) + os.sep, contextmanager.__code__.co_filename
+    frames = [frame for frame in report.stack if not frame.filename.startswith(not_users)]
     report.stack[:] = frames or report.stack
     place = Place(frames[-1].filename, frames[-1].lineno) if frames else None
     return Exit.FAILED, "".join(report.format()).rstrip(), place
