@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -111,8 +112,13 @@ def _check_mask(b: Builder, array: Value, mask: Value, first_axis: int) -> None:
 
 def nonzero(b: Builder, array: Value) -> list[Value]:
     flat = b.emit(arrays.nonzero, numeric.flatten(b, numeric.to_dtype(b, array, BOOL_DTYPE)))
+    return unravel(b, flat, numeric.shape_of(b, array))
+
+
+def unravel(b: Builder, flat: Value, dims: Sequence[Value]) -> list[Value]:
+    """Positions in C order, as an index for each axis."""
     positions = []
-    for size in reversed(numeric.shape_of(b, array)[1:]):
+    for size in reversed(dims[1:]):
         positions.append(numeric.apply_ufunc(b, np.remainder, flat, size))
         flat = numeric.apply_ufunc(b, np.floor_divide, flat, size)
     return [flat, *reversed(positions)]
@@ -167,11 +173,12 @@ def write(b: Builder, array: Value, index: Value, value: Value, combine: str | N
     def narrowed() -> None:
         numeric.check_writable(b, array)
         mask = b.narrow(index)
-        if combine is None and is_array(mask) and dtype_of(mask) == BOOL_DTYPE and is_scalar(b.narrow(value)):
-            if ndim(mask) == ndim(array) > 0:
-                _check_mask(b, array, mask, 0)
-                b.emit(views.assign, array, numeric.where(b, mask, _as_source(b, value, array, 0), array))
-                return
+        is_whole_mask = is_array(mask) and dtype_of(mask) == BOOL_DTYPE and ndim(mask) == ndim(array) > 0
+        if is_whole_mask and combine is None and is_scalar(b.narrow(value)):
+            _check_mask(b, array, mask, 0)
+            source = numeric.to_dtype(b, b.narrow(value), dtype_of(array))
+            b.emit(views.assign, array, numeric.where(b, mask, source, array))
+            return
         subscript = _parse(b, array, index)
         if subscript.indices:
             _scatter(b, array, subscript, value, combine)

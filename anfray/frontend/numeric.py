@@ -216,6 +216,19 @@ def reshape(b: Builder, array: Value, dims: Sequence[Value]) -> Value:
     return b.emit(views.reshape, array, *values, shape=shape)
 
 
+def contiguous(b: Builder, array: Value) -> Value:
+    """The array if it is C-contiguous, which only the run time may know, and otherwise a copy that is."""
+    if array_type_of(array).c_contiguous:
+        return array
+    shape, values = split_shape(shape_of(b, array))
+    return b.emit(views.reshape, array, *values, shape=shape, dense=True)
+
+
+def broadcast_to(b: Builder, array: Value, dims: Sequence[Value]) -> Value:
+    shape, values = split_shape(dims)
+    return b.emit(views.broadcast_to, array, *values, shape=shape)
+
+
 def flatten(b: Builder, array: Value) -> Value:
     """In C order, as a view if possible."""
     return array if ndim(array) == 1 else reshape(b, array, [-1])
@@ -394,6 +407,14 @@ def where(b: Builder, condition: Value, x: Value, y: Value) -> Value:
     return b.emit(elementwise.where, to_dtype(b, condition, BOOL_DTYPE), to_dtype(b, x, dtype), to_dtype(b, y, dtype))
 
 
+def as_mask(b: Builder, value: Value) -> Value:
+    """The `where` argument of a ufunc."""
+    mask = as_operand(b, value)
+    if dtype_of(mask) != BOOL_DTYPE:
+        raise NoRule
+    return mask
+
+
 def check_writable(b: Builder, array: Value) -> None:
     writable = array_type_of(array).writable
     if writable is None and not b.hints.keep_apart:
@@ -404,7 +425,7 @@ def check_writable(b: Builder, array: Value) -> None:
         b.fail(ValueError("assignment destination is read-only"))
 
 
-def write_result(b: Builder, name: str, out: Value, result: Value) -> Value:
+def write_result(b: Builder, name: str, out: Value, result: Value, mask: Value = True) -> Value:
     """Store the result of a ufunc in `out`."""
     if not is_array(out):
         b.fail(TypeError("return arrays must be of ArrayType"))
@@ -414,5 +435,6 @@ def write_result(b: Builder, name: str, out: Value, result: Value) -> Value:
             np.add(np.zeros(0, dtype_of(result)), False, out=np.zeros(0, dtype_of(out)))
         except TypeError as error:  # NumPy does not export this error's class.
             b.fail(type(error)(getattr(np, name), *error.args[1:]))
-    b.emit(views.assign, out, to_dtype(b, result, dtype_of(out)))
+    result = to_dtype(b, result, dtype_of(out))
+    b.emit(views.assign, out, result if mask is True else where(b, as_mask(b, mask), result, out))
     return out

@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from anfray.ir.types import INT, NOTHING, ArrayType, Dim, Numeric, Packing, ScalarType, Shape, Type, array_type, product
+from anfray.ir.types import (
+    INT,
+    NOTHING,
+    ArrayType,
+    Dim,
+    Numeric,
+    Packing,
+    ScalarType,
+    Shape,
+    Type,
+    array_type,
+    product,
+    type_of_array,
+)
 from anfray.ops.operation import (
     RUN_TIME,
     Int,
@@ -163,7 +179,7 @@ def _infer_transpose(array: ArrayType, *, axes: tuple[int, ...]) -> ArrayType:
 transpose = Operation("transpose", 1, _infer_transpose, lambda array, *, axes: array.transpose(axes), role=Role.VIEW)
 
 
-def _infer_reshape(array: ArrayType, *dims: ScalarType, shape: Shape) -> ArrayType:
+def _infer_reshape(array: ArrayType, *dims: ScalarType, shape: Shape, dense: bool = False) -> ArrayType:
     unknown = [axis for axis, dim in enumerate(shape) if dim is not None and dim < 0]
     if len(unknown) > 1:
         raise ValueError("can only specify one unknown dimension")
@@ -176,16 +192,39 @@ def _infer_reshape(array: ArrayType, *dims: ScalarType, shape: Shape) -> ArrayTy
             result[unknown[0]] = array.size // rest
     if array.c_contiguous:
         return array_type(array.dtype, result, writable=array.writable)
+    if array.packing is Packing.DENSE and None not in (*array.shape, *result):
+        return _reshaped_exactly(array, result, dense)
+    if dense:
+        return array_type(array.dtype, result, writable=array.writable or None)
+    if array.ndim <= 1:
+        return array_type(array.dtype, result, packing=Packing.STRIDED, writable=array.writable)
     return array_type(array.dtype, result, packing=Packing.STRIDED, writable=array.writable or None)
 
 
+def _reshaped_exactly(array: ArrayType, shape: Sequence[Any], dense: bool) -> ArrayType:
+    """Asks NumPy, with an array of this layout whose memory is never touched."""
+    dims: tuple[Any, ...] = array.shape
+    faster = [array.order[array.order.index(axis) + 1 :] for axis in range(array.ndim)]
+    strides = [array.dtype.itemsize * math.prod(dims[axis] for axis in axes) for axes in faster]
+    if not dense or array.size == 0:
+        with suppress(ValueError):
+            reshaped = as_strided(np.empty(1, array.dtype), dims, strides).reshape(shape, copy=False)
+            return replace(type_of_array(reshaped), writable=array.writable)
+    return array_type(array.dtype, shape)
+
+
+def _run_reshape(array: Any, *dims: int, shape: Shape, dense: bool = False) -> Any:
+    return (array.ravel() if dense else array).reshape(fill(shape, dims))
+
+
 # In C order. A view where NumPy makes one, else a copy. One dimension may be negative, at run time too.
+# With `dense`, it is a view only of a C-contiguous array, like `ravel`.
 reshape = Operation(
     "reshape",
     None,
     _infer_reshape,
-    lambda array, *dims, shape: array.reshape(fill(shape, dims)),
-    lambda array, *dims, shape: shape != (-1,) and (None in shape or array.size is None),
+    _run_reshape,
+    lambda array, *dims, shape, dense=False: shape != (-1,) and (None in shape or array.size is None),
     Role.VIEW,
 )
 
@@ -194,7 +233,9 @@ def _infer_broadcast_to(array: ArrayType, *dims: ScalarType, shape: Shape) -> Ar
     if any(dim is not None and dim < 0 for dim in shape):
         raise ValueError("all elements of broadcast shape must be non-negative")
     check_fits(array.shape, shape)
-    return array_type(array.dtype, shape, packing=Packing.STRIDED, writable=False)
+    added = len(shape) - array.ndim
+    order = [*range(added), *(added + axis for axis in array.order)]
+    return array_type(array.dtype, shape, order, Packing.STRIDED, writable=False)
 
 
 broadcast_to = Operation(

@@ -2,70 +2,75 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from anfray.frontend import numeric
+from anfray.frontend import indexing, numeric
 from anfray.frontend.attributes import is_plain_data
 from anfray.frontend.builder import Builder
 from anfray.frontend.hints import NoRule
-from anfray.frontend.numeric import FLOAT64, array_type_of, as_array, as_dims, as_dtype, dtype_of, ndim, to_dtype
+from anfray.frontend.numeric import FLOAT64, as_array, as_dims, as_dtype, dtype_of, ndim, to_dtype
+from anfray.frontend.numpy_rules.common import at_least, axis_order, count, dtype_or, empty, flag, laid_out, size_of
 from anfray.frontend.registry import attribute, method, rule
 from anfray.frontend.values import Value, is_array, is_numeric, is_scalar, scalar_type
 from anfray.ir.types import DTYPES, SCALAR_TYPES, DType, Flavor
-from anfray.ops import arrays, views
-
-
-def _axis_order(order: Value, count: int, like: Value = None) -> Sequence[int]:
-    """The axes from slowest to fastest, for one of NumPy's order letters."""
-    if order == "K" and like is not None and ndim(like) == count:
-        return array_type_of(like).order
-    if order not in ("C", "F", "K"):
-        raise NoRule
-    return range(count)[:: -1 if order == "F" else 1]
+from anfray.ops import views
 
 
 def _new(b: Builder, value: Value, dims: Sequence[Value], dtype: DType, order: Sequence[int]) -> Value:
     """Filled with `value`, unless that is None."""
     if value is not None and is_scalar(value := numeric.as_operand(b, value)):
-        return numeric.full(b, to_dtype(b, value, dtype), dims, order)
-    shape, sizes = numeric.split_shape(dims)
-    result = b.emit(arrays.empty, *sizes, dtype=dtype, shape=shape, order=tuple(order))
+        return numeric.full(b, _cast_freely(b, value, dtype), dims, order)
+    result = empty(b, dims, dtype, order)
     if value is not None:
-        b.emit(views.assign, result, to_dtype(b, value, dtype))
+        indexing.write(b, result, ..., value)
     return result
+
+
+def _cast_freely(b: Builder, value: Value, dtype: DType) -> Value:
+    """NumPy's "unsafe" cast. Only a Python int has to fit."""
+    if numeric.flavor(value) is Flavor.PYTHON and dtype_of(value).kind in "fc":
+        value = to_dtype(b, value, dtype_of(value))
+    elif numeric.flavor(value) is Flavor.EITHER and dtype.kind in "iu" and dtype != dtype_of(value):
+        b.keep_apart()
+    return to_dtype(b, value, dtype)
 
 
 @rule(np.full)
 def _full(b: Builder, shape: Value, fill_value: Value, dtype: Value = None, order: Value = "C") -> Value:
-    if fill_value is None:
+    if fill_value is None or order == "K":
         raise NoRule
     dims, value = as_dims(b, shape), numeric.as_operand(b, fill_value)
-    chosen = numeric.default_dtype(value) if dtype is None else as_dtype(b, dtype)
-    return _new(b, value, dims, chosen, _axis_order(order, len(dims)))
+    return _new(b, value, dims, dtype_or(b, dtype, numeric.default_dtype(value)), axis_order(order, len(dims)))
+
+
+def _new_like(b: Builder, a: Value, value: Value, dtype: Value, order: Value, shape: Value) -> Value:
+    like = as_array(b, a)
+    dims = numeric.shape_of(b, like) if shape is None else as_dims(b, shape)
+    return _new(b, value, dims, dtype_or(b, dtype, dtype_of(like)), axis_order(order, len(dims), like))
 
 
 @rule(np.full_like)
 def _full_like(
     b: Builder, a: Value, fill_value: Value, dtype: Value = None, order: Value = "K", *, shape: Value = None
 ) -> Value:
-    like = as_array(b, a)
-    dims = numeric.shape_of(b, like) if shape is None else as_dims(b, shape)
-    chosen = dtype_of(like) if dtype is None else as_dtype(b, dtype)
-    return _new(b, fill_value, dims, chosen, _axis_order(order, len(dims), like))
+    if fill_value is None:
+        raise NoRule
+    return _new_like(b, a, fill_value, dtype, order, shape)
 
 
 def _filled_with(name: str, value: int | None) -> None:
     @rule(getattr(np, name))
     def new(b: Builder, shape: Value, dtype: Value = None, order: Value = "C") -> Value:
+        if order == "K":
+            raise NoRule
         dims = as_dims(b, shape)
-        return _new(b, value, dims, FLOAT64 if dtype is None else as_dtype(b, dtype), _axis_order(order, len(dims)))
+        return _new(b, value, dims, dtype_or(b, dtype, FLOAT64), axis_order(order, len(dims)))
 
     @rule(getattr(np, f"{name}_like"))
     def new_like(b: Builder, a: Value, dtype: Value = None, order: Value = "K", *, shape: Value = None) -> Value:
-        return _full_like(b, a, value, dtype, order, shape=shape)
+        return _new_like(b, a, value, dtype, order, shape)
 
 
 _filled_with("empty", None)
@@ -73,35 +78,51 @@ _filled_with("zeros", 0)
 _filled_with("ones", 1)
 
 
-@rule(np.asarray, np.asanyarray)
-def _asarray(b: Builder, a: Value, dtype: Value = None) -> Value:
-    return as_array(b, a, None if dtype is None else as_dtype(b, dtype))
-
-
 @rule(np.array)
-def _array(b: Builder, object: Value, dtype: Value = None, *, copy: Value = True, order: Value = "K") -> Value:
-    if copy is not True:
+def _array(
+    b: Builder, object: Value, dtype: Value = None, *, copy: Value = True, order: Value = "K", ndmin: Value = 0
+) -> Value:
+    copy, order = b.require_known(copy, "copy"), order or "K"
+    if copy is not True and copy is not None:
         raise NoRule
-    array = _asarray(b, object, dtype)
-    if array is not object and order == "K":
-        return array
-    return numeric.copy(b, array, _axis_order(order, ndim(array), array))
+    array = as_array(b, object, None if dtype is None else as_dtype(b, dtype))
+    axes = axis_order(order, ndim(array), array)
+    if array is not object:
+        array = laid_out(b, array, axes)
+    elif copy:
+        array = numeric.copy(b, array, axes)
+    elif order != "K":  # Either order is its own inverse.
+        array = numeric.transpose(b, numeric.contiguous(b, numeric.transpose(b, array, axes)), axes)
+    return at_least(b, array, numeric.known_index(b, ndmin, "ndmin"))
 
 
-@rule(np.copy)
-def _copy(b: Builder, a: Value, order: Value = "K") -> Value:
-    return _array(b, a, order=order)
+@rule(np.asarray, np.asanyarray)
+def _asarray(b: Builder, a: Value, dtype: Value = None, order: Value = None, *, copy: Value = None) -> Value:
+    return _array(b, a, dtype, copy=copy, order=order)
+
+
+rule(np.ascontiguousarray)(lambda b, a, dtype=None: _array(b, a, dtype, copy=None, order="C", ndmin=1))
+rule(np.asfortranarray)(lambda b, a, dtype=None: _array(b, a, dtype, copy=None, order="F", ndmin=1))
+rule(np.copy)(lambda b, a, order="K": _array(b, a, order=order))
 
 
 @method(np.ndarray, "copy")
-def _copy_method(b: Builder, a: Value, order: Value = "C") -> Value:
+def _copy(b: Builder, a: Value, order: Value = "C") -> Value:
     return a if is_scalar(a) else _array(b, a, order=order)
 
 
 @method(np.ndarray, "astype")
-def _astype(b: Builder, a: Value, dtype: Value, *, copy: Value = True) -> Value:
-    result = to_dtype(b, a, as_dtype(b, dtype))
-    return _copy(b, a) if result is a and is_array(a) and b.require_known(copy, "copy") else result
+def _astype(b: Builder, a: Value, dtype: Value, order: Value = "K", *, copy: Value = True) -> Value:
+    if is_scalar(a):
+        return to_dtype(b, a, as_dtype(b, dtype))
+    return _array(b, a, as_dtype(b, dtype), copy=flag(b, copy, "copy") or None, order=order)
+
+
+@rule(np.astype)
+def _astype_function(b: Builder, x: Value, dtype: Value, /, *, copy: Value = True) -> Value:
+    if not is_array(x):
+        raise NoRule
+    return _astype(b, x, dtype, copy=copy)
 
 
 @method(np.ndarray, "fill")
@@ -112,13 +133,19 @@ def _fill(b: Builder, a: Value, value: Value) -> None:
     b.emit(views.assign, a, numeric.to_element(b, value, dtype_of(a)))
 
 
-@rule(np.arange)
-def _arange(b: Builder, start: Value, stop: Value = None, step: Value = 1, dtype: Value = None) -> Value:
-    bounds = (0, start, step) if stop is None else (start, stop, step)
-    if not all(is_scalar(bound) and dtype_of(bound).kind == "i" for bound in bounds):
+@rule(np.copyto)
+def _copyto(b: Builder, dst: Value, src: Value, casting: Value = "same_kind", where: Value = True) -> None:
+    if not is_array(dst) or not isinstance(casting, str):
         raise NoRule
-    b.check(b.call(bool, step), ZeroDivisionError, "division by zero")
-    return as_array(b, b.call(range, *bounds), None if dtype is None else as_dtype(b, dtype))
+    source, dtype = numeric.as_operand(b, src), dtype_of(dst)
+    given = dtype_of(source) if numeric.flavor(source) is Flavor.NUMPY else numeric.result_dtype(b, source, dst)
+    if not b.evaluate(np.can_cast, given, dtype, casting):
+        b.fail(TypeError(f"Cannot cast array data from {given!r} to {dtype!r} according to the rule '{casting}'"))
+    source = _cast_freely(b, source, dtype)
+    if where is True:
+        indexing.write(b, dst, ..., source)
+    else:
+        numeric.write_result(b, "copyto", dst, source, where)
 
 
 def _scalar_class(dtype: DType) -> None:
@@ -136,9 +163,14 @@ for _dtype in DTYPES:
 
 
 @method(np.ndarray, "item")
-def _item(b: Builder, a: Value) -> Value:
+def python_scalar(b: Builder, a: Value, /, *index: Value) -> Value:
+    if index:
+        if not is_array(a) or not all(map(is_scalar, index)) or len(index) not in (1, ndim(a)):
+            raise NoRule
+        rows = a if len(index) == ndim(a) else numeric.flatten(b, a)
+        a = indexing.read(b, rows, tuple(numeric.as_index(b, position) for position in index))
     if is_array(a):
-        is_single = b.call(operator.eq, _size(b, a), 1)
+        is_single = count(b, "==", size_of(b, a), 1)
         b.check(is_single, ValueError, "can only convert an array of size 1 to a Python scalar")
         a = b.emit(views.item, a, index=(0,) * ndim(a))
     return numeric.convert(b, a, SCALAR_TYPES[type(scalar_type(a).dtype.type(0).item())])
@@ -150,8 +182,10 @@ def _described(b: Builder, a: Value) -> Value:
 
 @rule(np.size)
 @attribute(np.ndarray, "size")
-def _size(b: Builder, a: Value) -> Value:
-    return numeric.product(b, numeric.shape_of(b, _described(b, a)))
+def _size(b: Builder, a: Value, axis: Value = None) -> Value:
+    array = _described(b, a)
+    axes = range(ndim(array)) if axis is None else numeric.as_axes(b, axis, ndim(array))
+    return numeric.product(b, [numeric.dim(b, array, each) for each in axes])
 
 
 rule(np.shape)(attribute(np.ndarray, "shape")(lambda b, a: numeric.shape_of(b, _described(b, a))))
@@ -159,7 +193,7 @@ rule(np.ndim)(attribute(np.ndarray, "ndim")(lambda b, a: ndim(_described(b, a)))
 attribute(np.ndarray, "dtype")(lambda b, a: dtype_of(a))
 attribute(np.ndarray, "itemsize")(lambda b, a: dtype_of(a).itemsize)
 attribute(np.ndarray, "nbytes")(lambda b, a: numeric.product(b, [_size(b, a), dtype_of(a).itemsize]))
-rule(np.isscalar)(lambda b, element: is_scalar(element) or isinstance(element, str))
+rule(np.isscalar)(lambda b, element: is_scalar(element) or isinstance(element, str | bytes))
 
 
 def _about_dtypes(function: Callable[..., object]) -> None:
@@ -168,12 +202,13 @@ def _about_dtypes(function: Callable[..., object]) -> None:
         stand_ins = [
             (scalar_type(x).cls(0) if is_scalar(x) else np.empty(0, dtype_of(x))) if is_numeric(x) else x for x in args
         ]
-        if not all(is_numeric(x) or is_plain_data(x) for x in (*args, *kwargs.values())):
+        if not all(is_numeric(x) or is_plain_data(x) for x in args) or not is_plain_data(tuple(kwargs.values())):
             raise NoRule
         if any(is_scalar(x) and numeric.flavor(x) is Flavor.EITHER for x in args):
             b.keep_apart()
         return b.evaluate(function, *stand_ins, **kwargs)
 
 
-for _function in np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types, np.issubdtype, np.iscomplexobj:
-    _about_dtypes(_function)
+_ABOUT_DTYPES = "dtype finfo iinfo result_type promote_types can_cast issubdtype isdtype iscomplexobj isrealobj"
+for _name in _ABOUT_DTYPES.split():
+    _about_dtypes(getattr(np, _name))

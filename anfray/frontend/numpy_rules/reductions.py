@@ -1,34 +1,58 @@
-"""Reductions, statistics, scans and sorting."""
+"""Reductions and scans."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 
 import numpy as np
 
-from anfray.frontend import indexing, numeric
+from anfray.frontend import numeric
 from anfray.frontend.builder import Builder
+from anfray.frontend.control import branch
 from anfray.frontend.hints import NoRule
-from anfray.frontend.numeric import FLOAT64, apply_ufunc, as_array, as_axis, as_dtype, dtype_of, ndim, to_dtype
-from anfray.frontend.registry import method, rule
-from anfray.frontend.values import Value, is_array
+from anfray.frontend.numeric import (
+    BOOL_DTYPE,
+    INT64,
+    apply_ufunc,
+    array_type_of,
+    as_array,
+    as_axis,
+    as_dtype,
+    dtype_of,
+    ndim,
+    to_dtype,
+)
+from anfray.frontend.numpy_rules.common import along, count, dtype_or, flag, function_and_method
+from anfray.frontend.registry import apply_rule, method, rule
+from anfray.frontend.values import MISSING, Value, is_array, is_scalar, is_tuple
 from anfray.ir.types import DType
-from anfray.ops import reductions, views
+from anfray.ops import reductions
 
 
 def _accumulator(b: Builder, ufunc: np.ufunc, array: Value, dtype: Value) -> DType:
-    if dtype is not None:
-        return as_dtype(b, dtype)
-    return as_dtype(b, ufunc.reduce(np.ones(1, dtype_of(array))).dtype)
+    chosen = dtype_or(b, dtype, as_dtype(b, ufunc.reduce(np.ones(1, dtype_of(array))).dtype))
+    if ufunc in (np.logical_and, np.logical_or) and chosen != BOOL_DTYPE:
+        raise NoRule
+    return chosen
 
 
-def _axes(b: Builder, array: Value, axis: Value) -> tuple[int, ...]:
-    return tuple(range(ndim(array))) if axis is None else tuple(sorted(numeric.as_axes(b, axis, ndim(array))))
+def reduced_axes(b: Builder, array: Value, axis: Value) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(ndim(array)))
+    if not is_tuple(axis):
+        axis = numeric.as_index(b, axis)
+    return tuple(sorted(numeric.as_axes(b, axis, ndim(array))))
 
 
-def _flag(b: Builder, value: Value) -> bool:
-    return bool(b.require_known(value, "keepdims"))
+def into(b: Builder, out: Value, result: Value) -> Value:
+    """Unlike an elementwise result, a reduction's is not broadcast."""
+    if out is None:
+        return result
+    if not is_array(out) or dtype_of(out) != dtype_of(result) or ndim(out) != ndim(result):
+        raise NoRule
+    for dims in zip(numeric.shape_of(b, out), numeric.shape_of(b, result), strict=True):
+        b.check(count(b, "==", *dims), ValueError, "output parameter has a dimension of {} instead of {}", *dims)
+    return numeric.write_result(b, "reduce", out, result)
 
 
 def reduce(
@@ -39,180 +63,120 @@ def reduce(
     dtype: Value = None,
     out: Value = None,
     keepdims: Value = False,
+    initial: Value = MISSING,
+    where: Value = True,
 ) -> Value:
     array = as_array(b, a)
-    if out is not None or (ndim(array) == 0 and axis is not None):
+    if (ndim(array) == 0 and axis is not None) or not (initial is MISSING or is_scalar(initial)):
         raise NoRule
-    axes = _axes(b, array, axis)
-    array = to_dtype(b, array, _accumulator(b, ufunc, array, dtype))
-    if not axes:
-        return numeric.copy(b, array, array.type.order) if ndim(array) else numeric.unwrap(b, array)
-    return b.emit(reductions.reduce, array, combine=ufunc.__name__, axes=axes, keepdims=_flag(b, keepdims))
-
-
-def _reduction(ufunc: np.ufunc, name: str, *functions: Callable[..., object]) -> None:
-    def with_dtype(
-        b: Builder, a: Value, axis: Value = None, dtype: Value = None, out: Value = None, keepdims: Value = False
-    ) -> Value:
-        return reduce(b, ufunc, a, axis, dtype, out, keepdims)
-
-    def plain(b: Builder, a: Value, axis: Value = None, out: Value = None, keepdims: Value = False) -> Value:
-        return reduce(b, ufunc, a, axis, None, out, keepdims)
-
-    rule(*functions)(method(np.ndarray, name)(with_dtype if ufunc in (np.add, np.multiply) else plain))
-
-
-_reduction(np.add, "sum", np.sum)
-_reduction(np.multiply, "prod", np.prod)
-_reduction(np.maximum, "max", np.max, np.amax)
-_reduction(np.minimum, "min", np.min, np.amin)
-_reduction(np.logical_or, "any", np.any)
-_reduction(np.logical_and, "all", np.all)
-
-
-def _count(b: Builder, array: Value, axis: Value) -> Value:
-    return numeric.product(b, [numeric.dim(b, array, each) for each in _axes(b, array, axis)])
-
-
-def _inexact(b: Builder, array: Value, dtype: Value) -> DType:
-    chosen = as_dtype(b, dtype) if dtype is not None else FLOAT64 if dtype_of(array).kind in "biu" else dtype_of(array)
-    if chosen.kind not in "fc" or chosen == np.float16:
-        raise NoRule
-    return chosen
-
-
-@rule(np.mean)
-@method(np.ndarray, "mean")
-def _mean(
-    b: Builder, a: Value, axis: Value = None, dtype: Value = None, out: Value = None, keepdims: Value = False
-) -> Value:
-    array = as_array(b, a)
-    if dtype is None and dtype_of(array) == np.float16:
-        return to_dtype(b, _mean(b, array, axis, np.float32, out, keepdims), dtype_of(array))
-    total = reduce(b, np.add, array, axis, _inexact(b, array, dtype), out, keepdims)
-    return apply_ufunc(b, np.divide, total, _count(b, array, axis))
-
-
-@rule(np.var)
-@method(np.ndarray, "var")
-def _var(
-    b: Builder,
-    a: Value,
-    axis: Value = None,
-    dtype: Value = None,
-    out: Value = None,
-    ddof: Value = 0,
-    keepdims: Value = False,
-) -> Value:
-    array = as_array(b, a)
-    if dtype is not None or out is not None or ndim(array) == 0:
-        raise NoRule
-    _inexact(b, array, None)
-    deviations = apply_ufunc(b, np.subtract, array, _mean(b, array, axis, keepdims=axis is not None))
-    total = reduce(b, np.add, squared_magnitude(b, deviations), axis, keepdims=keepdims)
-    count = _count(b, array, axis)
-    if not isinstance(ddof, int) or ddof != 0:
-        count = b.call(max, b.call(operator.sub, count, b.call(float, ddof)), 0.0)
-    return apply_ufunc(b, np.divide, total, count)
-
-
-def squared_magnitude(b: Builder, array: Value) -> Value:
-    if dtype_of(array).kind != "c":
-        return apply_ufunc(b, np.square, array)
-    return apply_ufunc(b, np.add, *(apply_ufunc(b, np.square, b.call(part, array)) for part in (np.real, np.imag)))
-
-
-@rule(np.std)
-@method(np.ndarray, "std")
-def _std(
-    b: Builder,
-    a: Value,
-    axis: Value = None,
-    dtype: Value = None,
-    out: Value = None,
-    ddof: Value = 0,
-    keepdims: Value = False,
-) -> Value:
-    return apply_ufunc(b, np.sqrt, _var(b, a, axis, dtype, out, ddof, keepdims))
-
-
-def _axis_last(b: Builder, array: Value, axis: int) -> Value:
-    return numeric.transpose(b, array, [*(other for other in range(ndim(array)) if other != axis), axis])
-
-
-def _arg_reduction(name: str) -> None:
-    @rule(getattr(np, name))
-    @method(np.ndarray, name)
-    def position(b: Builder, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
-        array = as_array(b, a)
-        if ndim(array) == 0:
+    axes, keeps = reduced_axes(b, array, axis), flag(b, keepdims, "keepdims")
+    chosen = _accumulator(b, ufunc, array, dtype)
+    array = to_dtype(b, array, chosen)
+    start = None if initial is MISSING else numeric.to_element(b, initial, chosen)
+    if where is not True:
+        if ufunc.identity is None and start is None:
             raise NoRule
-        along = None if axis is None else as_axis(b, axis, ndim(array))
-        rows = numeric.flatten(b, array) if along is None else _axis_last(b, array, along)
-        result = b.emit(reductions.arg_reduce, rows, function=name)
-        if not _flag(b, keepdims):
-            return result
-        index = [None if along in (None, each) else slice(None) for each in range(ndim(array))]
-        return numeric.view(b, as_array(b, result), index)
+        neutral = start if ufunc.identity is None else chosen.type(ufunc.identity)
+        mask = numeric.broadcast_to(b, as_array(b, numeric.as_mask(b, where)), numeric.shape_of(b, array))
+        array = as_array(b, numeric.where(b, mask, array, neutral))
+
+    def combined(source: Value = array, combine: np.ufunc = ufunc) -> Value:
+        if axes:
+            return b.emit(reductions.reduce, source, combine=combine.__name__, axes=axes, keepdims=keeps)
+        if ufunc is np.add:  # The sum of -0.0 alone is 0.0.
+            return apply_ufunc(b, np.add, source, chosen.type(0))
+        return numeric.copy(b, source, array_type_of(source).order) if ndim(source) else numeric.unwrap(b, source)
+
+    if start is None:
+        return into(b, out, combined())
+    is_empty = ufunc.identity is None and count(b, "==", reduced_count(b, array, axis), 0)
+    result = branch(
+        b,
+        is_empty,
+        lambda: numeric.where(b, to_dtype(b, combined(array, np.add), BOOL_DTYPE), start, start),
+        lambda: apply_ufunc(b, ufunc, start, combined()),
+    )
+    return into(b, out, result)
 
 
-_arg_reduction("argmax")
-_arg_reduction("argmin")
+def reduced_count(b: Builder, array: Value, axis: Value) -> Value:
+    return numeric.product(b, [numeric.dim(b, array, each) for each in reduced_axes(b, array, axis)])
 
 
-def scan(b: Builder, ufunc: np.ufunc, a: Value, axis: Value = None, dtype: Value = None) -> Value:
+def _with_dtype(ufunc: np.ufunc) -> Callable[..., Value]:
+    return lambda b, a, *args, **kwargs: apply_rule(reduce, b, ufunc, a, *args, **kwargs)
+
+
+def _extreme(ufunc: np.ufunc) -> Callable[..., Value]:
+    return lambda b, a, axis=None, out=None, keepdims=False, initial=MISSING, where=True: reduce(
+        b, ufunc, a, axis, None, out, keepdims, initial, where
+    )
+
+
+def _logical(ufunc: np.ufunc) -> Callable[..., Value]:
+    return lambda b, a, axis=None, out=None, keepdims=False, *, where=True: reduce(
+        b, ufunc, a, axis, None, out, keepdims, MISSING, where
+    )
+
+
+function_and_method("sum")(_with_dtype(np.add))
+function_and_method("prod")(_with_dtype(np.multiply))
+rule(np.max, np.amax)(method(np.ndarray, "max")(_extreme(np.maximum)))
+rule(np.min, np.amin)(method(np.ndarray, "min")(_extreme(np.minimum)))
+function_and_method("any")(_logical(np.logical_or))
+function_and_method("all")(_logical(np.logical_and))
+
+
+@rule(np.nansum)
+def _nansum(b: Builder, a: Value, axis: Value = None, dtype: Value = None, *, keepdims: Value = False) -> Value:
+    array = as_array(b, a)
+    numbers = numeric.where(b, apply_ufunc(b, np.isnan, array), dtype_of(array).type(0), array)
+    return reduce(b, np.add, numbers, axis, dtype, keepdims=keepdims)
+
+
+@rule(np.ptp)
+def _ptp(b: Builder, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
+    array = as_array(b, a)
+    extremes = (reduce(b, ufunc, array, axis, keepdims=keepdims) for ufunc in (np.maximum, np.minimum))
+    return apply_ufunc(b, np.subtract, *extremes)
+
+
+@rule(np.count_nonzero)
+def _count_nonzero(b: Builder, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
+    total = reduce(b, np.add, to_dtype(b, as_array(b, a), BOOL_DTYPE), axis, INT64, keepdims=keepdims)
+    # Before NumPy 2.3, the count of a whole array is a Python int.
+    is_python = axis is None and not flag(b, keepdims, "keepdims") and type(np.count_nonzero([0])) is int
+    return numeric.as_index(b, total) if is_python else total
+
+
+def scan(b: Builder, ufunc: np.ufunc, a: Value, axis: Value = None, dtype: Value = None, out: Value = None) -> Value:
     array = as_array(b, a)
     if axis is None:
         array, axis = numeric.flatten(b, array), 0
     if ndim(array) == 0:
         raise NoRule
     array = to_dtype(b, array, _accumulator(b, ufunc, array, dtype))
-    return b.emit(reductions.scan, array, combine=ufunc.__name__, axis=as_axis(b, axis, ndim(array)))
+    return into(b, out, b.emit(reductions.scan, array, combine=ufunc.__name__, axis=as_axis(b, axis, ndim(array))))
 
 
-rule(np.cumsum)(method(np.ndarray, "cumsum")(lambda b, a, axis=None, dtype=None: scan(b, np.add, a, axis, dtype)))
-rule(np.cumprod)(
-    method(np.ndarray, "cumprod")(lambda b, a, axis=None, dtype=None: scan(b, np.multiply, a, axis, dtype))
-)
+function_and_method("cumsum")(lambda b, a, axis=None, dtype=None, out=None: scan(b, np.add, a, axis, dtype, out))
+function_and_method("cumprod")(lambda b, a, axis=None, dtype=None, out=None: scan(b, np.multiply, a, axis, dtype, out))
 
 
-def _along(b: Builder, a: Value, axis: Value) -> tuple[Value, int]:
-    array = as_array(b, a)
-    if axis is None:
-        return numeric.flatten(b, array), 0
-    if ndim(array) == 0:
+@rule(np.diff)
+def _diff(
+    b: Builder, a: Value, n: Value = 1, axis: Value = -1, prepend: Value = MISSING, append: Value = MISSING
+) -> Value:
+    array, times = as_array(b, a), numeric.known_index(b, n, "the order of a difference")
+    if times < 1 or ndim(array) == 0:
         raise NoRule
-    return array, as_axis(b, axis, ndim(array))
-
-
-@rule(np.sort)
-def _sort(b: Builder, a: Value, axis: Value = -1, kind: Value = None, *, stable: Value = None) -> Value:
-    array, along = _along(b, a, axis)
-    return b.emit(reductions.sort, array, axis=along)
-
-
-@method(np.ndarray, "sort")
-def _sort_in_place(b: Builder, a: Value, axis: Value = -1, kind: Value = None, *, stable: Value = None) -> None:
-    if axis is None or not is_array(a):
-        raise NoRule
-    numeric.check_writable(b, a)
-    b.emit(views.assign, a, _sort(b, a, axis))
-
-
-@rule(np.argsort)
-@method(np.ndarray, "argsort")
-def _argsort(b: Builder, a: Value, axis: Value = -1, kind: Value = None, *, stable: Value = None) -> Value:
-    array, along = _along(b, a, axis)
-    return b.emit(reductions.argsort, array, axis=along)
-
-
-@rule(np.nonzero)
-@method(np.ndarray, "nonzero")
-def _nonzero(b: Builder, a: Value) -> Value:
-    array = as_array(b, a)
-    if ndim(array) == 0:
-        raise NoRule
-    return tuple(indexing.nonzero(b, array))
-
-
-rule(np.flatnonzero)(lambda b, a: indexing.nonzero(b, numeric.flatten(b, as_array(b, a)))[0])
+    chosen = as_axis(b, axis, ndim(array))
+    if prepend is not MISSING or append is not MISSING:
+        slab = [1 if each == chosen else dim for each, dim in enumerate(numeric.shape_of(b, array))]
+        parts = [as_array(b, part) for part in (prepend, array, append) if part is not MISSING]
+        parts = [part if ndim(part) else numeric.broadcast_to(b, part, slab) for part in parts]
+        array = b.call(np.concatenate, tuple(parts), chosen)
+    ufunc = np.not_equal if dtype_of(array) == BOOL_DTYPE else np.subtract
+    for _ in range(times):
+        array = apply_ufunc(b, ufunc, along(b, array, chosen, slice(1, None)), along(b, array, chosen, slice(-1)))
+    return array

@@ -1,53 +1,63 @@
-"""Reshaping, transposing, joining and splitting."""
+"""Reshaping, transposing and flipping: mostly views."""
 
 from __future__ import annotations
 
-import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
-from anfray.frontend import containers, numeric
+from anfray.frontend import numeric
 from anfray.frontend.builder import Builder
+from anfray.frontend.control import branch
 from anfray.frontend.hints import NoRule
-from anfray.frontend.numeric import array_type_of, as_array, as_axes, as_axis, as_dims, ndim
-from anfray.frontend.operators import operate
+from anfray.frontend.numeric import as_array, as_axes, as_axis, as_dims, ndim
+from anfray.frontend.numpy_rules.common import ALL, along, at_least, axis_order, count, function_and_method
 from anfray.frontend.registry import attribute, method, rule
-from anfray.frontend.runtime_lists import is_runtime_list, new_list
-from anfray.frontend.values import Value, is_array, is_scalar
-from anfray.ir.nodes import Node
-from anfray.ops import arrays, python, views
+from anfray.frontend.values import Value, is_scalar
+from anfray.ir.types import Flavor
 
-ALL = slice(None)
+BACKWARD = slice(None, None, -1)
+
+
+def _in_order(b: Builder, array: Value, order: Value) -> Value:
+    """The view whose C order is the array's "C" or "F" order."""
+    return numeric.transpose(b, array, axis_order(order, ndim(array)))
+
+
+def _for_reading_in(b: Builder, a: Value, order: Value) -> Value:
+    array = as_array(b, a)
+    if order not in ("C", "F"):
+        raise NoRule
+    return _in_order(b, array, order)
 
 
 @rule(np.reshape)
-def _reshape(b: Builder, a: Value, /, shape: Value) -> Value:
-    return numeric.reshape(b, as_array(b, a), as_dims(b, shape))
+def _reshape(b: Builder, a: Value, /, shape: Value, order: Value = "C") -> Value:
+    array, dims = _for_reading_in(b, a, order), as_dims(b, shape)
+    if is_scalar(a) and not dims:
+        raise NoRule
+    return _in_order(b, numeric.reshape(b, array, dims if order == "C" else dims[::-1]), order)
 
 
 @method(np.ndarray, "reshape")
-def _reshape_method(b: Builder, a: Value, first: Value, /, *others: Value) -> Value:
-    return _reshape(b, a, (first, *others) if others else first)
+def _reshape_method(b: Builder, a: Value, first: Value, /, *others: Value, order: Value = "C") -> Value:
+    return _reshape(b, a, (first, *others) if others else first, order)
 
 
-@rule(np.ravel)
-@method(np.ndarray, "ravel")
-def _ravel(b: Builder, a: Value) -> Value:
-    array = as_array(b, a)
-    if array_type_of(array).c_contiguous:
-        return numeric.flatten(b, array)
-    if None in array_type_of(array).shape:
-        raise NoRule  # Whether the result is a view depends on the sizes.
-    return _flatten(b, array)
+@function_and_method("ravel")
+def _ravel(b: Builder, a: Value, order: Value = "C") -> Value:
+    return numeric.flatten(b, numeric.contiguous(b, _for_reading_in(b, a, order)))
 
 
 @method(np.ndarray, "flatten")
-def _flatten(b: Builder, a: Value) -> Value:
-    return numeric.flatten(b, numeric.copy(b, as_array(b, a)))
+def _flatten(b: Builder, a: Value, order: Value = "C") -> Value:
+    return numeric.flatten(b, numeric.copy(b, _for_reading_in(b, a, order)))
 
 
 @rule(np.transpose)
 def _transpose(b: Builder, a: Value, axes: Value = None) -> Value:
+    if is_scalar(a):
+        raise NoRule
     array = as_array(b, a)
     order = range(ndim(array))[::-1] if axes is None else as_axes(b, axes, ndim(array))
     if len(order) != ndim(array):
@@ -58,96 +68,100 @@ def _transpose(b: Builder, a: Value, axes: Value = None) -> Value:
 @method(np.ndarray, "transpose")
 @attribute(np.ndarray, "T")
 def _transpose_method(b: Builder, a: Value, /, *axes: Value) -> Value:
-    return a if is_scalar(a) else _transpose(b, a, axes[0] if len(axes) == 1 else axes or None)
+    return a if is_scalar(a) and not axes else _transpose(b, a, axes[0] if len(axes) == 1 else axes or None)
 
 
-@rule(np.swapaxes)
-@method(np.ndarray, "swapaxes")
+@function_and_method("swapaxes")
 def _swapaxes(b: Builder, a: Value, axis1: Value, axis2: Value) -> Value:
     array = as_array(b, a)
     first, second = as_axis(b, axis1, ndim(array)), as_axis(b, axis2, ndim(array))
     return numeric.transpose(b, array, [{first: second, second: first}.get(axis, axis) for axis in range(ndim(array))])
 
 
-@rule(np.expand_dims)
-def _expand_dims(b: Builder, a: Value, axis: Value) -> Value:
+@rule(np.matrix_transpose, np.linalg.matrix_transpose)
+@attribute(np.ndarray, "mT")
+def _matrix_transpose(b: Builder, x: Value, /) -> Value:
+    array = as_array(b, x)
+    if ndim(array) < 2:
+        b.fail(ValueError("matrix transpose with ndim < 2 is undefined"))
+    return _swapaxes(b, array, -1, -2)
+
+
+@rule(np.moveaxis)
+def _moveaxis(b: Builder, a: Value, source: Value, destination: Value) -> Value:
     array = as_array(b, a)
-    count = ndim(array) + len(numeric.items_of(b, axis) or [axis])
-    added = as_axes(b, axis, count)
-    return numeric.view(b, array, [None if each in added else ALL for each in range(count)])
+    sources, places = as_axes(b, source, ndim(array)), as_axes(b, destination, ndim(array))
+    if len(sources) != len(places):
+        b.fail(ValueError("`source` and `destination` arguments must have the same number of elements"))
+    order = [axis for axis in range(ndim(array)) if axis not in sources]
+    for place, axis in sorted(zip(places, sources, strict=True)):
+        order.insert(place, axis)
+    return numeric.transpose(b, array, order)
 
 
-@rule(np.broadcast_to)
-def _broadcast_to(b: Builder, array: Value, shape: Value) -> Value:
-    dims, values = numeric.split_shape(as_dims(b, shape))
-    return b.emit(views.broadcast_to, as_array(b, array), *values, shape=dims)
+@rule(np.expand_dims)
+def expand_dims(b: Builder, a: Value, axis: Value) -> Value:
+    array, given = as_array(b, a), numeric.items_of(b, axis)
+    axes = ndim(array) + (1 if given is None else len(given))
+    added = as_axes(b, axis, axes)
+    return numeric.view(b, array, [None if each in added else ALL for each in range(axes)])
 
 
-def _arrays(b: Builder, sequence: Value) -> list[Value]:
-    if is_runtime_list(sequence) or (is_array(sequence) and isinstance(numeric.dim(b, sequence, 0), Node)):
+@function_and_method("squeeze")
+def _squeeze(b: Builder, a: Value, axis: Value = None) -> Value:
+    if is_scalar(a) and axis is None and numeric.flavor(a) is Flavor.NUMPY:
+        return a
+    array = as_array(b, a)
+    if is_scalar(a) or (ndim(array) == 0 and axis is not None):
         raise NoRule
-    parts = [as_array(b, item) for item in containers.all_items(b, sequence)]
-    if not parts:
-        b.fail(ValueError("need at least one array to concatenate"))
-    return parts
+    is_single = [count(b, "==", dim, 1) for dim in numeric.shape_of(b, array)]
+
+    def decided(index: Sequence[Value]) -> Value:
+        """The number of axes may depend on run-time dimensions. Each possibility is a path of its own."""
+        if len(index) == ndim(array):
+            return numeric.view(b, array, index)
+        return branch(b, is_single[len(index)], lambda: decided([*index, 0]), lambda: decided([*index, ALL]))
+
+    if axis is None:
+        return decided([])
+    axes = as_axes(b, axis, ndim(array))
+    for each in axes:
+        b.check(is_single[each], ValueError, "cannot select an axis to squeeze out which has size not equal to one")
+    return numeric.view(b, array, [0 if each in axes else ALL for each in range(ndim(array))])
 
 
-def _join(b: Builder, parts: list[Value], axis: Value) -> Value:
-    if any(ndim(part) == 0 for part in parts):
-        b.fail(ValueError("zero-dimensional arrays cannot be concatenated"))
-    along = as_axis(b, axis, ndim(parts[0]))
-    if len(set(map(ndim, parts))) > 1:
-        b.fail(ValueError("all the input arrays must have same number of dimensions"))
-    dtype = numeric.result_dtype(b, *parts)
-    return b.emit(arrays.concatenate, *(numeric.to_dtype(b, part, dtype) for part in parts), axis=along)
+def atleast_3d(b: Builder, array: Value) -> Value:
+    return array if ndim(array) > 2 else along(b, at_least(b, array, 2), 2, None)
 
 
-@rule(np.concatenate)
-def _concatenate(b: Builder, sequence: Value, /, axis: Value = 0) -> Value:
-    parts = _arrays(b, sequence)
-    return _join(b, parts, axis) if axis is not None else _join(b, [numeric.flatten(b, part) for part in parts], 0)
+def _atleast(axes: int) -> None:
+    @rule(getattr(np, f"atleast_{axes}d"))
+    def atleast(b: Builder, /, *values: Value) -> Value:
+        arrays = [as_array(b, value) for value in values]
+        results = tuple(atleast_3d(b, array) if axes == 3 else at_least(b, array, axes) for array in arrays)
+        return results[0] if len(results) == 1 else results
 
 
-@rule(np.stack)
-def _stack(b: Builder, arrays: Value, axis: Value = 0) -> Value:
-    return _join(b, [_expand_dims(b, part, axis) for part in _arrays(b, arrays)], axis)
+for _axes in 1, 2, 3:
+    _atleast(_axes)
 
 
-def at_least(b: Builder, array: Value, count: int) -> Value:
-    return numeric.view(b, array, [None] * (count - ndim(array)))
+rule(np.broadcast_to)(lambda b, array, shape: numeric.broadcast_to(b, as_array(b, array), as_dims(b, shape)))
 
 
-@rule(np.vstack)
-def _vstack(b: Builder, tup: Value) -> Value:
-    return _join(b, [at_least(b, part, 2) for part in _arrays(b, tup)], 0)
+@rule(np.flip)
+def _flip(b: Builder, m: Value, axis: Value = None) -> Value:
+    array = as_array(b, m)
+    axes = range(ndim(array)) if axis is None else as_axes(b, axis, ndim(array))
+    return numeric.unwrap(b, numeric.view(b, array, [BACKWARD if each in axes else ALL for each in range(ndim(array))]))
 
 
-@rule(np.hstack)
-def _hstack(b: Builder, tup: Value) -> Value:
-    parts = [at_least(b, part, 1) for part in _arrays(b, tup)]
-    return _join(b, parts, 0 if ndim(parts[0]) == 1 else 1)
+def _flip_matrix(b: Builder, m: Value, axis: int) -> Value:
+    array = as_array(b, m)
+    if ndim(array) <= axis:
+        b.fail(ValueError(f"Input must be >= {axis + 1}-d."))
+    return along(b, array, axis, BACKWARD)
 
 
-def _splitter(even: bool) -> None:
-    @rule(np.split if even else np.array_split)
-    def split(b: Builder, ary: Value, indices_or_sections: Value, axis: Value = 0) -> Value:
-        array = as_array(b, ary)
-        along = as_axis(b, axis, ndim(array))
-        if is_scalar(indices_or_sections):
-            count = numeric.known_index(b, indices_or_sections, "the number of sections")
-            if count <= 0:
-                raise NoRule
-            with b.placed(None):
-                each, extra = b.call(divmod, numeric.dim(b, array, along), count)
-                if even:
-                    b.check(b.emit(python.eq, extra, 0), ValueError, "array split does not result in an equal division")
-                extra = 0 if even else extra
-                cuts = [operate(b, "+", operate(b, "*", each, i), b.call(min, i, extra)) for i in range(1, count)]
-        else:
-            cuts = [numeric.as_index(b, cut) for cut in containers.all_items(b, indices_or_sections)]
-        bounds = itertools.pairwise([None, *cuts, None])
-        return new_list(b, tuple(numeric.view(b, array, [*[ALL] * along, slice(*pair)]) for pair in bounds))
-
-
-_splitter(even=True)
-_splitter(even=False)
+rule(np.flipud)(lambda b, m: _flip_matrix(b, m, 0))
+rule(np.fliplr)(lambda b, m: _flip_matrix(b, m, 1))

@@ -1,4 +1,4 @@
-"""Ufuncs and their methods, and other elementwise functions."""
+"""Ufuncs and their methods."""
 
 from __future__ import annotations
 
@@ -7,134 +7,78 @@ import numpy as np
 from anfray.frontend import indexing, numeric
 from anfray.frontend.builder import Builder
 from anfray.frontend.hints import NoRule
-from anfray.frontend.numeric import apply_ufunc, as_array, as_dtype, as_operand, dtype_of, ndim
+from anfray.frontend.numeric import apply_ufunc, as_array, as_dtype, dtype_of, ndim
 from anfray.frontend.numpy_rules import reductions
+from anfray.frontend.numpy_rules.common import ALL
 from anfray.frontend.operators import matmul
-from anfray.frontend.registry import apply_rule, attribute, method, rule
-from anfray.frontend.values import Value, is_array, is_scalar, is_tuple, scalar_type, type_of
-from anfray.ir.types import BOOL, INT
-from anfray.ops import python, views
+from anfray.frontend.registry import Rule, apply_rule, rule
+from anfray.frontend.values import Value, is_array, is_tuple
 from anfray.ops.reductions import COMBINERS
 
 _SCATTER_COMBINERS = (np.add, np.multiply, np.maximum, np.minimum)
 
 
-def call_ufunc(ufunc: np.ufunc, b: Builder, /, *args: Value, out: Value = None, dtype: Value = None) -> Value:
+def call_ufunc(
+    ufunc: np.ufunc, b: Builder, /, *args: Value, out: Value = None, where: Value = True, dtype: Value = None
+) -> Value:
     if len(args) == ufunc.nin + 1 and out is None:
         *inputs, out = args
         args = tuple(inputs)
-    if len(args) != ufunc.nin or ufunc.nout != 1:
+    if is_tuple(out) and len(outs := numeric.items_of(b, out) or ()) == 1:
+        (out,) = outs
+    if len(args) != ufunc.nin or ufunc.nout != 1 or not (is_array(out) or (out is None and where is True)):
         raise NoRule
-    if is_tuple(out):
-        (out,) = out
-    if ufunc is np.matmul and dtype is None:
-        result = matmul(b, *args)
-    else:
-        result = apply_ufunc(b, ufunc, *args, dtype=None if dtype is None else as_dtype(b, dtype))
-    return result if out is None else numeric.write_result(b, ufunc.__name__, out, result)
+    if ufunc is np.matmul and dtype is None and where is True:
+        return reductions.into(b, out, matmul(b, *(as_array(b, arg) for arg in args)))
+    if ufunc is np.power and where is not True:
+        raise NoRule  # A negative exponent is an error only where it is used.
+    result = apply_ufunc(b, ufunc, *args, dtype=None if dtype is None else as_dtype(b, dtype))
+    return result if out is None else numeric.write_result(b, ufunc.__name__, out, result, where)
+
+
+@rule(np.divmod)
+def _divmod(b: Builder, x: Value, y: Value, /) -> Value:
+    return apply_ufunc(b, np.floor_divide, x, y), apply_ufunc(b, np.remainder, x, y)
 
 
 def call_ufunc_method(name: str, b: Builder, ufunc: np.ufunc, /, *args: Value, **kwargs: Value) -> Value:
-    rules = {"outer": _outer, "at": _at, "reduce": _reduce, "accumulate": _accumulate}
-    if name not in rules or ufunc.nin != 2:
+    if name not in UFUNC_METHODS or ufunc.nin != 2 or ufunc.signature:
         raise NoRule
-    return apply_rule(rules[name], b, ufunc, *args, **kwargs)  # type: ignore[arg-type]
+    return apply_rule(UFUNC_METHODS[name], b, ufunc, *args, **kwargs)
 
 
-def _outer(b: Builder, ufunc: np.ufunc, x: Value, y: Value, /, *, out: Value = None) -> Value:
+def _outer(b: Builder, ufunc: np.ufunc, x: Value, y: Value, /, **options: Value) -> Value:
     x, y = as_array(b, x), as_array(b, y)
-    return call_ufunc(ufunc, b, numeric.view(b, x, [slice(None)] * ndim(x) + [None] * ndim(y)), y, out=out)
+    return apply_rule(call_ufunc, ufunc, b, numeric.view(b, x, [ALL] * ndim(x) + [None] * ndim(y)), y, **options)
 
 
 def _at(b: Builder, ufunc: np.ufunc, array: Value, index: Value, values: Value, /) -> None:
-    if not is_array(array):
+    if not is_array(array) or ufunc not in (*_SCATTER_COMBINERS, np.subtract):
         raise NoRule
-    values = numeric.unwrap(b, as_array(b, values))
-    # NumPy combines in the promoted dtype, and only then casts back.
-    if numeric.loop_dtypes(b, ufunc, [array, values])[-1] != dtype_of(array) or dtype_of(array).kind in "bc":
+    values, dtype = numeric.unwrap(b, as_array(b, values)), dtype_of(array)
+    # NumPy combines in the promoted dtype, and only then casts back. For integer sums that comes to the same.
+    promoted = numeric.loop_dtypes(b, ufunc, [array, values])[-1]
+    wraps_alike = dtype.kind in "iu" and promoted.kind in "iu" and ufunc not in (np.maximum, np.minimum)
+    if (promoted != dtype and not wraps_alike) or dtype.kind == "b":
         raise NoRule
+    values = numeric.to_dtype(b, values, dtype)
     if ufunc is np.subtract:
-        ufunc, values = np.add, apply_ufunc(b, np.negative, numeric.to_dtype(b, values, dtype_of(array)))
-    if ufunc not in _SCATTER_COMBINERS:
-        raise NoRule
+        ufunc, values = np.add, apply_ufunc(b, np.negative, values)
     indexing.write(b, array, index, values, ufunc.__name__)
 
 
-def _reduce(
-    b: Builder,
-    ufunc: np.ufunc,
-    array: Value,
-    axis: Value = 0,
-    dtype: Value = None,
-    out: Value = None,
-    keepdims: Value = False,
-) -> Value:
+def _reduce(b: Builder, ufunc: np.ufunc, array: Value, axis: Value = 0, *args: Value, **kwargs: Value) -> Value:
     if ufunc.__name__ not in COMBINERS:
         raise NoRule
-    return reductions.reduce(b, ufunc, array, axis, dtype, out, keepdims)
+    return apply_rule(reductions.reduce, b, ufunc, array, axis, *args, **kwargs)
 
 
-def _accumulate(b: Builder, ufunc: np.ufunc, array: Value, axis: Value = 0, dtype: Value = None) -> Value:
+def _accumulate(
+    b: Builder, ufunc: np.ufunc, array: Value, axis: Value = 0, dtype: Value = None, out: Value = None
+) -> Value:
     if ufunc.__name__ not in COMBINERS or axis is None:
         raise NoRule
-    return reductions.scan(b, ufunc, array, axis, dtype)
+    return reductions.scan(b, ufunc, array, axis, dtype, out)
 
 
-@rule(np.where)
-def _where(b: Builder, condition: Value, /, *choices: Value) -> Value:
-    if not choices:
-        return b.call(np.nonzero, condition)
-    if len(choices) != 2:
-        raise NoRule
-    return as_array(b, numeric.where(b, condition, *choices))
-
-
-@rule(np.clip)
-@method(np.ndarray, "clip")
-def _clip(b: Builder, a: Value, a_min: Value = None, a_max: Value = None, out: Value = None) -> Value:
-    result = numeric.unwrap(b, as_array(b, a))
-    bounds = [(ufunc, as_operand(b, x)) for ufunc, x in ((np.maximum, a_min), (np.minimum, a_max)) if x is not None]
-    dtype = numeric.result_dtype(b, result, *(bound for _, bound in bounds))
-    if not bounds or dtype.kind in "bc":
-        raise NoRule
-    result = numeric.to_dtype(b, result, dtype)
-    for ufunc, bound in bounds:
-        if dtype.kind in "iu" and dtype != numeric.INT64 and type_of(bound) == INT:
-            # A Python int beyond the dtype's range bounds nothing.
-            limits = np.iinfo(dtype)
-            bound = (
-                b.call(max, bound, limits.min)
-                if ufunc is np.maximum
-                else b.call(min, bound, min(limits.max, python.INT_MAX))
-            )
-        result = apply_ufunc(b, ufunc, result, bound)
-    return result if out is None else numeric.write_result(b, "clip", out, result)
-
-
-def _part(name: str) -> None:
-    @rule(getattr(np, name))
-    @attribute(np.ndarray, name)
-    def part(b: Builder, value: Value, /) -> Value:
-        value = value if is_scalar(value) else as_array(b, value)
-        if dtype_of(value).kind == "c":
-            return b.emit(getattr(python, name), value) if is_scalar(value) else b.emit(views.part, value, name=name)
-        if type_of(value) == BOOL:
-            value = numeric.convert(b, value, INT)
-        if name == "real":
-            return value
-        if is_scalar(value):
-            return scalar_type(value).cls(0)
-        zero = numeric.wrap(b, dtype_of(value).type(0))
-        return b.call(np.broadcast_to, zero, numeric.shape_of(b, value))
-
-
-_part("real")
-_part("imag")
-
-
-@method(np.ndarray, "conj", "conjugate")
-def _conjugate(b: Builder, value: Value, /) -> Value:
-    if dtype_of(value).kind != "c":
-        return value
-    result = apply_ufunc(b, np.conjugate, value)
-    return numeric.convert(b, result, scalar_type(value)) if is_scalar(value) else result
+UFUNC_METHODS: dict[str, Rule] = {"outer": _outer, "at": _at, "reduce": _reduce, "accumulate": _accumulate}
