@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from machine_form import BOOL, F64, HERE, I64, array_input, const, emit, runner, scalar
+from machine_form import BOOL, F64, HERE, I64, array_input, const, emit, read, reduce, runner, scalar
 
 from anfray.backends.cpu import support
 from anfray.backends.cpu.support.buffers import IDLE_BYTES
@@ -232,6 +232,19 @@ def test_another_thread_can_cancel_an_endless_loop():
     threading.Timer(0.05, setattr, (context.cancelled, "value", 1)).start()
     with pytest.raises(CancelledError):
         run(context=context)
+
+
+def test_straight_code_polls_between_large_kernels():
+    x = array_input("f8", 1)
+    body = []
+    total = reduce(body, "add", read(body, form.Access(x.parts.pointer, x.parts.strides), "f8"))
+    parameters = (x.parts.pointer, *x.parts.shape, *x.parts.strides)
+    kernel = form.Kernel(parameters, x.parts.shape, (form.Sweep(body),), (total,))
+    run = runner([x], [form.Launch(kernel, parameters, (Value(F64),), HERE) for _ in range(20)], [])
+    context = Context(print, 10)
+    context.cancelled.value = 1
+    with pytest.raises(CancelledError):
+        run(np.broadcast_to(1.0, 10**7), context=context)
 
 
 def test_signal_handlers_run_during_an_endless_loop_and_can_end_it():

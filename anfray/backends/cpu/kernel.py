@@ -132,11 +132,13 @@ class _KernelWriter:
         return pointer
 
     def _once(self, element: form.Element, exists: Value | None = None) -> None:
-        """Run an element for the whole row. Unless the row `exists`, its reads must stay away from memory."""
+        """Run an element for the whole row. Unless the row `exists`, it must neither touch its memory nor trap."""
         f = self.f
         args = [self.scalar(operand) for operand in operands(element)]
         type_ = scalars.type_of_kind(subject(element).kind)
         if isinstance(element, form.Compute):
+            if exists is not None and element.op in ("quot", "rem") and args[1].constant is None:
+                args[1] = exists.select(args[1], 1)
             self.uniform[element.result] = scalars.compute(f, element.op, args, type_)
         elif isinstance(element, form.Position):
             self.uniform[element.result] = self.position[element.axis]

@@ -338,8 +338,8 @@ class _FunctionWriter:
         results = arguments + WORD * len(launch.args)
         for number, arg in enumerate(launch.args):
             f.store(arguments + number * WORD, self._get(arg))
+        self._spend(work)
         if split is None:
-            self._spend(work)
             failed = f.call(rendered.function, BOOL, arguments, results, f.const(I64, 0), f.const(I64, 0))
         else:
             merge = f.const(PTR, 0) if rendered.merge is None else f.symbol(rendered.merge.name)
@@ -358,7 +358,7 @@ class _FunctionWriter:
         if self._is_small(work):
             self.work += int(work.constant or 0)
         else:
-            call(self.f, "anfray.spend", VOID, self.state, work)
+            self._pass_on(call(self.f, "anfray.spend", I32, self.state, work))
 
     def _routine(self, routine: form.Routine) -> None:
         views = [

@@ -109,6 +109,11 @@ class Schedule:
             main = min(_MAX_LANES, lanes * (4 if len(elements) <= 6 else 2 if len(elements) <= 24 else 1))
             while self.length is not None and main > max(lanes, self.length // 2):
                 main //= 2
+        if not heavy and any(isinstance(element, form.Write) and element.combine for element in elements):
+            # The next row loads what this one stores, which is slow after a masked store.
+            while self.length is not None and lanes > self.length:
+                lanes //= 2
+            return Widths(lanes, 1)
         accessed = [size_of(subject(element)) for element in elements if isinstance(element, form.Read | form.Write)]
         # Without masked instructions a heavy tail is still a vector, so that its lanes get the same bits as the rest.
         maskable = heavy or min(accessed, default=8) >= processor.smallest_masked

@@ -20,7 +20,7 @@ def read(first: Value, stride: Value, type_: Type, mask: Value | None) -> Value:
         return f.load(type_, first, mask)
     if stride.constant is not None:
         step = _close_step(stride, type_) if mask is None else None
-        return _load_close(first, type_, step) if step else f.load(type_, _addresses(first, stride, type_), mask)
+        return _load_close(first, type_, step) if step else _gather(first, stride, type_, mask)
     result = f.variable(type_)
     with f.when(stride.eq(type_.size)) as otherwise:
         result.set(f.load(type_, first, mask))
@@ -28,7 +28,7 @@ def read(first: Value, stride: Value, type_: Type, mask: Value | None) -> Value:
         with f.when(stride.eq(0)) as strided:
             result.set(f.load(type_.scalar, first))
             strided()
-            result.set(f.load(type_, _addresses(first, stride, type_), mask))
+            result.set(_gather(first, stride, type_, mask))
     return result.get()
 
 
@@ -40,16 +40,42 @@ def write(first: Value, stride: Value, value: Value, mask: Value | None) -> None
     elif step and (step == -1 or type_.size >= host.processor().smallest_masked):
         _store_close(first, value, step)
     elif stride.constant is not None:
-        f.store(_addresses(first, stride, type_), value, mask)
+        _scatter(first, stride, value, mask)
     else:
         with f.when(stride.eq(type_.size)) as otherwise:
             f.store(first, value, mask)
             otherwise()
-            f.store(_addresses(first, stride, type_), value, mask)
+            _scatter(first, stride, value, mask)
 
 
-def _addresses(first: Value, stride: Value, type_: Type) -> Value:
-    return first + first.function.lanes_of(I64, range(type_.lanes)) * stride
+# Where the processor lacks the instruction, LLVM spells out a test and a branch for every lane. A loop is better.
+
+
+def _gather(first: Value, stride: Value, type_: Type, mask: Value | None) -> Value:
+    f, size = first.function, type_.size
+    if mask is None or size >= max(4, host.processor().smallest_masked):
+        return f.load(type_, first + f.lanes_of(I64, range(type_.lanes)) * stride, mask)
+    lanes = f.stack(size * type_.lanes)
+    f.store(lanes, f.const(type_, 0))
+    with f.range(0, _count(mask)) as lane:
+        f.store(lanes + lane * size, f.load(type_.scalar, first + lane * stride))
+    return f.load(type_, lanes)
+
+
+def _scatter(first: Value, stride: Value, value: Value, mask: Value | None) -> None:
+    f, type_ = first.function, value.type
+    if mask is None:
+        f.store(first + f.lanes_of(I64, range(type_.lanes)) * stride, value)
+        return
+    lanes = f.stack(type_.size * type_.lanes)
+    f.store(lanes, value)
+    with f.range(0, _count(mask)) as lane:
+        f.store(first + lane * stride, f.load(type_.scalar, lanes + lane * type_.size))
+
+
+def _count(mask: Value) -> Value:
+    """The lanes that are on come first."""
+    return mask.function.intrinsic("ctpop", mask.bitcast(Type("u", mask.type.lanes)).to(I64))
 
 
 def _close_step(stride: Value, type_: Type) -> int | None:

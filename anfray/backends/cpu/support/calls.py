@@ -25,6 +25,7 @@ from anfray.backends.cpu.support.records import (
 )
 
 _SIGNAL_NANOSECONDS = 50_000_000  # Taking the GIL from a busy thread costs 5 ms, so not much more often than this.
+_OVERDRAFT = 1 << 24  # Work after which code polls between kernels, without waiting for a back edge.
 _FASTCALL = 0x80
 
 
@@ -113,12 +114,17 @@ def write_calls(module: Module) -> None:
         with f.when(State.thread_state.get(state).eq(0)):
             State.thread_state.set(state, call(f, "PyEval_SaveThread", PTR))
 
-    @export(module, "spend", VOID, PTR, I64)
+    @export(module, "spend", I32, PTR, I64)
     def spend(f: Function, state: Value, work: Value) -> None:
-        """Comes before work whose amount is large, or known only now."""
+        """Comes before work whose amount is large, or known only now. Returns a status."""
+        with f.when(State.fuel.get(state) < -_OVERDRAFT):
+            status = call(f, "anfray.poll", I32, state)
+            with f.when(status.ne(0)):
+                f.ret(status)
         State.fuel.add(state, -work)
         with f.when(work >= PARALLEL_WORK):
             call(f, "anfray.drop_gil", VOID, state)
+        f.ret(0)
 
     @export(module, "callback", I32, PTR, I64, PTR)
     def callback(f: Function, state: Value, number: Value, slots: Value) -> Value:

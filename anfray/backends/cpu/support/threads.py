@@ -175,7 +175,6 @@ def write_threads(module: Module) -> None:
         changes no result. Returns whether memory ran out.
         """
         state, kernel, merge, arguments, results, result_bytes, extent, grain, work = args
-        call(f, "anfray.spend", VOID, state, work)
         with f.when((work < PARALLEL_WORK) | (extent <= grain)):
             f.ret(f.call(kernel, BOOL, arguments, results, f.const(I64, 0), extent))
         most = f.intrinsic("smin", work // (PARALLEL_WORK // 2), MAX_TASKS)
