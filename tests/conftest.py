@@ -17,6 +17,15 @@ def private_folders(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def verified_graphs():
+    """Every compilation in the suite is verified after each step."""
+    from anfray.driver import compiler
+    from anfray.ir.verifier import verify
+
+    compiler.OBSERVERS.append(lambda step, graph: verify(graph))
+
+
 @functools.cache
 def has_gpu():
     # Asked in another process: once CUDA has started in this one, its forked children cannot use the card.

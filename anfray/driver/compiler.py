@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import functools
-import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +14,7 @@ from anfray.errors import CompileError, Location
 from anfray.frontend.caller import Options
 from anfray.frontend.inputs import Leaf
 from anfray.frontend.translate import Translation, translate
+from anfray.ir.nesting import room_to_recurse
 from anfray.ir.nodes import Graph, Node, reachable
 from anfray.ir.printing import format_dot, format_graphs
 from anfray.observe.plan import Plan
@@ -25,14 +23,16 @@ from anfray.partition.placement import place
 from anfray.passes.aliases import find_aliases
 from anfray.passes.closures import convert_closures
 from anfray.passes.dead_code import remove_dead_code
+from anfray.passes.rebinding import rebind_fresh_arrays
+from anfray.passes.rewrites import simplify
+from anfray.passes.sharing import share_repeated_work
 from anfray.passes.tokens import erase_tokens, thread_tokens
 from anfray.runtime.invocation import Remap
 from anfray.targets import Target
 from anfray.vm.link import link
 from anfray.vm.program import Program
 
-_RECURSION_LIMIT = 12_000  # The interpreter nests about 10 Python calls for each level of the user's code.
-_lock = threading.RLock()
+OBSERVERS: list[Callable[[str, Graph], None]] = []  # The tests put the verifier here.
 
 
 @dataclass
@@ -43,27 +43,21 @@ class Compilation:
     notes: dict[Location, list[str]]
 
 
-@contextmanager
-def _room_to_recurse() -> Iterator[None]:
-    with _lock:
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
-        try:
-            yield
-        finally:
-            sys.setrecursionlimit(limit)
-
-
 def compile_call(
     settings: Settings,
     args: Sequence[Any],
     kwargs: dict[str, Any],
     remap: Remap,
     options: Options,
-    inspect: Callable[[str, Graph], None] = lambda step, graph: None,
+    observer: Callable[[str, Graph], None] | None = None,
 ) -> Compilation:
-    """`inspect` is shown the graph after each step."""
-    with _room_to_recurse():
+    """`observer`, and those in OBSERVERS, are shown the graph after each step."""
+
+    def inspect(step: str, graph: Graph) -> None:
+        for each in filter(None, (observer, *OBSERVERS)):
+            each(step, graph)
+
+    with room_to_recurse():
         try:
             translation = translate(settings.function, args, kwargs, settings.where, options)
         except RecursionError:
@@ -72,11 +66,17 @@ def compile_call(
             ) from None
         root = translation.graph
         inspect("front end", root)
+        rebind_fresh_arrays(root)
+        inspect("rebinding", root)
+        simplify(root)
+        inspect("rewrites", root)
         remove_dead_code(root)
         inspect("dead code", root)
         find_aliases(root, overlapping_groups(translation.scan.leaves))
         thread_tokens(root)
         inspect("tokens", root)
+        share_repeated_work(root)
+        inspect("sharing", root)
         convert_closures(root)
         inspect("closures", root)
         situation = _situation(translation, settings, dict(remap))

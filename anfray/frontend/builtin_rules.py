@@ -400,7 +400,12 @@ def _print(b: Builder, /, *args: Value, file: Value = None, **options: Value) ->
 
 
 def _summary_rule(function: Callable[..., None]) -> None:
-    rule(function)(takes_unions(lambda b, *args, **kwargs: b.in_caller(function, *args, **kwargs)))
+    @rule(function)
+    @takes_unions
+    def record(b: Builder, /, tag: Value, value: Value, step: Value = None) -> None:
+        b.in_caller(function, tag, value, step)
+        if isinstance(tag, str):
+            b.graph.body[-1].label = f"{tag}[:{function.__name__.title()}]"
 
 
 for _name in "scalar", "tensor", "image", "histogram":

@@ -21,6 +21,7 @@ Action = Callable[[], object]
 Live = Collection[str] | None  # The variables that may still be read. None: all of them.
 
 MAX_GROWTH_EXPANSION = 64  # A loop this short that builds a list is expanded, so that the list has a fixed structure.
+MAX_NESTED_EXITS = 12
 MAX_EXPANDED_TRIPS = 10_000
 
 
@@ -72,6 +73,13 @@ def settle(b: Builder, scope: Scope, mark: int, falls: list[Path], live: Live) -
     if not falls:
         raise Unreachable
     b.resume(falls[0])
+
+
+def keep_shallow(b: Builder, scope: Scope, mark: int) -> None:
+    """Each early exit nests what follows it. Join them now and then, so that a long function stays shallow."""
+    if b.graph.depth - scope.start.graph.depth > MAX_NESTED_EXITS:
+        b.exits[mark:] = control.join(b, scope, [b.path(), *b.exits[mark:]])
+        b.resume(*take_exits(b, mark, Exit.FALL))
 
 
 def conditional(b: Builder, condition: Value, then: Action, otherwise: Action, live: Live = None) -> None:
@@ -230,7 +238,7 @@ def _real_loop(
 
 
 def _expanded(b: Builder, source: Value, body: Callable[[Value], object], info: LoopInfo) -> list[Path]:
-    mark, location = len(b.exits), b.location
+    whole, mark, location = Scope.here(b), len(b.exits), b.location
     done: list[Path] = []
     try:
         for position in range(MAX_EXPANDED_TRIPS):
@@ -250,6 +258,8 @@ def _expanded(b: Builder, source: Value, body: Callable[[Value], object], info: 
             falls = attempt(b, scope.start, lambda: body(sequences.element(b, source, position)))  # noqa: B023
             falls += take_exits(b, trip_mark, Exit.CONTINUE)
             settle(b, scope, trip_mark, falls, info.at_head)
+            if not done:
+                keep_shallow(b, whole, mark)
         else:
             raise Refusal("this loop over a list or a tuple is too long to expand", "loop over an array")
     except Unreachable:

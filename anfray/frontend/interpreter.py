@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from anfray.errors import CompileError, Location, Refusal
+from anfray.frontend import flow
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import each
 from anfray.frontend.inputs import builtin
+from anfray.frontend.merge import Scope
 from anfray.frontend.source import Code
 from anfray.frontend.values import MISSING, UNBOUND, Cell, Ref, Struct, Union, Value
 
@@ -78,10 +80,13 @@ class Interpreter(Builder):
         return handler(self, node)
 
     def block(self, statements: Sequence[ast.stmt]) -> None:
+        scope, mark = Scope.here(self) if len(statements) > flow.MAX_NESTED_EXITS else None, len(self.exits)
         try:
             for statement in statements:
                 self.at(statement)
                 self.run(statement)
+                if scope is not None:
+                    flow.keep_shallow(self, scope, mark)
         except Refusal as refusal:
             raise CompileError(refusal.problem, refusal.advice, self.location) from None
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
 from anfray.errors import Location
 from anfray.ir.primitive import MAKE_TUPLE, PARTIAL, RETURN, SWITCH, SWITCH_LAYER, TUPLE_GETITEM, Primitive
-from anfray.ir.types import FUNCTION, INT, NOTHING, TOKEN, TupleType, Type
+from anfray.ir.types import FUNCTION, INT, NOTHING, TOKEN, ScalarType, TupleType, Type
 from anfray.targets import Target
 
 _ids = itertools.count()
@@ -56,7 +56,7 @@ class Parameter(Node):
 class Apply(Node):
     """A call: input 0 is the callee. Effect tokens are the trailing arguments."""
 
-    __slots__ = ("attrs", "device", "inputs", "location", "target")
+    __slots__ = ("attrs", "device", "fused", "inputs", "label", "location", "origin", "target")
     graph: Graph
 
     def __init__(
@@ -73,6 +73,9 @@ class Apply(Node):
         self.attrs: Mapping[str, Any] = attrs or {}
         self.target = target  # What `af.on` asked for.
         self.device: Target | None = None  # Where it runs, once partitioned. None is the VM.
+        self.origin: Apply | None = None  # The apply that a pass made it from.
+        self.fused: frozenset[Location] = frozenset()  # The lines of the applies whose work it has taken over.
+        self.label = ""  # A full name of its own, as a summary has.
         self.set_inputs([item if isinstance(item, Node) else Constant(item) for item in inputs])
 
     def set_inputs(self, inputs: list[Node]) -> None:
@@ -98,8 +101,16 @@ class Apply(Node):
     def derive(self, inputs: Sequence[Node | Primitive | Graph], type_: Type, **attrs: Any) -> Apply:
         """A new apply in the same graph, with this one's line and placement."""
         derived = Apply(inputs, type_, self.graph, self.location, attrs, self.target)
-        derived.device = self.device
+        derived.device, derived.origin, derived.fused = self.device, self, self.fused
         return derived
+
+    def absorb(self, other: Apply) -> None:
+        self.fused |= other.fused | {other.location}
+
+    @property
+    def scope(self) -> str:
+        """The functions that were being called when it was made, outermost first."""
+        return "/".join(frame.function for frame in reversed(self.location.stack()))
 
 
 class GraphKind(Enum):
@@ -155,6 +166,20 @@ class Graph:
 
     def __repr__(self) -> str:
         return self.name
+
+
+def same_structure(first: Node, second: Node) -> bool:
+    """Unlike identity, this compares constants by value and named parameters by name."""
+    if isinstance(first, Constant) and isinstance(second, Constant):
+        return constant_key(first) == constant_key(second)
+    if isinstance(first, Parameter) and isinstance(second, Parameter) and first.name:
+        return first.name == second.name
+    return first is second
+
+
+def constant_key(constant: Constant) -> Hashable:
+    """A number's text tells 0.0 from -0.0, and lets NaN equal itself."""
+    return constant.type, repr(constant.value) if isinstance(constant.type, ScalarType) else constant.value
 
 
 def is_apply(node: Node, *primitives: Primitive) -> bool:

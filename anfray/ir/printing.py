@@ -14,6 +14,7 @@ class Names:
 
     def __init__(self) -> None:
         self._names: dict[Node | Graph, str] = {}
+        self._full_names: dict[Node, str] = {}
         self._counts: dict[str, itertools.count[int]] = defaultdict(itertools.count)
 
     def __call__(self, item: Node | Graph) -> str:
@@ -25,6 +26,16 @@ class Names:
             self._names[item] = self._fresh(item)
         return self._names[item]
 
+    def full(self, node: Node, scope: str = "") -> str:
+        """Such as `solve/step/add-op3`. A constant belongs to no graph, so it takes the scope of a user."""
+        if isinstance(node, Parameter):
+            return node.name or self(node)
+        if node not in self._full_names:
+            prefix = f"{node.scope}/{node.primitive or 'call'}-op" if isinstance(node, Apply) else f"{scope}/data-"
+            label = node.label if isinstance(node, Apply) else ""
+            self._full_names[node] = label or f"{prefix}{next(self._counts[prefix])}"
+        return self._full_names[node]
+
     def _fresh(self, item: Node | Graph) -> str:
         given = item.name if isinstance(item, Graph | Parameter) and not item.name.startswith("#") else ""
         prefix = ("@" if isinstance(item, Graph) else "%") + given
@@ -32,9 +43,18 @@ class Names:
         return f"{prefix}{number}" if not given else f"{prefix}.{number}" if number else prefix
 
 
-def _call_text(node: Apply, name: Names) -> str:
-    arguments = [*map(name, node.inputs[1:]), *(f"{key}={_attribute(value)}" for key, value in node.attrs.items())]
-    return f"{name(node.inputs[0])}({', '.join(arguments)})"
+def format_node(node: Node, depth: int = 1, name: Names | None = None) -> str:
+    """A node, with its inputs written out to `depth` levels."""
+    name = name or Names()
+    if depth == 0 or not isinstance(node, Apply):
+        return name(node)
+    callee, *args = (format_node(item, depth - 1, name) for item in node.inputs)
+    return f"{callee}({', '.join([*args, *(f'{key}={_attribute(value)}' for key, value in node.attrs.items())])})"
+
+
+def _source(node: Apply, name: Names) -> str:
+    numbers = sorted({location.line for location in (node.location, *node.fused)})
+    return f"{name.full(node)}, line {' + '.join(map(str, numbers))}"
 
 
 def _attribute(value: object) -> str:
@@ -50,7 +70,7 @@ def format_graphs(root: Graph) -> str:
         for node in graph.body:
             type_ = "" if node.type in (FUNCTION, TOKEN, NOTHING) else f": {node.type}"
             place = f" on {node.device}" if node.device else ""
-            lines.append(f"  {name(node)}{type_} = {_call_text(node, name)}{place}  # line {node.location.line}")
+            lines.append(f"  {name(node)}{type_} = {format_node(node, 1, name)}{place}  # {_source(node, name)}")
         lines.append(f"  return {name(graph.output)}")
     return "\n".join(lines)
 
@@ -69,7 +89,7 @@ def format_dot(root: Graph) -> str:
             lines.append(f"    {_quoted(name(parameter))} [shape=ellipse, label={label}];")
         for node in graph.body:
             label = _quoted(
-                f"{name(node)} = {_call_text(node, name)}\n{node.device or 'VM'}, line {node.location.line}"
+                f"{name(node)} = {format_node(node, 1, name)}\n{node.device or 'VM'}, {_source(node, name)}"
             )
             lines.append(f"    {_quoted(name(node))} [label={label}];")
             for item in node.inputs:

@@ -56,7 +56,7 @@ class Plan:
         self._vm_applies = [node for graph in vm_graphs for node in graph.body]  # Those in its segments included.
         self.ir, self.dot = ir, dot
         self.segments = [
-            PlannedSegment(str(segment.target), _lines(s.location for s in segment.unit.statements()), segment.sunk)
+            PlannedSegment(str(segment.target), _lines(_locations(segment)), segment.sunk)
             for segment in program.segments
         ]
         self.numpy_calls = _lines(
@@ -91,8 +91,9 @@ class Plan:
         root = self._root.location
         functions[root.filename, root.function].append(root.line)
         for segment in self._program.segments:
+            for location in _locations(segment):
+                mark(location, _label(segment.target))
             for statement in segment.unit.statements():
-                mark(statement.location, _label(segment.target))
                 if isinstance(statement, sunk.Loop | sunk.Call):
                     remarks[statement.location[:2]][f"sunk on {segment.target}"] = None
             for statement in segment.unit.entry.body.statements:
@@ -135,6 +136,12 @@ class Plan:
                     own = array.device if isinstance(array, Apply) else None
                     for source in sorted(({own} if own else made_on[array.memory]) - {node.device}):
                         yield node.location, f"moves {array.type} from {source} to {node.device}"
+
+
+def _locations(segment: Segment) -> Iterator[Location]:
+    for statement in segment.unit.statements():
+        yield statement.location
+        yield from statement.fused if isinstance(statement, sunk.Step) else ()
 
 
 def _label(target: Target) -> str:

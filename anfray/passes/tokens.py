@@ -35,9 +35,16 @@ def _loaded_positions(node: Apply) -> list[int]:
 
 
 def _tokens_taken(node: Apply) -> list[int]:
-    memories = {memory for position in written_positions(node) if (memory := node.args[position].memory)}
-    ordered = may_raise(node) or any(memory.visible for memory in memories)
-    return [IO] * ordered + sorted(memory.number for memory in memories)
+    return [IO] * may_raise(node) + sorted(memory.number for memory in _writes(node))
+
+
+def _writes(node: Apply) -> set[Memory]:
+    return {memory for position in written_positions(node) if (memory := node.args[position].memory)}
+
+
+def _is_seen_by_caller(node: Apply) -> bool:
+    """Such a write keeps its place among the checks, but not among other writes: it only reads `IO`."""
+    return any(memory.visible for memory in _writes(node))
 
 
 def thread_tokens(root: Graph) -> None:
@@ -46,7 +53,7 @@ def thread_tokens(root: Graph) -> None:
     for graph in calls.graphs:
         own[graph] = {IO} if graph.kind in (GraphKind.LOOP, GraphKind.FUNCTION) else set()
         for node in graph.body:
-            own[graph].update(_tokens_taken(node))
+            own[graph].update(_tokens_taken(node), [IO] * _is_seen_by_caller(node))
             own[graph].update(memory.number for i in _loaded_positions(node) if (memory := node.args[i].memory))
     needed: dict[Graph, set[int]] = defaultdict(set)
     for graph, tokens in calls.gathered(own).items():
@@ -84,6 +91,9 @@ def _thread(graph: Graph, calls: CallGraph, needed: dict[Graph, list[int]]) -> N
             inputs[1 + position] = loads[key]
             read.append(array.memory.number)
         taken = needed[calls.family(node)] if node in calls.calls else _tokens_taken(node)
+        if IO not in taken and _is_seen_by_caller(node):
+            inputs.append(state[IO])
+            read.append(IO)
         node.set_inputs([*inputs, *(after_reads(token, node) for token in taken)])
         graph.body.append(node)
         for token in dict.fromkeys(read):
@@ -95,6 +105,16 @@ def _thread(graph: Graph, calls: CallGraph, needed: dict[Graph, list[int]]) -> N
     if state and graph.output not in calls.calls:
         final = [after_reads(token, graph.return_) for token in state]
         graph.output = graph.add([DEPEND, graph.output, *final], graph.output.type)
+
+
+def state_equivalent(first: Apply, second: Apply) -> bool:
+    """Whether two applies see memory in the same state, as merging them requires."""
+
+    def states(node: Apply) -> dict[Memory | None, Node]:
+        return {arg.memory: arg.inputs[2] for arg in node.args if isinstance(arg, Apply) and arg.primitive is LOAD}
+
+    ours, theirs = states(first), states(second)
+    return all(ours[memory] is theirs[memory] for memory in ours.keys() & theirs.keys())
 
 
 def erase_tokens(root: Graph) -> None:

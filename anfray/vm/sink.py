@@ -166,7 +166,7 @@ class _Simulation(Machine):
             else:
                 values[node] = _register(node)
                 results = (values[node],)
-            self.block.statements.append(sunk.Step(op, args, node.attrs, results, node.location))
+            self.block.statements.append(sunk.Step(op, args, node.attrs, results, node.location, node.fused))
         self.stack.extend(values[node] for node in run.outputs)
 
     def switch(self, instruction: i.Switch) -> None:

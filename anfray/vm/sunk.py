@@ -46,6 +46,7 @@ class Step:
     attrs: Mapping[str, Any]
     results: tuple[Register, ...]
     location: Location
+    fused: frozenset[Location] = frozenset()  # Other lines whose work it has taken over.
 
     @property
     def result_type(self) -> Type:

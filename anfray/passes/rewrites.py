@@ -1,0 +1,118 @@
+"""Local simplifications, each a named pattern. None of them moves a read past a write or drops a check."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from anfray.ir.manager import Manager
+from anfray.ir.nodes import Apply, Constant, Graph, Node
+from anfray.ir.patterns import Bindings, Pattern, SeqVar, Var, match, substitute
+from anfray.ir.primitive import SWITCH
+from anfray.ir.types import ArrayType, ScalarType
+from anfray.ops import arrays, elementwise, python, views
+
+MAX_ROUNDS = 32
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    name: str
+    pattern: Pattern
+    build: Callable[[Apply, Bindings], Node | None]  # None: it does not apply after all.
+
+
+REWRITES: list[Rewrite] = []
+
+
+def rewrite(*inputs: Any) -> Callable[[Callable[[Apply, Bindings], Node | None]], Rewrite]:
+    def register(build: Callable[[Apply, Bindings], Node | None]) -> Rewrite:
+        REWRITES.append(Rewrite(build.__name__, Pattern(*inputs), build))
+        return REWRITES[-1]
+
+    return register
+
+
+X, Y, Z, INNER = map(Var, ("x", "y", "z", "inner"))
+XS, YS = SeqVar("xs"), SeqVar("ys")
+
+
+def _is_one_of(*primitives: Any) -> Var:
+    return Var("callee", lambda node: isinstance(node, Constant) and node.value in primitives)
+
+
+@rewrite(python.not_, Pattern(python.not_, X))
+def double_negation(node: Apply, found: Bindings) -> Node:
+    return substitute(X, found, node)
+
+
+@rewrite(SWITCH, Pattern(python.not_, X), Y, Z)
+def negated_condition(node: Apply, found: Bindings) -> Node:
+    return substitute(Pattern(SWITCH, X, Z, Y), found, node)
+
+
+@rewrite(python.convert, Pattern(python.convert, X, as_=INNER))
+def conversion_there_and_back(node: Apply, found: Bindings) -> Node | None:
+    start, middle = found[X].type, found[INNER].type
+    assert isinstance(node.type, ScalarType)
+    return found[X] if start.cls is node.type.cls and start.dtype == middle.dtype else None
+
+
+@rewrite(views.transpose, Pattern(views.transpose, X, as_=INNER))
+def transpose_of_transpose(node: Apply, found: Bindings) -> Node:
+    axes = tuple(found[INNER].attrs["axes"][axis] for axis in node.attrs["axes"])
+    return substitute(Pattern(views.transpose, X), found, node, attrs={"axes": axes})
+
+
+@rewrite(views.item, Pattern(views.view, X, XS, as_=INNER), YS)
+def element_of_a_row(node: Apply, found: Bindings) -> Node | None:
+    """`a[i][j]` is `a[i, j]`, so that a device that lacks `a` fetches one element."""
+    leading = [entry for entry in found[INNER].attrs["index"] if entry != views.WHOLE]
+    if any(entry is None or isinstance(entry, views.Slice) for entry in leading):
+        return None
+    if list(found[INNER].attrs["index"][: len(leading)]) != leading:
+        return None
+    return substitute(Pattern(views.item, X, XS, YS), found, node, attrs={"index": (*leading, *node.attrs["index"])})
+
+
+@rewrite(views.dim, Pattern(_is_one_of(arrays.empty, arrays.full, arrays.iota), XS, as_=INNER))
+def dimension_that_was_asked_for(node: Apply, found: Bindings) -> Node:
+    """So that nothing waits for the array, or for its device, just to know its size."""
+    later = found[INNER].attrs["shape"][node.attrs["axis"] :].count(None)
+    size: Node = found[XS][-later]
+    return size
+
+
+@rewrite(views.dim, Pattern(_is_one_of(arrays.copy, elementwise.cast, *elementwise.UFUNCS.values()), XS))
+def dimension_that_is_kept(node: Apply, found: Bindings) -> Node | None:
+    operands = [operand for operand in found[XS] if isinstance(operand.type, ArrayType)]
+    return substitute(Pattern(views.dim, operands[0]), found, node) if len(set(operands)) == 1 else None
+
+
+def simplify(root: Graph, rewrites: Sequence[Rewrite] = REWRITES) -> Counter[str]:
+    """Apply the rewrites until none fires. Gives how often each did."""
+    by_callee: dict[Any, list[Rewrite]] = defaultdict(list)
+    for each in rewrites:
+        by_callee[each.pattern.inputs[0]].append(each)
+    manager, hits = Manager(root), Counter[str]()
+    for _ in range(MAX_ROUNDS):
+        fired = Counter[str]()
+        replaced: set[Node] = set()
+        with manager.transaction() as transaction:
+            for node in manager.applies():
+                for each in by_callee.get(node.primitive, ()) if manager.users[node] else ():
+                    found = match(each.pattern, node)
+                    new = None if found is None else each.build(node, found)
+                    if new is not None and replaced.isdisjoint(node.inputs):
+                        if isinstance(new, Apply):
+                            new.absorb(node)
+                        transaction.replace(node, new)
+                        replaced.add(node)
+                        fired[each.name] += 1
+                        break
+        if not fired:
+            return hits
+        hits += fired
+    raise RuntimeError(f"rewriting does not converge: still firing are {', '.join(sorted(fired))}")
