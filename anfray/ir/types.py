@@ -239,7 +239,8 @@ def covers(wide: ArrayType, narrow: ArrayType) -> bool:
 
 def conform(array: Any, declared: ArrayType) -> Any:
     """`array` itself if it is laid out as `declared` says, else a copy that is. For NumPy's and CuPy's arrays."""
-    if covers(declared, type_of_array(array)):
+    plain = array.flags.c_contiguous and declared.order == tuple(range(array.ndim))
+    if plain or declared.packing is Packing.STRIDED or covers(declared, type_of_array(array)):
         return array
     back = [declared.order.index(axis) for axis in range(declared.ndim)]
     return array.transpose(declared.order).copy(order="C").transpose(back)

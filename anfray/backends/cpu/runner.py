@@ -132,8 +132,7 @@ def _run(step: Step, types: Sequence[Type], context: Context, args: tuple[Any, .
 
 def _as_declared(value: Any, type_: Type) -> Any:
     if isinstance(type_, ArrayType) and value is not None:
-        value = np.asanyarray(value)
-        return value if value.flags.c_contiguous and type_.c_contiguous else conform(value, type_)
+        return conform(np.asanyarray(value), type_)
     if type(value) is int and value not in _INT64 and type_ == INT:
         raise OverflowError("Python int too large for 64 bits")
     return value
