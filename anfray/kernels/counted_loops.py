@@ -42,12 +42,17 @@ def _trip(loop: form.Loop) -> tuple[form.If, list[Any], form.Repeat]:
 
 
 class CountedLoop:
-    """Its methods emit arithmetic ahead of the loop. What they return holds if all the `guards` do."""
+    """Its methods emit arithmetic ahead of the loop. What they return holds if all the `guards` do, or always
+    if the loop is not `guarded`.
+    """
 
-    def __init__(self, b: Builder, loop: form.Loop) -> None:
+    def __init__(self, b: Builder, loop: form.Loop, guarded: bool = True) -> None:
         self.b = b
+        self._guarded = guarded
         test, self.trip, back_edge = _trip(loop)
-        self._definitions = {value: s for s in self.trip for value in defines(s)} | dict.fromkeys(loop.parameters)
+        self._definitions: dict[Value, Any] = {value: s for s in self.trip for value in defines(s)} | dict.fromkeys(
+            loop.parameters
+        )
         self.counter, self.stop = self._operands(test.condition, "lt") or (b.zero, b.zero)
         if self.counter not in loop.parameters or self._changes(self.stop):
             raise Irregular
@@ -75,7 +80,7 @@ class CountedLoop:
 
     def _new_line(self, value: Value) -> Line:
         b = self.b
-        if args := self._operands(value, "select"):  # A negative index counts from the end.
+        if self._guarded and (args := self._operands(value, "select")):  # A negative index counts from the end.
             self.require(args[0], False)
             return self._line(args[2])
         if value.kind is not INT64 and value.kind is not Handle.POINTER:

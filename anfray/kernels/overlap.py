@@ -2,24 +2,40 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from anfray.kernels.builder import Builder
 from anfray.kernels.facts import INT64
-from anfray.kernels.form import Value
+from anfray.kernels.form import Const, Handle, Value
 from anfray.kernels.nests import Footprint
 
+_MOST_TERMS = 64
 
-def _distance(b: Builder, x: Value, y: Value) -> Value:
-    """The bytes from pointer `y` to pointer `x`."""
 
-    def address(pointer: Value) -> Value:
-        total = b.zero
-        while (parts := b.facts.operands(pointer, "offset")) is not None:
-            pointer, total = parts[0], b.add(total, parts[1])
-        return total if b.buffers[x] is b.buffers[y] else b.add(total, b.compute("address", pointer, kind=INT64))
-
-    return b.sub(address(x), address(y))
+def distance(b: Builder, x: Value, y: Value) -> Value:
+    """The bytes from pointer `y` to pointer `x`. Terms that both have cancel, so it is often a constant."""
+    weights: Counter[Value] = Counter()
+    pending = [(x, 1), (y, -1)]
+    for _ in range(_MOST_TERMS):
+        if not pending:
+            break
+        value, weight = pending.pop()
+        op, args = b.facts.definitions.get(value, ("", ()))
+        if isinstance(value, Const) and value.value is not None:
+            weights[b.one] += weight * value.value
+        elif op in ("offset", "add", "sub"):
+            pending += [(args[0], weight), (args[1], -weight if op == "sub" else weight)]
+        elif op == "mul" and isinstance(args[1], Const):
+            pending.append((args[0], weight * args[1].value))
+        else:
+            weights[value] += weight
+    total = b.zero
+    for value, weight in (*weights.items(), *pending):
+        if weight:
+            number = b.compute("address", value, kind=INT64) if value.kind is Handle.POINTER else value
+            total = b.add(total, b.mul(number, weight))
+    return total
 
 
 def is_harmless(b: Builder, extents: Sequence[Value], use: Footprint | None, write: Footprint | None) -> Value:
@@ -34,13 +50,13 @@ def is_harmless(b: Builder, extents: Sequence[Value], use: Footprint | None, wri
             low, high = b.add(low, b.min(reach, 0)), b.add(high, b.max(reach, 0))
         return low, high
 
-    distance = _distance(b, use.pointer, write.pointer)
-    (use_low, use_high), (write_low, write_high) = span(use, distance), span(write, b.zero)
+    gap = distance(b, use.pointer, write.pointer)
+    (use_low, use_high), (write_low, write_high) = span(use, gap), span(write, b.zero)
     apart = b.not_(b.all(b.lt(use_low, write_high), b.lt(write_low, use_high)))
     if use.unrolled or write.unrolled or use.itemsize != write.itemsize:
         return apart
-    harmless = b.eq(distance, 0)
+    harmless = b.eq(gap, 0)
     if len(extents) == 1:  # They may interleave, like two columns of a matrix.
-        gap, pitch = (b.max(value, b.sub(0, value)) for value in (distance, write.strides[0]))
+        gap, pitch = (b.max(value, b.sub(0, value)) for value in (gap, write.strides[0]))
         harmless = b.any(harmless, b.not_(b.any(b.lt(gap, use.itemsize), b.lt(b.sub(pitch, use.itemsize), gap))))
     return b.any(apart, b.all(harmless, *map(b.eq, use.strides, write.strides)))

@@ -13,7 +13,8 @@ from anfray.kernels.builder import Builder
 from anfray.kernels.facts import INT64
 from anfray.kernels.form import Value
 from anfray.kernels.indexing import OUT_OF_BOUNDS, array_type_of, copy_of, part_of, stretched, wrapped
-from anfray.kernels.overlap import is_harmless
+from anfray.kernels.nests import Touch
+from anfray.kernels.overlap import distance, is_harmless
 from anfray.kernels.reductions import primitive, reduce_whole, routine
 from anfray.vm.sunk import Step
 
@@ -43,8 +44,21 @@ def lower_assign(b: Builder, step: Step, to: Operand, source: Operand) -> None:
         arrays.fill(b, destination, arrays.stored(b, copy_of(b, source, order=own_order)), order)
         return []
 
-    harmless = (is_harmless(b, nest.extents, read.footprint, write.footprint) for read in risks)
-    b.branch(b.all(*harmless), directly, by_copy)
+    harmless = b.all(*(is_harmless(b, nest.extents, read.footprint, write.footprint) for read in risks))
+    if harmless is not b.true and any(_is_stencil(b, read, write) for read in risks):
+        harmless = b.false
+    b.branch(harmless, directly, by_copy)
+
+
+def _is_stencil(b: Builder, read: Touch, write: Touch) -> bool:
+    """Whether they are windows on every axis of one array. Those nearly always overlap, so a test would be wasted."""
+    whole = write.buffer.whole
+    if read.buffer is not write.buffer or whole is None or read.footprint is None or write.footprint is None:
+        return False
+    axes = len(write.footprint.strides)
+    if axes != sum(dim is not b.one for dim in whole.shape):
+        return False
+    return axes > 1 or b.known(distance(b, read.footprint.pointer, write.footprint.pointer)) is not None
 
 
 def _selection(b: Builder, array: Array, indices: Sequence[Array]) -> Formula:

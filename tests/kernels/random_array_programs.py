@@ -8,7 +8,7 @@ MATRICES, VECTORS = "abc", "uv"
 
 
 class Writer:
-    """All matrices are n by m, and all vectors have m elements. Values are int64, so that any order is exact."""
+    """All matrices are n by m, and all vectors have m elements. Values are int64, so any order of summing is exact."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -51,6 +51,7 @@ class Writer:
             lambda: self.binary(self.vector(depth - 1), self.scalar()),
             lambda: f"{self.matrix(depth - 1)}.{self.pick('sum', 'min')}(axis=0)",
             lambda: f"{self.vector(0)}[{self.vector(0)} % len(u)]",
+            lambda: f"({self.matrix(0)}[:, 0] @ {self.matrix(0)})",
             lambda: f"np.cumsum({self.vector(depth - 1)})",
         )
 
@@ -96,6 +97,7 @@ class Writer:
             self.stencil,
             self.stencil,
             self.element_loop,
+            self.element_loop,
         )
 
     def block(self, depth, length):
@@ -105,6 +107,8 @@ class Writer:
             if kind < 0.17:
                 self.lines.append(f"{indent}for i{depth} in range({self.pick(3, 2, 'k')}):")
                 self.counters.append(f"i{depth}")
+                if self.pick(True, False):
+                    self.lines.append(f"{indent}    {self.stencil()}")
                 self.block(depth + 1, self.random.randint(1, 3))
                 self.counters.pop()
             elif kind < 0.27:
@@ -119,7 +123,7 @@ class Writer:
 def arguments(seed):
     """Makers of arguments of three sizes. The first is compiled with constant dimensions."""
     rng = random.Random(seed)
-    shapes = rng.sample([(3, 4), (4, 3), (12, 11), (9, 20), (19, 3), (3, 17), (16, 16)], 3)
+    shapes = rng.sample([(3, 4), (4, 3), (12, 11), (9, 20), (19, 3), (3, 17), (16, 16), (13, 12)], 3)
 
     def maker(shape, k):
         def make():

@@ -197,3 +197,35 @@ def test_arrays_pass_through_a_switch():
         return (lambda: x, lambda: x + 1, lambda: x[::-1], lambda: x * x)[which]() + 1
 
     agree(choose, *(lambda case=case: (grid(case[0]), case[1]) for case in itertools.product((3, 30), range(5))))
+
+
+def test_a_recurrence_loads_only_on_its_first_trip():
+    def recur(x, total, start):
+        for i in range(1, len(x)):
+            x[i] = 2 * x[i - 1] - x[i]
+        for i in range(len(x)):
+            total[0] += x[i]
+        for i in range(start, 10):  # A negative index makes the address jump.
+            x[i] = x[i - 1] + 1
+
+    module = lowered(recur, grid(20), grid(20), 0)
+    branches = [s for block in all_blocks(module.body) for s in block.statements if isinstance(s, form.If)]
+    assert sum([type(s) for s in branch.then.statements] == [form.Load] for branch in branches) == 2
+    cases = itertools.product((20, 12, 0), (-3, 0, 2))
+    agree(recur, *(lambda case=case: (grid(case[0]), grid(case[0]), case[1]) for case in cases))
+
+
+@both_kinds_of_dimension
+def test_results_overwrite_dying_temporaries(run_time_dims):
+    def normalise(a):
+        product = a @ a
+        shifted = product - product.max()
+        return shifted * shifted.sum()
+
+    def mirror(a):
+        product = a @ a
+        return product[::-1] + product, product.T - a
+
+    assert format_module(lowered(normalise, grid(60, 60), run_time_dims=run_time_dims)).count("allocate") == 1
+    for function in (normalise, mirror):
+        agree(function, lambda: (grid(60, 60),), lambda: (grid(9, 9),))

@@ -1,0 +1,72 @@
+"""A nest writes its result over a temporary that it is the last to read, so the two need one buffer."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from anfray.kernels import form
+from anfray.kernels.builder import Builder
+from anfray.kernels.form import Block, Value
+from anfray.kernels.loops import handles, items
+from anfray.kernels.nests import Buffer, Nest
+
+_ACCESSES = (form.Load, form.Store, form.Read, form.Write, form.Gather, form.Routine)
+
+
+def write_in_place(b: Builder, block: Block) -> None:
+    statements: list[Any] = block.statements
+    made = {b.buffers[s.pointer]: s for s in statements if isinstance(s, form.Allocate)}
+    if len(made) < 2:
+        return
+    users: dict[Buffer | None, list[Any]] = defaultdict(list)
+    passed_on: set[Value] = set()
+    for statement in (*statements, block.exit):
+        for item in items(statement):
+            for handle in () if isinstance(item, form.Compute) else handles(item):
+                buffer = b.buffers.get(handle)
+                users[buffer].append(statement)
+                if not isinstance(item, _ACCESSES):
+                    passed_on.add(buffer.owner if buffer else handle)
+
+    heirs: dict[Buffer, Buffer] = {}
+    places = {buffer: place for place, buffer in enumerate(made)}
+    for new, allocation in made.items():
+        nest = users[new][0] if users[new] else None
+        if not isinstance(nest, Nest):
+            continue
+        for old in (b.buffers[pointer] for element in nest.elements() for pointer in handles(element)):
+            dies = old in made and old not in heirs and old.owner not in passed_on and users[old][-1:] == [nest]
+            if (
+                dies
+                and places[old] < places[new]
+                and made[old].size is allocation.size
+                and _may_overwrite(b, nest, old, new)
+            ):
+                heirs[old] = new
+                break
+
+    # The first of a line of buffers is allocated, under the owner of the last, as only that one may be passed on.
+    predecessors = {new: old for old, new in heirs.items()}
+    for old in reversed(made):
+        if old in heirs:
+            old.owner = made[old].owner = heirs[old].owner
+    for index, statement in enumerate(statements):
+        if isinstance(statement, form.Allocate) and (previous := predecessors.get(b.buffers[statement.pointer])):
+            statements[index] = form.Compute(statement.pointer, "offset", (previous.root, b.zero))
+    for item in (item for statement in statements for item in items(statement)) if heirs else ():
+        for view in item.views if isinstance(item, form.Routine) else ():
+            view.owner = b.buffers[view.pointer].owner
+
+
+def _may_overwrite(b: Builder, nest: Nest, old: Buffer, new: Buffer) -> bool:
+    """Whether each position only reads its element of the old buffer, and after that writes the same one of the new."""
+    ours = [e for e in nest.elements() if any(b.buffers[pointer] in (old, new) for pointer in handles(e))]
+    *reads, write = ours
+    if not isinstance(write, form.Write) or write.combine or write.access.pointer is not new.root:
+        return False
+    place = (old.root, write.access.strides, write.value.kind)
+    return write in nest.sweeps[-1].body and all(
+        isinstance(read, form.Read) and (read.access.pointer, read.access.strides, read.result.kind) == place
+        for read in reads
+    )
