@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +45,18 @@ class Compilation:
     notes: dict[Location, list[str]]
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Graphs are many small objects that all stay alive, and walking them again and again is a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def compile_call(
     settings: Settings,
     args: Sequence[Any],
@@ -57,7 +71,7 @@ def compile_call(
         for each in filter(None, (observer, *OBSERVERS)):
             each(step, graph)
 
-    with room_to_recurse():
+    with room_to_recurse(), _collector_paused():
         try:
             translation = translate(settings.function, args, kwargs, settings.where, options)
         except RecursionError:

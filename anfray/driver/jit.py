@@ -6,20 +6,20 @@ import functools
 import threading
 from collections.abc import Callable, Hashable
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from anfray import runtime
 from anfray.backends import check_backend
+from anfray.driver.compiler import compile_call, explain_call
 from anfray.driver.settings import Settings
+from anfray.driver.version import Version
 from anfray.errors import CompileError
+from anfray.frontend.caller import Options
 from anfray.frontend.inputs import Compiled, Scan
+from anfray.observe.plan import Plan
 from anfray.runtime.arrays import jit_disabled
 from anfray.runtime.invocation import Invocation, Remap
 from anfray.targets import CPU0, parse_target
-
-if TYPE_CHECKING:
-    from anfray.driver.version import Version
-    from anfray.observe.plan import Plan
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -59,8 +59,6 @@ class Jitted(Compiled, Generic[P, R]):
 
     def explain(self, *args: P.args, **kwargs: P.kwargs) -> Plan:
         """How a call with these arguments would be split over devices. Nothing runs, and no device is needed."""
-        from anfray.driver.compiler import explain_call
-
         return explain_call(self._settings, args, kwargs, runtime.current_remap())
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> Invocation:
@@ -86,9 +84,6 @@ class Jitted(Compiled, Generic[P, R]):
         self, arguments: Scan, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap
     ) -> tuple[Version, Scan]:
         """The first sizes seen are compiled in as constants. Any other size makes all of them run-time values."""
-        from anfray.driver.compiler import compile_call
-        from anfray.driver.version import Version
-        from anfray.frontend.caller import Options
 
         def compiled(run_time_dims: bool) -> tuple[Version, Scan]:
             compilation = compile_call(self._settings, args, kwargs, remap, Options(run_time_dims, self._varying))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from anfray.driver.compiler import Compilation
 from anfray.driver.overlaps import overlap
 from anfray.errors import Fault, UserRaise, name_line, traceback_at
 from anfray.frontend.inputs import Leaf, Scan, Token
@@ -13,9 +14,6 @@ from anfray.frontend.recipes import FromValues, Ingredients, Recipe
 from anfray.frontend.values import UNBOUND, fingerprint
 from anfray.ir.types import ArrayType, ScalarType, array_type, covers, with_run_time_dims
 from anfray.runtime.invocation import Invocation, Remap
-
-if TYPE_CHECKING:
-    from anfray.driver.compiler import Compilation
 
 
 def _fits(compiled: Token, given: Token) -> bool:
@@ -40,6 +38,26 @@ def _match(compiled: Sequence[Token], given: Sequence[Token], any_size: bool) ->
     return compiled == given or (
         len(compiled) == len(given) and all(map(_fits if any_size else _same, compiled, given))
     )
+
+
+class _Call:
+    """The caller's side of one call."""
+
+    __slots__ = ("originals", "scan", "version")
+
+    def __init__(self, version: Version, scan: Scan) -> None:
+        self.version, self.scan = version, scan
+        self.originals: dict[int, list[Any]] = {}
+
+    def host(self, action: int, values: tuple[Any, ...]) -> None:
+        self._make(self.version.actions[action], values)
+
+    def result(self, values: tuple[Any, ...]) -> Any:
+        recipe = self.version.result
+        return values[recipe.position] if type(recipe) is FromValues else self._make(recipe, values)
+
+    def _make(self, recipe: Recipe, values: tuple[Any, ...]) -> Any:
+        return recipe.make(Ingredients(values, self.scan.leaves, self.scan.objects, self.originals))
 
 
 class Version:
@@ -100,18 +118,8 @@ class Version:
         ]
 
     def invocation(self, scan: Scan) -> Invocation:
-        leaves, objects, result = scan.leaves, scan.objects, self.result
-        originals: dict[int, list[Any]] = {}
-
-        def host(action: int, values: tuple[Any, ...]) -> None:
-            self.actions[action].make(Ingredients(values, leaves, objects, originals))
-
-        def make_result(values: tuple[Any, ...]) -> Any:
-            if type(result) is FromValues:
-                return values[result.position]
-            return result.make(Ingredients(values, leaves, objects, originals))
-
-        return Invocation(self.program, leaves, host, make_result, self.error, self.rebinds)
+        call = _Call(self, scan)
+        return Invocation(self.program, scan.leaves, call.host, call.result, self.error, self.rebinds)
 
     def error(self, fault: Fault) -> BaseException:
         error = fault.error

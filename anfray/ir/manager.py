@@ -18,7 +18,7 @@ class Transaction:
     parameters: dict[Graph, list[Parameter]] = field(default_factory=dict)
 
     def set_edge(self, user: Apply, index: int, node: Node) -> None:
-        """An apply that is new to its graph joins the order list just after the last of its inputs."""
+        """An apply that is new to its graph is listed just after the last of its inputs and its origin."""
         self.edges.append((user, index, node))
 
     def replace(self, old: Node, new: Node) -> None:
@@ -95,7 +95,9 @@ class Manager:
             listed.add(node)
             for item in node.inputs:
                 place(item)
-            earlier = [anchors.get(item, item) for item in node.inputs if item.graph is node.graph]
+            earlier = [
+                anchors.get(item, item) for item in (*node.inputs, node.origin or node) if item.graph is node.graph
+            ]
             anchors[node] = max((n for n in earlier if n in position), key=position.__getitem__, default=node.graph)
             after[anchors[node]].append(node)
 

@@ -56,8 +56,9 @@ class Parameter(Node):
 class Apply(Node):
     """A call: input 0 is the callee. Effect tokens are the trailing arguments."""
 
-    __slots__ = ("attrs", "device", "fused", "inputs", "label", "location", "origin", "target")
+    __slots__ = ("attrs", "device", "fused", "inputs", "label", "location", "origin", "primitive", "target")
     graph: Graph
+    primitive: Primitive | None  # The callee, unless that is a function.
 
     def __init__(
         self,
@@ -81,17 +82,13 @@ class Apply(Node):
     def set_inputs(self, inputs: list[Node]) -> None:
         if not inputs:
             raise ValueError("an apply needs at least its callee")
-        callee = inputs[0]
-        if isinstance(callee, Constant) and isinstance(callee.value, Primitive) and callee.value.arity is not None:
-            count = sum(item.type is not TOKEN for item in inputs) - 1
-            if count != callee.value.arity:
-                raise TypeError(f"{callee.value.name} takes {callee.value.arity} arguments, but was given {count}")
-        self.inputs = inputs
-
-    @property
-    def primitive(self) -> Primitive | None:
-        callee = self.inputs[0]
-        return callee.value if isinstance(callee, Constant) and isinstance(callee.value, Primitive) else None
+        callee = inputs[0].value if isinstance(inputs[0], Constant) else None
+        primitive = callee if isinstance(callee, Primitive) else None
+        if primitive is not None and primitive.arity is not None:
+            count = len([item for item in inputs if item.type is not TOKEN]) - 1
+            if count != primitive.arity:
+                raise TypeError(f"{primitive.name} takes {primitive.arity} arguments, but was given {count}")
+        self.inputs, self.primitive = inputs, primitive
 
     @property
     def args(self) -> list[Node]:

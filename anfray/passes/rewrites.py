@@ -102,7 +102,7 @@ def simplify(root: Graph, rewrites: Sequence[Rewrite] = REWRITES) -> Counter[str
         replaced: set[Node] = set()
         with manager.transaction() as transaction:
             for node in manager.applies():
-                for each in by_callee.get(node.primitive, ()) if manager.users[node] else ():
+                for each in by_callee.get(node.primitive, ()):
                     found = match(each.pattern, node)
                     new = None if found is None else each.build(node, found)
                     if new is not None and replaced.isdisjoint(node.inputs):
@@ -115,4 +115,7 @@ def simplify(root: Graph, rewrites: Sequence[Rewrite] = REWRITES) -> Counter[str
         if not fired:
             return hits
         hits += fired
+        for graph in manager.graphs:  # What replaces a check makes the same check.
+            graph.body = [node for node in graph.body if node not in replaced]
+        manager.refresh()
     raise RuntimeError(f"rewriting does not converge: still firing are {', '.join(sorted(fired))}")

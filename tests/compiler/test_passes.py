@@ -43,6 +43,15 @@ def test_each_rewrite(name):
     check(function, args)
 
 
+def test_a_rewritten_read_stays_after_a_write():
+    def f(a, j):
+        row = a[1]
+        a[1, j] = -1
+        return row[j]
+
+    check(f, (A, 2), (A, 3))
+
+
 def test_rewriting_that_does_not_converge_names_the_rule():
     x, y = Var("x"), Var("y")
     swap = rewrites.Rewrite(

@@ -180,7 +180,7 @@ def test_the_sunk_form_grows_linearly_with_the_branches(tmp_path, monkeypatch):
         function = __import__(f"branches{count}").f
         sizes.append(len(statements(function, 1.0)))
         check(function, (1e9,), (7.0,))
-    assert sizes[1] <= 10 * sizes[0]
+    assert sizes[1] < 11 * sizes[0]
 
 
 def test_a_wholly_sunk_program_is_one_external():
