@@ -44,6 +44,9 @@ def write_in_place(b: Builder, block: Block) -> None:
                 and _may_overwrite(b, nest, old, new)
             ):
                 heirs[old] = new
+                for element in nest.elements():
+                    if isinstance(element, form.Read) and element.access.pointer is old.root:
+                        element.access.pointer = new.root  # So that a backend sees that they are one.
                 break
 
     # The first of a line of buffers is allocated, under the owner of the last, as only that one may be passed on.

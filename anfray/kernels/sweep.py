@@ -8,22 +8,14 @@ from typing import Any
 
 from anfray.kernels import form
 from anfray.kernels.form import Block, Value
-from anfray.kernels.nests import Buffer, Nest, defines, inner_blocks, uses, values_of, written_pointer
+from anfray.kernels.nests import Buffer, Nest, defines, inner_blocks, uses, written_pointer
 
 
-def bodies(module: form.Module) -> list[Block]:
-    return [module.body, *(function.body for function in module.functions)]
-
-
-def sweep(module: form.Module, buffers: Mapping[Value, Buffer]) -> None:
+def sweep(body: Block, buffers: Mapping[Value, Buffer]) -> None:
     graph = _Needs(buffers)
-    for body in bodies(module):
-        graph.add_block(body, None, None)
-        graph.roots += body.exit.values if body.exit else ()
-    graph.roots += (value for box in module.outputs for value in values_of(box))
-    live = graph.live()
-    for body in bodies(module):
-        _prune(body, live, None, None)
+    graph.add_block(body, None, None)
+    graph.roots += body.exit.values if body.exit else ()
+    _prune(body, graph.live(), None, None)
 
 
 class _Needs:

@@ -9,12 +9,13 @@ from typing import Any
 
 from anfray import ops
 from anfray.errors import UserRaise
-from anfray.ir.types import INT, NOTHING, ScalarType, TupleType
+from anfray.ir.types import INT, ScalarType
 from anfray.kernels import arrays, form, indexing, maps, reductions, writes
 from anfray.kernels.arrays import Element, Formula, Operand
 from anfray.kernels.builder import Builder, Diverted
 from anfray.kernels.facts import LIMITS
 from anfray.kernels.form import Handle, Value
+from anfray.kernels.nests import values_of
 from anfray.kernels.passing import Passing
 from anfray.kernels.support import has_machine_form
 from anfray.kernels.survey import Survey
@@ -119,7 +120,7 @@ class Translation:
                 self.passing.note_input(register, operand)
             values = self._block(entry.body)
             outputs = tuple(self.passing.box(r.type, self._read(v)) for r, v in zip(entry.results, values, strict=True))
-            body.exit = form.Yield(())
+            body.exit = form.Yield(tuple(value for box in outputs for value in values_of(box)))
         return form.Module(inputs, body, outputs, tuple(self.functions.values()))
 
     def _read(self, operand: sunk.Operand) -> Operand:
@@ -163,9 +164,8 @@ class Translation:
         return self._split(results, self._block(block))
 
     def _step(self, step: Step) -> None:
-        b, args, types = self.b, list(map(self._read, step.args)), [result.type for result in step.results]
-        result_type = types[0] if len(types) == 1 else TupleType(tuple(types)) if types else NOTHING
-        if not has_machine_form(step.op, [arg.type for arg in step.args], result_type, step.attrs):
+        b, args = self.b, list(map(self._read, step.args))
+        if not has_machine_form(step.op, [arg.type for arg in step.args], step.result_type, step.attrs):
             self._callback(step, args)
             return
         lowering: Callable[..., Operand | None] = _LOWERINGS.get(step.op, maps.lower_elementwise)

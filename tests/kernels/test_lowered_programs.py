@@ -226,6 +226,10 @@ def test_results_overwrite_dying_temporaries(run_time_dims):
         product = a @ a
         return product[::-1] + product, product.T - a
 
+    def keep(a):
+        product = a @ a
+        return product, product - a
+
     assert format_module(lowered(normalise, grid(60, 60), run_time_dims=run_time_dims)).count("allocate") == 1
-    for function in (normalise, mirror):
+    for function in (normalise, mirror, keep):
         agree(function, lambda: (grid(60, 60),), lambda: (grid(9, 9),))
