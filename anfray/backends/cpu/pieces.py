@@ -88,6 +88,7 @@ class Frame:
         is_new = value not in self._offsets
         offset = self._offsets.setdefault(value, WORD * len(self._offsets))
         if (made := self._made_by_pieces.get(value)) is None:
+            assert f is not self._whole, "the machine form uses a value that it has not defined"
             self._wanted[value] = None
         elif is_new:
             made.function.store(self._pointers[made.function] + offset, made)
