@@ -8,9 +8,10 @@ from typing import Any
 import cupy
 
 from anfray.backends.gpu.card import OutOfMemory
-from anfray.backends.gpu.messages import BUFFER, NEAR_BUFFERS
+from anfray.backends.gpu.messages import BUFFER
 
 _SLACK_BYTES = 16 << 20
+_MOST_REMEMBERED = 256
 _NO_BUFFER = BUFFER.pack(0, -1, 0)
 
 
@@ -56,7 +57,7 @@ class Buffers:
         return index + 1
 
     def worth_starting_with(self) -> list[int]:
-        return [size for size in self.sizes if size][:NEAR_BUFFERS]
+        return [size for size in self.sizes if size][:_MOST_REMEMBERED]
 
     def _drop_free(self, room: int) -> None:
         held = sum(self.sizes)

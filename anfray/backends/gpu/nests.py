@@ -15,7 +15,7 @@ import numpy as np
 from anfray.backends.gpu.scalars import COMBINERS, Names, c_type, expression, identity, weight
 from anfray.backends.gpu.sizing import ALONE_WORK, constant_product, power_of_two, typical_blocks
 from anfray.backends.gpu.text import Text
-from anfray.kernels.form import Access, Compute, Const, Element, Gather, Kernel, Position, Read, Reduce, Value, Write
+from anfray.kernels.form import Access, Compute, Element, Gather, Kernel, Position, Read, Reduce, Value, Write
 from anfray.kernels.nests import may_move, uses
 
 PARTIALS = 1 << 19  # The most partial results that one write may have.
@@ -89,14 +89,13 @@ class Nest:
     def _elements_a_round(self, work: int | None, threads: int) -> int:
         """Enough to keep memory busy, but no more than there is work for, or than compiles quickly."""
         loaded = sum(_itemsize(e.result) for e in elements_of(self.kernel) if isinstance(e, Read | Gather))
-        most = 1 if self.weight > 400 else 2 if self.weight > 150 else 4 if loaded > 16 or work is None else 8
+        most = 1 if self.weight > 400 else 2 if self.weight > 150 else 4 if loaded > (48 if work else 16) else 8
         length = constant_product(self.kernel.extents[-1:])
         if length is None:
             return most
         least = 1
-        if self._keeps and length <= (longest := longest_kept_row(self.kernel, threads)):
+        if self._keeps and length <= longest_kept_row(self.kernel, threads):
             least = power_of_two(-(-length // threads))
-            most = max(least, longest // threads if self.weight <= 150 else most)
         plenty = most if work is None else power_of_two(-(-work // (self._blocks * threads)))
         return max(least, min(most, plenty, power_of_two(-(-length // 32)) if length > 32 else 4, power_of_two(length)))
 
@@ -166,14 +165,16 @@ class Nest:
         return f"{self._names(value)}[u]" if value in self._arrays else self._names(value)
 
     def _address(self, access: Access, axes: Iterable[int], along_row: bool) -> str:
-        steps = [(f"i{axis}", access.strides[axis]) for axis in axes] + [("j", access.strides[-1])] * along_row
-        terms = [f"{i} * {self._name(step)}" for i, step in steps if not isinstance(step, Const) or step.value]
+        # In this form, all but one addition is shared by the elements of a round.
+        steps = [(f"i{axis} * {{}}", access.strides[axis]) for axis in axes]
+        steps += [("first * {0} + u * (team * {0})", access.strides[-1])] * along_row
+        terms = [term.format(self._name(step)) for term, step in steps if constant_product([step]) != 0]
         return " + ".join([self._name(access.pointer), *terms])
 
     def _value(self, element: Compute | Read | Position | Gather, along_row: bool) -> str:
         if isinstance(element, Compute):
             value = expression(element, self._name)
-            return f"j < n ? {value} : 0" if along_row and not may_move(element) else value
+            return f"inside ? {value} : 0" if along_row and not may_move(element) else value
         if isinstance(element, Position):
             return f"i{element.axis}" if element.axis in self._outer else "j"
         if isinstance(element, Read):
@@ -181,7 +182,7 @@ class Nest:
         else:
             address = f"{self._name(element.pointer)} + {self._name(element.offset)}"
         kind = c_type(element.result.kind)
-        return f"j < n ? load<{kind}>({address}) : {kind}{{}}" if along_row else f"load<{kind}>({address})"
+        return f"inside ? load<{kind}>({address}) : {kind}{{}}" if along_row else f"load<{kind}>({address})"
 
     def _sweep(self, number: int) -> None:
         out, name, sweep = self._out, self._names, self.kernel.sweeps[number]
@@ -193,6 +194,7 @@ class Nest:
         with out.braces(loop if self._by_rows else ""):
             if not self._by_rows:
                 out("const i64 start = segment * span;")
+            out("const i64 first = start + seat.lane;", "const int left = within_int(n - first);")
             if kept := kept_for(self.kernel, number):
                 with out.braces("if (n > span)"):  # The row took several rounds, so the registers hold only the last.
                     self._round(self._behind(kept))
@@ -226,7 +228,7 @@ class Nest:
     def _each_element(self) -> Iterator[None]:
         self._out("#pragma unroll")
         with self._out.braces("for (int u = 0; u < EACH; u++)"):
-            self._out("const i64 j = start + seat.lane + (i64)u * team;")
+            self._out("const i64 j = first + u * team;", "const bool inside = u * team < left;")
             yield
 
     def _round(self, elements: list[Element]) -> None:
@@ -238,17 +240,17 @@ class Nest:
         if reads or combining:
             with self._each_element():
                 out(*(f"{self._name(read.result)} = {self._value(read, True)};" for read in reads))
-                out(*(f"if (j < n) {old}[u] = {self._so_far(write, True)};" for write, old in combining.items()))
+                out(*(f"if (inside) {old}[u] = {self._so_far(write, True)};" for write, old in combining.items()))
         with self._each_element():
             for element in elements:
                 if isinstance(element, Reduce):
                     part, combiner = f"{self._names(element.result)}_part", COMBINERS[element.combine]
-                    out(f"if (j < n) {part} = {combiner}::combine({part}, {self._name(element.value)});")
+                    out(f"if (inside) {part} = {combiner}::combine({part}, {self._name(element.value)});")
                 elif not isinstance(element, Read | Write):
                     out(f"{self._name(element.result)} = {self._value(element, True)};")
         if writes:
             with self._each_element():
-                out(*(f"if (j < n) {self._store(write, f'{combining.get(write)}[u]', True)}" for write in writes))
+                out(*(f"if (inside) {self._store(write, f'{combining.get(write)}[u]', True)}" for write in writes))
 
     def _after(self, elements: list[Element]) -> None:
         """Every thread of the team computes what holds for the row, and the first one writes it."""
@@ -301,7 +303,7 @@ class Nest:
                 partial = self._partial(write, "split * places + place")
                 out(f"    total = {combiner}::combine(total, load<{kind}>({partial}));")
                 out(f"total = reduce<{combiner}>(team, total, start);", "i64 rest = place;")
-                out("const i64 j = peel(rest, width), row = rest;")
+                out("const i64 first = peel(rest, width), row = rest, u = 0;")
                 self._indices("row", kept)
                 out(f"char* address = {self._address(write.access, kept, along_row)};")
                 out(f"if (seat.lane == 0) store(address, {combiner}::combine(load<{kind}>(address), total));")

@@ -20,7 +20,7 @@ def grid_for(work: int, processors: int, resident: int) -> tuple[int, int]:
 
     Barriers cost less among fewer blocks, and next to nothing inside one.
     """
-    for limit, blocks in ((1 << 15, 1), (1 << 17, min(32, processors)), (WHOLE_CARD_WORK, processors)):
+    for limit, blocks in ((1 << 13, 1), (1 << 16, min(16, processors)), (WHOLE_CARD_WORK, processors)):
         if work <= limit:
             return min(blocks, MAX_BLOCKS), limit
     return min(resident, MAX_BLOCKS), UNLIMITED

@@ -41,15 +41,15 @@ struct Sum {
 
 // One thread's terms of a dot product. All loads of a round are under way before the first is needed.
 template <class T> INLINE T partial_dot(char* x, i64 x_stride, char* y, i64 y_stride, int first, int step, i64 length) {
-    constexpr int ROUND = sizeof(T) > 8 ? 4 : 8;
+    constexpr int ROUND = sizeof(T) > 8 ? 4 : sizeof(T) > 4 ? 8 : 16;
     T total{};
     for (i64 start = first; start < length; start += (i64)step * ROUND) {
         T xs[ROUND], ys[ROUND], sum{};
+        const int left = within_int(length - start);
         #pragma unroll
         for (int u = 0; u < ROUND; u++) {
-            const i64 k = start + (i64)u * step;
-            xs[u] = k < length ? load<T>(x + k * x_stride) : T{};
-            ys[u] = k < length ? load<T>(y + k * y_stride) : T{};
+            xs[u] = u * step < left ? load<T>(x + start * x_stride + u * (step * x_stride)) : T{};
+            ys[u] = u * step < left ? load<T>(y + start * y_stride + u * (step * y_stride)) : T{};
         }
         #pragma unroll
         for (int u = 0; u < ROUND; u++) sum = multiply_add(xs[u], ys[u], sum);

@@ -14,6 +14,7 @@ template <class To, class From> INLINE To bits_as(From value) {
 template <class T> INLINE T minimum(T x, T y) { return x < y || x != x ? x : y; }
 template <class T> INLINE T maximum(T x, T y) { return x > y || x != x ? x : y; }
 INLINE i64 ceil_div(i64 x, i64 y) { return (u64)(x + y - 1) / (u64)y; }
+INLINE int within_int(i64 x) { return minimum<i64>(x, 1 << 30); }
 INLINE i64 magnitude(i64 x) { return x < 0 ? -x : x; }
 
 INLINE bool add_overflows(i64 x, i64 y) {
