@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,11 @@ from anfray.ir.types import DType, ScalarType
 from anfray.kernels import arrays, form
 from anfray.kernels.arrays import Array, Coordinate, Dims, Element, Formula, Operand, Point
 from anfray.kernels.builder import Builder
-from anfray.kernels.facts import BOOL, INT64, MAX_DIM
+from anfray.kernels.facts import INT64, MAX_DIM
 from anfray.kernels.indexing import array_type_of, part_of, stretched, transposed
 from anfray.kernels.maps import MISMATCH, apply_form, from_elements, new_array
 from anfray.ops.elementwise import UFUNCS
-from anfray.vm.sunk import Step
+from anfray.vm.sunk import Memory, Step
 
 _PRIMITIVES = {
     "add": ("add", "or"),
@@ -27,6 +27,7 @@ _PRIMITIVES = {
     "logical_and": ("and", "and"),
     "logical_or": ("or", "or"),
 }
+_UNROLLED_TERMS = 64
 _UNROLLED_PRODUCT = 128
 
 
@@ -69,49 +70,78 @@ def reduce_whole(b: Builder, source: Array | Formula, combine: str, order: Seque
 def lower_reduce(
     b: Builder, step: Step, source: Array | Formula, *, combine: str, axes: tuple[int, ...], keepdims: bool
 ) -> Operand:
-    dtype, order, shape = source.dtype, array_type_of(step.args[0]).order, source.shape
+    order = array_type_of(step.args[0]).order
     if combine in ("maximum", "minimum"):
         message = f"zero-size array to reduction operation {combine} which has no identity"
-        b.refuse(b.any(*(b.eq(shape[axis], 0) for axis in axes)), ValueError, message)
+        b.refuse(b.any(*(b.eq(source.shape[axis], 0) for axis in axes)), ValueError, message)
     if isinstance(step.results[0].type, ScalarType):
         return reduce_whole(b, source, combine, order)
-    shown = [axis for axis in range(len(shape)) if keepdims or axis not in axes]
-    kept = tuple(b.one if axis in axes else dim for axis, dim in enumerate(shape))
-    folded = tuple(dim if axis in axes else b.one for axis, dim in enumerate(shape))
-    result_shape = tuple(kept[axis] for axis in shown)
+    shown = [axis for axis in range(len(order)) if keepdims or axis not in axes]
+    layout = array_type_of(step.results[0]).order, arrays.memory_of(step.results[0])
+    return _Reduction(b, combine, axes, order, shown, *layout).of(source)
 
-    def joined(along_kept: Point, along_folded: Point) -> Point:
-        return [along_folded[axis] if axis in axes else along_kept[axis] for axis in range(len(shape))]
 
-    inner = arrays.unrolled(folded, arrays.SHORT_AXIS if arrays.unrolled(shape, 64) is None else 64)
-    if inner is not None:
+@dataclass(frozen=True)
+class _Reduction:
+    b: Builder
+    combine: str
+    axes: tuple[int, ...]
+    order: tuple[int, ...]  # Of the source in memory.
+    shown: Sequence[int]  # The source's axes that the result has.
+    result_order: tuple[int, ...]
+    memory: Memory
+
+    def _joined(self, along_kept: Point, along_folded: Point) -> Point:
+        return [(along_folded if axis in self.axes else along_kept)[axis] for axis in range(len(self.order))]
+
+    def of(self, source: Array | Formula) -> Array | Formula:
+        b, axes, shape = self.b, self.axes, tuple(map(self.b.facts.resolve, source.shape))
+        kept = tuple(b.one if axis in axes else dim for axis, dim in enumerate(shape))
+        folded = tuple(dim if axis in axes else b.one for axis, dim in enumerate(shape))
+        result_shape = tuple(kept[axis] for axis in self.shown)
+        is_small = arrays.unrolled(shape, _UNROLLED_TERMS) is not None
+        if (terms := arrays.unrolled(folded, _UNROLLED_TERMS if is_small else arrays.SHORT_AXIS)) is not None:
+            return self._term_by_term(source, result_shape, terms)
+        fastest = next(axis for axis in reversed(self.order) if shape[axis] is not b.one)
+        few = arrays.unrolled(kept, 1 if fastest in axes else arrays.SHORT_AXIS)
+        if few is None and fastest in axes and sum(dim is not b.one for dim in folded) > 1:
+            # An axis at a time, since adding the rows' sums in sequence would be less accurate than NumPy.
+            rows = _Reduction(b, self.combine, (fastest,), self.order, range(len(shape)), self.order, arrays.TEMPORARY)
+            return self.of(rows.of(source))
+        result = arrays.allocate(b, source.dtype, result_shape, self.result_order, self.memory)
+        if few is None:
+            self._into_memory(source, result, per_row=fastest in axes)
+            return result
+        with arrays.nest_over(b, folded, self.order) as point:
+            values = [arrays.read(b, source, self._joined(outer, point)) for outer in few]
+            totals = [_accumulate(b, self.combine, source.dtype, value, per_row=False) for value in values]
+        arrays.initialize(b, result, totals)
+        return result
+
+    def _term_by_term(self, source: Array | Formula, shape: Dims, terms: list[Point]) -> Formula:
+        b = self.b
 
         def at(point: Point) -> Element:
-            outer = [
-                point[shown.index(axis)] if axis in shown else Coordinate(b.one, None) for axis in range(len(shape))
-            ]
-            return _combined(b, combine, dtype, [arrays.read(b, source, joined(outer, fixed)) for fixed in inner])
+            given = dict(zip(self.shown, point, strict=True))
+            outer = [given.get(axis, Coordinate(b.one, None)) for axis in range(len(self.order))]
+            elements = [arrays.read(b, source, self._joined(outer, term)) for term in terms]
+            return _combined(b, self.combine, source.dtype, elements)
 
-        return Formula(dtype, result_shape, at, len(inner) * (1 + arrays.cost_of(source)))
-    along_rows = next(axis for axis in reversed(order) if shape[axis] is not b.one) in axes
-    outers = arrays.unrolled(kept, 1 if along_rows else arrays.SHORT_AXIS)
-    if outers is not None:
-        with arrays.nest_over(b, folded, order) as point:
-            values = [arrays.read(b, source, joined(outer, point)) for outer in outers]
-            elements = [_accumulate(b, combine, dtype, value, per_row=False) for value in values]
-        return from_elements(b, step, result_shape, elements)
-    result = new_array(b, step, result_shape)
-    strides = tuple(b.zero if axis in axes else result.strides[shown.index(axis)] for axis in range(len(shape)))
-    target = Array(dtype, shape, strides, result.pointer)
-    in_steps = not along_rows or sum(dim is not b.one for dim in folded) > 1
-    if in_steps:
-        arrays.fill(b, result, _identity(b, combine, dtype), array_type_of(step.results[0]).order)
-    with arrays.nest_over(b, shape, order) as point:
-        element = arrays.read(b, source, point)
-        if along_rows:
-            element = _accumulate(b, combine, dtype, element, per_row=True)
-        arrays.write(b, target, point, element, primitive(combine, dtype) if in_steps else None, along_rows)
-    return result
+        return Formula(source.dtype, shape, at, len(terms) * (1 + arrays.cost_of(source)))
+
+    def _into_memory(self, source: Array | Formula, result: Array, per_row: bool) -> None:
+        """Each row gives one element of the result, or else is combined with a row of it."""
+        b, dtype, given = self.b, source.dtype, dict(zip(self.shown, result.strides, strict=True))
+        strides = tuple(b.zero if axis in self.axes else given[axis] for axis in range(len(self.order)))
+        target = Array(dtype, source.shape, strides, result.pointer)
+        if not per_row:
+            arrays.fill(b, result, _identity(b, self.combine, dtype), self.result_order)
+        with arrays.nest_over(b, source.shape, self.order) as point:
+            element = arrays.read(b, source, point)
+            if per_row:
+                arrays.write(b, target, point, _accumulate(b, self.combine, dtype, element, True), per_row=True)
+            else:
+                arrays.write(b, target, point, element, primitive(self.combine, dtype))
 
 
 def routine(b: Builder, name: str, *views: Array, combine: str | None = None) -> None:
@@ -150,7 +180,7 @@ def lower_nonzero(b: Builder, step: Step, source: Operand) -> Array:
     (count,) = reduce_whole(b, ones, "add")
     b.facts.narrow(count, 0, MAX_DIM)
     result = new_array(b, step, (count,))
-    routine(b, "nonzero", result, replace(mask, dtype=BOOL))
+    routine(b, "nonzero", result, mask)
     return result
 
 

@@ -28,10 +28,10 @@ _MAX_FORMULA_COST = 40  # Evaluating a formula recurses.
 
 @dataclass(frozen=True)
 class _Raise:
-    """Builds the error of a `fail` step. A value without a type is dead."""
+    """Builds the error of a `fail` step."""
 
     action: int
-    types: tuple[ScalarType | None, ...]
+    types: tuple[Any, ...]
 
     def __call__(self, *details: Any) -> UserRaise:
         parts = iter(details)
@@ -39,13 +39,11 @@ class _Raise:
         def value(declared: ScalarType) -> Any:
             return declared.cls(complex(next(parts), next(parts)) if declared.dtype.kind == "c" else next(parts))
 
-        return UserRaise(self.action, tuple(declared and value(declared) for declared in self.types))
+        return UserRaise(self.action, tuple(map(value, self.types)))
 
 
 def _lower_fail(b: Builder, step: Step, *values: Element, action: int) -> None:
-    types: Any = [None if isinstance(arg, Literal) and arg.value is None else arg.type for arg in step.args]
-    details = [part for value, declared in zip(values, types, strict=True) if declared for part in value]
-    b.check(b.true, _Raise(action, tuple(types)), *details)
+    b.check(b.true, _Raise(action, tuple(arg.type for arg in step.args)), *(part for value in values for part in value))
 
 
 def _lower_check(b: Builder, step: Step, holds: Element, *details: Element, error: Any, message: str) -> None:

@@ -250,3 +250,11 @@ def test_softmax_is_one_kernel(run_time_dims):
     check_unit(unit, lambda: [numbers(30, 50)], ulps=16)
     counts = census(unit)
     assert (counts["Launch"], counts["Allocate"], counts["Reserve"]) == (1, 1, 0)
+
+
+def test_a_sum_over_several_axes_is_as_accurate_as_numpys():
+    def build(s, x):
+        return [s(reductions.reduce, x, combine="add", axes=(1, 2), keepdims=False)]
+
+    for length in (3, 5):
+        check(build, lambda length=length: [np.full((2, 100_000, length), 0.1, np.float32)], ulps=8)
