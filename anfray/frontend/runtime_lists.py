@@ -22,6 +22,7 @@ from anfray.ir.nodes import Node
 from anfray.ir.types import INT, SCALAR_TYPES, ArrayType, DType, ObjectType, Packing, ScalarType, array_type
 
 MAX_FORMS = 16
+NO_RESULT: list[Form] = [Fixed(None)]
 
 
 def is_runtime_list(value: Value) -> bool:

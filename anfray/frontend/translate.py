@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from anfray.errors import CompileError, Location, Refusal
-from anfray.frontend import builtin_rules, calls, control, numpy_rules, statements
+from anfray.frontend import calls, control, numpy_rules, python_rules, statements
 from anfray.frontend.caller import Caller, Dependencies, Options
 from anfray.frontend.hints import Hints, Retry
 from anfray.frontend.inputs import Scan
@@ -20,7 +20,7 @@ from anfray.frontend.values import Ref, Value
 from anfray.ir.nodes import Graph, GraphKind
 from anfray.ops import host
 
-_REGISTERED = (builtin_rules, numpy_rules, statements)  # Importing them fills the tables of rules and handlers.
+_REGISTERED = (python_rules, numpy_rules, statements)  # Importing them fills the tables of rules and handlers.
 
 
 @dataclass

@@ -1,0 +1,80 @@
+"""Questions about objects, and making functions and objects from others."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+
+from anfray.frontend import numeric
+from anfray.frontend.attributes import get_attribute, is_instance
+from anfray.frontend.builder import Builder
+from anfray.frontend.hints import NoRule
+from anfray.frontend.numeric import flavor
+from anfray.frontend.registry import rule, takes_unions
+from anfray.frontend.values import (
+    MISSING,
+    UNBOUND,
+    BuiltinMethod,
+    Function,
+    Method,
+    Placed,
+    Struct,
+    Value,
+    class_of,
+    is_known,
+    is_scalar,
+)
+from anfray.ir.types import Flavor
+
+
+@rule(type)
+def _type(b: Builder, value: Value, /) -> Value:
+    numeric.refuse_unsupported(value)
+    if is_scalar(value) and flavor(value) is Flavor.EITHER:
+        b.keep_apart()
+    cls = class_of(value)
+    if cls.__module__.startswith("anfray.frontend"):
+        raise NoRule
+    return cls
+
+
+@rule(isinstance)
+def _isinstance(b: Builder, value: Value, classes: Value, /) -> Value:
+    return b.evaluate(issubclass, _type(b, value), b.require_known(classes, "a class"))
+
+
+@rule(callable)
+def _callable(b: Builder, value: Value, /) -> Value:
+    if isinstance(value, Struct) and value.cls in (Function, Method, BuiltinMethod, Placed):
+        return True
+    return callable(value) if is_known(value) else any("__call__" in vars(cls) for cls in class_of(value).__mro__)
+
+
+@rule(getattr)
+def _getattr(b: Builder, owner: Value, name: Value, default: Value = MISSING, /) -> Value:
+    return get_attribute(b, owner, b.require_known(name, "an attribute's name"), default)
+
+
+rule(hasattr)(lambda b, owner, name, /: _getattr(b, owner, name, UNBOUND) is not UNBOUND)
+
+
+@rule(functools.partial)
+@takes_unions
+def _partial(b: Builder, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+    return Struct(functools.partial, (function, *args, *kwargs.values()), tuple(kwargs))
+
+
+@rule(functools.update_wrapper)
+def _update_wrapper(b: Builder, wrapper: Value, wrapped: Value) -> Value:
+    return wrapper  # Compiled code cannot read a function's attributes, so it cannot miss them.
+
+
+rule(functools.wraps)(lambda b, wrapped: _partial(b, functools.update_wrapper, wrapped=wrapped))
+
+
+@rule(dataclasses.replace)
+def _replace(b: Builder, instance: Value, /, **changes: Value) -> Value:
+    if not is_instance(instance) or not dataclasses.is_dataclass(instance.cls):
+        raise NoRule
+    names = [field.name for field in dataclasses.fields(instance.cls) if field.init]
+    return b.call(instance.cls, **{name: get_attribute(b, instance, name) for name in names} | changes)
