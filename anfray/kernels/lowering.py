@@ -5,17 +5,17 @@ from __future__ import annotations
 from anfray.ir.nesting import room_to_recurse
 from anfray.kernels import form
 from anfray.kernels.builder import Builder
-from anfray.kernels.closing import Closing
-from anfray.kernels.fusion import fuse
-from anfray.kernels.hoisting import hoist_arithmetic, reuse_array_work
-from anfray.kernels.in_place import write_in_place
 from anfray.kernels.nests import all_blocks
-from anfray.kernels.ownership import ENTRY_SLOTS, RECURSIVE_SLOTS, Counting, reserve_slots
-from anfray.kernels.recurrences import carry_recurrences
-from anfray.kernels.swapping import swap_buffers
-from anfray.kernels.sweep import sweep
-from anfray.kernels.translation import Translation
-from anfray.kernels.widening import widen_loops
+from anfray.kernels.passes.closing import Closing
+from anfray.kernels.passes.fusion import fuse
+from anfray.kernels.passes.hoisting import hoist_arithmetic, reuse_array_work
+from anfray.kernels.passes.in_place import write_in_place
+from anfray.kernels.passes.ownership import ENTRY_SLOTS, RECURSIVE_SLOTS, Counting, reserve_slots
+from anfray.kernels.passes.recurrences import carry_recurrences
+from anfray.kernels.passes.swapping import swap_buffers
+from anfray.kernels.passes.sweep import sweep
+from anfray.kernels.passes.widening import widen_loops
+from anfray.kernels.translation.statements import Translation
 from anfray.vm.sunk import Unit
 
 

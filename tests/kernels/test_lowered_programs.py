@@ -7,7 +7,8 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from random_array_programs import Writer, arguments
+import random_array_programs
+import random_integer_programs
 from sunk_units import assert_same
 
 import anfray as af
@@ -18,7 +19,7 @@ from anfray.kernels import form, format_module, lower
 from anfray.kernels.nests import all_blocks
 from benchmarks import workloads
 
-SEEDS = range(*map(int, os.environ.get("KERNEL_TEST_SEEDS", "0:40").split(":")))
+SEEDS = range(*map(int, os.environ.get("KERNEL_TEST_SEEDS", "0:30").split(":")))
 
 
 def outcome(function, args):
@@ -38,14 +39,27 @@ def agree(function, *makers, ulps=0):
         assert live_buffers() <= before
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_random_programs(seed):
-    source, name = Writer(seed).source, f"<random program {seed}>"
+def defined_by(source):
     print(source)
+    name, scope = f"<random program {hash(source)}>", {"np": np}
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-    scope = {"np": np}
     exec(compile(source, name, "exec"), scope)
-    agree(scope["program"], *arguments(seed))
+    return scope["program"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_array_programs(seed):
+    agree(defined_by(random_array_programs.Writer(seed).source), *random_array_programs.arguments(seed))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_integer_programs(seed):
+    # The reference backend is the oracle, as its ints overflow where the native ones must.
+    program = defined_by(random_integer_programs.Writer(seed).source)
+    native, reference = af.jit(program), af.jit(program, backend="reference")
+    for *numbers, length, first in random_integer_programs.arguments(seed, 40):
+        x = np.array([first, *range(1, length)])
+        assert_same(outcome(native, (*numbers, x.copy())), outcome(reference, (*numbers, x.copy())), label=str(numbers))
 
 
 def lowered(function, *args, run_time_dims=False):

@@ -14,8 +14,8 @@ from typing import Any
 from anfray.kernels import arrays, form
 from anfray.kernels.builder import Builder
 from anfray.kernels.form import Block, Handle, Value
-from anfray.kernels.loops import State, carry, handles, items, new_state, trip_statements
 from anfray.kernels.nests import Nest, all_blocks, defines, inner_blocks, may_move, substitute, uses, written_pointer
+from anfray.kernels.passes.loops import State, carry, handles, items, new_state, trip_statements
 
 _MOST_REUSED = 8  # In one loop. Each keeps its buffers until the loop ends.
 _FEWEST_ELEMENTS = 128

@@ -12,10 +12,10 @@ from anfray.kernels.arrays import TEMPORARY, Array, Element, Formula, Operand, P
 from anfray.kernels.builder import Builder
 from anfray.kernels.facts import INT64
 from anfray.kernels.form import Value
-from anfray.kernels.indexing import OUT_OF_BOUNDS, array_type_of, copy_of, part_of, stretched, wrapped
 from anfray.kernels.nests import Touch
 from anfray.kernels.overlap import distance, is_harmless
-from anfray.kernels.reductions import primitive, reduce_whole, routine
+from anfray.kernels.translation.indexing import OUT_OF_BOUNDS, array_type_of, copy_of, part_of, stretched, wrapped
+from anfray.kernels.translation.reductions import primitive, reduce_whole, routine
 from anfray.vm.sunk import Step
 
 

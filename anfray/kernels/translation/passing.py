@@ -11,8 +11,8 @@ from anfray.kernels.arrays import Array, Operand
 from anfray.kernels.builder import Builder
 from anfray.kernels.facts import INT64, MAX_DIM
 from anfray.kernels.form import Const, Handle, Value
-from anfray.kernels.indexing import array_type_of
-from anfray.kernels.survey import Survey
+from anfray.kernels.translation.indexing import array_type_of
+from anfray.kernels.translation.survey import Survey
 from anfray.vm.sunk import Literal, Register
 
 

@@ -11,10 +11,10 @@ from typing import Any
 
 from anfray.kernels import arrays, form
 from anfray.kernels.builder import Builder
-from anfray.kernels.counted_loops import CountedLoop, Irregular
 from anfray.kernels.form import Block, Compute, Value
 from anfray.kernels.nests import Footprint, all_blocks
 from anfray.kernels.overlap import is_harmless
+from anfray.kernels.passes.counted_loops import CountedLoop, Irregular
 
 
 def widen_loops(b: Builder, body: Block) -> None:

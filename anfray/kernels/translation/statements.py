@@ -10,15 +10,16 @@ from typing import Any
 from anfray import ops
 from anfray.errors import UserRaise
 from anfray.ir.types import INT, ScalarType
-from anfray.kernels import arrays, form, indexing, maps, reductions, writes
+from anfray.kernels import arrays, form
 from anfray.kernels.arrays import Element, Formula, Operand
 from anfray.kernels.builder import Builder, Diverted
 from anfray.kernels.facts import LIMITS
 from anfray.kernels.form import Handle, Value
 from anfray.kernels.nests import values_of
-from anfray.kernels.passing import Passing
 from anfray.kernels.support import has_machine_form
-from anfray.kernels.survey import Survey
+from anfray.kernels.translation import indexing, maps, reductions, writes
+from anfray.kernels.translation.passing import Passing
+from anfray.kernels.translation.survey import Survey
 from anfray.ops.scalar import Message
 from anfray.vm import sunk
 from anfray.vm.sunk import Literal, Register, Step

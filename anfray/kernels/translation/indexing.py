@@ -152,10 +152,11 @@ def _part(b: Builder, step: Step, array: Array, *, name: str) -> Array:
 def _resolved_shape(b: Builder, size: Value, wanted: Dims) -> Dims:
     """The shape with its unknown dimension worked out."""
     unknown = [b.lt(dim, 0) for dim in wanted]
-    seen, twice, known, overflows = b.false, [], b.one, []
+    seen: Value = b.false
+    twice, known, overflows = [], b.one, []
     for dim, is_unknown in zip(wanted, unknown, strict=True):
         twice.append(b.all(seen, is_unknown))
-        seen = b.any(seen, is_unknown)  # type: ignore[assignment]
+        seen = b.any(seen, is_unknown)
         factor = b.select(is_unknown, 1, dim)
         overflows.append(b.compute("mul_overflows", known, factor))
         known = b.mul(known, factor)

@@ -14,8 +14,8 @@ from anfray.kernels import arrays, form
 from anfray.kernels.arrays import Array, Coordinate, Dims, Element, Formula, Operand, Point
 from anfray.kernels.builder import Builder
 from anfray.kernels.facts import INT64, MAX_DIM
-from anfray.kernels.indexing import array_type_of, part_of, stretched, transposed
-from anfray.kernels.maps import MISMATCH, apply_form, from_elements, new_array
+from anfray.kernels.translation.indexing import array_type_of, part_of, stretched, transposed
+from anfray.kernels.translation.maps import MISMATCH, apply_form, from_elements, new_array
 from anfray.ops.elementwise import UFUNCS
 from anfray.vm.sunk import Memory, Step
 

@@ -67,12 +67,12 @@ class Survey:
 
     def directions(self, loop: sunk.Loop, position: int) -> set[int]:
         """How a loop's parameter may change on a trip: -1 if it may fall, 1 if it may rise."""
-        parameter = loop.parameters[position]
-        pending, seen, found = [edge.values[position] for edge in self.back_edges[loop]], {parameter}, set()
+        seen: set[Operand] = {loop.parameters[position]}
+        pending, found = [edge.values[position] for edge in self.back_edges[loop]], set()
         while pending:
             if (operand := pending.pop()) in seen:
                 continue
-            seen.add(operand)  # type: ignore[arg-type]
+            seen.add(operand)
             step = self._definitions.get(operand)
             if operand in self._choices:
                 pending += self._choices[operand]

@@ -8,8 +8,8 @@ from typing import Any
 from anfray.kernels import form
 from anfray.kernels.builder import Builder
 from anfray.kernels.form import Block, Value
-from anfray.kernels.loops import handles, items
 from anfray.kernels.nests import Buffer, Nest
+from anfray.kernels.passes.loops import handles, items
 
 _ACCESSES = (form.Load, form.Store, form.Read, form.Write, form.Gather, form.Routine)
 

@@ -15,8 +15,8 @@ from anfray.kernels import arrays, form
 from anfray.kernels.builder import Builder
 from anfray.kernels.facts import INT64
 from anfray.kernels.form import Block, Const, Value
-from anfray.kernels.loops import State, carry, handles, items, trip_statements
 from anfray.kernels.nests import Buffer, Nest, all_blocks, defines, written_pointer
+from anfray.kernels.passes.loops import State, carry, handles, items, trip_statements
 
 _MOST_TRIED = 16  # In one loop, as each try reads all of it.
 _BORDER = 8  # How much narrower than the array the window may be along an axis of unknown length.

@@ -15,11 +15,11 @@ import numpy as np
 
 from anfray.kernels import arrays, form
 from anfray.kernels.builder import Builder
-from anfray.kernels.counted_loops import CountedLoop, Irregular
 from anfray.kernels.form import Block, Value
-from anfray.kernels.loops import State, carry
 from anfray.kernels.nests import all_blocks
 from anfray.kernels.overlap import distance
+from anfray.kernels.passes.counted_loops import CountedLoop, Irregular
+from anfray.kernels.passes.loops import State, carry
 
 # Processors forward a stored integer almost at once. Carrying those measured slower.
 _FLOATS = (np.dtype("float32"), np.dtype("float64"))

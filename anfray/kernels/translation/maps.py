@@ -11,7 +11,7 @@ from anfray.kernels.arrays import Array, Dims, Element, Formula, Operand, Point
 from anfray.kernels.builder import Builder
 from anfray.kernels.facts import INT64
 from anfray.kernels.form import Const
-from anfray.kernels.indexing import array_type_of, copy_of, filled, refuse_negative
+from anfray.kernels.translation.indexing import array_type_of, copy_of, filled, refuse_negative
 from anfray.ops.scalar import Complex, Real, Scalar
 from anfray.vm.sunk import Step
 

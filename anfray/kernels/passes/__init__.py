@@ -1,0 +1,1 @@
+"""Passes over machine form. `kernels.lowering` puts them in order."""
