@@ -83,7 +83,8 @@ class HeldArray(Resident, NDArrayOperatorsMixin):
 
     @property
     def device(self) -> str | None:
-        return None if self._target is None else str(self._target)
+        target = self._holding.target or self._target
+        return None if target is None else str(target)
 
     @property
     def ndim(self) -> int:

@@ -17,7 +17,7 @@ from anfray.runtime.events import Listener
 from anfray.runtime.invocation import Invocation, Remap
 from anfray.runtime.layout import Array
 from anfray.runtime.specs import DeviceSpec, missing_device, remapped
-from anfray.targets import Target
+from anfray.targets import CPU0, Target
 from anfray.vm.program import Program
 
 
@@ -82,7 +82,7 @@ class Engine(ABC):
         """A copy of `array` on a device."""
 
     @abstractmethod
-    def _shut_down(self) -> None: ...
+    def _release(self) -> None: ...
 
     def close(self) -> None:
         try:
@@ -90,8 +90,11 @@ class Engine(ABC):
                 if parameter._holding.keeper is self:
                     parameter._come_home()
         finally:
-            self.closed = True
-            self._shut_down()
+            self.shut_down()
+
+    def shut_down(self) -> None:
+        self.closed = True
+        self._release()
 
     def check_open(self) -> None:
         if self.pid != os.getpid():
@@ -121,7 +124,8 @@ class Engine(ABC):
             if parameter._holding.keeper is not self:
                 array = parameter._holding.in_host_memory()
                 parameter._holding = self._take(parameter._holding.fetch() if array is None else array, target)
-                parameter._target = target
+                # The compiler assumes CPU:0 anyway, and telling it would cost a second compile.
+                parameter._target = None if target == CPU0 and parameter._asked is None else target
                 self._parameters[id(parameter)] = parameter
 
     def _take(self, array: Array, target: Target) -> Holding:

@@ -79,11 +79,15 @@ class Jobs:
         self.closed = False
         self._changed = threading.Condition()
         self._in_flight: set[CallFuture] = set()
+        self._unsettled: set[Future[Any]] = set()  # A call leaves the queue first, as its callbacks may submit more.
         self._threads = Threads("anfray-call")
 
     def start(self, job: Job) -> Future[Any]:
         """Blocks while the queue is full."""
-        future, claim = self._admit(job)
+        with self._changed:
+            future, claim = self._admit(job)
+            self._unsettled.add(future)
+        future.add_done_callback(self._settled)
         self._threads.start(lambda: settle(future, lambda: self._perform(job, future, claim)))
         return future
 
@@ -117,10 +121,15 @@ class Jobs:
             with self._changed:
                 self.closed = True
                 self._changed.notify_all()
-                self._changed.wait_for(lambda: not self._in_flight)
+                self._changed.wait_for(lambda: not self._in_flight and not self._unsettled)
         except KeyboardInterrupt:
             self.cancel_all()
             raise
+
+    def _settled(self, future: Future[Any]) -> None:
+        with self._changed:
+            self._unsettled.discard(future)
+            self._changed.notify_all()
 
     def _admit(self, job: Job) -> tuple[CallFuture, Claim]:
         future = CallFuture()

@@ -17,7 +17,8 @@ import numpy as np
 
 from anfray.backends.device import Context, Device, Runner
 from anfray.errors import DeviceError, Fault, Location
-from anfray.ir.types import ArrayType
+from anfray.ir.nesting import room_to_recurse
+from anfray.ir.types import SCALAR_TYPES, ArrayType
 from anfray.runtime.arrays import HeldArray, Holding, Parameter
 from anfray.runtime.engine import Cancellation, Engine, Member, targets_of
 from anfray.runtime.events import HOST, DeviceTotals, Listener, Loaded, Moved, Ran
@@ -51,6 +52,7 @@ class LocalEngine(Engine):
         super().__init__(specs, remap, emit)
         self.coordinator = Member("coordinator", platform.node(), self.pid)
         self.direct: dict[str, Runner] = {}  # By key, the programs that are one External in the host's memory.
+        self.direct_on_card: dict[str, tuple[int, Runner]] = {}  # Those that are one External on a GPU.
         self._devices: dict[tuple[str, Target], Device] = {}
         self._memories: dict[Device, Memory] = {}
         self._programs: dict[str, LoadedProgram] = {}
@@ -64,8 +66,9 @@ class LocalEngine(Engine):
     def after_fork(self) -> None:
         self.pid, self.lock = os.getpid(), threading.RLock()
 
-    def _shut_down(self) -> None:
+    def _release(self) -> None:
         self.direct.clear()
+        self.direct_on_card.clear()
         self._programs.clear()
         self._memories.clear()
         while self._devices:
@@ -89,7 +92,7 @@ class LocalEngine(Engine):
     def load(self, program: Program) -> LoadedProgram:
         if (loaded := self._programs.get(program.key)) is not None:
             return loaded
-        with self.lock:
+        with self.lock, room_to_recurse():
             if program.key not in self._programs:
                 began = time.perf_counter()
                 devices = {t: self._open(program.backend, t, line) for t, line in targets_of(program).items()}
@@ -98,7 +101,9 @@ class LocalEngine(Engine):
                 self._programs[program.key] = LoadedProgram(memories, runners)
                 if program.direct and not any(memories.values()):
                     self.direct[program.key] = runners[0]
-                for table in (self._programs, self.direct):
+                elif program.direct and (target := program.segments[0].target).kind == "GPU":
+                    self.direct_on_card[program.key] = card_of(self.spec(target, None), self.specs.values()), runners[0]
+                for table in (self._programs, self.direct, self.direct_on_card):
                     weakref.finalize(program, table.pop, program.key, None).atexit = False
                 self.emit(Loaded(program.name, time.perf_counter() - began))
             return self._programs[program.key]
@@ -110,6 +115,12 @@ class LocalEngine(Engine):
             return _Call(self, loaded, invocation, Context(invocation.host, depth_limit, cancellation.flag)).run()
         finally:
             self.report_totals()
+
+    def runner_on_card(self, invocation: Invocation) -> Runner | None:
+        """For a direct program whose arrays are all CuPy's on its own card, so that nothing moves either way."""
+        card, runner = self.direct_on_card.get(invocation.program.key, (None, None))
+        arrays = [] if runner is None else [item for item in invocation.inputs if type(item) not in SCALAR_TYPES]
+        return runner if arrays and all(is_cupy(item) and item.device.id == card for item in arrays) else None
 
     def report_totals(self) -> None:
         for memory in list(self._memories.values()):

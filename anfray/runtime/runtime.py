@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import os
 import sys
@@ -43,8 +44,10 @@ def call(compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     invocation = compiled._prepare(args, kwargs, ())
     inputs = invocation.inputs
     runner = _direct.get(invocation.program.key)
+    if runner is None or not _are_plain(map(type, inputs)):
+        runner = _implicit.runner_on_card(invocation)
     try:
-        if runner is not None and _are_plain(map(type, inputs)):
+        if runner is not None:
             outputs = runner(Context(invocation.host, sys.getrecursionlimit(), ctypes.c_int32()), *inputs)
         else:
             outputs = _implicit.run(invocation, Cancellation(), sys.getrecursionlimit())
@@ -111,6 +114,7 @@ class Runtime:
                 raise
             self._engine, self._thread = engine, threading.current_thread()
             _open.append(self)
+            atexit.register(self._abandon)  # After Ray's own, so that it runs before.
         return self
 
     def close(self) -> None:
@@ -121,11 +125,18 @@ class Runtime:
         with self._lock:
             if self in _open:
                 _open.remove(self)
+                atexit.unregister(self._abandon)
             try:
                 self._jobs.close()
             finally:
                 if self._engine is not None and not self._engine.closed:
                     self._engine.close()
+
+    def _abandon(self) -> None:
+        """The interpreter is exiting: native code must not outlive it, and nobody is left to want Parameters back."""
+        if self._engine is not None and self._engine.pid == os.getpid():
+            self._jobs.cancel_all()
+            self._engine.shut_down()
 
     def __enter__(self) -> Runtime:
         return self.start()

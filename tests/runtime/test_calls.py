@@ -5,6 +5,7 @@ import contextlib
 import copy
 import gc
 import os
+import runpy
 import signal
 import sys
 import threading
@@ -273,7 +274,7 @@ def test_weights_and_caches_stay_on_their_devices(rt):
         result = af.jit(generate)(placed, np.ones(768), 24)
     np.testing.assert_allclose(result, generate(shards, np.ones(768), 24), atol=1e-9)
     np.testing.assert_allclose(np.asarray(placed[1][1]), shards[1][1], atol=1e-9)
-    assert change["bytes_moved"] <= 49 * 768 * 8
+    assert change["bytes_moved"] <= 50 * 768 * 8  # In, 47 hops, one more sent on a guess as the loop ends, and out.
 
 
 @pytest.mark.parametrize("backend", ["native", "reference"])
@@ -394,6 +395,12 @@ def test_ctrl_c_stops_the_work(rt):
 
 
 # On Ray alone.
+
+
+def test_deeply_nested_code_reaches_the_actors(cluster, tmp_path):
+    arms = "".join(f"    elif x == {number}:\n        return {number * 3}\n" for number in range(1, 300))
+    (tmp_path / "chain.py").write_text(f"def chain(x):\n    if x == 0:\n        return 0\n{arms}    return -1\n")
+    assert af.jit(runpy.run_path(str(tmp_path / "chain.py"))["chain"])(298) == 894
 
 
 def members(runtime):

@@ -1,5 +1,6 @@
 """Which runtime a call uses, closing, and resident arrays in uncompiled code."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -121,6 +122,29 @@ def test_a_parameter_comes_home_when_the_runtime_closes():
             assert runtime.stats()["bytes_moved"] == 12
     train(weight)
     assert weight.tolist() == [32] * 3
+
+
+def test_placing_a_parameter_on_the_default_device_costs_no_second_compile():
+    weight = af.Parameter(np.ones(3))
+    with af.Runtime(ray=None) as runtime:
+        assert double(weight).sum() == double(weight).sum() == 6
+        assert weight.device == "CPU:0" and runtime.stats()["compiles"] == 1
+
+
+def test_a_program_that_exits_with_a_call_running_ends_cleanly(tmp_path):
+    script = tmp_path / "leave.py"
+    script.write_text(
+        "import time, numpy as np, anfray as af\n"
+        "def spin(x):\n"
+        "    while x[0] == 0:\n"
+        "        x[1] += 1\n"
+        "x = np.zeros(2)\n"
+        "af.Runtime(ray=None).start().submit(af.jit(spin), x)\n"
+        "time.sleep(1)\n"
+    )
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    ended = subprocess.run([sys.executable, script], capture_output=True, env=environment, timeout=60)
+    assert (ended.returncode, ended.stderr) == (0, b"")
 
 
 def test_a_parameter_acts_like_an_array_in_uncompiled_code():

@@ -38,6 +38,17 @@ def test_a_value_goes_to_a_device_once_and_is_freed_after_its_last_use():
     assert len(kept) == 2
 
 
+def test_a_small_value_goes_at_once_where_the_one_before_it_went():
+    def sent_ahead(size):
+        plan = schedule()
+        plan.dispatch(segment(1, B), plan.dispatch(segment(0, A, size), []))
+        told(plan)
+        kept = plan.dispatch(segment(0, A, size), [])
+        return (SEND, kept[0].number, B) in told(plan)[A]
+
+    assert sent_ahead(4) and not sent_ahead(1 << 20)
+
+
 def test_only_visible_work_waits_for_the_checks_of_other_devices():
     plan = schedule()
     order = [segment(0, A, may_fail=True), segment(1, B), segment(2, B, visible=True), segment(2, B, visible=True)]

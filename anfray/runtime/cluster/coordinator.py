@@ -12,7 +12,8 @@ from anfray.errors import Fault, Location
 from anfray.runtime.cluster import protocol
 from anfray.runtime.cluster.peer import Peer
 from anfray.runtime.cluster.protocol import DRIVER
-from anfray.runtime.cluster.schedule import Failure, Handle, Schedule, operands
+from anfray.runtime.cluster.schedule import Failure, Handle, Schedule
+from anfray.runtime.cluster.wire import Box
 from anfray.vm import machine
 from anfray.vm.program import Program, Segment
 
@@ -81,7 +82,8 @@ class _Call:
             self.finish()  # An External that came before the VM's own error may fail too, and then it wins.
             if fault is None:
                 sources = {value.number: value.source for value in outputs if type(value) is Handle}
-                self._report((protocol.RETURNED, self._number, operands(outputs), sources))
+                operands = [value.number if type(value) is Handle else [Box(value)] for value in outputs]
+                self._report((protocol.RETURNED, self._number, operands, sources))
             else:
                 self._report((protocol.RAISED, self._number, self._coordinator.me), fault)
         except _DeviceFailed:

@@ -64,6 +64,7 @@ class DeviceCall:
         self._queue: deque[list[Any]] = deque()  # RUN and FREE. A RUN stays until it has succeeded.
         self._unfinished: deque[int] = deque()
         self._wanted: defaultdict[int, list[int]] = defaultdict(list)
+        self._unwanted: set[int] = set()  # Values sent on a guess, and freed before they came.
         self._watchers: list[tuple[int, int]] = []
         self._passed: defaultdict[int, int] = defaultdict(int)
         self._objects: dict[int, Any] = {}
@@ -89,7 +90,10 @@ class DeviceCall:
             self._queue.append(message)
         elif kind == protocol.VALUE:
             value = message[3]
-            self._values[message[2]] = _Arrived(value) if type(value) is np.ndarray else value
+            if message[2] in self._unwanted:
+                self._unwanted.remove(message[2])
+            else:
+                self._values[message[2]] = _Arrived(value) if type(value) is np.ndarray else value
         elif kind == protocol.SEND:
             if message[2] in self._values:
                 self._send(message[2], message[3])
@@ -182,7 +186,9 @@ class DeviceCall:
                 if self._end is not None:
                     break
                 if self._queue[0][0] == protocol.FREE:
-                    del self._values[self._queue.popleft()[2]]
+                    number = self._queue.popleft()[2]
+                    if self._values.pop(number, self) is self:
+                        self._unwanted.add(number)
                 else:
                     self._run_external(*self._queue[0][2:6])
             self._worker.faults.pop(self._number, None)
@@ -207,10 +213,12 @@ class DeviceCall:
             return
         self._queue.popleft()
         self._unfinished.popleft()
-        for number, output in enumerate(outputs, first):
-            self._values[number] = output
-            for peer in self._wanted.pop(number, ()):
-                self._send(number, peer)
+        self._values.update(enumerate(outputs, first))
+        if self._wanted:
+            # The latest request first: it is the condition that the VM waits for, if there is one.
+            for number in reversed([each for each in self._wanted if each < first + len(outputs)]):
+                for peer in self._wanted.pop(number):
+                    self._send(number, peer)
         if self._watchers:
             self._notify()
 

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from anfray.errors import Location
+from anfray.ir.nesting import room_to_recurse
 from anfray.runtime.cluster.actors import Actor, answer
 from anfray.runtime.cluster.post import Post, RemoteHolding
 from anfray.runtime.cluster.remote_call import RemoteCall
@@ -41,7 +42,7 @@ class ClusterEngine(Engine):
         self._undo.callback(self._post.actors.close)
         self._actors_for(dict.fromkeys(self.specs))
 
-    def _shut_down(self) -> None:
+    def _release(self) -> None:
         self._undo.close()
 
     def _actors_for(self, lines: Mapping[Target, Location | None]) -> list[Actor]:
@@ -68,7 +69,9 @@ class ClusterEngine(Engine):
         if all(program.key in actor.programs for actor in actors):
             return
         with self.lock:
-            began, pickled = time.perf_counter(), pickle.dumps(program)
+            began = time.perf_counter()
+            with room_to_recurse():
+                pickled = pickle.dumps(program)
             loading = [(actor, actor.ask("load", pickled)) for actor in actors if program.key not in actor.programs]
             for actor, pending in loading:
                 answer(actor, pending, give_up)

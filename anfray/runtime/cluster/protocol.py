@@ -2,6 +2,7 @@
 
 A call's values are numbered: its inputs first, then the outputs of its Externals. Externals are numbered from 1 in
 program order, across devices. Only the driver opens and ends a call, so it can always clean up after a lost actor.
+An operand is the number of a value, or a list that holds a boxed constant.
 """
 
 from typing import Final

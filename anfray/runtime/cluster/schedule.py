@@ -3,30 +3,41 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from anfray.ir.types import ArrayType
+from anfray.ir.types import ArrayType, Type
 from anfray.runtime.cluster.protocol import DRIVER, FREE, NOTIFY, RUN, SEND
 from anfray.runtime.cluster.wire import Box
 from anfray.vm.program import Program, Segment
 
 BATCH = 48  # The weight of the Externals between two marks. At most three batches are outstanding.
 _BYTES_PER_WEIGHT = 2 << 20  # An External weighs 1, and more for large outputs, which wait in memory for their users.
+_GUESSED_UP_TO = 16 << 10  # Bytes. A wrong guess wastes one transfer, usually as a loop ends.
+
+
+@dataclass(slots=True)
+class Route:
+    """What is known of one output of a segment, over all its Externals in a call."""
+
+    size: int
+    users: list[int] = field(default_factory=list)  # The other devices that used the latest such value.
 
 
 class Handle:
     """A value that is, or will be, on a device. Dropping it frees the value everywhere."""
 
-    __slots__ = ("dropped", "holders", "known", "large", "number", "source")
+    __slots__ = ("dropped", "holders", "known", "number", "route", "source", "users")
 
-    def __init__(self, number: int, source: int, holders: list[int], large: bool, dropped: deque[Any] | None) -> None:
-        self.number, self.source, self.holders, self.large, self.dropped = number, source, holders, large, dropped
+    def __init__(self, number: int, source: int, holders: list[int], route: Route, dropped: deque[Any] | None) -> None:
+        self.number, self.source, self.holders, self.route, self.dropped = number, source, holders, route, dropped
+        self.users: list[int] = []
         self.known: tuple[Any, ...] = ()  # Holds a scalar that the coordinator has fetched.
 
     def __del__(self) -> None:
         if self.dropped is not None:
-            self.dropped.append((self.number, self.holders, self.large))
+            self.dropped.append((self.number, self.holders, self.route, self.users))
 
 
 class Failure(NamedTuple):
@@ -34,27 +45,29 @@ class Failure(NamedTuple):
     peer: int
 
 
-def operands(values: Iterable[Any]) -> list[Any]:
-    """In a message, an operand is the number of a value, or a list that holds a constant."""
-    return [value.number if type(value) is Handle else [Box(value)] for value in values]
+class _Place(NamedTuple):
+    peer: int
+    weight: int
+    routes: list[Route]
 
 
-def weight(segment: Segment, largest_input: int) -> int:
-    arrays = [result.type for result in segment.unit.entry.results if isinstance(result.type, ArrayType)]
-    size = sum(largest_input if array.size is None else array.size * array.dtype.itemsize for array in arrays)
-    return min(1 + size // _BYTES_PER_WEIGHT, BATCH // 2)
+def _size(type_: Type, largest_input: int) -> int:
+    """The bytes of a value. Where only the run time knows, the largest input is the guess."""
+    if not isinstance(type_, ArrayType):
+        return 0
+    return largest_input if type_.size is None else type_.size * type_.dtype.itemsize
 
 
 class Schedule:
     def __init__(self, call: int, me: int, program: Program, peers: Mapping[str, int], largest_input: int) -> None:
         self._call, self._me, self._peers, self._largest_input = call, me, peers, largest_input
-        self._places: dict[int, tuple[int, int]] = {}  # The peer and the weight of each segment.
+        self._places: dict[int, _Place] = {}
         self._values = len(program.inputs)
         self._externals = 0
         self._weight = 0
         self._outbox: defaultdict[int, list[Any]] = defaultdict(list)
         self._urgent: dict[int, None] = {}  # The peers whose messages are worth a frame, first needed first.
-        self._dropped: deque[tuple[int, list[int], bool]] = deque()
+        self._dropped: deque[tuple[int, list[int], Route, list[int]]] = deque()
         self._last: dict[int, int] = {}  # The latest External of each device.
         self._last_fallible: dict[int, int] = {}
         self._told: dict[tuple[int, int], int] = {}  # (device, other): the latest PASSED that it was to wait for.
@@ -64,29 +77,48 @@ class Schedule:
 
     def input(self, number: int, holders: list[int]) -> Handle:
         """The driver supplies inputs, and they stay until the call ends."""
-        return Handle(number, DRIVER, holders, False, None)
+        return Handle(number, DRIVER, holders, Route(0), None)
 
     def dispatch(self, segment: Segment, inputs: Sequence[Any]) -> list[Handle]:
-        if segment.number not in self._places:
-            self._places[segment.number] = self._peers[str(segment.target)], weight(segment, self._largest_input)
-        peer, cost = self._places[segment.number]
+        peer, weight, routes = self._places.get(segment.number) or self._place(segment)
         self._free_dropped()
-        # A scalar that is known here travels with the External, rather than in a message of its own.
-        inputs = [value.known[0] if type(value) is Handle and value.known else value for value in inputs]
+        operands: list[Any] = []
         for value in inputs:
-            if type(value) is Handle and peer not in value.holders:
-                value.holders.append(peer)
-                self._tell(value.source, (SEND, self._call, value.number, peer))
+            if type(value) is not Handle:
+                operands.append([Box(value)])
+            elif value.known:  # It travels with the External, rather than in a message of its own.
+                operands.append([Box(value.known[0])])
+            else:
+                operands.append(value.number)
+                if peer != value.source and peer not in value.users:
+                    value.users.append(peer)
+                    self._route(value, peer)
         after = self._earlier_checks(peer) if segment.visible else ()
         self._externals += 1
-        first, count = self._values, len(segment.unit.entry.results)
-        self._values += count
-        self._weight += cost
+        self._weight += weight
         self._last[peer] = self._externals
         if segment.may_fail:
             self._last_fallible[peer] = self._externals
-        self._tell(peer, (RUN, self._call, self._externals, segment.number, operands(inputs), first, after))
-        return [Handle(number, peer, [peer], cost > 1, self._dropped) for number in range(first, first + count)]
+        self._tell(peer, (RUN, self._call, self._externals, segment.number, operands, self._values, after))
+        outputs = [Handle(self._values + i, peer, [peer], route, self._dropped) for i, route in enumerate(routes)]
+        self._values += len(outputs)
+        for value in outputs:
+            # In a loop a value goes where the one before it went. Sending it now takes a hop off the next iteration.
+            if value.route.size <= _GUESSED_UP_TO:
+                for user in value.route.users:
+                    self._route(value, user)
+        return outputs
+
+    def _place(self, segment: Segment) -> _Place:
+        routes = [Route(_size(result.type, self._largest_input)) for result in segment.unit.entry.results]
+        weight = min(1 + sum(route.size for route in routes) // _BYTES_PER_WEIGHT, BATCH // 2)
+        self._places[segment.number] = _Place(self._peers[str(segment.target)], weight, routes)
+        return self._places[segment.number]
+
+    def _route(self, value: Handle, peer: int) -> None:
+        if peer not in value.holders:
+            value.holders.append(peer)
+            self._tell(value.source, (SEND, self._call, value.number, peer))
 
     def fetch(self, value: Handle) -> None:
         self._tell(value.source, (SEND, self._call, value.number, self._me))
@@ -106,10 +138,11 @@ class Schedule:
 
     def _free_dropped(self) -> None:
         while self._dropped:
-            number, holders, large = self._dropped.popleft()
+            number, holders, route, users = self._dropped.popleft()
+            route.users = users
             for peer in holders:
                 self._outbox[peer].append((FREE, self._call, number))
-                if large:
+                if route.size >= _BYTES_PER_WEIGHT:
                     self._urgent[peer] = None
 
     @property

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from anfray.backends.device import Device
+from anfray.ir.nesting import room_to_recurse
 from anfray.runtime.cluster import protocol
 from anfray.runtime.cluster.device_call import DeviceCall, LoadedProgram
 from anfray.runtime.cluster.peer import Peer
@@ -41,6 +42,7 @@ class Worker(Peer):
                 self._devices[backend] = self._spec.open(backend, card=0)  # Ray shows an actor only its own card.
             return self._devices[backend]
 
+    @room_to_recurse()
     def load(self, pickled: bytes) -> None:
         program: Program = pickle.loads(pickled)
         device = self._device(program.backend)
