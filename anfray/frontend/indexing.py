@@ -15,6 +15,7 @@ from anfray.frontend.control import without_unions
 from anfray.frontend.hints import NoRule
 from anfray.frontend.numeric import BOOL_DTYPE, INT64, dtype_of, ndim
 from anfray.frontend.values import Struct, Value, class_of, is_array, is_numeric, is_scalar, is_tuple
+from anfray.ir.types import product, result_order
 from anfray.ops import arrays, python, views
 
 _VALID = (
@@ -127,11 +128,22 @@ def unravel(b: Builder, flat: Value, dims: Sequence[Value]) -> list[Value]:
 def _indexed_axes_first(b: Builder, array: Value, subscript: Subscript) -> tuple[Value, list[int]]:
     """The view that `gather` and `scatter` take, and how to transpose their selection into NumPy's."""
     window = numeric.view(b, array, subscript.basic)
-    others = [axis for axis in range(ndim(window)) if axis not in subscript.indices]
+    others = [axis for axis in numeric.array_type_of(window).order if axis not in subscript.indices]
     count = max(map(ndim, subscript.indices.values()))
     place = min(subscript.indices) if subscript.adjacent else 0
-    rest = list(range(count, count + len(others)))
+    rest = [count + others.index(axis) for axis in sorted(others)]
     return numeric.transpose(b, window, [*subscript.indices, *others]), [*rest[:place], *range(count), *rest[place:]]
+
+
+def _gather(b: Builder, window: Value, indices: list[Value]) -> Value:
+    """Where single elements are picked, the result is laid out like the indices."""
+    count = max(map(ndim, indices))
+    order = result_order(count, map(numeric.array_type_of, indices))
+    if product(numeric.array_type_of(window).shape[len(indices) :]) != 1 or order == tuple(range(count)):
+        return b.emit(arrays.gather, window, *indices)
+    indices = [numeric.transpose(b, numeric.view(b, index, [None] * (count - ndim(index))), order) for index in indices]
+    picked = b.emit(arrays.gather, window, *indices)
+    return numeric.transpose(b, picked, [*map(order.index, range(count)), *range(count, ndim(picked))])
 
 
 def read(b: Builder, array: Value, index: Value) -> Value:
@@ -142,11 +154,20 @@ def read(b: Builder, array: Value, index: Value) -> Value:
             return b.emit(views.item, array, *values, index=spec)
         if subscript.indices:
             window, axes = _indexed_axes_first(b, array, subscript)
-            return numeric.transpose(b, b.emit(arrays.gather, window, *subscript.indices.values()), axes)
+            return numeric.transpose(b, _gather(b, window, list(subscript.indices.values())), axes)
         window = numeric.view(b, array, subscript.basic)
         return numeric.copy(b, window) if subscript.copies else window
 
     return without_unions(b, [index], narrowed)
+
+
+def _as_array(b: Builder, value: Value, array: Value) -> Value:
+    try:
+        return numeric.as_array(b, value, dtype_of(array))
+    except NoRule:
+        if b.narrow(value) is None or class_of(b.narrow(value)) is str:
+            raise Refusal("only numbers can be stored in an array", "use np.nan for a missing value") from None
+        b.fail(TypeError("an array element must be a number"))
 
 
 def _as_source(b: Builder, value: Value, array: Value, axes: int) -> Value:
@@ -154,12 +175,7 @@ def _as_source(b: Builder, value: Value, array: Value, axes: int) -> Value:
     value = b.narrow(value)
     if is_scalar(value):
         return numeric.to_element(b, value, dtype_of(array))
-    try:
-        source = numeric.as_array(b, value, dtype_of(array))
-    except NoRule:
-        if value is None or class_of(value) is str:
-            raise Refusal("only numbers can be stored in an array", "use np.nan for a missing value") from None
-        b.fail(TypeError("an array element must be a number"))
+    source = _as_array(b, value, array)
     surplus = max(0, ndim(source) - axes)
     for axis in range(surplus):
         message = "could not broadcast input array into a shape with fewer axes"
@@ -179,6 +195,8 @@ def write(b: Builder, array: Value, index: Value, value: Value, combine: str | N
             source = numeric.to_dtype(b, b.narrow(value), dtype_of(array))
             b.emit(views.assign, array, numeric.where(b, mask, source, array))
             return
+        if is_whole_mask and combine is None and ndim(_as_array(b, value, array)) > 1:
+            b.fail(TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input"))
         subscript = _parse(b, array, index)
         if subscript.indices:
             _scatter(b, array, subscript, value, combine)
@@ -188,6 +206,8 @@ def write(b: Builder, array: Value, index: Value, value: Value, combine: str | N
             _write_element(b, array, subscript, b.narrow(value))
         else:
             window = numeric.view(b, array, subscript.basic)
+            if not is_numeric(b.narrow(value)) and ndim(_as_array(b, value, array)) > ndim(window):
+                b.fail(ValueError("setting an array element with a sequence."))
             if not _is_same_view(window, value):
                 b.emit(views.assign, window, _as_source(b, value, array, ndim(window)))
 
@@ -205,7 +225,9 @@ def _is_same_view(window: Any, value: Any) -> bool:
 
 def _write_element(b: Builder, array: Value, subscript: Subscript, value: Value) -> None:
     if (is_array(value) and ndim(value) > 0) or numeric.items_of(b, value) is not None:
-        b.fail(ValueError("setting an array element with a sequence."))
+        sample = np.zeros(2) if is_array(value) else [0, 0]
+        b.evaluate(np.zeros(1, dtype_of(array)).__setitem__, 0, sample)  # The error's class depends on the dtype.
+        raise Refusal("a sequence is stored in one element of an array", "store one of its items")
     spec, values = numeric.split_index(subscript.basic)
     if is_scalar(value) and dtype_of(array).kind in "iu" and not np.can_cast(dtype_of(value), dtype_of(array)):
         b.emit(views.item, array, *values, index=spec)  # A bad index is reported before a value that does not fit.

@@ -54,6 +54,8 @@ def _take_apart(form: Form, value: Any, leaves: list[Any]) -> bool:
             return False
         if any(dim not in (None, actual) for dim, actual in zip(form.shape, value.shape, strict=True)):
             return False
+        if form.writable and not value.flags.writeable:
+            return False
         value = conform(value, form)
     elif isinstance(form, ScalarType):
         found = SCALAR_TYPES.get(type(value))

@@ -1,197 +1,323 @@
-"""Calling a NumPy or SciPy function that has no rule. Trying it on samples tells what it gives and what it writes."""
+"""Calling a NumPy or SciPy function that has no rule.
+
+Trying a copy of it on samples tells what it gives and what it writes. Every real call checks the result's form, so a
+wrong guess is an error and never a wrong answer.
+"""
 
 from __future__ import annotations
 
+import functools
 import pickle
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from anfray.errors import Refusal
-from anfray.frontend import runtime_lists
+from anfray.errors import CompileError, Refusal
+from anfray.frontend import samples
 from anfray.frontend.builder import Builder
-from anfray.frontend.control import without_unions
-from anfray.frontend.inputs import is_generator_class
-from anfray.frontend.library import Compound, Fixed, Form, call_python
-from anfray.frontend.recipes import Assemble, Cookbook, Ingredients, Recipe, Shared
-from anfray.frontend.values import Function, Value
-from anfray.ir.types import (
-    DTYPES,
-    SCALAR_TYPES,
-    ArrayType,
-    ObjectType,
-    Packing,
-    ScalarType,
-    Type,
-    array_type,
-    type_of_array,
-)
-from anfray.ops.arrays import empty_in_order
+from anfray.frontend.control import make_growing, without_unions
+from anfray.frontend.library import Compound, Fixed, Form, call_python, leaf_types
+from anfray.frontend.recipes import Assemble, Cookbook, Ingredients, Itself, Recipe, Shared
+from anfray.frontend.runtime_lists import check_own, is_runtime_list
+from anfray.frontend.values import Ref, Value
+from anfray.ir.nodes import Node
+from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, ObjectType, Packing, ScalarType, array_type, type_of_array
 
-# They act on files or on NumPy's settings, so they cannot be tried out.
-_OUTSIDE_WORLD = frozenset(
-    """save savez savez_compressed savetxt load loadtxt genfromtxt fromfile fromregex memmap open_memmap tofile dump
-    seterr seterrcall setbufsize set_printoptions show_config show_runtime info test setflags
-    savemat loadmat mmwrite mmread save_npz load_npz""".split()  # noqa: SIM905
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# They act on files, on settings or on an array's own header, so they cannot be tried out.
+_OUTSIDE_MODULES = ("scipy.io", "scipy.datasets", "numpy.lib.format", "numpy.ctypeslib", "numpy.f2py")
+_OUTSIDE_WORLD = _names(
+    """save savez savez_compressed savetxt load loadtxt genfromtxt fromfile fromregex memmap tofile dump seterr
+    seterrcall setbufsize set_printoptions show_config show_runtime info test setflags save_npz load_npz
+    set_bit_generator get_bit_generator get_state set_state set_global_backend register_backend __setstate__"""
 )
-_ALWAYS_FRESH = ("numpy.linalg", "numpy.fft", "numpy.random", "scipy.special", "math", "cmath")
-_MAY_TURN_COMPLEX = ("eig", "eigvals", "roots", "sqrtm", "logm")
+_GLOBAL_GENERATOR_METHODS = {"seed": "seed", "sample": "random_sample", "ranf": "random_sample"}
+
+# Their results never share memory with their arguments, unless a sample shows otherwise.
+_FRESH_MODULES = ("numpy.linalg.", "numpy.fft.", "numpy.random.", "scipy.special.", "math.", "cmath.")
+_FRESH = _names(
+    """interp convolve correlate unique median percentile quantile gradient kron cov corrcoef delete insert polyval
+    polyfit digitize partition argpartition select vander logspace geomspace concatenate stack vstack hstack"""
+)
+_NOT_FRESH = _names("matrix_power fftn ifftn fft2 ifft2")
+_MAY_TURN_COMPLEX = _names("eig eigvals roots poly real_if_close sqrtm logm fractional_matrix_power")
+_SCIMATH = ("numpy.lib.scimath.", "numpy.lib._scimath_impl.")
+_AXIS_KEYWORDS = _names("axis axes axis1 axis2 keepdims")
 
 
 def call_library(
     b: Builder, name: str, function: Callable[..., Any], args: Sequence[Value], kwargs: dict[str, Value]
 ) -> Value:
-    if name.rpartition(".")[2] in _OUTSIDE_WORLD or name == "ndarray.resize":
+    module, _, short = name.rpartition(".")
+    if short in _OUTSIDE_WORLD or name.startswith(_OUTSIDE_MODULES) or name == "ndarray.resize":
         raise Refusal(f"{name}() cannot be called from compiled code", "call it before or after the compiled function")
-    values = (*args, *kwargs.values())
-    return without_unions(b, values, lambda: _call(b, name, function, args, kwargs))
+    if module in ("numpy.random", "numpy.random.mtrand") and short in _GLOBAL_GENERATOR_METHODS:
+        return b.call(getattr(np.random.RandomState, _GLOBAL_GENERATOR_METHODS[short]), _shared(b), *args, **kwargs)
+    if short == "rvs" and kwargs.get("random_state") is None and _draws_from_shared(function):
+        kwargs = kwargs | {"random_state": _shared(b)}
+    for key in _AXIS_KEYWORDS & kwargs.keys():
+        with suppress(Refusal):
+            b.require_known(kwargs[key], key)
+    return without_unions(b, (*args, *kwargs.values()), lambda: _Probe(b, name, function, args, kwargs).emit())
 
 
-def _call(
-    b: Builder, name: str, function: Callable[..., Any], args: Sequence[Value], kwargs: dict[str, Value]
-) -> Value:
-    cookbook = Cookbook(b)
-    arguments = cookbook.recipe((tuple(args), tuple(kwargs.items())))
-    if _holds_function(arguments):
-        raise Refusal(
-            f"{name}() would call one of your functions, which compiled code cannot hand to a library",
-            "write the loop yourself, or make this call outside the compiled function",
-        )
-    try:
-        pickle.dumps((function, arguments))
-    except Exception:
-        raise Refusal(
-            f"{name}() is given an object that cannot be sent to a device", "pass numbers and arrays"
-        ) from None
-    nodes = list(cookbook.leaves)
+def _shared(b: Builder) -> Value:
+    """The generator behind `np.random`'s functions, as an input of the program."""
+    return b.capture(np.random.mtrand, "_rand")
 
-    def attempt(samples: list[Any]) -> Any:
-        positional, keywords = arguments.make(Ingredients(samples))
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            return function(*positional, **dict(keywords))
 
-    failure: Exception | None = None
-    for make_samples in _sample_makers(b, [node.type for node in nodes]):
+def _draws_from_shared(function: Any) -> bool:
+    return getattr(getattr(function, "__self__", None), "random_state", None) is np.random.mtrand._rand
+
+
+@dataclass
+class _Trial:
+    make: Callable[[], list[Any]]
+    sizes: samples.Sizes
+    given: list[Any]
+    result: Any
+
+
+class _Probe:
+    def __init__(
+        self, b: Builder, name: str, function: Callable[..., Any], args: Sequence[Value], kwargs: dict[str, Value]
+    ) -> None:
+        self.b, self.name, self.function, self.args, self.kwargs = b, name, function, args, kwargs
+        self.short = name.rpartition(".")[2]
+        cookbook = Cookbook(b)
+        arguments = cookbook.recipe((tuple(args), tuple(kwargs.items())))
+        self.nodes = list(cookbook.leaves)
+        self.types = [node.type for node in self.nodes]
+        self.target = _sure_target(b, self.short, args, kwargs)
+        self.failures: list[Exception] = []
+        parts = list(_parts(arguments))
+        self.constants = [part.value for part in parts if isinstance(part, Itself) and type(part.value) is int]
+        if any(map(_runs_other_code, [Itself(function), *parts])):
+            raise Refusal(
+                f"{name}() would call one of your functions, which compiled code cannot hand to a library",
+                "write the loop yourself, or make this call outside the compiled function",
+            )
         try:
-            result = attempt(make_samples())
-            break
-        except Exception as error:
-            failure = failure or error
-    else:
-        assert failure is not None
-        if not nodes or isinstance(failure, TypeError):
-            b.fail(failure)
-        for node in nodes:
-            if node in b.tables.scalar_inputs:
-                b.require_known(node, "")
-        raise Refusal(
-            f"{name}() failed on sample arguments, so the type of its result is unknown ({failure})",
-            "check its arguments, or call it outside the compiled function",
+            self.copies = pickle.loads(pickle.dumps((function, arguments)))
+        except Exception:
+            raise Refusal(
+                f"{name}() is given an object that cannot be sent to a device", "pass numbers and arrays"
+            ) from None
+
+    def emit(self) -> Value:
+        state = pickle.dumps(self.copies)
+        trials = self._trials(shrink=True) or self._trials(shrink=False)
+        if not trials:
+            return self._emit_failure()
+        if pickle.dumps(self.copies) != state:
+            raise Refusal(f"{self.name}() changes the state of an object", "pass a NumPy generator as an argument")
+        trials = self._at_telling_sizes(trials)
+        written = self._written(trials)
+        fresh = not written.difference(self._generators()) and all(map(self._is_fresh, trials))
+        forms = self._forms(trials, fresh)
+        aliases = not fresh or any(isinstance(type_, ObjectType) for form in forms for type_ in leaf_types(form))
+        return self._call(self.function, forms, written, aliases)
+
+    def _call(self, function: Callable[..., Any], forms: list[Form], written: set[Node], aliases: bool) -> Value:
+        options: dict[str, Any] = {"writes": written.__contains__, "aliases": aliases, "listed": True}
+        return call_python(self.b, self.name, function, self.args, self.kwargs, forms=forms, **options)
+
+    # Trying it
+
+    def _attempt(self, values: list[Any]) -> Any:
+        function, arguments = self.copies
+        using = Ingredients(values)
+        positional, keywords = arguments.make(using)
+        lists = {key: list(made) for key, made in using.made.items() if type(made) is list}
+        # SciPy draws from NumPy's global generator wherever it is given no other.
+        shared = np.random.get_state(legacy=False) if self.name.startswith("scipy") else None
+        try:
+            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                result = function(*positional, **dict(keywords))
+        finally:
+            if shared and pickle.dumps(np.random.get_state(legacy=False)) != pickle.dumps(shared):
+                np.random.set_state(shared)
+                raise Refusal(f"{self.name}() draws from NumPy's global generator", "pass it a generator of your own")
+        if any(list(map(id, items)) != list(map(id, using.made[key])) for key, items in lists.items()):
+            raise Refusal(f"{self.name}() changes a list", "pass it an array")
+        return result
+
+    def _trials_at(self, sizes: samples.Sizes) -> list[_Trial]:
+        def make(style: int) -> list[Any]:
+            return [samples.make(self.b, type_, sizes, style, place) for place, type_ in enumerate(self.types)]
+
+        trials = []
+        for style in samples.STYLES:
+            try:
+                given = make(style)
+                trials.append(_Trial(functools.partial(make, style), sizes, given, self._attempt(given)))
+            except Refusal:
+                raise
+            except Exception as error:
+                self.failures.append(error)
+            # Only scalars are tried with several values, as a flag or a count may decide the result's form.
+            if trials and not any(isinstance(type_, ScalarType) for type_ in self.types):
+                break
+        return trials
+
+    def _trials(self, shrink: bool) -> list[_Trial]:
+        return next(filter(None, map(self._trials_at, samples.sizes_to_try(self.types, self.constants, shrink))), [])
+
+    def _at_telling_sizes(self, trials: list[_Trial]) -> list[_Trial]:
+        """The length of a list or a tuple may follow a dimension, in which case only the true one will do."""
+        first = trials[0]
+        if type(first.result) not in (list, tuple):
+            return trials
+        others = self._trials_at(samples.grown(first.sizes))
+        if not others or self._outline(others[0].result) == self._outline(first.result):
+            return trials
+        is_known = not any(isinstance(t, ObjectType) or None in getattr(t, "shape", ()) for t in self.types)
+        if not is_known or not (trials := self._trials(shrink=False)):
+            raise Refusal(f"the number of results of {self.name}() is known only at run time", "index an array instead")
+        return trials
+
+    def _fix_scalars(self, kinds: str) -> None:
+        """Compile again with these arguments as constants, where they can be."""
+        for node in self.nodes:
+            if isinstance(node.type, ScalarType) and node.type.dtype.kind in kinds:
+                with suppress(Refusal):
+                    self.b.require_known(node, "")
+
+    def _emit_failure(self) -> Value:
+        """No sample would do. Most likely the call is bound to fail, and then the program should raise its error."""
+        self._fix_scalars("biufc")
+        problem = f"{self.name}() failed on sample arguments, so the type of its result is unknown ({self.failures[0]})"
+        advice = "check its arguments, or call it outside the compiled function"
+        if any(None in getattr(parameter.type, "shape", ()) for parameter in self.b.root.parameters):
+            raise Refusal(problem, advice)  # It is compiled again for the sizes at hand.
+        refusal = CompileError(problem, advice, self.b.location)
+        return self._call(functools.partial(_bound_to_fail, refusal, self.function), [], self._generators(), False)
+
+    # What it writes
+
+    def _generators(self) -> set[Node]:
+        return {node for node in self.nodes if isinstance(node.type, ObjectType) and node.type.cls is not list}
+
+    def _written(self, trials: Sequence[_Trial]) -> set[Node]:
+        written = self._generators() | {node for node in self.nodes if node is self.target}
+        overwrites = any(key.startswith("overwrite") and value is not False for key, value in self.kwargs.items())
+        for position, node in enumerate(self.nodes):
+            if isinstance(node.type, ArrayType) and node.type.writable is not False:
+                if overwrites or any(self._changes(trial.make(), position) for trial in trials):
+                    written.add(node)
+                if node in written and node.type.writable is None and not self.b.hints.keep_apart:
+                    self.b.keep_apart()
+        return written
+
+    def _changes(self, values: list[Any], position: int) -> bool:
+        sample, before = values[position], values[position].copy()
+        sample.flags.writeable = False
+        try:
+            self._attempt(values)
+        except Exception:
+            return True
+        return not np.array_equal(sample, before)
+
+    # What it gives
+
+    def _is_fresh(self, trial: _Trial) -> bool:
+        given = [value for value in trial.given if isinstance(value, np.ndarray | list)]
+        is_trusted = self.name.startswith(_FRESH_MODULES) or (self.name.startswith("numpy") and self.short in _FRESH)
+        if given and (self.short in _NOT_FRESH or not (is_trusted or isinstance(self.function, np.ufunc))):
+            return False
+        return not any(np.may_share_memory(x, y) for x in _arrays_in(trial.result) for y in _arrays_in(given))
+
+    def _outline(self, value: Any) -> Hashable:
+        """Its form, but for layouts."""
+        return _each_leaf(
+            self._form_of(value, True), lambda leaf: array_type(leaf.dtype, leaf.shape) if leaf.ndim else leaf
         )
 
-    overwrites = any(key.startswith("overwrite") and value is not False for key, value in kwargs.items())
-    written = {
-        node for position, node in enumerate(nodes) if overwrites or _is_written(attempt, make_samples(), position)
-    }
-    for node in written:
-        if isinstance(node.type, ArrayType) and node.type.writable is None and not b.hints.keep_apart:
-            b.keep_apart()
-    fresh = not written and (name.startswith(_ALWAYS_FRESH) or isinstance(function, np.ufunc))
-    forms = [_form_of(name, result, fresh)]
-    if name.rpartition(".")[2] in _MAY_TURN_COMPLEX:
-        forms = list(dict.fromkeys(_with_kind(forms[0], kind) for kind in (None, "f", "c")))
-    return call_python(
-        b, name, function, args, kwargs, forms=forms, writes=written.__contains__, aliases=not fresh, listed=True
-    )
+    def _forms(self, trials: Sequence[_Trial], fresh: bool) -> list[Form]:
+        distinct = {self._outline(trial.result): trial.result for trial in reversed(trials)}
+        if len(distinct) > 1:
+            self._fix_scalars("biu")
+        forms = [self._form_of(result, fresh) for result in distinct.values()]
+        if self.short in _MAY_TURN_COMPLEX or self.name.startswith(_SCIMATH):
+            forms += [_each_leaf(forms[0], functools.partial(_with_kind, kind)) for kind in "fc"]
+        return list(dict.fromkeys(forms))
+
+    def _form_of(self, value: Any, fresh: bool) -> Form:
+        cls = type(value)
+        if cls in SCALAR_TYPES:
+            return SCALAR_TYPES[cls]
+        if cls is np.ndarray and value.dtype in DTYPES:
+            exact, dtype = type_of_array(value), DTYPES[DTYPES.index(value.dtype)]
+            is_doubtful = not fresh and any(getattr(type_, "writable", True) is None for type_ in self.types)
+            packing, writable = Packing.DENSE if fresh else Packing.STRIDED, None if is_doubtful else exact.writable
+            return array_type(dtype, [None] * value.ndim, exact.order, packing, writable)
+        if value is None:
+            return Fixed(None)
+        if cls.__module__.startswith("numpy.random"):
+            return ObjectType(cls)
+        if cls in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_make")):
+            return Compound(cls, None, tuple(self._form_of(item, fresh) for item in value))
+        what = f"an array of {value.dtype}" if cls is np.ndarray else f"a {cls.__name__}"
+        raise Refusal(
+            f"{self.name}() gives {what}, which compiled code cannot hold", "call it outside the compiled function"
+        )
 
 
-def _holds_function(recipe: Recipe) -> bool:
-    if isinstance(recipe, Shared):
-        return _holds_function(recipe.contents)
-    return isinstance(recipe, Assemble) and (recipe.cls is Function or any(map(_holds_function, recipe.items)))
+def _sure_target(b: Builder, name: str, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    """What `ufunc.at` or `generator.shuffle` writes, though a sample may happen to stay as it was."""
+    if name not in ("at", "shuffle"):
+        return None
+    target = b.narrow(args[1] if len(args) > 1 else kwargs.get("x"))
+    if isinstance(target, Ref):
+        make_growing(b, [target.id])
+    if is_runtime_list(target):
+        check_own(target.type)
+    return target
 
 
-def _is_written(attempt: Callable[[list[Any]], Any], samples: list[Any], position: int) -> bool:
-    sample = samples[position]
-    if not isinstance(sample, np.ndarray):
-        return type(sample) not in SCALAR_TYPES
-    if not sample.flags.writeable:
-        return False
-    before = sample.copy()
-    sample.flags.writeable = False
-    try:
-        attempt(samples)
-    except Exception:
-        return True
-    return not np.array_equal(sample, before)
+def _bound_to_fail(refusal: CompileError, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+    function(*args, **kwargs)
+    raise refusal
 
 
-def _sample_makers(b: Builder, types: Sequence[Type]) -> Iterator[Callable[[], list[Any]]]:
-    """Ways to make arguments that the function may accept, the cheapest first."""
-    known = sorted({d for type_ in types if isinstance(type_, ArrayType) for d in type_.shape if d is not None})
-    shrunk = {size: min(size, 8 + rank) for rank, size in enumerate(known)}
-    for sizes in [shrunk, {size: size for size in known}][: 1 + (list(shrunk.values()) != known)]:
-        for unknown in dict.fromkeys([*(size for size in sizes.values() if size > 1), 4, 3, 2, 12, 1]):
-            for style in range(4):
-                resize = {**sizes, None: unknown}
-                yield lambda: [_sample(b, t, resize, style, i) for i, t in enumerate(types)]  # noqa: B023
+def _parts(recipe: Recipe) -> Iterator[Recipe]:
+    yield recipe
+    inner = [recipe.contents] if isinstance(recipe, Shared) else recipe.items if isinstance(recipe, Assemble) else ()
+    for item in inner:
+        yield from _parts(item)
 
 
-def _sample(b: Builder, type_: Type, resize: dict[Any, int], style: int, position: int) -> Any:
-    if isinstance(type_, ScalarType):
-        whole = (position + 1, 1, 2, 0)[style]
-        return type_.cls(whole if type_.dtype.kind in "iub" else (0.25 + position, 0.5, 2, 0)[style])
-    if isinstance(type_, ObjectType):
-        if type_.cls is list:
-            forms = runtime_lists.element_forms(b, type_)
-            return [_sample_of_form(b, form, resize, style) for form in forms * resize[None]]
-        return np.random.default_rng(0) if type_.cls is np.random.Generator else np.random.RandomState(0)
-    assert isinstance(type_, ArrayType)
-    shape = [resize.get(dim, dim or 0) for dim in type_.shape]
-    sample = empty_in_order(shape, type_.dtype, type_.order)
-    ramp = np.arange(sample.size).reshape(shape)
-    if type_.dtype.kind in "iub":
-        sample[...] = (ramp % max(1, min(resize.values())), ramp * 0, ramp + 1, ramp * 0 + 1)[style]
-    elif style == 0 and len(shape) > 1:  # Positive definite where square.
-        sample[...] = 0.01 + np.eye(*shape[-2:])
-    else:  # Increasing, and summing to 1 in one style.
-        sample[...] = (ramp + 1) / (max(1, (ramp + 1).sum()) if style == 1 else 1 + sample.size)
-    sample.flags.writeable = type_.writable is not False
-    return sample
+def _runs_other_code(recipe: Recipe) -> bool:
+    """Whether the library could reach code that is not its own through this."""
+    if isinstance(recipe, Assemble):
+        return not issubclass(recipe.cls, tuple | list | dict | slice | range | functools.partial)
+    value = recipe.value if isinstance(recipe, Itself) else None
+    if isinstance(value, np.ufunc):
+        return all("O" in signature for signature in value.types)
+    return isinstance(value, np.vectorize) or value is print
 
 
-def _sample_of_form(b: Builder, form: Form, resize: dict[Any, int], style: int) -> Any:
+def _arrays_in(value: Any) -> Iterable[Any]:
+    if isinstance(value, tuple | list):
+        return [array for item in value for array in _arrays_in(item)]
+    return [value] if isinstance(value, np.ndarray) else []
+
+
+def _each_leaf(form: Form, change: Callable[[Any], Form]) -> Form:
     if isinstance(form, Compound):
-        items = tuple(_sample_of_form(b, item, resize, style) for item in form.items)
-        return dict(zip(form.detail, items, strict=True)) if form.cls is dict else items
-    return form.value if isinstance(form, Fixed) else _sample(b, form, resize, style, 0)
+        return replace(form, items=tuple(_each_leaf(item, change) for item in form.items))
+    return change(form) if isinstance(form, ArrayType | ScalarType) else form
 
 
-def _form_of(name: str, value: Any, fresh: bool) -> Form:
-    if type(value) in SCALAR_TYPES:
-        return SCALAR_TYPES[type(value)]
-    if type(value) is np.ndarray and value.dtype in DTYPES:
-        exact = type_of_array(value)
-        packing = Packing.DENSE if fresh else Packing.STRIDED
-        return array_type(DTYPES[DTYPES.index(value.dtype)], [None] * value.ndim, exact.order, packing, exact.writable)
-    if value is None:
-        return Fixed(None)
-    if is_generator_class(type(value)):
-        return ObjectType(type(value))
-    if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_make")):
-        return Compound(type(value), None, tuple(_form_of(name, item, fresh) for item in value))
-    raise Refusal(
-        f"{name}() gives a {getattr(value, 'dtype', '')} {type(value).__name__}, which compiled code cannot hold",
-        "call it outside the compiled function",
-    )
-
-
-def _with_kind(form: Form, kind: str | None) -> Form:
-    if isinstance(form, Compound):
-        return replace(form, items=tuple(_with_kind(item, kind) for item in form.items))
-    if kind and isinstance(form, ArrayType) and form.dtype.kind in "fc":
-        return replace(form, dtype=np.finfo(form.dtype).dtype if kind == "f" else np.result_type(form.dtype, 1j))
-    return form
+def _with_kind(kind: str, type_: ArrayType | ScalarType) -> Form:
+    if type_.dtype.kind not in "fc":
+        return type_
+    return replace(type_, dtype=np.finfo(type_.dtype).dtype if kind == "f" else np.result_type(type_.dtype, 1j))

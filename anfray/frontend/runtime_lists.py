@@ -56,7 +56,7 @@ def admit_forms(b: Builder, type_: ObjectType, forms: list[Form]) -> None:
     if len(known) + len(new) > MAX_FORMS:
         raise Refusal("this list holds too many kinds of item", "keep items of one type and structure in it")
     if new:
-        _check_own(type_)
+        check_own(type_)
         known += new
         raise Retry
 
@@ -83,7 +83,7 @@ def _form_of(b: Builder, value: Value) -> Form:
     return Fixed(value)
 
 
-def _check_own(type_: ObjectType) -> None:
+def check_own(type_: ObjectType) -> None:
     if isinstance(type_.detail, frozenset):
         raise Refusal("a long list of the caller's cannot be changed in compiled code", "pass an array instead")
 
@@ -99,7 +99,7 @@ def call(
 ) -> Value:
     assert isinstance(owner.type, ObjectType)
     if changes:
-        _check_own(owner.type)
+        check_own(owner.type)
     return call_python(
         b,
         f"list.{name}",

@@ -1,5 +1,6 @@
 """Compiles expressions and compares them with NumPy: types, values, layouts, aliasing, writes and exceptions."""
 
+import ast
 import copy
 import itertools
 import linecache
@@ -7,6 +8,7 @@ import math
 import warnings
 
 import numpy as np
+import scipy
 
 import anfray as af
 
@@ -17,7 +19,7 @@ def define(source, **names):
     """The function `f` in this source."""
     filename = f"<case {next(_numbers)}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    namespace = {"np": np, "math": math, "af": af, **names}
+    namespace = {"np": np, "math": math, "scipy": scipy, "af": af, **names}
     exec(compile(source, filename, "exec"), namespace)
     return namespace["f"]
 
@@ -33,6 +35,15 @@ def function_of(cases, parameters):
 
 def lines(text):
     return [line.strip() for line in text.strip().splitlines() if line.strip()]
+
+
+def cases_in(text):
+    """Commas part cases, except on a line that has statements."""
+    cases = []
+    for line in lines(text):
+        parsed = None if "; " in line else ast.parse(line, mode="eval").body
+        cases += map(ast.unparse, parsed.elts) if isinstance(parsed, ast.Tuple) else [line]
+    return cases
 
 
 def clone(value):
@@ -132,7 +143,7 @@ def _compare(cases, calls, backend, native, **how):
 
 def complaints_about(cases, calls, backend="native", native=None, **how):
     """`calls` are dicts of arguments. The first compiles with constant dimensions, and other sizes without."""
-    cases = lines(cases) if isinstance(cases, str) else list(cases)
+    cases = cases_in(cases) if isinstance(cases, str) else list(cases)
     native = backend == "native" if native is None else native
     raising = [
         case for case in cases if any(isinstance(outcome(function_of([case], c), c)[0], Exception) for c in calls)

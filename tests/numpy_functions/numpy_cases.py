@@ -1,4 +1,4 @@
-"""Expressions that must be native on the CPU, over the names in `against_numpy.arguments`.
+"""Cases, over the names in `against_numpy.arguments`. All but LIBRARY must be native on the CPU.
 
 a, b: matrices; m: a mask of their shape; u, v: a column and a row of them; s: square; c: two such matrices;
 z: no axes; i: indices; n = 2; x = 1.5.
@@ -146,9 +146,113 @@ RANGES = """
     np.arange(n + 3, dtype=float), np.arange(np.float32(x), 4), np.arange(np.int8(n)), np.arange(0, x, np.inf)
     np.linspace(0, 1), np.linspace(-x, 0.3, len(v) + 3), np.linspace(0, x, 7, endpoint=False), np.linspace(x, 2, n - 1)
     np.linspace(0, 1, n - 2), np.linspace(-7, n, 5, dtype=int), np.linspace(np.float32(x), 7, 9), np.linspace(x, x, 3)
-    np.linspace(0, x, n + 2, retstep=True), np.linspace(0, 5e-324, 9)
-    np.mgrid[:n, 1:4], np.mgrid[0:x:0.4, -1:1:5j], np.mgrid[0:5], np.mgrid[0:x:7j], np.ogrid[:n, 0:1:3j]
-    np.indices((n, 3)), np.indices(a.shape, float, True), np.meshgrid(u, v), np.meshgrid(u, v, i, indexing="ij")
-    np.meshgrid(u, v, sparse=True), np.meshgrid(v)
-    np.round(a), a.round(2), np.around(a * 100, -1), np.round(x), np.round(z, 1), np.round(a.astype("f4"), 3)
+    np.linspace(0, x, n + 2, retstep=True), np.linspace(0, 5e-324, 9), np.mgrid[:n, 1:4], np.mgrid[0:x:0.4, -1:1:5j]
+    np.mgrid[0:5], np.mgrid[0:x:7j], np.ogrid[:n, 0:1:3j], np.indices((n, 3)), np.indices(a.shape, float, True)
+    np.meshgrid(u, v), np.meshgrid(u, v, i, indexing="ij"), np.meshgrid(u, v, sparse=True), np.meshgrid(v)
+    np.fromfunction(lambda p, q: p * q % n, a.shape), np.round(m * 1, 1), np.round(a), a.round(2)
+    np.around(a * 100, -1), np.round(x), np.round(z, 1), np.round(a.astype("f4"), 3)
+"""
+
+# Each of these raises, in NumPy and compiled alike. `a` is a matrix of floats.
+ERRORS = """
+    a + u; a[:, :2] @ a; a[9]; a[:, -99]; a[0, 0, 0]; a[x]; a[i + 9]; a[m[0]]; a[..., ...]; a[:: n - 2]; a[v]; z[0]
+    a["k"]; a[i, i[:2]]; a[:x]; len(z); bool(a); bool(a[:0]); float(a); int(z * np.nan); int(z * np.inf); a.item()
+    a.item(99); a.reshape(n, 11); a.reshape(-1, -1); a.reshape(x); a[:0].reshape(0, -1); a.transpose(0, 0)
+    a.transpose(0); v.mT; a.sum(2); a.sum((0, 0)); a.sum([0]); a.sum(x); a[:0].max(); a[:0].min(0); a[: n - 2].argmax()
+    a.cumsum(2); a.max(where=m); a.squeeze(0); np.moveaxis(a, 2, 0); np.expand_dims(a, 3); np.broadcast_to(a, v.shape)
+    np.fliplr(v); np.flip(a, 2); np.zeros(-n); np.zeros(x); np.zeros((2, x)); np.eye(-n); np.full(2, 300, np.int8)
+    np.full(2, u); np.array([v, u]); np.arange(0, n, 0); np.arange(0, x, 0.0); np.arange(np.nan * x)
+    np.arange(np.inf * x); np.linspace(0, 1, -n); np.linspace(0, 1, x); np.arange(-n, 2, dtype=np.uint8)
+    np.mgrid[0:-n, 0:2]; np.array([n * 200], np.uint8); np.concatenate((a, v)); np.concatenate((a, a.T))
+    np.concatenate((z, z)); np.concatenate([]); np.stack((u, v)); np.stack((a, v)); np.split(v, 11); np.split(v, 0)
+    np.split(v, 2, 1); np.vsplit(v, 1); np.concatenate((a, a), dtype=int); np.tile(v, -n); np.repeat(v, -n)
+    np.repeat(v, [1, 2]); np.repeat(i, i); np.roll(a, 1, 2); np.pad(v, -n); np.pad(v, x); np.pad(v[:0], 1, "edge")
+    np.pad(v, 1, "nothing"); np.diag(c); v.diagonal(); v.trace(); np.take(v, 99); np.take(v, v); np.sort(z)
+    np.sort(v, kind="other"); np.sort(v, 1); np.searchsorted(a, 1); np.unravel_index(n + 9, (2, 2)); z.nonzero()
+    np.bincount(i); np.bincount(v); np.bincount(i % 2, v[:1]); np.histogram(v, n - 2); np.histogram(v, 2, (n, 0))
+    np.histogram(v * np.nan); np.histogram(v, [n, 1]); np.average(v, weights=v * 0); np.average(a, weights=v)
+    np.diff(z); np.average(a, 0, v); np.dot(u, v); np.dot(a, c); np.vdot(u, v); np.tensordot(a, a, 1); np.cross(v, v)
+    z @ v; a @ 2; np.einsum("ij,jk", a, a); np.einsum("ii", a); np.einsum("i", a); np.einsum("ij->k", a)
+    np.einsum("i,i", u, v); np.linalg.norm(c, 1); np.linalg.norm(v, "fro"); np.clip(a, 1); np.where(m, u, 0)
+    np.where(m, 1); np.isclose(u, v); -m; m - m; a & 1; ~a; a << 1; i ** -1; i ** (1 - n); 2**i; i.astype("u1") + 300
+    i.astype("u1") + (-n); i + 2**70; np.uint8(n) - 300; np.int8(n * 200); np.add(a); np.add(a, a, out=v)
+    np.add(a, a, out=m); np.sqrt(a, out=1); a * 1j // 2; np.matmul(a, v, out=a); a.sum(0, out=u); np.add.at(v, i + 9, 1)
+    np.add.outer(a); np.copyto(i, x); np.copyto(v, a); np.linalg.inv(a); np.linalg.inv(v); np.linalg.inv(s * 0)
+    np.linalg.cholesky(-s @ s.T); np.linalg.solve(s, u); a.sum(nothing=1); np.zeros(); np.median(a, axis=2)
+    np.convolve(a, a); np.fft.fft(v, -n); np.interp(x, u, v)
+"""
+
+# Writes to `t`, which is a copy of `i` in the dtype that begins the line.
+ASSIGNMENTS = """
+    i8: t[0] = x; t[0] = -x; t[0] = x * np.nan; t[0] = x * np.inf; t[0] = 1e30 * x; t[0] = 1j * x; t[0] = z; t[0] = v
+    i8: t[0] = np.float64(x) * np.nan; t[:] = x * np.nan; t[:] = v[:1]; t[i] = x; t[t > 0] = x; t[i] = x * np.nan
+    i8: t[9] = 1; t[t > 0] = x * np.nan; t[:] = [x] * len(t); t[0] = np.uint64(2**63); t[0] = 2**63; t += x; t /= 2
+    i8: t //= n; t[0] += x; t[:] = [1, 2]; t[t > 0] = v; t[t > 0] = [[1]]; t[i] += 1; t[:] = [[7]]; t[0] = [1]
+    i8: t.fill(x); t += [[1]]; t[:1] = t[:0]
+    u1: t[0] = 200 * n; t[0] = -n; t[:] = -n; t[i] = -n; t[t > 0] = -n; t[0] = np.int64(-n); t[:] = np.int64(200 * n)
+    u1: t += 300; t[0] = -x; t[0] = 200 * x; t[:] = i; t += i; t -= n; t.fill(-n); t[:] = [-n] * len(t)
+    u1: np.copyto(t, -n); t += np.int8(1)
+    i1: t[0] = np.int64(200 * n); t[:] = np.int64(200 * n); t[i] = np.int64(200 * n); t[t > 0] = np.int64(200 * n)
+    i1: t += i * 99; t[0] = np.array(200 * n); t[:] = np.array(200 * n); t.fill(np.int64(200 * n))
+    i1: t[0] = np.float32(99 * x); np.add.at(t, i, 200)
+    f4: t[0] = 1e300 * x; t[0] = 2**40 + n; np.add.at(t, i, 1); np.add.at(t, i, 0.1); t[0] = [1]; t[0] = 1j * x
+    f4: t[:] = v[:1] * 1j; t += v[0]; t *= 1j; t **= n; t[0] = True; t @= s[:1]
+    ?: t[0] = x; t[:] = n - 2; t[0] = x * np.nan; t += t; t += 1; t |= n > 1; t[0] = 1j * x; t[i] = n; t ^= t[::-1]
+"""
+
+# Scalars and promotion. Each is tried with arrays of every dtype.
+PROMOTIONS = """
+    v + 1, v + n, v * x, v * 1j, v + True, v + np.int8(n), v * np.float32(x), v + np.uint64(n), v + np.array(n), v / n
+    v[0] + 1, v[0] * x, n * v[0], v[0] + v[1], v[0] / n, v[0] + np.int16(n), z + 1, z * np.float32(x), v[0] + i
+    v[0] * 1j, v == -n, v < 2**40, v > n * 2**61, v != 2**63, v >= -(2**63), v < np.uint64(n), v == x, v[0] < -n
+    i < v[0], v[0] == 2**63, np.where(v, v, 300), np.where(v, n, x), np.where(v, v, x), np.maximum(v, 1)
+    np.array([v[0], 1]), np.array([v[0], x]), v.sum(), v.prod(), v.cumsum(), v.mean(), v.max(), np.abs(v), np.isnan(v)
+    np.logical_not(v), np.full(2, v[0]), v**2, np.add(n, x), np.sqrt(n), np.abs(-n), np.maximum(n, True)
+    np.float32(x) * x, np.int8(n) + True, np.equal(n, x), np.exp(1j)
+"""
+
+# `a` and `b` hold every pair of special values. Right to the bit.
+SPECIAL = """
+    a + b, a - b, a * b, a / b, a // b, a % b, -a, abs(a), a < b, a == b, a**2, a**0.5, a**-1, a**n, a**1, a**0
+    a ** (x - 1), a**2.0, a**-1.0, a ** np.float64(0.5), np.sqrt(a), np.sign(a), np.floor(a), np.rint(a), np.round(a, 1)
+    np.copysign(a, b), np.nan_to_num(a), np.nan_to_num(a, nan=x, neginf=-n), np.isclose(a, b)
+    np.isclose(a, b, equal_nan=True), np.clip(a, -1, x), np.array_equal(a, a), np.array_equal(a, a, True)
+    a.astype(bool), a.astype("f4"), np.count_nonzero(a, 1), np.nonzero(a[0]), a.argmax(1), a[:, 1:].argmin(1)
+    np.argsort(b[0]), np.argsort(a + b), np.argsort(a + b, stable=True), np.sort(abs(a + b))
+    np.searchsorted(np.sort(a[0]), a), np.searchsorted(np.sort(a[0]), a, "right"), np.diff(a), np.triu(a)
+    np.cumsum(a + b, 0), np.maximum(a, b) + 0.0, abs(a).max(1), abs(b).min(1), a.any(0), a.all(0), a[:1].sum(0)
+    a.sum(()), np.nansum(a[:1], 0), np.clip(a, 0.0, 1), np.clip(a, -1, -0.0), np.clip(a, np.nan, 1)
+    np.clip(a, b, 2) + 0.0, a[:1].mean(0), a[:1].prod(0)
+"""
+
+# Left to the library.
+LIBRARY = """
+    np.linalg.solve(s, v), np.linalg.inv(s), np.linalg.cholesky(s @ s.T), np.linalg.det(s), np.linalg.slogdet(s)
+    np.linalg.eig(s), np.linalg.eigvals(s + s.T), np.linalg.eigh(s + s.T), np.linalg.svd(a), np.linalg.qr(a)
+    np.linalg.pinv(a), np.linalg.lstsq(a, u), np.linalg.matrix_rank(a), np.linalg.matrix_power(s, n - 1)
+    np.linalg.matrix_power(s, 3), np.linalg.norm(a, 2), np.linalg.multi_dot([a, s, v]), np.linalg.diagonal(a)
+    np.fft.fft(a), np.fft.rfft2(a), np.fft.fftshift(v), np.fft.fftfreq(n + 3, x), np.median(a), np.median(c, axis=n)
+    np.median(c, (0, 1), keepdims=n > 1), np.percentile(a, [10, 50]), np.unique(m * 1), np.unique(i, return_counts=True)
+    np.unique(i, n > 1), np.interp(v, np.sort(u), u), np.convolve(u, v, "same"), np.gradient(a), np.gradient(v, x)
+    np.kron(a, b), np.cov(a), np.corrcoef(u, u * u), np.delete(a, n, 1), np.insert(v, n, x), np.polyfit(v, v * v, n)
+    np.polyval(u, x), np.roots(v), np.partition(v, 3), np.digitize(v, [0, 1]), np.nanmax(a, 0), np.r_[v, 1, 0:n]
+    np.c_[u, a], np.rot90(a), np.unstack(a), np.ix_(i, i), np.triu_indices(n + 1), np.isin(i, [0, n]), np.modf(v)
+    np.frexp(z), np.gcd(i, 6), np.bitwise_or.reduce(i), np.add.reduceat(v, [0, 2]), np.trapezoid(v), np.sinc(v)
+    np.emath.sqrt(v), np.emath.sqrt(abs(v)), np.emath.log(-x), np.real_if_close(v + 0j), np.trim_zeros(v)
+    v.view(np.int64), np.lib.stride_tricks.sliding_window_view(v, n), np.select([m, ~m], [a, b]), np.logspace(0, x, 3)
+    np.block([[a, b]]), np.histogram(v, "auto"), np.histogram2d(v, v, n), np.linspace(u, 1, 3), a.ravel("K")
+    np.apply_along_axis(np.sum, 0, a), scipy.linalg.expm(s), scipy.linalg.lu(a)
+    scipy.linalg.lu_solve(scipy.linalg.lu_factor(s), v), scipy.linalg.eig(s)
+    scipy.linalg.cho_solve(scipy.linalg.cho_factor(s @ s.T), v), scipy.linalg.solve_triangular(s, v, lower=True)
+    scipy.linalg.solve_banded((1, 1), s[:3], v), scipy.linalg.sqrtm(s), scipy.linalg.toeplitz(v), scipy.special.erf(a)
+    scipy.special.gammaln(x), scipy.special.softmax(a, axis=1), scipy.special.logsumexp(v), scipy.special.comb(5, n)
+    scipy.fft.dct(a), scipy.ndimage.uniform_filter(a, n), scipy.ndimage.label(m), scipy.signal.convolve2d(a, b, "same")
+    scipy.stats.norm.cdf(v, x), scipy.stats.rankdata(v), scipy.spatial.distance.cdist(a, b), scipy.integrate.simpson(v)
+    t = a.copy(); np.put(t, [0, n], x); np.putmask(t, m, 0); np.place(t, ~m, v); t
+    t = a.copy(); np.fmin.at(t, i, -x); np.negative.at(t, 0); t.partition(1); np.nan_to_num(t, copy=False); t
+    t = a.copy(); w = np.rot90(t); w[0] = 1; w = np.linalg.matrix_power(t[:2, :2], 1); w[1] = 2; t
+    t = a.copy(); np.median(c, 0, out=t); np.modf(v, t[0], t[1]); np.dot(s, v, out=t[2]); t
+    t = m.copy(); np.logical_or.at(t, i, n > 1); t
+    t = np.asfortranarray(s.copy()); scipy.linalg.lu_factor(t, True); t
+    t = a.copy(); scipy.ndimage.laplace(b, output=t); t
 """

@@ -46,8 +46,15 @@ def _clip(b: Builder, a: Value, min: Value = None, max: Value = None, out: Value
     if not bounds or dtype.kind in "bc":
         raise NoRule
     result = to_dtype(b, result, dtype)
+    # Between two scalars, NumPy keeps the sign of a zero that equals a bound.
+    keeps_ties = dtype.kind == "f" and len(bounds) == 2 and all(is_scalar(bound) for _, bound in bounds)
     for ufunc, bound in bounds:
-        result = apply_ufunc(b, ufunc, result, _within_range(b, bound, result, ufunc is np.maximum))
+        if keeps_ties:
+            bound = to_dtype(b, bound, dtype)
+            is_beyond = operate(b, "<" if ufunc is np.maximum else ">", result, bound)
+            result = numeric.where(b, operate(b, "|", is_beyond, apply_ufunc(b, np.isnan, bound)), bound, result)
+        else:
+            result = apply_ufunc(b, ufunc, result, _within_range(b, bound, result, ufunc is np.maximum))
     return result if out is None else numeric.write_result(b, "clip", out, result)
 
 
@@ -100,8 +107,14 @@ def _angle(b: Builder, z: Value) -> Value:
 @rule(np.around)
 @function_and_method("round")
 def _round(b: Builder, a: Value, decimals: Value = 0) -> Value:
+    if is_array(a) and ndim(a) == 0 and dtype_of(a).kind != "f":
+        raise NoRule
     array, digits = numeric.unwrap(b, as_array(b, a)), numeric.known_index(b, decimals, "the number of decimals")
     dtype = dtype_of(array)
+    if dtype.kind in "iu" and digits >= 0:
+        sample = np.zeros(1, dtype)
+        is_copied = is_array(array) and sample.round() is not sample  # That depends on NumPy's version.
+        return numeric.copy(b, array, array_type_of(array).order) if is_copied else array
     if dtype not in (np.float32, np.float64) or abs(digits) > 22:  # Larger powers of ten are not exact.
         raise NoRule
     if digits == 0:

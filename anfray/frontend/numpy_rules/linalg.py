@@ -12,11 +12,11 @@ from anfray.frontend.control import branch
 from anfray.frontend.hints import NoRule
 from anfray.frontend.numeric import apply_ufunc, as_array, as_axes, dtype_of, ndim, to_dtype
 from anfray.frontend.numpy_rules.common import along, count, function_and_method, laid_out
-from anfray.frontend.numpy_rules.reductions import reduce
+from anfray.frontend.numpy_rules.reductions import into, reduce
 from anfray.frontend.numpy_rules.statistics import squared_magnitude
 from anfray.frontend.operators import matmul, operate
 from anfray.frontend.registry import rule
-from anfray.frontend.values import Value, is_scalar
+from anfray.frontend.values import Value, is_array, is_scalar
 
 
 def contract(b: Builder, x: Value, y: Value, x_axes: Sequence[int], y_axes: Sequence[int], batch: int = 0) -> Value:
@@ -49,10 +49,15 @@ def _as_matrices(b: Builder, array: Value, batch: int, rows: Sequence[int], colu
 
 
 @function_and_method("dot")
-def _dot(b: Builder, x: Value, y: Value, /) -> Value:
+def _dot(b: Builder, x: Value, y: Value, /, out: Value = None) -> Value:
+    if out is not None:
+        if not is_array(out) or not numeric.array_type_of(out).c_contiguous or ndim(out) == 0:
+            raise NoRule
+        return into(b, out, _dot(b, x, y))
     x, y = as_array(b, x), as_array(b, y)
     if ndim(x) == 0 or ndim(y) == 0:
-        return apply_ufunc(b, np.multiply, x, y)
+        scaled = apply_ufunc(b, np.multiply, x, y)
+        return laid_out(b, scaled) if dtype_of(scaled).char in "fdFD" and ndim(scaled) <= 2 else scaled
     if ndim(x) <= 2 and ndim(y) <= 2:
         return matmul(b, x, y)
     return contract(b, x, y, [ndim(x) - 1], [max(ndim(y) - 2, 0)])

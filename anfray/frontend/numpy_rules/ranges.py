@@ -119,6 +119,12 @@ def _indices(b: Builder, dimensions: Value, dtype: Value = int, sparse: Value = 
     return _grid(b, vectors, numeric.as_dtype(b, dtype), flag(b, sparse, "sparse"))
 
 
+@rule(np.fromfunction)
+def _fromfunction(b: Builder, function: Value, shape: Value, *, dtype: Value = float, **options: Value) -> Value:
+    grid = _indices(b, shape, dtype)
+    return b.call(function, *(numeric.view(b, grid, [axis]) for axis in range(numeric.ndim(grid) - 1)), **options)
+
+
 def _grid_bounds(b: Builder, entry: Value) -> tuple[Value, Value, Value, bool]:
     """Start, stop and step, and whether the step was imaginary, in which case it is a number of points."""
     if not isinstance(entry, Struct) or entry.cls is not slice:

@@ -145,7 +145,7 @@ def _ptp(b: Builder, a: Value, axis: Value = None, *, keepdims: Value = False) -
 def _count_nonzero(b: Builder, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
     total = reduce(b, np.add, to_dtype(b, as_array(b, a), BOOL_DTYPE), axis, INT64, keepdims=keepdims)
     # Before NumPy 2.3, the count of a whole array is a Python int.
-    is_python = axis is None and not flag(b, keepdims, "keepdims") and type(np.count_nonzero([0])) is int
+    is_python = axis is None and not flag(b, keepdims, "keepdims") and not hasattr(np.count_nonzero([0]), "dtype")
     return numeric.as_index(b, total) if is_python else total
 
 

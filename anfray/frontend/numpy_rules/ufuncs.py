@@ -55,7 +55,10 @@ def _outer(b: Builder, ufunc: np.ufunc, x: Value, y: Value, /, **options: Value)
 def _at(b: Builder, ufunc: np.ufunc, array: Value, index: Value, values: Value, /) -> None:
     if not is_array(array) or ufunc not in (*_SCATTER_COMBINERS, np.subtract):
         raise NoRule
-    values, dtype = numeric.unwrap(b, as_array(b, values)), dtype_of(array)
+    dtype = dtype_of(array)
+    if dtype == np.float32 and type(values) in (int, float) and float(b.evaluate(np.float32, values)) == values:
+        values = np.float32(values)  # One operation in float64, rounded, gives the same.
+    values = numeric.unwrap(b, as_array(b, values))
     # NumPy combines in the promoted dtype, and only then casts back. For integer sums that comes to the same.
     promoted = numeric.loop_dtypes(b, ufunc, [array, values])[-1]
     wraps_alike = dtype.kind in "iu" and promoted.kind in "iu" and ufunc not in (np.maximum, np.minimum)

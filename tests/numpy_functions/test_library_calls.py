@@ -1,0 +1,142 @@
+"""NumPy's and SciPy's functions that have no rule, and random numbers."""
+
+import numpy as np
+import pytest
+import scipy
+from against_numpy import arguments, calls_of, cases_in, check, define, difference, function_of
+from numpy_cases import LIBRARY
+
+import anfray as af
+
+
+@pytest.mark.parametrize(("backend", "layout"), [("reference", "F"), ("native", "C")])
+def test_library_functions(backend, layout):
+    cases = cases_in(LIBRARY)
+    # Each of these has a result whose dtype depends on the values, which multiplies the paths of what follows.
+    varying = [case for case in cases if any(name in case for name in ("eig", "emath", "roots", "sqrtm", "_close"))]
+    check([case for case in cases if case not in varying], calls_of(layout=layout), backend, native=False)
+    for case in varying:
+        check([case], calls_of(layout=layout), backend, native=False)
+
+
+def test_the_plan_lists_the_lines_left_to_the_library():
+    cases = ["s @ v", "np.linalg.solve(s, v)", "np.sort(v)", "scipy.special.erf(v)", "np.random.rand(n)"]
+    inputs = arguments(3, 4)
+    assert af.jit(function_of(cases, inputs)).explain(*inputs.values()).numpy_calls == [3, 5, 6]
+
+
+@pytest.mark.parametrize("matrix", [np.zeros((3, 3)), np.ones((2, 3)), np.ones(3)], ids=["singular", "wide", "vector"])
+def test_an_error_reaches_the_caller_with_its_line(matrix):
+    f = af.jit(define("def f(a, invert):\n    if invert:\n        return np.linalg.inv(a)\n    return a\n"))
+    assert f(matrix, False) is matrix
+    with pytest.raises(np.linalg.LinAlgError, match=r"<case \d+>:3"):
+        f(matrix, True)
+
+
+def test_a_result_of_another_type_is_an_error_and_no_wrong_answer():
+    f = af.jit(define("def f(a):\n    return np.cov(a[a[:, 0] > 0])\n"))
+    assert f(np.ones((2, 3))).shape == (2, 2)
+    with pytest.raises(TypeError, match=r"numpy\.cov gave"):
+        f(np.array([[1.0, 2, 3], [-1, 2, 3]]))
+
+
+class Noisy:
+    calls = 0
+
+    def __call__(self, x):
+        Noisy.calls += 1
+        return x
+
+
+REFUSED = [
+    "np.save(path, v)",
+    "v.tofile(path)",
+    "scipy.io.savemat(path, {'v': v})",
+    "np.seterr(all='raise')",
+    "np.set_printoptions(precision=1)",
+    "np.apply_along_axis(lambda row: row, 0, v)",
+    "scipy.integrate.quad(noisy, 0, 1)",
+    "np.vectorize(noisy)(v)",
+    "scipy.sparse.csr_array(v)",
+    "np.array2string(v)",
+    "own.rvs(3)",
+    "scipy.cluster.vq.kmeans(v, 2)",
+]
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_what_cannot_be_tried_out_is_refused_and_has_no_effect(case, tmp_path):
+    own = scipy.stats.norm()
+    own.random_state = np.random.default_rng(0)
+
+    def state():
+        return np.geterr(), np.get_printoptions(), str(np.random.get_state()), own.random_state.bit_generator.state
+
+    before = state()
+    f = define(f"def f(v):\n    return {case}\n", path=str(tmp_path / "out"), noisy=Noisy(), own=own)
+    with pytest.raises(af.CompileError) as caught:
+        af.jit(f)(np.arange(4.0))
+    assert caught.value.lineno == 2
+    assert state() == before and not list(tmp_path.iterdir()) and Noisy.calls == 0
+
+
+RANDOM = """
+def f(v, n, rng, legacy):
+    total = np.random.rand() + np.random.randn(n).sum() + np.random.sample()
+    for _ in range(n):
+        v += np.random.normal(0, 1, v.shape) + rng.standard_normal(len(v)) + SHARED.uniform(-1, n)
+        if rng.random() < 0.5:
+            total += legacy.randint(10) + np.random.choice(v)
+    np.random.shuffle(v)
+    rng.shuffle(v[1:])
+    rng.random(out=v[:2])
+    names = [1, 2, 3, n]
+    np.random.shuffle(names)
+    own = np.random.default_rng(n)
+    same = np.random.default_rng(own)
+    other = np.random.Generator(np.random.PCG64(n))
+    drawn = own.integers(0, 9, size=(n, 2)), same.permutation(n), own.random(), other.choice(5, 2, p=np.full(5, 0.2))
+    fitted = scipy.stats.norm.rvs(size=n), scipy.stats.expon.rvs(size=2, random_state=rng)
+    if n > 3:
+        np.random.seed(n)
+    return total, names, drawn, fitted, np.random.permutation(v), rng.multivariate_normal(v[:2], np.eye(2))
+"""
+
+
+def draws(wrap):
+    """Results, written arguments, and what each generator gives afterwards."""
+    np.random.seed(1)
+    rng, legacy, shared = np.random.default_rng(2), np.random.RandomState(3), np.random.default_rng(4)
+    f, seen = wrap(define(RANDOM, SHARED=shared)), []
+    for size, n in (4, 3), (4, 5), (6, 2):
+        v = np.zeros(size)
+        seen.append((f(v, n, rng, legacy), v, np.random.randn(), rng.random(), legacy.randn(), shared.random()))
+    return seen
+
+
+@pytest.fixture(autouse=True)
+def global_generator_restored():
+    state = np.random.get_state()
+    yield
+    np.random.set_state(state)
+
+
+@pytest.mark.parametrize("backend", ["native", "reference"])
+def test_random_numbers_are_those_of_uncompiled_code(backend):
+    assert difference(draws(af.jit(backend=backend)), draws(lambda f: f)) is None
+
+
+def test_generators_come_back_from_ray():
+    with af.Runtime(["CPU"]):
+        assert difference(draws(af.jit), draws(lambda f: f)) is None
+
+
+def test_compiling_draws_nothing():
+    rng, legacy, shared = np.random.default_rng(2), np.random.RandomState(3), np.random.default_rng(4)
+
+    def states():
+        return str([np.random.get_state(), rng.bit_generator.state, legacy.get_state(), shared.bit_generator.state])
+
+    before = states()
+    af.jit(define(RANDOM, SHARED=shared)).explain(np.zeros(4), 5, rng, legacy)
+    assert states() == before
