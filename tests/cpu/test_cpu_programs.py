@@ -44,6 +44,19 @@ def test_a_function_that_is_cut_into_pieces_does_the_same(monkeypatch, tmp_path)
         compiled(np.arange(3.0), 5)
 
 
+def pick(table, indices):
+    return table[indices] * 2, table[::-1, ::3][indices], table.T[indices % 2]
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4", "i8"])
+def test_rows_picked_by_index(dtype):
+    compiled = af.jit(pick)
+    for columns in (70, 2, 9, 200):
+        table, indices = np.arange(6 * columns).reshape(6, -1).astype(dtype), np.array([5, 0, -2, 5, 1])
+        for ours, theirs in zip(compiled(table, indices), pick(table, indices), strict=True):
+            np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
 def relax(a, steps):
     for _ in range(steps):
         a = np.cumsum(a[::-1]) / len(a)

@@ -316,7 +316,10 @@ class _Trip:
         if isinstance(element, form.Position):
             return f.lanes_of(I64, range(self.lanes)) + self.index
         if isinstance(element, form.Gather):
-            return f.load(type_, args[0] + args[1], mask)
+            if (run := self.writer.schedule.as_run(element)) is None:
+                return f.load(type_, args[0] + args[1], mask)
+            pointer, first, stride = map(self.writer.scalar, (element.pointer, *run))
+            return strides.read(pointer + (first + self.index * stride), stride, type_, mask)
         if isinstance(element, form.Read):
             return self._read(element.access, type_)
         if isinstance(element, form.Write):

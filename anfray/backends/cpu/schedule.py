@@ -83,6 +83,23 @@ class Schedule:
             return element.axis == self.inner
         return isinstance(element, form.Write | form.Reduce) or any(arg in self.varying for arg in operands(element))
 
+    def as_run(self, gather: form.Gather) -> tuple[form.Value, form.Value] | None:
+        """The first offset and the stride, if it just walks along a row, as when whole rows are picked by index."""
+        if gather.pointer in self.varying:
+            return None
+        first, steps = self._split_off("add", gather.offset, 0)
+        stride, position = self._split_off("mul", steps, 1)
+        return (first, stride) if isinstance(self.varying.get(position), form.Position) else None
+
+    def _split_off(self, op: str, value: form.Value, neutral: int) -> tuple[form.Value, form.Value]:
+        """`value` as op(something that holds for the whole row, the rest)."""
+        definition = self.varying.get(value)
+        if isinstance(definition, form.Compute) and definition.op == op:
+            uniform, rest = sorted(definition.args, key=self.varying.__contains__)
+            if uniform not in self.varying:
+                return uniform, rest
+        return form.Const(value.kind, neutral), value
+
     def _needs_keeping(self, value: form.Value) -> bool:
         """Whether it goes in a row of scratch memory for a later sweep, which otherwise reads or counts it again."""
         if not any(value in borrowed for borrowed in self.borrowed):
@@ -101,6 +118,9 @@ class Schedule:
         heavy = _is_heavy(elements)
         if self.length is not None and self.length <= (1 if heavy else SHORT_ROW):
             return Widths(1, 1)
+        divisions = [e for e in elements if isinstance(e, form.Compute) and e.op in ("quot", "rem")]
+        if not heavy and any(size_of(division.result) == 8 for division in divisions):
+            return Widths(1, 1)  # Vectors have no such instruction, and taking their lanes apart is slow.
         lanes = processor.vector_bytes // max(map(size_of, values), default=8)
         while self.length is not None and lanes >= 2 * self.length:
             lanes //= 2
@@ -176,6 +196,8 @@ class Schedule:
                 elif isinstance(element, form.Read | form.Write):
                     size = size_of(subject(element))
                     total += 2 * size if known(element.access.strides[-1]) in (None, size) else 64
+                elif isinstance(element, form.Gather):
+                    total += 2 * size_of(element.result) if self.as_run(element) else 64
                 else:
-                    total += 64 if isinstance(element, form.Gather) else vectors
+                    total += vectors
         return max(total, 1)
