@@ -2,57 +2,86 @@
 
 import argparse
 import collections
-import contextlib
-import faulthandler
+import multiprocessing
 import os
 import sys
 import tempfile
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from pathlib import Path
 
-import anfray as af
+from . import guards, worker
+from .oracle import EVERY_WAY, Difference, Variant
 
-from . import guards, oracle
-from .campaign import TARGETS, draw_programs
-from .shrink import shrink
+# Mostly sunk: on the VM, a program is many segments, each compiled by itself.
+TURNS = [
+    *[Variant(True, "constant"), Variant(True, "run-time")] * 4,
+    Variant(False, "constant"),
+    Variant(False, "run-time"),
+]
+PROGRAMS_PER_PROCESS = 500  # Native code is never unloaded.
 
 
-def main():
+def read_options():
     parser = argparse.ArgumentParser(prog="python -m tests.generated", description=__doc__)
     parser.add_argument("--count", type=int, default=1000, help="the number of programs")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--first", type=int, default=1, help="the number of the first program, to repeat or go on")
     parser.add_argument("--backend", choices=["native", "reference"], default="native")
-    parser.add_argument("--targets", nargs="+", default=TARGETS, help="the devices that work is placed on")
+    parser.add_argument("--targets", nargs="+", default=["CPU:0", "CPU:1", "Ascend"], help="where work is placed")
+    parser.add_argument(
+        "--one-way",
+        action="store_true",
+        help="compile each program once, in turn sunk or not and with constant or run-time dimensions",
+    )
     parser.add_argument("--ray", help='run on Ray actors: "local", "auto" or an address')
     parser.add_argument("--shrink", type=float, default=30, help="seconds to spend on each new kind of difference")
     parser.add_argument("--out", type=Path, help="the folder for failing programs; by default a temporary one")
-    options = parser.parse_args()
+    return parser.parse_args()
+
+
+def results(options):
+    """Each program's number and variants, and None or its difference and source."""
+    pool, known_kinds = None, set()
+    try:
+        for number in range(options.first, options.first + options.count):
+            spawn = multiprocessing.get_context("spawn")
+            pool = pool or ProcessPoolExecutor(1, spawn, worker.start, (options,))
+            variants = [TURNS[number % len(TURNS)]] if options.one_way else EVERY_WAY
+            broken = False
+            try:
+                failure = pool.submit(worker.examine, options, number, variants, known_kinds).result()
+            except BrokenProcessPool:
+                broken, found = True, Difference("crash or hang", "Its stack is in the run's output.", variants[0])
+                failure = found, guards.plain(worker.program(options, number)[0])
+            if failure:
+                known_kinds.add(failure[0].kind)
+            if broken or number % PROGRAMS_PER_PROCESS == 0:
+                pool.shutdown()
+                pool = None
+            yield number, variants, failure
+    finally:
+        if pool:
+            pool.shutdown()
+
+
+def main():
+    options = read_options()
     out = options.out or Path(tempfile.mkdtemp(prefix="anfray-generated-"))
     out.mkdir(parents=True, exist_ok=True)
-    print(f"Failing programs go to {out}. After a crash or a hang, see running.py there.", flush=True)
-    faulthandler.enable()
-
-    kinds, calls = collections.Counter(), 0
-    with contextlib.ExitStack() as stack:
-        if "ANFRAY_CACHE_DIR" not in os.environ:
-            os.environ["ANFRAY_CACHE_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())
-        if options.ray:
-            devices = ["CPU:0", *(target for target in options.targets if target not in ("CPU", "CPU:0"))]
-            stack.enter_context(af.Runtime(devices, ray=options.ray))
-        for number, (tree, expected) in enumerate(draw_programs(options.count, options.seed, options.targets), 1):
-            (out / "running.py").write_text(guards.plain(tree))
-            faulthandler.dump_traceback_later(300 + options.shrink, exit=True)
-            calls += len(expected)
-            if found := oracle.check(tree, expected, options.backend):
+    kinds, ways = collections.Counter(), collections.Counter()
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["ANFRAY_CACHE_DIR"] = cache
+        for done, (number, variants, failure) in enumerate(results(options), 1):
+            ways.update(variants)
+            if failure:
+                found, source = failure
                 kinds[found.kind] += 1
-                if kinds[found.kind] == 1:
-                    tree, found = shrink(tree, found, options.backend, options.shrink)
                 path = out / f"seed{options.seed}_{number}.py"
-                comments = "".join(f"# {line}\n" for line in str(found).splitlines())
-                path.write_text(comments + guards.plain(tree))
+                path.write_text("".join(f"# {line}\n" for line in str(found).splitlines()) + source)
                 print(f"{path}: {found.kind}", flush=True)
-            if number % 100 == 0 or number == options.count:
-                print(f"{number} programs, {calls} calls each way, {kinds.total()} programs differ", flush=True)
-    (out / "running.py").unlink(missing_ok=True)
+            if done % 100 == 0 or done == options.count:
+                counts = "; ".join(f"{times} with {variant}" for variant, times in sorted(ways.items()))
+                print(f"{done} programs, {kinds.total()} differ ({counts})", flush=True)
     for kind, times in kinds.most_common():
         print(f"{times:6} {kind}")
     return bool(kinds)

@@ -5,7 +5,7 @@ So no tolerance is needed, and rounding cannot change control flow: a sum is com
 """
 
 import ast
-import copy
+import pickle
 
 import numpy as np
 
@@ -103,9 +103,13 @@ class _Strip(ast.NodeTransformer):
         return node.args[0] if isinstance(node.func, ast.Name) and node.func.id in GUARDS else node
 
 
+def _copy(tree):
+    return pickle.loads(pickle.dumps(tree))  # Several times faster than deepcopy.
+
+
 def guarded(tree):
-    return ast.unparse(_Watch().visit(copy.deepcopy(tree)))
+    return ast.unparse(_Watch().visit(_copy(tree)))
 
 
 def plain(tree):
-    return ast.unparse(_Strip().visit(copy.deepcopy(tree))) + "\n"
+    return ast.unparse(_Strip().visit(_copy(tree))) + "\n"

@@ -11,6 +11,7 @@ import traceback
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,14 +31,25 @@ class Outcome:
     overlaps: set  # The pairs of arrays, among the arguments and results, that share memory.
 
 
+class Variant(NamedTuple):
+    sink: bool
+    dims: str  # "constant", "run-time", or "both": first one and then the other, as a user's calls compile them.
+
+    def __str__(self):
+        return f"sink={self.sink}, dims={self.dims}"
+
+
+EVERY_WAY = (Variant(True, "both"), Variant(False, "both"))
+
+
 @dataclass
 class Difference:
     kind: str  # The same for the same fault, as far as can be told.
     detail: str
-    sink: bool = True
+    variant: Variant | None = None
 
     def __str__(self):
-        return f"{self.kind} (sink={self.sink})\n{self.detail}"
+        return f"{self.kind} ({self.variant})\n{self.detail}"
 
 
 def arrays_in(value):
@@ -107,12 +119,19 @@ def difference(expected, found):
     )
 
 
-def outcomes(source, filename="<generated>", namespace=(), **options):
+def outcomes(source, filename="<generated>", namespace=(), dims="both", **options):
     """The outcome of each call of a fresh copy of the module: compiled, if there are options."""
     module = {"__name__": "generated_program", **dict(namespace)}
     exec(compile(source, filename, "exec"), module)
     main = af.jit(module["main"], target=module["TARGET"], **options) if options else module["main"]
-    for call in module["CALLS"]:
+    calls = module["CALLS"]
+    if dims == "constant":
+        calls = itertools.takewhile(lambda call: call[:2] == module["CALLS"][0][:2], calls)
+    if dims == "run-time":
+        # The constant version is then one for sizes that no call has, so no device compiles it.
+        with contextlib.suppress(Exception):  # The first call then meets the same error, and reports it.
+            main._prepare(module["arguments"](11, 5, 1, 0.5), {}, ())
+    for call in calls:
         yield observe(main, module["arguments"](*call), [module["TOTALS"]])
 
 
@@ -125,16 +144,16 @@ def expected_outcomes(tree):
     return list(itertools.islice(outcomes(guards.plain(tree)), len(specified)))
 
 
-def check(tree, expected, backend, sinks=(True, False)):
+def check(tree, expected, backend, variants=EVERY_WAY):
     """The first difference between the compiled program and `expected`, or None."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "program.py")
         path.write_text(source := guards.plain(tree))
-        for sink in sinks:
-            compiled = outcomes(source, str(path), backend=backend, sink=sink)
+        for variant in variants:
+            compiled = outcomes(source, str(path), dims=variant.dims, backend=backend, sink=variant.sink)
             for number, (want, got) in enumerate(zip(expected, compiled, strict=False)):
                 if found := difference(want, got):
-                    return Difference(found.kind, f"call {number}: {found.detail}", sink)
+                    return Difference(found.kind, f"call {number}: {found.detail}", variant)
     return None
 
 

@@ -1,5 +1,6 @@
-"""A Hypothesis strategy for the source of a module with `main`, `arguments`, `TARGET` and `CALLS`."""
+"""Writes the source of a module with `main`, `arguments`, `TARGET` and `CALLS`."""
 
+import math
 import re
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -62,15 +63,16 @@ def indented(lines):
 
 
 class Writer:
-    def __init__(self, draw, targets):
-        self.draw = draw
+    def __init__(self, below, targets):
+        """`below(n)` chooses a number in range(n). Every choice goes through it."""
+        self.below = below
         self.numbers = count()
         self.palette = self.pick(PALETTES)
         self.targets = self.pick([[self.pick(targets)], targets, targets])
         self.statements = self.pick([STATEMENTS + IDIOMS, STATEMENTS + IDIOMS * 6])
 
     def pick(self, choices):
-        return choices[self.draw(st.sampled_from(range(len(choices))))]
+        return choices[self.below(len(choices))]
 
     def one_of(self, templates, scope, depth):
         def possible(template):
@@ -198,10 +200,11 @@ class Writer:
         return ["def arguments(n, rows, i, x):", *indented(filter(None, lines))]
 
     def calls(self):
-        """The second size makes dimensions run-time values, and the third reuses that code."""
+        """Two calls of one size, a size that makes dimensions run-time values, and another that reuses that code."""
         sizes = [self.pick([3, 4, 2, 5, 3, 4, 1, 0]), self.pick([6, 7, 9, 19, 37, 70]), self.pick([2, 3, 5, 8, 1, 0])]
         ints, floats = [1, 2, 3, 0, -1, 4, 7, -3], [0.5, 2.0, -1.5, 0.0, 4.25]
-        return [(n, self.pick([2, 3, 4, 1, 9]), self.pick(ints), self.pick(floats)) for n in sizes]
+        shapes = [(n, self.pick([2, 3, 4, 1, 9])) for n in sizes]
+        return [(*shape, self.pick(ints), self.pick(floats)) for shape in (shapes[0], *shapes)]
 
     def module(self):
         scope = Scope({"a": "vec", "b": "vec", "m": "mat", "k": "index", "i": "int", "x": "float"}, "")
@@ -217,4 +220,10 @@ class Writer:
 
 @st.composite
 def programs(draw, targets):
-    return Writer(draw, list(targets)).module()
+    def below(n):
+        # To a range past 100, Hypothesis adds the numbers that it finds in imported modules, whatever the seed.
+        if n > 64:
+            return (below(math.ceil(n / 64)) * 64 + below(64)) % n
+        return draw(st.sampled_from(range(n)))
+
+    return Writer(below, list(targets)).module()

@@ -66,7 +66,7 @@ def shrink(tree, found, backend, seconds):
         expected = oracle.expected_outcomes(candidate)
         if any(isinstance(outcome.error, NameError | AttributeError) for outcome in expected):
             return None
-        again = oracle.check(candidate, expected, backend, [found.sink])
+        again = oracle.check(candidate, expected, backend, [found.variant])
         return again if again and again.kind == found.kind else None
 
     def improve(edits):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from . import guards, oracle
-from .campaign import draw_programs
+from .sampling import draw_programs
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Draws a number of unlike programs from a seed."""
+"""Has Hypothesis draw a number of unlike programs from a seed."""
 
 import itertools
 
@@ -7,11 +7,10 @@ import hypothesis
 from . import oracle
 from .programs import programs
 
-TARGETS = ("CPU:0", "CPU:1", "Ascend")
-_BATCH = 100  # Hypothesis remembers every example of a run, so a long one is made of several.
+_BATCH = 100
 
 
-def draw_programs(count, seed, targets=TARGETS):
+def draw_programs(count, seed, targets):
     """Each program's syntax tree and CPython's outcomes. A program with no specified call does not count."""
     trees = (oracle.parse(source) for batch in itertools.count() for source in _batch(f"{seed}/{batch}", targets))
     return itertools.islice(((tree, expected) for tree in trees if (expected := oracle.expected_outcomes(tree))), count)

@@ -1,0 +1,42 @@
+"""The process in which a long run checks its programs, so that a crash or a hang ends only this."""
+
+import atexit
+import faulthandler
+import random
+
+import anfray as af
+
+from . import guards, oracle
+from .programs import Writer
+from .shrink import shrink
+
+HANG_SECONDS = 180
+
+
+def start(options):
+    faulthandler.enable()
+    if options.ray:
+        devices = ["CPU:0", *(target for target in options.targets if target not in ("CPU", "CPU:0"))]
+        atexit.register(af.Runtime(devices, ray=options.ray).start().close)
+
+
+def program(options, number):
+    """Its syntax tree and CPython's outcomes. Drawing through Hypothesis would cost a third as much as compiling."""
+    below = random.Random(f"{options.seed}/{number}").randrange
+    while True:
+        tree = oracle.parse(Writer(below, list(options.targets)).module())
+        if expected := oracle.expected_outcomes(tree):
+            return tree, expected
+
+
+def examine(options, number, variants, known_kinds):
+    """None if the program agrees with CPython. Else the difference and the source, shrunk if its kind is new."""
+    faulthandler.dump_traceback_later(HANG_SECONDS + options.shrink, exit=True)
+    try:
+        tree, expected = program(options, number)
+        found = oracle.check(tree, expected, options.backend, variants)
+        if found and found.kind not in known_kinds:
+            tree, found = shrink(tree, found, options.backend, options.shrink)
+        return found and (found, guards.plain(tree))
+    finally:
+        faulthandler.cancel_dump_traceback_later()
