@@ -383,6 +383,8 @@ def apply_ufunc(b: Builder, ufunc: np.ufunc, *values: Value, dtype: DType | None
     operands = [as_operand(b, value) for value in values]
     *dtypes, result = loop_dtypes(b, ufunc, operands, dtype)
     operands = [to_dtype(b, operand, dtype) for operand, dtype in zip(operands, dtypes, strict=True)]
+    if ufunc is np.power and result.kind == "c" and type(values[1]) is int and 0 < values[1] < 100:
+        return _whole_complex_power(b, operands[0], values[1])
     if ufunc is np.power and result.kind == "i":
         is_negative = apply_ufunc(b, np.less, operands[1], 0)
         if is_array(is_negative):
@@ -390,6 +392,20 @@ def apply_ufunc(b: Builder, ufunc: np.ufunc, *values: Value, dtype: DType | None
         fine = b.emit(python.not_, convert(b, is_negative, ScalarType(BOOL_DTYPE, Flavor.PYTHON)))
         b.check(fine, ValueError, "Integers to negative integer powers are not allowed.")
     return b.emit(elementwise.UFUNCS[ufunc], *operands, type_=ScalarType(result, Flavor.EITHER) if either else None)
+
+
+def _whole_complex_power(b: Builder, base: Value, exponent: int) -> Value:
+    """By the same multiplications as NumPy."""
+
+    def times(x: Value, y: Value) -> Value:
+        return b.emit(elementwise.UFUNCS[np.multiply], x, y)
+
+    squares = [base]
+    while len(squares) < exponent.bit_length():
+        squares.append(times(squares[-1], squares[-1]))
+    factors = [square for bit, square in enumerate(squares) if exponent >> bit & 1]
+    power = functools.reduce(times, factors if exponent <= 3 else [dtype_of(base).type(1), *factors])
+    return where(b, base, power, 0)
 
 
 def reduce_all(b: Builder, array: Value, combine: str) -> Value:

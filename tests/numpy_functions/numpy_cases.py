@@ -133,6 +133,7 @@ ARITHMETIC = {
 # For dtypes that subtract: all but bool.
 SIGNED = """
     a - b, -a, a // b, a % 3, a**2, a**n, a**0.5, a**x, 2 ** abs(v), np.divmod(a, 3), np.ptp(a, 0), np.sign(a)
+    a**3, z**5, v[0] ** 1, np.power(v, 12)
     np.clip(a, 0, 2), a.clip(v), a.clip(max=x), np.clip(a, -1000, 1000), np.clip(z, 1, n), np.clip(a, min=1, max=v)
     np.cross(v[:3], u[:3]), np.cross(a[:, :3], v[:3]), np.cross(v[:2], u[:2]), np.cross(a[:, :2], b[:, : n + 1])
     np.histogram(a), np.histogram(v, n + 1, (-1, 2)), np.histogram(c, [-2, 0, 1, x], density=True)
