@@ -68,6 +68,15 @@ def relaxed(u):
     return u
 
 
+def in_halves(x):
+    """float16 has no machine form, so the kernel pauses for NumPy: for results, and for a write."""
+    half = x.astype(np.float16)
+    for _ in range(3):
+        half = half * 0.5 + half[::-1]
+        np.add.at(half, np.array([0, 1, 0]), half[2:5])
+    return half, half.max()
+
+
 def growing(x):
     while len(x) < 150_000:
         x = np.concatenate((x, x[::-1] + 1, x[:3]))
@@ -119,11 +128,17 @@ CASES = {
     "product of complex numbers": (product, _pairs("c16", *_SQUARES)),
     "batched product": (product, _pairs("f8", ((4, 1, 40, 9), (3, 9, 35)), ((2, 3, 1, 40), (1, 40, 64)))),
     "matrix by vector": (product, _pairs("f8", ((700, 300), 300), ((3, 70_000), 70_000), ((5000, 3), 3))),
-    "vector by matrix": (product, _pairs("f4", (300, (300, 700)), (70_000, (70_000, 9)), (3, (3, 5000)))),
+    "vector by matrix": (
+        product,
+        _pairs("f4", (300, (300, 700)), (70_000, (70_000, 9)), (3, (3, 5000)), (9000, (9000, 40))),
+    ),
     "ordered": (ordered, _each("f8", (30, 200), (3, 5000), (9000, 3), (0, 3))),
+    "ordered ints": (ordered, _each("i8", (2, 40_000), (30, 200))),
+    "picked ints": (picked, _each("i4", (150, 300), (9, 30))),
     "ordered with NaN": (ordered, [lambda: (_spotted((3, 100)),), lambda: (_spotted((2, 3000)),)]),
     "picked": (picked, _each("f8", (9, 30), (150, 300), (1, 1))),
     "relaxed": (relaxed, _each("i8", 100_000, 50, 300_001)),
+    "in halves": (in_halves, _each("f4", 100_000, 7)),
     "growing": (growing, _each("i4", 5)),
     "halving": (halving, [lambda: (whole(200), 40), lambda: (whole(300), 75), lambda: (whole(40_000)[:500], 2)]),
 }

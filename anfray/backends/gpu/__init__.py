@@ -11,21 +11,21 @@ from typing import Any
 from anfray.backends.device import Device
 from anfray.errors import DeviceError
 from anfray.ir.types import ObjectType, Type
-from anfray.kernels import has_machine_form
 from anfray.ops import Operation, Role, host
 from anfray.partition.abilities import Abilities
 
 
 def _lacks(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str, Any]) -> str | None:
-    if op.role is Role.LIBRARY:
-        return f"{attrs['call'].name} runs in Python"
-    # A print or a raise is the host's business wherever it stands, and a view or a write stays with its memory.
-    if op.role is not Role.COMPUTE or op is host.fail or has_machine_form(op, args, result, attrs):
-        return None
-    return f"the GPU has no {op.name} for {', '.join(map(str, args))}"
+    return f"{attrs['call'].name} runs in Python" if op.role is Role.LIBRARY else None
 
 
-ABILITIES = Abilities(lacks=_lacks, holds=lambda type_: not isinstance(type_, ObjectType))
+def _calls_numpy(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str, Any]) -> bool:
+    from anfray.kernels import has_machine_form
+
+    return op not in (host.on_host, host.fail) and not has_machine_form(op, args, result, attrs)
+
+
+ABILITIES = Abilities(lacks=_lacks, calls_numpy=_calls_numpy, holds=lambda type_: not isinstance(type_, ObjectType))
 
 
 def open_device(index: int, *, card: int | None = None, **options: Any) -> Device:

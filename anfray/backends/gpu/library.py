@@ -19,6 +19,9 @@ def run(name: str, views: Sequence[Any]) -> Any:
         _multiply(*views)
         return None
     out, values = views
+    if name == "scan":  # A sum of integers.
+        out[...] = cupy.cumsum(values, -1, values.dtype)
+        return None
     # CuPy's argsort is stable and puts NaN last. Adding 0 makes equals of the two zeros.
     order = cupy.argsort(values + 0 if values.dtype.kind == "f" else values, axis=-1)
     out[...] = order if name == "argsort" else cupy.take_along_axis(values, order, -1)

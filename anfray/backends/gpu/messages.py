@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any
 
 from anfray.kernels.form import Handle, Kind, Statement, Value
@@ -72,19 +73,19 @@ class Layout:
     near_buffers: int
     input_words: int
 
-    @property
+    @cached_property
     def buffers_offset(self) -> int:
         """Within the state."""
         return PROGRESS.size + 8 * (self.state_words + self.frame_words + 1)
 
-    @property
+    @cached_property
     def state_bytes(self) -> int:
         return self.buffers_offset + BUFFER.size * (self.near_buffers + 1)
 
-    @property
+    @cached_property
     def inputs_offset(self) -> int:
         return HEADER.size + self.state_bytes
 
-    @property
+    @cached_property
     def message_bytes(self) -> int:
         return self.inputs_offset + 8 * (self.input_words + 1)

@@ -340,8 +340,7 @@ class _Renderer:
         self.make_room(routine, 4 if routine.name in ("matmul", "argmax", "argmin", "nonzero") else 1000)
         parameters, body, args = routines.render(routine)
         condition, label = routines.needs_library(routine, name), self.label()
-        # The library does all of the work, but for a scatter it only sorts the offsets.
-        order = [Value(Handle.POINTER)] * (routine.name == "scatter")
+        order = [Value(Handle.POINTER)] * routines.needs_order(routine)
         out(*(f"{name(value)} = nullptr;" for value in order))
         if condition:
             live = self.liveness.before if order else self.liveness.after

@@ -9,6 +9,7 @@ from anfray.backends.gpu.sizing import constant_product
 from anfray.kernels.form import Const, Routine, Value, View
 
 _SHORT = 512  # The longest run of elements for which quadratic work on the GPU beats a pause.
+_LONG = 1 << 14  # The longest that one warp scans in less time than a pause takes.
 
 
 def extents_of(routine: Routine) -> tuple[Value, ...]:
@@ -24,6 +25,17 @@ def _is_thin(routine: Routine) -> bool:
     return routine.name == "matmul" and any(constant_product([dim]) == 1 for dim in routine.views[0].shape[-2:])
 
 
+def _adds_integers(routine: Routine) -> bool:
+    """Then the order does not matter."""
+    dtype = routine.views[0].dtype
+    return routine.combine == "add" and dtype.kind in "iu" and dtype.itemsize >= 4
+
+
+def needs_order(routine: Routine) -> bool:
+    """For a scatter, the library only sorts the offsets, and the kernel does the rest."""
+    return routine.name == "scatter" and not _adds_integers(routine)
+
+
 def needs_library(routine: Routine, name: Callable[[Value], str]) -> str | None:
     """A CUDA condition, or None if it is certain not to."""
     first, second = routine.views[:2]
@@ -31,7 +43,9 @@ def needs_library(routine: Routine, name: Callable[[Value], str]) -> str | None:
         *batch, m, n = first.shape
         batches = " * ".join(map(name, batch)) or "1"
         return f"product_is_large({batches}, {name(m)}, {name(n)}, {name(second.shape[-1])})"
-    if routine.name not in ("sort", "argsort", "scatter"):
+    if routine.name == "scan" and _adds_integers(routine):
+        return f"{name(second.shape[-1])} > {_LONG}"
+    if routine.name not in ("sort", "argsort") and not needs_order(routine):
         return None
     run = second.shape if routine.name == "scatter" else second.shape[-1:]
     return f"{' * '.join(map(name, run)) or '1'} > {_SHORT}"
@@ -64,9 +78,9 @@ def render(routine: Routine) -> tuple[str, str, list[Value]]:
         "argmin": f"arg_extreme<{kind}, Extreme<false>, {axes}>",
         "scan": f"scan<{kind}, {combiner}, {axes}>",
         "nonzero": "nonzero",
-        "scatter": f"scatter<{kind}, {combiner}, {axes}>",
+        "scatter": f"scatter<{kind}, {combiner}, {axes}>" if needs_order(routine) else f"add_at<u{kind[1:]}, {axes}>",
     }[routine.name]
-    order = ["order"] * (routine.name == "scatter")
+    order = ["order"] * needs_order(routine)
     parameters = [
         "Crew crew",
         *(f"{c_type(arg.kind)} v{i}" for i, arg in enumerate(args)),

@@ -27,7 +27,7 @@ template <class T> INLINE T* in_global_memory(char* pointer) {
 }
 
 INLINE void named_barrier(int name, int threads) {
-    asm volatile("barrier.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
+    asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
 
 INLINE u32 add_release(u32* counter, u32 amount) {

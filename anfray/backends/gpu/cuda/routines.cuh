@@ -82,35 +82,59 @@ template <class T, int AXES> INLINE void product_by_rows(Crew crew, View<AXES> o
     }
 }
 
-// A matrix whose columns lie along memory, times a column: a block for each band of neighbouring rows.
+__device__ Slot band_slots[MAX_BLOCKS][32];
+
+// A matrix whose columns lie along memory, times a column: a block for each band of neighbouring rows. Where the
+// bands are few and long, several blocks split each.
 template <class T, int AXES> INLINE void product_by_bands(Crew crew, View<AXES> out, View<AXES> a, View<AXES> b) {
     const i64 batches = a.count(AXES - 2), m = a.shape[AXES - 2], k = a.shape[AXES - 1];
-    const int shift = batches * m >= 20 * crew.blocks ? 5 : batches * m >= 10 * crew.blocks ? 4 : 3, band = 1 << shift;
-    const i64 bands = (m + band - 1) >> shift;
-    T* parts = (T*)exchange;
-    for (i64 item = crew.block; item < batches * bands; item += crew.blocks) {
-        i64 batch = item;
-        const i64 row = peel(batch, bands) * band + (threadIdx.x & (band - 1));
-        char *left = a.at(batch, AXES - 2) + row * a.strides[AXES - 2], *column = b.at(batch, AXES - 2);
-        T sum = partial_dot<T>(left, a.strides[AXES - 1], column, b.strides[AXES - 2], threadIdx.x >> shift,
-                               THREADS >> shift, row < m ? k : 0);
+    const int wanted = k > 4096 ? 1 : crew.blocks;
+    const int shift = batches * m >= 20 * wanted ? 5 : batches * m >= 10 * wanted ? 4 : 3, band = 1 << shift;
+    const i64 bands = (m + band - 1) >> shift, items = batches * bands;
+    const int splits = k > 4096 && items && items < crew.blocks ? minimum<i64>(crew.blocks / (int)items, k / 1024) : 1;
+    const int depth = THREADS >> shift, lane = threadIdx.x & (band - 1);
+
+    auto sum_of_band = [&](T sum) {  // The first warp gets it.
+        T* parts = (T*)exchange;
         for (int gap = 16; gap >= band; gap /= 2) sum = Sum::combine(sum, shuffle(~0u, sum, (threadIdx.x & 31) ^ gap));
         parts[threadIdx.x] = sum;
         __syncthreads();
-        if (threadIdx.x < band && row < m) {
+        if (threadIdx.x < band) {
             #pragma unroll
             for (int warp = 1; warp < WARPS; warp++) sum = Sum::combine(sum, parts[warp * 32 + threadIdx.x]);
-            store(out.at(batch, AXES - 2) + row * out.strides[AXES - 2], sum);
         }
         __syncthreads();
+        return sum;
+    };
+    auto finish = [&](i64 item, T sum) {
+        const i64 row = peel(item, bands) * band + lane;
+        if (threadIdx.x < band && row < m) store(out.at(item, AXES - 2) + row * out.strides[AXES - 2], sum);
+    };
+
+    for (i64 piece = crew.block; piece < items * splits; piece += crew.blocks) {
+        i64 batch = piece;
+        const int first = peel(batch, splits) * depth + (threadIdx.x >> shift);
+        const i64 row = peel(batch, bands) * band + lane;
+        char *left = a.at(batch, AXES - 2) + row * a.strides[AXES - 2], *column = b.at(batch, AXES - 2);
+        const T sum = sum_of_band(partial_dot<T>(left, a.strides[AXES - 1], column, b.strides[AXES - 2], first,
+                                                 depth * splits, row < m ? k : 0));
+        if (splits == 1) finish(piece, sum);
+        else if (threadIdx.x < band) *(T*)&band_slots[piece][lane] = sum;
     }
+    if (splits == 1) return;
+    grid_barrier();
+    if (crew.block < items) {
+        T sum{};
+        for (int split = threadIdx.x >> shift; split < splits; split += depth)
+            sum = Sum::combine(sum, *(T*)&band_slots[crew.block * splits + split][lane]);
+        finish(crew.block, sum_of_band(sum));
+    }
+    grid_barrier();
 }
 
 template <class T, int AXES> INLINE void product_with_column(Crew crew, View<AXES> out, View<AXES> a, View<AXES> b) {
-    const i64 k = a.shape[AXES - 1];
-    const bool across = magnitude(a.strides[AXES - 2]) < magnitude(a.strides[AXES - 1]) && a.shape[AXES - 2] >= 8;
-    const bool enough_bands = k <= 4096 || a.count(AXES - 1) >= 2 * crew.blocks;
-    if (across && k >= 16 && enough_bands) product_by_bands<T>(crew, out, a, b);
+    const bool across = magnitude(a.strides[AXES - 2]) < magnitude(a.strides[AXES - 1]);
+    if (across && a.shape[AXES - 2] >= 4 && a.shape[AXES - 1] >= 16) product_by_bands<T>(crew, out, a, b);
     else product_by_rows<T>(crew, out, a, b);
 }
 
@@ -241,49 +265,76 @@ INLINE void nonzero(Crew crew, View<1> out, View<1> mask) {
 
 // Work in a fixed order
 
-// A team moves a stretch of a row at a time. Each of its threads then combines the whole stretch in sequence.
+// A warp moves a stretch of a row at a time, and each of its threads combines the whole stretch in sequence.
+template <class T, class Op> INLINE void scan_by_warp(char* to, i64 to_stride, char* from, i64 from_stride, i64 n) {
+    constexpr int AHEAD = 8;  // Stretches on their way from memory.
+    const int lane = threadIdx.x % 32;
+    T total{}, coming[AHEAD];
+    #pragma unroll
+    for (int u = 0; u < AHEAD; u++) coming[u] = u * 32 + lane < n ? load<T>(from + (u * 32 + lane) * from_stride) : T{};
+    for (i64 start = 0; start < n; start += 32 * AHEAD) {
+        #pragma unroll
+        for (int u = 0; u < AHEAD; u++) {
+            const i64 j = start + u * 32 + lane;
+            const T own = coming[u], head = shuffle(~0u, own, 0);
+            if (j + 32 * AHEAD < n) coming[u] = load<T>(from + (j + 32 * AHEAD) * from_stride);
+            T result = total = start || u ? Op::combine(total, head) : head;
+            #pragma unroll
+            for (int other = 1; other < 32; other++) {
+                total = Op::combine(total, shuffle(~0u, own, other));
+                result = other == lane ? total : result;
+            }
+            if (j < n) store(to + j * to_stride, result);
+        }
+    }
+}
+
 template <class T, class Op, int AXES> INLINE void scan(Crew crew, View<AXES> out, View<AXES> a) {
     const i64 rows = a.count(AXES - 1), n = a.shape[AXES - 1];
-    const int team = rows * 8 >= crew.threads() ? 1 : 32;
+    const int team = rows * 8 >= crew.threads() || n < 16 ? 1 : 32;
     const Seat seat(crew, team);
     for (i64 row = seat.team; row < rows; row += seat.teams) {
         char *from = a.at(row, AXES - 1), *to = out.at(row, AXES - 1);
-        T total{}, next = seat.lane < n ? load<T>(from + seat.lane * a.strides[AXES - 1]) : T{};
-        for (i64 start = 0; start < n; start += team) {
-            const i64 j = start + seat.lane;
-            const T own = next;
-            if (j + team < n) next = load<T>(from + (j + team) * a.strides[AXES - 1]);
-            const T head = team == 1 ? own : shuffle(~0u, own, 0);
-            T result = total = start ? Op::combine(total, head) : head;
-            if (team > 1) {
-                #pragma unroll
-                for (int lane = 1; lane < 32; lane++) {
-                    total = Op::combine(total, shuffle(~0u, own, lane));
-                    if (lane == seat.lane) result = total;
-                }
-            }
-            if (j < n) store(to + j * out.strides[AXES - 1], result);
+        if (team > 1) {
+            scan_by_warp<T, Op>(to, out.strides[AXES - 1], from, a.strides[AXES - 1], n);
+            continue;
+        }
+        T total{};
+        for (i64 j = 0; j < n; j++) {
+            const T value = load<T>(from + j * a.strides[AXES - 1]);
+            store(to + j * out.strides[AXES - 1], total = j ? Op::combine(total, value) : value);
         }
     }
 }
 
 // `order` lists the positions by offset, stably. The first of each run of equal offsets combines the whole run.
+// With no order, there are few positions, and a run may be anywhere among them.
 template <class T, class Op, int AXES>
 INLINE void scatter(Crew crew, View<0> base, View<AXES> offsets, View<AXES> values, char* order) {
     const i64 n = offsets.count(AXES);
+    auto position = [&](i64 rank) { return order ? load<i64>(order + rank * 8) : rank; };
+    auto offset = [&](i64 rank) { return load<i64>(offsets.at(position(rank), AXES)); };
     for (i64 item = crew.thread(); item < n; item += crew.threads()) {
-        auto position = [&](i64 rank) { return order ? load<i64>(order + rank * 8) : rank; };
-        auto offset = [&](i64 rank) { return load<i64>(offsets.at(position(rank), AXES)); };
         const i64 own = offset(item);
-        // With no order, there are few positions, and a run may be anywhere among them.
         bool first = true;
         for (i64 rank = order && item ? item - 1 : 0; rank < item; rank++) first &= offset(rank) != own;
         if (!first) continue;
+        i64 reach = order ? 1 : n;
+        while (item + reach < n && offset(item + reach) == own) reach *= 2;
         T total = load<T>(base.pointer + own);
-        for (i64 rank = item; rank < n; rank++) {
-            if (offset(rank) == own) total = Op::combine(total, load<T>(values.at(position(rank), AXES)));
-            else if (order) break;
+        #pragma unroll 8
+        for (i64 rank = item; rank < minimum(item + reach, n); rank++) {
+            const T value = load<T>(values.at(position(rank), AXES));
+            total = offset(rank) == own ? Op::combine(total, value) : total;
         }
         store(base.pointer + own, total);
+    }
+}
+
+// Integer sums are the same in any order. T is u32 or u64.
+template <class T, int AXES> INLINE void add_at(Crew crew, View<0> base, View<AXES> offsets, View<AXES> values) {
+    for (i64 item = crew.thread(); item < offsets.count(AXES); item += crew.threads()) {
+        T* total = in_global_memory<T>(base.pointer + load<i64>(offsets.at(item, AXES)));
+        atomicAdd(total, load<T>(values.at(item, AXES)));
     }
 }

@@ -47,20 +47,19 @@ template <class T> INLINE T shuffle(u32 lanes, T value, int source) {
 }
 
 // Every thread of a team gets the very same bits from these, as control flow that depends on them must agree.
-template <class Op, class T> INLINE T reduce_lanes(int team, T value) {
-    if (team == 1) return value;
-    const u32 lanes = lanes_of(team);
+template <class Op, class T> INLINE T reduce_lanes(int team, T value, u32 lanes = ~0u) {
     #pragma unroll
     for (int gap = 16; gap; gap /= 2)
         if (gap < team) value = Op::combine(value, shuffle(lanes, value, (threadIdx.x & 31) ^ gap));
-    return shuffle(lanes, value, threadIdx.x & 31 & -team);
+    return team > 1 ? shuffle(lanes, value, threadIdx.x & 31 & -team) : value;
 }
 
 __shared__ Slot warp_slots[WARPS];
 
 template <class Op, class T> INLINE T reduce_in_block(int team, T value) {
-    value = reduce_lanes<Op>(minimum(team, 32), value);
-    if (team <= 32) return value;
+    if (team < 32) return reduce_lanes<Op>(team, value, lanes_of(team));
+    value = reduce_lanes<Op>(32, value);
+    if (team == 32) return value;
     if (threadIdx.x % 32 == 0) *(T*)&warp_slots[threadIdx.x / 32] = value;
     warps_barrier(team);
     value = *(T*)&warp_slots[(threadIdx.x & -team) / 32 + (threadIdx.x & (team / 32 - 1))];
