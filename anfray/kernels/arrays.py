@@ -262,7 +262,7 @@ def draft_fill(b: Builder, destination: Array, source: Operand, order: Sequence[
     return nest
 
 
-def _has_short_rows(b: Builder, nest: Nest) -> bool:
+def has_short_rows(b: Builder, nest: Nest) -> bool:
     """Whether the last axis is short, and cannot be joined to the one before it."""
     length = nest.extents[-1]
     if len(nest.extents) < 2 or not isinstance(length, Const) or length.value > SHORT_AXIS:
@@ -276,7 +276,7 @@ def fill(b: Builder, destination: Array, source: Operand, order: Sequence[int]) 
     points = unrolled(destination.shape)
     if points is None:
         nest, shape = draft_fill(b, destination, source, order), tuple(map(b.facts.resolve, destination.shape))
-        if not _has_short_rows(b, nest):
+        if not has_short_rows(b, nest):
             b.statements.append(nest)
             return None
         short = next(axis for axis in reversed(order) if shape[axis] is not b.one)

@@ -258,3 +258,18 @@ def test_a_sum_over_several_axes_is_as_accurate_as_numpys():
 
     for length in (3, 5):
         check(build, lambda length=length: [np.full((2, 100_000, length), 0.1, np.float32)], ulps=8)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_whole_reductions_with_a_short_axis(layout):
+    def build(s, points, centre):
+        offsets = s(np.subtract, points, centre)
+        return [
+            s(reductions.reduce, offsets, combine=name, axes=(0, 1, 2), keepdims=False) for name in ("add", "minimum")
+        ]
+
+    check(build, lambda: [LAYOUTS[layout](30, 2, 3), numbers(3)])
+    check(
+        lambda s, x: [s(reductions.reduce, x, combine="add", axes=(0, 1), keepdims=False)],
+        lambda: [LAYOUTS[layout](40, 3)],
+    )

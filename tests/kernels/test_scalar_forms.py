@@ -6,12 +6,12 @@ import random
 
 import numpy as np
 import pytest
-from sunk_units import assert_same, check_unit, runner, unit_of
+from sunk_units import assert_same, census, check_unit, runner, unit_of
 
 from anfray.errors import Fault
 from anfray.ir.types import BOOL, COMPLEX, DTYPES, FLOAT, INT, ScalarType
 from anfray.kernels import has_machine_form
-from anfray.ops import elementwise, python
+from anfray.ops import elementwise, host, python
 
 INTS = [0, 1, -1, 2, -2, 3, 7, -7, 62, 63, 64, 65, 2**31, 2**53 + 1, -(2**53) - 1, 3037000500, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -0.0, 1.0, -1.0, 0.5, -0.3, 2.0, 2.5, -7.5, 3.0, 1e-30, 1e30, 2.0**53, 2.0**63, -(2.0**63), 800.0]
@@ -173,3 +173,12 @@ def test_conversions(to):
     for values in ([*INTS, 2**60 + 2**36 + 1], [*FLOATS, 255.9, -0.9, 256.0], samples(np.dtype("u8"))):
         unit = unit_of(lambda sketch, x: [sketch(python.convert, x, to=to)], values[:1])
         compare_on(unit, [(value,) for value in values])
+
+
+def test_a_raise_keeps_the_types_of_its_values():
+    values = (True, -3, 0.5, 1 - 2j, np.uint64(2**63), np.float32(0.1))
+    unit = unit_of(lambda sketch, *args: sketch(host.fail, *args, action=7) or [], values)
+    assert "Callback" not in census(unit)
+    error = runner("native", unit)(*values).error
+    assert error.action == 7
+    assert_same(error.values, values)

@@ -63,8 +63,23 @@ def reduce_whole(b: Builder, source: Array | Formula, combine: str, order: Seque
     points = arrays.unrolled(source.shape)
     if points is not None:
         return _combined(b, combine, source.dtype, [arrays.read(b, source, point) for point in points])
-    with arrays.nest_over(b, source.shape, order or range(len(source.shape))) as point:
-        return _accumulate(b, combine, source.dtype, arrays.read(b, source, point), per_row=False)
+    order = tuple(order or range(len(source.shape)))
+    with arrays.nest_over(b, source.shape, order) as point:
+        total = _accumulate(b, combine, source.dtype, arrays.read(b, source, point), per_row=False)
+    if not arrays.has_short_rows(b, nest := b.statements.pop()):
+        b.statements.append(nest)
+        return total
+    return reduce_whole(b, _rows_reduced(b, source, combine, order), combine, order)
+
+
+def _fastest_axis(b: Builder, shape: Dims, order: Sequence[int]) -> int:
+    return next(axis for axis in reversed(order) if b.facts.resolve(shape[axis]) is not b.one)
+
+
+def _rows_reduced(b: Builder, source: Array | Formula, combine: str, order: tuple[int, ...]) -> Array | Formula:
+    """The source reduced along its fastest axis, which stays with length 1."""
+    axes = (_fastest_axis(b, source.shape, order),)
+    return _Reduction(b, combine, axes, order, range(len(order)), order, arrays.TEMPORARY).of(source)
 
 
 def lower_reduce(
@@ -102,12 +117,11 @@ class _Reduction:
         is_small = arrays.unrolled(shape, _UNROLLED_TERMS) is not None
         if (terms := arrays.unrolled(folded, _UNROLLED_TERMS if is_small else arrays.SHORT_AXIS)) is not None:
             return self._term_by_term(source, result_shape, terms)
-        fastest = next(axis for axis in reversed(self.order) if shape[axis] is not b.one)
+        fastest = _fastest_axis(b, shape, self.order)
         few = arrays.unrolled(kept, 1 if fastest in axes else arrays.SHORT_AXIS)
         if few is None and fastest in axes and sum(dim is not b.one for dim in folded) > 1:
             # An axis at a time, since adding the rows' sums in sequence would be less accurate than NumPy.
-            rows = _Reduction(b, self.combine, (fastest,), self.order, range(len(shape)), self.order, arrays.TEMPORARY)
-            return self.of(rows.of(source))
+            return self.of(_rows_reduced(b, source, self.combine, self.order))
         result = arrays.allocate(b, source.dtype, result_shape, self.result_order, self.memory)
         if few is None:
             self._into_memory(source, result, per_row=fastest in axes)
