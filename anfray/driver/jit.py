@@ -39,6 +39,7 @@ class Jitted(Compiled, Generic[P, R]):
         self._versions: list[Version] = []
         self._candidates: dict[Hashable, list[Version]] = {}  # By the exact tokens of the arguments.
         self._varying: set[Hashable] = set()
+        self._growing: set[Hashable] = set()
         self._lock = threading.RLock()
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -62,7 +63,7 @@ class Jitted(Compiled, Generic[P, R]):
         return explain_call(self._settings, args, kwargs, runtime.current_remap())
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> Invocation:
-        arguments = Scan()
+        arguments = Scan(self._growing)
         arguments.add_arguments(args, kwargs)
         key = (remap, *arguments.tokens)
         for version in self._candidates.get(key, ()):
@@ -86,12 +87,15 @@ class Jitted(Compiled, Generic[P, R]):
         """The first sizes seen are compiled in as constants. Any other size makes all of them run-time values."""
 
         def compiled(run_time_dims: bool) -> tuple[Version, Scan]:
-            compilation = compile_call(self._settings, args, kwargs, remap, Options(run_time_dims, self._varying))
-            version = Version(compilation, len(arguments.tokens), remap, run_time_dims)
+            compilation = compile_call(
+                self._settings, args, kwargs, remap, Options(run_time_dims, self._varying, self._growing)
+            )
+            version = Version(compilation, remap, run_time_dims)
             # The compiler's graphs are cycles, which would keep the arguments alive until the next collection.
             used = compilation.translation.scan
+            self._growing.update(used.places)
             scan = used.continued()
-            used.leaves, used.objects = [], []
+            used.leaves, used.objects, used.growing = [], [], ()
             return version, scan
 
         similar = [version for version in self._versions if version.takes_arguments(arguments, remap, any_size=True)]

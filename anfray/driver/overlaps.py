@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from anfray.frontend.forms import Survey
 from anfray.ir.types import SCALAR_TYPES
 
 
@@ -24,19 +25,26 @@ def _span(value: Any) -> tuple[int, int]:
     return start + sum(r for r in reaches if r < 0), start + sum(r for r in reaches if r > 0) + value.itemsize
 
 
+def _spans(value: Any) -> list[tuple[int, int]]:
+    """A run-time list covers the arrays in it too."""
+    return [_span(each) for each in (value, *(Survey(value).arrays if type(value) is list else ()))]
+
+
 def overlap(first: Any, second: Any) -> bool:
     if type(first) is np.ndarray and type(second) is np.ndarray:
         return np.may_share_memory(first, second)
-    (start, end), (other_start, other_end) = _span(first), _span(second)
-    return start < other_end and other_start < end
+    return bool(overlapping_groups((first, second)))
 
 
 def overlapping_groups(inputs: Sequence[Any]) -> list[list[int]]:
-    groups: list[list[int]] = []
+    """An input may be in several groups."""
+    groups: list[set[int]] = []
     reach = 0
-    for (start, end), position in sorted((_span(x), i) for i, x in enumerate(inputs) if type(x) not in SCALAR_TYPES):
+    for (start, end), position in sorted(
+        (span, i) for i, x in enumerate(inputs) if type(x) not in SCALAR_TYPES for span in _spans(x)
+    ):
         if start >= reach:
-            groups.append([])
-        groups[-1].append(position)
+            groups.append(set())
+        groups[-1].add(position)
         reach = max(reach, end)
-    return [group for group in groups if len(group) > 1]
+    return [sorted(group) for group in groups if len(group) > 1]

@@ -12,7 +12,7 @@ from anfray.errors import Fault, UserRaise, name_line, traceback_at
 from anfray.frontend.inputs import Leaf, Scan, Token
 from anfray.frontend.recipes import FromValues, Ingredients, Recipe
 from anfray.frontend.values import UNBOUND, fingerprint
-from anfray.ir.types import ArrayType, ScalarType, array_type, covers, with_run_time_dims
+from anfray.ir.types import ArrayType, ObjectType, ScalarType, array_type, covers, with_run_time_dims
 from anfray.runtime.invocation import Invocation, Remap
 
 
@@ -61,14 +61,16 @@ class _Call:
 
 
 class Version:
-    def __init__(self, compilation: Compilation, argument_tokens: int, remap: Remap, run_time_dims: bool) -> None:
+    def __init__(self, compilation: Compilation, remap: Remap, run_time_dims: bool) -> None:
         translation = compilation.translation
         self.program = compilation.program
         self.remap, self.run_time_dims = remap, run_time_dims
-        self.argument_tokens = translation.scan.tokens[:argument_tokens]
-        self.variable_tokens = translation.scan.tokens[argument_tokens:]
+        self.argument_tokens = translation.scan.tokens[: translation.argument_tokens]
+        self.variable_tokens = translation.scan.tokens[translation.argument_tokens :]
         self.actions, self.result = translation.actions, translation.result
-        self.rebinds = translation.rebinds
+        # What a list holds is part of the scan, so later calls must not be scanned while this one changes it.
+        lists = (each for each in self.program.inputs if isinstance(each.type, ObjectType) and each.type.cls is list)
+        self.rebinds = translation.rebinds or any(each.written for each in lists)
         dependencies = translation.dependencies
         self.fixed = [(variable.namespace, variable.name, value) for variable, value in dependencies.fixed]
         self.fixed_keys = [variable.key for variable, _ in dependencies.fixed]
@@ -98,7 +100,7 @@ class Version:
         if self.scanned:
             scan = arguments.continued()
             for variable in self.scanned:
-                scan.add(variable.get())
+                scan.add_variable(variable.key, variable.get())
             if not _match(self.variable_tokens, scan.tokens, any_size or self.run_time_dims):
                 return None
         leaves = scan.leaves

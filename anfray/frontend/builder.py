@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -14,7 +14,18 @@ import numpy as np
 
 from anfray.errors import Location, Refusal
 from anfray.frontend.hints import Expand, Hints, Retry, Unreachable
-from anfray.frontend.values import Ref, Struct, Union, Value, fingerprint, type_of
+from anfray.frontend.values import (
+    Cell,
+    Identity,
+    Ref,
+    Struct,
+    Text,
+    Union,
+    Value,
+    fingerprint,
+    type_of,
+    with_keywords,
+)
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node
 from anfray.ir.primitive import MAKE_TUPLE, SWITCH, SWITCH_LAYER
 from anfray.ir.types import FUNCTION, INT, NOTHING, ScalarType, TupleType, Type
@@ -23,6 +34,7 @@ from anfray.targets import Target
 
 PROGRAM_ERRORS = (ArithmeticError, LookupError, TypeError, ValueError, AttributeError)
 MAX_EXPANSION = 256  # Trips of a loop that is expanded to make its variable known.
+MAX_COPIES = 512  # Of the innermost body, where nested loops are expanded by choice.
 
 
 class Exit(IntEnum):
@@ -48,6 +60,7 @@ class Counter:
     """The counter of a loop that is being compiled as a real loop, and could be expanded instead."""
 
     bounds: tuple[Value, Value]
+    copies: int  # How often enclosing loops that are expanded repeat it.
 
 
 @dataclass
@@ -58,7 +71,7 @@ class Tables:
     ruled_out: dict[Graph, dict[Node, frozenset[int]]] = field(default_factory=dict)  # Tags impossible in a graph.
     counters: dict[Node, Counter] = field(default_factory=dict)
     scalar_inputs: dict[Node, Hashable] = field(default_factory=dict)
-    sites: dict[int, frozenset[Hashable]] = field(default_factory=dict)  # Where each list may have been made.
+    sites: dict[int, tuple[Hashable, ...]] = field(default_factory=dict)  # Where each list may have been made.
     settled: dict[Hashable, dict[str, Type]] = field(default_factory=dict)  # The last types at each loop's head.
     imported: dict[int, Value] = field(default_factory=dict)  # The caller's objects, as they are when it calls.
 
@@ -73,6 +86,7 @@ class Builder(ABC):
         self.location: Location = root.location
         self.site: Hashable = None  # The expression being evaluated, with the calls that led to it.
         self.target: Target | None = None
+        self.copies = 1  # How often the loops that are being expanded repeat the code at hand.
         self.tables = Tables()
         self.actions: list[Any] = []  # What `fail` and `on_host` do in the caller's process.
         self.object_ids = itertools.count(1)
@@ -91,7 +105,7 @@ class Builder(ABC):
 
     @abstractmethod
     def changed(self, ref: Ref) -> None:
-        """One of the caller's objects has new contents."""
+        """An object has new contents, which the caller may be able to see."""
 
     # Nodes
 
@@ -166,7 +180,7 @@ class Builder(ABC):
     def allocate(self, contents: Struct) -> Ref:
         ref = Ref(next(self.object_ids), contents.cls)
         self.heap[ref.id] = contents
-        self.tables.sites[ref.id] = frozenset([self.site])
+        self.tables.sites[ref.id] = (self.site,)
         return ref
 
     def contents(self, ref: Ref) -> Value:
@@ -174,13 +188,38 @@ class Builder(ABC):
 
     def update(self, ref: Ref, old: Struct, new: Struct) -> None:
         if old.frozen:
+            if ref.cls is list:
+                self.make_growing([ref.id])
+            what = "captured variable" if ref.cls is Cell else ref.cls.__name__
             raise Refusal(
-                f"this {ref.cls.__name__} is changed after it was put in a growing list or passed to a recursive call",
-                "build it completely first, or use an array",
+                f"this {what} is changed after it was put in a growing list or passed to a recursive call",
+                "build it completely first, or use a list or an array",
             )
+        if ref.id < 0 and ref.cls is list and len(new.items) != len(old.items):
+            self.prefer_growing(ref)  # Or else each call would find a new length, and be compiled again.
         self.heap[ref.id] = new
-        if ref.id < 0:
-            self.changed(ref)
+        self.changed(ref)
+
+    def make_growing(self, lists: Iterable[int]) -> None:
+        """Compile again, with these lists as run-time lists."""
+        sites = [site for key in lists for site in self.tables.sites[key]]
+        if new := [site for site in sites if site not in self.hints.lists.by_site]:
+            for site in new:
+                self.hints.lists.kind(site)
+            raise Retry
+        if any(isinstance(site, Identity) for site in sites):
+            raise Refusal(
+                "this list of the caller's changes at run time, but holds objects or too many kinds of item",
+                "keep only numbers, arrays, and tuples, lists or dicts of them in it",
+            )
+        if sites:
+            raise Refusal("this list, made by a library call, cannot grow", "copy it with list(items) first")
+
+    def prefer_growing(self, ref: Ref) -> None:
+        """Make it a run-time list, unless that has been tried."""
+        if self.hints.may_prefer_growing and set(self.tables.sites[ref.id]) - self.hints.lists.by_site.keys():
+            self.hints.preferred_growing = True
+            self.make_growing([ref.id])
 
     def freeze(self, ref: Ref) -> None:
         contents = self.heap.get(ref.id) or self.tables.imported[ref.id]
@@ -254,8 +293,12 @@ class Builder(ABC):
 
     def require_known(self, value: Value, what: str) -> Value:
         """`value` as a Python object, compiling again with inputs fixed or loops expanded if that is what it takes."""
+        value = self.narrow(value)
         if type(value) is tuple:
             return tuple(self.require_known(item, what) for item in value)
+        if isinstance(value, Struct) and value.cls is Text:
+            function, *parts = self.require_known(value.items, what)
+            return self.evaluate(with_keywords, function, value.keys, parts)
         if isinstance(value, Node):
             self._make_known([value], fix_inputs=True)
         if isinstance(value, Node | Struct | Ref | Union):
@@ -271,6 +314,9 @@ class Builder(ABC):
         inputs, counters = [], []
         while pending:
             node = pending.pop()
+            if type(node) is tuple or (isinstance(node, Struct) and node.cls is Text):
+                pending += node.items if isinstance(node, Struct) else node
+                continue
             if not isinstance(node, Node) or isinstance(node, Constant) or node in seen:
                 continue
             seen.add(node)
@@ -280,7 +326,7 @@ class Builder(ABC):
                 start, stop = counter.bounds
                 if isinstance(start, Node) or isinstance(stop, Node):
                     pending += counter.bounds
-                elif stop - start > MAX_EXPANSION:
+                elif stop - start > MAX_EXPANSION or (not fix_inputs and (stop - start) * counter.copies > MAX_COPIES):
                     return
                 else:
                     counters.append(counter)

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Container, Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Container, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from anfray.frontend.builder import Builder
+from anfray.frontend.forms import Compound, Form
 from anfray.frontend.inputs import Known, Leaf, Scan, Unsupported, attributes_of, cell_value
 from anfray.frontend.recipes import Cookbook, FromObjects, Ingredients, Itself, Pick, Recipe, object_number, object_ref
+from anfray.frontend.runtime_lists import learn_forms
 from anfray.frontend.source import Code, code_of
-from anfray.frontend.values import UNBOUND, Cell, Function, Ref, Struct, Union, Value, is_known
+from anfray.frontend.values import UNBOUND, Cell, Function, Identity, Ref, Struct, Union, Value, is_known
 from anfray.ir.nodes import Node
-from anfray.ir.types import SCALAR_TYPES, ArrayType, ScalarType, with_run_time_dims
+from anfray.ir.types import BOOL, SCALAR_TYPES, ArrayType, ObjectType, ScalarType, with_run_time_dims
 from anfray.resident import Resident
 
 
@@ -46,6 +48,7 @@ class Dependencies:
 class Options:
     run_time_dims: bool  # Whether to compile for arrays of any size, or for the sizes at hand.
     varying: Container[Hashable]  # The variables that have been seen to change between calls.
+    growing: Collection[Hashable] = ()  # The places of the caller's lists that have been run-time lists before.
 
 
 def _is_simple_function(value: Any) -> bool:
@@ -59,7 +62,7 @@ class Caller:
         self.parameters: dict[Node, int] = {}  # The position of each input among the scan's leaves.
         self._variables: dict[Hashable, Ref] = {}
         self._owners: dict[int, Variable] = {}
-        self._objects: list[Ref] = []
+        self._objects: list[Value] = []
         self._codes: dict[Hashable, Code] = {}
         self._tokens_read = self._leaves_read = 0
         self._place: tuple[Hashable, int] = (None, 0)
@@ -77,9 +80,12 @@ class Caller:
             return self._objects[rest[0]]
         if form == "unsupported":
             return Unsupported(*rest)
+        if form == "list":
+            return self._runtime_list(rest[0], name)
         cls, detail, count = rest
         if form == "object":
             ref = object_ref(len(self._objects), cls)
+            self.b.tables.sites[ref.id] = (Identity(self.scan.objects[len(self._objects)]),)
             self._objects.append(ref)
             items = tuple(self.read(name) for _ in range(count))
             self.b.tables.imported[ref.id] = Struct(cls, items, detail and detail[0])
@@ -88,6 +94,23 @@ class Caller:
         if cls is Function:
             detail = self._code(detail[0].value, detail[1].value)
         return items if cls is tuple else Struct(cls, items, detail)
+
+    def _runtime_list(self, levels: Sequence[Collection[Form]], name: str) -> Value:
+        site = Identity(self.scan.objects[len(self._objects)])
+        types = [
+            ObjectType(list, self.b.hints.lists.kind((site, depth) if depth else site)) for depth in range(len(levels))
+        ]
+
+        def typed(form: Form) -> Form:
+            if isinstance(form, Compound):
+                return replace(form, items=tuple(map(typed, form.items)))
+            return types[form.detail] if isinstance(form, ObjectType) else form
+
+        for type_, forms in zip(types, levels, strict=True):
+            learn_forms(self.b, type_, map(typed, sorted(forms, key=repr)))
+        self._tokens_read += 1
+        self._objects.append(self._leaf(Leaf(types[0]), name))
+        return self._objects[-1]
 
     def _code(self, code: CodeType, namespace: dict[str, Any]) -> Code:
         key = id(code), id(namespace)
@@ -109,6 +132,8 @@ class Caller:
             return self.scan.leaves[position]
         if isinstance(type_, ScalarType):
             self.b.tables.scalar_inputs[parameter] = place
+        if type_ == BOOL:
+            self.b.hints.flags.add(place)
         return parameter
 
     def variable(self, namespace: Mapping[str, Any], name: str, owner: Any = None) -> Ref:
@@ -133,7 +158,7 @@ class Caller:
                 return Struct(Function, ((), ()), self._code(value.__code__, value.__globals__))
         self.dependencies.scanned.append(variable)
         self._place = (variable.key, self._leaves_read)
-        self.scan.add(value)
+        self.scan.add_variable(variable.key, value)
         return self.read(variable.name)
 
     def cookbook(self, *, as_numpy: bool) -> Cookbook:
@@ -161,9 +186,25 @@ class Caller:
         return update(self.b.contents(ref))
 
     def changed_objects(self) -> list[Ref]:
-        every = (*self._objects, *self._variables.values())
+        every = (ref for ref in (*self._objects, *self._variables.values()) if isinstance(ref, Ref))
         imported = self.b.tables.imported
         return [ref for ref in every if self.b.heap.get(ref.id, imported[ref.id]) is not imported[ref.id]]
+
+    def holders(self, ref: Ref) -> list[Ref]:
+        """The caller's objects that show a change to `ref`: itself, or those that the program has put it in."""
+
+        def reaches(value: Value, seen: set[Ref]) -> bool:
+            if isinstance(value, Ref):
+                if value == ref or value.id < 0 or value in seen:
+                    return value == ref
+                seen.add(value)
+                value = self.b.heap[value.id]
+            parts = value.options if isinstance(value, Union) else value.items if isinstance(value, Struct) else value
+            return type(parts) is tuple and any(reaches(part, seen) for part in parts)
+
+        if ref.id < 0:
+            return [ref]
+        return [holder for holder in self.changed_objects() if reaches(self.b.heap[holder.id], set())]
 
 
 def _is_constant(value: Any) -> bool:

@@ -12,7 +12,7 @@ from anfray.errors import Refusal
 from anfray.frontend import flow, indexing, numeric, runtime_lists, sequences
 from anfray.frontend.attributes import is_plain_data, special_method
 from anfray.frontend.builder import Builder
-from anfray.frontend.control import branch, each, make_growing
+from anfray.frontend.control import branch, each
 from anfray.frontend.operators import is_list, operate, same_or_equal, select, truth
 from anfray.frontend.recipes import raise_error
 from anfray.frontend.registry import rule
@@ -21,6 +21,7 @@ from anfray.frontend.values import (
     MISSING,
     Ref,
     Struct,
+    Union,
     Value,
     class_name,
     class_of,
@@ -31,6 +32,8 @@ from anfray.frontend.values import (
 )
 from anfray.ir.nodes import Node
 from anfray.ops import python
+
+MAX_ROWS = 8
 
 
 def new_dict(b: Builder, entries: dict[Any, Value]) -> Ref:
@@ -138,6 +141,8 @@ def _get_item(b: Builder, owner: Value, index: Value) -> Value:
         return dict_get(b, owner, index, MISSING)
     if cls is range and not is_slice(index):
         return sequences.element(b, owner, _position(b, index, sequences.length(b, owner), "range object"))
+    if cls is list and isinstance(index, Node) and _is_table(b, owner):
+        b.prefer_growing(owner)
     if is_tuple(owner) or cls is list or isinstance(owner, str):
         return with_contents(b, owner, lambda contents: _from_sequence(b, contents, index))
     if is_scalar(owner) and issubclass(cls, np.generic):
@@ -149,6 +154,12 @@ def _get_item(b: Builder, owner: Value, index: Value) -> Value:
     if hasattr(cls, "__getitem__"):
         raise Refusal(f"this subscript of a {class_name(owner)} is not supported", "use a tuple, a list or an array")
     b.fail(TypeError(f"'{class_name(owner)}' object is not subscriptable"))
+
+
+def _is_table(b: Builder, owner: Ref) -> bool:
+    """Whether it is a list of so many lists that a branch for each would be slow to compile."""
+    rows = getattr(b.contents(owner), "items", ())
+    return len(rows) > MAX_ROWS and all(not isinstance(row, Union) and is_list(row) for row in rows)
 
 
 def _from_sequence(b: Builder, contents: Value, index: Value) -> Value:
@@ -190,10 +201,8 @@ def _set_in_list(b: Builder, owner: Ref, index: Value, value: Value) -> None:
         edit(b, owner, lambda real: operator.setitem(real, bounds, items))
         return
     position = _position(b, index, sequences.length(b, owner), "list assignment")
-    if isinstance(position, Node) and owner.id > 0:
-        make_growing(b, [owner.id])
     if isinstance(position, Node):
-        raise Refusal("a list of the caller's is written at a run-time index", "pass an array instead")
+        b.make_growing([owner.id])
     edit(b, owner, lambda real: operator.setitem(real, position, value))
 
 

@@ -13,7 +13,8 @@ from typing import NoReturn
 
 from anfray.errors import Refusal
 from anfray.frontend.builder import Builder, Exit, Path
-from anfray.frontend.hints import Retry, Unreachable
+from anfray.frontend.hints import Unreachable
+from anfray.frontend.inputs import is_plain_class
 from anfray.frontend.merge import Merge, Scope, dead
 from anfray.frontend.values import Ref, Struct, Union, Value, type_of
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, Parameter
@@ -52,7 +53,7 @@ def join(b: Builder, scope: Scope, paths: Sequence[Path]) -> list[Path]:
     has_code = len(merges) > 1
     results = []
     for code, merge in enumerate(merges):
-        make_growing(b, merge.lists_with_lengths(MAX_LIST_LENGTHS))
+        b.make_growing(merge.lists_with_lengths(MAX_LIST_LENGTHS))
         for position, path in enumerate(merge.paths):
             nodes: list[Node] = [Constant(code, INT)] * has_code
             for other in merges:
@@ -134,35 +135,23 @@ def each(b: Builder, values: Sequence[Value], action: Callable[..., Value]) -> V
     return action(*values)
 
 
-def _first_union(b: Builder, value: Value) -> Union | None:
-    value = b.narrow(b.contents(value) if isinstance(value, Ref) and value.cls in (list, dict) else value)
+def _first_union(b: Builder, value: Value, seen: set[Ref]) -> Union | None:
+    value = b.narrow(value)
+    if isinstance(value, Ref) and value not in seen and (value.cls in (list, dict) or is_plain_class(value.cls)):
+        seen.add(value)
+        value = b.contents(value)
     if isinstance(value, Union):
         return value
     items = value if type(value) is tuple else value.items if isinstance(value, Struct) else ()
-    return next(filter(None, (_first_union(b, item) for item in items)), None)
+    return next(filter(None, (_first_union(b, item, seen) for item in items)), None)
 
 
 def without_unions(b: Builder, values: Sequence[Value], action: Callable[[], Value]) -> Value:
     """Run `action` on paths where `b.narrow` resolves every Union in `values`, at any depth."""
-    union = _first_union(b, tuple(values))
+    union = _first_union(b, tuple(values), set())
     if union is None:
         return action()
     return cases(b, union, lambda option: without_unions(b, values, action))
-
-
-def make_growing(b: Builder, lists: Iterable[int]) -> None:
-    """Compile again, with these lists as run-time lists."""
-    sites = [site for key in lists for site in b.tables.sites.get(key, [None])]
-    if None in sites:
-        raise Refusal(
-            "a list that belongs to the caller is changed in a way that depends on run-time values",
-            "work on a list of this function's own, such as list(items), and return it",
-        )
-    if new := [site for site in sites if site not in b.hints.growing]:
-        b.hints.growing.update({site: [] for site in new})
-        raise Retry
-    if sites:
-        raise Refusal("this list, made by a library call or by *args, cannot grow", "copy it with list(items) first")
 
 
 def unsettled(what: str) -> Refusal:
@@ -200,7 +189,7 @@ def loop(
             break
         if grown := merge.lists_with_lengths(3):
             on_growth()
-            make_growing(b, grown)
+            b.make_growing(grown)
     else:
         on_growth()
         raise unsettled("trip of this loop")

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from anfray.errors import Refusal
 from anfray.frontend import control, sequences
-from anfray.frontend.builder import Builder, Counter, Exit, Path
+from anfray.frontend.builder import MAX_COPIES, Builder, Counter, Exit, Path
 from anfray.frontend.control import attempt
 from anfray.frontend.hints import Expand, Unreachable
 from anfray.frontend.merge import Scope
@@ -123,7 +123,7 @@ def for_each(
     counts_itself = isinstance(source, Struct) and source.cls is range and source.items[2] == 1
     changes = sequences.may_change_length(source)
     start, stop = source.items[:2] if counts_itself else (0, None if changes else sequences.length(b, source))
-    counter, name, site = Counter((start, stop)), hidden_name(b), b.site
+    counter, name, site = Counter((start, stop), b.copies), hidden_name(b), b.site
     is_short = isinstance(start, int) and isinstance(stop, int) and stop - start <= MAX_GROWTH_EXPANSION
 
     def test() -> Value:
@@ -146,7 +146,7 @@ def for_each(
     def iterate() -> list[Path]:
         entry, mark, location = b.path(), len(b.exits), b.location
         try:
-            if eager:
+            if eager and is_short and (stop - start) * b.copies <= MAX_COPIES:
                 expand_if_short()
             b.variables[name], b.site = start, site
             counting = replace(info, assigned=(*info.assigned, name))
@@ -240,11 +240,13 @@ def _real_loop(
 def _expanded(b: Builder, source: Value, body: Callable[[Value], object], info: LoopInfo) -> list[Path]:
     whole, mark, location = Scope.here(b), len(b.exits), b.location
     done: list[Path] = []
+    copies = b.copies
     try:
         for position in range(MAX_EXPANDED_TRIPS):
             b.location = location
             most = sequences.most_elements(b, source)
             count = sequences.length(b, source)
+            b.copies = copies * max(1, most or (count if isinstance(count, int) else 1))
             with b.placed(None):
                 more = (most is None or position < most) and b.emit(python.lt, position, count)
             if more is False:
@@ -264,4 +266,6 @@ def _expanded(b: Builder, source: Value, body: Callable[[Value], object], info: 
             raise Refusal("this loop over a list or a tuple is too long to expand", "loop over an array")
     except Unreachable:
         pass
+    finally:
+        b.copies = copies
     return done + take_exits(b, mark, *Exit)

@@ -128,7 +128,7 @@ class Recursion:
             if passed.same_form(before[0]) and (not returns or (before[1] and self.returned.same_form(before[1]))):  # type: ignore[union-attr]
                 break
             for merge in filter(None, (passed, self.returned)):
-                control.make_growing(it, merge.lists_with_lengths(3))
+                it.make_growing(merge.lists_with_lengths(3))
         else:
             raise control.unsettled("call of this function")
 

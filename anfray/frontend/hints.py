@@ -5,17 +5,47 @@ The interpreter is optimistic. When a guess proves wrong, it records why and sta
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 from typing import Any
+
+
+class ListKinds:
+    """Which lists are run-time lists. Those of one kind have one type, and may hold items of the same forms."""
+
+    def __init__(self) -> None:
+        self.by_site: dict[Hashable, int] = {}  # A site is where lists are made, or a list of the caller's.
+        self.forms: list[list[Any]] = []
+
+    def kind(self, site: Hashable) -> int:
+        if site not in self.by_site:
+            self.by_site[site] = len(self.forms)
+            self.forms.append([])
+        return self.by_site[site]
+
+    def unite(self, kinds: Collection[int]) -> None:
+        """Forms name kinds, so all of them must then be learnt again."""
+        self.by_site = {site: min(kinds) if kind in kinds else kind for site, kind in self.by_site.items()}
+        self.forms = [[] for _ in self.forms]
 
 
 @dataclass
 class Hints:
     keep_apart: bool = False  # Paths that differ only in a scalar's flavor, or in writability, must not be merged.
     recursive: set[Hashable] = field(default_factory=set)  # Call sites whose callee calls itself.
-    growing: dict[Hashable, list[Any]] = field(default_factory=dict)  # Where a run-time list is made -> its elements.
+    lists: ListKinds = field(default_factory=ListKinds)
     constant_inputs: set[Hashable] = field(default_factory=set)  # Scalar inputs whose values the code depends on.
+    flags: set[Hashable] = field(default_factory=set)  # The inputs that are Python bools.
+    may_prefer_growing: bool = True
+    preferred_growing: bool = False  # Whether some list is a run-time list only because that seemed better.
+
+    def after_refusal(self) -> Hints | None:
+        """Other guesses, with which what was refused may not be reached."""
+        if self.preferred_growing:
+            return Hints(constant_inputs=self.constant_inputs, may_prefer_growing=False)
+        if not self.flags <= self.constant_inputs:
+            return Hints(constant_inputs=self.constant_inputs | self.flags)
+        return None
 
 
 class Retry(Exception):

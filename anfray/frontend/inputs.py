@@ -11,20 +11,22 @@ import enum
 import functools
 import sys
 import sysconfig
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from anfray.frontend.values import UNBOUND, Cell, Function, Identity, Method, Placed, fingerprint
+from anfray.frontend.forms import Formless, Survey
+from anfray.frontend.values import UNBOUND, BuiltinMethod, Cell, Function, Identity, Method, Placed, fingerprint
 from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, ObjectType, Type, array_type, type_of_layout
 from anfray.resident import Resident
 from anfray.targets import PLACED, Target
 
-MAX_FIXED_LIST = 256  # A longer list of numbers is one run-time value, not a value per element.
+MAX_FIXED_LIST = 256  # A list of more numbers than this is one run-time value, not a value per element.
 _DLPACK_CUDA = 2
+_INSIDE = -1
 
 
 @dataclass(eq=False, slots=True)
@@ -59,12 +61,13 @@ class Known:
 
 
 # Other tokens are tuples: ("unsupported", what, advice), ("again", object number), ("value", cls, detail, item count)
-# for an immutable structure, and ("object", ...) likewise for a mutable one. A structure's items follow it.
+# for an immutable structure, and ("object", ...) likewise for a mutable one. A structure's items follow it. A run-time
+# list is ("list", the forms in it), then a leaf.
 Token = Hashable
 
 _SCALAR_LEAVES = {cls: Leaf(type_) for cls, type_ in SCALAR_TYPES.items()}
 _array_leaves: dict[Hashable, Leaf] = {}
-_object_leaf = functools.lru_cache(maxsize=None)(lambda cls, detail=None: Leaf(ObjectType(cls, detail)))
+_object_leaf = functools.cache(lambda cls: Leaf(ObjectType(cls)))
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib")})
 LIBRARIES = ("numpy", "scipy", "math", "cmath", "builtins", "operator", "_operator", "functools", "anfray")
 
@@ -96,7 +99,11 @@ def attributes_of(value: Any) -> dict[str, Any]:
 
 def _slot_names(cls: type) -> Iterator[str]:
     slots = vars(cls).get("__slots__", ())
-    return (name for name in ([slots] if isinstance(slots, str) else slots) if not name.startswith("__"))
+    for name in [slots] if isinstance(slots, str) else slots:
+        if not name.startswith("__"):
+            yield name
+        elif not name.endswith("__"):
+            yield f"_{cls.__name__.lstrip('_')}{name}"
 
 
 def is_plain_class(cls: type) -> bool:
@@ -104,17 +111,25 @@ def is_plain_class(cls: type) -> bool:
     if cls is SimpleNamespace:
         return True
     bases = [base for base in cls.__mro__ if base.__module__ not in ("typing", "abc")][:-1]
-    return bool(bases) and not any(is_library(base.__module__) or is_standard(base.__module__) for base in bases)
+    return bool(bases) and not any(
+        "__getattribute__" in vars(base) or is_library(base.__module__) or is_standard(base.__module__)
+        for base in bases
+    )
 
 
 class Scan:
-    __slots__ = ("leaves", "numbers", "objects", "tokens")
+    """`growing` names the lists to take as run-time lists: by identity, or by place, which holds for later calls."""
 
-    def __init__(self) -> None:
+    __slots__ = ("growing", "leaves", "numbers", "objects", "origin", "places", "tokens")
+
+    def __init__(self, growing: Container[Hashable] = ()) -> None:
         self.tokens: list[Token] = []
         self.leaves: list[Any] = []
         self.objects: list[Any] = []  # The mutable ones, which the program may change.
-        self.numbers: dict[int, int] = {}
+        self.numbers: dict[int, int] = {}  # Their positions, by id. _INSIDE for those inside a run-time list.
+        self.growing = growing
+        self.origin: tuple[Hashable, int] = (None, 0)  # The variable being scanned, and the count of objects before it.
+        self.places: tuple[Hashable, ...] = ()  # Of the lists that `growing` named.
 
     def add(self, value: Any) -> None:
         cls: Any = type(value)
@@ -129,9 +144,13 @@ class Scan:
 
     def continued(self) -> Scan:
         """A scan that goes on from this one's leaves and objects, with tokens of its own."""
-        scan = Scan()
+        scan = Scan(self.growing)
         scan.leaves, scan.objects, scan.numbers = list(self.leaves), list(self.objects), dict(self.numbers)
         return scan
+
+    def add_variable(self, key: Hashable, value: Any) -> None:
+        self.origin = key, len(self.objects)
+        self.add(value)
 
     def add_arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         for value in args:
@@ -171,25 +190,47 @@ class Scan:
             self.add(item)
 
     def mutable(self, value: Any, cls: Any, items: Any, detail: Hashable = None) -> None:
+        if self.is_new(value):
+            self.tokens.append(("object", cls, detail, len(items)))
+            for item in items:
+                self.add(item)
+
+    def is_new(self, value: Any) -> bool:
+        """Number a mutable object, or else refer to it again."""
         number = self.numbers.setdefault(id(value), len(self.objects))
-        if number < len(self.objects):
+        if number == len(self.objects):
+            self.objects.append(value)
+            return True
+        if number == _INSIDE:
+            self.unsupported(f"a {type(value).__name__} that is also inside a growing list", "pass it only once")
+        else:
             self.tokens.append(("again", number))
-            return
-        self.objects.append(value)
-        self.tokens.append(("object", cls, detail, len(items)))
-        for item in items:
-            self.add(item)
+        return False
 
 
 def _scan_list(scan: Scan, value: list[Any]) -> None:
-    if len(value) > MAX_FIXED_LIST and (classes := frozenset(map(type, value))) <= SCALAR_TYPES.keys():
-        scan.leaf(_object_leaf(list, classes), value)
-    else:
-        scan.mutable(value, list, value)
+    place = scan.origin[0], len(scan.objects) - scan.origin[1]
+    is_asked = bool(scan.growing) and (place in scan.growing or Identity(value) in scan.growing)
+    size = len(value) * (len(value[0]) if value and type(value[0]) in (list, tuple) else 1)
+    if (is_asked or size > MAX_FIXED_LIST) and id(value) not in scan.numbers:
+        try:
+            survey = Survey(value)
+        except Formless:
+            pass
+        else:
+            if (is_asked or not survey.arrays) and scan.numbers.keys().isdisjoint(survey.depths):
+                scan.is_new(value)
+                scan.numbers = dict.fromkeys(survey.depths, _INSIDE) | scan.numbers
+                scan.places += (place,) * is_asked
+                scan.tokens.append(("list", tuple(survey.levels)))
+                scan.leaf(_object_leaf(list), value)
+                return
+    scan.mutable(value, list, value)
 
 
 def _scan_dict(scan: Scan, value: dict[Any, Any]) -> None:
-    scan.mutable(value, dict, value.values(), (tuple(value), tuple(map(type, value))))
+    keys = tuple(value)
+    scan.mutable(value, dict, value.values(), (keys, set(map(type, keys)) <= {str} or fingerprint(keys)))
 
 
 def _scan_function(scan: Scan, function: FunctionType) -> None:
@@ -248,7 +289,7 @@ def _scan_bound(scan: Scan, method: Any) -> None:
     elif isinstance(method, MethodType):
         scan.value(Method, (method.__func__, owner))
     elif isinstance(owner, np.ndarray | list | dict):
-        scan.unsupported(f"the bound method {method.__name__}", "pass the object, and call its method here")
+        scan.value(BuiltinMethod, (owner,), method.__name__)
     else:
         scan.known(method)
 

@@ -5,39 +5,19 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import switch
+from anfray.frontend.forms import Compound, Fixed, Form, leaf_types
+from anfray.frontend.inputs import attributes_of
 from anfray.frontend.recipes import Cookbook, Ingredients, Recipe
 from anfray.frontend.values import Struct, Value
 from anfray.ir.nodes import Node
-from anfray.ir.types import INT, SCALAR_TYPES, ArrayType, ObjectType, ScalarType, TupleType, Type, conform
+from anfray.ir.types import INT, SCALAR_TYPES, ArrayType, ScalarType, TupleType, conform
 from anfray.ops import host, python
-
-
-@dataclass(frozen=True, slots=True)
-class Fixed:
-    value: Any
-
-
-@dataclass(frozen=True, slots=True)
-class Compound:
-    cls: Any
-    detail: Any
-    items: tuple[Form, ...]
-
-
-# What a call gives: a run-time leaf of some type, always one value, or a structure.
-Form: TypeAlias = ScalarType | ArrayType | ObjectType | Fixed | Compound
-
-
-def leaf_types(form: Form) -> list[Type]:
-    if isinstance(form, Compound):
-        return [type_ for item in form.items for type_ in leaf_types(item)]
-    return [] if isinstance(form, Fixed) else [form]
 
 
 def _take_apart(form: Form, value: Any, leaves: list[Any]) -> bool:
@@ -45,9 +25,14 @@ def _take_apart(form: Form, value: Any, leaves: list[Any]) -> bool:
     if isinstance(form, Fixed):
         return type(value) is type(form.value) and bool(value == form.value)
     if isinstance(form, Compound):
-        if type(value) is not form.cls or (form.cls is dict and tuple(value) != form.detail):
+        if type(value) is not form.cls:
             return False
-        items = value.values() if form.cls is dict else value
+        items = value
+        if form.detail is not None:
+            entries = value if form.cls is dict else attributes_of(value)
+            if tuple(entries) != form.detail:
+                return False
+            items = entries.values()
         return len(items) == len(form.items) and all(map(_take_apart, form.items, items, [leaves] * len(items)))
     if isinstance(form, ArrayType):
         if type(value) is not np.ndarray or value.dtype != form.dtype or value.ndim != form.ndim:
@@ -112,7 +97,7 @@ def call_python(
     listed: bool = False,
     copies: bool = False,
 ) -> Value:
-    """Emit the call, and give its result. With `copies`, lists and dicts in it are copies, and must not be changed."""
+    """Emit the call, and give its result. With `copies`, mutable objects in it are copies, and must not be changed."""
     cookbook = Cookbook(b)
     arguments = cookbook.recipe((tuple(args), tuple((kwargs or {}).items())))
     memory = [(i, node) for i, node in enumerate(cookbook.leaves) if not isinstance(node.type, ScalarType)]
@@ -134,8 +119,9 @@ def call_python(
         if not isinstance(form, Compound):
             return form.value if isinstance(form, Fixed) else next(leaves)
         items = tuple(assemble(item, leaves) for item in form.items)
-        struct = Struct(form.cls, items, form.detail, frozen=copies and form.cls in (list, dict))
-        return items if form.cls is tuple else b.allocate(struct) if form.cls in (list, dict) else struct
+        if issubclass(form.cls, tuple):
+            return items if form.cls is tuple else Struct(form.cls, items, form.detail)
+        return b.allocate(Struct(form.cls, items, form.detail, frozen=copies))
 
     options = [functools.partial(assemble, form, iter([next(results) for _ in leaf_types(form)])) for form in forms]
     return switch(b, tag, options or [functools.partial(b.fail, SystemError(f"{name} should have raised"))])

@@ -181,6 +181,8 @@ class Merge:
                     key: Hashable = self._pair(position, option, list(groups))
                 else:
                     key = self._key(option)
+                    while key in groups and groups[key][position] is not MISSING:  # Two options that became alike.
+                        key = (key,)
                 groups.setdefault(key, [MISSING] * len(column))[position] = option
                 cases.append(list(groups).index(key))
             tags.append(_Retag(value.tag, cases) if isinstance(value, Union) else cases[0] if cases else MISSING)
@@ -252,7 +254,7 @@ class Merge:
         ids = [next(self.b.object_ids) for _ in self.new_objects]
         sites = self.b.tables.sites
         for key, pair in zip(ids, self._pairs, strict=True):
-            sites[key] = frozenset().union(*(sites[source] for source in pair if source is not None))
+            sites[key] = tuple(dict.fromkeys(site for source in pair if source is not None for site in sites[source]))
 
         def value(form: Any) -> Value:
             if isinstance(form, _Same):

@@ -19,10 +19,10 @@ import numpy as np
 from anfray.errors import CompileError, Refusal
 from anfray.frontend import samples
 from anfray.frontend.builder import Builder
-from anfray.frontend.control import make_growing, without_unions
-from anfray.frontend.library import Compound, Fixed, Form, call_python, leaf_types
+from anfray.frontend.control import without_unions
+from anfray.frontend.forms import Compound, Fixed, Form, leaf_types
+from anfray.frontend.library import call_python
 from anfray.frontend.recipes import Assemble, Cookbook, Ingredients, Itself, Recipe, Shared
-from anfray.frontend.runtime_lists import check_own, is_runtime_list
 from anfray.frontend.values import Ref, Value
 from anfray.ir.nodes import Node
 from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, ObjectType, Packing, ScalarType, array_type, type_of_array
@@ -277,9 +277,7 @@ def _sure_target(b: Builder, name: str, args: Sequence[Value], kwargs: dict[str,
         return None
     target = b.narrow(args[1] if len(args) > 1 else kwargs.get("x"))
     if isinstance(target, Ref):
-        make_growing(b, [target.id])
-    if is_runtime_list(target):
-        check_own(target.type)
+        b.make_growing([target.id])
     return target
 
 

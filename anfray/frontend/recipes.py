@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from types import CellType, FunctionType, MethodType
+from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NoReturn
 
 from anfray.errors import Refusal
@@ -26,6 +26,7 @@ from anfray.frontend.values import (
     Value,
     class_name,
     class_of,
+    with_keywords,
 )
 from anfray.ir.nodes import Node
 from anfray.ops import host
@@ -120,12 +121,7 @@ class Invoke(Recipe):
     keywords: tuple[str, ...] = ()  # The names of the last arguments.
 
     def make(self, using: Ingredients) -> Any:
-        return _with_keywords(self.function.make(using), self.keywords, [arg.make(using) for arg in self.args])
-
-
-def _with_keywords(function: Callable[..., Any], names: Sequence[str] | None, items: list[Any]) -> Any:
-    count = len(items) - len(names or ())
-    return function(*items[:count], **dict(zip(names or (), items[count:], strict=True)))
+        return with_keywords(self.function.make(using), self.keywords, [arg.make(using) for arg in self.args])
 
 
 def _function(cls: Any, code: Code, items: list[Any]) -> Any:
@@ -138,7 +134,7 @@ def _function(cls: Any, code: Code, items: list[Any]) -> Any:
 
 
 def _instance(cls: Any, names: Sequence[str], items: list[Any]) -> Any:
-    instance = cls.__new__(cls)
+    instance = SimpleNamespace() if cls is SimpleNamespace else object.__new__(cls)
     for name, item in zip(names, items, strict=True):
         object.__setattr__(instance, name, item)
     return instance
@@ -159,7 +155,7 @@ def _assembler(cls: Any) -> Callable[[Any, Any, list[Any]], Any]:
         return _ASSEMBLERS[cls]
     if issubclass(cls, tuple):
         return lambda cls, detail, items: cls._make(items)
-    return _with_keywords if issubclass(cls, slice | range | functools.partial | BaseException) else _instance
+    return with_keywords if issubclass(cls, slice | range | functools.partial | BaseException) else _instance
 
 
 class Cookbook:

@@ -6,22 +6,22 @@ The forms that its elements may have are learnt by compiling again.
 from __future__ import annotations
 
 import functools
-from dataclasses import replace
-from typing import Any
+import itertools
+from collections.abc import Iterable
 
 import numpy as np
 
 from anfray.errors import Refusal
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import without_unions
+from anfray.frontend.forms import MAX_FORMS, Compound, Fixed, Form, leaf_types, of_any_size
 from anfray.frontend.hints import NoRule, Retry
-from anfray.frontend.inputs import Unsupported
-from anfray.frontend.library import Compound, Fixed, Form, call_method, call_python
-from anfray.frontend.values import Ref, Struct, Value, class_name, type_of
+from anfray.frontend.inputs import Unsupported, is_plain_class
+from anfray.frontend.library import call_method, call_python
+from anfray.frontend.values import Ref, Struct, Value, class_name, class_of, is_tuple, type_of
 from anfray.ir.nodes import Node
-from anfray.ir.types import INT, SCALAR_TYPES, ArrayType, DType, ObjectType, Packing, ScalarType, array_type
+from anfray.ir.types import INT, ArrayType, DType, ObjectType, ScalarType, array_type
 
-MAX_FORMS = 16
 NO_RESULT: list[Form] = [Fixed(None)]
 
 
@@ -30,16 +30,17 @@ def is_runtime_list(value: Value) -> bool:
 
 
 def element_forms(b: Builder, type_: ObjectType) -> list[Form]:
-    if isinstance(type_.detail, frozenset):  # A long list of the caller's.
-        return sorted({SCALAR_TYPES[cls] for cls in type_.detail}, key=str)
-    return list(b.hints.growing.values())[type_.detail]
+    return b.hints.lists.forms[type_.detail]
 
 
 def new_list(b: Builder, items: tuple[Value, ...]) -> Value:
     """A list of fixed structure, unless those made at this place have been seen to grow."""
-    if b.site not in b.hints.growing:
-        return b.allocate(Struct(list, items))
-    type_ = ObjectType(list, list(b.hints.growing).index(b.site))
+    return new_runtime_list(b, items) if b.site in b.hints.lists.by_site else b.allocate(Struct(list, items))
+
+
+def new_runtime_list(b: Builder, items: tuple[Value, ...] = (), purpose: str = "") -> Value:
+    """`purpose` tells a list of the compiler's own from others that are made at this place."""
+    type_ = ObjectType(list, b.hints.lists.kind((b.site, purpose) if purpose else b.site))
     for item in items:
         admit(b, type_, item)
     return call_python(b, "list", list, [items], forms=[type_], aliases=True)
@@ -50,42 +51,53 @@ def admit(b: Builder, type_: ObjectType, item: Value) -> None:
     without_unions(b, [item], lambda: admit_forms(b, type_, [_form_of(b, item)]))
 
 
-def admit_forms(b: Builder, type_: ObjectType, forms: list[Form]) -> None:
+def admit_forms(b: Builder, type_: ObjectType, forms: Iterable[Form]) -> None:
+    if learn_forms(b, type_, forms):
+        raise Retry
+
+
+def learn_forms(b: Builder, type_: ObjectType, forms: Iterable[Form]) -> bool:
+    """Whether any is new."""
     known = element_forms(b, type_)
     new = [form for form in forms if form not in known]
     if len(known) + len(new) > MAX_FORMS:
         raise Refusal("this list holds too many kinds of item", "keep items of one type and structure in it")
-    if new:
-        check_own(type_)
-        known += new
+    known += new
+    # A real list does not say which kind it is, so all that one list holds must be of one kind.
+    inner = [leaf for form in known for leaf in leaf_types(form) if isinstance(leaf, ObjectType) and leaf.cls is list]
+    if len(kinds := {leaf.detail for leaf in inner}) > 1:
+        b.hints.lists.unite(kinds)
         raise Retry
+    return bool(new)
 
 
 def _form_of(b: Builder, value: Value) -> Form:
     value = b.narrow(value)
     type_ = type_of(value)
     if isinstance(type_, ArrayType):
-        return replace(type_, shape=(None,) * type_.ndim, packing=Packing.STRIDED if type_.ndim else Packing.DENSE)
+        return of_any_size(type_)
     if isinstance(type_, ScalarType | ObjectType):
         return type_
-    if isinstance(value, Ref) and value.cls in (list, dict):
+    if isinstance(value, Ref) and value.cls is list:
+        b.make_growing([value.id])
+    if isinstance(value, Ref) and (value.cls is dict or is_plain_class(value.cls)):
+        if value.id < 0:
+            raise Refusal(
+                f"a list that grows in a loop cannot hold a {class_name(value)} of the caller's",
+                "put its index, or a copy of it, in the list",
+            )
         b.freeze(value)
-        value = b.contents(value)
-    if type(value) is tuple:
-        return Compound(tuple, None, tuple(_form_of(b, item) for item in value))
-    if isinstance(value, Struct) and issubclass(value.cls, tuple | list | dict):
-        return Compound(value.cls, value.detail, tuple(_form_of(b, item) for item in value.items))
+        contents = b.contents(value)
+        return Compound(value.cls, contents.detail, tuple(_form_of(b, item) for item in contents.items))
+    if is_tuple(value):
+        items = value if type(value) is tuple else value.items
+        return Compound(class_of(value), None, tuple(_form_of(b, item) for item in items))
     if isinstance(value, Struct | Ref | Unsupported):
         raise Refusal(
             f"a list that grows in a loop cannot hold a {class_name(value)} made at run time",
-            "keep numbers, arrays, tuples or dicts of them in it",
+            "keep numbers, arrays, and tuples, lists, dicts or objects of them in it",
         )
     return Fixed(value)
-
-
-def check_own(type_: ObjectType) -> None:
-    if isinstance(type_.detail, frozenset):
-        raise Refusal("a long list of the caller's cannot be changed in compiled code", "pass an array instead")
 
 
 def call(
@@ -98,8 +110,6 @@ def call(
     keywords: dict[str, Value] | None = None,
 ) -> Value:
     assert isinstance(owner.type, ObjectType)
-    if changes:
-        check_own(owner.type)
     return call_python(
         b,
         f"list.{name}",
@@ -117,22 +127,25 @@ def length(b: Builder, owner: Node) -> Value:
     return call(b, owner, "__len__", forms=[INT])
 
 
-def _array_form(form: Form) -> tuple[DType, int]:
-    """The dtype and number of axes that NumPy would find in an element."""
+def _array_forms(b: Builder, form: Form, depth: int = 0) -> list[tuple[DType, int]]:
+    """Each dtype and number of axes that NumPy may find in a value of this form."""
     if isinstance(form, ScalarType | ArrayType):
-        return form.dtype, form.ndim
-    if not isinstance(form, Compound) or form.cls is dict or not form.items:
+        return [(form.dtype, form.ndim)]
+    found: dict[tuple[DType, int], None] = {}
+    if isinstance(form, ObjectType) and form.cls is list and depth < MAX_FORMS:
+        for dtype, count in (each for item in element_forms(b, form) for each in _array_forms(b, item, depth + 1)):
+            alike = [other for other, axes in found if axes == count + 1]
+            found |= {(np.result_type(dtype, other), count + 1): None for other in (dtype, *alike)}
+        return list(found | {(np.dtype("float64"), 1): None})
+    if not isinstance(form, Compound) or not issubclass(form.cls, tuple) or not form.items:
         raise NoRule
-    dtypes, counts = zip(*map(_array_form, form.items), strict=True)
-    return np.result_type(*dtypes), 1 + counts[0]
+    choices = itertools.product(*(_array_forms(b, item, depth + 1) for item in form.items))
+    return list(dict.fromkeys((np.result_type(*(dtype for dtype, _ in each)), each[0][1] + 1) for each in choices))
 
 
 def to_array(b: Builder, owner: Node, dtype: DType | None) -> Value:
     """`np.array(owner)`. Its type depends on which elements are there, and on whether there are any."""
     assert isinstance(owner.type, ObjectType)
-    found: dict[tuple[Any, int], None] = {}
-    for element, count in map(_array_form, element_forms(b, owner.type)):
-        found |= {(np.result_type(element, other), n): None for other, n in [(element, count), *found] if n == count}
-    found[np.dtype("float64"), 0] = None
-    forms = dict.fromkeys(array_type(each if dtype is None else dtype, [None] * (count + 1)) for each, count in found)
+    found = _array_forms(b, owner.type)
+    forms = dict.fromkeys(array_type(each if dtype is None else dtype, [None] * count) for each, count in found)
     return call_python(b, "np.array", np.array, [owner], {"dtype": dtype, "order": "C"}, forms=list(forms))

@@ -9,7 +9,7 @@ import numpy as np
 
 from anfray.frontend import runtime_lists
 from anfray.frontend.builder import Builder
-from anfray.frontend.library import Compound, Fixed, Form
+from anfray.frontend.forms import Compound, Fixed, Form
 from anfray.ir.types import ArrayType, Dim, ObjectType, ScalarType, Type
 from anfray.ops.arrays import empty_in_order
 

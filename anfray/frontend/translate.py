@@ -27,6 +27,7 @@ _REGISTERED = (python_rules, numpy_rules, statements)  # Importing them fills th
 class Translation:
     graph: Graph  # Its parameters are the scan's leaves.
     scan: Scan  # Of the call, then of the variables that the function reads.
+    argument_tokens: int  # How many of its tokens are the call's.
     dependencies: Dependencies
     result: Recipe  # Makes the result from the graph's outputs, and updates the caller's objects.
     actions: list[Any]  # For `on_host`, a recipe. For `fail`, a recipe for the user's exception, or one to copy.
@@ -42,8 +43,13 @@ def translate(
             return _Translator(function, args, kwargs, where, options, hints).translate()
         except Retry:
             continue
-        except Refusal as refusal:
-            raise CompileError(refusal.problem, refusal.advice, where) from None
+        except (Refusal, CompileError) as refusal:
+            if (other := hints.after_refusal()) is not None:
+                hints = other
+            elif isinstance(refusal, Refusal):
+                raise CompileError(refusal.problem, refusal.advice, where) from None
+            else:
+                raise
 
 
 class _Translator(Interpreter):
@@ -59,8 +65,9 @@ class _Translator(Interpreter):
         super().__init__(Graph(where.function, GraphKind.ROOT, where), hints)
         self.frames = []
         self.rebinds = False
-        scan = Scan()
+        scan = Scan({*options.growing, *hints.lists.by_site})
         scan.add_arguments(args, kwargs)
+        self.argument_tokens = len(scan.tokens)
         self.caller = Caller(self, scan, options)
         code = getattr(function, "__code__", None)
         names = code.co_varnames[: code.co_argcount] if code else ()
@@ -81,7 +88,15 @@ class _Translator(Interpreter):
             if updates := [self.caller.write_back(ref, cookbook) for ref in self.caller.changed_objects()]:
                 result = Invoke(Itself(_first), (result, *updates))
             self.root.give(list(cookbook.leaves))
-        return Translation(self.root, self.caller.scan, self.caller.dependencies, result, self.actions, self.rebinds)
+        return Translation(
+            self.root,
+            self.caller.scan,
+            self.argument_tokens,
+            self.caller.dependencies,
+            result,
+            self.actions,
+            self.rebinds,
+        )
 
     def call(self, function: Value, /, *args: Value, **kwargs: Value) -> Value:
         return calls.call(self, function, args, kwargs)
@@ -105,9 +120,10 @@ class _Translator(Interpreter):
 
     def changed(self, ref: Ref) -> None:
         """The result updates the object too. This is for the caller to see the change if the program then raises."""
-        self.rebinds = True
-        cookbook = self.caller.cookbook(as_numpy=False)
-        self._on_host(self.caller.write_back(ref, cookbook), cookbook)
+        self.rebinds |= ref.id < 0
+        for holder in self.caller.holders(ref) if self.rebinds else ():
+            cookbook = self.caller.cookbook(as_numpy=False)
+            self._on_host(self.caller.write_back(holder, cookbook), cookbook)
 
     def _on_host(self, recipe: Recipe, cookbook: Cookbook) -> None:
         with self.placed(None):

@@ -8,7 +8,7 @@ else, from the number 3 to a module, stands for itself.
 from __future__ import annotations
 
 import enum
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -84,6 +84,12 @@ class Ref:
 class Union:
     tag: Node  # A Python int: which option holds. The nodes of the others are dead.
     options: tuple[Value, ...]
+
+
+def with_keywords(function: Callable[..., Any], names: Sequence[str] | None, items: Sequence[Any]) -> Any:
+    """Call `function`. `names` are the keywords of the last items."""
+    count = len(items) - len(names or ())
+    return function(*items[:count], **dict(zip(names or (), items[count:], strict=True)))
 
 
 def type_of(value: Value) -> Type | None:

@@ -10,12 +10,13 @@ import numpy as np
 
 from anfray.frontend import indexing, numeric
 from anfray.frontend.builder import Builder
-from anfray.frontend.library import Form, call_python
+from anfray.frontend.forms import Form
+from anfray.frontend.library import call_python
 from anfray.frontend.numeric import array_type_of, as_array, dtype_of, ndim
 from anfray.frontend.numpy_rules.common import as_length, count
 from anfray.frontend.numpy_rules.creation import python_scalar
 from anfray.frontend.registry import method, rule
-from anfray.frontend.runtime_lists import new_list
+from anfray.frontend.runtime_lists import learn_forms, new_list
 from anfray.frontend.values import Struct, Value
 from anfray.ir.types import SCALAR_TYPES, DType, ObjectType
 
@@ -37,8 +38,9 @@ def _listed(b: Builder, dtype: DType, depth: int) -> Form:
     if depth == 0:
         return SCALAR_TYPES[type(dtype.type(0).item())]
     site = (b.site, dtype, depth)
-    b.hints.growing.setdefault(site, [_listed(b, dtype, depth - 1)])
-    return ObjectType(list, list(b.hints.growing).index(site))
+    type_ = ObjectType(list, b.hints.lists.kind(site))
+    learn_forms(b, type_, [_listed(b, dtype, depth - 1)])
+    return type_
 
 
 def _over_positions(b: Builder, function: Any, argument: Value, dims: Sequence[Value]) -> Value:

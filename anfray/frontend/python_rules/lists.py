@@ -16,7 +16,6 @@ from anfray.frontend.containers import (
     new_dict,
     with_contents,
 )
-from anfray.frontend.control import make_growing
 from anfray.frontend.operators import is_list, operate, repeat_sequence, same_or_equal
 from anfray.frontend.registry import method, rule
 from anfray.frontend.runtime_lists import is_runtime_list, new_list
@@ -52,7 +51,7 @@ def _repeat(b: Builder, sequence: Value, count: Value) -> Value:
     result = new_list(b, ())
     if not is_runtime_list(result):
         if isinstance(count, Node) or count > MAX_REPEATED or is_runtime_list(sequence):
-            make_growing(b, [result.id])
+            b.make_growing([result.id])
         edit(b, result, lambda real: real.extend(all_items(b, sequence) * count))
         return result
     _extend(b, result, sequence)
@@ -75,7 +74,7 @@ def _append(b: Builder, owner: Value, item: Value, /) -> None:
 def _extend(b: Builder, owner: Value, iterable: Value, /) -> None:
     if is_runtime_list(iterable):
         if not is_runtime_list(owner):
-            make_growing(b, [owner.id])
+            b.make_growing([owner.id])
         runtime_lists.admit_forms(b, owner.type, runtime_lists.element_forms(b, iterable.type))
         runtime_lists.call(b, owner, "extend", iterable, forms=runtime_lists.NO_RESULT, changes=True)
         return
@@ -92,7 +91,7 @@ def _list_method(name: str, forms: Callable[[Builder, Any], list[Any]], changes:
         if not is_runtime_list(owner):
             if any(isinstance(index, Node) for index in indices):
                 b.prefer_known(indices[0])
-                make_growing(b, [owner.id])
+                b.make_growing([owner.id])
             known = [known_slice(b, x) if is_slice(x) else i for x, i in zip(args, indices, strict=False)]
             return edit(b, owner, lambda real: getattr(real, name)(*known, *args[positions:]))
         for item in args[positions:]:
@@ -113,7 +112,7 @@ def _reordering_method(name: str) -> None:
     @method(list, name)
     def call(b: Builder, owner: Value, /, *args: Value, reverse: Value = MISSING) -> Value:
         if not is_runtime_list(owner):
-            make_growing(b, [owner.id])
+            b.make_growing([owner.id])
         keywords = {} if reverse is MISSING else {"reverse": reverse}
         return runtime_lists.call(b, owner, name, *args, forms=runtime_lists.NO_RESULT, changes=True, keywords=keywords)
 

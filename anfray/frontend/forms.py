@@ -1,0 +1,89 @@
+"""Forms: what is known, while compiling, of a real Python value that only the run time will have."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, ObjectType, Packing, ScalarType, Type, type_of_array
+
+MAX_FORMS = 16  # Of the items of one list.
+
+
+@dataclass(frozen=True, slots=True)
+class Fixed:
+    value: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Compound:
+    cls: Any
+    detail: Any  # A dict's keys, or an object's attribute names.
+    items: tuple[Form, ...]
+
+
+# A run-time leaf of some type, always one value, or a structure.
+Form: TypeAlias = ScalarType | ArrayType | ObjectType | Fixed | Compound
+
+
+def leaf_types(form: Form) -> list[Type]:
+    if isinstance(form, Compound):
+        return [type_ for item in form.items for type_ in leaf_types(item)]
+    return [] if isinstance(form, Fixed) else [form]
+
+
+def of_any_size(array: ArrayType) -> ArrayType:
+    """The form of an array in a list."""
+    return replace(array, shape=(None,) * array.ndim, packing=Packing.STRIDED if array.ndim else Packing.DENSE)
+
+
+class Formless(Exception):
+    """A list holds something that a run-time list cannot."""
+
+
+class Survey:
+    """What one of the caller's lists holds. Lists inside it have the form `ObjectType(list, depth)`."""
+
+    def __init__(self, items: list[Any]) -> None:
+        self.levels: list[frozenset[Form]] = []  # The forms of its items, of its lists' items, and so on.
+        self.depths = {id(items): 0}  # Of every mutable container in it.
+        self.arrays: list[Any] = []
+        self._has_lists = True
+        while self._has_lists:
+            self._deeper: list[Any] = []
+            self._has_lists = False
+            self.levels.append(self._forms(items))
+            items = self._deeper
+
+    def _forms(self, items: Iterable[Any]) -> frozenset[Form]:
+        classes = set(map(type, items))
+        if classes <= SCALAR_TYPES.keys():
+            return frozenset(SCALAR_TYPES[cls] for cls in classes)
+        forms = frozenset(map(self._form, items))
+        if len(forms) > MAX_FORMS:
+            raise Formless
+        return forms
+
+    def _form(self, item: Any) -> Form:
+        cls, depth = type(item), len(self.levels) + 1
+        if cls in SCALAR_TYPES:
+            return SCALAR_TYPES[cls]
+        if item is None or cls is str:
+            return Fixed(item)
+        if cls is np.ndarray and item.dtype in DTYPES:
+            self.arrays.append(item)
+            return of_any_size(type_of_array(item))
+        if cls is tuple or (issubclass(cls, tuple) and hasattr(cls, "_fields")):
+            return Compound(cls, None, tuple(map(self._form, item)))
+        if cls not in (list, dict) or self.depths.setdefault(id(item), depth) != depth:
+            raise Formless
+        if cls is list:
+            self._has_lists = True
+            self._deeper += item
+            return ObjectType(list, depth)
+        if not all(type(key) is str and type(value) is not dict for key, value in item.items()):
+            raise Formless
+        return Compound(dict, tuple(item), tuple(map(self._form, item.values())))
