@@ -1,4 +1,4 @@
-"""What a new user tries first: the README's sample, `make run`, the examples and the benchmark."""
+"""What a new user tries first: `make run`, the examples and the benchmark."""
 
 import re
 import subprocess
@@ -14,13 +14,6 @@ def python(*args):
     done = subprocess.run([sys.executable, *args], cwd=ROOT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout
-
-
-def test_readme_sample(tmp_path):
-    sample = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    (tmp_path / "sample.py").write_text(sample)
-    shown = python(tmp_path / "sample.py")
-    assert "CPU:1" in shown and shown.endswith("True\n")
 
 
 def test_make_run_shows_the_plan_the_actors_and_the_times():

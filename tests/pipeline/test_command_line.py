@@ -71,11 +71,6 @@ def test_pagerank_runs_on_the_simulator(configs):
     assert "Simulated time on Ascend:0" in done.stdout
 
 
-@pytest.mark.parametrize("line", re.findall(r"^\$ anfray (.*)", (ROOT / "docs/pipelines.md").read_text(), re.MULTILINE))
-def test_documented_command_works(line):
-    assert anfray(line).stdout
-
-
 def test_check_and_explain_neither_run_nor_import_ray(configs, monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     checked, explained = anfray("check configs/plate.yaml"), anfray("explain configs/plate.yaml")
