@@ -100,12 +100,16 @@ class Jitted(Compiled, Generic[P, R]):
 
         similar = [version for version in self._versions if version.takes_arguments(arguments, remap, any_size=True)]
         self._varying.update(key for version in similar for key in version.changed_variables())
-        if any(version.admit(arguments, any_size=True) for version in similar):
+        if _differs_only_in_size(arguments, similar):
             try:
                 return compiled(run_time_dims=True)
             except CompileError:
                 pass  # It needs some size to be known.
         return compiled(run_time_dims=False)
+
+
+def _differs_only_in_size(arguments: Scan, versions: list[Version]) -> bool:
+    return any(version.admit(arguments, any_size=True) for version in versions)
 
 
 @overload

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import NoReturn
@@ -124,7 +125,7 @@ def for_each(
     changes = sequences.may_change_length(source)
     start, stop = source.items[:2] if counts_itself else (0, None if changes else sequences.length(b, source))
     counter, name, site = Counter((start, stop), b.copies), hidden_name(b), b.site
-    is_short = isinstance(start, int) and isinstance(stop, int) and stop - start <= MAX_GROWTH_EXPANSION
+    trips = stop - start if isinstance(start, int) and isinstance(stop, int) else math.inf
 
     def test() -> Value:
         if not changes:
@@ -140,13 +141,13 @@ def for_each(
         body(position if counts_itself else sequences.element(b, source, position))
 
     def expand_if_short() -> None:
-        if is_short:
+        if trips <= MAX_GROWTH_EXPANSION:
             raise Expand(counter)
 
     def iterate() -> list[Path]:
         entry, mark, location = b.path(), len(b.exits), b.location
         try:
-            if eager and is_short and (stop - start) * b.copies <= MAX_COPIES:
+            if eager and trips * b.copies <= MAX_COPIES:
                 expand_if_short()
             b.variables[name], b.site = start, site
             counting = replace(info, assigned=(*info.assigned, name))

@@ -364,7 +364,7 @@ def loop_dtypes(
             # A Python int is compared by value, whether or not the other dtype can hold it.
             (other, *_) = (kind for kind in kinds if isinstance(kind, np.dtype))
             kinds = [_comparable(x, other) if kind is int else kind for x, kind in zip(operands, kinds, strict=True)]
-        found = ufunc.resolve_dtypes((*kinds, None), signature=(*[None] * ufunc.nin, dtype))  # type: ignore[arg-type]
+        found = ufunc.resolve_dtypes((*kinds, None), signature=(*[None] * ufunc.nin, dtype))
         return tuple(DTYPES[DTYPES.index(each)] for each in found)
 
     return resolve(b, operands, rule)

@@ -26,7 +26,9 @@ def known_dims(types: Iterable[Type]) -> list[int]:
 
 def sizes_to_try(types: Sequence[Type], constants: Iterable[int], shrink: bool) -> list[Sizes]:
     """Shrinking keeps which dimensions are equal and which is larger. `constants` are the call's known ints."""
-    known = {dim: min(dim, _SMALL + rank) if shrink else dim for rank, dim in enumerate(known_dims(types))}
+    known: dict[Dim, int] = {
+        dim: min(dim, _SMALL + rank) if shrink else dim for rank, dim in enumerate(known_dims(types))
+    }
     if not any(None in type_.shape if isinstance(type_, ArrayType) else _is_list(type_) for type_ in types):
         return [{**known, None: _SMALL}]
     fitting = (abs(constant) + extra for constant in constants for extra in (0, 1))
@@ -66,7 +68,7 @@ def _array(type_: ArrayType, shape: Sequence[int], style: int, shortest: int) ->
     sample = empty_in_order(shape, type_.dtype, type_.order)
     ramp = np.arange(sample.size).reshape(shape)
     if style == 0 and len(shape) > 1:  # Positive definite where square.
-        sample[...] = np.eye(*shape[-2:]) + (0.01 if type_.dtype.kind in "fc" else 0)
+        sample[...] = np.eye(shape[-2], shape[-1]) + (0.01 if type_.dtype.kind in "fc" else 0)
     elif type_.dtype.kind in "iub":
         sample[...] = (ramp % max(1, shortest), 0, ramp + 1, 1)[style]
     else:  # Increasing, and summing to 1 in one style.

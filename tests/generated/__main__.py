@@ -26,6 +26,7 @@ def read_options():
     parser.add_argument("--count", type=int, default=1000, help="the number of programs")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--first", type=int, default=1, help="the number of the first program, to repeat or go on")
+    parser.add_argument("--max-lines", type=int, default=1000, help="skip longer programs, which take most of the time")
     parser.add_argument("--backend", choices=["native", "reference"], default="native")
     parser.add_argument("--targets", nargs="+", default=["CPU:0", "CPU:1", "Ascend"], help="where work is placed")
     parser.add_argument(

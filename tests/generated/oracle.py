@@ -12,6 +12,7 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -127,12 +128,14 @@ def outcomes(source, filename="<generated>", namespace=(), dims="both", **option
     calls = module["CALLS"]
     if dims == "constant":
         calls = itertools.takewhile(lambda call: call[:2] == module["CALLS"][0][:2], calls)
-    if dims == "run-time":
-        # The constant version is then one for sizes that no call has, so no device compiles it.
-        with contextlib.suppress(Exception):  # The first call then meets the same error, and reports it.
-            main._prepare(module["arguments"](11, 5, 1, 0.5), {}, ())
     for call in calls:
-        yield observe(main, module["arguments"](*call), [module["TOTALS"]])
+        with as_if_sizes_had_varied() if dims == "run-time" else contextlib.nullcontext():
+            outcome = observe(main, module["arguments"](*call), [module["TOTALS"]])
+        yield outcome
+
+
+def as_if_sizes_had_varied():
+    return mock.patch("anfray.driver.jit._differs_only_in_size", lambda *_: True)
 
 
 def expected_outcomes(tree):

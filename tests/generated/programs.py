@@ -1,5 +1,6 @@
 """Writes the source of a module with `main`, `arguments`, `TARGET` and `CALLS`."""
 
+import functools
 import math
 import re
 from dataclasses import dataclass, field, replace
@@ -58,6 +59,12 @@ class Scope:
         return replace(self, calls={**self.calls, kind: [*self.calls.get(kind, []), template]})
 
 
+@functools.cache
+def possible(templates, kinds):
+    """The templates that need variables of only these kinds."""
+    return [each for each in templates if kinds >= {hole.lower() for hole in HOLE.findall(each) if hole.istitle()}]
+
+
 def indented(lines):
     return [f"    {line}" for line in lines]
 
@@ -75,10 +82,7 @@ class Writer:
         return choices[self.below(len(choices))]
 
     def one_of(self, templates, scope, depth):
-        def possible(template):
-            return all(scope.names(hole.lower()) for hole in HOLE.findall(template) if hole.istitle())
-
-        return self.fill(self.pick(list(filter(possible, templates))), scope, depth)
+        return self.fill(self.pick(possible(tuple(templates), frozenset(scope.variables.values()))), scope, depth)
 
     def fill(self, template, scope, depth, **chosen):
         def filled(match):
@@ -216,6 +220,11 @@ class Writer:
         parts += [self.main(scope), self.arguments()]
         parts.append([f'TARGET = "{self.pick(self.targets)}"', f"CALLS = {self.calls()}"])
         return "\n\n".join([PRELUDE, *("\n".join(lines) + "\n" for lines in parts)])
+
+
+def length(source):
+    """The lines of `main` and its helpers."""
+    return len(list(filter(None, source[len(PRELUDE) : source.index("def arguments")].splitlines())))
 
 
 @st.composite

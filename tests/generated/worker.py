@@ -7,7 +7,7 @@ import random
 import anfray as af
 
 from . import guards, oracle
-from .programs import Writer
+from .programs import Writer, length
 from .shrink import shrink
 
 HANG_SECONDS = 180
@@ -24,8 +24,8 @@ def program(options, number):
     """Its syntax tree and CPython's outcomes. Drawing through Hypothesis would cost a third as much as compiling."""
     below = random.Random(f"{options.seed}/{number}").randrange
     while True:
-        tree = oracle.parse(Writer(below, list(options.targets)).module())
-        if expected := oracle.expected_outcomes(tree):
+        source = Writer(below, list(options.targets)).module()
+        if length(source) <= options.max_lines and (expected := oracle.expected_outcomes(tree := oracle.parse(source))):
             return tree, expected
 
 
