@@ -1,22 +1,67 @@
-"""What a runtime reports of its work. Every event is emitted in the caller's process, so it outlives any actor."""
+"""What a runtime reports of its work, to the listeners given to `Runtime._subscribe`.
+
+Every event is emitted in the caller's process, so it outlives any actor. Counts are those since the last such event.
+They come when a call ends, before it returns, and every REPORT_SECONDS while it runs. A listener is called on any
+thread, several at once, and may hold up the links: it must be quick, and must not use the runtime.
+"""
 
 from __future__ import annotations
 
 import threading
+import traceback
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
+from anfray.vm.program import Segment
+
 HOST = "host"  # The caller's memory, as the end of a transfer.
+REPORT_SECONDS = 0.5
+
+
+class Prepared(NamedTuple):
+    """A call has its program. If the runtime has not `seen` it before, the seconds are mostly the compiler's."""
+
+    program: str
+    seconds: float
+    seen: bool
 
 
 class Loaded(NamedTuple):
+    """The devices have made their code for a new program, with this many look-ups in the cache on disk."""
+
     program: str
     seconds: float
+    cache_hits: int = 0
+    cache_misses: int = 0
+
+
+class InFlight(NamedTuple):
+    """How many calls are running or waiting for their turn."""
+
+    calls: int
 
 
 class Ran(NamedTuple):
+    """Externals that a device began, and its time inside Externals, those still running included."""
+
     device: str
     externals: int
+    seconds: float = 0.0
+
+
+class Span(NamedTuple):
+    """One External that has ended, by the `time.time` of its device's node. Only for listeners that ask."""
+
+    device: str
+    segment: Segment
+    began: float
+    ended: float
+
+
+class Interpreted(NamedTuple):
+    """By the VM."""
+
+    instructions: int
 
 
 class Moved(NamedTuple):
@@ -34,14 +79,69 @@ class DeviceTotals(NamedTuple):
     totals: Mapping[str, float]
 
 
+class DeviceLoad(NamedTuple):
+    """A device at this moment: the Externals that it has been given and has not finished, and its bytes in use."""
+
+    device: str
+    queued: int
+    memory: int
+
+
+class Restarted(NamedTuple):
+    """A lost device, or "coordinator", has a new process."""
+
+    member: str
+
+
+class Recovered(NamedTuple):
+    """The runtime has got over a fault, which may have cost it several actors and many calls a second try."""
+
+    cause: str
+
+
+class Checkpointed(NamedTuple):
+    program: str
+    size: int
+    seconds: float
+
+
+class Resumed(NamedTuple):
+    """A call starts from the checkpoint in this file."""
+
+    program: str
+    path: str
+
+
 class CallEnded(NamedTuple):
     program: str
     outcome: str  # "returned", "raised" or "cancelled".
     seconds: float
 
 
-Event: TypeAlias = Loaded | Ran | Moved | DeviceTotals | CallEnded
+_OfCalls: TypeAlias = Prepared | Loaded | InFlight | Interpreted | CallEnded
+_OfDevices: TypeAlias = Ran | Span | Moved | DeviceTotals | DeviceLoad
+_OfFaults: TypeAlias = Restarted | Recovered | Checkpointed | Resumed
+Event: TypeAlias = _OfCalls | _OfDevices | _OfFaults
 Listener: TypeAlias = Callable[[Event], None]
+
+
+class Audience:
+    """A runtime's listeners. Calling it emits an event."""
+
+    def __init__(self) -> None:
+        self._listeners: list[Listener] = []
+        self.wants_spans = False
+
+    def add(self, listener: Listener, spans: bool = False) -> None:
+        self._listeners.append(listener)
+        self.wants_spans |= spans
+
+    def __call__(self, event: Event) -> None:
+        for listener in self._listeners:
+            try:
+                listener(event)
+            except Exception:  # A fault in watching the work must not fail it.
+                traceback.print_exc()
 
 
 class Totals:
@@ -61,6 +161,8 @@ class Totals:
             elif isinstance(event, Moved):
                 self._counts["transfers"] += event.transfers
                 self._counts["bytes_moved"] += event.size
+            elif isinstance(event, Recovered):
+                self._counts["recoveries"] += 1
             elif isinstance(event, DeviceTotals):
                 self._devices[event.device, event.life] = event.totals
 

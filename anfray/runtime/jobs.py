@@ -75,7 +75,8 @@ class CallFuture(Future[Any]):
 
 
 class Jobs:
-    def __init__(self) -> None:
+    def __init__(self, report_depth: Callable[[int], None]) -> None:
+        self._report_depth = report_depth
         self.closed = False
         self._changed = threading.Condition()
         self._in_flight: set[CallFuture] = set()
@@ -138,6 +139,7 @@ class Jobs:
             if self.closed:
                 raise DeviceError("the runtime is closed")
             self._in_flight.add(future)
+            self._report_depth(len(self._in_flight))
             return future, LEDGER.claim(job.uses, job.rebinds)
 
     def _perform(self, job: Job, future: CallFuture, claim: Claim) -> Any:
@@ -149,6 +151,7 @@ class Jobs:
             future._ended.set()
             with self._changed:
                 self._in_flight.discard(future)
+                self._report_depth(len(self._in_flight))
                 self._changed.notify_all()
 
 

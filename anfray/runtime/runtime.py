@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import CancelledError, Future
 from copy import copy
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from anfray.errors import DeviceError, Fault
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.arrays import AtHome, DeviceArray, HeldArray, jit_disabled, plain_array
 from anfray.runtime.engine import Cancellation, Engine, Member
-from anfray.runtime.events import CallEnded, Event, Listener, Totals
+from anfray.runtime.events import Audience, CallEnded, InFlight, Listener, Prepared, Totals
 from anfray.runtime.invocation import Compiled, Invocation, Remap
 from anfray.runtime.jobs import Job, Jobs
 from anfray.runtime.layout import dense_copy, window_of
@@ -29,9 +30,10 @@ from anfray.runtime.ordering import LEDGER, Use, use_of_object
 from anfray.runtime.specs import read_devices, read_remap, remapped
 from anfray.runtime.transit import cupy_window, is_cupy
 from anfray.targets import Target, parse_target
+from anfray.vm.program import Program
 
 _open: list[Runtime] = []  # In the order started.
-_implicit = LocalEngine(None, (), lambda event: None)
+_implicit = LocalEngine(None, (), Audience())
 _direct = _implicit.direct
 _are_plain = frozenset((np.ndarray, *SCALAR_TYPES)).issuperset
 os.register_at_fork(after_in_child=_implicit.after_fork)
@@ -88,9 +90,11 @@ class Runtime:
         self._ray = ray
         self._remap = read_remap(remap)
         self._totals = Totals()
-        self._listeners: list[Listener] = [self._totals]
+        self._emit = Audience()
+        self._emit.add(self._totals)
+        self._seen: WeakSet[Program] = WeakSet()
         self._engine: Engine | None = None
-        self._jobs = Jobs()
+        self._jobs = Jobs(lambda calls: self._emit(InFlight(calls)))
         self._thread: threading.Thread | None = None
         self._lock = threading.RLock()
 
@@ -171,13 +175,20 @@ class Runtime:
             return self._jobs.finished(lambda: function(*args))
         return self._jobs.start(self._job(function, args, {}))
 
+    def _subscribe(self, listener: Listener, *, spans: bool = False) -> None:
+        """Hear the runtime's `events` from now on. `spans` asks for one for each External, which costs time."""
+        self._emit.add(listener, spans)
+
     def _call(self, compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._jobs.run(self._job(compiled, args, kwargs), here=self._started().interruptible)
 
     def _job(self, compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job:
         engine = self._usable()
         LEDGER.wait_for_rebinding()
+        asked = time.perf_counter()
         invocation = compiled._prepare(args, kwargs, self._remap)
+        self._emit(Prepared(invocation.program.name, time.perf_counter() - asked, invocation.program in self._seen))
+        self._seen.add(invocation.program)
         depth_limit = sys.getrecursionlimit()
 
         def work(cancellation: Cancellation) -> Any:
@@ -224,10 +235,6 @@ class Runtime:
         engine = self._started()
         engine.check_open()
         return engine
-
-    def _emit(self, event: Event) -> None:
-        for listener in self._listeners:
-            listener(event)
 
 
 def _uses(invocation: Invocation) -> list[Use]:
