@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -49,7 +49,7 @@ def call_function(it: Interpreter, function: Struct, args: Sequence[Value], kwar
     if len(it.frames) >= MAX_INLINE_DEPTH:
         raise control.unsettled("call of this function")
     if (code.definition, frame.site) in it.hints.recursive:
-        frame.recursion = Recursion(it, frame, names)
+        frame.recursion = Recursion(it, code.name, functools.partial(_run_body, it, frame, names))
         return frame.recursion.compile(values)
     outer = it.variables
     result = flow.until_return(it, functools.partial(_run_body, it, frame, names, values))
@@ -97,8 +97,8 @@ class Recursion:
     """
 
     it: Interpreter
-    frame: Frame
-    names: Sequence[str]
+    name: str
+    body: Callable[[Value], None]  # Interprets it, given what a call passes.
     calls: list[tuple[Path, Apply]] = field(default_factory=list)
     returned: Merge | None = None  # None until a path has been seen to return.
     graph: Graph = field(init=False)
@@ -107,17 +107,17 @@ class Recursion:
     def compile(self, values: Value) -> Value:
         it = self.it
         self.scope = scope = Scope.here(it)
-        location, outer_exits = it.location, it.exits
+        location, site, outer_exits = it.location, it.site, it.exits
         entry = Path(it.graph, {}, scope.start.heap, Exit.FALL, values)
         passed = Merge(it, scope, [entry])
         for _ in range(control.MAX_ROUNDS):
             it.graph, self.calls = entry.graph, []
-            self.graph = it.subgraph(self.frame.code.name, GraphKind.FUNCTION)
-            self.graph.name = self.frame.code.name
+            self.graph = it.subgraph(self.name, GraphKind.FUNCTION)
+            self.graph.name = self.name
             head = passed.build(self.graph, list(map(self.graph.add_parameter, passed.types)))
             it.exits = []
             try:
-                ends = control.attempt(it, head, functools.partial(_run_body, it, self.frame, self.names, head.value))
+                ends = control.attempt(it, head, functools.partial(self.body, head.value))
                 returns = [replace(path, variables={}) for path in it.exits + ends]
             finally:
                 it.exits, it.location = outer_exits, location
@@ -139,7 +139,7 @@ class Recursion:
         for position, (_, call) in enumerate(self.calls, 2):
             call.set_inputs([call.inputs[0], *passed.supplied_by(position, call.location, before=call)])
         it.resume(scope.start)
-        it.site = self.frame.site
+        it.site = site
         return self._after(self._emit_call(passed.supplied_by(0, location)))
 
     def _earlier_returns(self) -> list[Path]:

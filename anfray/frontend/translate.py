@@ -10,6 +10,7 @@ from typing import Any
 from anfray.errors import CompileError, Location, Refusal
 from anfray.frontend import calls, control, numpy_rules, python_rules, statements
 from anfray.frontend.caller import Caller, Dependencies, Options
+from anfray.frontend.forms import Form
 from anfray.frontend.hints import Hints, Retry
 from anfray.frontend.inputs import Scan
 from anfray.frontend.interpreter import Interpreter
@@ -32,6 +33,7 @@ class Translation:
     result: Recipe  # Makes the result from the graph's outputs, and updates the caller's objects.
     actions: list[Any]  # For `on_host`, a recipe. For `fail`, a recipe for the user's exception, or one to copy.
     rebinds: bool  # Whether it changes the caller's globals or containers.
+    list_forms: list[list[Form]]  # What each kind of run-time list may hold.
 
 
 def translate(
@@ -96,6 +98,7 @@ class _Translator(Interpreter):
             result,
             self.actions,
             self.rebinds,
+            self.hints.lists.forms,
         )
 
     def call(self, function: Value, /, *args: Value, **kwargs: Value) -> Value:
