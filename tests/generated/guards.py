@@ -9,6 +9,8 @@ import pickle
 
 import numpy as np
 
+MOST = 2000  # Elements of one array. A program that goes beyond it may be growing without end.
+
 
 class Unspecified(BaseException):
     """The promise leaves this call's answer open."""
@@ -75,7 +77,7 @@ def namespace():
     budget = iter(range(100_000))
 
     def seen(value):
-        too_large = abs(value) >= 2**53 if type(value) is int else isinstance(value, np.ndarray) and value.size > 2000
+        too_large = abs(value) >= 2**53 if type(value) is int else isinstance(value, np.ndarray) and value.size > MOST
         if too_large or next(budget, None) is None:
             raise Unspecified
         return value
