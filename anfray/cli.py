@@ -57,6 +57,10 @@ Ray = Annotated[
     str | None,
     typer.Option("--ray", metavar="ADDRESS", help="HOST:PORT or auto joins Ray, local starts it, none does without."),
 ]
+OutputDir = Annotated[
+    Path | None,
+    typer.Option("--output-dir", metavar="DIR", help="Where outputs' paths start, instead of the pipeline's folder."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object; the program's prints go to stderr.")]
 
 
@@ -74,13 +78,15 @@ def _options(
 
 
 @app.command()
-def run(file: File, settings: Settings = None, ray: Ray = None, as_json: AsJson = False) -> None:
+def run(
+    file: File, settings: Settings = None, ray: Ray = None, output_dir: OutputDir = None, as_json: AsJson = False
+) -> None:
     """Run a pipeline and write its outputs."""
     with _reporting_errors(as_json), _stdout_to_stderr() if as_json else nullcontext(), ExitStack() as stack:
         from anfray.pipeline.outputs import write_outputs
 
         with _step(f"Reading {file}"):
-            pipeline = _read(file, settings, ray)
+            pipeline = _read(file, settings, ray, output_dir)
         with _step("Compiling"):
             pipeline.plan()
         with _step("Starting Ray") if pipeline.uses_ray else nullcontext():
@@ -138,10 +144,10 @@ def devices() -> None:
     print(f"{'Ascend':8}a simulator, which runs on the CPU")
 
 
-def _read(file: Path, settings: list[str] | None, ray: str | None = None) -> "Pipeline":
+def _read(file: Path, settings: list[str] | None, ray: str | None = None, output_dir: Path | None = None) -> "Pipeline":
     from anfray.pipeline.pipeline import Pipeline
 
-    return Pipeline(file, settings or (), ray)
+    return Pipeline(file, settings or (), ray, output_dir)
 
 
 @contextmanager

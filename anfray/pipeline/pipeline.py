@@ -28,14 +28,16 @@ from anfray.targets import Target, parse_target
 class Pipeline:
     """Reading it raises PipelineError for any mistake in the file, its functions' names or its inputs."""
 
-    def __init__(self, path: Path, settings: Sequence[str] = (), ray: str | None = None) -> None:
+    def __init__(
+        self, path: Path, settings: Sequence[str] = (), ray: str | None = None, output_dir: Path | None = None
+    ) -> None:
         document = self._document = _read_document(path, settings, ray)
         model = validate(document)
         self._runtime = model.runtime or RuntimeSection(ray=None)
         self._devices = _check_runtime(self._runtime, model, document)
         self.stages = ordered_stages(model, document, path.parent)
         files = _input_files(model, document, path.parent)
-        self.outputs = _outputs(model, document, path.parent, [path, *files.values()])
+        self.outputs = _outputs(model, document, output_dir or path.parent, [path, *files.values()])
         self.inputs: Values = {}
         for name, given in model.inputs.items():
             with document.at("inputs", name, "file"):

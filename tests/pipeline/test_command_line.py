@@ -49,6 +49,12 @@ def test_solve_runs_in_process(configs):
     assert done.stderr.splitlines() == ["Reading configs/solve.yaml", "Compiling", "Running"]
 
 
+def test_output_dir_moves_the_relative_outputs_alone(configs, tmp_path):
+    anfray(f"run configs/solve.yaml --output-dir results --set outputs.steps={tmp_path}/steps.json")
+    assert sorted(os.listdir("results/out")) == ["residual.json", "x.npy"]
+    assert (tmp_path / "steps.json").exists() and not (configs / "out").exists()
+
+
 def test_plate_runs_on_two_actors(configs):
     report = json.loads(anfray("run configs/plate.yaml --set size=40 --json").stdout)
     settle = runpy.run_path(configs / "plate.py")["settle"]
