@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: setup run test lint bench bench-gpu model pins schema
+.PHONY: setup run test lint bench bench-gpu model tools pins schema
 .DELETE_ON_ERROR:
 
 setup: .venv/anfray.stamp
@@ -35,12 +35,16 @@ model: setup
 	  $(BIN)/python -c "import huggingface_hub as hub; hub.hf_hub_download('distilbert/distilgpt2', '$$file')" || exit; \
 	done
 
+# What tests/operate needs beside Debian's openssh-server, rsync and prometheus. Needs micromamba.
+tools: .tools/kubernetes.stamp .tools/jobs.stamp
+
 # Keeps the versions that still fit pyproject.toml. ARGS=--upgrade takes the newest.
 PIN := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 pins: setup
 	$(INSTALL) uv
 	$(PIN) pyproject.toml --extra test --extra bench --output-file requirements/dev.txt $(ARGS)
 	echo jax | $(PIN) - --constraint requirements/dev.txt --output-file requirements/jax.txt $(ARGS)
+	echo 'ray[default]' | $(PIN) - --constraint requirements/dev.txt | grep -vxFf requirements/dev.txt >requirements/jobs.txt
 
 schema: setup
 	$(BIN)/python -c 'from anfray.pipeline.model import json_schema; print(json_schema())' >configs/pipeline.schema.json
@@ -56,4 +60,15 @@ $(BIN)/pip:
 
 .venv/jax.stamp: requirements/jax.txt | .venv/anfray.stamp
 	$(INSTALL) --no-deps --retries 0 --requirement $<
+	@touch $@
+
+.tools/kubernetes.stamp:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/kubernetes --override-channels --channel conda-forge \
+	  kubernetes-helm=4.2.0 kubernetes-server=1.34.3 etcd=3.4.16
+	@touch $@
+
+# Ray's job server is kept out of .venv, where it would slow every start of Ray and hide a dependence on it.
+.tools/jobs.stamp: requirements/jobs.txt | .venv/anfray.stamp
+	rm -rf .tools/jobs
+	$(INSTALL) --no-deps --no-compile --target .tools/jobs --requirement $<
 	@touch $@
