@@ -89,12 +89,30 @@ _PROCESS = _Process()
 os.register_at_fork(after_in_child=_PROCESS.forget_files)
 
 
+def _directory() -> str:
+    return os.path.abspath(os.path.expanduser(os.environ.get("ANFRAY_LOG_DIR") or "runs"))
+
+
+def _next_steps() -> dict[str, int]:
+    """By tag. A checkpoint keeps them, for `_skip_to` in the process that resumes it."""
+    directory = _directory()
+    with _PROCESS.lock:
+        return {tag: step for (folder, tag), step in _PROCESS.next_steps.items() if folder == directory}
+
+
+def _skip_to(steps: dict[str, int]) -> None:
+    directory = _directory()
+    with _PROCESS.lock:
+        for tag, step in steps.items():
+            _PROCESS.next_steps[directory, tag] = max(step, _PROCESS.next_steps.get((directory, tag), step))
+
+
 def _record(tag: str, step: int | None, content: bytes) -> None:
     if not isinstance(tag, str):
         raise TypeError(f"a summary's tag is a string, not {type(tag).__name__}")
     if not tag:
         raise ValueError("a summary's tag cannot be empty")
-    directory = os.path.abspath(os.path.expanduser(os.environ.get("ANFRAY_LOG_DIR") or "runs"))
+    directory = _directory()
     with _PROCESS.lock:
         step = _PROCESS.next_steps.get((directory, tag), 0) if step is None else operator.index(step)
         if not -(2**63) <= step < 2**63:

@@ -43,8 +43,22 @@ def _seal(key: str, data: bytes) -> bytes:
     return hashlib.sha256(key.encode() + data).digest()
 
 
+class Lookups(threading.local):
+    hits = misses = 0
+
+
+LOOKUPS = Lookups()  # This thread's so far.
+
+
 def read(key: str) -> Any:
     """The value, or None."""
+    value = _read(key)
+    LOOKUPS.hits += value is not None
+    LOOKUPS.misses += value is None
+    return value
+
+
+def _read(key: str) -> Any:
     path = os.path.join(folder(), key)
     try:
         with open(path, "rb") as file:

@@ -55,5 +55,11 @@ class Device(ABC):
         """Totals of the device's own, such as a simulated clock."""
         return {}
 
+    def memory_in_use(self) -> int:
+        """In bytes. For a device with no memory of its own, that of the whole process."""
+        import psutil
+
+        return int(psutil.Process().memory_info().rss)
+
     def close(self) -> None:  # noqa: B027 - most devices hold nothing to give back.
         """Give back threads and memory."""

@@ -121,7 +121,7 @@ class Version:
 
     def invocation(self, scan: Scan) -> Invocation:
         call = _Call(self, scan)
-        return Invocation(self.program, scan.leaves, call.host, call.result, self.error, self.rebinds)
+        return Invocation(self.program, scan.leaves, call.host, call.result, self.error, self.rebinds, self)
 
     def error(self, fault: Fault) -> BaseException:
         error = fault.error

@@ -7,9 +7,17 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from anfray.errors import Fault
+from anfray.frontend.recipes import Recipe
 from anfray.vm.program import Program
 
 Remap: TypeAlias = tuple[tuple[str, str], ...]  # Pairs of kinds: (named in the source, used instead).
+
+
+class Recipes(Protocol):
+    """What `host` and `result` follow, for a runtime that must know what they will do."""
+
+    actions: list[Any]
+    result: Recipe
 
 
 @dataclass(slots=True)
@@ -21,6 +29,7 @@ class Invocation:
     error: Callable[[Fault], BaseException]  # Builds the exception to raise.
     # Its host actions change the caller's globals or containers, so later calls read their inputs after it ends.
     rebinds: bool = False
+    recipes: Recipes | None = None
 
 
 class Compiled(Protocol):

@@ -220,7 +220,7 @@ class _Call:
             if self.program.direct:
                 outputs = self.external(self.program.segments[0], inputs)
             else:
-                outputs = machine.run(self.program, inputs, self, self.context.depth_limit)
+                outputs = machine.Run(self.program, inputs, self, self.context.depth_limit).execute()
         finally:
             for target, count in self.externals.items():
                 self.engine.emit(Ran(str(target), count))

@@ -51,12 +51,14 @@ class Machine:
         self.stack: list[Any] = list(reversed(args))
         self.returns: list[Any] = []
         self.pc: int | None = 0
+        self.executed = 0
 
     def execute(self) -> Any:
         code, handlers = self.code, self.handlers()
         while self.pc is not None:
             instruction = code[self.pc]
             self.pc += 1
+            self.executed += 1
             handlers[type(instruction)](instruction)
         return self.stack.pop()
 
@@ -93,12 +95,20 @@ class Machine:
         del self.stack[top - height : top - keep]
 
 
-class _Running(Machine):
+class Run(Machine):
+    """One call. Between two instructions, its state is `pc`, `stack`, `returns` and `calls_left`."""
+
     def __init__(self, program: Program, inputs: Sequence[Any], devices: Devices, depth_limit: int) -> None:
         super().__init__(program.code, inputs)
         self.segments = program.segments
         self.devices = devices
         self.calls_left = depth_limit
+
+    def execute(self) -> tuple[Any, ...]:
+        """Run to the end, and return the outputs as `devices` gave them."""
+        with np.errstate(all="ignore"):
+            outputs: tuple[Any, ...] = super().execute()
+        return outputs
 
     def handlers(self) -> dict[type[i.Instruction], Callable[[Any], None]]:
         return super().handlers() | {
@@ -162,10 +172,3 @@ class _Running(Machine):
         except Exception as error:
             self.devices.finish()  # An External before it may have failed first.
             raise Fault(error, instruction.location) from None
-
-
-def run(program: Program, inputs: Sequence[Any], devices: Devices, depth_limit: int) -> tuple[Any, ...]:
-    """Run one call to its end, and return the outputs as `devices` gave them."""
-    with np.errstate(all="ignore"):
-        outputs: tuple[Any, ...] = _Running(program, inputs, devices, depth_limit).execute()
-    return outputs

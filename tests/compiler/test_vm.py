@@ -79,7 +79,8 @@ class NoDevices:
 
 def run_on_vm(root, *args):
     code = generate(root, lambda graph: split(graph.body, [graph.output], lambda node: None), for_simulation=False)
-    return machine.run(Program("f", "reference", (), (), tuple(code.instructions), (), False), args, NoDevices(), 10)
+    program = Program("f", "reference", (), (), tuple(code.instructions), (), False)
+    return machine.Run(program, args, NoDevices(), 10).execute()
 
 
 def test_a_constant_argument_outlives_the_call():
@@ -207,7 +208,7 @@ def test_the_vm_drops_an_array_after_its_last_use():
             alive.add(handle := Handle())
             return [handle]
 
-    machine.run(program_of(f, X), [X], Counting(), 10)
+    machine.Run(program_of(f, X), [X], Counting(), 10).execute()
     assert counts == [0, 1, 1]
 
 

@@ -54,6 +54,9 @@ class Simulator(Device):
         memory = {"simulated_memory_bytes": self._pool.used, "simulated_peak_memory_bytes": self._pool.peak}
         return {**self._clock.stats(), **memory}
 
+    def memory_in_use(self) -> int:
+        return self._pool.used
+
     def compile(self, unit: Unit) -> Runner:
         _check_supported(unit)
         program = task_list(unit)

@@ -74,7 +74,7 @@ class _Call:
         fault = None
         try:
             try:
-                outputs = machine.run(program, values, self, depth_limit)
+                outputs = machine.Run(program, values, self, depth_limit).execute()
             except CancelledError:
                 raise
             except Exception as error:
