@@ -73,6 +73,7 @@ class Tables:
     scalar_inputs: dict[Node, Hashable] = field(default_factory=dict)
     sites: dict[int, tuple[Hashable, ...]] = field(default_factory=dict)  # Where each list may have been made.
     settled: dict[Hashable, dict[str, Type]] = field(default_factory=dict)  # The last types at each loop's head.
+    converted: dict[Hashable, Value] = field(default_factory=dict)  # Run-time lists as arrays, for the rule at hand.
     imported: dict[int, Value] = field(default_factory=dict)  # The caller's objects, as they are when it calls.
 
 
@@ -232,6 +233,19 @@ class Builder(ABC):
 
     def resume(self, path: Path) -> None:
         self.graph, self.variables, self.heap = path.graph, dict(path.variables), dict(path.heap)
+
+    def undo(self) -> Callable[[], None]:
+        """A function that takes back all that is emitted from now on."""
+        start, count, output, exits = self.path(), len(self.graph.body), self.graph.output, len(self.exits)
+
+        def take_back() -> None:
+            dropped = set(start.graph.body[count:])
+            self.tables.emitted = {key: node for key, node in self.tables.emitted.items() if node not in dropped}
+            del start.graph.body[count:], self.exits[exits:]
+            start.graph.output = output
+            self.resume(start)
+
+        return take_back
 
     def subgraph(self, name: str, kind: GraphKind) -> Graph:
         graph = Graph(f"{self.location.function}:{self.location.line}:{name}", kind, self.location, self.graph)

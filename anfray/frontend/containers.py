@@ -16,7 +16,7 @@ from anfray.frontend.control import branch, each
 from anfray.frontend.operators import is_list, operate, same_or_equal, select, truth
 from anfray.frontend.recipes import raise_error
 from anfray.frontend.registry import rule
-from anfray.frontend.runtime_lists import is_runtime_list, new_list
+from anfray.frontend.runtime_lists import new_list
 from anfray.frontend.values import (
     MISSING,
     Ref,
@@ -27,6 +27,7 @@ from anfray.frontend.values import (
     class_of,
     is_array,
     is_known,
+    is_runtime_list,
     is_scalar,
     is_tuple,
 )

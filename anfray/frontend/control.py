@@ -7,16 +7,16 @@ on the way to them, are tail calls.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
 from anfray.errors import Refusal
 from anfray.frontend.builder import Builder, Exit, Path
-from anfray.frontend.hints import Unreachable
+from anfray.frontend.hints import Unconverted, Unreachable
 from anfray.frontend.inputs import is_plain_class
 from anfray.frontend.merge import Merge, Scope, dead
-from anfray.frontend.values import Ref, Struct, Union, Value, type_of
+from anfray.frontend.values import Ref, Struct, Union, Value, is_runtime_list, type_of
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, Parameter
 from anfray.ir.types import INT, NOTHING, TupleType
 from anfray.ops import python
@@ -135,23 +135,46 @@ def each(b: Builder, values: Sequence[Value], action: Callable[..., Value]) -> V
     return action(*values)
 
 
-def _first_union(b: Builder, value: Value, seen: set[Ref]) -> Union | None:
+def _parts(b: Builder, value: Value, seen: set[Ref]) -> Iterator[Value]:
+    """The value and all that is in it, down to Unions."""
     value = b.narrow(value)
     if isinstance(value, Ref) and value not in seen and (value.cls in (list, dict) or is_plain_class(value.cls)):
         seen.add(value)
         value = b.contents(value)
-    if isinstance(value, Union):
-        return value
-    items = value if type(value) is tuple else value.items if isinstance(value, Struct) else ()
-    return next(filter(None, (_first_union(b, item, seen) for item in items)), None)
+    yield value
+    for item in value if type(value) is tuple else value.items if isinstance(value, Struct) else ():
+        yield from _parts(b, item, seen)
 
 
 def without_unions(b: Builder, values: Sequence[Value], action: Callable[[], Value]) -> Value:
-    """Run `action` on paths where `b.narrow` resolves every Union in `values`, at any depth."""
-    union = _first_union(b, tuple(values), set())
-    if union is None:
+    """Run `action` on paths where `b.narrow` resolves every Union in `values`, at any depth.
+
+    If it turns a run-time list among them into an array, it starts again on a path for each type of that array.
+    """
+    lists = []
+    for part in _parts(b, tuple(values), set()):
+        if isinstance(part, Union):
+            return cases(b, part, lambda option: without_unions(b, values, action))
+        lists += [part] * is_runtime_list(part)
+    if not lists:
         return action()
-    return cases(b, union, lambda option: without_unions(b, values, action))
+    take_back = b.undo()
+    try:
+        return action()
+    except Unconverted as raised:
+        if raised.key[0] not in lists:
+            raise
+        request = raised
+    take_back()
+
+    def with_array(array: Value) -> Value:
+        b.tables.converted[request.key] = array
+        try:
+            return without_unions(b, values, action)
+        finally:
+            del b.tables.converted[request.key]
+
+    return each(b, [request.convert()], with_array)
 
 
 def unsettled(what: str) -> Refusal:

@@ -5,9 +5,11 @@ The interpreter is optimistic. When a guess proves wrong, it records why and sta
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from typing import Any
+
+from anfray.errors import Refusal
 
 
 class ListKinds:
@@ -68,3 +70,11 @@ class NoRule(Exception):
 
     A rule raises it before it has emitted any write.
     """
+
+
+class Unconverted(Refusal):
+    """A run-time list is needed as an array, whose type depends on what is in it. See `control.without_unions`."""
+
+    def __init__(self, key: tuple[Any, str], convert: Callable[[], Any]) -> None:
+        super().__init__("a list that grows in a loop cannot be used here", "convert it with np.array() first")
+        self.key, self.convert = key, convert

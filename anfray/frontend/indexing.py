@@ -48,11 +48,12 @@ def _entry(b: Builder, value: Value) -> Any:
         return as_slice(b, value)
     if not is_numeric(value):
         try:
-            value = numeric.as_array(b, value, INT64 if numeric.items_of(b, value) == () else None)
+            value = numeric.as_array(b, value)
         except NoRule:
             b.fail(IndexError(_VALID))
-    if not is_numeric(value):
-        raise Refusal("an index is a list that grows in a loop", "convert it with np.array(items, dtype=int) first")
+        if dtype_of(value) == numeric.FLOAT64:  # As it is for an empty list.
+            b.check(b.emit(python.eq, numeric.product(b, numeric.shape_of(b, value)), 0), IndexError, _VALID)
+            value = numeric.to_dtype(b, value, INT64)
     if dtype_of(value).kind not in "biu":
         b.fail(IndexError(_VALID))
     if ndim(value) > 0:

@@ -93,6 +93,7 @@ class Merge:
         self._paired: list[dict[int, int]] = [{} for _ in paths]
         self._merged_pairs = 0
         self._name = ""
+        self.size = 0  # How many values it has merged, at all depths.
 
         start = scope.start
         self.variables = {}
@@ -172,6 +173,7 @@ class Merge:
         return _NewObject(paired[ref.id], ref.cls)
 
     def _merge(self, column: Column) -> Any:
+        self.size += 1
         groups: dict[Hashable, Column] = {}
         tags: Column = []
         for position, value in enumerate(column):

@@ -22,6 +22,7 @@ from anfray.frontend.values import (
     class_name,
     is_array,
     is_numeric,
+    is_runtime_list,
     is_scalar,
     is_tuple,
     numeric_type,
@@ -278,7 +279,7 @@ def as_array(b: Builder, value: Value, dtype: DType | None = None) -> Value:
         return value if dtype is None else to_dtype(b, value, dtype)
     if is_scalar(value):
         return wrap(b, to_dtype(b, value, default_dtype(value) if dtype is None else dtype))
-    if runtime_lists.is_runtime_list(value):
+    if is_runtime_list(value):
         return runtime_lists.to_array(b, value, dtype)
     if isinstance(value, Struct) and value.cls is range:
         return as_array(b, arange(b, value), dtype)
@@ -304,7 +305,7 @@ def _nested(b: Builder, value: Value) -> tuple[tuple[int, ...], list[Value]]:
         return (), [unwrap(b, value)]
     items = items_of(b, value)
     if items is None:
-        if runtime_lists.is_runtime_list(value) or (isinstance(value, Struct) and value.cls is range):
+        if is_runtime_list(value) or (isinstance(value, Struct) and value.cls is range):
             return (), [as_array(b, value)]
         refuse_unsupported(value)
         raise NoRule

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from anfray.errors import Refusal
-from anfray.frontend import numeric, runtime_lists
+from anfray.frontend import numeric
 from anfray.frontend.attributes import is_instance, is_plain_data, special_method
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import branch, each, without_unions
@@ -30,6 +30,7 @@ from anfray.frontend.values import (
     is_array,
     is_known,
     is_numeric,
+    is_runtime_list,
     is_scalar,
     is_tuple,
     scalar_type,
@@ -246,7 +247,7 @@ def _on_containers(b: Builder, op: Operator, operands: Sequence[Value]) -> Value
         joined = b.call(list, x)
         b.call(list.extend, joined, y)
         return joined
-    if runtime_lists.is_runtime_list(x) or runtime_lists.is_runtime_list(y):
+    if is_runtime_list(x) or is_runtime_list(y):
         raise Refusal(f"{op.symbol} on a list that grows in a loop is not supported", "compare lengths, or arrays")
     if op.symbol == "+":
         return (*(items_of(b, x) or ()), *(items_of(b, y) or ()))

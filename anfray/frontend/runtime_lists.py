@@ -15,7 +15,7 @@ from anfray.errors import Refusal
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import without_unions
 from anfray.frontend.forms import MAX_FORMS, Compound, Fixed, Form, leaf_types, of_any_size
-from anfray.frontend.hints import NoRule, Retry
+from anfray.frontend.hints import NoRule, Retry, Unconverted
 from anfray.frontend.inputs import Unsupported, is_plain_class
 from anfray.frontend.library import call_method, call_python
 from anfray.frontend.values import Ref, Struct, Value, class_name, class_of, is_tuple, type_of
@@ -23,10 +23,6 @@ from anfray.ir.nodes import Node
 from anfray.ir.types import INT, ArrayType, DType, ObjectType, ScalarType, array_type
 
 NO_RESULT: list[Form] = [Fixed(None)]
-
-
-def is_runtime_list(value: Value) -> bool:
-    return isinstance(value, Node) and isinstance(value.type, ObjectType) and value.type.cls is list
 
 
 def element_forms(b: Builder, type_: ObjectType) -> list[Form]:
@@ -146,6 +142,15 @@ def _array_forms(b: Builder, form: Form, depth: int = 0) -> list[tuple[DType, in
 def to_array(b: Builder, owner: Node, dtype: DType | None) -> Value:
     """`np.array(owner)`. Its type depends on which elements are there, and on whether there are any."""
     assert isinstance(owner.type, ObjectType)
+    key = owner, str(dtype)
+    if key in b.tables.converted:
+        return b.tables.converted[key]
     found = _array_forms(b, owner.type)
     forms = dict.fromkeys(array_type(each if dtype is None else dtype, [None] * count) for each, count in found)
-    return call_python(b, "np.array", np.array, [owner], {"dtype": dtype, "order": "C"}, forms=list(forms))
+
+    def convert() -> Value:
+        return call_python(b, "np.array", np.array, [owner], {"dtype": dtype, "order": "C"}, forms=list(forms))
+
+    if len(forms) > 1:
+        raise Unconverted(key, convert)
+    return convert()

@@ -12,7 +12,19 @@ from anfray.frontend.attributes import is_instance
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import cases, impossible, switch
 from anfray.frontend.operators import operate, select
-from anfray.frontend.values import SPENT, Ref, Struct, Union, Value, class_name, class_of, is_array, is_known, is_tuple
+from anfray.frontend.values import (
+    SPENT,
+    Ref,
+    Struct,
+    Union,
+    Value,
+    class_name,
+    class_of,
+    is_array,
+    is_known,
+    is_runtime_list,
+    is_tuple,
+)
 from anfray.ops import python
 
 ITERATORS = (zip, enumerate, reversed, map)
@@ -80,7 +92,7 @@ def length(b: Builder, value: Value) -> Value:
         return len(value)
     if is_array(value):
         return numeric.dim(b, value, 0)
-    if runtime_lists.is_runtime_list(value):
+    if is_runtime_list(value):
         return runtime_lists.length(b, value)
     with b.placed(None):
         if value.cls is range:
@@ -106,7 +118,7 @@ def element(b: Builder, value: Value, position: Value) -> Value:
     if is_array(value):
         with b.placed(None):
             return indexing.read(b, value, position)
-    if runtime_lists.is_runtime_list(value):
+    if is_runtime_list(value):
         return runtime_lists.call(b, value, "__getitem__", position, forms=runtime_lists.element_forms(b, value.type))
     cls = tuple if type(value) is tuple else value.cls
     if cls is map:

@@ -6,12 +6,12 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-from anfray.frontend import numeric, runtime_lists
+from anfray.frontend import numeric
 from anfray.frontend.attributes import is_plain_data
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import cases
 from anfray.frontend.library import call_python
-from anfray.frontend.values import Ref, Struct, Text, Union, Value, is_array
+from anfray.frontend.values import Ref, Struct, Text, Union, Value, is_array, is_runtime_list
 
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
@@ -43,7 +43,7 @@ def snapshot(b: Builder, value: Value) -> Value:
         return tuple(snapshot(b, item) for item in value)
     if isinstance(value, Struct) and value.cls is not Text:
         return value.with_items(snapshot(b, value.items))
-    if runtime_lists.is_runtime_list(value):
+    if is_runtime_list(value):
         return call_python(b, "deepcopy", copy.deepcopy, [value], forms=[value.type])
     if is_array(value):
         with b.placed(None):

@@ -105,6 +105,10 @@ def is_array(value: Value) -> bool:
     return isinstance(value, Node) and isinstance(value.type, ArrayType)
 
 
+def is_runtime_list(value: Value) -> bool:
+    return isinstance(value, Node) and isinstance(value.type, ObjectType) and value.type.cls is list
+
+
 def is_numeric(value: Value) -> bool:
     return isinstance(type_of(value), ScalarType | ArrayType)
 

@@ -37,6 +37,7 @@ def rewrite(*inputs: Any) -> Callable[[Callable[[Apply, Bindings], Node | None]]
 
 X, Y, Z, INNER = map(Var, ("x", "y", "z", "inner"))
 XS, YS = SeqVar("xs"), SeqVar("ys")
+_KEEP_SHAPE = {arrays.copy, elementwise.cast, *elementwise.UFUNCS.values()}
 
 
 def _is_one_of(*primitives: Any) -> Var:
@@ -85,10 +86,15 @@ def dimension_that_was_asked_for(node: Apply, found: Bindings) -> Node:
     return size
 
 
-@rewrite(views.dim, Pattern(_is_one_of(arrays.copy, elementwise.cast, *elementwise.UFUNCS.values()), XS))
+@rewrite(views.dim, Pattern(_is_one_of(*_KEEP_SHAPE), XS))
 def dimension_that_is_kept(node: Apply, found: Bindings) -> Node | None:
-    operands = [operand for operand in found[XS] if isinstance(operand.type, ArrayType)]
-    return substitute(Pattern(views.dim, operands[0]), found, node) if len(set(operands)) == 1 else None
+    source = node.args[0]
+    while isinstance(source, Apply) and source.primitive in _KEEP_SHAPE:  # A round for each step would be too many.
+        first, *others = {operand for operand in source.args if isinstance(operand.type, ArrayType)}
+        if others:
+            break
+        source = first
+    return None if source is node.args[0] else substitute(Pattern(views.dim, source), found, node)
 
 
 def simplify(root: Graph, rewrites: Sequence[Rewrite] = REWRITES) -> Counter[str]:
@@ -100,12 +106,18 @@ def simplify(root: Graph, rewrites: Sequence[Rewrite] = REWRITES) -> Counter[str
     for _ in range(MAX_ROUNDS):
         fired = Counter[str]()
         replaced: set[Node] = set()
+        needed: set[Node] = set()
         with manager.transaction() as transaction:
             for node in manager.applies():
                 for each in by_callee.get(node.primitive, ()):
                     found = match(each.pattern, node)
                     new = None if found is None else each.build(node, found)
-                    if new is not None and replaced.isdisjoint(node.inputs):
+                    if new is None:
+                        continue
+                    # A replacement reaches only the uses that there were, so no new use may name a replaced node.
+                    used = [*node.inputs, new, *(new.inputs if isinstance(new, Apply) else ())]
+                    if replaced.isdisjoint(used) and node not in needed:
+                        needed.update(used)
                         if isinstance(new, Apply):
                             new.absorb(node)
                         transaction.replace(node, new)

@@ -141,3 +141,21 @@ def test_each_written_alias_class_has_its_own_token():
     assert {"Load", "UpdateState", "Depend"} <= set(callees_in(text))
     shared = np.ones(4)
     assert after("tokens", f, shared[1:], shared[:3], np.ones(3)).splitlines()[0].count("token") == 2
+
+
+def test_a_size_that_is_taken_from_a_rewritten_size():
+    def f(a, n):
+        b = np.zeros(len(-a[:n]))
+        return [len(b) * i for i in range(n)], len(np.ones(len(b)))
+
+    check(f, (A, 1))
+
+
+def test_a_size_is_followed_through_a_long_chain():
+    def f(a, n):
+        a = a[:n]
+        for _ in (0,) * 50:
+            a = a * 2
+        return len(a)
+
+    check(f, (A, 1))

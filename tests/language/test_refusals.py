@@ -61,11 +61,11 @@ def grows_a_dict(n):
         n //= 2
 
 
-def changes_a_stored_list(n):
+def changes_a_stored_dict(n):
     rows = []
     while n > len(rows):
-        rows.append([n, 1])
-    rows[0][0] = 5  # here
+        rows.append({"n": n})
+    rows[0]["n"] = 5  # here
 
 
 def picks_an_axis_from_data(n):
@@ -98,7 +98,7 @@ def traps_errors(n):
         (reuses_an_iterator, "used again"),
         (grows_a_tuple, "keeps changing"),
         (grows_a_dict, "key of a dict"),
-        (changes_a_stored_list, "growing list"),
+        (changes_a_stored_dict, "growing list"),
         (picks_an_axis_from_data, "an axis must be known"),
         (names_no_device, "CPU, GPU and Ascend"),
         (saves_a_file, "save"),

@@ -27,8 +27,8 @@ from anfray.frontend.numpy_rules.searching import take
 from anfray.frontend.numpy_rules.shapes import atleast_3d, expand_dims
 from anfray.frontend.operators import operate
 from anfray.frontend.registry import rule
-from anfray.frontend.runtime_lists import is_runtime_list, new_list
-from anfray.frontend.values import Value, class_of, is_array, is_numeric, is_scalar
+from anfray.frontend.runtime_lists import new_list
+from anfray.frontend.values import Value, class_of, is_array, is_numeric, is_runtime_list, is_scalar
 from anfray.ir.nodes import Node
 from anfray.ops import arrays, reductions, views
 

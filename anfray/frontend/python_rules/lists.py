@@ -18,13 +18,14 @@ from anfray.frontend.containers import (
 )
 from anfray.frontend.operators import is_list, operate, repeat_sequence, same_or_equal
 from anfray.frontend.registry import method, rule
-from anfray.frontend.runtime_lists import is_runtime_list, new_list
+from anfray.frontend.runtime_lists import new_list
 from anfray.frontend.values import (
     MISSING,
     Ref,
     Struct,
     Value,
     class_name,
+    is_runtime_list,
     is_tuple,
 )
 from anfray.ir.nodes import Node
