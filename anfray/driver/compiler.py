@@ -43,6 +43,7 @@ class Compilation:
     program: Program
     vm_graphs: list[Graph]
     notes: dict[Location, list[str]]
+    residents: dict[Node, Target]
 
 
 @contextmanager
@@ -99,7 +100,7 @@ def compile_call(
         erase_tokens(root)
         inspect("erasure", root)
         program = link(root, placement.homes, settings.backend, sunk=settings.sink)
-    return Compilation(translation, program, placement.vm_graphs, situation.notes)
+    return Compilation(translation, program, placement.vm_graphs, situation.notes, situation.residents)
 
 
 def _situation(translation: Translation, settings: Settings, remap: dict[str, str]) -> Situation:
@@ -127,4 +128,4 @@ def explain_call(settings: Settings, args: Sequence[Any], kwargs: dict[str, Any]
             dumps.extend([format_graphs(graph), format_dot(graph)])
 
     compilation = compile_call(settings, args, kwargs, remap, Options(run_time_dims=False, varying=()), inspect)
-    return Plan(compilation.program, compilation.vm_graphs, compilation.notes, *dumps)
+    return Plan(compilation.program, compilation.vm_graphs, compilation.notes, compilation.residents, *dumps)

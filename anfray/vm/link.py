@@ -17,16 +17,16 @@ from anfray.vm.sink import sink
 
 def link(root: Graph, homes: Mapping[Memory, Target], backend: str, *, sunk: bool) -> Program:
     """The graphs are closed, placed and ordered, and their tokens are gone."""
-    root_pieces = _pieces(root)
+    root_pieces = pieces_of(root)
     direct = _hand_over_directly(root, root_pieces)
-    code = generate(root, lambda graph: root_pieces if graph is root else _pieces(graph), for_simulation=False)
+    code = generate(root, lambda graph: root_pieces if graph is root else pieces_of(graph), for_simulation=False)
     segments = tuple(_segment(number, run, root.name, sunk and direct) for number, run in enumerate(code.runs))
     inputs = tuple(_input(parameter, homes) for parameter in root.parameters)
     assert isinstance(root.output.type, TupleType)
     return Program(root.name, backend, inputs, root.output.type.items, tuple(code.instructions), segments, direct)
 
 
-def _pieces(graph: Graph) -> list[Run | Apply]:
+def pieces_of(graph: Graph) -> list[Run | Apply]:
     return split(graph.body, [graph.output], lambda node: node.device)
 
 

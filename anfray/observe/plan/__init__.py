@@ -1,0 +1,94 @@
+"""A plan: how a function would be split over devices, told in terms of its source.
+
+flow finds what passes between segments, listing marks the source, and page and graph draw both as HTML.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from anfray.errors import Location
+from anfray.ir.nodes import Graph, Node
+from anfray.observe.plan.flow import Flow
+from anfray.observe.plan.listing import Listing, device_label, locations_of, numpy_steps
+from anfray.targets import Target
+from anfray.vm.printing import format_program
+from anfray.vm.program import Program
+
+
+class Line(int):
+    """A line number that also knows its `filename`."""
+
+    filename: str
+
+
+def _lines(locations: Iterable[Location]) -> list[Line]:
+    lines = []
+    for filename, number in sorted({(location.filename, location.line) for location in locations}):
+        lines.append(Line(number))
+        lines[-1].filename = filename
+    return lines
+
+
+@dataclass(frozen=True)
+class PlannedSegment:
+    """One External: work that a device does at one request."""
+
+    device: str
+    lines: list[Line]
+    sunk: bool  # The device runs the control flow in it by itself.
+
+
+class Plan:
+    """What `f.explain(...)` gives. `str(plan)` is the source, with each line's device, transfers and sunk regions."""
+
+    def __init__(
+        self,
+        program: Program,
+        vm_graphs: Sequence[Graph],
+        notes: Mapping[Location, Sequence[str]],
+        residents: Mapping[Node, Target],
+        ir: str,
+        dot: str,
+    ) -> None:
+        self._program, self._vm_graphs, self._notes, self._residents = program, vm_graphs, notes, residents
+        self.ir, self.dot = ir, dot
+        self.segments = [
+            PlannedSegment(str(segment.target), _lines(locations_of(segment)), segment.sunk)
+            for segment in program.segments
+        ]
+        self.numpy_calls = _lines(
+            step.location for segment in program.segments for step in numpy_steps(segment, program.backend)
+        )
+
+    @property
+    def code(self) -> str:
+        return format_program(self._program)
+
+    @property
+    def html(self) -> str:
+        """One page that needs no other file."""
+        return self._page(self._program.name)
+
+    def _page(self, title: str) -> str:
+        from anfray.observe.plan.page import render
+
+        return render(title, self._program, self._flow, self._listing)
+
+    @cached_property
+    def _flow(self) -> Flow:
+        return Flow(self._program, self._vm_graphs, self._residents)
+
+    @cached_property
+    def _listing(self) -> Listing:
+        return Listing(self._program, self._vm_graphs, self._notes, self._flow)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def __str__(self) -> str:
+        count = len(self.segments)
+        used = ", ".join(dict.fromkeys(device_label(segment.target) for segment in self._program.segments))
+        return f"{self._program.name}: {count} segment{'s' * (count != 1)} on {used or 'no device'}{self._listing}"

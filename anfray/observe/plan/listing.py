@@ -1,0 +1,159 @@
+"""The user's source, with each line's devices and what there is to say about it."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from anfray import backends
+from anfray.errors import Location
+from anfray.ir.nodes import Graph, is_call
+from anfray.observe.plan.flow import Flow
+from anfray.passes.families import operation_of
+from anfray.targets import Target
+from anfray.vm import sunk
+from anfray.vm.program import Program, Segment
+
+_PACKAGE = os.path.dirname(os.path.dirname(backends.__file__)) + os.sep
+
+Topic = Literal["sunk", "unsunk", "placement", "transfer", "numpy"]
+
+
+@dataclass
+class Marks:
+    devices: dict[Target | None, None] = field(default_factory=dict)  # None is the VM.
+    segments: set[int] = field(default_factory=set)
+    remarks: dict[str, Topic] = field(default_factory=dict)
+
+
+class SourceLine(NamedTuple):
+    number: int
+    text: str
+    marks: Marks
+
+
+class Excerpt(NamedTuple):
+    filename: str
+    function: str
+    lines: list[SourceLine]
+
+
+def device_label(target: Target | None) -> str:
+    return "VM" if target is None else f"{target} (simulator)" if target.kind == "Ascend" else str(target)
+
+
+def locations_of(segment: Segment) -> Iterator[Location]:
+    for statement in segment.unit.statements():
+        yield statement.location
+        yield from statement.fused if isinstance(statement, sunk.Step) else ()
+
+
+def is_users(location: Location) -> bool:
+    return not location.filename.startswith(_PACKAGE)
+
+
+def users_line(location: Location) -> Location:
+    """The innermost frame outside anfray's own Python, such as the function that links a pipeline's stages."""
+    return next(filter(is_users, location.stack()), location)
+
+
+def numpy_steps(segment: Segment, backend: str) -> Iterator[sunk.Step]:
+    calls_numpy = backends.abilities(backend, segment.target.kind).calls_numpy
+    for step in segment.unit.statements():
+        if isinstance(step, sunk.Step) and calls_numpy(
+            step.op, [arg.type for arg in step.args], step.result_type, step.attrs
+        ):
+            yield step
+
+
+class Listing:
+    def __init__(
+        self, program: Program, vm_graphs: Sequence[Graph], notes: Mapping[Location, Sequence[str]], flow: Flow
+    ) -> None:
+        self._marks: dict[tuple[str, int], Marks] = defaultdict(Marks)
+        root = vm_graphs[0].location
+        self._shown: dict[Location, None] = {root: None} if is_users(root) else {}
+        for segment in flow.regions:
+            self._mark_segment(segment, program.backend)
+        in_vm = [node for graph in vm_graphs for node in graph.body if node.device is None]
+        for node in in_vm:
+            if is_call(node) or operation_of(node):
+                self._mark(node.location, None)
+        for (source, destination, type_, location), _ in flow.transfers:
+            if source.device and destination.device:
+                self._remark(location, f"moves {type_} from {source.device} to {destination.device}", "transfer")
+        regions = {node.location[:2] for node in in_vm if is_call(node)}
+        for location, texts in notes.items():
+            for text in texts:
+                self._remark(location, text, "unsunk" if location[:2] in regions else "placement")
+        self.excerpts = list(self._excerpts())
+
+    def _mark_segment(self, segment: Segment, backend: str) -> None:
+        for location in locations_of(segment):
+            self._mark(location, segment)
+        outermost = set(segment.unit.entry.body.statements)
+        for each in segment.unit.statements():
+            if isinstance(each, sunk.Loop | sunk.Call) or (each in outermost and not isinstance(each, sunk.Step)):
+                self._remark(each.location, f"sunk on {segment.target}", "sunk")
+        for step in numpy_steps(segment, backend):
+            self._remark(step.location, "calls NumPy", "numpy")
+
+    def _mark(self, location: Location, segment: Segment | None) -> None:
+        for frame in reversed(location.stack()):
+            marks = self._marks[frame[:2]]
+            marks.devices[segment and segment.target] = None
+            marks.segments.update([segment.number] if segment else [])
+            if is_users(frame):
+                self._shown[frame._replace(caller=None)] = None
+
+    def _remark(self, location: Location, text: str, topic: Topic) -> None:
+        frame = users_line(location)
+        self._marks[frame[:2]].remarks[text] = topic
+        self._shown[frame._replace(caller=None)] = None
+
+    def _excerpts(self) -> Iterator[Excerpt]:
+        """Each function once, and whole. One that is nested in another is shown as part of it."""
+        definitions = {filename: _definitions(filename) for filename in {frame.filename for frame in self._shown}}
+        spans: dict[tuple[str, str, int], list[int]] = defaultdict(list)
+        for filename, line, function, _ in self._shown:
+            around = (each for each in definitions[filename] if each[1] <= line <= each[2])
+            name, first, last = next(around, (function, 0, 0))
+            spans[filename, name, first] += [line, first or line, last or line]
+        for (filename, name, _), numbers in spans.items():
+            lines = [
+                SourceLine(number, linecache.getline(filename, number).rstrip(), self._marks[filename, number])
+                for number in range(min(numbers), max(numbers) + 1)
+            ]
+            yield Excerpt(filename, name, lines)
+
+    def __str__(self) -> str:
+        def devices(line: SourceLine) -> str:
+            return ", ".join(map(device_label, line.marks.devices))
+
+        width = max((len(devices(line)) for excerpt in self.excerpts for line in excerpt.lines), default=0)
+        text = [""]
+        for filename, function, lines in self.excerpts:
+            text += ["", f"{filename}, in {function}"]
+            for line in lines:
+                text.append(f"{line.number:>5}  {devices(line):<{width}} | {line.text}")
+                indent = " " * (len(line.text) - len(line.text.lstrip()))
+                text += [f"{'':>5}  {'':<{width}} | {indent}^ {remark}" for remark in line.marks.remarks]
+        return "\n".join(text)
+
+
+def _definitions(filename: str) -> list[tuple[str, int, int]]:
+    """The name, first line and last line of each function of a file, outer ones first."""
+    try:
+        tree = ast.parse("".join(linecache.getlines(filename)))
+    except (SyntaxError, ValueError):
+        return []
+    return [
+        (node.name, min(each.lineno for each in (node, *node.decorator_list)), node.end_lineno or node.lineno)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef)
+    ]
