@@ -30,8 +30,17 @@ def draw(parent: Element, flow: Flow, legend: Legend) -> None:
     centres = {device: LANE * i + LANE // 2 for i, device in enumerate(legend.devices)}
     width, height = LANE * len(centres), max(bottom for _, bottom, _ in frames.values())
 
-    svg = add(parent, "svg", viewBox=f"0 0 {width} {height}", width=width, style=f"min-width: {width * 2 // 3}px", aria_label="The segment graph")
-    arrow = add(svg, "marker", id="arrow", viewBox="0 0 8 8", refX=7, refY=4, orient="auto", markerUnits="userSpaceOnUse")
+    svg = add(
+        parent,
+        "svg",
+        viewBox=f"0 0 {width} {height}",
+        width=width,
+        style=f"min-width: {width * 2 // 3}px",
+        aria_label="The segment graph",
+    )
+    arrow = add(
+        svg, "marker", id="arrow", viewBox="0 0 8 8", refX=7, refY=4, orient="auto", markerUnits="userSpaceOnUse"
+    )
     arrow.attrib |= {"markerWidth": "8", "markerHeight": "8"}
     add(arrow, "path", d="M0 0L8 4L0 8z")
     for device, centre in centres.items():
@@ -42,7 +51,13 @@ def draw(parent: Element, flow: Flow, legend: Legend) -> None:
         if region is not None:
             frame = add(svg, "a", css="region", href=f"#{legend.anchor(region.location)}")
             add(frame, "rect", x=2 + 4 * depth, y=top, width=width - 4 - 8 * depth, height=bottom - top, rx=8)
-            add(frame, "text", f"VM {_REGIONS[region.kind]}, line {users_line(region.location).line}", x=10 + 4 * depth, y=top + 15)
+            add(
+                frame,
+                "text",
+                f"VM {_REGIONS[region.kind]}, line {users_line(region.location).line}",
+                x=10 + 4 * depth,
+                y=top + 15,
+            )
     for (source, destination), edges in links.items():
         _link(svg, source, destination, edges, tops, centres, legend)
     for segment, top in tops.items():
@@ -114,7 +129,11 @@ def _box(svg: Element, segment: Segment, centre: int, top: int, legend: Legend) 
     functions = ", ".join(dict.fromkeys(frame.function for frame in frames))
     box = add(svg, "a", css="segment", href=f"#{legend.anchor(first)}", style=legend.colour(segment.target))
     box.set("data-segments", str(segment.number))
-    add(box, "title", f"Segment {segment.number} on {segment.target}: {functions}\n{legend.file(first.filename)}:{lines}")
+    add(
+        box,
+        "title",
+        f"Segment {segment.number} on {segment.target}: {functions}\n{legend.file(first.filename)}:{lines}",
+    )
     add(box, "rect", x=centre - WIDTH // 2, y=top, width=WIDTH, height=HEIGHT, rx=6)
     add(box, "text", _cut(f"#{segment.number} {functions}"), css="name", x=centre, y=top + 18)
     add(box, "text", _cut(f"{'sunk, ' * segment.sunk}line{'s' * (not lines.isdigit())} {lines}"), x=centre, y=top + 35)

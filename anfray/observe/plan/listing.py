@@ -117,17 +117,20 @@ class Listing:
         self._shown[frame._replace(caller=None)] = None
 
     def _excerpts(self) -> Iterator[Excerpt]:
-        """Each function once, and whole. One that is nested in another is shown as part of it."""
+        """Each function once, and whole. One that is nested in another that is shown is part of that."""
         definitions = {filename: _definitions(filename) for filename in {frame.filename for frame in self._shown}}
-        spans: dict[tuple[str, str, int], list[int]] = defaultdict(list)
+        spans: dict[tuple[str, int, int], str] = {}
         for filename, line, function, _ in self._shown:
-            around = (each for each in definitions[filename] if each[1] <= line <= each[2])
-            name, first, last = next(around, (function, 0, 0))
-            spans[filename, name, first] += [line, first or line, last or line]
-        for (filename, name, _), numbers in spans.items():
+            around = ((first, last) for name, first, last in definitions[filename] if name == function)
+            first, last = max(((first, last) for first, last in around if first <= line <= last), default=(line, line))
+            spans.setdefault((filename, first, last), function)
+        for span, name in spans.items():
+            filename, first, last = span
+            if any(other != span and other[0] == filename and other[1] <= first <= last <= other[2] for other in spans):
+                continue
             lines = [
                 SourceLine(number, linecache.getline(filename, number).rstrip(), self._marks[filename, number])
-                for number in range(min(numbers), max(numbers) + 1)
+                for number in range(first, last + 1)
             ]
             yield Excerpt(filename, name, lines)
 
@@ -147,7 +150,7 @@ class Listing:
 
 
 def _definitions(filename: str) -> list[tuple[str, int, int]]:
-    """The name, first line and last line of each function of a file, outer ones first."""
+    """The name, first line and last line of each function of a file."""
     try:
         tree = ast.parse("".join(linecache.getlines(filename)))
     except (SyntaxError, ValueError):
