@@ -3,7 +3,8 @@
 from anfray import summary
 from anfray.driver.jit import jit
 from anfray.errors import CompileError, DeviceError
-from anfray.runtime import DeviceArray, Parameter, Runtime
+from anfray.observe.runtime import Runtime
+from anfray.runtime import DeviceArray, Parameter
 from anfray.targets import on
 
 __all__ = ["CompileError", "DeviceArray", "DeviceError", "Parameter", "Runtime", "jit", "on", "summary"]

@@ -1,1 +1,1 @@
-"""What users see of a program: its plan."""
+"""What users see of a program: its plan and its metrics."""

@@ -122,6 +122,12 @@ class RuntimeSection(_Section):
     """Names such as CPU, or mappings with `kind` and options. By default, those that the stages name."""
     remap: dict[TargetName, TargetName] = Field(default_factory=dict)
     """Runs the work of one kind of device on another."""
+    metrics_port: int | None = None
+    """The port on which Prometheus's metrics are served while the pipeline runs."""
+    metrics_host: Name | None = None
+    """The address that they are served on: by default 127.0.0.1."""
+    metrics_file: Name | None = None
+    """A .prom file that is left holding them."""
 
 
 class InputFile(_Section):

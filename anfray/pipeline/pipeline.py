@@ -6,10 +6,13 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from anfray.driver.jit import jit
 from anfray.errors import CompileError, DeviceError, Location, Refusal
+from anfray.observe.exporter import ExportError
 from anfray.observe.plan import Plan
+from anfray.observe.runtime import Runtime
 from anfray.pipeline.document import MAX_BYTES, Document, parse_yaml
 from anfray.pipeline.files import read_text, require_file, resolve
 from anfray.pipeline.inputs import read_input, with_arrays
@@ -20,7 +23,6 @@ from anfray.pipeline.outputs import Output, check_writable
 from anfray.pipeline.overrides import apply_setting, assign
 from anfray.pipeline.problems import PipelineError, Place
 from anfray.pipeline.stages import check_known, ordered_stages
-from anfray.runtime import Runtime
 from anfray.runtime.specs import read_devices, read_remap, remapped
 from anfray.targets import Target, parse_target
 
@@ -35,6 +37,7 @@ class Pipeline:
         model = validate(document)
         self._runtime = model.runtime or RuntimeSection(ray=None)
         self._devices = _check_runtime(self._runtime, model, document)
+        self._metrics = _metrics_arguments(self._runtime, document, output_dir or path.parent)
         self.stages = ordered_stages(model, document, path.parent)
         files = _input_files(model, document, path.parent)
         self.outputs = _outputs(model, document, output_dir or path.parent, [path, *files.values()])
@@ -61,8 +64,15 @@ class Pipeline:
                 _check_listed(parse_target(segment.device), self._devices)
         return plan
 
-    def runtime(self) -> Runtime:
-        return Runtime(self._runtime.devices, ray=self._runtime.ray, remap=self._runtime.remap)
+    @contextmanager
+    def runtime(self) -> Iterator[Runtime]:
+        section = self._runtime
+        try:
+            with Runtime(section.devices, ray=section.ray, remap=section.remap, **self._metrics) as runtime:
+                yield runtime
+        except ExportError as error:
+            with self._document.at("runtime", error.argument):
+                raise error.refusal from None
 
     def run(self) -> Values:
         """The outputs' values, computed in the open runtime."""
@@ -138,6 +148,15 @@ def _check_runtime(runtime: RuntimeSection, model: PipelineModel, document: Docu
             if stage.target is not None:
                 _check_listed(remapped(parse_target(stage.target), remap), devices)
     return devices
+
+
+def _metrics_arguments(runtime: RuntimeSection, document: Document, folder: Path) -> dict[str, Any]:
+    arguments = runtime.model_dump(include={"metrics_port", "metrics_host", "metrics_file"}, exclude_none=True)
+    for key, value in arguments.items():
+        with document.at("runtime", key), _as_refusal("metrics_port: 9464, or metrics_file: out/job.prom."):
+            arguments[key] = resolve(value, folder) if key == "metrics_file" else value
+            Runtime(**{key: arguments[key]})  # It checks its arguments, and starts nothing.
+    return arguments
 
 
 @contextmanager

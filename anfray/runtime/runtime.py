@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import CancelledError, Future
 from copy import copy
-from typing import Any
+from typing import Any, Self
 from weakref import WeakSet
 
 import numpy as np
@@ -98,7 +98,7 @@ class Runtime:
         self._thread: threading.Thread | None = None
         self._lock = threading.RLock()
 
-    def start(self) -> Runtime:
+    def start(self) -> Self:
         with self._lock:
             if self._jobs.closed:
                 raise DeviceError("the runtime is closed: make a new one")
@@ -142,7 +142,7 @@ class Runtime:
             self._jobs.cancel_all()
             self._engine.shut_down()
 
-    def __enter__(self) -> Runtime:
+    def __enter__(self) -> Self:
         return self.start()
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:

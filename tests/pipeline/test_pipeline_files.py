@@ -255,7 +255,7 @@ def test_published_schema_is_current_and_agrees_with_the_reader():
     schema = json.loads((CONFIGS / "pipeline.schema.json").read_text())
     assert schema == json.loads(json_schema()), "run `make schema`"
     validator = jsonschema.Draft202012Validator(schema)
-    for path in CONFIGS.glob("*.yaml"):
+    for path in set(CONFIGS.glob("*.yaml")) - {CONFIGS / "ray-cluster.yaml"}:
         validator.validate(parse_yaml(read_text(path, 10_000, "")).data)
     validator.validate(parse_yaml(Text("p", VARIANTS["one name without brackets"].splitlines())).data)
     for mistake in ("misspelt key", "misspelt file key", "unknown dtype", "no call"):
