@@ -62,6 +62,12 @@ class Jitted(Compiled, Generic[P, R]):
         """How a call with these arguments would be split over devices. Nothing runs, and no device is needed."""
         return explain_call(self._settings, args, kwargs, runtime.current_remap())
 
+    def compile(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        """A linked program for arguments like these, with arrays of any size. It can be called, and has `save`."""
+        from anfray.driver.program import compile_program
+
+        return compile_program(self._settings, args, kwargs)
+
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> Invocation:
         arguments = Scan(self._growing)
         arguments.add_arguments(args, kwargs)

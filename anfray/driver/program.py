@@ -1,0 +1,147 @@
+"""`f.compile(...)`, `program.save` and `af.load`."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from anfray import runtime
+from anfray.driver.jit import Jitted
+from anfray.driver.settings import Settings
+from anfray.errors import CompileError, Location, Refusal
+from anfray.frontend.caller import Options
+from anfray.frontend.translate import Translation, translate
+from anfray.ir.nesting import room_to_recurse
+from anfray.ir.verifier import InvalidGraph, verify
+from anfray.runtime.arrays import jit_disabled
+from anfray.saved.arguments import signature_of
+from anfray.saved.checks import Invalid
+from anfray.saved.container import Unreadable, read_file, write_file
+from anfray.saved.model import Stored
+from anfray.saved.reading import read_document
+from anfray.saved.replay import run_stored, try_stored
+from anfray.saved.weights import read_weight, write_weights
+from anfray.saved.writing import write_program, write_target
+from anfray.vm.printing import format_program
+
+
+@dataclass(frozen=True)
+class _StoredSettings(Settings):
+    location: Location
+
+    @property
+    def where(self) -> Location:
+        return self.location
+
+
+class Program(Jitted[..., Any]):
+    """A program that needs no source. It takes arguments like those it was compiled for, with arrays of any size."""
+
+    def __init__(self, document: dict[str, Any], weights: Sequence[Any], stored: Stored | None = None) -> None:
+        self._document, self._weights = document, tuple(weights)
+        stored = stored or _read(document)
+        function = functools.partial(run_stored, stored, self._weights)
+        super().__init__(_StoredSettings(function, stored.target, stored.sink, stored.backend, stored.location))
+        self.__name__ = self.__qualname__ = stored.location.function
+        self.__signature__, self.__doc__ = signature_of(stored), None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # There is no function for ANFRAY_DISABLE_JIT to run instead.
+        return runtime.call(self, args, kwargs) if jit_disabled() else super().__call__(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<anfray program {self.__name__}{self.__signature__}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program, (self._document, self._weights)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the program, with its weights as they are now. The file appears whole, or not at all."""
+        try:
+            stored_values, buffers = write_weights(self._weights)
+        except Refusal as refusal:
+            raise CompileError(refusal.problem, refusal.advice, self._settings.where) from None
+        pairs = zip(self._document["weights"], stored_values, strict=True)
+        write_file(path, self._document | {"weights": [each | {"value": value} for each, value in pairs]}, buffers)
+
+
+class _SourceProgram(Jitted[..., Any]):
+    """A function that compiles, but that the format cannot hold."""
+
+    def __init__(self, settings: Settings, refusal: CompileError) -> None:
+        super().__init__(settings)
+        self._refusal: tuple[Any, ...] = refusal.args
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        raise CompileError(*self._refusal)
+
+
+def compile_program(settings: Settings, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Program | _SourceProgram:
+    try:
+        translation = _translate(settings.function, args, kwargs, settings.where, any_size=True)
+    except CompileError:  # It may need some size to be known.
+        translation = _translate(settings.function, args, kwargs, settings.where, any_size=False)
+    try:
+        with room_to_recurse():
+            document, weights = write_program(translation, settings.function, len(args))
+        document |= {"target": write_target(settings.target), "sink": settings.sink, "backend": settings.backend}
+        program = Program(document | {"code": ""}, weights)
+        linked = program._prepare(args, kwargs, runtime.current_remap()).program
+    except CompileError as error:
+        refusal = error
+    except Invalid as error:
+        refusal = CompileError(f"the program is beyond a saved file's limits: {error}", "simplify it", settings.where)
+    else:
+        with room_to_recurse():
+            program._document["code"] = format_program(linked)
+        return program
+    from_source = _SourceProgram(settings, refusal)
+    from_source._prepare(args, kwargs, runtime.current_remap())
+    return from_source
+
+
+def load_program(path: str | os.PathLike[str]) -> Program:
+    try:
+        document, buffers = read_file(path)
+        stored = _read(document)
+        weights = []
+        for each in document["weights"]:
+            weights.append(read_weight(each["value"], buffers))
+            each["value"] = None
+        _try(stored, tuple(weights))
+    except Unreadable as error:
+        raise ValueError(f"{os.fspath(path)}: {error}") from None
+    except Invalid as error:
+        advice = "If a newer anfray saved it, upgrade; otherwise save the program again"
+        raise ValueError(f"{os.fspath(path)}: this is not a valid saved program: {error}. {advice}") from None
+    return Program(document, weights, stored)
+
+
+def _read(document: Any) -> Stored:
+    with room_to_recurse():
+        return read_document(document)
+
+
+def _try(stored: Stored, weights: tuple[Any, ...]) -> None:
+    """Infer every type now, so that a wrong file is refused when it is loaded rather than when it is called."""
+    try:
+        graph = _translate(try_stored, (stored, weights), {}, stored.location, any_size=False).graph
+        with room_to_recurse():
+            verify(graph)
+    except CompileError as error:
+        raise Invalid(error.args[0]) from None
+    except InvalidGraph as error:
+        raise Invalid(str(error)) from None
+
+
+def _translate(
+    function: Any, args: Sequence[Any], kwargs: dict[str, Any], where: Location, any_size: bool
+) -> Translation:
+    with room_to_recurse():
+        try:
+            return translate(function, args, kwargs, where, Options(run_time_dims=any_size, varying=()))
+        except RecursionError:
+            raise CompileError("this function nests too deeply", "flatten its expressions or data", where) from None

@@ -1,0 +1,204 @@
+"""Matching what a saved program is given with what it was compiled for."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+from collections.abc import Sequence
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+from anfray.frontend import numeric, runtime_lists
+from anfray.frontend.builder import Builder
+from anfray.frontend.forms import Compound, Fixed, Form, leaf_types
+from anfray.frontend.hints import Retry
+from anfray.frontend.values import Ref, Struct, Value, class_name, class_of, fingerprint, is_known, is_scalar, type_of
+from anfray.ir.nodes import Node
+from anfray.ir.types import ArrayType, Flavor, ObjectType, Packing, ScalarType, array_type, covers
+from anfray.ops import python
+from anfray.saved.model import Stored
+
+
+def signature_of(stored: Stored) -> inspect.Signature:
+    kinds = inspect.Parameter
+    shown, others = [], []
+    names = [each.name for each in stored.parameters]
+    for position, each in enumerate(stored.parameters):
+        is_plain = each.name.isidentifier() and not keyword.iskeyword(each.name) and names.count(each.name) == 1
+        if not each.by_keyword:
+            shown.append(kinds(each.name if is_plain else _unused(f"arg{position}", names), kinds.POSITIONAL_ONLY))
+        elif is_plain:
+            shown.append(kinds(each.name, kinds.POSITIONAL_OR_KEYWORD if each.by_position else kinds.KEYWORD_ONLY))
+        else:
+            others = [kinds(_unused("others", names), kinds.VAR_KEYWORD)]
+    return inspect.Signature([*shown, *others])
+
+
+def _unused(name: str, names: Sequence[str]) -> str:
+    return _unused(f"{name}_", names) if name in names else name
+
+
+def _describe(form: Any) -> str:
+    if isinstance(form, ArrayType):
+        return f"an array of {form.dtype} with shape ({', '.join('any' if d is None else str(d) for d in form.shape)})"
+    if isinstance(form, Compound):
+        keys = f"the keys {list(form.detail)}" if form.detail is not None else f"{len(form.items)} items"
+        return f"a {form.cls.__name__} with {keys}"
+    return f"{form.value!r:.80}" if isinstance(form, Fixed) else f"of type {form}"
+
+
+class Matching:
+    """Gives the values that the program's first graph takes. A mismatch becomes the call's TypeError."""
+
+    def __init__(self, b: Builder, stored: Stored) -> None:
+        self.b, self.stored, self.site = b, stored, b.site
+        self.leaves: list[Value] = []
+        self.containers: list[Ref] = []
+        self.list_kinds: dict[int, int] = {}  # From those of the file to those of this compilation.
+
+    def reject(self, problem: str) -> NoReturn:
+        self.b.fail(TypeError(f"{self.stored.location.function}() {problem}"))
+
+    def bind(self, args: Sequence[Value], kwargs: dict[str, Value]) -> None:
+        parameters, left = self.stored.parameters, dict(kwargs)
+        takes = f"was compiled to take {signature_of(self.stored)}"
+        if len(args) > sum(each.by_position for each in parameters):
+            self.reject(f"{takes}, but was given {len(args)} positional arguments")
+        given = list(args)
+        for each in parameters[len(args) :]:
+            if not each.by_keyword or each.name not in left:
+                self.reject(f"{takes}, and {repr(each.name) if each.name else 'an argument'} is missing")
+            given.append(left.pop(each.name))
+        for name in left:
+            is_taken = any(each.by_keyword and each.name == name for each in parameters)
+            self.reject(f"{takes}, but was given {name!r}{' twice' if is_taken else ''}")
+        for position, (each, value) in enumerate(zip(parameters, given, strict=True)):
+            self.match(each.form, value, each.name or f"argument {position + 1}")
+
+    def assume_arguments(self) -> None:
+        """Instead of `bind`: new inputs of the program that is being compiled."""
+
+        def assumed(form: Form) -> Value:
+            if isinstance(form, Compound):
+                contents = Struct(form.cls, tuple(map(assumed, form.items)), form.detail)
+                if form.cls in (list, dict, SimpleNamespace):
+                    return self.b.allocate(contents)
+                return contents.items if form.cls is tuple else contents
+            if isinstance(form, Fixed):
+                return form.value
+            return self.b.root.add_parameter(replace(form, writable=True) if isinstance(form, ArrayType) else form)
+
+        for each in self.stored.parameters:
+            self.match(each.form, assumed(self.form(each.form)), each.name)
+
+    def match(self, form: Form, value: Value, place: str) -> None:
+        b = self.b
+        value = b.narrow(value)
+        numeric.refuse_unsupported(value)
+        type_ = type_of(value)
+        if isinstance(type_, ScalarType) and type_.flavor is Flavor.EITHER and not b.hints.keep_apart:
+            b.keep_apart()
+        if isinstance(form, Compound):
+            fits = self.match_items(form, value, place)
+        elif isinstance(form, Fixed):
+            if is_scalar(value) and type_of(form.value) == type_:
+                value = b.require_known(value, place)
+            fits = is_known(value) and fingerprint(value) == fingerprint(form.value)
+        else:
+            if isinstance(form, ArrayType):
+                fits = isinstance(type_, ArrayType) and self.match_array(form, value, type_, place)
+            elif isinstance(form, ObjectType) and form.cls is list:
+                fits = class_of(value) is list and self.match_list(form, value, place)
+            else:
+                fits = type_ is not None and not isinstance(type_, ArrayType) and class_of(value) is form.cls
+            self.leaves.append(value)
+        if not fits:
+            self.reject(f"was compiled for {place} to be {_describe(form)}, but it is {self.found(value)}")
+
+    def found(self, value: Value) -> str:
+        contents = self.b.contents(value) if isinstance(value, Ref) else value
+        if type(contents) is tuple:
+            contents = Struct(tuple, contents)
+        if isinstance(contents, Struct) and contents.cls in (tuple, list, dict, SimpleNamespace):
+            return _describe(Compound(contents.cls, contents.detail, contents.items))
+        if isinstance(value, Node):
+            return _describe(value.type)
+        return _describe(Fixed(value)) if is_known(value) else f"of type {class_name(value)}"
+
+    def match_items(self, form: Compound, value: Value, place: str) -> bool:
+        if isinstance(value, Ref):
+            self.containers.append(value)
+            value = self.b.contents(value)
+        contents = Struct(tuple, value) if type(value) is tuple else value
+        if not isinstance(contents, Struct) or (contents.cls, len(contents.items)) != (form.cls, len(form.items)):
+            return False
+        if fingerprint(contents.detail or ()) != fingerprint(form.detail or ()):
+            return False
+        for key, inner, item in zip(form.detail or range(len(form.items)), form.items, contents.items, strict=True):
+            self.match(inner, item, f"{place}.{key}" if form.cls is SimpleNamespace else f"{place}[{key!r}]")
+        return True
+
+    def match_array(self, form: ArrayType, array: Value, given: ArrayType, place: str) -> bool:
+        if (given.dtype, given.ndim) != (form.dtype, form.ndim):
+            return False
+        for axis, (wanted, found) in enumerate(zip(form.shape, given.shape, strict=True)):
+            if wanted is not None and found is None:
+                message = (
+                    f"the saved program was compiled for axis {axis} of an argument to have size {wanted}, not {{}}"
+                )
+                size = numeric.dim(self.b, array, axis)
+                self.b.check(self.b.emit(python.eq, size, wanted), TypeError, message, size)
+            elif wanted not in (None, found):
+                return False
+        # Whether a write through `ravel` or `ascontiguousarray` reaches the array was decided for the layout compiled.
+        in_order = given.size == 0 or array_type(given.dtype, given.shape, form.order).order == given.order
+        if form.writable and not (in_order and covers(replace(form, shape=(None,) * form.ndim), given)):
+            layout = "without gaps and " * (form.packing is Packing.DENSE) + f"with its axes in the order {form.order}"
+            self.reject(
+                f"may write {place}, which must therefore lie in memory like the array that it was compiled for:"
+                f" {layout}. Pass such a copy, or compile it for this layout"
+            )
+        return True
+
+    def match_list(self, form: ObjectType, value: Value, place: str) -> bool:
+        if isinstance(value, Ref):
+            self.b.make_growing([value.id])
+        if not runtime_lists.is_runtime_list(value):
+            return False
+        self.match_kind(form.detail, value.type, place)
+        return True
+
+    def match_kind(self, kind: int, given: ObjectType, place: str) -> None:
+        b = self.b
+        if kind in self.list_kinds:
+            if self.list_kinds[kind] != given.detail:
+                b.hints.lists.unite({self.list_kinds[kind], given.detail})
+                raise Retry
+            return
+        self.list_kinds[kind] = given.detail
+        held = runtime_lists.element_forms(b, given)
+        for inner, inner_given in zip(_lists_in(self.stored.lists[kind]), _lists_in(held), strict=False):
+            self.match_kind(inner.detail, inner_given, place)
+        allowed = list(map(self.form, self.stored.lists[kind]))
+        for form in held:
+            if form not in allowed:
+                self.reject(f"was not compiled for {place} to hold an item that is {_describe(form)}")
+        runtime_lists.admit_forms(b, given, allowed)
+
+    def form(self, form: Form) -> Form:
+        """A form of the file, with the kinds of list that this compilation has."""
+        if isinstance(form, Compound):
+            return replace(form, items=tuple(map(self.form, form.items)))
+        if not isinstance(form, ObjectType) or form.cls is not list:
+            return form
+        if form.detail not in self.list_kinds:
+            kind = self.list_kinds[form.detail] = self.b.hints.lists.kind((self.site, "saved", form.detail))
+            runtime_lists.learn_forms(self.b, ObjectType(list, kind), map(self.form, self.stored.lists[form.detail]))
+        return ObjectType(list, self.list_kinds[form.detail])
+
+
+def _lists_in(forms: Sequence[Form]) -> list[ObjectType]:
+    """All that one list holds are of one kind, so the first stands for them."""
+    leaves = (leaf for form in forms for leaf in leaf_types(form))
+    return [leaf for leaf in leaves if isinstance(leaf, ObjectType) and leaf.cls is list][:1]

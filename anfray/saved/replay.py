@@ -1,0 +1,342 @@
+"""A saved program as a function that the front end can call: its steps are emitted again, for the arguments at hand.
+
+So every type comes from the operations' own rules, and sizes that are known are compiled in, as they are from source.
+A dead array, the inactive side of a union, is replayed as None, and so a use of one is checked like any other union's.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from anfray.errors import Location
+from anfray.frontend import control, numeric
+from anfray.frontend.builder import Exit, Path
+from anfray.frontend.forms import leaf_types
+from anfray.frontend.functions import Recursion
+from anfray.frontend.hints import Unreachable
+from anfray.frontend.interpreter import Interpreter
+from anfray.frontend.library import PythonCall
+from anfray.frontend.merge import Scope
+from anfray.frontend.recipes import (
+    Assemble,
+    Cookbook,
+    FromObjects,
+    FromValues,
+    Ingredients,
+    Invoke,
+    Itself,
+    Pick,
+    Recipe,
+    Shared,
+    raise_error,
+)
+from anfray.frontend.registry import rule, takes_unions
+from anfray.frontend.values import Struct, Text, Union, Value, is_scalar, type_of
+from anfray.ir.nodes import Node
+from anfray.ir.types import BOOL, INT, ScalarType, TupleType
+from anfray.ops import Role, host, python, views
+from anfray.ops.operation import fill
+from anfray.saved import operations
+from anfray.saved.arguments import Matching
+from anfray.saved.checks import Invalid, require
+from anfray.saved.model import Graph, Step, Stored
+
+MAX_REPLAYS = 200  # Of each step, on average. A loop is replayed until its types settle.
+
+
+def run_stored(stored: Stored, weights: tuple[Any, ...], /, *args: Any, **kwargs: Any) -> Any:
+    raise RuntimeError("a saved program has no source, and can only run compiled")
+
+
+def try_stored(stored: Stored, weights: tuple[Any, ...]) -> Any:
+    """Compiling this replays the program for the widest arguments that it takes."""
+    raise RuntimeError("this is only for compiling")
+
+
+@rule(run_stored)
+@takes_unions
+def _run(it: Interpreter, stored: Stored, weights: tuple[Value, ...], /, *args: Value, **kwargs: Value) -> Value:
+    def call() -> Value:
+        matching = Matching(it, stored)
+        matching.bind(args, kwargs)
+        return _Replay(it, matching).run(weights)
+
+    return control.without_unions(it, (*args, *kwargs.values()), call)
+
+
+@rule(try_stored)
+def _try(it: Interpreter, stored: Stored, weights: tuple[Value, ...]) -> Value:
+    matching = Matching(it, stored)
+    matching.assume_arguments()
+    return _Replay(it, matching).run(weights)
+
+
+class _Replay:
+    def __init__(self, it: Interpreter, matching: Matching) -> None:
+        self.it, self.matching, self.stored = it, matching, matching.stored
+        self.location, self.site, self.target = it.location, it.site, it.target
+        self.values: dict[int, Value] = {}
+        self.recursions: dict[Graph, Recursion] = {}
+        self.locations: dict[Location | None, Location | None] = {None: it.location if it.frames else None}
+        self.budget = MAX_REPLAYS * (self.stored.size + 100)
+
+    def run(self, weights: Sequence[Value]) -> Value:
+        it, root = self.it, self.stored.root
+        for form, weight in zip(self.stored.weights, weights, strict=True):
+            self.matching.match(form, weight, "a weight")
+        variables, it.variables = it.variables, {}
+        scope = Scope.here(it)
+        try:
+            results = control.finish(it, scope, self.paths(root, self.matching.leaves, scope.start))
+        finally:
+            it.variables, it.target = variables, self.target
+        require(_is_row(results, 1), "the program does not give one result")
+        it.location, it.site = self.location, self.site
+        return results[0]
+
+    def located(self, location: Location | None) -> Location | None:
+        """With the line that called the saved program as the outermost caller."""
+        if location not in self.locations:
+            assert location is not None
+            self.locations[location] = location._replace(caller=self.located(location.caller))
+        return self.locations[location]
+
+    def paths(self, graph: Graph, args: Sequence[Value], start: Path) -> list[Path]:
+        """Replay a graph. Its paths CONTINUE if they repeat a loop, and else FALL with a tuple of its results."""
+        it = self.it
+        it.resume(start)
+        self.values.update(zip(graph.parameters, args, strict=True))
+        try:
+            for step in graph.steps:
+                self.enter(step)
+                if step.outputs is None:
+                    return self.ending(step)
+                results = self.results(step)
+                require(_is_row(results, len(step.outputs)), f"{step.op} gives another number of results")
+                self.values.update(zip(step.outputs, results, strict=True))
+            control.impossible(it)
+        except Unreachable:
+            return []
+
+    def enter(self, step: Step) -> None:
+        self.spend()
+        self.it.location = self.located(step.location) or self.location
+        self.it.site, self.it.target = (self.site, step), step.target
+
+    def spend(self) -> None:
+        self.budget -= 1
+        require(self.budget > 0, "its types do not settle")
+
+    def operands(self, step: Step) -> list[Value]:
+        return [self.values[x.position] if isinstance(x, FromValues) else x.make(Ingredients(())) for x in step.inputs]
+
+    def ending(self, step: Step) -> list[Path]:
+        it = self.it
+        if step.graphs:
+            return self.arms(step)
+        if step.op == "repeat":
+            return [replace(it.path(Exit.CONTINUE), variables=_variables(self.operands(step)))]
+        if step.op == "return":
+            is_plain = all(isinstance(each, FromValues | Itself) for each in step.inputs)
+            results = self.operands(step) if is_plain else self.expressions(step.inputs)
+            return [replace(it.path(Exit.FALL, tuple(results)), variables={})]
+        self.raise_(step)
+
+    def raise_(self, step: Step) -> NoReturn:
+        (error,) = step.inputs
+        if step.op == "raise":
+            control.each(self.it, self.expressions([error]), functools.partial(raise_error, self.it))
+        match error:
+            case Assemble(cls, _, items) if issubclass(cls, Exception) and all(map(_is_constant, items)):
+                self.it.fail(self.it.evaluate(error.make, Ingredients(())))
+        raise Invalid("fail takes an exception that is made of constants")
+
+    def arms(self, step: Step) -> list[Path]:
+        it, (selector,) = self.it, self.operands(step)
+        require(type_of(selector) == (BOOL if step.op == "if" else INT), f"{step.op} cannot choose by this type")
+        if isinstance(selector, Node) and step.op == "switch":
+            is_inside = (
+                it.emit(python.lt, it.emit(python.invert, selector), 0),
+                it.emit(python.lt, selector, len(step.graphs)),
+            )
+            it.check(it.emit(python.and_, *is_inside), SystemError, "the saved program chose an arm that it lacks")
+        if not isinstance(selector, Node):
+            chosen = not selector if step.op == "if" else selector
+            return (
+                self.paths(step.graphs[chosen], (), it.path())
+                if 0 <= chosen < len(step.graphs)
+                else control.impossible(it)
+            )
+        starts = it.fork(selector) if step.op == "if" else it.fork_many(selector, len(step.graphs))
+        return [path for graph, start in zip(step.graphs, starts, strict=True) for path in self.paths(graph, (), start)]
+
+    def results(self, step: Step) -> Any:
+        it = self.it
+        if step.op in operations.USES:
+            return control.each(it, self.operands(step), functools.partial(self.operation, step))
+        if step.op == "library":
+            return self.library(step)
+        if step.op == "effect":
+            args, kwargs = _split(self.expressions(step.inputs), step.attributes["keywords"])
+            it.in_caller(step.attributes["function"], *args, **kwargs)
+            return ()
+        if step.op == "call":
+            return self.call(step.graphs[0], tuple(self.operands(step)))
+        it.variables = _variables(self.operands(step)) if step.op == "loop" else {}
+        if step.op != "loop":
+            return control.finish(it, Scope.here(it), self.arms(step))
+        names = list(it.variables)
+
+        def trip() -> list[Path]:
+            return self.paths(step.graphs[0], [it.variables[name] for name in names], replace(it.path(), variables={}))
+
+        ends = control.loop(it, names, trip, lambda: None)
+        if not ends:
+            raise Unreachable
+        it.resume(ends[0])
+        return ends[0].value
+
+    def call(self, graph: Graph, args: tuple[Value, ...]) -> Value:
+        if graph in self.recursions:
+            return self.recursions[graph].call_again(args)
+
+        def body(passed: Value) -> None:
+            ends = self.paths(graph, passed, self.it.path())
+            self.it.exits += [replace(path, exit=Exit.RETURN) for path in ends]
+            raise Unreachable
+
+        recursion = self.recursions[graph] = Recursion(self.it, graph.name, body)
+        try:
+            return recursion.compile(args)
+        finally:
+            del self.recursions[graph]
+
+    def operation(self, step: Step, *args: Value) -> tuple[Value, ...]:
+        it, op, attributes = self.it, operations.operation(step.op), step.attributes
+        self.spend()
+        if any(arg is None for arg in args):
+            control.impossible(it)
+        operations.check_operands(step.op, list(map(type_of, args)), attributes)
+        if op is views.dim:
+            return (numeric.dim(it, args[0], attributes["axis"]),)
+        if op is python.select and not isinstance(args[0], Node):
+            return (args[1] if args[0] else args[2],)
+        if op is host.check:
+            it.check(args[0], attributes["error"], attributes["message"], *args[1:])
+            return ()
+        if op.role is Role.WRITE:
+            numeric.check_writable(it, args[0])
+        if count := operations.run_time_entries(attributes):  # Those that are now known become part of the attribute.
+            args, entries = args[:-count], args[-count:]
+            if "shape" in attributes:
+                key, (known, left) = "shape", numeric.split_shape(fill(attributes["shape"], entries))
+            else:
+                key, (known, left) = "index", numeric.split_index(views.numpy_index(attributes["index"], entries))
+            args, attributes = (*args, *left), attributes | {key: known}
+            operations.check_operands(step.op, list(map(type_of, args)), attributes)
+        # Work on scalars alone follows the work around it.
+        is_work = not all(map(is_scalar, args)) or "shape" in attributes
+        it.target = step.target or (self.target if is_work else None)
+        result = it.emit(op, *args, **attributes)
+        return result if type(result) is tuple else (result,)
+
+    def library(self, step: Step) -> tuple[Value, ...]:
+        it, details = self.it, step.attributes
+        cookbook = Cookbook(it)
+        args, kwargs = _split(self.expressions(step.inputs), details["keywords"])
+        arguments = cookbook.recipe((args, tuple(kwargs.items())))
+        written = [option for number in details["writes"] for option in _options(self.values[number])]
+        memory = {i: node for i, node in enumerate(cookbook.leaves) if not isinstance(node.type, ScalarType)}
+        forms = tuple(map(self.matching.form, details["results"]))
+        cases = [(case, type_) for case, form in enumerate(forms) for type_ in leaf_types(form)]
+        call = PythonCall(
+            details["name"],
+            details["function"],
+            arguments,
+            forms,
+            TupleType((INT,) * (len(forms) != 1) + tuple(type_ for _, type_ in cases)),
+            tuple(position for position, node in memory.items() if any(node is each for each in written)),
+            tuple(memory) if details["aliases"] else (),
+            details["listed"],
+        )
+        it.target = step.target or self.target
+        results: tuple[Value, ...] = it.emit(host.library, *cookbook.leaves, call=call)
+        if len(forms) == 1:
+            return results
+        tag, *leaves = results
+        return tag, *(
+            leaf if is_scalar(leaf) else Union(tag, tuple(leaf if n == case else None for n in range(len(forms))))
+            for (case, _), leaf in zip(cases, leaves, strict=True)
+        )
+
+    def expressions(self, recipes: Sequence[Recipe]) -> tuple[Value, ...]:
+        it, made = self.it, dict[int, Value]()
+
+        def value(recipe: Recipe) -> Value:
+            match recipe:
+                case FromValues(number):
+                    return _without_dead(self.values[number])
+                case FromObjects(number):
+                    require(number < len(self.matching.containers), "the arguments have no such container")
+                    return self.matching.containers[number]
+                case Assemble(cls, keys, items):
+                    parts = tuple(map(value, items))
+                    return parts if cls is tuple else Struct(cls, parts, keys)
+                case Invoke(Itself(function), args, keywords):
+                    return Struct(Text, (function, *map(value, args)), keywords)
+                case Pick(tag, options):
+                    return picked(value(tag), options)
+                case Shared(number, contents):
+                    if number not in made:
+                        made[number] = allocated(value(contents))
+                    return made[number]
+            return recipe.make(Ingredients(()))
+
+        def picked(tag: Value, options: Sequence[Recipe]) -> Value:
+            require(type_of(tag) == INT, "pick cannot choose by this type")
+            if not isinstance(tag, Node):  # Within an option that does not hold, it may be anything.
+                return value(options[tag]) if 0 <= tag < len(options) else None
+            union = Union(tag, tuple(map(value, options)))
+            is_nested = any(isinstance(option, Union) for option in union.options)
+            return control.cases(it, union, lambda option: option) if is_nested else union
+
+        def allocated(contents: Value) -> Value:
+            structs = _options(contents)
+            require(all(isinstance(each, Struct) for each in structs), "only a structure can be shared")
+            ref = it.allocate(structs[0])
+            it.heap[ref.id] = contents
+            return ref
+
+        return tuple(map(value, recipes))
+
+
+def _variables(values: Sequence[Value]) -> dict[str, Value]:
+    return {f"#{position:06}": value for position, value in enumerate(values)}
+
+
+def _split(values: tuple[Value, ...], keywords: Sequence[str]) -> tuple[tuple[Value, ...], dict[str, Value]]:
+    count = len(values) - len(keywords)
+    return values[:count], dict(zip(keywords, values[count:], strict=True))
+
+
+def _is_row(results: Value, length: int) -> bool:
+    return type(results) is tuple and len(results) == length
+
+
+def _is_constant(recipe: Recipe) -> bool:
+    return isinstance(recipe, Itself) or (isinstance(recipe, Assemble) and all(map(_is_constant, recipe.items)))
+
+
+def _options(value: Value) -> tuple[Value, ...]:
+    return value.options if isinstance(value, Union) else (value,)
+
+
+def _without_dead(value: Value) -> Value:
+    """For an expression, which only looks at a value where it is alive."""
+    alive = [option for option in _options(value) if option is not None]
+    if len(alive) < 2:
+        return alive[0] if alive else None
+    return Union(value.tag, tuple(alive[0] if option is None else option for option in value.options))

@@ -1,0 +1,123 @@
+"""The values that a program has captured, to and from plain data and buffers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anfray.resident import Resident
+from anfray.runtime.arrays import Parameter, plain_array
+from anfray.runtime.layout import dense_copy, overlapping, window_of
+from anfray.saved import names, values
+from anfray.saved.checks import Invalid, entry, integer, per_axis, require, typed, unexpected
+from anfray.saved.container import Buffer
+from anfray.saved.reading import read_target
+
+_ALIGNMENT = 16
+# Positions in a generator's state, which NumPy uses as indices without checking them.
+_POSITIONS = {"pos": 624, "buffer_pos": 4}
+
+
+def write_weights(weights: Sequence[Any]) -> tuple[list[Any], list[Buffer]]:
+    arrays = {
+        number: plain_array(weight)
+        for number, weight in enumerate(weights)
+        if isinstance(weight, np.ndarray | Resident) or hasattr(weight, "__cuda_array_interface__")
+    }
+    groups = [group for group in overlapping({n: window_of(a) for n, a in arrays.items() if a.size}) if len(group) > 1]
+    groups += ([number] for number in sorted(arrays.keys() - {number for group in groups for number in group}))
+    buffers: list[Buffer] = []
+    views: dict[int, Any] = {}
+    for group in groups:
+        buffer, places = _laid_out([arrays[number] for number in group])
+        for number, (offset, strides) in zip(group, places, strict=True):
+            array = arrays[number]
+            views[number] = ["view", len(buffers), offset, array.dtype.name, list(array.shape), list(strides)]
+        buffers.append(buffer)
+    return [_write_weight(weight, views.get(number)) for number, weight in enumerate(weights)], buffers
+
+
+def _laid_out(arrays: list[Any]) -> tuple[Buffer, list[tuple[int, Sequence[int]]]]:
+    """A buffer, and each array's offset and strides in it. Arrays that overlap still do, and gaps hold zeros."""
+    if len(arrays) == 1:
+        array = arrays[0] if arrays[0].flags.forc else dense_copy(arrays[0])
+        return array.ravel("K").view(np.uint8), [(0, array.strides)]
+    starts, ends = zip(*(window_of(array).span() for array in arrays), strict=True)
+    start = min(starts) // _ALIGNMENT * _ALIGNMENT
+    buffer = np.zeros(max(ends) - start, np.uint8)
+    places = [(array.ctypes.data - start, array.strides) for array in arrays]
+    for array, place in zip(arrays, places, strict=True):
+        np.ndarray(array.shape, array.dtype, buffer.data, *place)[...] = array
+    return buffer, places
+
+
+def _write_weight(weight: Any, view: Any) -> Any:
+    if isinstance(weight, Resident):
+        name, device = (weight.name, weight._asked) if isinstance(weight, Parameter) else (None, weight._target)
+        return ["parameter", view, None if name is None else str(name), device and [device.kind, device.index]]
+    if view is not None:
+        return view
+    if weight is np.random.mtrand._rand:
+        return ["global generator"]
+    if type(weight).__name__ in names.GENERATORS:
+        is_new = isinstance(weight, np.random.Generator)
+        state = weight.bit_generator.state if is_new else weight.get_state(legacy=False)
+        if state["bit_generator"] not in names.BIT_GENERATORS:
+            raise values.unstorable(type(weight.bit_generator if is_new else weight._bit_generator))
+        return ["generator", f"numpy.random.{type(weight).__name__}", values.write_constant(_with_lists(state))]
+    return values.write_constant(weight)
+
+
+def _with_lists(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {key: _with_lists(item) for key, item in state.items()}
+    return state.tolist() if isinstance(state, np.ndarray) else state
+
+
+def read_weight(data: Any, buffers: Sequence[Buffer]) -> Any:
+    match data:
+        case ["view", *_]:
+            return _read_view(data, buffers)
+        case ["parameter", view, str() | None as name, device]:
+            return Parameter(_read_view(view, buffers), name, None if device is None else str(read_target(device)))
+        case ["global generator"]:
+            return np.random.mtrand._rand
+        case ["generator", "numpy.random.Generator" | "numpy.random.RandomState" as name, state]:
+            return _read_generator(names.generator_class(name), values.read_constant(state))
+    return values.read_constant(data)
+
+
+def _read_view(data: Any, buffers: Sequence[Buffer]) -> Any:
+    match data:
+        case ["view", number, offset, dtype, dims, steps]:
+            buffer, dtype = entry(number, buffers), values.read_dtype(dtype)
+            shape, strides = [integer(dim, 0) for dim in per_axis(dims)], list(map(integer, per_axis(steps)))
+            require(len(shape) == len(strides), "a weight needs a stride for each axis")
+            # NumPy's own test of these bounds can overflow.
+            reaches = [(dim - 1) * stride for dim, stride in zip(shape, strides, strict=True)]
+            low = integer(offset, 0, len(buffer) + 1) + sum(reach for reach in reaches if reach < 0)
+            high = offset + sum(reach for reach in reaches if reach > 0) + dtype.itemsize
+            require(0 in shape or (low >= 0 and high <= len(buffer)), "a weight lies outside its buffer")
+            require(math.prod(filter(None, shape)) < 2**48, "a weight is too large")
+            return np.ndarray(shape, dtype, buffer.data, offset, strides)
+    raise unexpected(data, "a view of a buffer")
+
+
+def _read_generator(cls: Any, state: Any) -> Any:
+    bits = names.generator_class(f"numpy.random.{typed(typed(state, dict).get('bit_generator'), str)}")
+    require(bits.__name__ in names.BIT_GENERATORS, "a generator has no source of bits")
+    for part in state, typed(state.get("state"), dict):
+        for key in part.keys() & _POSITIONS.keys():
+            integer(part[key], 0, _POSITIONS[key] + 1)
+    generator = cls(bits(0))
+    try:
+        if cls is np.random.Generator:
+            generator.bit_generator.state = state
+        else:
+            generator.set_state(state)
+    except (TypeError, ValueError, LookupError, OverflowError):
+        raise Invalid("a generator has a state that NumPy cannot take") from None
+    return generator

@@ -1,0 +1,326 @@
+"""From what the front end made of a call to a document. What cannot be stored is refused at its line."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from anfray.errors import CompileError, Location, Refusal
+from anfray.frontend.caller import Overwrite
+from anfray.frontend.forms import Compound, Fixed, Form
+from anfray.frontend.inputs import Known, Leaf
+from anfray.frontend.library import PythonCall
+from anfray.frontend.recipes import Assemble, FromInputs, FromObjects, FromValues, Invoke, Itself, Pick, Recipe
+from anfray.frontend.translate import Translation
+from anfray.frontend.values import Function
+from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, callees, is_call, projection, reachable
+from anfray.ir.primitive import MAKE_TUPLE, SWITCH, TUPLE_GETITEM
+from anfray.ir.types import ArrayType, ObjectType, TupleType
+from anfray.ops import Operation, host
+from anfray.passes.aliases import find_aliases
+from anfray.passes.dead_code import remove_dead_code
+from anfray.passes.rebinding import rebind_fresh_arrays
+from anfray.saved import names, operations, values
+from anfray.targets import Target
+
+_CALLERS_STATE = Refusal(
+    "a saved program cannot change a global, or a dict, list or object that it did not make",
+    "return the new value, or write into an array or an af.Parameter",
+)
+
+
+def write_target(target: Target) -> list[Any]:
+    return [target.kind, target.index]
+
+
+def write_program(translation: Translation, function: Any, positional: int) -> tuple[dict[str, Any], list[Any]]:
+    """The entries of a document that the front end decides, and the weights. The translation is used up."""
+    return _Writer(translation).write(function, positional)
+
+
+@contextmanager
+def _blaming(location: Location) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        raise CompileError(refusal.problem, refusal.advice, location) from None
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+@dataclass
+class _Argument:
+    form: Any = None
+    inputs: list[Node] = field(default_factory=list)  # At its leaves.
+    containers: list[int] = field(default_factory=list)  # The mutable ones in it, by their numbers in the scan.
+
+
+class _Writer:
+    def __init__(self, translation: Translation) -> None:
+        self.translation, self.root = translation, translation.graph
+        self.numbers: dict[Any, int] = {}  # Of nodes, and of the pairs of a producer and a position.
+        self.locations: dict[tuple[Any, ...], int] = {}
+        self.places: dict[Graph, int] = {}
+        self.graphs: list[dict[str, Any]] = []
+        self.containers: list[int] = []  # The arguments' own, by their numbers in the scan.
+        self.objects = 0
+        self.tokens = iter(translation.scan.tokens[: translation.argument_tokens])
+        self.inputs = iter(enumerate(self.root.parameters))
+        self.same: dict[Node, Node] = {}  # Captured values that are one object are one weight.
+
+    def write(self, function: Any, positional: int) -> tuple[dict[str, Any], list[Any]]:
+        translation, root = self.translation, self.root
+        remove_dead_code(root)
+        with _blaming(root.location):
+            arguments: dict[Any, _Argument] = {number: self.argument() for number in range(positional)}
+            keywords: Any = next(self.tokens, Known((), ()))
+            arguments |= {name: self.argument() for name in keywords.value}
+            if any(_is_again(token, self.objects) for token in translation.scan.tokens):
+                raise Refusal(
+                    "a list or dict is given twice, or is also a global that the function reads", "pass a copy"
+                )
+            leaves, first = translation.scan.leaves, {}
+            self.same = {node: first.setdefault(id(leaves[position]), node) for position, node in self.inputs}
+            ordered = list(_passing(function, arguments))
+            self.containers = [number for *_, argument in ordered for number in argument.containers]
+            self.graph(root)
+            captured = [node for node in first.values() if node in self.numbers]
+            written = self.written_inputs()
+            parameters, taken = [], []
+            for name, by, argument in ordered:
+                form = values.write_form(_marked(argument.form, argument.inputs, written))
+                parameters.append({"name": name, "by": by, "form": form})
+                taken += argument.inputs
+            self.graphs[0]["parameters"] = list(map(self.number, (*taken, *captured)))
+            document = {
+                "at": self.location(root.location),
+                "parameters": parameters,
+                "weights": [
+                    {"form": values.write_form(_marked(node.type, [node], written)), "value": None} for node in captured
+                ],
+                "lists": [list(map(values.write_form, forms)) for forms in translation.list_forms],
+                "locations": list(map(list, self.locations)),
+                "graphs": self.graphs,
+            }
+        return document, [leaves[root.parameters.index(node)] for node in captured]
+
+    def written_inputs(self) -> set[Node]:
+        rebind_fresh_arrays(self.root)
+        find_aliases(self.root, ())
+        written = {node for node in self.root.parameters if node.memory and node.memory.written}
+        captured = {node.memory for node in written & self.same.keys() if _is_list(node)}
+        for node in (node for graph in reachable(self.root) for node in graph.body) if captured else ():
+            if node.primitive is host.library and any(
+                node.args[i].memory in captured for i in node.attrs["call"].writes
+            ):
+                with _blaming(node.location):
+                    raise _CALLERS_STATE
+        return {self.same.get(node, node) for node in written}
+
+    def argument(self) -> _Argument:
+        """The next in the scan."""
+        argument = _Argument()
+        argument.form = self.form(argument)
+        return argument
+
+    def form(self, argument: _Argument) -> Form:
+        token: Any = next(self.tokens)
+        if isinstance(token, Known):
+            return Fixed(token.value)
+        if isinstance(token, Leaf):
+            position, node = next(self.inputs)
+            if position in self.translation.dependencies.constants:
+                return Fixed(self.translation.scan.leaves[position])
+            argument.inputs.append(node)
+            return node.type  # type: ignore[return-value]
+        match token:
+            case ("list", _):
+                self.objects += 1
+                return self.form(argument)
+            case ("unsupported", what, advice):
+                raise Refusal(f"a saved program cannot take {what}", advice)
+            case (kind, cls, detail, count) if kind in ("object", "value"):
+                if names.name_in(names.structures(), cls) is None:
+                    raise Refusal(
+                        f"a saved program cannot take a {'function' if cls is Function else cls.__name__}",
+                        "pass numbers, arrays, tuples, lists and dicts, and bind the rest with functools.partial",
+                    )
+                if kind == "object":
+                    argument.containers.append(self.objects)
+                    self.objects += 1
+                return Compound(cls, detail and detail[0], tuple(self.form(argument) for _ in range(count)))
+        return Fixed(None)  # An object that is given again, which `write` refuses.
+
+    def number(self, key: Any) -> int:
+        if isinstance(key, Apply) and key.primitive is TUPLE_GETITEM:
+            key = projection(key)
+        return self.numbers.setdefault(self.same.get(key, key), len(self.numbers))
+
+    def operand(self, node: Node) -> Any:
+        return values.write_constant(node.value) if isinstance(node, Constant) else ["value", self.number(node)]
+
+    def location(self, location: Location) -> int:
+        caller = None if location.caller is None else self.location(location.caller)
+        key = (_printable(location.filename), location.line, _printable(location.function), caller)
+        return self.locations.setdefault(key, len(self.locations))
+
+    def expression(self, recipe: Recipe, leaves: Sequence[Node]) -> Any:
+        def source(part: Recipe) -> Any:
+            if isinstance(part, FromValues | FromInputs):
+                return self.operand((leaves if isinstance(part, FromValues) else self.root.parameters)[part.position])
+            if isinstance(part, FromObjects) and part.position in self.containers:
+                return ["container", self.containers.index(part.position)]
+            if isinstance(part, FromObjects):
+                raise Refusal(
+                    "a saved program cannot return a global or captured object", "return a copy, or its items"
+                )
+            raise Refusal("a saved program cannot hold this value", "use numbers, text, arrays and containers of them")
+
+        return values.write_expression(recipe, source)
+
+    def graph(self, graph: Graph) -> int:
+        if graph in self.places:
+            return self.places[graph]
+        self.places[graph] = len(self.graphs)
+        steps: list[dict[str, Any]] = []
+        parameters = [] if graph is self.root else list(map(self.number, graph.parameters))
+        self.graphs.append({"parameters": parameters, "steps": steps})
+        if graph.kind is GraphKind.FUNCTION:
+            self.graphs[-1]["name"] = graph.name
+        for node in graph.body:
+            if is_call(node) or isinstance(node.primitive, Operation):
+                with _blaming(node.location):
+                    steps.append(self.call(node) if is_call(node) else self.operation(node))
+                steps[-1]["at"] = self.location(node.location)
+                if node.target is not None:
+                    steps[-1]["on"] = write_target(node.target)
+                if "out" not in steps[-1]:
+                    return self.places[graph]
+        if isinstance(output := graph.output, Apply) and output.primitive is MAKE_TUPLE:
+            if graph is self.root:
+                results = [self.expression(self.translation.result, output.args)]
+            else:
+                results = list(map(self.operand, output.args))
+            steps.append({"op": "return", "in": results, "at": self.location(output.location)})
+        return self.places[graph]
+
+    def outputs(self, node: Apply) -> list[int]:
+        if isinstance(node.type, TupleType):
+            return [self.number((node, position)) for position in range(len(node.type.items))]
+        return [self.number(node)]
+
+    def call(self, node: Apply) -> dict[str, Any]:
+        entered, function, is_last = callees(node), node.inputs[0], node.graph.output is node
+        if isinstance(function, Apply):
+            op, inputs = "if" if function.primitive is SWITCH else "switch", function.args[:1]
+        else:
+            op, inputs = "call" if entered[0].kind is GraphKind.FUNCTION else "loop", node.args
+        step: dict[str, Any] = {"op": op, "in": list(map(self.operand, inputs))}
+        if op == "loop" and is_last:
+            return step | {"op": "repeat"}
+        step["graphs"] = [self.graph(graph) for graph in entered]
+        return step if is_last else step | {"out": self.outputs(node)}
+
+    def operation(self, node: Apply) -> dict[str, Any]:
+        assert node.primitive is not None
+        if node.primitive is host.library:
+            return self.library(node, node.attrs["call"])
+        if node.primitive is host.on_host:
+            return self.effect(node, self.translation.actions[node.attrs["action"]])
+        if node.primitive is host.fail:
+            action = self.translation.actions[node.attrs["action"]]
+            if isinstance(action, Recipe):
+                return {"op": "raise", "in": [self.expression(action, node.args)]}
+            return {"op": "fail", "in": [_write_error(action)]}
+        if node.primitive.name not in operations.USES:
+            raise Refusal(f"a saved program cannot use {node.primitive.name}", "do this outside the saved function")
+        step = {"op": node.primitive.name, "in": list(map(self.operand, node.args)), "out": self.outputs(node)}
+        return step | {"with": operations.write_attributes(node.attrs)} if node.attrs else step
+
+    def effect(self, node: Apply, action: Recipe) -> dict[str, Any]:
+        if isinstance(action, Overwrite | Pick):
+            raise _CALLERS_STATE
+        assert isinstance(action, Invoke) and isinstance(action.function, Itself)
+        name = names.name_in(names.EFFECTS, action.function.value)
+        if name is None:
+            raise Refusal("a saved program can only print to sys.stdout and sys.stderr", "return what you would write")
+        inputs = [self.expression(each, node.args) for each in action.args]
+        return {"op": "effect", "in": inputs, "out": [], "with": {"function": name, "keywords": list(action.keywords)}}
+
+    def library(self, node: Apply, call: PythonCall) -> dict[str, Any]:
+        name = names.library_name(call.function, call.name)
+        if name is None:
+            problem = "is not among the functions that a saved program may call" if call.forms else "is bound to fail"
+            raise Refusal(f"{call.name}() {problem}", "call it outside the saved function; docs/saved.md has the list")
+        positional, pairs = _items(call.arguments)
+        keywords: list[Any] = list(map(_items, _items(pairs)))
+        arguments = (*_items(positional), *(value for _, value in keywords))
+        details = {
+            "function": name,
+            "keywords": [key.value for key, _ in keywords],
+            "results": list(map(values.write_form, call.forms)),
+            "writes": [self.number(node.args[position]) for position in call.writes],
+            "aliases": bool(call.aliases),
+            "listed": call.listed,
+        }
+        inputs = [self.expression(each, node.args) for each in arguments]
+        return {"op": "library", "in": inputs, "out": self.outputs(node), "with": details}
+
+
+def _items(recipe: Recipe) -> tuple[Recipe, ...]:
+    assert isinstance(recipe, Assemble)
+    return recipe.items
+
+
+def _is_again(token: Any, objects: int) -> bool:
+    return type(token) is tuple and token[0] == "again" and token[1] < objects
+
+
+def _is_list(node: Node) -> bool:
+    return isinstance(node.type, ObjectType) and node.type.cls is list
+
+
+def _write_error(error: BaseException) -> Any:
+    """An error that Python or NumPy raised while compiling. One of a private class is stored as its public base."""
+    cls = next(base for base in type(error).__mro__ if base in names.EXCEPTIONS.values())
+    with suppress(Refusal):
+        if cls is type(error):
+            return values.write_structure(cls, None, list(map(values.write_constant, error.args)))
+    return values.write_structure(cls, None, [str(error)])
+
+
+def _marked(form: Any, nodes: Sequence[Node], written: set[Node]) -> Form:
+    """The form of an input, in which an array is `writable` only if the program may write it."""
+    remaining = iter(nodes)
+
+    def marked(form: Form) -> Form:
+        if isinstance(form, Compound):
+            return replace(form, items=tuple(map(marked, form.items)))
+        is_written = not isinstance(form, Fixed) and next(remaining) in written
+        return replace(form, writable=is_written) if isinstance(form, ArrayType) else form
+
+    return marked(form)
+
+
+def _passing(function: Any, arguments: dict[Any, _Argument]) -> Iterator[tuple[str, str, _Argument]]:
+    """The arguments, which are keyed by position or by keyword, each with its name and how it may be passed."""
+    try:
+        declared = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        declared = []
+    declared = [each for each in declared if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    left = dict(arguments)
+    has_surplus = len(declared) in left  # Then those before it can only go by position too.
+    for position, parameter in enumerate(declared):
+        is_either = parameter.kind is parameter.POSITIONAL_OR_KEYWORD and not has_surplus
+        key = parameter.name if is_either and position not in left else position
+        if key not in left:
+            break
+        yield parameter.name, "either" if is_either else "position", left.pop(key)
+    for key, argument in left.items():
+        yield ("", "position", argument) if type(key) is int else (key, "keyword", argument)
