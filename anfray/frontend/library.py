@@ -84,7 +84,7 @@ def _dead(form: Form) -> Iterator[Any]:
     return (type_.cls(0) if isinstance(type_, ScalarType) else None for type_ in leaf_types(form))
 
 
-def call_python(
+def emit_call(
     b: Builder,
     name: str,
     function: Callable[..., Any],
@@ -95,25 +95,30 @@ def call_python(
     writes: Callable[[Node], bool] = lambda node: False,
     aliases: bool = False,
     listed: bool = False,
-    copies: bool = False,
-) -> Value:
-    """Emit the call, and give its result. With `copies`, mutable objects in it are copies, and must not be changed."""
+) -> tuple[Node, ...]:
+    """The leaves of all the forms, after the tag if there is not exactly one form."""
     cookbook = Cookbook(b)
     arguments = cookbook.recipe((tuple(args), tuple((kwargs or {}).items())))
     memory = [(i, node) for i, node in enumerate(cookbook.leaves) if not isinstance(node.type, ScalarType)]
-    tagged = len(forms) != 1
     call = PythonCall(
         name,
         function,
         arguments,
         tuple(forms),
-        TupleType((INT,) * tagged + tuple(type_ for form in forms for type_ in leaf_types(form))),
+        TupleType((INT,) * (len(forms) != 1) + tuple(type_ for form in forms for type_ in leaf_types(form))),
         tuple(position for position, node in memory if writes(node)),
         tuple(position for position, node in memory if aliases),
         listed,
     )
-    results = iter(b.emit(host.library, *cookbook.leaves, call=call))
-    tag = next(results) if tagged else 0
+    return tuple(b.emit(host.library, *cookbook.leaves, call=call))
+
+
+def call_python(
+    b: Builder, name: str, *call: Any, forms: Sequence[Form], copies: bool = False, **details: Any
+) -> Value:
+    """`emit_call`, and then its result. With `copies`, mutable objects in it are copies, and must not be changed."""
+    results = iter(emit_call(b, name, *call, forms=forms, **details))
+    tag = next(results) if len(forms) != 1 else 0
 
     def assemble(form: Form, leaves: Iterator[Node]) -> Value:
         if not isinstance(form, Compound):

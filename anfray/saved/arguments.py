@@ -13,7 +13,18 @@ from anfray.frontend import numeric, runtime_lists
 from anfray.frontend.builder import Builder
 from anfray.frontend.forms import Compound, Fixed, Form, leaf_types
 from anfray.frontend.hints import Retry
-from anfray.frontend.values import Ref, Struct, Value, class_name, class_of, fingerprint, is_known, is_scalar, type_of
+from anfray.frontend.values import (
+    Ref,
+    Struct,
+    Value,
+    class_name,
+    class_of,
+    fingerprint,
+    is_known,
+    is_runtime_list,
+    is_scalar,
+    type_of,
+)
 from anfray.ir.nodes import Node
 from anfray.ir.types import ArrayType, Flavor, ObjectType, Packing, ScalarType, array_type, covers
 from anfray.ops import python
@@ -164,7 +175,7 @@ class Matching:
     def match_list(self, form: ObjectType, value: Value, place: str) -> bool:
         if isinstance(value, Ref):
             self.b.make_growing([value.id])
-        if not runtime_lists.is_runtime_list(value):
+        if not is_runtime_list(value):
             return False
         self.match_kind(form.detail, value.type, place)
         return True

@@ -18,11 +18,10 @@ from anfray.frontend.forms import leaf_types
 from anfray.frontend.functions import Recursion
 from anfray.frontend.hints import Unreachable
 from anfray.frontend.interpreter import Interpreter
-from anfray.frontend.library import PythonCall
+from anfray.frontend.library import emit_call
 from anfray.frontend.merge import Scope
 from anfray.frontend.recipes import (
     Assemble,
-    Cookbook,
     FromObjects,
     FromValues,
     Ingredients,
@@ -36,7 +35,7 @@ from anfray.frontend.recipes import (
 from anfray.frontend.registry import rule, takes_unions
 from anfray.frontend.values import Struct, Text, Union, Value, is_scalar, type_of
 from anfray.ir.nodes import Node
-from anfray.ir.types import BOOL, INT, ScalarType, TupleType
+from anfray.ir.types import BOOL, INT
 from anfray.ops import Role, host, python, views
 from anfray.ops.operation import fill
 from anfray.saved import operations
@@ -245,31 +244,28 @@ class _Replay:
 
     def library(self, step: Step) -> tuple[Value, ...]:
         it, details = self.it, step.attributes
-        cookbook = Cookbook(it)
         args, kwargs = _split(self.expressions(step.inputs), details["keywords"])
-        arguments = cookbook.recipe((args, tuple(kwargs.items())))
         written = [option for number in details["writes"] for option in _options(self.values[number])]
-        memory = {i: node for i, node in enumerate(cookbook.leaves) if not isinstance(node.type, ScalarType)}
         forms = tuple(map(self.matching.form, details["results"]))
-        cases = [(case, type_) for case, form in enumerate(forms) for type_ in leaf_types(form)]
-        call = PythonCall(
+        it.target = step.target or self.target
+        results = emit_call(
+            it,
             details["name"],
             details["function"],
-            arguments,
-            forms,
-            TupleType((INT,) * (len(forms) != 1) + tuple(type_ for _, type_ in cases)),
-            tuple(position for position, node in memory.items() if any(node is each for each in written)),
-            tuple(memory) if details["aliases"] else (),
-            details["listed"],
+            args,
+            kwargs,
+            forms=forms,
+            writes=lambda node: any(node is each for each in written),
+            aliases=details["aliases"],
+            listed=details["listed"],
         )
-        it.target = step.target or self.target
-        results: tuple[Value, ...] = it.emit(host.library, *cookbook.leaves, call=call)
         if len(forms) == 1:
             return results
         tag, *leaves = results
+        cases = [case for case, form in enumerate(forms) for _ in leaf_types(form)]
         return tag, *(
             leaf if is_scalar(leaf) else Union(tag, tuple(leaf if n == case else None for n in range(len(forms))))
-            for (case, _), leaf in zip(cases, leaves, strict=True)
+            for case, leaf in zip(cases, leaves, strict=True)
         )
 
     def expressions(self, recipes: Sequence[Recipe]) -> tuple[Value, ...]:
