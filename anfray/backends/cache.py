@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
+import functools
 import os
 import pickle
 import sys
 import threading
+from collections.abc import Iterator
 from typing import Any
+
+import numpy as np
+
+try:
+    from _blake2 import blake2b  # The very function that hashlib gives, without the time that it takes to load OpenSSL.
+except ImportError:
+    from hashlib import blake2b
 
 MAX_BYTES = 256 << 20
 _DIGEST_BYTES = 32
@@ -25,11 +33,32 @@ def folder() -> str:
 
 
 def key_of(*parts: str | bytes) -> str:
-    digest = hashlib.sha256()
+    digest = blake2b(digest_size=_DIGEST_BYTES)
     for part in parts:
         data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
         digest.update(len(data).to_bytes(8) + data)
     return digest.hexdigest()
+
+
+@functools.cache
+def software_key() -> str:
+    """It changes with the versions of Python, NumPy and llvmlite, and with anfray's own files."""
+    import llvmlite
+
+    package = os.path.dirname(os.path.dirname(__file__))
+    return key_of(sys.version, np.__version__, np.__file__, llvmlite.__version__, repr(sorted(_sources(package))))
+
+
+def _sources(package: str) -> Iterator[tuple[str, int, int]]:
+    """Each file's size and time, which is what Python's own cache goes by. Reading them all would slow a first call."""
+    with contextlib.suppress(OSError), os.scandir(package) as listing:
+        for entry in listing:
+            if entry.name.endswith((".py", ".pyc")):
+                with contextlib.suppress(OSError):
+                    status = entry.stat()
+                    yield entry.path, status.st_size, status.st_mtime_ns
+            elif entry.name != "__pycache__" and entry.is_dir():
+                yield from _sources(entry.path)
 
 
 def pickled(value: object) -> bytes | None:
@@ -40,7 +69,7 @@ def pickled(value: object) -> bytes | None:
 
 
 def _seal(key: str, data: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + data).digest()
+    return blake2b(key.encode() + data, digest_size=_DIGEST_BYTES).digest()
 
 
 class Lookups(threading.local):

@@ -6,20 +6,21 @@ import functools
 import threading
 from collections.abc import Callable, Hashable
 from types import MethodType
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from anfray import runtime
 from anfray.backends import check_backend
-from anfray.driver.compiler import compile_call, explain_call
 from anfray.driver.settings import Settings
 from anfray.driver.version import Version
 from anfray.errors import CompileError
-from anfray.frontend.caller import Options
 from anfray.frontend.inputs import Compiled, Scan
-from anfray.observe.plan import Plan
 from anfray.runtime.arrays import jit_disabled
 from anfray.runtime.invocation import Invocation, Remap
 from anfray.targets import CPU0, parse_target
+
+# The compiler is imported when it is needed, which it is not if the cache has every version that a process calls.
+if TYPE_CHECKING:
+    from anfray.observe.plan import Plan
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -60,6 +61,8 @@ class Jitted(Compiled, Generic[P, R]):
 
     def explain(self, *args: P.args, **kwargs: P.kwargs) -> Plan:
         """How a call with these arguments would be split over devices. Nothing runs, and no device is needed."""
+        from anfray.driver.compiler import explain_call
+
         return explain_call(self._settings, args, kwargs, runtime.current_remap())
 
     def compile(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
@@ -91,18 +94,16 @@ class Jitted(Compiled, Generic[P, R]):
         self, arguments: Scan, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap
     ) -> tuple[Version, Scan]:
         """The first sizes seen are compiled in as constants. Any other size makes all of them run-time values."""
+        from anfray.driver.stored import StoredVersion
 
         def compiled(run_time_dims: bool) -> tuple[Version, Scan]:
-            compilation = compile_call(
-                self._settings, args, kwargs, remap, Options(run_time_dims, self._varying, self._growing)
-            )
-            version = Version(compilation, remap, run_time_dims)
-            # The compiler's graphs are cycles, which would keep the arguments alive until the next collection.
-            used = compilation.translation.scan
-            self._growing.update(used.places)
-            scan = used.continued()
-            used.leaves, used.objects, used.growing = [], [], ()
-            return version, scan
+            if self._varying or self._growing:  # Another process has not seen what this one has.
+                return self._translate(args, kwargs, remap, run_time_dims)
+            stored = StoredVersion(self._settings, arguments, remap, run_time_dims)
+            if (found := stored.load()) is not None:
+                return found
+            fresh = self._translate(args, kwargs, remap, run_time_dims)
+            return stored.save(fresh[0]) or fresh
 
         similar = [version for version in self._versions if version.takes_arguments(arguments, remap, any_size=True)]
         self._varying.update(key for version in similar for key in version.changed_variables())
@@ -112,6 +113,22 @@ class Jitted(Compiled, Generic[P, R]):
             except CompileError:
                 pass  # It needs some size to be known.
         return compiled(run_time_dims=False)
+
+    def _translate(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap, run_time_dims: bool
+    ) -> tuple[Version, Scan]:
+        from anfray.driver.compiler import compile_call
+        from anfray.frontend.caller import Options
+
+        options = Options(run_time_dims, self._varying, self._growing)
+        compilation = compile_call(self._settings, args, kwargs, remap, options)
+        version = Version(compilation, remap, run_time_dims)
+        # The compiler's graphs are cycles, which would keep the arguments alive until the next collection.
+        used = compilation.translation.scan
+        self._growing.update(used.places)
+        scan = used.continued()
+        used.leaves, used.objects, used.growing = [], [], ()
+        return version, scan
 
 
 def _differs_only_in_size(arguments: Scan, versions: list[Version]) -> bool:

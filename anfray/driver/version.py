@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from anfray.driver.compiler import Compilation
 from anfray.driver.overlaps import overlap
 from anfray.errors import Fault, UserRaise, name_line, traceback_at
 from anfray.frontend.inputs import Leaf, Scan, Token
@@ -14,6 +13,9 @@ from anfray.frontend.recipes import FromValues, Ingredients, Recipe
 from anfray.frontend.values import UNBOUND, fingerprint
 from anfray.ir.types import ArrayType, ObjectType, ScalarType, array_type, covers, with_run_time_dims
 from anfray.runtime.invocation import Invocation, Remap
+
+if TYPE_CHECKING:
+    from anfray.driver.compiler import Compilation
 
 
 def _fits(compiled: Token, given: Token) -> bool:

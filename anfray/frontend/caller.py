@@ -12,7 +12,7 @@ import numpy as np
 
 from anfray.frontend.builder import Builder
 from anfray.frontend.forms import Compound, Form
-from anfray.frontend.inputs import Known, Leaf, Scan, Unsupported, attributes_of, cell_value
+from anfray.frontend.inputs import Known, Leaf, Scan, Unsupported, Variable, attributes_of, cell_value
 from anfray.frontend.recipes import Cookbook, FromObjects, Ingredients, Itself, Pick, Recipe, object_number, object_ref
 from anfray.frontend.runtime_lists import learn_forms
 from anfray.frontend.source import Code, code_of
@@ -20,18 +20,6 @@ from anfray.frontend.values import UNBOUND, Cell, Function, Identity, Ref, Struc
 from anfray.ir.nodes import Node
 from anfray.ir.types import BOOL, SCALAR_TYPES, ArrayType, ObjectType, ScalarType, with_run_time_dims
 from anfray.resident import Resident
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Variable:
-    """A variable of a module or a class."""
-
-    namespace: Any
-    name: str
-    key: Hashable  # Tells it from others in every compilation.
-
-    def get(self) -> Any:
-        return self.namespace.get(self.name, UNBOUND)
 
 
 @dataclass

@@ -45,6 +45,18 @@ class Unsupported:
     advice: str
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class Variable:
+    """A variable of a module or a class."""
+
+    namespace: Any
+    name: str
+    key: Hashable  # Tells it from others in every compilation.
+
+    def get(self) -> Any:
+        return self.namespace.get(self.name, UNBOUND)
+
+
 class Compiled:
     """The base of jitted functions. Compiled code that calls one inlines its Python function."""
 

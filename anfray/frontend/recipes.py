@@ -6,10 +6,9 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import CellType, FunctionType, MethodType, SimpleNamespace
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from anfray.errors import Refusal
-from anfray.frontend.builder import Builder
 from anfray.frontend.hints import Unreachable
 from anfray.frontend.inputs import Unsupported
 from anfray.frontend.source import Code
@@ -31,6 +30,9 @@ from anfray.frontend.values import (
 from anfray.ir.nodes import Node
 from anfray.ops import host
 from anfray.targets import on
+
+if TYPE_CHECKING:
+    from anfray.frontend.builder import Builder
 
 
 @dataclass(slots=True)

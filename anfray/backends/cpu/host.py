@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
 from typing import NamedTuple
-
-import numpy as np
 
 from anfray.backends import cache
 
-_SOURCES = ("ir", "ops", "vm", "kernels", "backends/cpu")  # The packages that decide what a Unit compiles to.
 _IDENTITY = (b"vendor_id", b"cpu family", b"model", b"flags", b"Features", b"CPU implementer", b"CPU part")
 
 
@@ -43,7 +39,7 @@ class Processor(NamedTuple):
 def processor() -> Processor:
     """LLVM's description. Where the system can tell processors apart, it is cached to save importing LLVM."""
     identity = _identity()
-    key = cache.key_of(_software_key(), identity)
+    key = cache.key_of(cache.software_key(), identity)
     found: Processor | None = cache.read(key) if identity else None
     if found is None:
         found = _ask_llvm()
@@ -71,24 +67,9 @@ def _ask_llvm() -> Processor:
     return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), present, features.flatten())
 
 
-@functools.cache
-def _software_key() -> str:
-    import llvmlite
-
-    parts: list[str | bytes] = [sys.version, np.__version__, np.__file__, llvmlite.__version__]
-    root = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-    for package in _SOURCES:
-        for folder, _, names in sorted(os.walk(os.path.join(root, package))):
-            for name in sorted(names):
-                if name.endswith((".py", ".pyc")) and not folder.endswith("__pycache__"):
-                    with open(os.path.join(folder, name), "rb") as source:
-                        parts.append(source.read())
-    return cache.key_of(*parts)
-
-
 def compiler_key() -> str:
     """It changes with the processor, with the versions of Python, NumPy and LLVM, and with anfray's own source."""
-    return cache.key_of(_software_key(), processor().triple, processor().name, processor().flags)
+    return cache.key_of(cache.software_key(), processor().triple, processor().name, processor().flags)
 
 
 def available_cores() -> int:

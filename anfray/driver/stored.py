@@ -1,0 +1,210 @@
+"""Versions kept on disk, so that a new process need not read, translate and link a function again.
+
+A version is valid while the variables that it read hold the same objects. Objects do not outlive their process, so
+the stored form says where each variable lives and *describes* its value: a function by its code, a number by its bits.
+A function that depends on anything else, such as a class of the user's, is not stored. Its native code still is.
+"""
+
+from __future__ import annotations
+
+import builtins
+import copy
+import dis
+import io
+import marshal
+import pickle
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+
+from anfray.backends import cache
+from anfray.driver.settings import Settings
+from anfray.driver.version import Version
+from anfray.frontend.inputs import LIBRARIES, Known, Leaf, Scan, Variable, is_library
+from anfray.frontend.values import UNBOUND, Identity, fingerprint
+from anfray.ir.types import SCALAR_TYPES
+from anfray.runtime.invocation import Remap
+from anfray.targets import Target
+
+_VERSIONED = frozenset(LIBRARIES) - {"scipy"}  # The cache's keys cover their versions.
+_IMPORT = dis.opmap["IMPORT_NAME"]
+_Place = tuple[str | None, str]  # A module and a name in it. No module: the compiled function itself.
+
+
+class _Unstorable(Exception):
+    """Another process could not tell whether it has the same value."""
+
+
+class StoredVersion:
+    """The cache's entry for one function and one kind of arguments."""
+
+    def __init__(self, settings: Settings, arguments: Scan, remap: Remap, run_time_dims: bool) -> None:
+        self._function, self._arguments = settings.function, arguments
+        self._key: str | None = None
+        call = Scan()
+        call.add(settings.function)
+        with suppress(_Unstorable):
+            options = settings.target, settings.sink, settings.backend, remap, run_time_dims
+            tokens = _Describer().all([*call.tokens, *arguments.tokens])
+            self._key = cache.key_of(cache.software_key(), repr((options, tokens)))
+
+    def load(self) -> tuple[Version, Scan] | None:
+        """The version, if one is stored that suits the call, and the scan of its inputs."""
+        entry = self._key and cache.read(self._key)
+        return self._revive(*entry) if entry else None
+
+    def save(self, version: Version) -> tuple[Version, Scan] | None:
+        """Gives what `load` will. Using that from the start makes every process look for the same native code."""
+        # A missing name may be one that another process has put into a library.
+        if not self._key or version.rebinds or any(isinstance(each, AttributeError) for each in version.actions):
+            return None
+        bare = copy.copy(version)
+        bare.argument_tokens, bare.variable_tokens, bare.functions = [], [], []
+        bare.fixed, bare.fixed_keys, bare.scanned = [], [], []
+        try:
+            fixed = [_place(namespace, name) for namespace, name, _ in version.fixed]
+            scanned = [_place(variable.namespace, variable.name) for variable in version.scanned]
+            entry = fixed, scanned, _description(version), _pickled(bare)
+        except _Unstorable:
+            return None
+        cache.write(self._key, entry)
+        return self._revive(*entry)
+
+    def _variable(self, module: str | None, name: str) -> Variable:
+        if module is None:
+            return Variable({name: self._function}, name, (id(self._function), name))
+        if type(sys.modules.get(module)) is not ModuleType:
+            raise _Unstorable
+        namespace = vars(sys.modules[module])
+        return Variable(namespace, name, (id(namespace), name))
+
+    def _revive(
+        self, fixed: list[_Place], scanned: list[_Place], description: str, pickled: bytes
+    ) -> tuple[Version, Scan] | None:
+        try:
+            version: Version = pickle.loads(pickled)
+        except (ImportError, AttributeError, TypeError, KeyError):  # It holds an error that cannot be made again, say.
+            return None
+        try:
+            variables = [self._variable(*place) for place in fixed]
+            version.fixed = [(variable.namespace, variable.name, variable.get()) for variable in variables]
+            version.fixed_keys = [variable.key for variable in variables]
+            version.scanned = [self._variable(*place) for place in scanned]
+            scan = self._arguments.continued()
+            for variable in version.scanned:
+                scan.add_variable(variable.key, variable.get())
+            version.argument_tokens, version.variable_tokens = self._arguments.tokens, scan.tokens
+            if _description(version) != description:
+                return None
+        except _Unstorable:
+            return None
+        version.functions = [(value, value.__code__) for *_, value in version.fixed if _is_users_function(value)]
+        version.program = replace(version.program, key=uuid4().hex)
+        admitted = version.admit(self._arguments)
+        return None if admitted is None else (version, admitted)
+
+
+def _description(version: Version) -> str:
+    # A name that its module lacks is looked for among the built-in ones.
+    values = [(vars(builtins).get(name, UNBOUND),) if value is UNBOUND else value for _, name, value in version.fixed]
+    missing = [value is UNBOUND for *_, value in version.fixed]
+    return repr(_Describer().all([*values, *missing, *version.argument_tokens, *version.variable_tokens]))
+
+
+def _place(namespace: Any, name: str) -> _Place:
+    return (_module_name(namespace) if name else None), name
+
+
+def _module_name(namespace: Any) -> str:
+    name = namespace.get("__name__")
+    if not isinstance(name, str) or getattr(sys.modules.get(name), "__dict__", None) is not namespace:
+        raise _Unstorable
+    return name
+
+
+def _is_users_function(value: Any) -> bool:
+    return type(value) is FunctionType and not is_library(value.__globals__.get("__name__"))
+
+
+def _is_versioned(module: Any) -> bool:
+    return isinstance(module, str) and is_library(module) and module.partition(".")[0] in _VERSIONED
+
+
+class _Describer:
+    """Describes values and tokens, in terms whose `repr` is exact and the same in every process."""
+
+    def __init__(self) -> None:
+        self._functions: dict[Any, int] = {}  # Two with the same code are still told apart by `is`.
+
+    def all(self, values: Iterable[Any]) -> list[Any]:
+        return list(map(self._one, values))
+
+    def _one(self, value: Any) -> Any:
+        cls: Any = type(value)
+        if cls is tuple:
+            return self.all(value)
+        if cls in SCALAR_TYPES or cls in (str, bytes):
+            return fingerprint(value)
+        if value is None or value is UNBOUND or cls is Target:
+            return value
+        if cls is Leaf:
+            return value.type, value.device
+        if cls is Known:
+            return "known", self._one(value.value)
+        if cls is Identity and type(value.value) is CodeType:
+            return "code", _code(value.value)
+        if cls is Identity and type(value.value) is dict:
+            return "globals", _module_name(value.value)
+        if cls is ModuleType and (_is_versioned(value.__name__) or not is_library(value.__name__)):
+            return "module", _module_name(vars(value))
+        if _is_users_function(value):
+            if value.__closure__ or value.__defaults__ or value.__kwdefaults__:
+                raise _Unstorable
+            number = self._functions.setdefault(value, len(self._functions))
+            return "function", number, _code(value.__code__), _module_name(value.__globals__)
+        if isinstance(value, np.dtype) and value.isbuiltin:
+            return "dtype", value.char
+        module, name = getattr(value, "__module__", ""), getattr(value, "__name__", "")
+        if _is_versioned(module) and getattr(sys.modules.get(module), name, None) is value:
+            return "library", module, name
+        raise _Unstorable
+
+
+def _code(code: CodeType) -> str:
+    """It covers the file's name and the lines, which errors show."""
+    pending = [code]
+    for each in pending:
+        if _IMPORT in each.co_code[::2]:  # What it imports is no variable, so nothing would check it.
+            raise _Unstorable
+        pending += (constant for constant in each.co_consts if type(constant) is CodeType)
+    try:
+        return cache.key_of(marshal.dumps(code, 2))  # Later formats depend on reference counts.
+    except ValueError:
+        raise _Unstorable from None
+
+
+class _Pickler(pickle.Pickler):
+    """Refuses whatever would bring back a copy of one of the caller's objects, or an object that was not checked."""
+
+    def reducer_override(self, value: Any) -> Any:
+        named = value if isinstance(value, type | FunctionType | BuiltinFunctionType | np.ufunc) else type(value)
+        holds_callers = isinstance(value, Identity) or hasattr(value, "namespace")  # As variables and functions do.
+        if holds_callers or not _is_versioned(getattr(named, "__module__", None) or "builtins"):
+            raise _Unstorable
+        # NumPy's own way makes a new dtype, which is equal but slower to compare.
+        return (np.dtype, (value.char,)) if isinstance(value, np.dtype) and value.isbuiltin else NotImplemented
+
+
+def _pickled(version: Version) -> bytes:
+    file = io.BytesIO()
+    try:
+        _Pickler(file).dump(version)
+    except (pickle.PicklingError, TypeError, AttributeError, RecursionError):
+        raise _Unstorable from None
+    return file.getvalue()
