@@ -20,6 +20,7 @@ _SAMPLE_LINES = 200
 # What stands where a number should. It is refused even in the first row, where other text is a heading.
 _NO_VALUE = re.compile(r"#(N/A|DIV/0!|[A-Z]+[!?])|#{3,}|N/?A|n/a|NULL|null|None|[-?]+")
 _QUANTITY = re.compile(r"[-+]?\d[\d.,]* ?\S{1,4}")  # Alone in its row, "5kg" is a faulty number and no title.
+_ESTIMATE = re.compile(r"\S+ [-+]?\d+[.,]\d+")  # So is "about 6.5", between a header and its numbers.
 
 
 class Row(NamedTuple):
@@ -37,6 +38,8 @@ def read_table(text: Text, dtype: np.dtype[Any], decimal: str | None) -> NDArray
         header, rows = rows[start - 1] if start else None, rows[start:]
         if delimiter == "," and decimal is None:
             _check_commas_divide(header, rows)
+        if delimiter == " ":
+            _check_spaces_divide(rows)
         _check_shape(header, rows, delimiter)
         width = len(rows[0].cells)
         if width == 1:
@@ -100,6 +103,10 @@ def _find_delimiter(lines: list[tuple[int, str]], decimal: str | None) -> str:
         return sum(map(all, numbers)), sum(map(sum, numbers))
 
     fits = {delimiter: fit(delimiter) for delimiter in _DELIMITERS if delimiter != decimal or _quotes(sample)}
+    # Spaces also stand inside cells: "about 6.5", or with `decimal` given, "1 234,5".
+    whole = sum(is_number(line.strip()) for _, line in sample)
+    if whole and (fits[" "][0] == 0 or (decimal is not None and whole >= fits[" "][0])):
+        del fits[" "]
     best = max(fits, key=fits.__getitem__)
     return best if fits[best] > (0, 0) else ";" if decimal == "," else ","
 
@@ -128,7 +135,9 @@ def _first_row_of_data(rows: list[Row]) -> int:
     start = 0
     for index, row in enumerate(rows):
         filled = [cell for cell in row.cells if cell]
-        if len(filled) == 1 and _QUANTITY.fullmatch(filled[0]):
+        below = rows[index + 1].cells if 0 < index < len(rows) - 1 else []
+        in_column = len(below) == 1 and is_number(below[0])
+        if len(filled) == 1 and (_QUANTITY.fullmatch(filled[0]) or (in_column and _ESTIMATE.fullmatch(filled[0]))):
             break
         if not any(map(is_number, filled)) and any(map(_is_word, filled)):
             start = index + 1
@@ -153,6 +162,13 @@ def _check_commas_divide(header: Row | None, rows: list[Row]) -> None:
         raise _BadRow(problem, 'saying which beside `file`, with decimal: "." or decimal: ",".', pairs[0].line)
 
 
+def _check_spaces_divide(rows: list[Row]) -> None:
+    if all(is_number(" ".join(row.cells)) for row in rows) and (split := [row for row in rows if len(row.cells) > 1]):
+        problem = f"{' '.join(split[0].cells)!r} may be several columns, or one number with spaces between its thousands"
+        advice = 'commas between the columns or, if there is one column, decimal: "." or decimal: "," beside `file`.'
+        raise _BadRow(problem, advice, split[0].line)
+
+
 def _check_no_gap(lines: list[tuple[int, str]], after: int) -> None:
     """In a single column, writers quote an empty cell to tell it from a blank row."""
     for number, line in lines:
@@ -163,6 +179,8 @@ def _check_no_gap(lines: list[tuple[int, str]], after: int) -> None:
 def _check_shape(header: Row | None, rows: list[Row], delimiter: str) -> None:
     first, width = rows[0], len(rows[0].cells)
     for row in rows:
+        if len(row.cells) == 1 < width and _is_word(row.cells[0]):
+            raise _BadRow(f"{brief(row.cells[0])!r} is not a row of numbers", "# before a note.", row.line)
         if len(row.cells) != width:
             problem = f"this row has {len(row.cells)} of the {width} columns that line {first.line} has"
             if len(row.cells) > width:
