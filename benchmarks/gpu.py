@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import types
+from functools import partial
 
 import numpy as np
 
@@ -33,6 +34,7 @@ PEERS = {
         " --xla_gpu_graph_min_graph_size=1"
     },
 }
+SECTIONS = ("workloads", "trips", "gpt2")
 PROMPT, TOKENS = next(iter(gpt2.CONTINUATIONS)), 100
 
 
@@ -132,17 +134,57 @@ def compare_workloads(peers, budget):
     for row, (name, scale) in enumerate(ROWS):
         function, args = workloads.WORKLOADS[name](scale)
         compiled, on_card = af.jit(function, target="GPU"), moved(args, cupy.asarray)
-        result, first = timed(lambda: compiled(*on_card))  # noqa: B023 - called at once.
+        result, first = timed(partial(compiled, *on_card))
         # NumPy takes half a minute over the large field.
         expected = moved(on_cupy(function)(*on_card), cupy.asnumpy) if name == "heat" else function(*args)
         check(name, moved(result, cupy.asnumpy), expected)
-        own = best_seconds(lambda: compiled(*on_card), budget)  # noqa: B023
+        own = best_seconds(partial(compiled, *on_card), budget)
         times = {peer: theirs[peer][row] for peer in peers}
         speedups.append(ratio(times.get("JAX"), own))
         best = min(filter(None, times.values()), default=None)
         milliseconds = [seconds and seconds * 1e3 for seconds in (*times.values(), own, first)]
         table.row(f"{name} ({scale})", *milliseconds, speedups[-1], ratio(best, own))
     table.row("Geometric mean", *[None] * (len(peers) + 2), geometric_mean(speedups), None)
+
+
+def mirrored(x, trips):
+    """Each trip needs what other blocks wrote on the one before."""
+    for _ in range(trips):
+        x = x[::-1] + 1
+    return x
+
+
+def layers(x, w, trips):
+    for _ in range(trips):
+        x = np.tanh(x @ w)
+    return x
+
+
+def compare_trips(budget, trips=500):
+    """What keeping a loop on the card costs, and what pausing for cuBLAS does."""
+    import cupy
+
+    table = Table("One trip of a loop, in µs", "Loop".ljust(44), "Time")
+
+    def row(label, call):
+        table.row(label, best_seconds(call, budget / 3) / trips * 1e6)
+
+    try:
+        from benchmarks.peers.with_cuda_graph import empty_loop
+
+        for kernels in (1, 2, 4):
+            row(f"CUDA graph, WHILE node, {kernels} empty kernel{'s' * (kernels > 1)}", empty_loop(kernels, trips))
+    except (ImportError, RuntimeError) as error:
+        print(f"The CUDA graph did not run: {error}")
+    for size in (1000, 100_000):
+        row(
+            f"anfray, x = x[::-1] + 1 on {size:,} elements",
+            partial(af.jit(mirrored, target="GPU"), cupy.zeros(size), trips),
+        )
+    for size in (128, 1024):
+        x, w = cupy.asarray(np.random.default_rng(0).standard_normal((2, size, size), np.float32) / size**0.5)
+        for label, version in (("CuPy", on_cupy(layers)), ("anfray", af.jit(layers, target="GPU"))):
+            row(f"{label}, x = tanh(x @ w) at {size} by {size}", partial(version, x, w, trips))
 
 
 def compare_gpt2(budget):
@@ -154,13 +196,14 @@ def compare_gpt2(budget):
     table = Table(f"GPT-2, {TOKENS} tokens", "Run by", "Tokens a second", "First call, s")
     table.row("NumPy, on the CPU", (len(expected) - len(prompt)) / seconds, None)
     for label, generate in (("CuPy", on_cupy(gpt2.generate)), ("anfray", af.jit(gpt2.generate, target="GPU"))):
-        tokens, first = timed(lambda: generate(*args))  # noqa: B023 - called at once.
+        tokens, first = timed(partial(generate, *args))
         np.testing.assert_array_equal(tokens.get(), expected, err_msg=label)
-        table.row(label, (len(expected) - len(prompt)) / best_seconds(lambda: generate(*args), budget), first)  # noqa: B023
+        table.row(label, (len(expected) - len(prompt)) / best_seconds(partial(generate, *args), budget), first)
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    parser.add_argument("-s", "--sections", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("-p", "--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("-b", "--budget", type=float, default=0.5, help="seconds of timing for each figure")
     parser.add_argument("--only", choices=PEERS, help=argparse.SUPPRESS)
@@ -174,8 +217,13 @@ def main():
     import cupy
 
     print(f"{cupy.cuda.runtime.getDeviceProperties(0)['name'].decode()}; CuPy {cupy.__version__}")
-    compare_workloads(options.peers, options.budget)
-    return compare_gpt2(options.budget)
+    if "workloads" in options.sections:
+        compare_workloads(options.peers, options.budget)
+    if "trips" in options.sections:
+        compare_trips(options.budget)
+    if "gpt2" in options.sections:
+        compare_gpt2(options.budget)
+    return None
 
 
 if __name__ == "__main__":

@@ -46,6 +46,13 @@ def product(a, b):
     return a @ b
 
 
+def products(a, b):
+    """Layouts that cuBLAS takes as they lie, and those that it needs a copy of."""
+    turned, out = a.mT.copy().mT, np.zeros_like(a @ b).mT.copy().mT
+    np.matmul(turned, b, out=out)
+    return out, a[..., 1:, 3:] @ b[..., 3:, 2:], b.mT @ turned.mT, a[..., ::-1, ::2] @ b[..., ::2, :]
+
+
 def ordered(x):
     return np.sort(x, kind="stable"), np.argsort(x, kind="stable"), np.cumsum(x, axis=-1), np.cumsum(x, axis=0)
 
@@ -127,6 +134,13 @@ CASES = {
     "product of bools": (product, _pairs("?", ((40, 3), (3, 50)))),
     "product of complex numbers": (product, _pairs("c16", *_SQUARES)),
     "batched product": (product, _pairs("f8", ((4, 1, 40, 9), (3, 9, 35)), ((2, 3, 1, 40), (1, 40, 64)))),
+    "large products": (products, _pairs("f4", ((90, 2400), (2400, 70)), ((1500, 600), (600, 1100)))),
+    "large batched products": (
+        products,
+        _pairs(
+            "c8", ((3, 1, 40, 2400), (2, 2400, 35)), ((2, 3, 9, 2200), (1, 2200, 5)), ((1, 1, 9, 2200), (4, 2200, 5))
+        ),
+    ),
     "matrix by vector": (product, _pairs("f8", ((700, 300), 300), ((3, 70_000), 70_000), ((5000, 3), 3))),
     "vector by matrix": (
         product,

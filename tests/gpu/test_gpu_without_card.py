@@ -15,6 +15,7 @@ from prerequisites import missing, need_module
 
 import anfray as af
 from anfray.backends import open_device
+from anfray.backends.gpu.gemm import describe
 from anfray.backends.gpu.messages import Reason
 from anfray.backends.gpu.nvrtc import OPTIONS
 from anfray.backends.gpu.program import render
@@ -94,6 +95,27 @@ def test_arithmetic_is_neither_fused_nor_approximate(dtype, to_ptx):
     (source,) = sources(exact, (np.ones(999, dtype), np.ones(999, dtype)))
     operations = set(re.findall(r"\b(?:fma|mad|mul|add|div|sqrt|rcp)\S*\.f(?:32|64)", to_ptx(source)))
     assert operations == {f"{name}.rn.f{8 * int(dtype[1])}" for name in ("mul", "add", "div", "sqrt")}
+
+
+@pytest.mark.parametrize(
+    ("view", "expected"),
+    [
+        (lambda x: x[0, 0], (False, 7, 0)),
+        (lambda x: x[0, 0].T, (True, 7, 0)),
+        (lambda x: x[..., 1:, 2:], (False, 7, 35)),
+        (lambda x: x[:, :1, ::2], (False, 14, 105)),
+        (lambda x: x[0, 0, :, 2:3], (False, 7, 0)),
+        (lambda x: np.broadcast_to(x[0, 0], (2, 3, 5, 7)), (False, 7, 0)),
+        (lambda x: np.broadcast_to(x[0], (2, 3, 5, 7)), None),
+        (lambda x: np.broadcast_to(x[0, 0, 0], (5, 7)), None),
+        (lambda x: x[:, :2], None),
+        (lambda x: x[..., ::2], None),
+        (lambda x: x[..., ::-1, :], None),
+    ],
+)
+def test_which_layouts_cublas_takes_without_a_copy(view, expected):
+    array = view(np.zeros((2, 3, 5, 7), np.float32))
+    assert describe(array.shape, array.strides, 4) == expected
 
 
 def with_library_call(a):

@@ -13,7 +13,7 @@ from cupy.cuda import driver
 from anfray.backends.device import Context
 from anfray.backends.gpu import boxes, flow, library, nvrtc, sizing
 from anfray.backends.gpu.buffers import Buffers
-from anfray.backends.gpu.card import OutOfMemory, array_at
+from anfray.backends.gpu.card import OutOfMemory
 from anfray.backends.gpu.messages import HEADER, NEAR_BUFFERS, PROGRESS, Layout, Reason, Site, Words
 from anfray.backends.gpu.program import ENTRY, Source
 from anfray.backends.reference import run_step
@@ -161,10 +161,12 @@ class _Call:
             raise CancelledError
         end = self.runner.source.layout.buffers_offset
         self.mailbox.message[HEADER.size : HEADER.size + end] = reply[:end]
-        far = self.far_buffers
-        self.buffers.read_counts(reply[end:] if far is None else device.transfers.download(far[0]).data)
         self.lent = None
         try:
+            if site.reason is Reason.LIBRARY:  # Before the bookkeeping, which the library's work then hides.
+                self.call_library(site, words)
+            far = self.far_buffers
+            self.buffers.read_counts(reply[end:] if far is None else device.transfers.download(far[0]).data)
             match site.reason, statement:
                 case Reason.BLOCKS, _:
                     self.blocks, self.work_limit = self.grid(*words.values())
@@ -179,14 +181,19 @@ class _Call:
                     if depth >= self.context.depth_limit:
                         raise Fault(RecursionError("maximum recursion depth exceeded"), statement.location)
                     self.move_stacks(self.runner.source.call_words * 4 * (depth + 64))
-                case Reason.LIBRARY, Routine():
-                    self.lent = library.run(statement.name, [_borrowed(view, words) for view in statement.views])
-                    self.reply(site, {} if self.lent is None else {site.answer.values[0]: self.lent.data.ptr})
                 case Reason.PYTHON, Callback():
                     self.reply(site, self.call_back(statement, words))
-        except OutOfMemory as error:
+        except (OutOfMemory, DeviceError) as error:
             location = (statement.step if isinstance(statement, Callback) else statement).location  # type: ignore[union-attr]
-            raise Fault(device.card.out_of_memory(error), location) from None
+            failure = error if isinstance(error, DeviceError) else device.card.out_of_memory(error)
+            raise Fault(failure.with_traceback(None), location) from None
+
+    def call_library(self, site: Site, words: dict[Value, Any]) -> None:
+        routine = site.statement
+        assert isinstance(routine, Routine)
+        self.lent = library.run(routine.name, [_operand(view, words) for view in routine.views])
+        if self.lent is not None:
+            self.reply(site, {site.answer.values[0]: self.lent.data.ptr})
 
     def reply(self, site: Site, words: dict[Value, Any]) -> None:
         site.answer.write(self.mailbox.message, _WORDS_OFFSET, words)
@@ -215,8 +222,6 @@ class _Call:
         return answer
 
 
-def _borrowed(view: View, words: dict[Value, Any]) -> Any:
-    """An array for memory that the call holds, which may be a planned slot and have no owner."""
-    (address,), shape = boxes.read((view.pointer,), words), boxes.read(view.shape, words)
-    memory = cupy.cuda.UnownedMemory(address, 0, None, cupy.cuda.runtime.getDevice())
-    return array_at(memory, address, view.dtype, shape, boxes.read(view.strides, words))
+def _operand(view: View, words: dict[Value, Any]) -> library.Operand:
+    (address,) = boxes.read((view.pointer,), words)
+    return library.Operand(address, view.dtype, boxes.read(view.shape, words), boxes.read(view.strides, words))

@@ -188,7 +188,7 @@ template <class T, int AXES> INLINE void matmul(Crew crew, View<AXES> out, View<
 
 // Whether cuBLAS would save more time than it takes to pause for it, which is about that of 1,024 steps along k.
 INLINE bool product_is_large(i64 batches, i64 m, i64 n, i64 k) {
-    if (m == 1 || n == 1) return false;
+    if (m == 1 || n == 1 || (batches | m | n | k) >> 31) return false;  // cuBLAS counts in 32 bits.
     return ceil_div(batches * ceil_div(m, TILE) * ceil_div(n, TILE), gridDim.x) * ceil_div(k, TILE) * TILE > 1024;
 }
 
