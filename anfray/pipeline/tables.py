@@ -18,7 +18,7 @@ from anfray.pipeline.problems import PipelineError, brief
 _DELIMITERS = (";", "\t", "|", ",", " ")  # Where two fit equally well, the earlier wins.
 _SAMPLE_LINES = 200
 # What stands where a number should. It is refused even in the first row, where other text is a heading.
-_NO_VALUE = re.compile(r"#(N/A|DIV/0!|[A-Z]+[!?])|#{3,}|N/?A|n/a|NULL|null|None|[-?]+")
+_NO_VALUE = re.compile(r"#(N/A|DIV/0!|[A-Z]+[!?])|#{3,}|N/?A|n/a|NULL|null|None|missing|TRUE|FALSE|True|False|[-?]+")
 _QUANTITY = re.compile(r"[-+]?\d[\d.,]* ?\S{1,4}")  # Alone in its row, "5kg" is a faulty number and no title.
 _ESTIMATE = re.compile(r"\S+ [-+]?\d+[.,]\d+")  # So is "about 6.5", between a header and its numbers.
 
@@ -150,21 +150,22 @@ def _first_row_of_data(rows: list[Row]) -> int:
 
 
 def _check_commas_divide(header: Row | None, rows: list[Row]) -> None:
-    """Lines such as `1,5` are two columns of integers, unless something hints at one column with decimal commas."""
-    pairs = [row for row in rows if len(row.cells) == 2]
-    if not pairs or not all(re.fullmatch(r"[-+]?\d+(,\d+([eE][-+]?\d+)?)?", ",".join(row.cells)) for row in rows):
+    """Lines such as `1,5` and `1,234.5` are two columns, unless something hints that each is one number."""
+    split = [row for row in rows if len(row.cells) > 1]
+    if not split or (header is not None and len(header.cells) > 1):
         return
-    if header is not None and len(header.cells) > 1:
+    if not all(is_number(",".join(row.cells)) for row in rows):
         return
-    odd = any(row.cells[0] == "-0" or re.match(r"0\d", row.cells[1]) for row in pairs)
-    if header is not None or odd or len(pairs) < len(rows):
-        problem = f"{','.join(pairs[0].cells)!r} may be two columns, or one number with a decimal comma"
-        raise _BadRow(problem, 'saying which beside `file`, with decimal: "." or decimal: ",".', pairs[0].line)
+    odd = any(re.search(r"^-0,|,0\d|\d[^\d,.]\d{3},", ",".join(row.cells)) for row in split)
+    if header is not None or odd or len({len(row.cells) for row in rows}) > 1:
+        problem = f"{','.join(split[0].cells)!r} may be columns, or one number with a decimal comma or in thousands"
+        advice = 'decimal: "." beside `file` for columns, decimal: "," for decimal commas, or no thousands separators.'
+        raise _BadRow(problem, advice, split[0].line)
 
 
 def _check_spaces_divide(rows: list[Row]) -> None:
     if all(is_number(" ".join(row.cells)) for row in rows) and (split := [row for row in rows if len(row.cells) > 1]):
-        problem = f"{' '.join(split[0].cells)!r} may be several columns, or one number with spaces between its thousands"
+        problem = f"{' '.join(split[0].cells)!r} may be columns, or one number with spaces between its thousands"
         advice = 'commas between the columns or, if there is one column, decimal: "." or decimal: "," beside `file`.'
         raise _BadRow(problem, advice, split[0].line)
 
