@@ -37,10 +37,11 @@ class Pipeline:
         model = validate(document)
         self._runtime = model.runtime or RuntimeSection(ray=None)
         self._devices = _check_runtime(self._runtime, model, document)
-        self._metrics = _metrics_arguments(self._runtime, document, output_dir or path.parent)
+        results = path.parent if output_dir is None else output_dir.expanduser()  # `ray job submit` quotes a ~.
+        self._metrics = _metrics_arguments(self._runtime, document, results)
         self.stages = ordered_stages(model, document, path.parent)
         files = _input_files(model, document, path.parent)
-        self.outputs = _outputs(model, document, output_dir or path.parent, [path, *files.values()])
+        self.outputs = _outputs(model, document, results, [path, *files.values()])
         self.inputs: Values = {}
         for name, given in model.inputs.items():
             with document.at("inputs", name, "file"):
