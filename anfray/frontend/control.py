@@ -22,6 +22,7 @@ from anfray.ir.types import INT, NOTHING, TupleType
 from anfray.ops import python
 
 MAX_ROUNDS = 24  # Of widening the types at the head of a loop or of a recursive function.
+MAX_GROWTH = 200  # Values by which widening may enlarge the state. A tree would double with each round.
 MAX_LIST_LENGTHS = 5  # A list with this many possible lengths after a branch becomes a run-time list.
 
 
@@ -177,6 +178,11 @@ def without_unions(b: Builder, values: Sequence[Value], action: Callable[[], Val
     return each(b, [request.convert()], with_array)
 
 
+def never_settles(sizes: Sequence[int]) -> bool:
+    """Given the size of the state after each round. The first two may make large structures that stay as they are."""
+    return len(sizes) >= MAX_ROUNDS or sizes[-1] > MAX_GROWTH + 4 * max(sizes[:2])
+
+
 def unsettled(what: str) -> Refusal:
     return Refusal(
         f"the structure of a value keeps changing from one {what} to the next",
@@ -200,7 +206,8 @@ def loop(
     elsewhere = Graph("earlier trips", GraphKind.LOOP, location, entry.graph)
     guess = {name: Parameter(type_, elsewhere) for name, type_ in b.tables.settled.get(site, changing).items()}
     merge = Merge(b, scope, [entry, replace(entry, variables=entry.variables | guess)])
-    for _ in range(MAX_ROUNDS):
+    sizes = []
+    while True:
         b.graph = entry.graph
         graph = b.subgraph("loop", GraphKind.LOOP)
         head = merge.build(graph, list(map(graph.add_parameter, merge.types, merge.names)))
@@ -213,9 +220,10 @@ def loop(
         if grown := merge.lists_with_lengths(3):
             on_growth()
             b.make_growing(grown)
-    else:
-        on_growth()
-        raise unsettled("trip of this loop")
+        sizes.append(merge.size)
+        if never_settles(sizes):
+            on_growth()
+            raise unsettled("trip of this loop")
     b.tables.settled[site] = {name: type_of(head.variables[name]) or type_ for name, type_ in changing.items()}
     for position, path in enumerate(merge.paths):
         if path is not head:

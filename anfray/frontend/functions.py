@@ -110,7 +110,8 @@ class Recursion:
         location, site, outer_exits = it.location, it.site, it.exits
         entry = Path(it.graph, {}, scope.start.heap, Exit.FALL, values)
         passed = Merge(it, scope, [entry])
-        for _ in range(control.MAX_ROUNDS):
+        sizes = []
+        while True:
             it.graph, self.calls = entry.graph, []
             self.graph = it.subgraph(self.name, GraphKind.FUNCTION)
             self.graph.name = self.name
@@ -129,8 +130,9 @@ class Recursion:
                 break
             for merge in filter(None, (passed, self.returned)):
                 it.make_growing(merge.lists_with_lengths(3))
-        else:
-            raise control.unsettled("call of this function")
+            sizes.append(passed.size + (self.returned.size if self.returned else 0))
+            if control.never_settles(sizes):
+                raise control.unsettled("call of this function")
 
         if self.returned is not None:
             positions = range(len(self.returned.paths) - len(returns), len(self.returned.paths))
