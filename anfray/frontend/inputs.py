@@ -279,13 +279,20 @@ def _scan_resident(scan: Scan, array: Resident) -> None:
     scan.leaf(_resident_leaf(array_type(array.dtype, array.shape, array._order), array._target), array)
 
 
+@functools.cache
+def _card(index: int) -> Target:
+    return Target("GPU", index)
+
+
+def _scan_cupy_array(scan: Scan, array: Any) -> None:
+    scan._array(array, True, _card(array.data.device_id))
+
+
 def _scan_foreign_array(scan: Scan, array: Any) -> None:
-    kind, index = array.__dlpack_device__()
-    if kind != _DLPACK_CUDA:
+    if array.__dlpack_device__()[0] == _DLPACK_CUDA:
+        _scan_cupy_array(scan, __import__("cupy").from_dlpack(array))
+    else:
         scan.unsupported(f"a {type(array).__name__}", "convert it with np.asarray() first")
-        return
-    cupy = __import__("cupy")
-    scan._array(array if isinstance(array, cupy.ndarray) else cupy.from_dlpack(array), True, Target("GPU", index))
 
 
 def _scan_instance(scan: Scan, value: Any) -> None:
@@ -345,7 +352,7 @@ def _scanner(cls: Any) -> Callable[[Scan, Any], None]:
     if issubclass(cls, np.ndarray):
         return lambda scan, value: scan.unsupported(f"a {cls.__name__}", "convert it with np.asarray() first")
     if hasattr(cls, "__dlpack_device__"):
-        return _scan_foreign_array
+        return _scan_cupy_array if cls is getattr(sys.modules.get("cupy"), "ndarray", None) else _scan_foreign_array
     if cls.__name__ == "cython_function_or_method":
         return _scan_bound
     return _scan_instance if is_plain_class(cls) and not issubclass(cls, type | enum.Enum) else Scan.known

@@ -119,8 +119,13 @@ class LocalEngine(Engine):
     def runner_on_card(self, invocation: Invocation) -> Runner | None:
         """For a direct program whose arrays are all CuPy's on its own card, so that nothing moves either way."""
         card, runner = self.direct_on_card.get(invocation.program.key, (None, None))
-        arrays = [] if runner is None else [item for item in invocation.inputs if type(item) not in SCALAR_TYPES]
-        return runner if arrays and all(is_cupy(item) and item.device.id == card for item in arrays) else None
+        found = None
+        for item in invocation.inputs if runner else ():
+            if type(item) not in SCALAR_TYPES:
+                if not is_cupy(item) or item.data.device_id != card:
+                    return None
+                found = runner
+        return found
 
     def report_totals(self) -> None:
         for memory in list(self._memories.values()):
