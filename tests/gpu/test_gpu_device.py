@@ -1,5 +1,6 @@
 """On a card: arrays that stay there, loops that stay there, and what happens when something goes wrong."""
 
+import gc
 import os
 import signal
 import threading
@@ -91,6 +92,13 @@ def test_a_warm_call_is_one_launch(name):
     outputs = tuple(device.download(each) if hasattr(each, "device") and each.shape else each for each in outputs[:1])
     expected = function(*args)
     check("first result", outputs[0], expected[0] if isinstance(expected, tuple) else expected)
+
+
+def test_memory_in_use_is_the_cards(cupy):
+    device = open_device("native", Target("GPU"))
+    gc.collect()
+    before, array = device.memory_in_use(), device.upload(whole(1 << 20))
+    assert device.memory_in_use() - before == array.nbytes
 
 
 def walks_off(x, picks, n):

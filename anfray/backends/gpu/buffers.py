@@ -12,7 +12,6 @@ from anfray.backends.gpu.messages import BUFFER
 
 _SLACK_BYTES = 16 << 20
 _MOST_REMEMBERED = 256
-_NO_BUFFER = BUFFER.pack(0, -1, 0)
 
 
 class Buffers:
@@ -24,18 +23,22 @@ class Buffers:
         """Starts with the buffers that an earlier call came to need, so that this one need not pause for them."""
         self.sizes = list(sizes)
         try:
-            self.pointers: list[Any] = [cupy.cuda.alloc(size) for size in self.sizes]
+            self.pointers: list[Any] = list(map(cupy.cuda.alloc, self.sizes))
         except OutOfMemory:
             self.pointers, self.sizes = [], []
         self.counts = [0] * len(self.sizes)
         self._peak = 0
 
-    def pack(self) -> bytes:
-        entries = zip(self.pointers, self.sizes, self.counts, strict=True)
-        return b"".join([_NO_BUFFER if at is None else BUFFER.pack(at.ptr, size, count) for at, size, count in entries])
+    def table_bytes(self) -> int:
+        return BUFFER.size * len(self.sizes)
+
+    def write(self, table: Any) -> None:
+        for index, at in enumerate(self.pointers):
+            entry = (0, -1, 0) if at is None else (at.ptr, self.sizes[index], self.counts[index])
+            BUFFER.pack_into(table, index * BUFFER.size, *entry)
 
     def read_counts(self, table: Any) -> None:
-        self.counts = [count for _, _, count in BUFFER.iter_unpack(table[: BUFFER.size * len(self.sizes)])]
+        self.counts = [count for _, _, count in BUFFER.iter_unpack(table[: self.table_bytes()])]
 
     def add(self, size: int) -> None:
         """A free buffer of this size. Free ones are dropped while the table holds over twice what it has needed."""

@@ -47,6 +47,9 @@ class GpuDevice(Device):
     def stats(self) -> dict[str, float]:
         return {"launches": self.launches}
 
+    def memory_in_use(self) -> int:
+        return int(self.card.do(cupy.get_default_memory_pool().used_bytes))
+
     def close(self) -> None:
         self.card.do(self.card.stream.synchronize)
         self.card.do(cupy.get_default_memory_pool().free_all_blocks)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
 from cupy_backends.cuda.libs import cublas
 
+from anfray.backends.gpu.boxes import picker
 from anfray.backends.gpu.card import array_at
 from anfray.backends.gpu.gemm import Matrices, describe
 from anfray.errors import DeviceError
+from anfray.kernels.form import Value, View
 
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _FACTORS = {char: np.array([1, 0], char) for char in _PREFIXES}  # Of the product, and of what `out` held.
@@ -35,6 +37,16 @@ class Operand(NamedTuple):
         return describe(self.shape, self.strides, self.dtype.itemsize)
 
 
+def operand_reader(view: View, request: Sequence[Value]) -> Callable[[tuple[Any, ...]], Operand]:
+    pick, end = picker((view.pointer, *view.shape, *view.strides), request), 1 + len(view.shape)
+
+    def read(numbers: tuple[Any, ...]) -> Operand:
+        own = pick(numbers)
+        return Operand(own[0], view.dtype, own[1:end], own[end:])
+
+    return read
+
+
 def run(name: str, operands: Sequence[Operand]) -> Any:
     """Queues the routine's work. For a scatter, it only returns the order of the offsets."""
     if name == "scatter":
@@ -45,6 +57,9 @@ def run(name: str, operands: Sequence[Operand]) -> Any:
     out, values = (operand.array() for operand in operands)
     if name == "scan":  # A sum of integers.
         out[...] = cupy.cumsum(values, -1, values.dtype)
+        return None
+    if name == "sort" and values.dtype.kind in "iu":
+        out[...] = cupy.sort(values, axis=-1)
         return None
     # CuPy's argsort is stable and puts NaN last. Adding 0 makes equals of the two zeros.
     order = cupy.argsort(values + 0 if values.dtype.kind == "f" else values, axis=-1)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any
 
 from anfray.kernels.form import Handle, Kind, Statement, Value
 
@@ -29,18 +28,9 @@ def _format(kind: Kind) -> str:
     return _FORMATS[f"{kind.kind}{kind.itemsize}"]
 
 
-class Words:
+def words_of(values: Iterable[Value]) -> struct.Struct:
     """The layout of some values, one to a word."""
-
-    def __init__(self, values: Iterable[Value]) -> None:
-        self.values = tuple(values)
-        self._layout = struct.Struct("<" + "".join(_format(value.kind) for value in self.values))
-
-    def read(self, memory: memoryview, offset: int) -> dict[Value, Any]:
-        return dict(zip(self.values, self._layout.unpack_from(memory, offset), strict=True))
-
-    def write(self, memory: memoryview, offset: int, words: Mapping[Value, Any]) -> None:
-        self._layout.pack_into(memory, offset, *[words[value] for value in self.values])
+    return struct.Struct("<" + "".join(_format(value.kind) for value in values))
 
 
 class Reason(Enum):
@@ -56,14 +46,14 @@ class Reason(Enum):
     PYTHON = auto()  # The arguments of a callback. The host answers with its results.
 
 
-@dataclass(frozen=True)
 class Site:
-    """A place in the kernel where it may stop."""
+    """A place in the kernel where it may stop, with the values that it sends and those that it then expects."""
 
-    reason: Reason
-    statement: Statement | None
-    request: Words
-    answer: Words
+    def __init__(
+        self, reason: Reason, statement: Statement | None, request: Sequence[Value], answer: Sequence[Value] = ()
+    ) -> None:
+        self.reason, self.statement, self.request, self.answer = reason, statement, request, answer
+        self.request_words, self.answer_words = words_of(request), words_of(answer)
 
 
 @dataclass(frozen=True)

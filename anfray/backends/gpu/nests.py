@@ -111,11 +111,15 @@ class Nest:
         shares = ", ".join(f"bits_as<u64>({name(total.result)}_sum)" for total in self.totals)
         out(f"if (rows == 0 || folds == 0{'' if self._by_rows else ' || n == 0'}) return {{{shares}}};")
         self._divide()
-        with out.braces("for (i64 item = seat.team; item < splits * rows * segments; item += seat.teams)"):
-            out("i64 rest = item;", "const i64 segment = peel(rest, segments);")
+        out("const i64 items = splits * rows * segments;")
+        with out.braces("for (i64 lead = seat.first; lead < items; lead += seat.teams)"):
+            out("i64 rest = lead + seat.place;", "const i64 segment = peel(rest, segments);")
             out(f"const i64 row = {'peel(rest, rows), split = rest' if self._split else 'rest, split = 0'};")
             self._indices("row", kept)
-            with out.braces("for (i64 fold = split; fold < folds; fold += splits)"):
+            with out.braces("for (i64 folded = 0; folded < folds; folded += splits)"):
+                out("const i64 fold = folded + split;", "const bool live = lead + seat.place < items && fold < folds;")
+                if not self._by_rows:  # Then no barrier needs a team that has nothing to do.
+                    out("if (!live) break;")
                 self._indices("fold", self._folded)
                 out(*(f"{c_type(value.kind)} {name(value)}[EACH];" for value in self._arrays))
                 for number in range(len(kernel.sweeps)):
@@ -145,6 +149,8 @@ class Nest:
             team = f"row_team(crew, {blocks}, rows{' * folds' if self._split else ''}, n, {team})"
         out(f"const int team = {team};", "const Seat seat(crew, team);")
         out(f"const i64 span = (i64)team * EACH, segments = {'1' if self._by_rows else 'ceil_div(n, span)'};")
+        # Where rounds are known to be whole, their elements need no test each.
+        out(f"const bool whole = {'false' if constant_product(self.kernel.extents[-1:]) is None else 'n % span == 0'};")
         if self._split:
             room = f"{PARTIALS} / (rows * maximum<i64>(n, 1))"
             out(f"const i64 most = minimum(folds / 4, minimum(seat.teams / (rows * segments), {room}));")
@@ -172,9 +178,10 @@ class Nest:
         return " + ".join([self._name(access.pointer), *terms])
 
     def _value(self, element: Compute | Read | Position | Gather, along_row: bool) -> str:
+        guard = "inside" if along_row else "live"
         if isinstance(element, Compute):
             value = expression(element, self._name)
-            return f"inside ? {value} : 0" if along_row and not may_move(element) else value
+            return value if may_move(element) else f"{guard} ? {value} : 0"
         if isinstance(element, Position):
             return f"i{element.axis}" if element.axis in self._outer else "j"
         if isinstance(element, Read):
@@ -182,7 +189,7 @@ class Nest:
         else:
             address = f"{self._name(element.pointer)} + {self._name(element.offset)}"
         kind = c_type(element.result.kind)
-        return f"inside ? load<{kind}>({address}) : {kind}{{}}" if along_row else f"load<{kind}>({address})"
+        return f"{guard} ? load<{kind}>({address}) : {kind}{{}}"
 
     def _sweep(self, number: int) -> None:
         out, name, sweep = self._out, self._names, self.kernel.sweeps[number]
@@ -228,7 +235,7 @@ class Nest:
     def _each_element(self) -> Iterator[None]:
         self._out("#pragma unroll")
         with self._out.braces("for (int u = 0; u < EACH; u++)"):
-            self._out("const i64 j = first + u * team;", "const bool inside = u * team < left;")
+            self._out("const i64 j = first + u * team;", "const bool inside = live && (whole || u * team < left);")
             yield
 
     def _round(self, elements: list[Element]) -> None:
@@ -257,12 +264,12 @@ class Nest:
         out = self._out
         for element in elements:
             if isinstance(element, Reduce):
-                out(f"if (seat.lane == 0) {self._accumulate(element, self._name(element.value))}")
+                out(f"if (live && seat.lane == 0) {self._accumulate(element, self._name(element.value))}")
             elif isinstance(element, Write):
                 rereads = any(isinstance(e, Read | Gather) for sweep in self.kernel.sweeps for e in sweep.after)
                 barrier = ["team_barrier(team);"] * rereads
                 store = self._store(element, self._so_far(element, False) if element.combine else "", False)
-                out(*barrier, f"if (seat.lane == 0) {store}", *barrier)
+                out(*barrier, f"if (live && seat.lane == 0) {store}", *barrier)
             else:
                 out(
                     f"const {c_type(element.result.kind)} {self._name(element.result)} = {self._value(element, False)};"
@@ -297,16 +304,17 @@ class Nest:
         with out.braces():
             out(f"const i64 width = {'n' if along_row else '1'}, places = rows * width;")
             out("const int team = row_team(crew, crew.blocks, places, splits, 1);", "const Seat seat(crew, team);")
-            with out.braces("for (i64 place = seat.team; place < places; place += seat.teams)"):
+            with out.braces("for (i64 lead = seat.first; lead < places; lead += seat.teams)"):
+                out("const i64 place = lead + seat.place, count = place < places ? splits : 0;")
                 out(f"const {kind} start = {identity(write.combine, write.value.kind)};", f"{kind} total = start;")
-                out("#pragma unroll 8", "for (i64 split = seat.lane; split < splits; split += team)")
+                out("#pragma unroll 8", "for (i64 split = seat.lane; split < count; split += team)")
                 partial = self._partial(write, "split * places + place")
                 out(f"    total = {combiner}::combine(total, load<{kind}>({partial}));")
                 out(f"total = reduce<{combiner}>(team, total, start);", "i64 rest = place;")
                 out("const i64 first = peel(rest, width), row = rest, u = 0;")
                 self._indices("row", kept)
                 out(f"char* address = {self._address(write.access, kept, along_row)};")
-                out(f"if (seat.lane == 0) store(address, {combiner}::combine(load<{kind}>(address), total));")
+                out(f"if (seat.lane == 0 && count) store(address, {combiner}::combine(load<{kind}>(address), total));")
 
 
 def _stages(body: list[Element], bases: Mapping[Value, Value]) -> Iterator[list[Element]]:

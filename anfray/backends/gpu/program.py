@@ -16,7 +16,7 @@ from importlib.resources import files
 import numpy as np
 
 from anfray.backends.gpu import flow, prepare, routines, sizing
-from anfray.backends.gpu.messages import NEAR_BUFFERS, Layout, Reason, Site, Words
+from anfray.backends.gpu.messages import NEAR_BUFFERS, Layout, Reason, Site
 from anfray.backends.gpu.nests import Nest
 from anfray.backends.gpu.scalars import COMBINERS, Names, c_type, expression, identity, weight
 from anfray.backends.gpu.text import Text
@@ -118,13 +118,13 @@ class _Renderer:
         module, out = self.module, self.out
         inputs, outputs = flow.values_of(module.inputs), flow.values_of(module.outputs)
         self.fixed(*(self.receive(value, f"message.inputs[{i}]") for i, value in enumerate(inputs)))
-        self.sites.append(Site(Reason.END, None, Words(outputs), Words(())))
+        self.sites.append(Site(Reason.END, None, outputs))
         self.block(module.body, (), None)
         if module.body.exit is not None:
             self.stop(0, outputs)
         self.functions()
 
-        allocates = any(site.reason is Reason.MEMORY or site.answer.values for site in self.sites)
+        allocates = any(site.reason is Reason.MEMORY or site.answer for site in self.sites)
         layout = Layout(max(1, self.state_words), len(self.framed), NEAR_BUFFERS * allocates, len(inputs))
         constants = {
             "THREADS": self.threads,
@@ -191,7 +191,7 @@ class _Renderer:
         """The next launch goes on from `self.label()`, as that was before this call."""
         site, first = len(self.sites), max(len(request), len(answer))
         saved = self.name.in_order(value for value in live if value not in self.framed)
-        self.sites.append(Site(reason, statement, Words(request), Words(answer)))
+        self.sites.append(Site(reason, statement, request, answer))
         self.stop(site, request, saved, first)
         with self.jumps.braces(f"case {site}:"):
             words = [*enumerate(answer), *enumerate(saved, first)]
@@ -243,7 +243,7 @@ class _Renderer:
                 self.touch([], [pointer])
                 out(f"if (run.leads()) store<{c_type(value.kind)}>({name(pointer)}, {name(value)});")
             case Check(failed=failed, details=details):
-                self.sites.append(Site(Reason.FAILED, statement, Words(details), Words(())))
+                self.sites.append(Site(Reason.FAILED, statement, details))
                 with out.braces(f"if ({name(failed)})"):
                     self.stop(len(self.sites) - 1, details)
             case Allocate(owner=owner, pointer=pointer, size=size):

@@ -26,10 +26,6 @@ template <class T> INLINE T* in_global_memory(char* pointer) {
     return (T*)pointer;
 }
 
-INLINE void named_barrier(int name, int threads) {
-    asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
-}
-
 INLINE u32 add_release(u32* counter, u32 amount) {
     u32 old;
     asm volatile("atom.add.release.gpu.u32 %0, [%1], %2;" : "=r"(old) : "l"(counter), "r"(amount) : "memory");

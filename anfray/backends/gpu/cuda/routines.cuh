@@ -73,12 +73,13 @@ template <class T, int AXES> INLINE void product_by_rows(Crew crew, View<AXES> o
     const i64 rows = a.count(AXES - 1), k = a.shape[AXES - 1];
     const int team = row_team(crew, crew.blocks, rows, k, covering_team(k, 4, 32));
     const Seat seat(crew, team);
-    for (i64 row = seat.team; row < rows; row += seat.teams) {
+    for (i64 lead = seat.first; lead < rows; lead += seat.teams) {
+        const i64 row = lead + seat.place, length = row < rows ? k : 0;
         char* column = b.at((u64)row / (u64)a.shape[AXES - 2], AXES - 2);
         char* left = a.at(row, AXES - 1);
-        T sum = partial_dot<T>(left, a.strides[AXES - 1], column, b.strides[AXES - 2], seat.lane, team, k);
+        T sum = partial_dot<T>(left, a.strides[AXES - 1], column, b.strides[AXES - 2], seat.lane, team, length);
         sum = reduce<Sum>(team, sum, T{});
-        if (seat.lane == 0) store(out.at(row, AXES - 1), sum);
+        if (seat.lane == 0 && row < rows) store(out.at(row, AXES - 1), sum);
     }
 }
 
@@ -96,7 +97,7 @@ template <class T, int AXES> INLINE void product_by_bands(Crew crew, View<AXES> 
 
     auto sum_of_band = [&](T sum) {  // The first warp gets it.
         T* parts = (T*)exchange;
-        for (int gap = 16; gap >= band; gap /= 2) sum = Sum::combine(sum, shuffle(~0u, sum, (threadIdx.x & 31) ^ gap));
+        for (int gap = 16; gap >= band; gap /= 2) sum = Sum::combine(sum, shuffle(sum, (threadIdx.x & 31) ^ gap));
         parts[threadIdx.x] = sum;
         __syncthreads();
         if (threadIdx.x < band) {
@@ -138,17 +139,34 @@ template <class T, int AXES> INLINE void product_with_column(Crew crew, View<AXE
     else product_by_rows<T>(crew, out, a, b);
 }
 
-template <class T, int AXES> INLINE void stage_tile(T* tile, View<AXES> view, i64 batch, i64 top, i64 left) {
-    char* matrix = view.at(batch, AXES - 2);
-    const bool by_rows = magnitude(view.strides[AXES - 1]) <= magnitude(view.strides[AXES - 2]);
-    #pragma unroll 2
-    for (int slow = threadIdx.x / TILE; slow < TILE; slow += WARPS) {
-        const int fast = threadIdx.x % TILE, i = by_rows ? slow : fast, j = by_rows ? fast : slow;
-        const bool inside = top + i < view.shape[AXES - 2] && left + j < view.shape[AXES - 1];
-        char* address = matrix + (top + i) * view.strides[AXES - 2] + (left + j) * view.strides[AXES - 1];
-        tile[i * (TILE + 1) + j] = inside ? load<T>(address) : T{};
+// One thread's elements of a tile, which wait in registers while the tile before is in use.
+template <class T, int AXES> struct TilePart {
+    T values[TILE / WARPS];
+
+    static INLINE void place(View<AXES> view, int u, int& i, int& j) {
+        const bool by_rows = magnitude(view.strides[AXES - 1]) <= magnitude(view.strides[AXES - 2]);
+        const int slow = threadIdx.x / TILE + u * WARPS, fast = threadIdx.x % TILE;
+        i = by_rows ? slow : fast, j = by_rows ? fast : slow;
     }
-}
+
+    INLINE void fetch(View<AXES> view, char* matrix, i64 top, i64 left) {
+        #pragma unroll
+        for (int u = 0, i, j; u < TILE / WARPS; u++) {
+            place(view, u, i, j);
+            const bool inside = top + i < view.shape[AXES - 2] && left + j < view.shape[AXES - 1];
+            char* address = matrix + (top + i) * view.strides[AXES - 2] + (left + j) * view.strides[AXES - 1];
+            values[u] = inside ? load<T>(address) : T{};
+        }
+    }
+
+    INLINE void share(View<AXES> view, T* tile) const {
+        #pragma unroll
+        for (int u = 0, i, j; u < TILE / WARPS; u++) {
+            place(view, u, i, j);
+            tile[i * (TILE + 1) + j] = values[u];
+        }
+    }
+};
 
 template <class T, int AXES> INLINE void product_by_tiles(Crew crew, View<AXES> out, View<AXES> a, View<AXES> b) {
     const i64 m = out.shape[AXES - 2], n = out.shape[AXES - 1], down = ceil_div(m, TILE), across = ceil_div(n, TILE);
@@ -159,10 +177,13 @@ template <class T, int AXES> INLINE void product_by_tiles(Crew crew, View<AXES> 
         i64 batch = item;
         const i64 column = peel(batch, across) * TILE, row = peel(batch, down) * TILE;
         T totals[EACH] = {};
-        for (i64 start = 0; start < a.shape[AXES - 1]; start += TILE) {
-            stage_tile(left, a, batch, row, start);
-            stage_tile(right, b, batch, start, column);
+        char *first = a.at(batch, AXES - 2), *second = b.at(batch, AXES - 2);
+        TilePart<T, AXES> of_a, of_b;
+        of_a.fetch(a, first, row, 0), of_b.fetch(b, second, 0, column);
+        for (i64 next = TILE; next < a.shape[AXES - 1] + TILE; next += TILE) {
+            of_a.share(a, left), of_b.share(b, right);
             __syncthreads();
+            of_a.fetch(a, first, row, next), of_b.fetch(b, second, next, column);
             T sums[EACH] = {};
             #pragma unroll 8
             for (int k = 0; k < TILE; k++)
@@ -209,16 +230,17 @@ template <class T, class Op, int AXES> INLINE void arg_extreme(Crew crew, View<A
     const int team = row_team(crew, crew.blocks, rows, n, covering_team(n, 4, 32));
     const Seat seat(crew, team);
     const Candidate<T> none{T{}, -1};
-    for (i64 row = seat.team; row < rows; row += seat.teams) {
+    for (i64 lead = seat.first; lead < rows; lead += seat.teams) {
+        const i64 row = lead + seat.place, length = row < rows ? n : 0;
         char* values = a.at(row, AXES - 1);
         Candidate<T> best = none;
         #pragma unroll 4
-        for (i64 j = seat.lane; j < n; j += team) {
+        for (i64 j = seat.lane; j < length; j += team) {
             const T value = load<T>(values + j * a.strides[AXES - 1]);
             if (best.position < 0 || Op::beats(value, best.value)) best = {value, j};
         }
         best = reduce<Op>(team, best, none);
-        if (seat.lane == 0) store(out.at(row, AXES - 1), best.position);
+        if (seat.lane == 0 && row < rows) store(out.at(row, AXES - 1), best.position);
     }
 }
 
@@ -269,21 +291,23 @@ INLINE void nonzero(Crew crew, View<1> out, View<1> mask) {
 template <class T, class Op> INLINE void scan_by_warp(char* to, i64 to_stride, char* from, i64 from_stride, i64 n) {
     constexpr int AHEAD = 8;  // Stretches on their way from memory.
     const int lane = threadIdx.x % 32;
-    T total{}, coming[AHEAD];
+    T total{}, coming[AHEAD], *stretch = (T*)exchange + (threadIdx.x & -32);
     #pragma unroll
     for (int u = 0; u < AHEAD; u++) coming[u] = u * 32 + lane < n ? load<T>(from + (u * 32 + lane) * from_stride) : T{};
     for (i64 start = 0; start < n; start += 32 * AHEAD) {
         #pragma unroll
         for (int u = 0; u < AHEAD; u++) {
             const i64 j = start + u * 32 + lane;
-            const T own = coming[u], head = shuffle(~0u, own, 0);
+            stretch[lane] = coming[u];
+            __syncwarp();
             if (j + 32 * AHEAD < n) coming[u] = load<T>(from + (j + 32 * AHEAD) * from_stride);
-            T result = total = start || u ? Op::combine(total, head) : head;
+            T result = total = start || u ? Op::combine(total, stretch[0]) : stretch[0];
             #pragma unroll
             for (int other = 1; other < 32; other++) {
-                total = Op::combine(total, shuffle(~0u, own, other));
+                total = Op::combine(total, stretch[other]);
                 result = other == lane ? total : result;
             }
+            __syncwarp();
             if (j < n) store(to + j * to_stride, result);
         }
     }
@@ -293,7 +317,7 @@ template <class T, class Op, int AXES> INLINE void scan(Crew crew, View<AXES> ou
     const i64 rows = a.count(AXES - 1), n = a.shape[AXES - 1];
     const int team = rows * 8 >= crew.threads() || n < 16 ? 1 : 32;
     const Seat seat(crew, team);
-    for (i64 row = seat.team; row < rows; row += seat.teams) {
+    for (i64 row = seat.first + seat.place; row < rows; row += seat.teams) {
         char *from = a.at(row, AXES - 1), *to = out.at(row, AXES - 1);
         if (team > 1) {
             scan_by_warp<T, Op>(to, out.strides[AXES - 1], from, a.strides[AXES - 1], n);
@@ -305,6 +329,7 @@ template <class T, class Op, int AXES> INLINE void scan(Crew crew, View<AXES> ou
             store(to + j * out.strides[AXES - 1], total = j ? Op::combine(total, value) : value);
         }
     }
+    __syncthreads();  // Before another routine takes `exchange`.
 }
 
 // `order` lists the positions by offset, stably. The first of each run of equal offsets combines the whole run.

@@ -25,45 +25,36 @@ REPEATED void grid_barrier() {
     __syncthreads();
 }
 
-// Whatever runs beside it, a team of several warps has a barrier to itself: its place in a binary tree.
-INLINE void warps_barrier(int team) {
-    if (team == THREADS) __syncthreads();
-    else named_barrier((THREADS + threadIdx.x) / team, team);
-}
-
-INLINE u32 lanes_of(int team) { return team >= 32 ? ~0u : ((1u << team) - 1) << (threadIdx.x & 31 & -team); }
-
 INLINE void team_barrier(int team) {
     if (team > THREADS) grid_barrier();
-    else if (team > 32) warps_barrier(team);
-    else __syncwarp(lanes_of(team));
+    else if (team > 32) __syncthreads();
+    else __syncwarp();
 }
 
-template <class T> INLINE T shuffle(u32 lanes, T value, int source) {
+template <class T> INLINE T shuffle(T value, int source) {
     struct Words { u32 at[(sizeof(T) + 3) / 4]; } words = bits_as<Words>(value);
     #pragma unroll
-    for (int i = 0; i < sizeof(Words) / 4; i++) words.at[i] = __shfl_sync(lanes, words.at[i], source);
+    for (int i = 0; i < sizeof(Words) / 4; i++) words.at[i] = __shfl_sync(~0u, words.at[i], source);
     return bits_as<T>(words);
 }
 
 // Every thread of a team gets the very same bits from these, as control flow that depends on them must agree.
-template <class Op, class T> INLINE T reduce_lanes(int team, T value, u32 lanes = ~0u) {
+template <class Op, class T> INLINE T reduce_lanes(int team, T value) {
     #pragma unroll
     for (int gap = 16; gap; gap /= 2)
-        if (gap < team) value = Op::combine(value, shuffle(lanes, value, (threadIdx.x & 31) ^ gap));
-    return team > 1 ? shuffle(lanes, value, threadIdx.x & 31 & -team) : value;
+        if (gap < team) value = Op::combine(value, shuffle(value, (threadIdx.x & 31) ^ gap));
+    return team > 1 ? shuffle(value, threadIdx.x & 31 & -team) : value;
 }
 
 __shared__ Slot warp_slots[WARPS];
 
 template <class Op, class T> INLINE T reduce_in_block(int team, T value) {
-    if (team < 32) return reduce_lanes<Op>(team, value, lanes_of(team));
-    value = reduce_lanes<Op>(32, value);
-    if (team == 32) return value;
+    value = reduce_lanes<Op>(minimum(team, 32), value);
+    if (team <= 32) return value;
     if (threadIdx.x % 32 == 0) *(T*)&warp_slots[threadIdx.x / 32] = value;
-    warps_barrier(team);
+    __syncthreads();
     value = *(T*)&warp_slots[(threadIdx.x & -team) / 32 + (threadIdx.x & (team / 32 - 1))];
-    warps_barrier(team);
+    __syncthreads();
     return reduce_lanes<Op>(team / 32, value);
 }
 
@@ -112,14 +103,17 @@ INLINE int row_team(Crew crew, int blocks, i64 rows, i64 length, int team) {
     return team;
 }
 
-// Where a thread stands when its crew splits into teams of this size.
+// Where a thread stands when its crew splits into teams of this size. Teams that share a warp, and teams of several
+// warps that share a block, use the same barriers. So they make the same trips, even one that is left without a row.
 struct Seat {
-    int lane, team, teams;
+    int lane, teams;
+    int first, place;  // The first team of that group, and this one's place in it.
     INLINE Seat(Crew crew, int size) {
-        const int shift = 31 - __clz(size);
+        const int shift = 31 - __clz(size), within = size > 32 ? threadIdx.x : threadIdx.x % 32;
         lane = size > THREADS ? crew.thread() : threadIdx.x & (size - 1);
-        team = size > THREADS ? 0 : crew.thread() >> shift;
         teams = size > THREADS ? 1 : crew.threads() >> shift;
+        first = size > THREADS ? 0 : (crew.block * THREADS + (size > 32 ? 0 : threadIdx.x & -32)) >> shift;
+        place = size > THREADS ? 0 : within >> shift;
     }
 };
 
