@@ -98,11 +98,11 @@ class Jitted(Compiled, Generic[P, R]):
 
         def compiled(run_time_dims: bool) -> tuple[Version, Scan]:
             if self._varying or self._growing:  # Another process has not seen what this one has.
-                return self._translate(args, kwargs, remap, run_time_dims)
+                return self._translate(args, kwargs, remap, run_time_dims, similar)
             stored = StoredVersion(self._settings, arguments, remap, run_time_dims)
             if (found := stored.load()) is not None:
                 return found
-            fresh = self._translate(args, kwargs, remap, run_time_dims)
+            fresh = self._translate(args, kwargs, remap, run_time_dims, similar)
             return stored.save(fresh[0]) or fresh
 
         similar = [version for version in self._versions if version.takes_arguments(arguments, remap, any_size=True)]
@@ -115,7 +115,7 @@ class Jitted(Compiled, Generic[P, R]):
         return compiled(run_time_dims=False)
 
     def _translate(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap, run_time_dims: bool
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap, run_time_dims: bool, similar: list[Version]
     ) -> tuple[Version, Scan]:
         from anfray.driver.compiler import compile_call
         from anfray.frontend.caller import Options
@@ -123,6 +123,8 @@ class Jitted(Compiled, Generic[P, R]):
         options = Options(run_time_dims, self._varying, self._growing)
         compilation = compile_call(self._settings, args, kwargs, remap, options)
         version = Version(compilation, remap, run_time_dims)
+        if run_time_dims and similar:
+            version.favour_shapes_like(similar[-1])
         # The compiler's graphs are cycles, which would keep the arguments alive until the next collection.
         used = compilation.translation.scan
         self._growing.update(used.places)

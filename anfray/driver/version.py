@@ -7,11 +7,12 @@ from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from anfray.driver.overlaps import overlap
+from anfray.driver.shapes import usual_shapes
 from anfray.errors import Fault, UserRaise, name_line, traceback_at
 from anfray.frontend.inputs import Leaf, Scan, Token
 from anfray.frontend.recipes import FromValues, Ingredients, Recipe
 from anfray.frontend.values import UNBOUND, fingerprint
-from anfray.ir.types import ArrayType, ObjectType, ScalarType, array_type, covers, with_run_time_dims
+from anfray.ir.types import ArrayType, ObjectType, ScalarType, Shape, array_type, covers, with_run_time_dims
 from anfray.runtime.invocation import Invocation, Remap
 
 if TYPE_CHECKING:
@@ -113,6 +114,15 @@ class Version:
             if overlap(leaves[first], leaves[second]):
                 return None
         return scan
+
+    def favour_shapes_like(self, earlier: Version) -> None:
+        """Tell the backend what this call's shapes have in common with an earlier one's."""
+        if self.program.direct:
+            self.program.segments[0].unit.usual_shapes = usual_shapes(self._shapes(), earlier._shapes())
+
+    def _shapes(self) -> list[Shape]:
+        tokens = (*self.argument_tokens, *self.variable_tokens)
+        return [getattr(token.type, "shape", ()) for token in tokens if isinstance(token, Leaf)]
 
     def changed_variables(self) -> list[Hashable]:
         return [

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from anfray.ir.nesting import room_to_recurse
 from anfray.kernels import form
 from anfray.kernels.builder import Builder
@@ -16,13 +18,13 @@ from anfray.kernels.passes.swapping import swap_buffers
 from anfray.kernels.passes.sweep import sweep
 from anfray.kernels.passes.widening import widen_loops
 from anfray.kernels.translation.statements import Translation
-from anfray.vm.sunk import Unit
+from anfray.vm.sunk import Unit, UsualShape
 
 
 @room_to_recurse()
-def lower(unit: Unit) -> form.Module:
+def lower(unit: Unit, usual_shapes: Sequence[UsualShape] = ()) -> form.Module:
     translation = Translation(unit)
-    module, b = translation.module(), translation.b
+    module, b = translation.module(usual_shapes), translation.b
     closing = Closing(b)
     for body in (module.body, *(function.body for function in module.functions)):
         _optimize(b, body)

@@ -14,9 +14,9 @@ import numpy as np
 from anfray.errors import Location
 from anfray.ir.primitive import Primitive
 from anfray.vm.program import Program
-from anfray.vm.sunk import Register
+from anfray.vm.sunk import Register, Unit
 
-_IGNORED = {(Program, "key"), (Register, "name")}
+_IGNORED = {(Program, "key"), (Register, "name"), (Unit, "usual_shapes")}
 
 
 def digest(program: Program) -> str:

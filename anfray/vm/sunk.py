@@ -124,12 +124,18 @@ class Procedure:
     body: Block
 
 
+# For each axis: its length, or a name that it shares with the axes that are as long, which is more than 1, or None.
+UsualShape: TypeAlias = tuple[int | str | None, ...]
+
+
 @dataclass(eq=False, slots=True)
 class Unit:
     """What one External runs. It can be pickled."""
 
     entry: Procedure
     callees: tuple[Procedure, ...]
+    # What the parameters' shapes are likely to be, though they are run-time values. A backend may favour that case.
+    usual_shapes: tuple[UsualShape, ...] = ()
 
     def statements(self) -> Iterator[Statement]:
         for procedure in (self.entry, *self.callees):

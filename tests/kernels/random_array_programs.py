@@ -124,6 +124,8 @@ def arguments(seed):
     """Makers of arguments of three sizes. The first is compiled with constant dimensions."""
     rng = random.Random(seed)
     shapes = rng.sample([(3, 4), (4, 3), (12, 11), (9, 20), (19, 3), (3, 17), (16, 16), (13, 12)], 3)
+    if seed % 2:  # The second call then runs code for its number of columns.
+        shapes[1] = (shapes[0][0] + 5, shapes[0][1])
 
     def maker(shape, k):
         def make():

@@ -131,6 +131,25 @@ def test_an_input_that_comes_back_is_the_input():
     agree(row_or_sum, lambda: (m, 1), lambda: (m, -1))
 
 
+def test_shapes_like_the_first_two_get_code_of_their_own_and_others_still_work():
+    def pull(points, mass, scale):
+        offsets = points - points[0]
+        points[-1] *= scale
+        return np.sum(offsets * (mass * np.sum(offsets * offsets, axis=1))[:, None], axis=0), points[1:], mass
+
+    compiled = af.jit(pull)
+    shapes = [(30, 3, 30), (20, 3, 20), (41, 3, 41), (1, 3, 1), (9, 5, 9), (9, 3, 1), (9, 3, 8), (0, 3, 0)]
+    for rows, columns, masses in shapes:
+        calls = (outcome(each, (grid(rows, columns), grid(masses), grid(1))) for each in (compiled, pull))
+        assert_same(*calls)
+    _, for_any_size = compiled._versions
+    (segment,) = for_any_size.program.segments
+    module = lower(segment.unit, segment.unit.usual_shapes)
+    (test,) = (statement for statement in module.body.statements if isinstance(statement, form.If))
+    launches = [s for block in all_blocks(test.then) for s in block.statements if isinstance(s, form.Launch)]
+    assert [len(launch.kernel.extents) for launch in launches] == [1] * len(launches)  # The short axis is unrolled.
+
+
 def relax(u, steps, limit):
     for step in range(steps):
         u[0] = step

@@ -31,6 +31,11 @@ class Processor(NamedTuple):
         return 1 if "avx512bw" in self.features else 4 if "avx2" in self.features else 16
 
     @property
+    def fast_masked_stores(self) -> bool:
+        """AVX2's cost more than storing each lane by itself, above all on AMD's processors."""
+        return "avx512bw" in self.features
+
+    @property
     def fma(self) -> bool:
         return "fma" in self.features or not self.x86
 
@@ -63,6 +68,8 @@ def _ask_llvm() -> Processor:
         features = llvm.get_host_cpu_features()
     except RuntimeError:  # LLVM cannot tell on some systems. The processor's name then implies them.
         features = llvm.FeatureMap()
+    if "sse4a" in features:
+        features["sse4a"] = False  # LLVM would shuffle bytes with `insertq`, which takes tens of cycles.
     present = frozenset(name for name, on in features.items() if on)
     return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), present, features.flatten())
 

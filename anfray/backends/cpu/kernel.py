@@ -239,7 +239,7 @@ class _RowLoops:
         f = self.f
         partials = {}
         for reduce in self.reduces:
-            type_ = scalars.type_of_kind(reduce.result.kind).vector(lanes)
+            type_ = reductions.held_as(scalars.type_of_kind(reduce.result.kind).vector(lanes))
             partials[reduce] = f.variable(type_, reductions.identity(f, reduce.combine, type_))
 
         def trip(index: Value) -> None:
@@ -329,7 +329,7 @@ class _Trip:
             strides.write(*self._place(element.access, type_), value, mask)
         else:
             partial = self.partials[element]
-            merged = reductions.combined(element.combine, args[0], partial.get())
+            merged = reductions.combined(element.combine, args[0].to(partial.type), partial.get())
             partial.set(merged if mask is None else mask.select(merged, partial.get()))
         return None
 

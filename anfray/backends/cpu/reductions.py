@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 from anfray.backends.cpu import scalars
-from anfray.backends.cpu.emitter import Function, Type, Value
+from anfray.backends.cpu.emitter import BOOL, U8, Function, Type, Value
+
+
+def held_as(type_: Type) -> Type:
+    """The type of a running total. Without mask registers, LLVM would keep a vector of bools as a scalar per lane."""
+    return U8.vector(type_.lanes) if type_.scalar == BOOL else type_
 
 
 def identity(f: Function, combine: str, type_: Type) -> Value:
@@ -45,12 +50,14 @@ class Total:
     """
 
     def __init__(self, f: Function, combine: str, type_: Type, long: bool) -> None:
-        self._combine = combine
+        self._combine, self._type = combine, type_.scalar
+        type_ = held_as(type_)
         self._value = f.variable(type_, identity(f, combine, type_))
         self._error = f.variable(type_, 0) if long and rounds(combine, type_) else None
 
     def absorb(self, partial: Value) -> None:
         partial, before = resized(self._combine, partial, self._value.type.lanes), self._value.get()
+        partial = partial.to(before.type)
         if self._error is None:
             self._value.set(combined(self._combine, before, partial))
             return
@@ -62,4 +69,4 @@ class Total:
         self._value.set(after)
 
     def result(self) -> Value:
-        return resized(self._combine, self._value.get(), 1)
+        return resized(self._combine, self._value.get(), 1).to(self._type)

@@ -53,7 +53,7 @@ def compile_unit(unit: Unit, threads: int) -> Runner:
     if code is None or not isinstance(interface, _Interface):
         from anfray.kernels import lower
 
-        image, interface = _compile(lower(unit), statements)
+        image, interface = _compile(lower(unit, unit.usual_shapes), statements)
         code = linker.load(image)
         if described:
             cache.write(key, (image, interface))

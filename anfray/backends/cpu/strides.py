@@ -37,7 +37,7 @@ def write(first: Value, stride: Value, value: Value, mask: Value | None) -> None
     step = _close_step(stride, type_) if mask is None else None
     if type_.lanes == 1 or stride.constant == type_.size:
         f.store(first, value, mask)
-    elif step and (step == -1 or type_.size >= host.processor().smallest_masked):
+    elif step and (step == -1 or host.processor().fast_masked_stores):
         _store_close(first, value, step)
     elif stride.constant is not None:
         _scatter(first, stride, value, mask)

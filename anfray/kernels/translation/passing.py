@@ -152,6 +152,13 @@ class Passing:
             operands.append(operand)
         return tuple(boxes), operands
 
+    def with_known_dims(self, register: Register, array: Array) -> Array:
+        """An input, with what has been learnt of its shape put into its strides too."""
+        declared, shape = array_type_of(register), tuple(map(self.b.facts.resolve, array.shape))
+        is_dense = declared.packing is Packing.DENSE
+        strides = arrays.dense_strides(self.b, array.dtype, shape, declared.order) if is_dense else array.strides
+        return Array(array.dtype, shape, strides, array.pointer)
+
     def note_input(self, register: Register, operand: Operand) -> None:
         if isinstance(operand, Array) and self._has_origin(register) and self.survey.in_registers(register):
             operand.origin = self.b.int(len(self.inputs))

@@ -105,7 +105,7 @@ class Translation:
         kinds = tuple(part.kind for part in self._new_parts(procedure.results))
         return form.Function(procedure.name, tuple(self._new_parts(procedure.parameters)), kinds, form.Block())
 
-    def module(self) -> form.Module:
+    def module(self, usual_shapes: Sequence[sunk.UsualShape]) -> form.Module:
         b, entry = self.b, self.unit.entry
         for procedure, function in self.functions.items():
             with b.scope() as function.body:
@@ -117,10 +117,34 @@ class Translation:
             for register, operand in zip(entry.parameters, operands, strict=True):
                 self.operands[register] = operand
                 self.passing.note_input(register, operand)
-            values = self._block(entry.body)
+            values = self._entry(usual_shapes)
             outputs = tuple(self.passing.box(r.type, self._read(v)) for r, v in zip(entry.results, values, strict=True))
             body.exit = form.Yield(tuple(value for box in outputs for value in values_of(box)))
         return form.Module(inputs, body, outputs, tuple(self.functions.values()))
+
+    def _entry(self, usual_shapes: Sequence[sunk.UsualShape]) -> tuple[sunk.Operand, ...]:
+        """With usual shapes, the body comes twice. Where they hold, short axes unroll and nothing may broadcast."""
+        b, entry = self.b, self.unit.entry
+        if not usual_shapes:
+            return self._block(entry.body)
+        given: dict[Register, Any] = {}
+        named: dict[str, Value] = {}
+        conditions = []
+        for register, usual in zip(entry.parameters, usual_shapes, strict=True):
+            for dim, length in zip(arrays.shape_of(self.operands[register]), usual, strict=True):
+                given[register] = self.operands[register]
+                if isinstance(length, str):
+                    conditions.append(b.eq(dim, named[length]) if length in named else b.lt(1, dim))
+                    named.setdefault(length, dim)
+                elif length is not None:
+                    conditions.append(b.eq(dim, length))
+
+        def body() -> list[Value]:
+            self.operands |= {register: self.passing.with_known_dims(register, a) for register, a in given.items()}
+            return self._yielded(entry.body, entry.results)
+
+        self._bind(entry.results, b.branch(b.all(*conditions), body, body))
+        return entry.results
 
     def _read(self, operand: sunk.Operand) -> Operand:
         if isinstance(operand, Literal):
