@@ -14,7 +14,7 @@ SECTIONS = {
     "first-call": (WORKLOADS, costs.first_calls),
     "fixed-costs": (None, lambda _, options: costs.fixed_costs(options)),
     "memory": (WORKLOADS, lambda names, _: costs.memory(names)),
-    "growth": (WORKLOADS, lambda names, _: costs.growth(names)),
+    "growth": (WORKLOADS, costs.growth),
     "gpt2": (None, lambda _, options: language_model.generation(options)),
     "compile": (None, lambda *_: compile_time.compile_times()),
 }
@@ -29,10 +29,10 @@ def parse_options():
             flag[1:3], flag, nargs="*", choices=choices, default=default, metavar="NAME", help=help_text
         )
 
-    choose("--sections", [*SECTIONS, "all"], default=["speed", "more"])
+    choose("--sections", list(SECTIONS), default=list(SECTIONS))
     choose("--workloads", list(ALL_WORKLOADS), default=list(ALL_WORKLOADS))
     choose("--peers", ["numpy", *PEERS], default=["numpy", *PEERS])
-    parser.add_argument("-b", "--budget", type=float, default=1.0, help="seconds spent on each figure (default: 1)")
+    parser.add_argument("-b", "--budget", type=float, default=0.5, help="seconds spent on each figure (default: 0.5)")
     return parser.parse_args()
 
 
@@ -40,7 +40,7 @@ def main():
     options = parse_options()
     restart_in_fair_environment()
     print(describe_machine(), flush=True)
-    for section in SECTIONS if "all" in options.sections else options.sections:
+    for section in options.sections:
         workloads, measure = SECTIONS[section]
         names = [name for name in options.workloads if name in (workloads or ())]
         if names or workloads is None:

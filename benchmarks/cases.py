@@ -25,6 +25,13 @@ def resized(name, factor):
     return getattr(workloads, name), _RESIZED[name](factor)
 
 
+def other_size(name):
+    """Small arguments for a workload, or None if its arrays have only one size."""
+    if name in MORE_WORKLOADS:
+        return MORE_WORKLOADS[name](37)[1]
+    return resized(name, 0.02)[1] if name in WITH_DATA else None
+
+
 def check(name, got, expected):
     """Raise AssertionError unless `got` is the workload's `expected` result, but for rounding."""
     if name == "conjugate_gradient":

@@ -1,5 +1,6 @@
 """What speed costs: first calls, the fixed cost of a call, memory, and how they grow."""
 
+import functools
 import os
 import tempfile
 import timeit
@@ -23,7 +24,9 @@ def first_calls(names, options):
     rows = []
     for name in names:
         with tempfile.TemporaryDirectory() as cache:
-            times = [in_new_process("first_call", who, name, cache=cache) for who in ("anfray", "anfray", *peers)]
+            probe = functools.partial(in_new_process, "first_call", cache=cache)
+            times = [probe("anfray", name), min(probe("anfray", name) for _ in range(3))]
+            times += [probe(peer, name) for peer in peers]
         rows.append([*(ratio(time, 1e-3) for time in times), *(ratio(time, times[0]) for time in times[2:])])
         table.row(name, *rows[-1])
     table.row("geometric mean", *map(geometric_mean, zip(*rows, strict=True)))
@@ -47,32 +50,46 @@ def fixed_costs(options):
         table.row(label, *cells)
     with tempfile.TemporaryDirectory() as cache:
         seconds = min(in_new_process("import_time", cache=cache) for _ in range(5))
-    table.row("import, ms", seconds * 1e3, *(None for _ in range(len(versions) - 1)))
+    others = [None] * (len(versions) - 1)
+    table.row("import, ms", seconds * 1e3, *others)
+    table.row("compiles, 20 sizes", str(_compilations(20)), *others)
 
 
-def _probe_memory(name, factor, environment):
-    with tempfile.TemporaryDirectory() as cache:
-        return [
-            in_new_process("peak_memory", who, name, factor, cache=cache, environment=environment)
-            for who in ("anfray", "numpy")
-        ]
+def _compilations(sizes):
+    with af.Runtime(ray=None) as runtime:
+        function = af.jit(add_one)
+        for size in range(sizes):
+            np.testing.assert_array_equal(function(np.zeros(size + 2)), np.ones(size + 2))
+        return runtime.stats()["compiles"]
 
 
 def memory(names):
     # With glibc's own settings, what is freed goes back to the system and does not count.
     environment = {name: value for name, value in os.environ.items() if name not in KEEP_MEMORY}
-    table = Table("Peak memory in MB", "Workload", "anfray, call", "NumPy, call", "anfray, process", "NumPy, process")
-    for name in names:
-        ours, numpys = _probe_memory(name, 1, environment)
-        table.row(name, *(f"{figure:.1f}" for figure in (ours[0], numpys[0], ours[1], numpys[1])))
-
-
-def growth(names):
     table = Table(
-        "Ten times the data: the factor by which time grows, and the MB that the call adds",
-        *("Workload", "anfray, time", "NumPy, time", "anfray, MB", "NumPy, MB"),
+        "Peak memory in MB: what a call adds, and the whole process",
+        *("Workload", "anfray, call", "NumPy, call", "anfray, compiling", "anfray, warm cache", "NumPy, process"),
+    )
+    for name in names:
+        with tempfile.TemporaryDirectory() as cache:
+            cold, warm, numpys = (
+                in_new_process("peak_memory", who, name, 1, 0, cache=cache, environment=environment)
+                for who in ("anfray", "anfray", "numpy")
+            )
+        table.row(name, *(f"{figure:.1f}" for figure in (warm[0], numpys[0], cold[1], warm[1], numpys[1])))
+
+
+def growth(names, options):
+    table = Table(
+        "Ten times the data: the factor by which time grows, anfray's speed-up then, and the MB that the call adds",
+        *("Workload", "anfray, time", "NumPy, time", "vs NumPy", "anfray, call MB", "NumPy, call MB"),
     )
     for name in (name for name in names if name in WITH_DATA):
-        pairs = list(zip(_probe_memory(name, 1, os.environ), _probe_memory(name, 10, os.environ), strict=True))
+        with tempfile.TemporaryDirectory() as cache:
+            pairs = [
+                [in_new_process("peak_memory", who, name, factor, options.budget, cache=cache) for factor in (1, 10)]
+                for who in ("anfray", "numpy")
+            ]
         times = [large[2] / small[2] for small, large in pairs]
-        table.row(name, *times, *(f"{small[0]:.1f} to {large[0]:.1f}" for small, large in pairs))
+        speedup = pairs[1][1][2] / pairs[0][1][2]
+        table.row(name, *times, speedup, *(f"{small[0]:.1f} to {large[0]:.1f}" for small, large in pairs))

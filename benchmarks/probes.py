@@ -40,8 +40,8 @@ def _megabytes(field):
     return int(status[field].split()[0]) / 1024
 
 
-def peak_memory(contender, name, factor):
-    """The MB that a call adds at its peak, the process's peak then, and the best seconds of three calls."""
+def peak_memory(contender, name, factor, budget):
+    """The MB that a call adds at its peak, the process's peak then, and the best time within `budget` seconds."""
     import ctypes
 
     from benchmarks.cases import resized
@@ -58,10 +58,11 @@ def peak_memory(contender, name, factor):
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from the present size.
     before = _megabytes("VmRSS")
-    result = function(*args)
+    times = [timed(lambda: function(*args))[1]]
     peak = _megabytes("VmHWM")
-    del result
-    return peak - before, peak, min(timed(lambda: function(*args))[1] for _ in range(3))
+    while sum(times) < budget:
+        times.append(timed(lambda: function(*args))[1])
+    return peak - before, peak, min(times)
 
 
 if __name__ == "__main__":

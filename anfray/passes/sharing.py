@@ -48,7 +48,7 @@ def _can_share(node: Apply, escaping: set[Memory | None]) -> bool:
     if op is None or op.role not in (Role.COMPUTE, Role.VIEW) or op is arrays.empty or isinstance(node.type, TupleType):
         return False
     if op.role is Role.VIEW:
-        return op is not views.reshape
+        return op is not views.reshape or getattr(node.args[0].type, "c_contiguous", False)  # Else it may copy.
     return node.memory is None or not (node.memory.written or node.memory in escaping)
 
 

@@ -246,8 +246,10 @@ def test_sorts_are_stable_with_nan_last(name, dtype):
         for a in (awkward_rows(length, dtype), laid_out(awkward_rows(length, dtype), layout))[: 1 + (length < 10_000)]:
             order = np.argsort(a, kind="stable")
             expected = order if name == "argsort" else np.take_along_axis(a, order, -1)
-            result = result_of(name, expected, a, layout=layout if length < 10_000 else "C", threads=2)
+            result = result_of(name, expected, a, layout=layout if length < 10_000 else "C", threads=3)
             assert_same_bytes(result, expected)
+    if name == "sort":  # With fewer threads, long rows go another way.
+        assert_same_bytes(result_of(name, expected, a, threads=2), expected)
 
 
 @pytest.mark.parametrize("name", ["argmax", "argmin"])

@@ -150,6 +150,18 @@ def test_shapes_like_the_first_two_get_code_of_their_own_and_others_still_work()
     assert [len(launch.kernel.extents) for launch in launches] == [1] * len(launches)  # The short axis is unrolled.
 
 
+def test_counts_and_totals_of_bools():
+    def counts(x, flags):
+        high = x > 2
+        rows = (flags & high).sum(axis=1, keepdims=True)
+        return np.count_nonzero(flags), high.sum(), x * rows, flags[:, ::2].sum(1), flags.any(1), high.all(), x[flags]
+
+    def arguments(*shape):
+        return lambda: (grid(*shape).astype("f4"), (grid(*shape) % 3).astype("u1").astype(bool))
+
+    agree(counts, arguments(70, 331), arguments(3, 67), arguments(400, 1000), arguments(5, 2), arguments(0, 4))
+
+
 def relax(u, steps, limit):
     for step in range(steps):
         u[0] = step

@@ -264,6 +264,11 @@ class Value:
     def any(self) -> Value:
         return self if self.type.lanes == 1 else self.bitcast(Type("u", self.type.lanes)).ne(0)
 
+    def count(self) -> Value:
+        """How many lanes are true."""
+        bits = self if self.type.lanes == 1 else self.bitcast(Type("u", self.type.lanes))
+        return self.function.intrinsic("ctpop", bits.to(I64))
+
     def all(self) -> Value:
         return self if self.type.lanes == 1 else self.bitcast(Type("u", self.type.lanes)).eq(-1)
 

@@ -122,8 +122,10 @@ class _KernelWriter:
         long = length is None or length > 2 * _STRIP * lanes or (not per_row and len(self.bounds) > 1)
         for element in elements:
             if isinstance(element, form.Reduce) and element.per_row == per_row:
-                type_ = scalars.type_of_kind(element.result.kind).vector(lanes)
-                self.totals[element] = reductions.Total(self.f, element.combine, type_, long)
+                self.totals[element] = reductions.Total(self.f, element.combine, self.type_of(element, lanes), long)
+
+    def type_of(self, reduce: form.Reduce, lanes: int) -> Type:
+        return scalars.type_of_kind(reduce.result.kind).vector(1 if reduce.value in self.schedule.counted else lanes)
 
     def _row(self, access: form.Access) -> Value:
         pointer = self.scalar(access.pointer)
@@ -239,7 +241,7 @@ class _RowLoops:
         f = self.f
         partials = {}
         for reduce in self.reduces:
-            type_ = reductions.held_as(scalars.type_of_kind(reduce.result.kind).vector(lanes))
+            type_ = reductions.held_as(self.writer.type_of(reduce, lanes))
             partials[reduce] = f.variable(type_, reductions.identity(f, reduce.combine, type_))
 
         def trip(index: Value) -> None:
@@ -310,6 +312,8 @@ class _Trip:
         args = [self._vector(operand) for operand in operands(element)]
         type_ = self._type(subject(element))
         if isinstance(element, form.Compute):
+            if element.result in self.writer.schedule.counted:
+                return args[0]
             if mask is not None and element.op in ("quot", "rem") and args[1].constant is None:
                 args[1] = mask.select(args[1], 1)
             return scalars.compute(f, element.op, args, type_.scalar)
@@ -327,6 +331,9 @@ class _Trip:
             if element.combine is not None:
                 value = reductions.combined(element.combine, self._read(element.access, type_), value)
             strides.write(*self._place(element.access, type_), value, mask)
+        elif element.value in self.writer.schedule.counted:
+            partial = self.partials[element]
+            partial.set(partial.get() + (args[0] if mask is None else args[0] & mask).count())
         else:
             partial = self.partials[element]
             merged = reductions.combined(element.combine, args[0].to(partial.type), partial.get())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -65,6 +66,7 @@ class Schedule:
                 if not isinstance(element, form.Write | form.Reduce) and self.varies(element):
                     self.varying[element.result] = element
         self.kept = [value for value in self.varying if self._needs_keeping(value)]
+        self.counted = self._counted()
         self.widths = [self._widths(number) for number in range(len(kernel.sweeps))]
         self.split = self._split_axis()
 
@@ -109,11 +111,24 @@ class Schedule:
             return any(isinstance(element, form.Write) for sweep in early for element in (*sweep.body, *sweep.after))
         return not isinstance(self.varying[value], form.Position)
 
+    def _counted(self) -> set[form.Value]:
+        """Bools that are widened only to be added up. They stay bools, and the true lanes of a vector are counted."""
+        users = Counter(value for element in self.elements() for value in operands(element))
+        sums = (e.value for e in self.elements() if isinstance(e, form.Reduce) and e.combine == "add")
+        return {
+            value
+            for value in sums
+            if isinstance(cast := self.varying.get(value), form.Compute) and cast.op == "cast"
+            if cast.args[0].kind == "bool" and value.kind == "int64" and users[value] == 1
+            if not any(value in borrowed for borrowed in self.borrowed)
+        }
+
     def _vector_elements(self, number: int) -> list[form.Element]:
         return [element for element in self.kernel.sweeps[number].body if self.varies(element)]
 
     def _widths(self, number: int) -> Widths:
         elements, processor = self._vector_elements(number), host.processor()
+        elements = [e for e in elements if self.counted.isdisjoint((subject(e), *operands(e)))]
         values = [*map(subject, elements), *self.borrowed[number]]
         heavy = _is_heavy(elements)
         if self.length is not None and self.length <= (1 if heavy else SHORT_ROW):

@@ -49,6 +49,7 @@ def write(first: Value, stride: Value, value: Value, mask: Value | None) -> None
 
 
 # Where the processor lacks the instruction, LLVM spells out a test and a branch for every lane. A loop is better.
+# The lanes that a mask has on come first.
 
 
 def _gather(first: Value, stride: Value, type_: Type, mask: Value | None) -> Value:
@@ -57,7 +58,7 @@ def _gather(first: Value, stride: Value, type_: Type, mask: Value | None) -> Val
         return f.load(type_, first + f.lanes_of(I64, range(type_.lanes)) * stride, mask)
     lanes = f.stack(size * type_.lanes)
     f.store(lanes, f.const(type_, 0))
-    with f.range(0, _count(mask)) as lane:
+    with f.range(0, mask.count()) as lane:
         f.store(lanes + lane * size, f.load(type_.scalar, first + lane * stride))
     return f.load(type_, lanes)
 
@@ -69,13 +70,8 @@ def _scatter(first: Value, stride: Value, value: Value, mask: Value | None) -> N
         return
     lanes = f.stack(type_.size * type_.lanes)
     f.store(lanes, value)
-    with f.range(0, _count(mask)) as lane:
+    with f.range(0, mask.count()) as lane:
         f.store(first + lane * stride, f.load(type_.scalar, lanes + lane * type_.size))
-
-
-def _count(mask: Value) -> Value:
-    """The lanes that are on come first."""
-    return mask.function.intrinsic("ctpop", mask.bitcast(Type("u", mask.type.lanes)).to(I64))
 
 
 def _close_step(stride: Value, type_: Type) -> int | None:

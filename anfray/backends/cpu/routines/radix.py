@@ -17,7 +17,7 @@ from anfray.backends.cpu.routines.views import first_lanes, vector_of
 
 _DIGIT_BITS = 11
 _RANKED_AT_ONCE = 32
-_THREADED = 1 << 15
+THREADED = 1 << 15
 
 
 class Records(NamedTuple):
@@ -106,7 +106,7 @@ def _sort(model: Records, f: Function, source: Value, spare: Value, target: Valu
         sort(g, model._replace(pointer=spare + offset), source + offset, target + offset, count, g.const(I64, 1))
 
     runs = _join_small_buckets(f, bounds, buckets)
-    parallel_for(f, (n < _THREADED).select(1, threads), runs, [bounds, source, spare, target], finish)
+    parallel_for(f, (n < THREADED).select(1, threads), runs, [bounds, source, spare, target], finish)
 
 
 def _survey(f: Function, records: Records, n: Value) -> tuple[Value, Value, Value]:

@@ -1,4 +1,7 @@
-"""sort and argsort: values become unsigned keys, which `radix` sorts."""
+"""sort and argsort: values become unsigned keys, which `radix` sorts.
+
+Values of 32 or 64 bits go to NumPy's own vectorised sort instead, unless there are threads enough to overtake it.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +9,14 @@ import functools
 from collections.abc import Callable
 from math import nan
 
-from anfray.backends.cpu.emitter import BOOL, I64, PTR, U8, U64, Function, Type, Value
+from anfray.backends.cpu import numpy_api
+from anfray.backends.cpu.emitter import BOOL, I32, I64, PTR, U8, U64, Function, Type, Value
 from anfray.backends.cpu.routines import radix
 from anfray.backends.cpu.routines.views import (
     View,
     allocate,
     call_core,
+    copy,
     dense,
     each_batch,
     each_vector,
@@ -21,6 +26,7 @@ from anfray.backends.cpu.routines.views import (
 
 _STACK_BYTES = 8192
 _WORK_PER_ELEMENT = 8
+_THREADS_TO_OVERTAKE = 3
 
 
 def emit(f: Function, name: str, out: View, a: View, threads: Value) -> Value:
@@ -61,15 +67,26 @@ def _sort(f: Function, out: View, a: View, records: radix.Records, spare: Value,
     (n,) = a.shape
     lossy = f.variable(BOOL, False)
 
-    def to_key(value: Value) -> Value:
+    def inspected(value: Value) -> Value:
         if value.type.kind == "f":
             negative_zero = value.bitcast(value.type.integer).eq(1 << (value.type.bits - 1))
             lossy.set(lossy.get() | (negative_zero | value.ne(value)).any())
-        return _key_of(value)
+        return value
 
-    _convert(f, dense(records.pointer, a.dtype, n), a, a.element, to_key)
+    done, numpys = f.label(), f"anfray.numpy_sort.{a.dtype.name}"
+    if a.dtype.itemsize >= 4 and numpy_api.sorter(numpys):
+        f.module.imports[numpys] = numpy_api.sorter
+        with f.when((threads < _THREADS_TO_OVERTAKE) | (n < radix.THREADED)):
+            _convert(f, dense(spare, a.dtype, n), a, a.element, inspected)
+            with f.when(n > 1):
+                f.call(numpys, I32, spare, n, f.const(PTR, 0))
+            with f.when(spare.ne(out.pointer)):
+                copy(f, out, dense(spare, a.dtype, n))
+            f.jump(done)
+    _convert(f, dense(records.pointer, a.dtype, n), a, a.element, lambda value: _key_of(inspected(value)))
     radix.sort(f, records, spare, spare, n, threads)
     _convert(f, out, dense(spare, a.dtype, n), records.key, lambda key: _value_of(key, a.element))
+    f.place(done)
     if a.element.kind == "f":
         with f.when(lossy.get()):
             _restore_ties(f, out, a)
@@ -110,7 +127,7 @@ def _value_of(key: Value, type_: Type) -> Value:
 
 
 def _restore_ties(f: Function, out: View, a: View) -> None:
-    """Zeros and NaNs have lost their signs as keys. They are copied again, in their order."""
+    """Zeros and NaNs may have lost their signs and their order. They are copied again."""
     (n,) = a.shape
     keys = [_key_of(f.const(a.element, special)) for special in (0.0, nan)]
     slots = [f.variable(I64, 0) for _ in keys]
