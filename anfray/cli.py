@@ -15,12 +15,14 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from anfray.atomic import replacing
 from anfray.backends import open_device
-from anfray.errors import CompileError, DeviceError
+from anfray.errors import CompileError, DeviceError, Refusal
 from anfray.pipeline.problems import PipelineError, Place
 from anfray.targets import Target
 
 if TYPE_CHECKING:
+    from anfray.observe.trace import Trace
     from anfray.pipeline.pipeline import Pipeline
 
 
@@ -61,6 +63,18 @@ OutputDir = Annotated[
     Path | None,
     typer.Option("--output-dir", metavar="DIR", help="Where outputs' paths start, instead of the pipeline's folder."),
 ]
+TraceFile = Annotated[
+    Path | None,
+    typer.Option("--trace", metavar="FILE.json", help="Write a timeline for Perfetto, with a lane for each device."),
+]
+PageFile = Annotated[
+    Path | None,
+    typer.Option("--html", metavar="FILE.html", help="Write the plan as one page, with the graph of its segments."),
+]
+ProgramFile = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE.anfray", help="By default beside the pipeline, under its name."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object; the program's prints go to stderr.")]
 
 
@@ -79,24 +93,42 @@ def _options(
 
 @app.command()
 def run(
-    file: File, settings: Settings = None, ray: Ray = None, output_dir: OutputDir = None, as_json: AsJson = False
+    file: File,
+    settings: Settings = None,
+    ray: Ray = None,
+    output_dir: OutputDir = None,
+    trace_file: TraceFile = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Run a pipeline and write its outputs."""
-    with _reporting_errors(as_json), _stdout_to_stderr() if as_json else nullcontext(), ExitStack() as stack:
-        from anfray.pipeline.outputs import write_outputs
+    """Run a pipeline and write its outputs. With `runtime.checkpoints`, a run that was cut short resumes."""
+    from anfray.observe.progress import Progress
+    from anfray.observe.trace import Trace
 
-        with _step(f"Reading {file}"):
+    progress, trace = Progress(), Trace(f"anfray run {file}")
+
+    @contextmanager
+    def step(title: str) -> Iterator[None]:
+        with progress.step(title), trace.step(title):
+            yield
+
+    with _reporting_errors(as_json), _stdout_to_stderr() if as_json else nullcontext(), ExitStack() as stack:
+        with step(f"Reading {file}"):
             pipeline = _read(file, settings, ray, output_dir)
-        with _step("Compiling"):
-            pipeline.plan()
-        with _step("Starting Ray") if pipeline.uses_ray else nullcontext():
+            _claim(pipeline, trace_file, "--trace")
+        if pipeline.can_plan:  # Mistakes in the code then show before Ray starts.
+            with step("Compiling"):
+                pipeline.plan()
+        if trace_file is not None:
+            stack.callback(_write_trace, trace, trace_file)  # A run that fails or is stopped has a timeline too.
+        with step("Starting Ray") if pipeline.uses_ray else nullcontext():
             runtime = stack.enter_context(pipeline.runtime())
-        with _step("Running"):
+        runtime._subscribe(progress)
+        runtime._subscribe(trace, spans=trace_file is not None)
+        with step("Running"):
             start = time.perf_counter()
-            values = pipeline.run()
+            values = pipeline.run(runtime)
             seconds = time.perf_counter() - start
         stats = runtime.stats()
-        write_outputs(pipeline.outputs, values)
 
     if as_json:
         outputs = {output.name: {"file": str(output.path.absolute())} for output in pipeline.outputs}
@@ -122,10 +154,36 @@ def check(file: File, settings: Settings = None) -> None:
 
 
 @app.command()
-def explain(file: File, settings: Settings = None) -> None:
+def explain(file: File, settings: Settings = None, page: PageFile = None) -> None:
     """Show each line's device, the transfers and the sunk regions, without running or starting Ray."""
     with _reporting_errors():
-        print(_read(file, settings).plan())
+        pipeline = _read(file, settings)
+        _claim(pipeline, page, "--html")
+        plan = pipeline.plan()
+        if page is None:
+            print(plan)
+            return
+        with _writing(page, "--html"), replacing(page) as stream:
+            stream.write(plan._page(file.name).encode())
+        print(f"The plan is in {page}")
+
+
+@app.command("compile")
+def compile_(file: File, settings: Settings = None, output: ProgramFile = None) -> None:
+    """Save a pipeline's stages as one program, which af.load and other pipelines run without the source."""
+    with _reporting_errors():
+        from anfray.pipeline.functions import SAVED_SUFFIX, is_saved_program
+
+        pipeline = _read(file, settings)
+        output = output or file.with_suffix(SAVED_SUFFIX)
+        if not is_saved_program(str(output)):
+            problem = f"the name of a saved program ends in {SAVED_SUFFIX}"
+            raise PipelineError(problem, f"-o {output.stem}{SAVED_SUFFIX}.", Place("--output"))
+        _claim(pipeline, output, "--output")
+        with _writing(output, "--output"):
+            pipeline.save(output)
+        results = ", ".join(each.name for each in pipeline.outputs)
+        print(f"{output} takes ({', '.join(pipeline.inputs)}) and returns ({results}).")
 
 
 @app.command()
@@ -150,24 +208,33 @@ def _read(file: Path, settings: list[str] | None, ray: str | None = None, output
     return Pipeline(file, settings or (), ray, output_dir)
 
 
-@contextmanager
-def _step(title: str) -> Iterator[None]:
-    """A spinner and a clock on a terminal, and plain lines elsewhere."""
-    start = time.perf_counter()
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+def _claim(pipeline: "Pipeline", path: Path | None, option: str) -> None:
+    from anfray.pipeline.outputs import check_writable
 
-        columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-        # The program's prints go above the spinner only if they are bound for the terminal anyway.
-        live = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty())
-        with live:
-            live.add_task(title, total=None)
-            yield
-        print(f"{title}: {time.perf_counter() - start:.2f} s", file=sys.stderr)
-    else:
-        print(title, file=sys.stderr, flush=True)
+    try:
+        if path is not None:
+            check_writable(path)
+            pipeline.claim(path, option)
+    except Refusal as refusal:
+        raise PipelineError(refusal.problem, refusal.advice, Place(option)) from None
+
+
+@contextmanager
+def _writing(path: Path, option: str) -> Iterator[None]:
+    from anfray.pipeline.outputs import CHECK_THE_DISK, OutputError
+
+    try:
         yield
+    except OSError as error:
+        problem = f"cannot write {str(path)!r}: {error.strerror or error}"
+        raise OutputError(problem, CHECK_THE_DISK, Place(option)) from None
+
+
+def _write_trace(trace: "Trace", path: Path) -> None:
+    with _writing(path, "--trace"), replacing(path) as stream:
+        trace.write(stream)
+    cut = f", without the last {trace.left_out:,} Externals" if trace.left_out else ""
+    print(f"The timeline is in {path}{cut}. Open it at https://ui.perfetto.dev", file=sys.stderr)
 
 
 @contextmanager

@@ -1,11 +1,11 @@
 """`make run`: a pipeline on two device actors, with its plan, its results, and its time beside NumPy's."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
-from anfray.pipeline.outputs import write_outputs
 from anfray.pipeline.pipeline import Pipeline
 from benchmarks.measure import ROOT, best_times, restart_in_fair_environment, timed
 
@@ -17,17 +17,18 @@ def main():
     plan, planning = timed(pipeline.plan)
     print(f"The plan, as `anfray explain {path}` shows it:\n\n{plan}\n\nStarting Ray...", flush=True)
 
-    runtime, starting = timed(pipeline.runtime().start)
-    with runtime:
+    with ExitStack() as stack:
+        runtime, starting = timed(lambda: stack.enter_context(pipeline.runtime()))
         for actor in (runtime.coordinator, *runtime.devices):
             print(f"  {actor.name} is process {actor.pid}")
-        values, first = timed(pipeline.run)
+        values, first = timed(lambda: pipeline.run(runtime))
         stats = runtime.stats()
-        times = best_times({"anfray": pipeline.run, "NumPy": lambda: pipeline.function(pipeline.inputs)}, budget=0.5)
+        times = best_times(
+            {"anfray": pipeline.evaluate, "NumPy": lambda: pipeline.evaluate(compiled=False)}, budget=0.5
+        )
 
-    for name, expected in pipeline.function(pipeline.inputs).items():
+    for name, expected in pipeline.evaluate(compiled=False).items():
         np.testing.assert_allclose(values[name], expected, rtol=1e-12, strict=True, err_msg=name)
-    write_outputs(pipeline.outputs, values)
     print("\nThe results, which agree with NumPy's:")
     for output in pipeline.outputs:
         print(f"  {output.summary(values[output.name])}")

@@ -1,1 +1,1 @@
-"""What users see of a program: its plan and its metrics."""
+"""What users see of a program: its plan, its progress, its trace and its metrics."""

@@ -16,13 +16,25 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from anfray.driver.load import load
 from anfray.errors import Refusal
 from anfray.pipeline.files import require_file, resolve
 from anfray.pipeline.problems import PipelineError, Place, suggest
 
+SAVED_SUFFIX = ".anfray"
+
+
+def is_saved_program(call: str) -> bool:
+    return call.lower().endswith(SAVED_SUFFIX)
+
 
 def find_function(call: str, folder: Path) -> Callable[..., Any]:
-    """`call` is `file.py:function` or `package.module:function`."""
+    """`call` is `file.py:function`, `package.module:function` or `file.anfray`."""
+    if is_saved_program(call):
+        try:
+            return load(require_file(resolve(call, folder)))
+        except (OSError, ValueError) as error:
+            raise Refusal(str(error), "compiling it again, or a fresh copy of the file.") from None
     where, _, name = (part.strip() for part in call.rpartition(":"))
     with _reporting_import(where):
         if where.endswith(".py"):

@@ -1,20 +1,16 @@
-"""Reading a pipeline's inputs. Each is a copy in memory, so no program can change a file; nothing is unpickled."""
+"""Reading a pipeline's inputs. Each is a copy in memory, so no program can change a file."""
 
 from __future__ import annotations
 
 import json
-import os
-import zipfile
-import zlib
 from collections.abc import Callable
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from anfray.errors import Refusal
+from anfray.pipeline.array_files import ARRAY_FILES, BUNDLES, read_arrays
 from anfray.pipeline.document import MAX_DEPTH
 from anfray.pipeline.files import Text, read_text, require_file
 from anfray.pipeline.problems import PipelineError, Place, brief, suggest
@@ -22,7 +18,7 @@ from anfray.pipeline.tables import read_table
 
 MAX_TEXT_BYTES = 100_000_000
 TABLES = (".csv", ".tsv")
-SUFFIXES = (".npy", ".npz", ".safetensors", ".json", *TABLES)
+SUFFIXES = (*ARRAY_FILES, ".json", *TABLES)
 
 
 def names_a_data_file(text: str) -> bool:
@@ -35,13 +31,18 @@ def suffix_of(path: Path) -> str:
     return suffix
 
 
-def read_input(path: Path, dtype: str | None = None, decimal: str | None = None) -> object:
+def read_input(path: Path, dtype: str | None = None, decimal: str | None = None, member: str | None = None) -> object:
+    """`member` chooses one of the arrays of a file that holds several."""
     suffix = suffix_of(require_file(path))
     if suffix in TABLES:
         return read_table(_text(path, any_encoding=True), np.dtype(dtype or "float64"), decimal)
     if decimal is not None:
         raise Refusal("`decimal` applies only to CSV files", "removing it.")
-    value = _read_json(_text(path)) if suffix == ".json" else _read_arrays(path, suffix)
+    if suffix == ".json":
+        value = _read_json(_text(path))
+    else:
+        arrays = read_arrays(path, suffix, member)
+        value = arrays if suffix in BUNDLES and member is None else arrays[member or ""]
     return value if dtype is None else _each_number(value, lambda number: _converted(number, np.dtype(dtype)))
 
 
@@ -87,41 +88,6 @@ def _read_json(text: Text) -> object:
     raise PipelineError(problem, advice, Place(text.name))
 
 
-def _read_arrays(path: Path, suffix: str) -> object:
-    from safetensors import SafetensorError
-    from safetensors.numpy import load_file
-
-    damage = (OSError, ValueError, TypeError, EOFError, TokenError, zipfile.BadZipFile, zlib.error, SafetensorError)
-    try:
-        if suffix == ".safetensors":
-            arrays: Any = load_file(path)
-        elif suffix == ".npz":
-            arrays = _read_archive(path)
-        else:
-            with path.open("rb") as stream:
-                arrays = np.lib.format.read_array(stream, allow_pickle=False)
-    except MemoryError:
-        raise Refusal(f"{str(path)!r} does not fit in this machine's memory", "a smaller file.") from None
-    except damage as error:
-        if "allow_pickle" in str(error):
-            problem = f"{str(path)!r} holds pickled Python objects, which could run code as they load"
-            raise Refusal(problem, "saving arrays of numbers.") from None
-        raise Refusal(f"cannot read {str(path)!r} as {suffix}: {brief(str(error), 200)}", "saving it again.") from None
-    return _each_number(arrays, _native)
-
-
-def _read_archive(path: Path) -> dict[str, NDArray[Any]]:
-    arrays = {}
-    with zipfile.ZipFile(path) as archive:
-        members = archive.infolist()
-        if sum(member.file_size for member in members) > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
-            raise MemoryError
-        for member in members:
-            with archive.open(member) as stream:
-                arrays[member.filename.removesuffix(".npy")] = np.lib.format.read_array(stream, allow_pickle=False)
-    return arrays
-
-
 def _each_number(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict):
         return {key: _each_number(item, change) for key, item in value.items()}
@@ -130,15 +96,11 @@ def _each_number(value: Any, change: Callable[[Any], Any]) -> Any:
     return change(value) if isinstance(value, int | float | np.ndarray) else value
 
 
-def _native(array: NDArray[Any]) -> NDArray[Any]:
-    if array.dtype.kind not in "biufc":
-        raise Refusal(f"the file holds {brief(str(array.dtype))}, not numbers", "saving arrays of numbers.")
-    return np.require(array, array.dtype.newbyteorder("="), "W")
-
-
 def _converted(value: Any, dtype: np.dtype[Any]) -> Any:
     """A float may be rounded to `dtype`. Any other change of a value is refused."""
     array = np.asarray(value)
+    if array.dtype == dtype and isinstance(value, np.ndarray):
+        return value
     source = array if dtype.kind == "c" else array.real
     with np.errstate(all="ignore"):
         result = source.astype(dtype, copy=False)

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from anfray.pipeline.outputs import Output
 from anfray.pipeline.stages import Stage
 from anfray.targets import on
 
-Values = dict[str, Any]
 _SEQUENCES = (tuple, list, np.ndarray)
 
 # The first argument of a ValueError, whose others are the stage's position and how many values it returned.
 WRONG_COUNT = "a stage returned the wrong number of values"
 
 
-def link(stages: list[Stage], outputs: list[str]) -> Callable[[Values], Values]:
+def link(stages: list[Stage], inputs: list[str], outputs: list[Output], *, bare: bool = False) -> Callable[..., Any]:
+    """It takes the inputs in order, and returns a tuple of the outputs or, with `bare`, the only one."""
     steps = tuple(
         (
             on(stage.target)(stage.function) if stage.target else stage.function,
@@ -27,11 +30,12 @@ def link(stages: list[Stage], outputs: list[str]) -> Callable[[Values], Values]:
         )
         for stage in stages
     )
-    wanted = tuple(outputs)
+    given = tuple(inputs)
+    wanted = tuple((output.name, output.device is not None) for output in outputs)
 
     # The compiler expands these loops and dissolves the dict, so that the stages are left calling one another.
-    def pipeline(inputs: Values) -> Values:
-        values = {**inputs}
+    def pipeline(*arguments: Any) -> Any:
+        values = {name: arguments[position] for position, name in enumerate(given)}
         for index, (function, positional, keywords, returns) in enumerate(steps):
             result = function(*[values[name] for name in positional], **{key: values[name] for key, name in keywords})
             if len(returns) > 1:
@@ -40,6 +44,11 @@ def link(stages: list[Stage], outputs: list[str]) -> Callable[[Values], Values]:
                     raise ValueError(WRONG_COUNT, index, count)
             for position, name in enumerate(returns):
                 values[name] = result if len(returns) == 1 else result[position]
-        return {name: values[name] for name in wanted}
+        # A device writes only arrays.
+        results = tuple([np.asarray(values[name]) if on_device else values[name] for name, on_device in wanted])
+        return results[0] if bare else results
 
+    with suppress(ValueError):  # A saved program then takes its inputs by name too, if Python allows those names.
+        parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in inputs]
+        vars(pipeline)["__signature__"] = inspect.Signature(parameters)
     return pipeline

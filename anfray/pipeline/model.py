@@ -20,6 +20,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from anfray.pipeline.document import Document
+from anfray.pipeline.functions import is_saved_program
 from anfray.pipeline.inputs import names_a_data_file
 from anfray.pipeline.problems import PipelineError, brief, suggest
 from anfray.targets import KINDS, parse_target
@@ -47,10 +48,13 @@ def _check_target(name: str) -> str:
 
 
 def _check_call(call: str) -> str:
+    if is_saved_program(call):
+        return call
     where, _, name = (part.strip() for part in call.rpartition(":"))
     dotted = [name] if where.endswith(".py") else [where, name]
     if not all(part.isidentifier() for names in dotted for part in names.split(".")):
-        raise _Invalid(f"{brief(call)!r} does not name a function", "file.py:function, or package.module:function.")
+        advice = "file.py:function, package.module:function, or file.anfray for a saved program."
+        raise _Invalid(f"{brief(call)!r} does not name a function", advice)
     return call
 
 
@@ -122,6 +126,8 @@ class RuntimeSection(_Section):
     """Names such as CPU, or mappings with `kind` and options. By default, those that the stages name."""
     remap: dict[TargetName, TargetName] = Field(default_factory=dict)
     """Runs the work of one kind of device on another."""
+    checkpoints: Name | None = None
+    """A folder for checkpoints. A run that was cut short resumes from there."""
     metrics_port: int | None = None
     """The port on which Prometheus's metrics are served while the pipeline runs."""
     metrics_host: Name | None = None
@@ -137,17 +143,21 @@ class InputFile(_Section):
     """Converts the file's numbers. Without it, a table gives float64."""
     decimal: Literal[".", ","] | None = None
     """A table's decimal mark. Needed only where its cells leave that in doubt."""
+    device: TargetName | None = None
+    """The device whose own process reads the file, on its own node, and keeps the data."""
 
 
 class OutputFile(_Section):
     file: Name
     """A .npy, .npz, .safetensors, .json, .csv or .tsv file."""
+    device: TargetName | None = None
+    """The device whose own process writes the file, on its own node."""
 
 
 class StageSection(_Section):
     name: Name
     call: Annotated[str, AfterValidator(_check_call)]
-    """file.py:function, or package.module:function."""
+    """file.py:function, package.module:function, or a saved program: file.anfray."""
     target: TargetName | None = None
     """CPU, GPU or Ascend, with an optional index: GPU:1."""
     args: Annotated[Annotated[dict[str, Name], _MAPPING] | Annotated[Names, _OTHER], _BY_FORM] = Field(

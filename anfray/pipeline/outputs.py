@@ -7,17 +7,22 @@ import os
 import secrets
 import shutil
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from anfray.errors import Refusal
+from anfray.errors import DeviceError, Refusal
 from anfray.pipeline.inputs import TABLES, suffix_of
+from anfray.pipeline.on_devices import ask
 from anfray.pipeline.problems import PipelineError, Place, brief
+from anfray.resident import Resident
+from anfray.runtime import Runtime
+
+CHECK_THE_DISK = "checking the disk's space and the folder's permissions."
 
 
 class OutputError(PipelineError):
@@ -28,9 +33,12 @@ class Output(NamedTuple):
     name: str
     path: Path
     place: Place
+    device: str | None = None  # The one whose own process writes it.
 
     def summary(self, value: object) -> str:
-        if isinstance(value, np.ndarray) and value.ndim:
+        if self.device is not None:
+            shown = f"written by {self.device}"
+        elif isinstance(value, np.ndarray | Resident) and value.shape:
             shown = f"{value.dtype}[{', '.join(map(str, value.shape))}]"
         elif isinstance(value, dict | list | tuple):
             shown = f"{type(value).__name__} of {len(value)}"
@@ -41,39 +49,87 @@ class Output(NamedTuple):
 
 def check_writable(path: Path) -> None:
     """Find now what would otherwise waste a whole run."""
-    suffix_of(path)
     real = Path(os.path.realpath(path))
     if os.path.exists(real) and not os.path.isfile(real):
         raise Refusal(f"{str(path)!r} is not a regular file", "the path of a file.")
-    folder = next(parent for parent in real.parents if os.path.exists(parent))
+    check_folder(real.parent)
+
+
+def check_folder(path: Path) -> None:
+    folder = next(each for each in (path.absolute(), *path.absolute().parents) if os.path.exists(each))
     if not folder.is_dir():
         raise Refusal(f"{str(folder)!r} is a file, so nothing can be written under it", "another folder.")
     if not os.access(folder, os.W_OK | os.X_OK):
         raise Refusal(f"you may not write in {str(folder)!r}", "another folder.")
 
 
-def write_outputs(outputs: list[Output], values: dict[str, Any]) -> None:
-    """Each is written beside its place, and none replaces an earlier file until all are on the disk."""
-    drafts: list[tuple[Output, Path, Path]] = []
+class Draft:
+    """An output that is written beside its place. Its methods run in the process that writes it, and may run twice."""
+
+    def __init__(self, output: Output) -> None:
+        self.output = output
+        self._path = output.path.absolute()  # An actor has a working folder of its own.
+        self._name = f".anfray-{secrets.token_hex(8)}.part"
+
+    def _paths(self) -> tuple[Path, Path]:
+        final = Path(os.path.realpath(self._path))
+        return final.with_name(self._name), final
+
+    def check(self) -> None:
+        with _blaming(self.output):
+            check_writable(self._path)
+
+    def write(self, value: Any) -> None:
+        draft, final = self._paths()
+        with _blaming(self.output):
+            final.parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("wb") as stream:
+                if final.exists():
+                    shutil.copymode(final, draft)
+                _write(stream, value, suffix_of(self._path))
+                stream.flush()
+                os.fsync(stream.fileno())
+
+    def commit(self) -> None:
+        with _blaming(self.output):
+            os.replace(*self._paths())
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self._paths()[0].unlink()
+
+
+def write_outputs(
+    outputs: list[Output], compute: Callable[[list[Draft]], dict[str, Any]], runtime: Runtime
+) -> dict[str, Any]:
+    """No output replaces an earlier file until all are on their disks.
+
+    `compute` gives the values by name, and has the devices write the drafts that are theirs.
+    """
+
+    def perform(action: Callable[[], None], output: Output) -> None:
+        if output.device is None:
+            action()
+        else:
+            ask(runtime, output.device, action)
+
+    drafts = [Draft(output) for output in outputs]
+    for draft in drafts:
+        perform(draft.check, draft.output)
     try:
-        for output in outputs:
-            final = Path(os.path.realpath(output.path))
-            draft = final.with_name(f".anfray-{secrets.token_hex(8)}.part")
-            with _blaming(output):
-                final.parent.mkdir(parents=True, exist_ok=True)
-                with draft.open("xb") as stream:
-                    drafts.append((output, draft, final))
-                    if final.exists():
-                        shutil.copymode(final, draft)
-                    _write(stream, values[output.name], suffix_of(output.path))
-                    stream.flush()
-                    os.fsync(stream.fileno())
-        for output, draft, final in drafts:
-            with _blaming(output):
-                draft.replace(final)
-    finally:
-        for _, draft, _ in drafts:
-            draft.unlink(missing_ok=True)
+        values = compute(drafts)
+        for draft in drafts:
+            if draft.output.device is None:
+                draft.write(values[draft.output.name])
+        # Devices go first, since only they can be lost on the way.
+        for draft in sorted(drafts, key=lambda draft: draft.output.device is None):
+            perform(draft.commit, draft.output)
+    except BaseException:
+        for draft in drafts:
+            with suppress(DeviceError):
+                perform(draft.discard, draft.output)
+        raise
+    return values
 
 
 @contextmanager
@@ -84,8 +140,7 @@ def _blaming(output: Output) -> Iterator[None]:
     except Refusal as refusal:
         raise OutputError(f"{failed}: {refusal.problem}", refusal.advice, output.place) from None
     except OSError as error:
-        advice = "checking the disk's space and the folder's permissions."
-        raise OutputError(f"{failed}: {error.strerror or error}", advice, output.place) from None
+        raise OutputError(f"{failed}: {error.strerror or error}", CHECK_THE_DISK, output.place) from None
 
 
 def _write(stream: IO[bytes], value: Any, suffix: str) -> None:
@@ -131,6 +186,7 @@ def _array(value: Any) -> NDArray[Any]:
 
 
 def _plain(value: Any) -> Any:
+    value = np.asarray(value) if isinstance(value, Resident) else value
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         return value.tolist()
     raise Refusal(f"JSON has no form for {getattr(value, 'dtype', type(value).__name__)}", "a name that ends in .npy.")

@@ -11,6 +11,8 @@ from anfray.pipeline.inputs import names_a_data_file
 from anfray.pipeline.model import PipelineModel
 from anfray.pipeline.problems import PipelineError, Place, brief, suggest
 
+_RUNTIME_PATHS = ("runtime", "checkpoints"), ("runtime", "metrics_file")
+
 
 def apply_setting(document: Document, setting: str) -> None:
     place = Place(f"--set {brief(setting)}")
@@ -21,11 +23,21 @@ def apply_setting(document: Document, setting: str) -> None:
         keys = _keys(document.data, name)
         if keys[0] == "inputs" and len(keys) == 2 and names_a_data_file(text) and not text.startswith("{"):
             keys = (*keys, "file")
+        if keys[0] == "outputs" and len(keys) > 1:
+            _spell_out_output(document, keys[1])
+            keys = (*keys, "file") if len(keys) == 2 and not text.startswith("{") else keys
         # A path is taken as it is typed: YAML would find a comment in "run #2.npy".
-        is_path = keys[-1] == "file" or (keys[0] == "outputs" and len(keys) == 2 and not text.startswith("{"))
+        is_path = keys[-1] == "file" or (keys in _RUNTIME_PATHS and text != "null")
         assign(document, keys, text if is_path else parse_yaml(Text("", [text])).data, place)
     except (Refusal, PipelineError) as error:
         raise PipelineError(error.args[0], error.args[1], place) from None
+
+
+def _spell_out_output(document: Document, name: str | int) -> None:
+    """Turn a bare path into {file: PATH}, so that setting either `file` or `device` keeps the other."""
+    outputs = document.data.get("outputs")
+    if isinstance(outputs, dict) and isinstance(outputs.get(name), str):
+        outputs[name] = {"file": outputs[name]}
 
 
 def _keys(data: dict[str, Any], name: str) -> Keys:

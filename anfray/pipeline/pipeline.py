@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 from anfray.driver.jit import jit
-from anfray.errors import CompileError, DeviceError, Location, Refusal
-from anfray.observe.exporter import ExportError
+from anfray.errors import CompileError, Location, Refusal
 from anfray.observe.plan import Plan
-from anfray.observe.runtime import Runtime
+from anfray.pipeline.array_files import BUNDLES
 from anfray.pipeline.document import MAX_BYTES, Document, parse_yaml
 from anfray.pipeline.files import read_text, require_file, resolve
-from anfray.pipeline.inputs import read_input, with_arrays
-from anfray.pipeline.link import WRONG_COUNT, Values, link
-from anfray.pipeline.model import InputFile, PipelineModel, RuntimeSection, validate
+from anfray.pipeline.functions import is_saved_program
+from anfray.pipeline.inputs import read_input, suffix_of, with_arrays
+from anfray.pipeline.link import WRONG_COUNT, link
+from anfray.pipeline.model import InputFile, OutputFile, validate
 from anfray.pipeline.numerals import is_number
-from anfray.pipeline.outputs import Output, check_writable
+from anfray.pipeline.on_devices import DeviceInput
+from anfray.pipeline.outputs import Draft, Output, check_writable, write_outputs
 from anfray.pipeline.overrides import apply_setting, assign
 from anfray.pipeline.problems import PipelineError, Place
+from anfray.pipeline.runtime_section import RuntimeArguments
 from anfray.pipeline.stages import check_known, ordered_stages
-from anfray.runtime.specs import read_devices, read_remap, remapped
-from anfray.targets import Target, parse_target
+from anfray.runtime import Runtime
+from anfray.targets import parse_target
+
+Values = dict[str, Any]
+_READ = "read by the pipeline, which never changes its inputs"
 
 
 class Pipeline:
@@ -34,52 +39,120 @@ class Pipeline:
         self, path: Path, settings: Sequence[str] = (), ray: str | None = None, output_dir: Path | None = None
     ) -> None:
         document = self._document = _read_document(path, settings, ray)
-        model = validate(document)
-        self._runtime = model.runtime or RuntimeSection(ray=None)
-        self._devices = _check_runtime(self._runtime, model, document)
-        results = path.parent if output_dir is None else output_dir.expanduser()  # `ray job submit` quotes a ~.
-        self._metrics = _metrics_arguments(self._runtime, document, results)
-        self.stages = ordered_stages(model, document, path.parent)
-        files = _input_files(model, document, path.parent)
-        self.outputs = _outputs(model, document, results, [path, *files.values()])
-        self.inputs: Values = {}
+        model = self._model = validate(document)
+        self._folder, self._output_dir = path.parent, output_dir or path.parent
+        self._runtime = RuntimeArguments(model.runtime, document, self._output_dir)
+        self.uses_ray = self._runtime.uses_ray
+        self._taken = {os.path.realpath(path): _READ}  # What nothing may overwrite, and why.
+        for index, stage in enumerate(model.stages):
+            with document.at("stages", index, "target"):
+                if stage.target is not None:
+                    self._runtime.device(stage.target)
+            with document.at("stages", index, "call"):
+                if is_saved_program(stage.call):
+                    self._taken[os.path.realpath(resolve(stage.call, self._folder))] = _READ
+        self.stages = ordered_stages(model, document, self._folder)
+        files = {name: self._find(name, given) for name, given in model.inputs.items() if isinstance(given, InputFile)}
+        self.outputs = [self._output(name, given) for name, given in model.outputs.items()]
+        self.inputs: Values = {}  # A DeviceInput stands for what a device has yet to read.
         for name, given in model.inputs.items():
             with document.at("inputs", name, "file"):
-                if isinstance(given, InputFile):
+                if not isinstance(given, InputFile):
+                    self.inputs[name] = with_arrays(given)
+                elif given.device is None:
                     self.inputs[name] = read_input(files[name], given.dtype, given.decimal)
                 else:
-                    self.inputs[name] = with_arrays(given)
-        self.function = link(self.stages, [output.name for output in self.outputs])
-        self._compiled = jit(self.function)
+                    self.inputs[name] = DeviceInput(files[name].absolute(), given.device, given.dtype, given.decimal)
+        self._compiled = jit(link(self.stages, list(self.inputs), self.outputs))
+
+    def _find(self, name: str, given: InputFile) -> Path:
+        with self._document.at("inputs", name, "file"):
+            path = resolve(given.file, self._folder)
+            suffix_of(path if self._may_be_elsewhere(given.device, "inputs", name) else require_file(path))
+        self._taken[os.path.realpath(path)] = _READ
+        return path
+
+    def _output(self, name: str, given: OutputFile | str) -> Output:
+        file, device = (given, None) if isinstance(given, str) else (given.file, given.device)
+        with self._document.at("outputs", name, "file"):
+            check_known(name, self._model)
+            path = resolve(file, self._output_dir)
+            if suffix_of(path) in BUNDLES and device is not None:
+                raise Refusal(f"a device writes one array, and {path.suffix} holds several", "a .npy for each.")
+            if not self._may_be_elsewhere(device, "outputs", name):
+                check_writable(path)
+            self.claim(path, f"the file of the output {name!r}")
+        return Output(name, path, self._document.place("outputs", name), device)
+
+    def _may_be_elsewhere(self, device: str | None, section: str, name: str) -> bool:
+        """Whether a file is for a device that may be on another node, with other disks."""
+        if device is None:
+            return False
+        with self._document.at(section, name, "device"):
+            self._runtime.device(device)
+        return self._runtime.joins_cluster
+
+    def claim(self, path: Path, purpose: str) -> None:
+        """Refuse to write a file that the pipeline reads, or one that something else writes."""
+        if (real := os.path.realpath(path)) in self._taken:
+            raise Refusal(f"{str(path)!r} is {self._taken[real]}", "another path.")
+        self._taken[real] = f"also {purpose}"
 
     @property
-    def uses_ray(self) -> bool:
-        return self._runtime.ray is not None
+    def _unread(self) -> dict[str, DeviceInput]:
+        return {name: value for name, value in self.inputs.items() if isinstance(value, DeviceInput)}
+
+    @property
+    def can_plan(self) -> bool:
+        """Not if only another node has one of the inputs."""
+        return all(os.path.exists(each.path) for each in self._unread.values())
+
+    def _planned_inputs(self) -> list[Any]:
+        inputs = dict(self.inputs)
+        for name, unread in self._unread.items():
+            with self._document.at("inputs", name, "file"):
+                inputs[name] = unread.stand_in(self._runtime.device(unread.device))
+        return list(inputs.values())
 
     def plan(self) -> Plan:
         """Compile as the pipeline's runtime will, without starting Ray or opening a device."""
-        with Runtime(ray=None, remap=self._runtime.remap), self._in_users_terms():
-            plan = self._compiled.explain(self.inputs)
+        with self._runtime.for_planning(), self._in_users_terms():
+            plan = self._compiled.explain(*self._planned_inputs())
         with self._document.at("runtime", "devices"):
             for segment in plan.segments:
-                _check_listed(parse_target(segment.device), self._devices)
+                self._runtime.check_listed(parse_target(segment.device))
         return plan
 
-    @contextmanager
-    def runtime(self) -> Iterator[Runtime]:
-        section = self._runtime
-        try:
-            with Runtime(section.devices, ray=section.ray, remap=section.remap, **self._metrics) as runtime:
-                yield runtime
-        except ExportError as error:
-            with self._document.at("runtime", error.argument):
-                raise error.refusal from None
+    def save(self, path: Path) -> None:
+        """As a program from the inputs, in order, to the outputs. It keeps nothing of `runtime`, and no file's name."""
+        outputs = [output._replace(device=None) for output in self.outputs]
+        function = link(self.stages, list(self.inputs), outputs, bare=len(outputs) == 1)
+        with self._runtime.for_planning(), self._in_users_terms():
+            jit(function).compile(*self._planned_inputs()).save(path)
 
-    def run(self) -> Values:
-        """The outputs' values, computed in the open runtime."""
+    def runtime(self) -> AbstractContextManager[Runtime]:
+        return self._runtime.open()
+
+    def run(self, runtime: Runtime) -> Values:
+        """Have the devices read their inputs, compute, and write the outputs. What a device wrote has the value None."""
+
+        def compute(drafts: list[Draft]) -> Values:
+            for name, unread in self._unread.items():
+                with self._document.at("inputs", name, "file"):
+                    self.inputs[name] = unread.read(runtime)
+            writers = {i: (each.output.device, each.write) for i, each in enumerate(drafts) if each.output.device}
+            with self._in_users_terms():
+                return self._named(runtime._call_and_write(self._compiled, tuple(self.inputs.values()), writers))
+
+        return write_outputs(self.outputs, compute, runtime)
+
+    def evaluate(self, *, compiled: bool = True) -> Values:
+        """The outputs' values, from the open runtime or from plain Python. No file is read or written."""
         with self._in_users_terms():
-            values: Values = self._compiled(self.inputs)
-        return values
+            return self._named((self._compiled if compiled else self._compiled._function)(*self.inputs.values()))
+
+    def _named(self, values: Sequence[Any]) -> Values:
+        return {output.name: value for output, value in zip(self.outputs, values, strict=True)}
 
     @contextmanager
     def _in_users_terms(self) -> Iterator[None]:
@@ -127,73 +200,3 @@ def _read_document(path: Path, settings: Sequence[str], ray: str | None) -> Docu
     if ray is not None:
         assign(document, ("runtime", "ray"), ray, Place("--ray"))
     return document
-
-
-def _check_runtime(runtime: RuntimeSection, model: PipelineModel, document: Document) -> list[Target] | None:
-    """The devices that the runtime lists, if it lists any."""
-    with document.at("runtime", "remap"), _as_refusal("a mapping of kinds, such as {GPU: CPU}."):
-        remap = read_remap(runtime.remap)
-    if runtime.devices is None:
-        return None
-    advice = "entries such as CPU or {kind: CPU, cores: 2}."
-    with document.at("runtime", "devices"), _as_refusal(advice):
-        specs = read_devices(runtime.devices)
-    for index, spec in enumerate(specs):
-        # Only a backend knows its options. Whether the hardware is there is for its own node to say.
-        with document.at("runtime", "devices", index), _as_refusal(advice), suppress(DeviceError):
-            if spec.options:
-                spec.open("native", 0).close()
-    devices = [spec.target for spec in specs]
-    for index, stage in enumerate(model.stages):
-        with document.at("stages", index, "target"):
-            if stage.target is not None:
-                _check_listed(remapped(parse_target(stage.target), remap), devices)
-    return devices
-
-
-def _metrics_arguments(runtime: RuntimeSection, document: Document, folder: Path) -> dict[str, Any]:
-    arguments = runtime.model_dump(include={"metrics_port", "metrics_host", "metrics_file"}, exclude_none=True)
-    for key, value in arguments.items():
-        with document.at("runtime", key), _as_refusal("metrics_port: 9464, or metrics_file: out/job.prom."):
-            arguments[key] = resolve(value, folder) if key == "metrics_file" else value
-            Runtime(**{key: arguments[key]})  # It checks its arguments, and starts nothing.
-    return arguments
-
-
-@contextmanager
-def _as_refusal(advice: str) -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, ValueError) as error:
-        raise Refusal(str(error), advice) from None
-
-
-def _check_listed(target: Target, devices: list[Target] | None) -> None:
-    if devices is not None and target not in devices:
-        problem = f"the program uses {target}, and the runtime has only {', '.join(map(str, devices))}"
-        stand_in = "" if target.kind == "CPU" else f", or `remap: {{{target.kind}: CPU}}`"
-        raise Refusal(problem, f"adding it to `devices`{stand_in}.")
-
-
-def _input_files(model: PipelineModel, document: Document, folder: Path) -> dict[str, Path]:
-    files = {}
-    for name, given in model.inputs.items():
-        if isinstance(given, InputFile):
-            with document.at("inputs", name, "file"):
-                files[name] = require_file(resolve(given.file, folder))
-    return files
-
-
-def _outputs(model: PipelineModel, document: Document, folder: Path, protected: list[Path]) -> list[Output]:
-    taken = dict.fromkeys(map(os.path.realpath, protected), "read by the pipeline, which never changes its inputs")
-    outputs = []
-    for name, given in model.outputs.items():
-        with document.at("outputs", name, "file"):
-            check_known(name, model)
-            path = resolve(given if isinstance(given, str) else given.file, folder)
-            check_writable(path)
-            if (real := os.path.realpath(path)) in taken:
-                raise Refusal(f"{str(path)!r} is {taken[real]}", "another path.")
-        taken[real] = f"also the file of the output {name!r}"
-        outputs.append(Output(name, path, document.place("outputs", name)))
-    return outputs

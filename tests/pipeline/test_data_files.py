@@ -14,7 +14,7 @@ MATRIX = np.asfortranarray([[0.1, -1e-300, np.nan], [np.inf, 1 / 3, 7.0]])
 
 
 def write(folder, values):
-    write_outputs([Output(name, folder / name, Place("p.yaml", 1)) for name in values], values)
+    write_outputs([Output(name, folder / name, Place("p.yaml", 1)) for name in values], lambda _: values, None)
 
 
 @pytest.mark.parametrize("name", ["m.npy", "m.json", "m.csv", "m.tsv"])

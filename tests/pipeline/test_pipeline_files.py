@@ -81,7 +81,7 @@ def edited(old, new):
 
 
 def uncompiled(pipeline):
-    return pipeline.function(pipeline.inputs)
+    return pipeline.evaluate(compiled=False)
 
 
 VARIANTS = {
@@ -235,20 +235,20 @@ def test_stages_compile_as_one_program_whatever_their_names(load):
     odd = '"\'); import os # {0}\\n"'
     pipeline = load(CLEAN.replace("scaled", odd))
     assert len(pipeline.plan().segments) == 1
-    assert pipeline.run() == {"low": 10.0, "high": 30.0}
+    assert pipeline.evaluate() == {"low": 10.0, "high": 30.0}
 
 
 def test_write_is_seen_by_later_stages_and_not_by_the_file(load):
     pipeline = load(edited("stages:\n", "stages:\n  - {name: bump, call: 'steps.py:bump', args: a}\n"))
-    assert pipeline.run() == {"low": 20.0, "high": 40.0}
+    assert pipeline.evaluate() == {"low": 20.0, "high": 40.0}
     assert (load.folder / "a.csv").read_text() == "1\n2\n3\n"
 
 
 def test_count_of_results_that_only_a_run_can_tell(load):
     with pytest.raises(PipelineError, match=r"p\.yaml:7: the stage 'second' has 2 names .* but gave 3"):
-        load(edited(":ends", ":same")).run()
+        load(edited(":ends", ":same")).evaluate()
     with pytest.raises(PipelineError, match="but gave 1"):
-        load(edited("steps.py:ends", "numpy:sum")).run()
+        load(edited("steps.py:ends", "numpy:sum")).evaluate()
 
 
 def test_published_schema_is_current_and_agrees_with_the_reader():
@@ -264,4 +264,4 @@ def test_published_schema_is_current_and_agrees_with_the_reader():
 
 def test_number_in_quotes_is_named_when_the_program_fails(load):
     with pytest.raises((TypeError, CompileError), match=r"p\.yaml:4: quotes make 'factor' text"):
-        load(edited("1e1", '"1e1"')).run()
+        load(edited("1e1", '"1e1"')).evaluate()

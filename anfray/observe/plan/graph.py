@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 from anfray.ir.nodes import Graph, GraphKind
 from anfray.ir.types import ArrayType
 from anfray.observe.plan.flow import Edge, Flow
-from anfray.observe.plan.listing import device_label, is_users, locations_of, users_line
+from anfray.observe.plan.listing import device_label, users_line, users_lines
 from anfray.observe.plan.markup import Legend, add, numbers
 from anfray.targets import Target
 from anfray.vm.program import Segment
@@ -123,7 +123,7 @@ def _link(
 
 
 def _box(svg: Element, segment: Segment, centre: int, top: int, legend: Legend) -> None:
-    frames = [frame for location in locations_of(segment) if is_users(frame := users_line(location))]
+    frames = users_lines(segment)
     first = frames[0] if frames else segment.location
     lines = ", ".join(_ranges(sorted({frame.line for frame in frames if frame.filename == first.filename})))
     functions = ", ".join(dict.fromkeys(frame.function for frame in frames))

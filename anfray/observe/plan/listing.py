@@ -62,6 +62,13 @@ def users_line(location: Location) -> Location:
     return next(filter(is_users, location.stack()), location)
 
 
+def users_lines(segment: Segment) -> list[Location]:
+    """Each of a segment's lines once, with the function that it starts in first."""
+    frames = dict.fromkeys(users_line(location)._replace(caller=None) for location in locations_of(segment))
+    functions = list(dict.fromkeys((frame.filename, frame.function) for frame in frames))
+    return sorted(filter(is_users, frames), key=lambda each: (functions.index((each.filename, each.function)), each))
+
+
 def numpy_steps(segment: Segment, backend: str) -> Iterator[sunk.Step]:
     calls_numpy = backends.abilities(backend, segment.target.kind).calls_numpy
     for step in segment.unit.statements():
