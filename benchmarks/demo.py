@@ -23,9 +23,8 @@ def main():
             print(f"  {actor.name} is process {actor.pid}")
         values, first = timed(lambda: pipeline.run(runtime))
         stats = runtime.stats()
-        times = best_times(
-            {"anfray": pipeline.evaluate, "NumPy": lambda: pipeline.evaluate(compiled=False)}, budget=0.5
-        )
+        calls = {"anfray": pipeline.evaluate, "NumPy": lambda: pipeline.evaluate(compiled=False)}
+        times = best_times(calls, budget=0.5)
 
     for name, expected in pipeline.evaluate(compiled=False).items():
         np.testing.assert_allclose(values[name], expected, rtol=1e-12, strict=True, err_msg=name)

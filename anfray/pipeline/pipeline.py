@@ -134,7 +134,7 @@ class Pipeline:
         return self._runtime.open()
 
     def run(self, runtime: Runtime) -> Values:
-        """Have the devices read their inputs, compute, and write the outputs. What a device wrote has the value None."""
+        """Have the devices read their inputs, compute, and write the outputs. Those that devices wrote are None."""
 
         def compute(drafts: list[Draft]) -> Values:
             for name, unread in self._unread.items():

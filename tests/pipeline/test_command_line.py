@@ -16,6 +16,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import anfray as af
+
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "anfray"]
 
@@ -55,8 +57,62 @@ def test_output_dir_moves_the_relative_outputs_alone(configs, tmp_path):
     assert (tmp_path / "steps.json").exists() and not (configs / "out").exists()
 
 
-def test_plate_runs_on_two_actors(configs):
-    report = json.loads(anfray("run configs/plate.yaml --set size=40 --json").stdout)
+def lanes_of(path):
+    """A trace's slices, by the name of their lane."""
+    events = json.loads(Path(path).read_text())["traceEvents"]
+    names = {event["tid"]: event["args"]["name"] for event in events if event["name"] == "thread_name"}
+    return {
+        name: [each for each in events if each["tid"] == lane and each["ph"] == "X"] for lane, name in names.items()
+    }
+
+
+def test_one_loop_runs_on_several_actors_and_leaves_a_trace(configs):
+    report = json.loads(anfray("run configs/eigen.yaml --trace t/run.json --json").stdout)
+    matrix = np.vstack([np.loadtxt(configs / f"data/{half}.csv", delimiter=",") for half in ("top", "bottom")])
+    value = json.loads(Path(report["outputs"]["value"]["file"]).read_text())
+    assert value == pytest.approx(np.abs(np.linalg.eigvals(matrix)).max(), rel=1e-5)
+
+    lanes = lanes_of("t/run.json")
+    *_, running = lanes.pop("caller")
+    assert list(lanes) == ["Ascend:0 (simulator)", "CPU:0"] and running["name"] == "Running"
+    assert sum(map(len, lanes.values())) == report["stats"]["externals"]
+    for slices in lanes.values():
+        times = [time for each in slices for time in (each["ts"], each["ts"] + each["dur"])]
+        assert times == sorted(times) and running["ts"] <= times[0] and times[-1] <= running["ts"] + running["dur"]
+    last = lanes["Ascend:0 (simulator)"][-1]
+    assert last["name"] == "sharpen eigen.py:24" and "eigen.py:24  while weights.max() < 0.5:" in last["args"]["source"]
+
+
+def test_failed_run_leaves_its_trace():
+    one_stage("print(x.sum()); return x[x[1] + 5]")
+    anfray("run job.yaml --trace run.json", code=1)
+    assert [each["name"] for each in lanes_of("run.json")["CPU:0"]] == ["job job.py:4"]
+
+
+def test_compiled_pipeline_runs_without_its_source_and_as_a_stage(configs):
+    assert "takes (a, b, tol) and returns (x, steps, residual)" in anfray("compile configs/solve.yaml").stdout
+    (configs / "solver.py").unlink()
+    x, steps, _ = af.load(configs / "solve.anfray")(np.eye(3) * 2, b=np.ones(3), tol=1e-9)
+    assert (x.tolist(), steps) == ([0.5] * 3, 1)
+
+    stage = "{name: saved, call: configs/solve.anfray, args: [a, b, tol], returns: [x, steps, residual]}"
+    inputs = "{a: [[2.0, 0], [0, 4]], b: [1.0, 1], tol: 1e-9}"
+    Path("job.yaml").write_text(f"version: 1\ninputs: {inputs}\nstages: [{stage}]\noutputs: {{x: x.json}}\n")
+    anfray("run job.yaml")
+    assert json.loads(Path("x.json").read_text()) == pytest.approx([0.5, 0.25])
+    assert "never changes its inputs" in anfray("compile job.yaml -o configs/solve.anfray", code=2).stderr
+    (configs / "solve.anfray").write_bytes((configs / "solve.anfray").read_bytes()[:-9])
+    assert anfray("check job.yaml", code=2).stderr.startswith("job.yaml:3: configs/solve.anfray: ")
+
+
+def test_page_is_written_but_never_over_an_input(configs):
+    anfray("explain configs/solve.yaml --html out/plan.html")
+    assert "<h1>solve.yaml</h1>" in Path("out/plan.html").read_text()
+    assert "never changes" in anfray("explain configs/solve.yaml --html configs/solve.yaml", code=2).stderr
+
+
+def test_plate_gives_what_python_gives(configs):
+    report = json.loads(anfray("run configs/plate.yaml --set size=40 --ray none --json").stdout)
     settle = runpy.run_path(configs / "plate.py")["settle"]
     summer, winter = (
         settle(np.loadtxt(configs / f"data/{season}.csv", delimiter=",", skiprows=1), 40, 5e-3)
