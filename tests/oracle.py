@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import inspect
 import io
 import traceback
@@ -79,16 +80,20 @@ def check(function, *calls, modes=MODES):
             agree(compiled, function, lambda args=args: copy.deepcopy(args))
 
 
-def cases(*calls):
+def cases(*calls, modes=MODES):
     """Turns a program into a test of itself: `@cases((1,), (2,))` on `def test_x(n): ...`."""
 
     def decorate(function):
         def test():
-            check(function, *calls)
+            check(function, *calls, modes=modes)
 
         return test
 
     return decorate
+
+
+# For what only the front end could get wrong. Native code would take ten times as long to compile.
+front_end_cases = functools.partial(cases, modes=[{"backend": "reference"}])
 
 
 def marked_line(function, mark="# here"):

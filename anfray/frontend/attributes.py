@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from types import MemberDescriptorType, ModuleType
+import logging
+import operator
+from types import MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from anfray.errors import Refusal
+from anfray.frontend import samples
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import each
 from anfray.frontend.inputs import is_generator_class, is_library, is_plain_class, is_standard
 from anfray.frontend.numeric import flavor, refuse_unsupported
+from anfray.frontend.probe import call_on_object
 from anfray.frontend.registry import ATTRIBUTES
 from anfray.frontend.source import Code
 from anfray.frontend.values import (
@@ -28,7 +32,9 @@ from anfray.frontend.values import (
     Value,
     class_name,
     class_of,
+    is_array,
     is_known,
+    is_library_object,
     is_scalar,
     is_tuple,
 )
@@ -49,9 +55,18 @@ def is_instance(value: Value) -> bool:
     return isinstance(value, Ref) and is_plain_class(value.cls)
 
 
-def class_attribute(b: Builder, cls: type, name: str) -> Value:
-    """The attribute as the user's classes define it, before any binding, or MISSING."""
-    for base in cls.__mro__:
+def is_generated(method: Value) -> bool:
+    """Whether it is a bound method that `dataclass` wrote, which has no source."""
+    if not isinstance(method, Struct) or method.cls is not Method:
+        return False
+    function, owner = method.items
+    code = getattr(function, "detail", None)
+    return isinstance(code, Code) and code.filename == "<string>" and dataclasses.is_dataclass(class_of(owner))
+
+
+def class_attribute(b: Builder, cls: type, name: str, after: type | None = None) -> Value:
+    """The attribute as the user's classes define it, before any binding, or MISSING. `super` skips to `after`."""
+    for base in cls.__mro__[cls.__mro__.index(after) + 1 if after else 0 :]:
         if not (is_standard(base.__module__) or is_library(base.__module__)):
             found = b.capture(base, name)
             if found is not UNBOUND:
@@ -85,13 +100,23 @@ def special_method(b: Builder, value: Value, name: str) -> Value:
 
 def get_attribute(b: Builder, owner: Value, name: str, default: Value = MISSING) -> Value:
     def lookup(owner: Value) -> Value:
-        found = _lookup(b, owner, name)
+        known = len(b.actions)
+        try:
+            found = _lookup(b, owner, name)
+        finally:
+            if default is not MISSING and any(map(_may_be_attribute_error, b.actions[known:])):
+                raise Refusal(f"the property {name} may raise AttributeError, which cannot be caught", "test a flag")
         if found is MISSING and default is MISSING:
             what = f"module '{owner.__name__}'" if isinstance(owner, ModuleType) else f"'{class_name(owner)}' object"
             b.fail(AttributeError(f"{what} has no attribute '{name}'"))
         return default if found is MISSING else found
 
     return each(b, [owner], lookup)
+
+
+def _may_be_attribute_error(action: Any) -> bool:
+    cls = getattr(action, "cls", type(action))
+    return issubclass(cls, AttributeError)
 
 
 def _lookup(b: Builder, owner: Value, name: str) -> Value:
@@ -104,6 +129,12 @@ def _lookup(b: Builder, owner: Value, name: str) -> Value:
             return _bound(b, found, MISSING, owner)
     elif is_instance(owner):
         return each(b, [b.contents(owner)], lambda contents: _of_instance(b, owner, contents, name))
+    elif isinstance(owner, Struct) and owner.cls is super:
+        return _inherited(b, owner, name)
+    elif is_library_object(owner):
+        if callable(getattr(owner.type.cls, name, None)):
+            return Struct(BuiltinMethod, (owner,), name)
+        return call_on_object(b, getattr, owner, name) if hasattr(samples.of_object(b, owner.type), name) else MISSING
     elif isinstance(owner, Struct) and is_tuple(owner):
         if name in owner.cls._fields:
             return owner.items[owner.cls._fields.index(name)]
@@ -114,6 +145,18 @@ def _lookup(b: Builder, owner: Value, name: str) -> Value:
     if is_known(owner) and not is_scalar(owner) and type(owner) is not tuple:
         return _of_known(b, owner, name)
     return _of_builtin(b, owner, name)
+
+
+def _inherited(b: Builder, proxy: Struct, name: str) -> Value:
+    after, owner = proxy.items
+    cls = owner if isinstance(owner, type) else class_of(owner)
+    if (found := class_attribute(b, cls, name, after)) is not MISSING:
+        return _bound(b, found, MISSING if owner is cls else owner, cls)
+    if name == "__init__":
+        return Struct(Method, (object.__init__, owner))
+    if hasattr(object, name) or not is_plain_class(cls):
+        raise Refusal(f"super().{name} is not one of your own methods", "do without it, or call it outside")
+    return MISSING
 
 
 def _of_instance(b: Builder, owner: Ref, contents: Struct, name: str) -> Value:
@@ -135,6 +178,8 @@ def _of_known(b: Builder, owner: Any, name: str) -> Value:
     found = getattr(owner, name)
     if isinstance(owner, str | bytes | frozenset | np.ufunc):
         return Struct(BuiltinMethod, (owner,), name) if callable(found) else found
+    if isinstance(owner, logging.Logger) and isinstance(found, MethodType):
+        return Struct(Method, (found.__func__, owner))
     if is_generator_class(type(getattr(found, "__self__", None))):
         return b.capture(owner, name)
     from_library = isinstance(owner, ModuleType) or is_library(getattr(owner, "__module__", None))
@@ -163,6 +208,9 @@ def set_attribute(b: Builder, owner: Value, name: str, value: Value, *, initiali
     """With the value UNBOUND, delete it."""
 
     def store(owner: Value) -> None:
+        if is_array(owner) and name in ("real", "imag") and owner.type.dtype.kind == "c" and value is not UNBOUND:
+            b.call(operator.setitem, get_attribute(b, owner, name), ..., value)
+            return
         if not is_instance(owner):
             raise Refusal(
                 f"an attribute of a {class_name(owner)} cannot be set in compiled code",
@@ -171,6 +219,8 @@ def set_attribute(b: Builder, owner: Value, name: str, value: Value, *, initiali
         cls = owner.cls
         found = class_attribute(b, cls, name)
         if isinstance(found, Struct) and found.cls is property:
+            if value is UNBOUND:
+                raise Refusal("deleting a property is not supported", "call a method")
             if found.items[1] is None:
                 b.fail(AttributeError(f"property '{name}' of '{cls.__name__}' object has no setter"))
             b.call(found.items[1], owner, value)

@@ -92,7 +92,7 @@ class Caller:
         def typed(form: Form) -> Form:
             if isinstance(form, Compound):
                 return replace(form, items=tuple(map(typed, form.items)))
-            return types[form.detail] if isinstance(form, ObjectType) else form
+            return types[form.detail] if isinstance(form, ObjectType) and form.cls is list else form
 
         for type_, forms in zip(types, levels, strict=True):
             learn_forms(self.b, type_, map(typed, sorted(forms, key=repr)))
@@ -204,7 +204,7 @@ def _is_constant(value: Any) -> bool:
     scan = Scan()
     if callable(value):
         scan.add(value)
-    return bool(scan.tokens) and isinstance(scan.tokens[0], Known)
+    return bool(scan.tokens) and isinstance(scan.tokens[0], Known) and not scan.tokens[0].state
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 import inspect
 from collections.abc import Hashable, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 
 from anfray.errors import Refusal
 from anfray.frontend import numeric, text
-from anfray.frontend.attributes import class_attribute, is_plain_data, set_attribute, special_method
+from anfray.frontend.attributes import class_attribute, is_generated, is_plain_data, set_attribute, special_method
 from anfray.frontend.control import each, without_unions
 from anfray.frontend.functions import call_function
 from anfray.frontend.hints import NoRule
@@ -34,6 +35,7 @@ from anfray.frontend.values import (
     class_name,
     class_of,
     is_known,
+    is_library_object,
     is_numeric,
     is_scalar,
     is_tuple,
@@ -63,6 +65,8 @@ def _call(it: Interpreter, function: Value, args: Sequence[Value], kwargs: dict[
             return call(it, inner, (*given[:count], *args), keywords | kwargs)
         if function.cls is BuiltinMethod:
             return each(it, function.items, lambda owner: _call_method(it, owner, str(function.detail), args, kwargs))
+    if is_library_object(function):
+        return _call_method(it, function, "__call__", args, kwargs)
     if (method := special_method(it, function, "__call__")) is not MISSING:
         return call(it, method, args, kwargs)
     if not is_known(function) or not callable(function):
@@ -82,7 +86,8 @@ def _call_on(
 def _name_of(function: Any) -> str:
     owner = getattr(function, "__objclass__", None)
     module = getattr(owner or function, "__module__", None) or ("numpy" if isinstance(function, np.ufunc) else "")
-    return f"{module}.{getattr(function, '__qualname__', None) or getattr(function, '__name__', repr(function))}"
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
+    return f"{module.lstrip('_')}.{name}"
 
 
 def _by_rule(
@@ -130,6 +135,8 @@ def _instantiate(it: Interpreter, cls: Any, args: Sequence[Value], kwargs: dict[
     """None if it is no class whose instances the interpreter knows."""
     if issubclass(cls, BaseException):
         return Struct(cls, text.snapshot(it, (*args, *kwargs.values())), tuple(kwargs))
+    if issubclass(cls, enum.Enum) and len(args) == 1 and not kwargs:
+        return it.evaluate(cls, it.require_known(args[0], f"the value of a {cls.__name__}"))
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         if any("__new__" in vars(base) and "_fields" not in vars(base) for base in cls.__mro__[:-2]):
             raise Refusal(f"{cls.__name__} has its own __new__", "use a plain named tuple")
@@ -139,7 +146,7 @@ def _instantiate(it: Interpreter, cls: Any, args: Sequence[Value], kwargs: dict[
 
 def _call_method(it: Interpreter, owner: Value, name: str, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
     cls = class_of(owner)
-    if cls is str and name in ("format", "join"):
+    if cls is str and name in text.METHODS:
         return text.text(it, getattr(str, name), owner, *args, **kwargs)
     if is_plain_data((owner, *args, *kwargs.values())) and not is_scalar(owner):
         result = it.evaluate(getattr(owner, name), *args, **kwargs)
@@ -151,7 +158,7 @@ def _call_method(it: Interpreter, owner: Value, name: str, args: Sequence[Value]
         rule, label = METHODS.get((np.ndarray, name)), "ndarray"
     else:
         rule = METHODS.get((tuple if is_tuple(owner) else cls, name))
-        label = f"numpy.random.{cls.__name__}" if is_generator_class(cls) else cls.__name__
+        label = f"{'numpy.random' if is_generator_class(cls) else cls.__module__}.{cls.__name__}"
     return _by_rule(it, rule, f"{label}.{name}", functools.partial(call_method, name), (owner, *args), kwargs)
 
 
@@ -160,12 +167,14 @@ def _construct(it: Interpreter, cls: type, args: Sequence[Value], kwargs: dict[s
         return it.allocate(Struct(cls, tuple(kwargs.values()), tuple(kwargs)))
     if class_attribute(it, cls, "__new__") is not MISSING or type(cls).__call__ is not type.__call__:
         raise Refusal(f"{cls.__name__} has its own __new__ or metaclass", "make the object outside, and pass it")
+    if inspect.isabstract(cls):
+        it.evaluate(object.__new__, cls)
     instance = it.allocate(Struct(cls, (), ()))
-    initialiser = getattr(cls.__init__, "__code__", None)  # type: ignore[misc]
-    if dataclasses.is_dataclass(cls) and initialiser and initialiser.co_filename == "<string>":
+    initialiser = special_method(it, instance, "__init__")
+    if is_generated(initialiser):
         _initialise_dataclass(it, instance, args, kwargs)
-    elif initialiser:
-        call(it, special_method(it, instance, "__init__"), args, kwargs)
+    elif initialiser is not MISSING:
+        call(it, initialiser, args, kwargs)
     elif args or kwargs:
         it.fail(TypeError(f"{cls.__name__}() takes no arguments"))
     return instance

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from anfray.errors import Refusal
-from anfray.frontend import flow, indexing, numeric, runtime_lists, sequences
+from anfray.frontend import flow, indexing, numeric, runtime_lists, sequences, stand_ins
 from anfray.frontend.attributes import is_plain_data, special_method
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import branch, each
 from anfray.frontend.operators import is_list, operate, same_or_equal, select, truth
+from anfray.frontend.probe import call_on_object
 from anfray.frontend.recipes import raise_error
 from anfray.frontend.registry import rule
 from anfray.frontend.runtime_lists import new_list
@@ -27,6 +28,7 @@ from anfray.frontend.values import (
     class_of,
     is_array,
     is_known,
+    is_library_object,
     is_runtime_list,
     is_scalar,
     is_tuple,
@@ -65,9 +67,14 @@ def edit(b: Builder, owner: Ref, change: Callable[[Any], Value]) -> Value:
     return with_contents(b, owner, on_copy)
 
 
+def _with_positions(b: Builder, iterable: Value) -> Value:
+    source = sequences.opened(b, iterable)
+    return b.call(list, source) if sequences.is_chain(source) or sequences.acts_at_its_end(source) else source
+
+
 def all_items(b: Builder, iterable: Value) -> tuple[Value, ...]:
     """For `*iterable`, whose length must be known."""
-    source = sequences.opened(b, iterable)
+    source = _with_positions(b, iterable)
     count = b.require_known(sequences.length(b, source), f"the length of this {class_name(iterable)}")
     return tuple(sequences.element(b, source, position) for position in range(count))
 
@@ -91,7 +98,7 @@ def unpack(b: Builder, value: Value, count: int, star: int | None) -> tuple[Valu
         if end < star:
             b.fail(ValueError(f"not enough values to unpack (expected at least {count - 1}, got {len(items)})"))
         return (*items[:star], new_list(b, items[star:end]), *items[end:])
-    source = sequences.opened(b, value)
+    source = _with_positions(b, value)
     found = sequences.length(b, source)
     b.check(b.emit(python.le, found, count), ValueError, "too many values to unpack (expected {})", count)
     b.check(
@@ -123,6 +130,15 @@ def known_slice(b: Builder, index: Struct) -> slice:
     return slice(*b.require_known((bounds.start, bounds.stop, bounds.step), "a slice of a tuple or a fixed list"))
 
 
+def list_slice(b: Builder, owner: Ref, index: Struct) -> slice:
+    """A slice of a fixed list, which becomes a run-time list if the bounds cannot be known."""
+    try:
+        return known_slice(b, index)
+    except Refusal:
+        b.make_growing([owner.id])
+        raise
+
+
 @rule(operator.getitem)
 def get_item(b: Builder, owner: Value, index: Value) -> Value:
     return each(b, (owner, index), lambda owner, index: _get_item(b, owner, index))
@@ -137,11 +153,17 @@ def _get_item(b: Builder, owner: Value, index: Value) -> Value:
     if is_runtime_list(owner):
         forms = [owner.type] if is_slice(index) else runtime_lists.element_forms(b, owner.type)
         return runtime_lists.call(b, owner, "__getitem__", index, forms=forms)
+    if is_library_object(owner):
+        return call_on_object(b, operator.getitem, owner, index)
     cls = class_of(owner)
     if cls is dict:
         return dict_get(b, owner, index, MISSING)
+    if cls is np.flatiter and isinstance(owner, Struct):
+        return b.call(stand_ins.read_flat, *owner.items, index)
     if cls is range and not is_slice(index):
         return sequences.element(b, owner, _position(b, index, sequences.length(b, owner), "range object"))
+    if cls is list and is_slice(index):
+        list_slice(b, owner, index)
     if cls is list and isinstance(index, Node) and _is_table(b, owner):
         b.prefer_growing(owner)
     if is_tuple(owner) or cls is list or isinstance(owner, str):
@@ -172,6 +194,7 @@ def _from_sequence(b: Builder, contents: Value, index: Value) -> Value:
     return sequences.pick(b, tuple(items), position) if isinstance(position, Node) else items[position]
 
 
+@rule(operator.setitem)
 def set_item(b: Builder, owner: Value, index: Value, value: Value) -> None:
     each(b, (owner, index), lambda owner, index: _set_item(b, owner, index, value))
 
@@ -185,10 +208,21 @@ def _set_item(b: Builder, owner: Value, index: Value, value: Value) -> None:
     elif class_of(owner) is dict:
         key = as_key(b, index)
         edit(b, owner, lambda real: operator.setitem(real, key, value))
-    elif is_runtime_list(owner) and not is_slice(index):
-        runtime_lists.admit(b, owner.type, value)
+    elif is_library_object(owner):
+        call_on_object(b, operator.setitem, owner, index, value)
+    elif isinstance(owner, Struct) and owner.cls is np.flatiter:
+        b.call(stand_ins.write_flat, *owner.items, index, value)
+    elif is_runtime_list(owner):
+        if is_slice(index):
+            items, value = (
+                value,
+                runtime_lists.call(b, owner, "__getitem__", Struct(slice, (0, 0, None)), forms=[owner.type]),
+            )
+            b.call(list.extend, value, items)
+        else:
+            runtime_lists.admit(b, owner.type, value)
         runtime_lists.call(b, owner, "__setitem__", index, value, forms=runtime_lists.NO_RESULT, changes=True)
-    elif is_list(owner) and not is_runtime_list(owner):
+    elif is_list(owner):
         _set_in_list(b, owner, index, value)
     elif hasattr(class_of(owner), "__setitem__"):
         raise Refusal(f"this assignment into a {class_name(owner)} is not supported", "use a list, a dict or an array")
@@ -198,7 +232,10 @@ def _set_item(b: Builder, owner: Value, index: Value, value: Value) -> None:
 
 def _set_in_list(b: Builder, owner: Ref, index: Value, value: Value) -> None:
     if is_slice(index):
-        bounds, items = known_slice(b, index), all_items(b, value)
+        value = b.call(list, value)
+        if is_runtime_list(value) or isinstance(b.contents(value), Union):
+            b.make_growing([owner.id])
+        bounds, items = list_slice(b, owner, index), all_items(b, value)
         edit(b, owner, lambda real: operator.setitem(real, bounds, items))
         return
     position = _position(b, index, sequences.length(b, owner), "list assignment")

@@ -206,6 +206,8 @@ def _call(it: Interpreter, node: ast.Call) -> Value:
         args = [_generator(it, first), *_spread(it, node.args[1:])]
     elif first is not None and not isinstance(first, ast.Starred) and _consumes(function):
         args = [_consumed(it, first), *_spread(it, node.args[1:])]
+    elif function is super and first is None and it.code.definition.receiver and "__class__" in it.variables:
+        args = [it.load("__class__"), it.load(it.code.definition.receiver)]
     else:
         args = _spread(it, node.args)
     kwargs: dict[str, Value] = {}
@@ -239,7 +241,9 @@ def _own_variables(it: Interpreter, node: Comprehension) -> Iterator[set[str]]:
     frame = it.frames[-1]
     outer = {name: it.variables.get(name, MISSING) for name in own}
     for name in sorted(own):
-        it.new_variable(name, UNBOUND, name in uses.captured)
+        it.new_variable(
+            name, UNBOUND, name in uses.captured or name in it.hints.captured.get(frame.code.definition, ())
+        )
     for name in (uses.bound - own) & frame.code.definition.locals:
         it.variables.setdefault(name, UNBOUND)
     frame.comprehension_names += own

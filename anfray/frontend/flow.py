@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Collection
@@ -118,6 +119,12 @@ def for_each(
         iterable.run(body, tuple(info.assigned))
         return
     source = sequences.opened(b, iterable)
+    if sequences.is_chain(source):
+        _chained(b, source.items[0], body, info, eager)
+        return
+    if sequences.acts_at_its_end(source):
+        info = replace(info, orelse=functools.partial(_at_the_end, b, source, info.orelse))
+        source = sequences.lenient(source)
     if sequences.most_elements(b, source) is not None:
         _loop_statement(b, info, lambda: _expanded(b, source, body, info))
         return
@@ -161,6 +168,25 @@ def for_each(
         return _expanded(b, source, body, info)
 
     _loop_statement(b, info, iterate)
+
+
+def _at_the_end(b: Builder, source: Value, orelse: Action | None) -> None:
+    sequences.run_out(b, source)
+    if orelse:
+        orelse()
+
+
+def _chained(b: Builder, iterables: Value, body: Callable[[Value], object], info: LoopInfo, eager: bool) -> None:
+    """Two loops, of which a `break` leaves both."""
+    inner = replace(info, after=info.at_head, orelse=lambda: leave(b, Exit.CONTINUE))
+    site = b.site
+
+    def trip(iterable: Value) -> None:
+        b.site = (site, "inner")
+        for_each(b, iterable, body, inner, eager=eager)
+        leave(b, Exit.BREAK)
+
+    for_each(b, iterables, trip, info, eager=eager)
 
 
 def fold(b: Builder, iterable: Value, start: Value, step: Callable[[Value, Value], Value]) -> Value:

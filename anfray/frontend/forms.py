@@ -11,6 +11,7 @@ import numpy as np
 from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, ObjectType, Packing, ScalarType, Type, type_of_array
 
 MAX_FORMS = 16  # Of the items of one list.
+MAX_WORDS = 4  # Strings in a list of the caller's that are compiled in. Any others are run-time values.
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +52,7 @@ class Survey:
         self.levels: list[frozenset[Form]] = []  # The forms of its items, of its lists' items, and so on.
         self.depths = {id(items): 0}  # Of every mutable container in it.
         self.arrays: list[Any] = []
+        self._words: set[str | None] = set()
         self._has_lists = True
         while self._has_lists:
             self._deeper: list[Any] = []
@@ -71,7 +73,10 @@ class Survey:
         cls, depth = type(item), len(self.levels) + 1
         if cls in SCALAR_TYPES:
             return SCALAR_TYPES[cls]
+        if cls is str and item not in self._words and len(self._words) >= MAX_WORDS:
+            return ObjectType(str)
         if item is None or cls is str:
+            self._words.add(item)
             return Fixed(item)
         if cls is np.ndarray and item.dtype in DTYPES:
             self.arrays.append(item)

@@ -39,7 +39,8 @@ def call_function(it: Interpreter, function: Struct, args: Sequence[Value], kwar
 
     enclosing = [frame for frame in it.frames if frame.code is code]
     first_own = enclosing[0].first_object if enclosing else next(it.object_ids)
-    frame = Frame(code, it.location if it.frames else None, it.site, (it.target, _form(values, first_own)), first_own)
+    called_from, first_site = it.location if it.frames else None, enclosing[0].site if enclosing else it.site
+    frame = Frame(code, called_from, it.site, (it.target, _form(values, first_own)), first_own, first_site)
     same = next((outer for outer in enclosing if outer.key == frame.key), None)
     if same is not None and same.recursion is None:
         it.hints.recursive.add((code.definition, same.site))
@@ -64,8 +65,9 @@ def _run_body(it: Interpreter, frame: Frame, names: Sequence[str], values: Value
         raise control.unsettled("call of this function")
     bound = dict(zip(names, arguments, strict=True))
     it.variables = dict(zip(code.free_names, cells, strict=True))
-    for name in sorted(bound.keys() | code.definition.cells):
-        it.new_variable(name, bound.get(name, UNBOUND), name in code.definition.cells)
+    captured = code.definition.cells | code.definition.locals.intersection(it.hints.captured.get(code.definition, ()))
+    for name in sorted(bound.keys() | captured):
+        it.new_variable(name, bound.get(name, UNBOUND), name in captured)
     it.frames.append(frame)
     try:
         it.block(code.definition.body)

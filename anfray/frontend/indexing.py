@@ -14,7 +14,7 @@ from anfray.frontend.builder import Builder
 from anfray.frontend.control import without_unions
 from anfray.frontend.hints import NoRule
 from anfray.frontend.numeric import BOOL_DTYPE, INT64, dtype_of, ndim
-from anfray.frontend.values import Struct, Value, class_of, is_array, is_numeric, is_scalar, is_tuple
+from anfray.frontend.values import Struct, Value, class_name, class_of, is_array, is_numeric, is_scalar, is_tuple
 from anfray.ir.types import product, result_order
 from anfray.ops import arrays, python, views
 
@@ -50,6 +50,9 @@ def _entry(b: Builder, value: Value) -> Any:
         try:
             value = numeric.as_array(b, value)
         except NoRule:
+            if isinstance(value, int):
+                return int(value)
+            numeric.refuse_foreign(value, "index", "array", *["getitem"] * (class_of(value) not in (str, dict)))
             b.fail(IndexError(_VALID))
         if dtype_of(value) == numeric.FLOAT64:  # As it is for an empty list.
             b.check(b.emit(python.eq, numeric.product(b, numeric.shape_of(b, value)), 0), IndexError, _VALID)
@@ -166,9 +169,10 @@ def _as_array(b: Builder, value: Value, array: Value) -> Value:
     try:
         return numeric.as_array(b, value, dtype_of(array))
     except NoRule:
-        if b.narrow(value) is None or class_of(b.narrow(value)) is str:
-            raise Refusal("only numbers can be stored in an array", "use np.nan for a missing value") from None
-        b.fail(TypeError("an array element must be a number"))
+        raise Refusal(
+            f"a {class_name(b.narrow(value))} cannot be stored in an array",
+            "convert it with int(), float() or np.asarray(), and use np.nan for a missing value",
+        ) from None
 
 
 def _as_source(b: Builder, value: Value, array: Value, axes: int) -> Value:

@@ -11,6 +11,7 @@ import enum
 import functools
 import sys
 import sysconfig
+import zlib
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import CellType, FunctionType, MethodType, SimpleNamespace
@@ -70,6 +71,7 @@ class Known:
 
     fingerprint: Hashable
     value: Any = field(compare=False)
+    state: Hashable = None
 
 
 # Other tokens are tuples: ("unsupported", what, advice), ("again", object number), ("value", cls, detail, item count)
@@ -190,8 +192,9 @@ class Scan:
         self.tokens.append(leaf)
         self.leaves.append(value)
 
-    def known(self, value: Any) -> None:
-        self.tokens.append(Known(fingerprint(value), value))
+    def known(self, value: Any, state: Hashable = None) -> None:
+        """`state` is for an object that may change. It must then be compiled in again."""
+        self.tokens.append(Known(fingerprint(value), value, state))
 
     def unsupported(self, what: str, advice: str) -> None:
         self.tokens.append(("unsupported", what, advice))
@@ -300,6 +303,12 @@ def _scan_instance(scan: Scan, value: Any) -> None:
     scan.mutable(value, type(value), attributes.values(), (tuple(attributes), None))
 
 
+def _scan_library_object(scan: Scan, value: Any) -> None:
+    """Such as a sparse matrix or a spline. What can change in it is, as a rule, its arrays."""
+    arrays = [each for each in attributes_of(value).values() if type(each) is np.ndarray and each.dtype in DTYPES]
+    scan.known(value, tuple((each.shape, each.dtype, zlib.crc32(np.ascontiguousarray(each).data)) for each in arrays))
+
+
 def _scan_bound(scan: Scan, method: Any) -> None:
     """`np.random.rand` and its like are methods of a generator, whose state the call changes."""
     owner = getattr(method, "__self__", None)
@@ -321,6 +330,7 @@ _SCANNERS: dict[type, Callable[[Scan, Any], None]] = {
     tuple: lambda scan, value: scan.value(tuple, value),
     list: _scan_list,
     dict: _scan_dict,
+    set: lambda scan, value: scan.known(value, fingerprint(tuple(value))),
     slice: lambda scan, value: scan.value(slice, (value.start, value.stop, value.step)),
     range: lambda scan, value: scan.value(range, (value.start, value.stop, value.step)),
     FunctionType: _scan_function,
@@ -355,4 +365,6 @@ def _scanner(cls: Any) -> Callable[[Scan, Any], None]:
         return _scan_cupy_array if cls is getattr(sys.modules.get("cupy"), "ndarray", None) else _scan_foreign_array
     if cls.__name__ == "cython_function_or_method":
         return _scan_bound
+    if cls.__module__.startswith(("scipy", "numpy.polynomial")) or cls is np.poly1d:
+        return _scan_library_object
     return _scan_instance if is_plain_class(cls) and not issubclass(cls, type | enum.Enum) else Scan.known

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from anfray.errors import CompileError, Location, Refusal
-from anfray.frontend import flow
+from anfray.frontend import flow, stand_ins
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import each
 from anfray.frontend.inputs import builtin
@@ -23,11 +23,12 @@ _HANDLERS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {}
 
 _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
     ast.Try: ("`try`", "test for the condition with `if`, or catch the exception outside the compiled function"),
+    ast.TryStar: ("`try`", "catch the exception outside the compiled function"),
+    ast.AsyncFunctionDef: ("`async`", "use a plain function"),
     ast.Match: ("`match`", "use `if` and `elif`"),
     ast.ClassDef: ("a class definition", "define the class outside the function"),
     ast.Set: ("a set", "use a tuple, or an array of flags"),
     ast.SetComp: ("a set", "use a list, or an array of flags"),
-    ast.GeneratorExp: ("a generator expression here", "use a list comprehension"),
 }
 
 
@@ -46,6 +47,9 @@ class Frame:
     site: Hashable
     key: Hashable  # The form of the call. A call of the same form from inside it is true recursion.
     first_object: int  # Objects from this id on were made during the outermost call to the function.
+    first_site: (
+        Hashable  # The site of that call. If each depth made lists of its own kind, no two calls would be alike.
+    )
     recursion: Any = None  # Set while it is compiled as a recursive function.
     comprehension_names: list[str] = field(default_factory=list)
 
@@ -66,8 +70,11 @@ class Interpreter(Builder):
     def at(self, node: ast.expr | ast.stmt, line: int | None = None) -> None:
         """What is emitted next belongs to `node`."""
         frame = self.frames[-1]
-        self.location = Location(frame.code.filename, line or node.lineno, frame.code.name, frame.called_from)
-        self.site = (frame.site, node)
+        if frame.code.namespace is vars(stand_ins):
+            self.location = frame.called_from or self.root.location
+        else:
+            self.location = Location(frame.code.filename, line or node.lineno, frame.code.name, frame.called_from)
+        self.site = (frame.first_site, node)
 
     def run(self, node: ast.expr | ast.stmt) -> Value:
         handler = _HANDLERS.get(type(node))

@@ -83,7 +83,8 @@ class Definition:
         self.yields = uses.yields
         self.globals = frozenset(uses.globals)
         self.locals = frozenset(uses.bound | set(parameters(node.args))) - uses.globals - uses.nonlocals
-        self.cells = self.locals & uses.captured
+        self.receiver = next(parameters(node.args), None) if "super" in uses.read else None  # super() reads it.
+        self.cells = self.locals & {*uses.captured, self.receiver}
         self.free = frozenset(uses.read | uses.captured | uses.nonlocals) - self.locals - uses.globals
         self._liveness: Liveness | None = None
 

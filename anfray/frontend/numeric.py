@@ -20,6 +20,7 @@ from anfray.frontend.values import (
     Union,
     Value,
     class_name,
+    class_of,
     is_array,
     is_numeric,
     is_runtime_list,
@@ -61,6 +62,12 @@ def refuse_unsupported(*values: Value) -> None:
             raise Refusal(f"{value.what} cannot be used in compiled code", value.advice)
 
 
+def refuse_foreign(value: Value, *methods: str) -> None:
+    """Before failing with Python's error for a value of the wrong class: with these methods, it would not fail."""
+    if not is_numeric(value) and any(hasattr(class_of(value), f"__{name}__") for name in methods):
+        raise Refusal(f"a {class_name(value)} cannot be used here", "convert it with int(), float() or np.asarray()")
+
+
 def as_dtype(b: Builder, value: Value) -> DType:
     dtype = b.evaluate(np.dtype, b.require_known(value, "a dtype"))
     if dtype not in DTYPES:
@@ -92,6 +99,10 @@ def as_index(b: Builder, value: Value) -> Value:
             return convert(b, unwrap(b, value), INT)
     if isinstance(value, Union):
         return without_unions(b, [value], lambda: as_index(b, value))
+    if isinstance(value, int):  # Of a subclass, such as an IntEnum.
+        return int(value)
+    refuse_unsupported(value)
+    refuse_foreign(value, "index")
     b.fail(TypeError(f"'{class_name(value)}' object cannot be interpreted as an integer"))
 
 

@@ -3,20 +3,32 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from anfray.errors import Refusal
 from anfray.frontend import numeric
-from anfray.frontend.attributes import is_instance, is_plain_data, special_method
+from anfray.frontend.attributes import (
+    class_attribute,
+    get_attribute,
+    is_generated,
+    is_instance,
+    is_plain_data,
+    special_method,
+)
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import branch, each, without_unions
 from anfray.frontend.hints import NoRule
+from anfray.frontend.library import call_python
 from anfray.frontend.numeric import BOOL_DTYPE, apply_ufunc, convert, dtype_of, flavor, items_of
+from anfray.frontend.probe import call_on_object, is_of_a_library
 from anfray.frontend.text import text
 from anfray.frontend.values import (
     MISSING,
@@ -29,6 +41,7 @@ from anfray.frontend.values import (
     fingerprint,
     is_array,
     is_known,
+    is_library_object,
     is_numeric,
     is_runtime_list,
     is_scalar,
@@ -95,16 +108,28 @@ def _operate(b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
         return b.evaluate(op.function, *operands)
     if all(is_scalar(x) and flavor(x) is Flavor.PYTHON for x in operands):
         return _on_python(b, op, operands)
+    if any(isinstance(x, IntEnum) for x in operands) and all(isinstance(x, IntEnum) or is_numeric(x) for x in operands):
+        # To NumPy, only Python's own int is weak.
+        weak = op.symbol in _COMPARISONS or all(flavor(x) is Flavor.PYTHON for x in filter(is_numeric, operands))
+        return operate(b, op, *((int if weak else np.int64)(x) if isinstance(x, IntEnum) else x for x in operands))
     if (result := _by_special_method(b, op, operands)) is not NotImplemented:
         return result
     if (result := _on_containers(b, op, operands)) is not NotImplemented:
         return result
+    if any(map(is_of_a_library, operands)):
+        return call_on_object(b, op.function, *operands)
+    if any(isinstance(x, Number) and not is_numeric(x) for x in operands):
+        raise Refusal(
+            f"{op.symbol} on {' and '.join(map(class_name, operands))} is not supported", "use int() or float()"
+        )
     if any(map(is_numeric, operands)) and not all(flavor(x) is Flavor.PYTHON for x in filter(is_numeric, operands)):
         try:
             return without_unions(b, operands, lambda: _on_numpy(b, op, operands))
         except NoRule:
             if any(map(is_array, operands)) and op.symbol in ("==", "!="):
                 raise Refusal("an array is compared with something that is no number", "use `is None`") from None
+            for operand in operands:
+                numeric.refuse_foreign(operand, "array", "array_ufunc", "getitem" if is_instance(operand) else "array")
     if op.symbol in ("==", "!="):
         if class_of(operands[0]) is class_of(operands[1]) and not is_instance(operands[0]) and not is_known(operands):
             raise Refusal(f"comparing two {class_name(operands[0])} values is not supported", "compare their parts")
@@ -210,21 +235,42 @@ def matmul(b: Builder, x: Value, y: Value) -> Value:
 
 
 def _by_special_method(b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
-    first, *others = operands
-    if op.symbol in ("==", "!=") and is_instance(first) and hasattr(first.cls, "__dataclass_fields__"):
-        raise Refusal("comparing dataclasses is not supported", "compare their fields")
-    if (method := special_method(b, first, f"__{op.name}__")) is not MISSING:
-        result = b.call(method, *others)
-        if result is not NotImplemented:
-            return result
-    if op.symbol == "!=" and (method := special_method(b, first, "__eq__")) is not MISSING:
-        return b.emit(python.not_, truth(b, b.call(method, *others)))
+    if len(operands) == 1:
+        return _special(b, op.name, *operands)
+    x, y = operands
     reflected = _COMPARISONS.get(op.symbol, f"r{op.name}")
-    if others and (method := special_method(b, others[0], f"__{reflected}__")) is not MISSING:
-        if is_array(first):
-            raise Refusal(f"an array {op.symbol} a {class_name(others[0])} is not supported", "swap the operands")
-        return b.call(method, first)
-    return NotImplemented
+    left, right = class_of(x), class_of(y)
+    if is_numeric(x) and flavor(x) is not Flavor.PYTHON and special_method(b, y, f"__{reflected}__") is not MISSING:
+        if is_array(x):  # NumPy would apply the method to each element.
+            raise Refusal(f"an array {op.symbol} a {class_name(y)} is not supported", "swap the operands")
+        numeric.refuse_foreign(y, "array", "getitem")
+    tries = [(op.name, x, y), (reflected, y, x)]
+    if op.symbol not in _COMPARISONS and left is right:
+        del tries[1]
+    elif is_instance(y) and left is not right and issubclass(right, left):  # A subclass goes first.
+        overrides = class_attribute(b, right, f"__{reflected}__") is not class_attribute(b, left, f"__{reflected}__")
+        tries = tries[::-1] if overrides or op.symbol in _COMPARISONS else tries
+    results = (_special(b, *each) for each in tries)
+    return next((result for result in results if result is not NotImplemented), NotImplemented)
+
+
+def _special(b: Builder, name: str, owner: Value, *others: Value) -> Value:
+    """The result of one of the user's special methods, or NotImplemented."""
+    method = special_method(b, owner, f"__{name}__")
+    if method is MISSING:
+        equal = _special(b, "eq", owner, *others) if name == "ne" else NotImplemented
+        return equal if equal is NotImplemented else b.emit(python.not_, truth(b, equal))
+    if is_generated(method):
+        if class_of(others[0]) is not owner.cls:
+            return NotImplemented
+        names = [field.name for field in dataclasses.fields(owner.cls) if field.compare]
+        return b.call(
+            getattr(operator, name), *(tuple(get_attribute(b, x, n) for n in names) for x in (owner, *others))
+        )
+    result = b.narrow(b.call(method, *others))
+    if isinstance(result, Union) and any(option is NotImplemented for option in result.options):
+        raise Refusal(f"__{name}__ returns NotImplemented for only some values", "decide by the operand's class")
+    return result
 
 
 def is_list(value: Value) -> bool:
@@ -237,6 +283,10 @@ def _on_containers(b: Builder, op: Operator, operands: Sequence[Value]) -> Value
     x, y = operands
     if class_of(x) is str and (op.symbol == "%" or (op.symbol == "+" and class_of(y) is str)):
         return text(b, op.function, x, y)
+    if op.symbol == "*" and any(class_of(s) is str and is_scalar(n) for s, n in ((x, y), (y, x))):
+        return text(b, op.function, x, y)
+    if op.symbol == "|" and class_of(x) is class_of(y) is dict:
+        return operate_in_place(b, op, b.call(dict, x), y)
     if op.symbol == "*" and (is_tuple(y) or is_list(y)):
         x, y = y, x
     if op.symbol == "*" and (is_tuple(x) or is_list(x)) and is_scalar(y):
@@ -248,6 +298,8 @@ def _on_containers(b: Builder, op: Operator, operands: Sequence[Value]) -> Value
         b.call(list.extend, joined, y)
         return joined
     if is_runtime_list(x) or is_runtime_list(y):
+        if op.symbol in ("==", "!="):
+            return call_python(b, f"list.__{op.name}__", op.function, operands, forms=[BOOL])
         raise Refusal(f"{op.symbol} on a list that grows in a loop is not supported", "compare lengths, or arrays")
     if op.symbol == "+":
         return (*(items_of(b, x) or ()), *(items_of(b, y) or ()))
@@ -286,11 +338,16 @@ def operate_in_place(b: Builder, op: Operator, target: Value, operand: Value) ->
         if is_list(target) and op.symbol == "+":
             b.call(list.extend, target, operand)
             return target
-        if class_of(target) in (list, dict):
-            raise Refusal(f"{op.symbol}= on a {class_name(target)} is not supported", "build a new one")
-        if (method := special_method(b, target, f"__i{op.name}__")) is not MISSING:
-            return b.call(method, operand)
-        return operate(b, op, target, operand)
+        if is_list(target) and op.symbol == "*":
+            b.call(operator.setitem, target, Struct(slice, (None,) * 3), operate(b, op, target, operand))
+            return target
+        if class_of(target) is dict and op.symbol == "|":
+            b.call(get_attribute(b, target, "update"), operand)
+            return target
+        if is_of_a_library(target):
+            return call_on_object(b, getattr(operator, f"i{op.name}"), target, operand)
+        result = _special(b, f"i{op.name}", target, operand)
+        return operate(b, op, target, operand) if result is NotImplemented else result
 
     return each(b, (target, operand), apply)
 
@@ -347,6 +404,8 @@ def _truth(b: Builder, value: Value) -> Value:
         return bool(value)
     if (method := special_method(b, value, "__bool__")) is not MISSING:
         return truth(b, b.call(method))
+    if is_library_object(value):
+        return call_on_object(b, bool, value)
     if class_of(value) is str or (is_known(value) and not callable(value) and type(value) is not tuple):
         raise Refusal(f"the truth of this {class_name(value)} is not supported", "test a number or a flag")
     if hasattr(class_of(value), "__len__"):

@@ -23,7 +23,7 @@ from anfray.frontend.control import without_unions
 from anfray.frontend.forms import Compound, Fixed, Form, leaf_types
 from anfray.frontend.library import call_python
 from anfray.frontend.recipes import Assemble, Cookbook, Ingredients, Itself, Recipe, Shared
-from anfray.frontend.values import Ref, Value
+from anfray.frontend.values import Ref, Value, class_of, is_known, is_library_object, is_numeric
 from anfray.ir.nodes import Node
 from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, ObjectType, Packing, ScalarType, array_type, type_of_array
 
@@ -69,6 +69,18 @@ def call_library(
     return without_unions(b, (*args, *kwargs.values()), lambda: _Probe(b, name, function, args, kwargs).emit())
 
 
+def is_of_a_library(value: Value) -> bool:
+    """Whether it is a library's object: one of the caller's, or one that a call has made."""
+    is_known_object = is_known(value) and not is_numeric(value) and not isinstance(value, type | np.dtype)
+    return is_library_object(value) or (is_known_object and type(value).__module__.startswith(("numpy", "scipy")))
+
+
+def call_on_object(b: Builder, function: Callable[..., Any], *args: Value) -> Value:
+    """An operator or a built-in function, on a library's object."""
+    cls = class_of(next(filter(is_of_a_library, args)))
+    return call_library(b, f"{cls.__module__}.{cls.__name__}.__{function.__name__}__", function, args, {})
+
+
 def _shared(b: Builder) -> Value:
     """The generator behind `np.random`'s functions, as an input of the program."""
     return b.capture(np.random.mtrand, "_rand")
@@ -100,6 +112,9 @@ class _Probe:
         self.failures: list[Exception] = []
         parts = list(_parts(arguments))
         self.constants = [part.value for part in parts if isinstance(part, Itself) and type(part.value) is int]
+        objects = [part.value for part in parts if isinstance(part, Itself)]
+        objects += [b.hints.samples.get(type_.detail) for type_ in self.types if isinstance(type_, ObjectType)]
+        self.lengths = samples.lengths_of([getattr(function, "__self__", None), *objects])
         if any(map(_runs_other_code, [Itself(function), *parts])):
             raise Refusal(
                 f"{name}() would call one of your functions, which compiled code cannot hand to a library",
@@ -169,18 +184,21 @@ class _Probe:
         return trials
 
     def _trials(self, shrink: bool) -> list[_Trial]:
-        return next(filter(None, map(self._trials_at, samples.sizes_to_try(self.types, self.constants, shrink))), [])
+        sizes = samples.sizes_to_try(self.types, self.constants, self.lengths, shrink)
+        return next(filter(None, map(self._trials_at, sizes)), [])
 
     def _at_telling_sizes(self, trials: list[_Trial]) -> list[_Trial]:
         """The length of a list or a tuple may follow a dimension, in which case only the true one will do."""
         first = trials[0]
+        if any(map(_is_object, first.result if type(first.result) is tuple else [first.result])):
+            return self._trials(shrink=False) or trials  # Later calls are tried on it, with their own samples.
         if type(first.result) not in (list, tuple):
             return trials
         others = self._trials_at(samples.grown(first.sizes))
         if not others or self._outline(others[0].result) == self._outline(first.result):
             return trials
-        is_known = not any(isinstance(t, ObjectType) or None in getattr(t, "shape", ()) for t in self.types)
-        if not is_known or not (trials := self._trials(shrink=False)):
+        are_known = not any(isinstance(t, ObjectType) or None in getattr(t, "shape", ()) for t in self.types)
+        if not are_known or not (trials := self._trials(shrink=False)):
             raise Refusal(f"the number of results of {self.name}() is known only at run time", "index an array instead")
         return trials
 
@@ -231,6 +249,8 @@ class _Probe:
     def _is_fresh(self, trial: _Trial) -> bool:
         given = [value for value in trial.given if isinstance(value, np.ndarray | list)]
         is_trusted = self.name.startswith(_FRESH_MODULES) or (self.name.startswith("numpy") and self.short in _FRESH)
+        if any(isinstance(type_, ObjectType) and type_.detail and type_.cls is not list for type_ in self.types):
+            return False
         if given and (self.short in _NOT_FRESH or not (is_trusted or isinstance(self.function, np.ufunc))):
             return False
         return not any(np.may_share_memory(x, y) for x in _arrays_in(trial.result) for y in _arrays_in(given))
@@ -265,10 +285,25 @@ class _Probe:
             return ObjectType(cls)
         if cls in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_make")):
             return Compound(cls, None, tuple(self._form_of(item, fresh) for item in value))
+        if isinstance(value, str):
+            return ObjectType(cls)
+        if _is_object(value):
+            places = self.b.hints.sample_numbers
+            number = places.setdefault((self.b.site, cls), len(places))
+            self.b.hints.samples[cls.__name__, number] = value
+            return ObjectType(cls, (cls.__name__, number))
         what = f"an array of {value.dtype}" if cls is np.ndarray else f"a {cls.__name__}"
         raise Refusal(
             f"{self.name}() gives {what}, which compiled code cannot hold", "call it outside the compiled function"
         )
+
+
+def _is_object(value: Any) -> bool:
+    """Whether it is a result that compiled code can hold without looking into it."""
+    cls = type(value)
+    is_data = cls is np.ndarray or isinstance(value, np.generic) or hasattr(cls, "_make")
+    acts = hasattr(cls, "__enter__") or hasattr(cls, "__next__")
+    return cls.__module__.startswith(("numpy", "scipy")) and not (is_data or acts)
 
 
 def _sure_target(b: Builder, name: str, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:

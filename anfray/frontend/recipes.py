@@ -5,8 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
 
 from anfray.errors import Refusal
 from anfray.frontend.hints import Unreachable
@@ -222,7 +225,7 @@ def _check_can_leave(value: Struct) -> None:
     if isinstance(value.detail, Code) and value.detail.compiled is None:
         raise Refusal("this lambda cannot leave compiled code", "put it on a line of its own, or use def")
     internal = value.cls.__module__.startswith("anfray.") and value.cls not in _ASSEMBLERS
-    if internal or value.cls in (zip, enumerate, reversed, map):
+    if internal or value.cls in (zip, enumerate, reversed, map, chain, super, np.flatiter):
         raise Refusal(f"a {class_name(value)} object cannot leave compiled code", "turn it into a list or a tuple")
 
 

@@ -18,7 +18,7 @@ from anfray.frontend.forms import MAX_FORMS, Compound, Fixed, Form, leaf_types, 
 from anfray.frontend.hints import NoRule, Retry, Unconverted
 from anfray.frontend.inputs import Unsupported, is_plain_class
 from anfray.frontend.library import call_method, call_python
-from anfray.frontend.values import Ref, Struct, Value, class_name, class_of, is_tuple, type_of
+from anfray.frontend.values import Ref, Struct, Text, Value, class_name, class_of, is_tuple, type_of
 from anfray.ir.nodes import Node
 from anfray.ir.types import INT, ArrayType, DType, ObjectType, ScalarType, array_type
 
@@ -74,6 +74,8 @@ def _form_of(b: Builder, value: Value) -> Form:
         return of_any_size(type_)
     if isinstance(type_, ScalarType | ObjectType):
         return type_
+    if isinstance(value, Struct) and value.cls is Text:
+        return ObjectType(str)
     if isinstance(value, Ref) and value.cls is list:
         b.make_growing([value.id])
     if isinstance(value, Ref) and (value.cls is dict or is_plain_class(value.cls)):
@@ -91,7 +93,7 @@ def _form_of(b: Builder, value: Value) -> Form:
     if isinstance(value, Struct | Ref | Unsupported):
         raise Refusal(
             f"a list that grows in a loop cannot hold a {class_name(value)} made at run time",
-            "keep numbers, arrays, and tuples, lists, dicts or objects of them in it",
+            "keep numbers, strings, arrays, and tuples, lists, dicts or objects of them in it",
         )
     return Fixed(value)
 

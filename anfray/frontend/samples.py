@@ -24,7 +24,12 @@ def known_dims(types: Iterable[Type]) -> list[int]:
     return sorted({dim for type_ in types if isinstance(type_, ArrayType) for dim in type_.shape if dim is not None})
 
 
-def sizes_to_try(types: Sequence[Type], constants: Iterable[int], shrink: bool) -> list[Sizes]:
+def lengths_of(objects: Iterable[Any]) -> list[int]:
+    """The dimensions of those that have a shape, as sparse matrices do."""
+    return [dim for each in objects if type(shape := getattr(each, "shape", None)) is tuple for dim in shape]
+
+
+def sizes_to_try(types: Sequence[Type], constants: Iterable[int], lengths: Sequence[int], shrink: bool) -> list[Sizes]:
     """Shrinking keeps which dimensions are equal and which is larger. `constants` are the call's known ints."""
     known: dict[Dim, int] = {
         dim: min(dim, _SMALL + rank) if shrink else dim for rank, dim in enumerate(known_dims(types))
@@ -32,7 +37,8 @@ def sizes_to_try(types: Sequence[Type], constants: Iterable[int], shrink: bool) 
     if not any(None in type_.shape if isinstance(type_, ArrayType) else _is_list(type_) for type_ in types):
         return [{**known, None: _SMALL}]
     fitting = (abs(constant) + extra for constant in constants for extra in (0, 1))
-    guesses = [*(size for size in known.values() if size > 1), 4, 3, 2, 12, *(n for n in fitting if n <= _MAX_GUESS), 1]
+    guesses = [*lengths, *(size for size in known.values() if size > 1), 4, 3, 2, 12]
+    guesses += [*(n for n in fitting if n <= _MAX_GUESS), 1]
     return [{**known, None: guess} for guess in dict.fromkeys(guesses) if guess]
 
 
@@ -61,7 +67,13 @@ def make(b: Builder, form: Form | Type, sizes: Sizes, style: int, position: int)
     if form.cls is list:
         elements = runtime_lists.element_forms(b, form) * sizes[None]
         return [make(b, element, sizes, style, place) for place, element in enumerate(elements)]
-    return np.random.default_rng(0) if form.cls is np.random.Generator else form.cls(0)
+    return of_object(b, form)
+
+
+def of_object(b: Builder, type_: ObjectType) -> Any:
+    if type_.detail is not None:
+        return b.hints.samples[type_.detail]
+    return np.random.default_rng(0) if type_.cls is np.random.Generator else type_.cls(0)
 
 
 def _array(type_: ArrayType, shape: Sequence[int], style: int, shortest: int) -> Any:

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import EnumType
+from itertools import chain
+
+import numpy as np
 
 from anfray.errors import Refusal
-from anfray.frontend import indexing, numeric, runtime_lists
+from anfray.frontend import indexing, numeric, runtime_lists, stand_ins
 from anfray.frontend.attributes import is_instance
 from anfray.frontend.builder import Builder
-from anfray.frontend.control import cases, impossible, switch
+from anfray.frontend.control import branch, cases, impossible, switch
 from anfray.frontend.operators import operate, select
 from anfray.frontend.values import (
     SPENT,
@@ -21,17 +26,17 @@ from anfray.frontend.values import (
     class_name,
     class_of,
     is_array,
-    is_known,
+    is_library_object,
     is_runtime_list,
     is_tuple,
 )
 from anfray.ops import python
 
-ITERATORS = (zip, enumerate, reversed, map)
+ITERATORS = (zip, enumerate, reversed, map, chain)  # A chain's one item is a source of iterables.
 
 
 class DictView:
-    """Detail: "keys", "values" or "items". Item: the dict."""
+    """Detail: "keys", "values" or "items". Items: the dict, and once it is opened, its length then."""
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -59,9 +64,15 @@ def opened(b: Builder, value: Value) -> Value:
         b.heap[value.id] = SPENT
         return contents
     if isinstance(value, Ref) and value.cls is dict:
-        return Struct(DictView, (value,), "keys")
-    if isinstance(value, str | bytes | frozenset):
+        value = Struct(DictView, (value,), "keys")
+    if isinstance(value, Struct) and value.cls is DictView:
+        return value.with_items((value.items[0], length(b, value.items[0])))
+    if isinstance(value, Struct) and value.cls is np.flatiter:
+        return opened(b, b.call(stand_ins.flat_items, *value.items))
+    if isinstance(value, str | bytes | set | frozenset | EnumType):
         return tuple(value)
+    if is_library_object(value) and issubclass(value.type.cls, tuple):
+        return tuple(b.call(operator.getitem, value, i) for i in range(len(b.hints.samples[value.type.detail])))
     if is_array(value) and numeric.ndim(value) == 0:
         b.fail(TypeError("iteration over a 0-d array"))
     if is_array(value) or is_tuple(value) or class_of(value) in (list, range, DictView):
@@ -70,8 +81,6 @@ def opened(b: Builder, value: Value) -> Value:
         raise Refusal(
             f"looping over a {class_name(value)} is not supported", "use a list, a tuple, a range or an array"
         )
-    if is_known(value) and isinstance(value, type):
-        raise Refusal("looping over a class is not supported", "use a tuple of its members")
     b.fail(TypeError(f"'{class_name(value)}' object is not iterable"))
 
 
@@ -99,9 +108,13 @@ def length(b: Builder, value: Value) -> Value:
             return b.emit(python.range_length, *value.items)
         if value.cls is reversed:
             return value.items[1]
+        if value.cls is chain:
+            raise Refusal("a filtered or nested iterator has no length, which is needed here", "make a list of it")
         if value.cls not in (*ITERATORS, DictView):
             return len(value.items)
         lengths = [length(b, source) for source in _sources(value)] or [0]
+        for before in value.items[1:] if value.cls is DictView else ():
+            b.check(b.emit(python.eq, before, lengths[0]), RuntimeError, "dictionary changed size during iteration")
         if value.cls is zip and value.detail:
             for other in lengths[1:]:
                 b.check(b.emit(python.eq, other, lengths[0]), ValueError, "zip() arguments have different lengths")
@@ -165,7 +178,7 @@ def most_elements(b: Builder, value: Value) -> int | None:
         return None if None in bounds else max(bound or 0 for bound in bounds)
     if type(value) is tuple:
         return len(value)
-    if not isinstance(value, Struct) or value.cls is range:
+    if not isinstance(value, Struct) or value.cls in (range, chain):
         return None
     if value.cls not in (*ITERATORS, DictView):
         return len(value.items)
@@ -178,3 +191,49 @@ def may_change_length(value: Value) -> bool:
     if isinstance(value, Struct) and value.cls in (zip, enumerate, map):
         return any(map(may_change_length, _sources(value)))
     return class_of(value) is list
+
+
+def is_chain(source: Value) -> bool:
+    """Whether its items have no positions, so that only a loop can reach them."""
+    return isinstance(source, Struct) and source.cls is chain
+
+
+def lenient(source: Value) -> Value:
+    """The source without the check of a strict `zip`, which is due only when a loop runs out."""
+    if (
+        isinstance(source, Struct)
+        and source.cls is enumerate
+        and (inner := lenient(source.items[0])) is not source.items[0]
+    ):
+        return source.with_items((inner, source.items[1]))
+    return (
+        replace(source, detail=False) if isinstance(source, Struct) and source.cls is zip and source.detail else source
+    )
+
+
+def calls_functions(source: Value) -> bool:
+    is_iterator = isinstance(source, Struct) and source.cls in ITERATORS
+    return is_iterator and (source.cls is map or any(map(calls_functions, _sources(source))))
+
+
+def run_out(b: Builder, source: Value) -> None:
+    """What asking for one item too many does. A `zip` takes one more from each source before its shortest."""
+
+    def take(parts: tuple[Value, ...]) -> None:
+        if any(map(calls_functions, parts)):
+            with b.placed(None):
+                has_more = b.emit(python.gt, length(b, parts[0]), count)
+            branch(b, has_more, lambda: take_first(parts), lambda: None)
+
+    def take_first(parts: tuple[Value, ...]) -> None:
+        element(b, parts[0], count)
+        take(parts[1:])
+
+    count = length(b, lenient(source))
+    take(_sources(source) if source.cls in (zip, map) and len(_sources(source)) > 1 else ())
+    length(b, source)
+
+
+def acts_at_its_end(source: Value) -> bool:
+    is_zip = isinstance(source, Struct) and source.cls in (zip, map)
+    return lenient(source) is not source or (is_zip and any(map(calls_functions, _sources(source)[:-1])))

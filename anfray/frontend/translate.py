@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from anfray.errors import CompileError, Location, Refusal
-from anfray.frontend import calls, control, numpy_rules, python_rules, statements
+from anfray.frontend import calls, control, generators, numpy_rules, python_rules, statements
 from anfray.frontend.caller import Caller, Dependencies, Options
 from anfray.frontend.forms import Form
 from anfray.frontend.hints import Hints, Retry
@@ -21,7 +21,12 @@ from anfray.frontend.values import Ref, Value
 from anfray.ir.nodes import Graph, GraphKind
 from anfray.ops import host
 
-_REGISTERED = (python_rules, numpy_rules, statements)  # Importing them fills the tables of rules and handlers.
+_REGISTERED = (
+    generators,
+    numpy_rules,
+    python_rules,
+    statements,
+)  # Importing them fills the tables of rules and handlers.
 
 
 @dataclass

@@ -109,6 +109,11 @@ def is_runtime_list(value: Value) -> bool:
     return isinstance(value, Node) and isinstance(value.type, ObjectType) and value.type.cls is list
 
 
+def is_library_object(value: Value) -> bool:
+    """Whether it is something that a library call has made, such as a sparse matrix, and only others look into."""
+    return isinstance(value, Node) and isinstance(value.type, ObjectType) and value.type.cls is not list
+
+
 def is_numeric(value: Value) -> bool:
     return isinstance(type_of(value), ScalarType | ArrayType)
 

@@ -93,6 +93,10 @@ class _Watch(ast.NodeTransformer):
 
     visit_BinOp = visit_Call = wrap
 
+    def visit_While(self, node):  # Shrinking may leave a loop that never ends.
+        node.test = self.wrap(node.test)
+        return self.generic_visit(node)
+
     def visit_AugAssign(self, node):
         target = ast.unparse(node.target)
         plain = isinstance(node.target, ast.Name) or target.startswith("table[")

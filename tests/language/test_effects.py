@@ -1,15 +1,18 @@
 """Prints, exceptions, and the caller's globals, containers and arrays."""
 
+import logging
 import sys
 import types
+import warnings
 
 import numpy as np
 import pytest
-from oracle import MODES, cases, check
+from oracle import MODES, cases, check, front_end_cases, marked_line
 
 import anfray as af
 
 V = np.array([3.0, -1.0, 4.0])
+LOGGER = logging.getLogger(__name__)
 
 
 @cases((V, 2))
@@ -209,3 +212,30 @@ def test_the_jit_can_be_turned_off(monkeypatch):
 
     monkeypatch.setenv("ANFRAY_DISABLE_JIT", "1")
     assert af.jit(needs_python)() == {1, 2}
+
+
+@front_end_cases((3,))
+def test_strings(n):
+    lines = ["=" * n, str(n).zfill(3), f"{n / 7}e".upper(), hex(n * 9), chr(ord("a") + n)]
+    print("\n".join(lines), ", ".join(f"x{i}" for i in range(n)))
+    f"{n:q}"
+
+
+def test_warnings_and_logging(caplog):
+    def report(n):
+        for i in range(n):
+            LOGGER.warning("step %d of %s", i, V)
+        warnings.warn(f"stopped after {n}", RuntimeWarning, stacklevel=1)  # here
+
+    with pytest.warns(RuntimeWarning, match="stopped after 2") as caught:
+        af.jit(report)(2)
+    assert (caught[0].filename, caught[0].lineno) == (__file__, marked_line(report))
+    assert caplog.messages == [f"step {i} of {V}" for i in range(2)]
+
+
+def test_a_set_that_changes_is_not_stale():
+    names = {"a"}
+    compiled = af.jit(lambda name: name in names)
+    assert not compiled("b")
+    names.add("b")
+    assert compiled("b")

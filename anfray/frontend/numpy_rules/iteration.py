@@ -15,7 +15,7 @@ from anfray.frontend.library import call_python
 from anfray.frontend.numeric import array_type_of, as_array, dtype_of, ndim
 from anfray.frontend.numpy_rules.common import as_length, count
 from anfray.frontend.numpy_rules.creation import python_scalar
-from anfray.frontend.registry import method, rule
+from anfray.frontend.registry import attribute, method, rule
 from anfray.frontend.runtime_lists import learn_forms, new_list
 from anfray.frontend.values import Struct, Value
 from anfray.ir.types import SCALAR_TYPES, DType, ObjectType
@@ -82,3 +82,6 @@ def _ndindex(b: Builder, /, *shape: Value) -> Value:
 def _ndenumerate(b: Builder, arr: Value) -> Value:
     array = as_array(b, arr)
     return _over_positions(b, entry_at, array, numeric.shape_of(b, array))
+
+
+attribute(np.ndarray, "flat")(lambda b, a: Struct(np.flatiter, (as_array(b, a),)))

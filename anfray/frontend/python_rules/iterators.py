@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from anfray.frontend import numeric, sequences
+import functools
+from itertools import chain
+
+from anfray.frontend import numeric, sequences, stand_ins
 from anfray.frontend.attributes import special_method
 from anfray.frontend.builder import Builder
 from anfray.frontend.numeric import as_index
@@ -43,7 +46,10 @@ def _slice(b: Builder, first: Value, stop: Value = MISSING, step: Value = None, 
 
 @rule(enumerate)
 def _enumerate(b: Builder, iterable: Value, start: Value = 0) -> Value:
-    return b.allocate(Struct(enumerate, (sequences.opened(b, iterable), as_index(b, start))))
+    source = sequences.opened(b, iterable)
+    if sequences.is_chain(source):
+        return b.call(stand_ins.numbered, source, as_index(b, start))
+    return b.allocate(Struct(enumerate, (source, as_index(b, start))))
 
 
 @rule(zip)
@@ -54,7 +60,15 @@ def _zip(b: Builder, /, *iterables: Value, strict: Value = False) -> Value:
 
 @rule(map)
 def _map(b: Builder, function: Value, first: Value, /, *others: Value) -> Value:
-    return b.allocate(Struct(map, (function, *(sequences.opened(b, iterable) for iterable in (first, *others)))))
+    sources = [sequences.opened(b, iterable) for iterable in (first, *others)]
+    if not others and sequences.is_chain(sources[0]):
+        return _chain(b, _map(b, Struct(functools.partial, (map, function), ()), sources[0].items[0]))
+    return b.allocate(Struct(map, (function, *sources)))
+
+
+@rule(chain.from_iterable)
+def _chain(b: Builder, iterables: Value, /) -> Value:
+    return b.allocate(Struct(chain, (sequences.opened(b, iterables),)))
 
 
 @rule(reversed)

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from anfray.frontend import flow, indexing, numeric, runtime_lists, sequences
+from anfray.frontend import flow, indexing, numeric, runtime_lists, stand_ins
 from anfray.frontend.attributes import get_attribute, is_plain_data
 from anfray.frontend.builder import Builder, Exit
 from anfray.frontend.containers import (
     all_items,
     edit,
     is_slice,
-    known_slice,
+    list_slice,
     new_dict,
     with_contents,
 )
+from anfray.frontend.library import call_python
 from anfray.frontend.operators import is_list, operate, repeat_sequence, same_or_equal
 from anfray.frontend.registry import method, rule
 from anfray.frontend.runtime_lists import new_list
@@ -29,6 +30,7 @@ from anfray.frontend.values import (
     is_tuple,
 )
 from anfray.ir.nodes import Node
+from anfray.ir.types import INT, ObjectType
 
 MAX_REPEATED = 256  # `[x] * n` with more items than this is a run-time list.
 
@@ -93,7 +95,7 @@ def _list_method(name: str, forms: Callable[[Builder, Any], list[Any]], changes:
             if any(isinstance(index, Node) for index in indices):
                 b.prefer_known(indices[0])
                 b.make_growing([owner.id])
-            known = [known_slice(b, x) if is_slice(x) else i for x, i in zip(args, indices, strict=False)]
+            known = [list_slice(b, owner, x) if is_slice(x) else i for x, i in zip(args, indices, strict=False)]
             return edit(b, owner, lambda real: getattr(real, name)(*known, *args[positions:]))
         for item in args[positions:]:
             runtime_lists.admit(b, owner.type, item)
@@ -111,7 +113,9 @@ def _reordering_method(name: str) -> None:
     """A method that moves items by comparing them, which only a run-time list can do."""
 
     @method(list, name)
-    def call(b: Builder, owner: Value, /, *args: Value, reverse: Value = MISSING) -> Value:
+    def call(b: Builder, owner: Value, /, *args: Value, key: Value = None, reverse: Value = MISSING) -> Value:
+        if key is not None and name == "sort" and not args:
+            return b.call(stand_ins.sort_by_key, owner, key, reverse is not MISSING and reverse)
         if not is_runtime_list(owner):
             b.make_growing([owner.id])
         keywords = {} if reverse is MISSING else {"reverse": reverse}
@@ -144,14 +148,27 @@ def _index(b: Builder, owner: Value, item: Value, /) -> Value:
     return flow.until_return(b, search)
 
 
+@rule(stand_ins.order_of)
+def _order_of(b: Builder, keys: Value, reverse: Value) -> Value:
+    if (items := _known_items(b, keys)) is not None and is_plain_data(reverse):
+        return tuple(b.evaluate(stand_ins.order_of, items, reverse))
+    positions = ObjectType(list, b.hints.lists.kind((b.site, "positions")))
+    runtime_lists.learn_forms(b, positions, [INT])
+    return call_python(b, "sorted", stand_ins.order_of, [keys, reverse], forms=[positions])
+
+
+def _known_items(b: Builder, owner: Value) -> tuple[Any, ...] | None:
+    contents = b.contents(owner) if isinstance(owner, Ref) else None
+    return contents.items if isinstance(contents, Struct) and is_plain_data(contents.items) else None
+
+
 @rule(sorted)
-def _sorted(b: Builder, iterable: Value, /, *, reverse: Value = False) -> Value:
-    if sequences.most_elements(b, source := sequences.opened(b, iterable)) is not None:
-        items = all_items(b, source)
-        if is_plain_data((items, reverse)):
-            return new_list(b, tuple(b.evaluate(sorted, items, reverse=reverse)))
-    result = _list(b, source)
-    b.call(get_attribute(b, result, "sort"), reverse=reverse)
+def _sorted(b: Builder, iterable: Value, /, *, key: Value = None, reverse: Value = False) -> Value:
+    result = _list(b, iterable)
+    if key is None and _known_items(b, result) is not None and is_plain_data(reverse):
+        edit(b, result, lambda real: real.sort(reverse=reverse))
+    else:
+        b.call(get_attribute(b, result, "sort"), key=key, reverse=reverse)
     return result
 
 

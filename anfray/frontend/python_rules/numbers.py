@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
+import numbers
 import operator
 from collections.abc import Callable
 
@@ -33,13 +34,15 @@ from anfray.ops import elementwise, python
 
 def _as_python(b: Builder, value: Value, to: ScalarType) -> Value:
     """`int(value)`, `float(value)` or `complex(value)`."""
-    if is_plain_data(value):
+    if is_plain_data(value) or isinstance(value, numbers.Number):
         return b.evaluate(to.cls, value)
     if (method := special_method(b, value, f"__{to}__")) is not MISSING:
         return b.call(method)
     if class_of(value) is str:
         raise NoRule
     if not is_numeric(value) or numeric.ndim(value) > 0:
+        numeric.refuse_unsupported(value)
+        numeric.refuse_foreign(value, "index", "int", "float", "complex")
         b.fail(TypeError(f"{to}() needs a number or an array of no axes, not this {class_name(value)}"))
     return convert(b, numeric.unwrap(b, value), to)
 
@@ -87,6 +90,7 @@ def _pow(b: Builder, base: Value, exp: Value, mod: Value = None) -> Value:
 
 def _to_integer(ufunc: np.ufunc) -> Callable[[Builder, Value], Value]:
     def rounded(b: Builder, value: Value, /) -> Value:
+        numeric.refuse_foreign(value, "floor", "ceil", "trunc")
         if is_scalar(value) and dtype_of(value).kind in "biu" and (ufunc is np.rint or flavor(value) is Flavor.PYTHON):
             return convert(b, value, INT)
         return convert(b, apply_ufunc(b, ufunc, _real(b, value)), INT)
@@ -102,6 +106,7 @@ rule(math.trunc)(_to_integer(np.trunc))
 @rule(round)
 def _round(b: Builder, number: Value, ndigits: Value = None) -> Value:
     if not is_scalar(number):
+        numeric.refuse_foreign(number, "round")
         b.fail(TypeError(f"type {class_name(number)} doesn't define __round__ method"))
     if ndigits is None:
         return _to_integer(np.rint)(b, number)

@@ -6,8 +6,9 @@ import dataclasses
 import functools
 
 from anfray.frontend import numeric
-from anfray.frontend.attributes import get_attribute, is_instance
+from anfray.frontend.attributes import get_attribute, is_instance, set_attribute
 from anfray.frontend.builder import Builder
+from anfray.frontend.control import each
 from anfray.frontend.hints import NoRule
 from anfray.frontend.numeric import flavor
 from anfray.frontend.registry import rule, takes_unions
@@ -43,6 +44,9 @@ def _isinstance(b: Builder, value: Value, classes: Value, /) -> Value:
     return b.evaluate(issubclass, _type(b, value), b.require_known(classes, "a class"))
 
 
+rule(issubclass)(lambda b, cls, classes, /: b.evaluate(issubclass, *b.require_known((cls, classes), "a class")))
+
+
 @rule(callable)
 def _callable(b: Builder, value: Value, /) -> Value:
     if isinstance(value, Struct) and value.cls in (Function, Method, BuiltinMethod, Placed):
@@ -55,7 +59,24 @@ def _getattr(b: Builder, owner: Value, name: Value, default: Value = MISSING, /)
     return get_attribute(b, owner, b.require_known(name, "an attribute's name"), default)
 
 
-rule(hasattr)(lambda b, owner, name, /: _getattr(b, owner, name, UNBOUND) is not UNBOUND)
+@rule(hasattr)
+def _hasattr(b: Builder, owner: Value, name: Value, /) -> Value:
+    return each(b, [_getattr(b, owner, name, UNBOUND)], lambda found: found is not UNBOUND)
+
+
+@rule(setattr)
+def _setattr(b: Builder, owner: Value, name: Value, value: Value, /) -> None:
+    set_attribute(b, owner, b.require_known(name, "an attribute's name"), value)
+
+
+@rule(super)
+def _super(b: Builder, cls: Value, owner: Value, /) -> Value:
+    if not b.evaluate(issubclass, owner if isinstance(owner, type) else class_of(owner), cls):
+        b.fail(TypeError("super(type, obj): obj must be an instance or subtype of type"))
+    return Struct(super, (cls, owner))
+
+
+rule(object.__init__)(lambda b, owner, /: None)
 
 
 @rule(functools.partial)

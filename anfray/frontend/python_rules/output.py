@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 import sys
+import warnings
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,9 +17,7 @@ from anfray.frontend import numeric, text
 from anfray.frontend.builder import Builder
 from anfray.frontend.inputs import builtin
 from anfray.frontend.registry import rule, takes_unions
-from anfray.frontend.values import (
-    Value,
-)
+from anfray.frontend.values import Value, class_of
 from anfray.targets import on
 
 
@@ -24,9 +25,9 @@ def _text_rule(function: Callable[..., str]) -> None:
     rule(function)(takes_unions(lambda b, *args: text.text(b, function, *args)))
 
 
-_text_rule(str)
-_text_rule(repr)
-_text_rule(format)
+for _function in str, repr, format, chr, bin, oct, hex:
+    _text_rule(_function)
+rule(ord)(lambda b, character, /: b.evaluate(ord, b.require_known(character, "the character")))
 
 
 def _print_to(stream: str, /, *args: Any, **kwargs: Any) -> None:
@@ -40,6 +41,34 @@ def _print(b: Builder, /, *args: Value, file: Value = None, **options: Value) ->
         b.in_caller(_print_to, "stderr" if file is sys.stderr else "stdout", *args, **options)
     else:
         b.in_caller(print, *args, file=file, **options)
+
+
+@rule(warnings.warn)
+def _warn(b: Builder, message: Value, category: Value = None, stacklevel: Value = 1) -> None:
+    if issubclass(class_of(message), Warning):
+        category = class_of(message)
+    callers = b.location.stack()
+    line = callers[max(1, min(numeric.known_index(b, stacklevel, "stacklevel"), len(callers))) - 1]
+    b.in_caller(_warn_at, message, category or UserWarning, line.filename, line.line)
+
+
+def _warn_at(message: Any, category: type[Warning], filename: str, line: int) -> None:
+    """With the module's own record of what has been shown, as if its code had warned."""
+    modules = (vars(module) for module in list(sys.modules.values()) if isinstance(module, ModuleType))
+    scope: dict[str, Any] = next(
+        (each for each in modules if each.get("__file__") == filename), {"__name__": "__main__"}
+    )
+    shown = scope.setdefault("__warningregistry__", {})
+    warnings.warn_explicit(message, category, filename, line, scope["__name__"], shown)
+
+
+def _logging_rule(function: Callable[..., None]) -> None:
+    rule(function)(takes_unions(lambda b, /, *args, **kwargs: b.in_caller(function, *args, **kwargs)))
+
+
+for _name in "debug", "info", "warning", "error", "critical", "log":
+    _logging_rule(getattr(logging, _name))
+    _logging_rule(getattr(logging.Logger, _name))
 
 
 def _summary_rule(function: Callable[..., None]) -> None:
