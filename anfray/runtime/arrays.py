@@ -14,7 +14,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from anfray.errors import DeviceError
 from anfray.ir.types import DTYPES
 from anfray.resident import Resident
-from anfray.runtime.layout import Array, dense_copy, order_of
+from anfray.runtime.layout import Array, Window, checksum, dense, dense_copy, order_of
 from anfray.runtime.ordering import LEDGER, use_of_object
 from anfray.targets import Target, parse_target
 
@@ -37,6 +37,10 @@ class Holding(ABC):
 
     def in_host_memory(self) -> Array | None:
         return None
+
+    def checksum(self) -> bytes:
+        array = self.in_host_memory()
+        return checksum(self.fetch() if array is None else array)
 
 
 class AtHome(Holding):
@@ -70,14 +74,21 @@ def plain_array(value: Any) -> Array:
     return array
 
 
+def owned(fresh: Any) -> Array:
+    """An array that was just read, as a resident array must be: dense, writable, and not a file's mapping."""
+    array = plain_array(fresh)
+    is_plain = type(fresh) is np.ndarray and array.flags.writeable and array.flags.aligned
+    return dense(array, order_of(array)) if is_plain else dense_copy(array)
+
+
 class HeldArray(Resident, NDArrayOperatorsMixin):
     """Uncompiled code sees the array itself where it lies in this process's memory, and otherwise a fetched copy.
 
     The copy is read-only, so that a write through a view of it raises rather than gets lost.
     """
 
-    def __init__(self, like: Array, holding: Holding, target: Target | None) -> None:
-        self.shape, self.dtype, self._order = like.shape, like.dtype, order_of(like)
+    def __init__(self, like: Array | Window, holding: Holding, target: Target | None) -> None:
+        self.shape, self.dtype, self._order = like.shape, np.dtype(like.dtype), order_of(like)
         self._holding = holding
         self._target = target
 

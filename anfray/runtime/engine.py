@@ -7,15 +7,18 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from anfray.errors import DeviceError, Location
 from anfray.runtime.arrays import Holding, Parameter
-from anfray.runtime.events import Listener
+from anfray.runtime.device_files import Reader, Writer
+from anfray.runtime.events import Audience
 from anfray.runtime.invocation import Invocation, Remap
-from anfray.runtime.layout import Array
+from anfray.runtime.layout import Array, Window
 from anfray.runtime.specs import DeviceSpec, missing_device, remapped
 from anfray.targets import CPU0, Target
 from anfray.vm.program import Program
@@ -30,6 +33,15 @@ class Member:
     pid: int
 
 
+class Setup(NamedTuple):
+    """What a runtime was asked for."""
+
+    specs: Sequence[DeviceSpec] | None
+    remap: Remap
+    emit: Audience
+    checkpoints: Path | None = None
+
+
 class Cancellation:
     def __init__(self) -> None:
         self.flag = ctypes.c_int32()  # Native code polls it.
@@ -37,6 +49,10 @@ class Cancellation:
 
     def requested(self) -> bool:
         return bool(self.flag.value)
+
+    def check(self) -> None:
+        if self.flag.value:
+            raise CancelledError
 
     def request(self) -> None:
         self.flag.value = 1
@@ -59,15 +75,14 @@ class Engine(ABC):
     interruptible: bool  # Whether its methods may be called on the thread that gets KeyboardInterrupt.
     coordinator: Member
 
-    def __init__(self, specs: Sequence[DeviceSpec] | None, remap: Remap, emit: Listener) -> None:
-        self.emit = emit
+    def __init__(self, setup: Setup) -> None:
+        specs, self._remap, self.emit, self.checkpoints = setup
         self.specs = {spec.target: spec for spec in specs or ()}
         self.members: dict[Target, Member] = {}
         self.lock = threading.RLock()  # Held to open a device, load a program or move a Parameter.
         self.pid = os.getpid()
         self.closed = False
         self._fixed = specs is not None
-        self._remap = remap
         self._parameters: WeakValueDictionary[int, Parameter] = WeakValueDictionary()
 
     @abstractmethod
@@ -80,6 +95,14 @@ class Engine(ABC):
     @abstractmethod
     def hold(self, array: Array, target: Target) -> Holding:
         """A copy of `array` on a device."""
+
+    @abstractmethod
+    def read_on(self, target: Target, read: Reader) -> tuple[Window, Holding]:
+        """The form of the array that the device's process reads, and the array there."""
+
+    @abstractmethod
+    def write_from(self, holding: Holding, write: Writer) -> None:
+        """Have the process that holds one of this engine's arrays write it."""
 
     @abstractmethod
     def _release(self) -> None: ...

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -30,6 +30,7 @@ class Invocation:
     # Its host actions change the caller's globals or containers, so later calls read their inputs after it ends.
     rebinds: bool = False
     recipes: Recipes | None = None
+    deliveries: Mapping[int, Any] | None = None  # By output: see `device_files`. An engine may ignore them.
 
 
 class Compiled(Protocol):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -44,10 +45,10 @@ def window_of(array: Any, address: int | None = None) -> Window:
 
 
 def order_of(array: Any) -> tuple[int, ...]:
-    """The axes from the slowest in memory to the fastest, for an array of any device."""
+    """The axes from the slowest in memory to the fastest, for a window or an array of any device."""
     if len(array.shape) < 2 or (type(array) is np.ndarray and array.flags.c_contiguous):
         return tuple(range(len(array.shape)))
-    return type_of_layout(array.dtype, array.shape, array.strides).order
+    return type_of_layout(np.dtype(array.dtype), array.shape, array.strides).order
 
 
 def dense(array: Array, order: Sequence[int]) -> Array:
@@ -59,6 +60,20 @@ def dense(array: Array, order: Sequence[int]) -> Array:
 def dense_copy(array: Array) -> Array:
     order = order_of(array)
     return array.transpose(order).copy().transpose(inverse(order))
+
+
+def checksum(array: Array) -> bytes:
+    """Of its dtype, shape, axis order and elements."""
+    order = order_of(array)
+    whole = hashlib.sha256(repr((array.dtype.str, array.shape, order)).encode())
+    whole.update(np.ascontiguousarray(array.transpose(order)).reshape(-1).view("u1").data)
+    return whole.digest()
+
+
+def read_window(fields: Any) -> Window:
+    """From a message, where tuples have become lists."""
+    dtype, offset, shape, strides = fields
+    return Window(dtype, offset, tuple(shape), tuple(strides))
 
 
 def inverse(order: Sequence[int]) -> list[int]:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import CancelledError, Future
 from copy import copy
+from pathlib import Path
 from typing import Any, Self
 from weakref import WeakSet
 
@@ -20,12 +21,13 @@ from anfray.backends.device import Context
 from anfray.errors import DeviceError, Fault
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.arrays import AtHome, DeviceArray, HeldArray, jit_disabled, plain_array
-from anfray.runtime.engine import Cancellation, Engine, Member
+from anfray.runtime.device_files import DELIVERED, Delivery, Reader, Writer, deliverable
+from anfray.runtime.engine import Cancellation, Engine, Member, Setup
 from anfray.runtime.events import Audience, CallEnded, InFlight, Listener, Prepared, Totals
 from anfray.runtime.invocation import Compiled, Invocation, Remap
 from anfray.runtime.jobs import Job, Jobs
 from anfray.runtime.layout import dense_copy, window_of
-from anfray.runtime.local import LocalEngine
+from anfray.runtime.local.engine import LocalEngine
 from anfray.runtime.ordering import LEDGER, Use, use_of_object
 from anfray.runtime.specs import read_devices, read_remap, remapped
 from anfray.runtime.transit import cupy_window, is_cupy
@@ -33,7 +35,7 @@ from anfray.targets import Target, parse_target
 from anfray.vm.program import Program
 
 _open: list[Runtime] = []  # In the order started.
-_implicit = LocalEngine(None, (), Audience())
+_implicit = LocalEngine(Setup(None, (), Audience()))
 _direct = _implicit.direct
 _are_plain = frozenset((np.ndarray, *SCALAR_TYPES)).issuperset
 os.register_at_fork(after_in_child=_implicit.after_fork)
@@ -74,7 +76,7 @@ class Runtime:
 
     `devices` lists names such as `"GPU"`, or dicts with `kind` and options; by default, devices open as programs name
     them. `ray` is `"local"` to start Ray, or `"auto"` or an address to join it. `remap={"GPU": "CPU"}` runs one kind's
-    work on another.
+    work on another. With `checkpoints`, a folder, long calls are saved there, and resumed after a fault or a restart.
     """
 
     def __init__(
@@ -83,12 +85,16 @@ class Runtime:
         *,
         ray: str | None = "local",
         remap: Mapping[str, str] | None = None,
+        checkpoints: str | os.PathLike[str] | None = None,
     ) -> None:
         if ray is not None and (not isinstance(ray, str) or not ray):
             raise ValueError(f"ray is 'local', 'auto', an address or None, not {ray!r}")
         self._specs = None if devices is None else read_devices(devices)
         self._ray = ray
         self._remap = read_remap(remap)
+        if checkpoints is not None and not (isinstance(checkpoints, str | os.PathLike) and os.fspath(checkpoints)):
+            raise ValueError(f"checkpoints is the path of a folder, not {checkpoints!r}")
+        self._checkpoints = None if checkpoints is None else Path(checkpoints).expanduser().absolute()
         self._totals = Totals()
         self._emit = Audience()
         self._emit.add(self._totals)
@@ -105,12 +111,15 @@ class Runtime:
             if self._engine is not None:
                 self._engine.check_open()
                 return self
+            if self._checkpoints is not None:
+                _make_writable_folder(self._checkpoints)
+            setup = Setup(self._specs, self._remap, self._emit, self._checkpoints)
             if self._ray is None:
-                engine: Engine = LocalEngine(self._specs, self._remap, self._emit)
+                engine: Engine = LocalEngine(setup)
             else:
                 from anfray.runtime.cluster.engine import ClusterEngine
 
-                engine = ClusterEngine(self._specs, self._remap, self._emit, self._ray)
+                engine = ClusterEngine(setup, self._ray)
             try:
                 engine.start()
             except BaseException:
@@ -179,16 +188,53 @@ class Runtime:
         """Hear the runtime's `events` from now on. `spans` asks for one for each External, which costs time."""
         self._emit.add(listener, spans)
 
+    def _read_on(self, device: str, read: Reader) -> DeviceArray:
+        """The array that the device's own process gets from `read`."""
+        if jit_disabled():
+            held: DeviceArray = self.put(read(), device)
+            return held
+        target = remapped(parse_target(device), self._remap)
+        return DeviceArray(*self._usable().read_on(target, read), target)
+
+    def _call_and_write(
+        self, function: Compiled, args: tuple[Any, ...], writers: Mapping[int, tuple[str, Writer]]
+    ) -> tuple[Any, ...]:
+        """Call a function that returns a tuple, and have devices write some of its items. Those become None."""
+        engine = self._usable()
+        wanted = {i: Delivery(remapped(parse_target(on), self._remap), write) for i, (on, write) in writers.items()}
+        if jit_disabled() and callable(function):
+            result = function(*args)
+        else:
+            result = self._jobs.run(self._job(function, args, {}, wanted), here=engine.interruptible)
+        for index, (target, write) in wanted.items():
+            if (item := result[index]) is DELIVERED:
+                continue
+            if not isinstance(item, np.ndarray | HeldArray):
+                raise TypeError(f"a device can write only an array, not a {type(item).__name__}")
+            holding = item._holding if isinstance(item, HeldArray) else None
+            if holding is None or holding.keeper is not engine or holding.target != target:
+                holding = engine.hold(np.asarray(item), target)
+            engine.write_from(holding, write)
+        return tuple(None if index in wanted else item for index, item in enumerate(result))
+
     def _call(self, compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._jobs.run(self._job(compiled, args, kwargs), here=self._started().interruptible)
 
-    def _job(self, compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job:
+    def _job(
+        self,
+        compiled: Compiled,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        wanted: Mapping[int, Delivery] | None = None,
+    ) -> Job:
         engine = self._usable()
         LEDGER.wait_for_rebinding()
         asked = time.perf_counter()
         invocation = compiled._prepare(args, kwargs, self._remap)
         self._emit(Prepared(invocation.program.name, time.perf_counter() - asked, invocation.program in self._seen))
         self._seen.add(invocation.program)
+        if wanted:
+            invocation.deliveries = deliverable(invocation, wanted)
         depth_limit = sys.getrecursionlimit()
 
         def work(cancellation: Cancellation) -> Any:
@@ -235,6 +281,16 @@ class Runtime:
         engine = self._started()
         engine.check_open()
         return engine
+
+
+def _make_writable_folder(folder: Path) -> None:
+    import tempfile
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise type(error)(f"checkpoints cannot be written in {str(folder)!r}: {error.strerror}") from None
 
 
 def _uses(invocation: Invocation) -> list[Use]:

@@ -23,6 +23,12 @@ def cupy_window(array: Any) -> Window:
     return window_of(array, array.data.ptr)
 
 
+class OnDevice(NamedTuple):
+    """An array in memory that is not the host's."""
+
+    array: Any
+
+
 @dataclass
 class Parcel:
     """A dense stretch of the caller's memory, and the inputs that lie in it. It travels as one array."""
@@ -91,6 +97,9 @@ class InputCopies:
 
     def add(self, number: int, original: Window, order: tuple[int, ...], copy: Any) -> None:
         self._copies.append((number, original, order, copy))
+
+    def by_input(self) -> dict[tuple[int, tuple[int, ...] | None], Any]:
+        return {(number, order): copy for number, _, order, copy in self._copies}
 
     def find(self, array: Any) -> InputView | None:
         if 0 in array.shape:

@@ -11,7 +11,7 @@ import pytest
 
 from anfray.runtime.cluster import handshake, links
 from anfray.runtime.cluster.hub import Hub
-from anfray.runtime.cluster.wire import Box
+from anfray.runtime.wire import Box
 
 SECRET = b"s" * 32
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import itertools
 import secrets
+import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -21,10 +23,17 @@ from anfray.runtime.cluster.peer import Hello, Peer
 from anfray.runtime.cluster.protocol import DRIVER
 from anfray.runtime.cluster.session import SESSION
 from anfray.runtime.cluster.worker import Worker
+from anfray.runtime.events import Listener, Recovered, Restarted
 from anfray.runtime.specs import DeviceSpec, missing_device
 from anfray.targets import Target
 
 START_SECONDS = 60.0  # For Ray to find room for an actor and start it, an autoscaler's work included.
+
+Lines: TypeAlias = Mapping[Target, Location | None]  # The first line that asks for each device.
+
+
+class Lost(DeviceError):
+    """An actor or a link has gone. What was under way may be tried again, with a replacement."""
 
 
 class AnfrayActor:
@@ -45,15 +54,24 @@ class Actor:
     peer: int
     spec: DeviceSpec | None  # None for the coordinator.
     handle: Any
+    hub: Hub
+    cores: int = 0
     hello: Hello = field(init=False)
     programs: set[str] = field(default_factory=set)
     lost: str | None = None  # Why.
+    unanswered: int = 0  # The watchdog's rounds since its last report.
 
     def ask(self, method: str, *args: Any) -> Any:
         return self.handle.call.remote(method, *args)
 
-    def loss(self) -> DeviceError:
-        return DeviceError(f"{self.name} (process {self.hello.pid} on {self.hello.address.host}) was lost: {self.lost}")
+    def abandon(self, why: str) -> None:
+        with self.hub.lock:
+            self.hub.drop(self.peer, why)
+            self.lost = self.lost or why
+
+    def loss(self) -> Lost:
+        where = f" (process {self.hello.pid} on {self.hello.address.host})" if hasattr(self, "hello") else ""
+        return Lost(f"{self.name}{where} was lost: {self.lost}")
 
 
 def answer(actor: Actor, pending: Any, give_up: Callable[[], None] = lambda: None) -> Any:
@@ -67,7 +85,8 @@ def answer(actor: Actor, pending: Any, give_up: Callable[[], None] = lambda: Non
     except RayTaskError as error:
         raise error.cause from None
     except RayError as error:
-        raise DeviceError(f"{actor.name} was lost: {error}") from None
+        actor.abandon(str(error))
+        raise actor.loss() from None
 
 
 def needs(spec: DeviceSpec) -> dict[str, float]:
@@ -79,9 +98,11 @@ def needs(spec: DeviceSpec) -> dict[str, float]:
 class Actors:
     """The living actors of one runtime, all linked to each other and to the driver."""
 
-    def __init__(self, receive: Callable[[int, list[Any]], None]) -> None:
+    def __init__(self, receive: Callable[[int, list[Any]], None], emit: Listener) -> None:
         self.by_name: dict[str, Actor] = {}
         self.by_peer: dict[int, Actor] = {}
+        self._emit = emit
+        self._unreplaced: dict[str, Actor] = {}
         self._secret = secrets.token_bytes(32)
         self._peers = itertools.count(DRIVER + 1)
         self._node = ray.get_runtime_context().get_node_id()
@@ -89,37 +110,49 @@ class Actors:
         self.hub = Hub(DRIVER, self._node, self._secret, receive, self._lost, lends=False)
 
     def _lost(self, peer: int, why: str) -> None:
-        if peer in self.by_peer:
-            self.by_peer[peer].lost = why
+        if (actor := self.by_peer.get(peer)) is not None:
+            actor.lost = actor.lost or why
 
     def close(self) -> None:
         self.hub.close()
         for actor in self.by_name.values():
             _kill(actor)
 
-    def ensure(self, specs: Sequence[DeviceSpec], lines: Mapping[Target, Location | None]) -> None:
+    def ensure(self, specs: Sequence[DeviceSpec], lines: Lines, give_up: Callable[[], None]) -> None:
         """Start the coordinator and these devices, where they are not running or were lost."""
         for actor in [actor for actor in self.by_name.values() if actor.lost is not None]:
-            _kill(self.by_name.pop(actor.name))
+            self._unreplaced[actor.name] = self.by_name.pop(actor.name)
+            _kill(actor)
         wanted = {"coordinator": None} | {str(spec.target): spec for spec in specs}
         missing = {name: spec for name, spec in wanted.items() if name not in self.by_name}
         if not missing:
             return
+        if not ray.is_initialized():  # Or Ray would start itself anew, with its own defaults.
+            raise DeviceError("Ray was shut down while the runtime was open")
         self._check_room([spec for spec in missing.values() if spec is not None], lines)
         started = [self._create(name, spec) for name, spec in missing.items()]
         try:
-            self._bring_up(started, lines)
+            self._greet(started, lines, give_up)
+            self._bring_up(started, lines, give_up)
         except BaseException:
             for actor in started:
+                actor.abandon("it could not be started")
                 _kill(actor)
             raise
         self.by_name.update({actor.name: actor for actor in started})
+        replaced = [self._unreplaced.pop(name) for name in missing if name in self._unreplaced]
+        for actor in replaced:
+            self._emit(Restarted(actor.name))
+        if replaced:
+            self._emit(Recovered("; ".join(str(actor.loss()) for actor in replaced)))
 
-    def _missing(self, spec: DeviceSpec, lines: Mapping[Target, Location | None], why: str) -> DeviceError:
+    def _missing(self, spec: DeviceSpec, lines: Lines, why: str) -> DeviceError:
         present = [actor.spec.target for actor in self.by_name.values() if actor.spec is not None]
+        if (before := self._unreplaced.get(str(spec.target))) is not None:
+            return DeviceError(f"{before.loss()}. It cannot be replaced: {why}")
         return missing_device(spec.target, lines.get(spec.target), present, why)
 
-    def _check_room(self, specs: Sequence[DeviceSpec], lines: Mapping[Target, Location | None]) -> None:
+    def _check_room(self, specs: Sequence[DeviceSpec], lines: Lines) -> None:
         """An actor that does not fit would stay pending. A cluster of another's may yet grow, so it gets time."""
         if not SESSION.started_here:
             return
@@ -143,34 +176,50 @@ class Actors:
         peer = next(self._peers)
         remote: Any = ray.remote(AnfrayActor)
         handle = remote.options(**options).remote(Worker if spec else Coordinator, peer, self._secret)
-        return Actor(name, peer, spec, handle)
+        return Actor(name, peer, spec, handle, self.hub)
 
-    def _bring_up(self, started: Sequence[Actor], lines: Mapping[Target, Location | None]) -> None:
-        hellos = [actor.ask("hello") for actor in started]
-        _, late = ray.wait(hellos, num_returns=len(hellos), timeout=START_SECONDS)
-        for actor, hello in zip(started, hellos, strict=True):
-            if hello in late:
+    def _greet(self, started: Sequence[Actor], lines: Lines, give_up: Callable[[], None]) -> None:
+        """Wait for Ray to start them, and link each to the driver, after which it is watched."""
+        deadline = time.monotonic() + START_SECONDS
+
+        def check(actor: Actor) -> None:
+            give_up()
+            if time.monotonic() > deadline:
                 why = f"Ray did not start it within {START_SECONDS:g} s"
                 if actor.spec is None:
                     raise DeviceError(f"there is no coordinator: {why}")
                 raise self._missing(actor.spec, lines, f"{why}; it needs the resources {needs(actor.spec)}")
-            actor.hello = answer(actor, hello)
+
+        for actor, pending in [(actor, actor.ask("hello")) for actor in started]:
+            actor.hello = answer(actor, pending, partial(check, actor))
+            with _linking(actor):
+                self.by_peer[actor.peer] = actor
+                self.hub.connect(actor.peer, actor.hello.address)
+
+    def _bring_up(self, started: Sequence[Actor], lines: Lines, give_up: Callable[[], None]) -> None:
         everyone = [*self.by_name.values(), *started]
         cores = _share_cores(everyone)
-        opened = [(actor, actor.spec, actor.ask("open", actor.spec, cores[actor])) for actor in started if actor.spec]
+        for actor in started:
+            # The number of threads can decide how a sum is rounded, so a replacement keeps it.
+            actor.cores = self._unreplaced[actor.name].cores if actor.name in self._unreplaced else cores.get(actor, 0)
+        opened = [(actor, actor.spec, actor.ask("open", actor.spec, actor.cores)) for actor in started if actor.spec]
         for actor, spec, pending in opened:
             try:
-                answer(actor, pending)
+                answer(actor, pending, give_up)
             except DeviceError as error:
-                raise self._missing(spec, lines, str(error)) from None
+                raise error if isinstance(error, Lost) else self._missing(spec, lines, str(error)) from None
         for actor in started:
             earlier = {other.peer: other.hello.address for other in everyone if other.peer < actor.peer}
-            self.by_peer[actor.peer] = actor
-            try:
-                self.hub.connect(actor.peer, actor.hello.address)
-                answer(actor, actor.ask("connect", earlier))
-            except OSError as error:
-                raise DeviceError(f"{actor.name} on {actor.hello.address.host} cannot be linked: {error}") from None
+            with _linking(actor):
+                answer(actor, actor.ask("connect", earlier), give_up)
+
+
+@contextlib.contextmanager
+def _linking(actor: Actor) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Lost(f"{actor.name} on {actor.hello.address.host} cannot be linked: {error}") from None
 
 
 def _share_cores(actors: Sequence[Actor]) -> dict[Actor, int]:
@@ -179,7 +228,7 @@ def _share_cores(actors: Sequence[Actor]) -> dict[Actor, int]:
     devices = [(actor, actor.spec, actor.hello.address.node) for actor in actors if actor.spec is not None]
     sharers = Counter(node for _, spec, node in devices if spec.target.kind == "CPU" and spec.cores is None)
     for _, spec, node in devices:
-        free[node] -= spec.cores or 0
+        free[node] = free.get(node, 1) - (spec.cores or 0)
     return {
         actor: spec.cores or (max(1, free[node] // sharers[node]) if spec.target.kind == "CPU" else 1)
         for actor, spec, node in devices

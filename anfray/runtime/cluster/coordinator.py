@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import pickle
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any
 
 from anfray.errors import Fault, Location
+from anfray.ir.nesting import room_to_recurse
+from anfray.runtime.checkpoints.machine import PausingRun
 from anfray.runtime.cluster import protocol
 from anfray.runtime.cluster.peer import Peer
 from anfray.runtime.cluster.protocol import DRIVER
 from anfray.runtime.cluster.schedule import Failure, Handle, Schedule
-from anfray.runtime.cluster.wire import Box
-from anfray.vm import machine
+from anfray.runtime.tally import InstructionTally
+from anfray.runtime.wire import Box
+from anfray.vm.machine import Run
 from anfray.vm.program import Program, Segment
 
 _POLLS_PER_FLUSH = 256  # So that Externals are not held up by a long stretch of the VM's own scalar work.
+_QUICK_SECONDS = 0.01
 
 
 class _DeviceFailed(BaseException):
@@ -28,20 +33,26 @@ class Coordinator(Peer):
     def __init__(self, me: int, secret: bytes, node: str, host: str) -> None:
         self._programs: dict[str, Program] = {}
         self._calls: dict[int, _Call] = {}
+        self.instructions = InstructionTally()
         super().__init__(me, secret, node, host)
 
-    def load(self, pickled: bytes) -> None:
+    @room_to_recurse()
+    def load(self, pickled: bytes) -> tuple[int, int]:
         program: Program = pickle.loads(pickled)
         self._programs[program.key] = program
+        return 0, 0
+
+    def _figures(self, full: bool) -> dict[str, Any]:
+        return {"instructions": self.instructions.take()}
 
     def _receive(self, peer: int, message: list[Any]) -> None:
         kind, number = message[:2]
         if kind == protocol.START:
-            key, depth_limit, peers, inputs, holders, largest_input = message[2:]
+            key, depth_limit, peers, inputs, holders, largest_input, saving = message[2:]
             program = self._programs[key]
-            started = self._calls[number] = _Call(
-                self, number, Schedule(number, self.me, program, peers, largest_input)
-            )
+            schedule = Schedule(number, self.me, program, peers, largest_input)
+            started = _Call(self, number, schedule) if saving is None else _SavingCall(self, number, schedule, *saving)
+            self._calls[number] = started
             self.threads.start(lambda: started.run(program, inputs, holders, depth_limit))
         elif kind == protocol.UNLOAD:
             self._programs.pop(message[2], None)
@@ -53,6 +64,8 @@ class Coordinator(Peer):
             call.schedule.passed(peer, message[2])
         elif kind == protocol.FAILED:
             call.schedule.failed(peer, message[2])
+        elif kind == protocol.GO_ON and isinstance(call, _SavingCall):
+            call.due = time.monotonic() + message[2]
         elif kind == protocol.END:
             self._calls.pop(number).ended = True
             self.faults.pop(number, None)
@@ -74,7 +87,9 @@ class _Call:
         fault = None
         try:
             try:
-                outputs = machine.Run(program, values, self, depth_limit).execute()
+                run = self._machine(program, values, depth_limit)
+                with self._coordinator.instructions.counting(run):
+                    outputs = run.execute()
             except CancelledError:
                 raise
             except Exception as error:
@@ -93,12 +108,15 @@ class _Call:
         finally:
             self._hub.hand_back()
 
+    def _machine(self, program: Program, inputs: list[Any], depth_limit: int) -> Run:
+        return Run(program, inputs, self, depth_limit)
+
     def _report(self, message: tuple[Any, ...], fault: Fault | None = None) -> None:
         with self._hub.lock:
             if not self.ended:
                 if fault is not None:
                     self._coordinator.faults[self._number] = fault.with_traceback(None)
-                self._hub.send(DRIVER, message)
+                self._hub.send(DRIVER, self._coordinator.report(), message)
 
     def _report_earliest_failure(self) -> None:
         schedule, failure = self.schedule, None
@@ -156,3 +174,56 @@ class _Call:
             with self._hub.lock:
                 self._flush()
         self._check()
+
+
+class _SavingCall(_Call):
+    """A call with checkpoints. The VM can only be saved where it is, so it must not run far ahead of the devices.
+
+    Before an External it waits for those that it depends on, unless their segments have proved quick.
+    """
+
+    def __init__(self, coordinator: Coordinator, number: int, schedule: Schedule, interval: float, start: Any) -> None:
+        super().__init__(coordinator, number, schedule)
+        self.due: float | None = time.monotonic() + interval  # None while the driver saves.
+        self._start = start
+        self._quick: set[int] = set()
+        self._slow: dict[
+            int, tuple[int, float]
+        ] = {}  # By peer: its latest segment if that may be slow, and since when.
+
+    def _machine(self, program: Program, inputs: list[Any], depth_limit: int) -> Run:
+        run = PausingRun(program, inputs, self, depth_limit, self._pause)
+        if self._start is not None:
+            state, sources = self._start
+            restored = {number: self.schedule.restored(number, peer) for number, peer in sources.items()}
+            run.resume(state, dict(enumerate(inputs)) | restored)
+        return run
+
+    def external(self, segment: Segment, inputs: list[Any]) -> Sequence[Any]:
+        outputs = super().external(segment, inputs)
+        if segment.number not in self._quick:
+            self._slow[self.schedule.peer_of(segment)] = segment.number, time.monotonic()
+        return outputs
+
+    def _pause(self, run: PausingRun, segment: Segment, inputs: list[Any]) -> None:
+        if self._slow:
+            needed = {self.schedule.peer_of(segment), *(value.source for value in inputs if type(value) is Handle)}
+            for peer in needed & self._slow.keys():
+                earlier, since = self._slow.pop(peer)
+                self._wait(partial(self.schedule.reached, self.schedule.mark([peer])))
+                if time.monotonic() - since < _QUICK_SECONDS:
+                    self._quick.add(earlier)
+        if self.due is not None and time.monotonic() >= self.due:
+            self._save(run)
+
+    def _save(self, run: PausingRun) -> None:
+        sources: dict[int, int] = {}
+
+        def number_of(value: Handle) -> int:
+            sources[value.number] = value.source
+            return value.number
+
+        self.finish()
+        self.due, self._quick, self._slow = None, set(), {}
+        self._report((protocol.PAUSED, self._number, Box(run.describe(number_of)), sources))
+        self._wait(lambda: self.due is not None)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +16,10 @@ from anfray.runtime.cluster import protocol
 from anfray.runtime.cluster.links import COPIED_BELOW
 from anfray.runtime.cluster.peer import Peer
 from anfray.runtime.cluster.protocol import DRIVER
-from anfray.runtime.cluster.wire import Box, array_bytes
-from anfray.runtime.layout import Array, Window, dense, order_of, window_of
-from anfray.runtime.transit import InputCopies, unpack
+from anfray.runtime.cluster.values import Arrived, Values
+from anfray.runtime.tally import DeviceTally
+from anfray.runtime.transit import OnDevice
+from anfray.runtime.wire import Box, array_bytes
 from anfray.vm.program import Segment
 
 _ACTIONS_PER_SYNC = 256  # So that a loop that prints cannot run away from the driver.
@@ -30,62 +30,34 @@ class LoadedProgram(NamedTuple):
     segments: dict[int, tuple[Segment, Runner]]
 
 
-@dataclass(slots=True)
-class _Arrived:
-    """An array from another process. It goes into the device's memory when an External first takes it."""
-
-    array: Array
-    source: tuple[int, Window] | None = None  # For an input or a parcel: its number, and its window in the driver.
-    copies: dict[tuple[int, ...], Any] = field(default_factory=dict)  # By axis order.
-
-
-class _InParcel(NamedTuple):
-    parcel: _Arrived
-    window: Window
-
-
-class _OnDevice(NamedTuple):
-    """An array in memory that is not the host's."""
-
-    array: Any
-
-
-def read_window(fields: Any) -> Window:
-    dtype, offset, shape, strides = fields
-    return Window(dtype, offset, tuple(shape), tuple(strides))
-
-
 class DeviceCall:
     """All of its state is under the hub's lock, which is let go while the device works."""
 
-    def __init__(self, worker: Peer, number: int) -> None:
-        self._worker, self._hub, self._number = worker, worker.hub, number
-        self._values: dict[int, Any] = {}
+    def __init__(self, worker: Peer, number: int, tally: DeviceTally, sent: defaultdict[int, list[int]]) -> None:
+        self._worker, self._hub, self._number, self._tally, self._sent = worker, worker.hub, number, tally, sent
+        self.by_number: dict[int, Any] = {}
+        self.unfinished: deque[int] = deque()
         self._queue: deque[list[Any]] = deque()  # RUN and FREE. A RUN stays until it has succeeded.
-        self._unfinished: deque[int] = deque()
         self._wanted: defaultdict[int, list[int]] = defaultdict(list)
         self._unwanted: set[int] = set()  # Values sent on a guess, and freed before they came.
         self._watchers: list[tuple[int, int]] = []
         self._passed: defaultdict[int, int] = defaultdict(int)
-        self._objects: dict[int, Any] = {}
-        self._written: dict[int, Any] = {}  # Parcels and objects.
-        self._sent: dict[int, list[int]] = {}  # By peer: transfers and bytes.
-        self._externals = 0
         self._actions = 0  # Since the driver last confirmed them.
         self._failed = self._refused = False
         self._end: list[Any] | None = None
 
-    def open(self, program: LoadedProgram, native: Device, depth_limit: int, coordinator: int) -> None:
-        self._device, self._segments, self._native, self._coordinator = *program, native, coordinator
+    def open(self, program: LoadedProgram, key: str, depth_limit: int, coordinator: int, spans: bool) -> None:
+        self._device, self._segments = program
+        self._key, self._coordinator, self._spans = key, coordinator, spans
         self._context = Context(self._host, depth_limit)
-        self._copies = InputCopies(self._device)
+        self.values = Values(self._device, self.by_number)
         self._worker.threads.start(self._run)
 
     def receive(self, peer: int, message: list[Any]) -> None:
         kind = message[0]
         if kind == protocol.RUN:
             self._queue.append(message)
-            self._unfinished.append(message[2])
+            self.unfinished.append(message[2])
         elif kind == protocol.FREE:
             self._queue.append(message)
         elif kind == protocol.VALUE:
@@ -93,9 +65,9 @@ class DeviceCall:
             if message[2] in self._unwanted:
                 self._unwanted.remove(message[2])
             else:
-                self._values[message[2]] = _Arrived(value) if type(value) is np.ndarray else value
+                self.by_number[message[2]] = Arrived(value) if type(value) is np.ndarray else value
         elif kind == protocol.SEND:
-            if message[2] in self._values:
+            if message[2] in self.by_number:
                 self._send(message[2], message[3])
             else:
                 self._wanted[message[2]].append(message[3])
@@ -109,17 +81,9 @@ class DeviceCall:
 
     def _receive_from_driver(self, kind: int, fields: list[Any]) -> None:
         if kind == protocol.INPUT:
-            number, array, original, members, written = fields
-            arrived = _Arrived(array, (number, read_window(original)))
-            self._values[number] = arrived
-            self._values.update({key: _InParcel(arrived, read_window(each)) for key, each in (members or {}).items()})
-            if written:
-                self._written[number] = arrived
+            self.values.add_array(*fields)
         elif kind == protocol.OBJECT:
-            number, value, written = fields
-            self._values[number] = self._objects[number] = value
-            if written:
-                self._written[number] = value
+            self.values.add_object(*fields)
         elif kind == protocol.SYNCED:
             self._actions = 0
         elif kind == protocol.REFUSED:
@@ -127,12 +91,9 @@ class DeviceCall:
         elif kind == protocol.END:
             self._end, self._context.cancelled.value = fields, 1
 
-    def bind(self, number: int, array: Any) -> None:
-        self._values[number] = array if self._native.shares_host_memory else _OnDevice(array)
-
     def _send(self, number: int, peer: int) -> None:
-        value = self._values[number]
-        if type(value) is _OnDevice:  # A download may wait for the device, which the reader of the links must not.
+        value = self.by_number[number]
+        if type(value) is OnDevice:  # A download may wait for the device, which the reader of the links must not.
             self._worker.threads.start(lambda: self._download_and_send(number, value.array, peer))
         else:
             self._deliver(number, value, peer)
@@ -153,7 +114,7 @@ class DeviceCall:
         except Exception as error:
             self._give_up(error)
         if size := array_bytes(value):
-            sent = self._sent.setdefault(peer, [0, 0])
+            sent = self._sent[peer]
             sent[0] += 1
             sent[1] += size
 
@@ -161,7 +122,7 @@ class DeviceCall:
         self._hub.send(DRIVER, (protocol.TROUBLE, self._number, str(error) or repr(error)))
 
     def _notify(self) -> None:
-        first = self._unfinished[0] if self._unfinished else float("inf")
+        first = self.unfinished[0] if self.unfinished else float("inf")
         for external, peer in [each for each in self._watchers if each[0] < first]:
             self._watchers.remove((external, peer))
             self._hub.send(peer, (protocol.PASSED, self._number, external))
@@ -175,7 +136,7 @@ class DeviceCall:
         if head[0] == protocol.FREE:
             return True
         for operand in head[4]:
-            if type(operand) is int and operand not in self._values:
+            if type(operand) is int and operand not in self.by_number:
                 return False
         return not head[6] or all(self._passed[peer] >= external for peer, external in head[6])
 
@@ -187,7 +148,7 @@ class DeviceCall:
                     break
                 if self._queue[0][0] == protocol.FREE:
                     number = self._queue.popleft()[2]
-                    if self._values.pop(number, self) is self:
+                    if self.by_number.pop(number, self) is self:
                         self._unwanted.add(number)
                 else:
                     self._run_external(*self._queue[0][2:6])
@@ -197,23 +158,24 @@ class DeviceCall:
 
     def _run_external(self, external: int, index: int, operands: list[Any], first: int) -> None:
         segment, runner = self._segments[index]
-        inputs = [self._values[operand] if type(operand) is int else operand[0] for operand in operands]
-        self._externals += 1
+        inputs = [self.by_number[operand] if type(operand) is int else operand[0] for operand in operands]
         self._hub.lock.release()
+        began = self._tally.begin()
         try:
             outputs = self._execute(segment, runner, inputs)
         except Exception as error:
             fault = error if isinstance(error, Fault) else Fault(error, segment.location)
             outputs, self._worker.faults[self._number] = None, _without_frames(fault)
         finally:
+            self._tally.end(began, (self._key, index) if self._spans else None)
             self._hub.lock.acquire()
         if outputs is None:
             self._failed = True
             self._hub.send(self._coordinator, (protocol.FAILED, self._number, external))
             return
         self._queue.popleft()
-        self._unfinished.popleft()
-        self._values.update(enumerate(outputs, first))
+        self.unfinished.popleft()
+        self.by_number.update(enumerate(outputs, first))
         if self._wanted:
             # The latest request first: it is the condition that the VM waits for, if there is one.
             for number in reversed([each for each in self._wanted if each < first + len(outputs)]):
@@ -224,32 +186,18 @@ class DeviceCall:
 
     def _execute(self, segment: Segment, runner: Runner, inputs: list[Any]) -> Sequence[Any]:
         entry = segment.unit.entry
-        args = [self._take(value, register.type) for value, register in zip(inputs, entry.parameters, strict=True)]
+        args = [
+            self.values.take(value, register.type) for value, register in zip(inputs, entry.parameters, strict=True)
+        ]
         outputs = runner(self._context, *args)
         if self._actions:
             self._sync()
         if self._device.shares_host_memory:
             return outputs
         return [
-            _OnDevice(output) if type(register.type) is ArrayType and output is not None else output
+            OnDevice(output) if type(register.type) is ArrayType and output is not None else output
             for output, register in zip(outputs, entry.results, strict=True)
         ]
-
-    def _take(self, value: Any, declared: Any) -> Any:
-        kind = type(value)
-        if kind is _Arrived:
-            return self._upload(value, declared.order)
-        if kind is _InParcel:
-            return unpack(self._device, self._upload(value.parcel, order_of(value.parcel.array)), value.window)
-        return value.array if kind is _OnDevice else value
-
-    def _upload(self, arrived: _Arrived, order: tuple[int, ...]) -> Any:
-        if order not in arrived.copies:
-            copy = dense(arrived.array, order)
-            arrived.copies[order] = copy if self._device.shares_host_memory else self._device.upload(copy)
-            if arrived.source is not None:
-                self._copies.add(*arrived.source, order, arrived.copies[order])
-        return arrived.copies[order]
 
     def _host(self, action: int, values: tuple[Any, ...]) -> None:
         with self._hub.lock:
@@ -266,46 +214,25 @@ class DeviceCall:
         if self._actions:
             raise CancelledError
 
-    def _return(self, wanted: list[int], write_back: bool) -> None:
+    def _return(self, wanted: list[int], write_back: bool, copied: list[int]) -> None:
         def send(result: Any, problem: str | None) -> None:
-            totals = Box(self._native.stats())
             with self._hub.lock:
-                message = (protocol.RESULT, self._number, Box(result), problem, self._externals, self._sent, totals)
-                self._hub.send(DRIVER, message)
+                self._hub.send(DRIVER, self._worker.report(), (protocol.RESULT, self._number, Box(result), problem))
 
         try:
-            outputs = {number: self._describe(self._values[number]) for number in wanted}
-            written = self._written_inputs() if write_back else {}
+            outputs = {number: self.values.describe(number) for number in wanted}
+            written = self.values.written_inputs() if write_back else {}
+            backups = {number: self.values.elements(number) for number in copied if write_back}
             self._forget()  # First, so that the device's totals no longer count this call's memory.
-            send((outputs, written), None)
+            send((outputs, written, backups), None)
         except Exception as error:
             self._forget()
             send(None, str(error) or repr(error))
 
     def _forget(self) -> None:
-        self._values, self._written, self._objects = {}, {}, {}
+        self.by_number = {}
+        self.values = Values(self._device, self.by_number)
         self._queue.clear()
-        self._copies = InputCopies(self._device)
-
-    def _describe(self, value: Any) -> tuple[Any, ...]:
-        """An output as the driver needs it: see `remote_call`."""
-        if type(value) not in (_OnDevice, np.ndarray):
-            same = next((number for number, each in self._objects.items() if each is value), None)
-            return ("plain", value) if same is None else ("input", same)
-        array = value.array if type(value) is _OnDevice else value
-        if (view := self._copies.find(array)) is not None:
-            return "view", view.number, tuple(view.window)
-        return "fresh", self._device.download(array), tuple(window_of(array, self._device.address(array)))
-
-    def _written_inputs(self) -> dict[int, Any]:
-        written = {}
-        for number, value in self._written.items():
-            if type(value) is not _Arrived:
-                written[number] = value
-            elif value.copies:
-                (copy,) = value.copies.values()
-                written[number] = self._device.download(copy)
-        return written
 
 
 def _without_frames(fault: Fault) -> Fault:

@@ -1,51 +1,67 @@
-"""The driver's side of a Ray runtime: actors, programs and resident arrays. `remote_call` runs each call."""
+"""The driver's side of a Ray runtime: it keeps actors and programs ready, and tries again when an actor is lost."""
 
 from __future__ import annotations
 
 import pickle
+import threading
 import time
 import weakref
-from collections.abc import Mapping, Sequence
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
-from anfray.errors import Location
+from anfray.errors import DeviceError, Location
 from anfray.ir.nesting import room_to_recurse
-from anfray.runtime.cluster.actors import Actor, answer
-from anfray.runtime.cluster.post import Post, RemoteHolding
-from anfray.runtime.cluster.remote_call import RemoteCall
+from anfray.runtime.arrays import Holding
+from anfray.runtime.checkpoints.call import Checkpoints
+from anfray.runtime.cluster.actors import Actor, Lost, answer
+from anfray.runtime.cluster.post import Post
+from anfray.runtime.cluster.remote_call import Order, RemoteCall
+from anfray.runtime.cluster.residents import RemoteHolding, Residents
 from anfray.runtime.cluster.session import SESSION
-from anfray.runtime.engine import Cancellation, Engine, Member, targets_of
-from anfray.runtime.events import Listener, Loaded
-from anfray.runtime.invocation import Invocation, Remap
-from anfray.runtime.layout import Array
-from anfray.runtime.specs import DeviceSpec
+from anfray.runtime.cluster.supply import Supply
+from anfray.runtime.cluster.watchdog import Watchdog
+from anfray.runtime.device_files import Reader, Writer
+from anfray.runtime.engine import Cancellation, Engine, Member, Setup, targets_of
+from anfray.runtime.events import Loaded
+from anfray.runtime.host_actions import HostActions
+from anfray.runtime.invocation import Invocation
+from anfray.runtime.jobs import Threads, settle
+from anfray.runtime.layout import Array, Window
 from anfray.targets import Target
 from anfray.vm.program import Program
+
+T = TypeVar("T")
+
+RETRIES = 5  # Of one call, counted from its latest checkpoint.
 
 
 class ClusterEngine(Engine):
     interruptible = False  # Half a frame would ruin a link.
 
-    def __init__(self, specs: Sequence[DeviceSpec] | None, remap: Remap, emit: Listener, address: str) -> None:
-        super().__init__(specs, remap, emit)
+    def __init__(self, setup: Setup, address: str) -> None:
+        super().__init__(setup)
         self.coordinator = Member("coordinator", "", 0)
         self._address = address
         self._undo = ExitStack()
-        self._loaded: set[str] = set()
+        self._threads = Threads("anfray-request")
 
     def start(self) -> None:
         SESSION.join(self._address)
         self._undo.callback(SESSION.leave)
         self._post = Post(self.emit)
         self._undo.callback(self._post.actors.close)
-        self._actors_for(dict.fromkeys(self.specs))
+        self._undo.callback(Watchdog(self._post.actors).close)
+        self._residents = Residents(self, self._post)
+        self._undo.callback(self._residents.close)
+        self._actors_for(dict.fromkeys(self.specs), Cancellation())
 
     def _release(self) -> None:
         self._undo.close()
 
-    def _actors_for(self, lines: Mapping[Target, Location | None]) -> list[Actor]:
+    def _actors_for(self, lines: Mapping[Target, Location | None], cancellation: Cancellation) -> list[Actor]:
         """The coordinator, then these devices. A lost one is replaced."""
         specs = [self.spec(target, line) for target, line in lines.items()]
         names, actors = ["coordinator", *map(str, lines)], self._post.actors
@@ -54,41 +70,83 @@ class ClusterEngine(Engine):
             return found
         with self.lock:
             self.check_open()
-            actors.ensure(specs, lines)
+            actors.ensure(specs, lines, cancellation.check)
             found = [actors.by_name[name] for name in names]
             members = [self.coordinator, *(self.members.setdefault(each, Member(str(each), "", 0)) for each in lines)]
             for member, actor in zip(members, found, strict=True):
                 member.node, member.pid = actor.hello.address.node, actor.hello.pid
         return found
 
-    def _load(self, program: Program, actors: Sequence[Actor], cancellation: Cancellation) -> None:
-        def give_up() -> None:
-            if cancellation.requested():
-                raise CancelledError
+    def actor_for(self, target: Target, cancellation: Cancellation) -> Actor:
+        return self._actors_for({target: None}, cancellation)[1]
 
+    def _load(self, program: Program, actors: Sequence[Actor], cancellation: Cancellation) -> None:
         if all(program.key in actor.programs for actor in actors):
             return
         with self.lock:
-            began = time.perf_counter()
+            began, hits, misses = time.perf_counter(), 0, 0
             with room_to_recurse():
                 pickled = pickle.dumps(program)
             loading = [(actor, actor.ask("load", pickled)) for actor in actors if program.key not in actor.programs]
             for actor, pending in loading:
-                answer(actor, pending, give_up)
+                found, missed = answer(actor, pending, cancellation.check)
+                hits, misses = hits + found, misses + missed
                 actor.programs.add(program.key)
                 weakref.finalize(program, self._post.unload, actor, program.key).atexit = False
-            if program.key not in self._loaded:
-                self._loaded.add(program.key)
-                weakref.finalize(program, self._loaded.discard, program.key).atexit = False
-                self.emit(Loaded(program.name, time.perf_counter() - began))
+            if program.key not in self._post.programs:
+                self._post.programs[program.key] = program
+                self.emit(Loaded(program.name, time.perf_counter() - began, hits, misses))
+
+    def persist(self, attempt: Callable[[], T], progress: Callable[[], int] = int) -> T:
+        """Make attempts until one loses no actor. The count of retries starts again when `progress` changes."""
+        if threading.current_thread() is threading.main_thread():  # Where KeyboardInterrupt could cut a frame.
+            self.check_open()
+            future: Future[T] = Future()
+            self._threads.start(partial(settle, future, partial(self.persist, attempt, progress)))
+            try:
+                return future.result()
+            finally:
+                del future  # Or an exception would keep itself alive, through this frame.
+        retries, reached = 0, progress()
+        while True:
+            self.check_open()
+            try:
+                return attempt()
+            except Lost as loss:
+                retries, reached = retries + 1 if progress() == reached else 1, progress()
+                if retries > RETRIES:
+                    raise DeviceError(f"gave up after {RETRIES} retries: {loss}") from None
 
     def run(self, invocation: Invocation, cancellation: Cancellation, depth_limit: int) -> tuple[Any, ...]:
-        actors = self._actors_for(targets_of(invocation.program))
+        actions = HostActions(invocation)
+        order = Order(invocation, actions, cancellation, depth_limit)
+        if self.checkpoints is None or invocation.program.direct:
+            return self.persist(lambda: self._attempt(order))
+        with Checkpoints(self.checkpoints, invocation, "ray", actions, self.emit) as checkpoints:
+            order = order._replace(checkpoints=checkpoints)
+            return self.persist(lambda: self._attempt(order), lambda: checkpoints.saves)
+
+    def replay(self, program: Program, inputs: list[Any], cancellation: Cancellation, depth_limit: int) -> None:
+        """A finished call again, only for its writes to resident arrays."""
+        invocation = Invocation(program, inputs, lambda action, values: None, tuple, lambda fault: fault)
+        self._attempt(Order(invocation, HostActions(invocation), cancellation, depth_limit))
+
+    def _attempt(self, order: Order) -> tuple[Any, ...]:
+        invocation, cancellation = order.invocation, order.cancellation
+        writers = {delivery.target: None for delivery in (invocation.deliveries or {}).values()}
+        actors = self._actors_for(writers | targets_of(invocation.program), cancellation)
         self._load(invocation.program, actors, cancellation)
         self.place_parameters(invocation)
-        return RemoteCall(self, self._post, actors, invocation, cancellation).run(depth_limit)
+        supply = Supply(self, self._post, self._residents, actors[1:], invocation, cancellation)
+        return RemoteCall(self.emit, self._post, actors[0], supply, order).run()
 
     def hold(self, array: Array, target: Target) -> RemoteHolding:
-        holding = RemoteHolding(self, self._post, self._actors_for({target: None})[1], target)
-        holding.store(array)
-        return holding
+        return self._residents.hold(array, target)
+
+    def read_on(self, target: Target, read: Reader) -> tuple[Window, Holding]:
+        holding = self._residents.read_on(target, read)
+        return holding.form, holding
+
+    def write_from(self, holding: Holding, write: Writer) -> None:
+        assert isinstance(holding, RemoteHolding)
+        holding.write(write)

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from anfray.runtime.cluster.wire import Encoder, unpack
 from anfray.runtime.layout import Array, Window, view_at, window_of
+from anfray.runtime.wire import Encoder, unpack
 
 HEADER = struct.Struct("<BIQI")  # Kind, bytes of msgpack, bytes of payload, shared segment.
 INLINE, SHARED, NEW_SEGMENT, SEGMENT_FREE, SEGMENT_GONE = range(5)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -11,8 +12,10 @@ from typing import Any, NamedTuple
 from anfray.errors import Fault
 from anfray.runtime.cluster.handshake import Address
 from anfray.runtime.cluster.hub import Hub
-from anfray.runtime.cluster.protocol import DRIVER, LOST
+from anfray.runtime.cluster.protocol import DRIVER, LOST, PING, REPORT
 from anfray.runtime.jobs import Threads
+
+_GRACE_SECONDS = 2.0  # For Ray to end the actor first, which it does without a warning.
 
 
 class Hello(NamedTuple):
@@ -25,7 +28,7 @@ class Peer(ABC):
         self.me = me
         self.threads = Threads("anfray-call")
         self.faults: dict[int, Fault] = {}  # By call, until it ends.
-        self.hub = Hub(me, node, secret, self._receive, self._lost)
+        self.hub = Hub(me, node, secret, self._dispatch, self._lost)
         self._address = self.hub.listen(host)
 
     def hello(self) -> Hello:
@@ -46,11 +49,28 @@ class Peer(ABC):
         return pickled
 
     @abstractmethod
-    def load(self, pickled: bytes) -> None:
-        """Take a program."""
+    def load(self, pickled: bytes) -> tuple[int, int]:
+        """Take a program. Returns the hits and misses in the cache of compiled code."""
+
+    @abstractmethod
+    def _figures(self, full: bool) -> dict[str, Any]: ...
+
+    def report(self, full: bool = False) -> tuple[Any, ...]:
+        """A message for the driver, of the work since the last one. It needs the hub's lock."""
+        return REPORT, 0, self._figures(full)
+
+    def _dispatch(self, peer: int, message: list[Any]) -> None:
+        if message[0] == PING:
+            self.hub.send(DRIVER, self.report(full=True))
+        else:
+            self._receive(peer, message)
 
     @abstractmethod
     def _receive(self, peer: int, message: list[Any]) -> None: ...
 
     def _lost(self, peer: int, why: str) -> None:
         self.hub.send(DRIVER, (LOST, peer, why))
+        if peer == DRIVER:  # It has died, or given this actor up. Ray may be unable to reach this node to say so.
+            leaving = threading.Timer(_GRACE_SECONDS, os._exit, (0,))
+            leaving.daemon = True
+            leaving.start()

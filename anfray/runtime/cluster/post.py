@@ -1,23 +1,18 @@
-"""The driver's mail: it sorts messages by call or request, and asks devices to hold and return resident arrays."""
+"""The driver's mail: it sorts messages by call or request, and turns the actors' reports into events."""
 
 from __future__ import annotations
 
 import itertools
 import os
 from collections import deque
-from concurrent.futures import Future
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 from anfray.errors import DeviceError
-from anfray.runtime.arrays import Holding
 from anfray.runtime.cluster import protocol
 from anfray.runtime.cluster.actors import Actor, Actors
-from anfray.runtime.cluster.wire import Box
-from anfray.runtime.engine import Engine
-from anfray.runtime.events import HOST, DeviceTotals, Listener, Moved
-from anfray.runtime.jobs import Threads, settle
-from anfray.runtime.layout import Array
-from anfray.targets import Target
+from anfray.runtime.events import DeviceLoad, DeviceTotals, Interpreted, Listener, Moved, Ran, Span
+from anfray.vm.program import Program
 
 Inbox: TypeAlias = deque[tuple[int, list[Any]]]  # Peers and their messages.
 
@@ -26,17 +21,37 @@ class Post:
     def __init__(self, emit: Listener) -> None:
         self.numbers = itertools.count(1)  # Of calls, requests and resident arrays.
         self.inboxes: dict[int, Inbox] = {}  # Under the hub's lock.
-        self.actors = Actors(self._receive)
+        self.programs: WeakValueDictionary[str, Program] = WeakValueDictionary()  # Those that were loaded, by key.
+        self.actors = Actors(self._receive, emit)
         self.hub = self.actors.hub
         self._emit = emit
-        self._threads = Threads("anfray-request")
         self._pid = os.getpid()
 
     def _receive(self, peer: int, message: list[Any]) -> None:
-        if message[0] == protocol.LOST:
+        if message[0] == protocol.REPORT:
+            self._take_report(self.actors.by_peer[peer], message[2])
+        elif message[0] == protocol.LOST:
             self.hub.drop(message[1], f"its link to {self.actors.by_peer[peer].name} broke: {message[2]}")
         elif (inbox := self.inboxes.get(message[1])) is not None:
             inbox.append((peer, message))
+
+    def _take_report(self, actor: Actor, report: dict[str, Any]) -> None:
+        actor.unanswered, emit = 0, self._emit
+        if report.get("instructions"):
+            emit(Interpreted(report["instructions"]))
+        if "work" in report:
+            externals, seconds, spans = report["work"]
+            if externals or seconds:
+                emit(Ran(actor.name, externals, seconds))
+            for (key, segment), began, ended in spans:
+                if (program := self.programs.get(key)) is not None:
+                    emit(Span(actor.name, program.segments[segment], began, ended))
+        for peer, (transfers, size) in report.get("sent", {}).items():
+            emit(Moved(actor.name, self.actors.by_peer[peer].name, transfers, size))
+        if report.get("totals"):
+            emit(DeviceTotals(actor.name, actor.peer, report["totals"]))
+        if "load" in report:
+            emit(DeviceLoad(actor.name, *report["load"]))
 
     def open_inbox(self) -> tuple[int, Inbox]:
         """For a call or a request. It needs the hub's lock."""
@@ -55,12 +70,6 @@ class Post:
         self.tell_soon(actor, protocol.UNLOAD, key)
 
     def request(self, actor: Actor, kind: int, *fields: Any) -> Any:
-        """It runs on a thread of its own, which KeyboardInterrupt cannot stop halfway through a frame."""
-        future: Future[Any] = Future()
-        self._threads.start(lambda: settle(future, lambda: self._request(actor, kind, fields)))
-        return future.result()
-
-    def _request(self, actor: Actor, kind: int, fields: tuple[Any, ...]) -> Any:
         with self.hub.lock:
             number, inbox = self.open_inbox()
             try:
@@ -69,31 +78,8 @@ class Post:
             finally:
                 del self.inboxes[number]
         if not inbox:
-            raise DeviceError(f"{actor.loss()}. The arrays that it held are gone.")
-        value, problem, totals = inbox[0][1][2:]
-        self._emit(DeviceTotals(actor.name, actor.peer, totals))
+            raise actor.loss()
+        value, problem = inbox[0][1][2:]
         if problem is not None:
             raise DeviceError(problem)
         return value
-
-
-class RemoteHolding(Holding):
-    keeper: Engine
-
-    def __init__(self, engine: Engine, post: Post, actor: Actor, target: Target) -> None:
-        self.keeper, self.target, self.actor, self.number = engine, target, actor, next(post.numbers)
-        self._post = post
-
-    def fetch(self) -> Array:
-        self.keeper.check_open()
-        array: Array = self._post.request(self.actor, protocol.FETCH, self.number)
-        self.keeper.emit(Moved(self.actor.name, HOST, 1, array.nbytes))
-        return array
-
-    def store(self, array: Array) -> None:
-        self.keeper.check_open()
-        self._post.request(self.actor, protocol.HOLD, self.number, Box(array))
-        self.keeper.emit(Moved(HOST, self.actor.name, 1, array.nbytes))
-
-    def __del__(self) -> None:
-        self._post.tell_soon(self.actor, protocol.DROP, self.number)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from anfray.ir.types import ArrayType, Type
 from anfray.runtime.cluster.protocol import DRIVER, FREE, NOTIFY, RUN, SEND
-from anfray.runtime.cluster.wire import Box
+from anfray.runtime.wire import Box
 from anfray.vm.program import Program, Segment
 
 BATCH = 48  # The weight of the Externals between two marks. At most three batches are outstanding.
@@ -78,6 +78,14 @@ class Schedule:
     def input(self, number: int, holders: list[int]) -> Handle:
         """The driver supplies inputs, and they stay until the call ends."""
         return Handle(number, DRIVER, holders, Route(0), None)
+
+    def restored(self, number: int, peer: int) -> Handle:
+        """A value that a device has been given from a checkpoint."""
+        self._values = max(self._values, number + 1)
+        return Handle(number, peer, [peer], Route(self._largest_input), self._dropped)
+
+    def peer_of(self, segment: Segment) -> int:
+        return (self._places.get(segment.number) or self._place(segment)).peer
 
     def dispatch(self, segment: Segment, inputs: Sequence[Any]) -> list[Handle]:
         peer, weight, routes = self._places.get(segment.number) or self._place(segment)
@@ -162,10 +170,11 @@ class Schedule:
         self._urgent.update(dict.fromkeys(self._outbox))
         return self._marks.popleft() if len(self._marks) > 2 else {}
 
-    def mark(self) -> dict[int, int]:
+    def mark(self, peers: Iterable[int] | None = None) -> dict[int, int]:
         """Ask to hear when all that matters so far has passed: everything, or all that precedes the failure."""
         limit = self._externals if self.failure is None else self.failure.external - 1
-        mark = {peer: min(last, limit) for peer, last in self._last.items() if self._passed[peer] < min(last, limit)}
+        latest = {peer: min(self._last[peer], limit) for peer in peers or self._last}
+        mark = {peer: external for peer, external in latest.items() if self._passed[peer] < external}
         for peer, external in mark.items():
             self._tell(peer, (NOTIFY, self._call, external, self._me))
         return mark

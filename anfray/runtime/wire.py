@@ -1,4 +1,4 @@
-"""How values are spelt on a link: msgpack, with the bytes of arrays in a raw payload beside it. Nothing is pickled."""
+"""How values are spelt on a link or in a checkpoint: msgpack, with the raw bytes of arrays beside it. No pickle."""
 
 from __future__ import annotations
 

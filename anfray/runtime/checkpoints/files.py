@@ -1,0 +1,108 @@
+"""The format of a checkpoint, and owning a file in the folder.
+
+A file is MAGIC, HEADER, a msgpack body and a raw payload as `wire` spells them, and the SHA-256 of all that.
+A running call holds a lock on its file, so that no other call with the same inputs takes it up meanwhile.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from anfray.runtime.wire import Box, Encoder, unpack
+
+MAGIC = b"anfray checkpoint\n"
+VERSION = 1
+HEADER = struct.Struct("<I32sQQ")  # Version, the call's identity, bytes of body, bytes of payload.
+SUFFIX = ".checkpoint"
+_SEAL = hashlib.sha256().digest_size
+
+
+class Unusable(Exception):
+    """The file is torn, altered, of another version, or another call's."""
+
+
+def _pieces(identity: bytes, content: Any) -> Iterator[Any]:
+    body, arrays, size = Encoder().pack([Box(content)])
+    yield MAGIC + HEADER.pack(VERSION, identity, len(body), size) + body
+    end = 0
+    for offset, array in arrays:
+        yield bytes(offset - end)
+        yield np.ascontiguousarray(array).reshape(-1).view("u1")
+        end = offset + array.nbytes
+
+
+def write(file: BinaryIO, identity: bytes, content: Any) -> None:
+    seal = hashlib.sha256()
+    for piece in _pieces(identity, content):
+        seal.update(piece)
+        file.write(piece)
+    file.write(seal.digest())
+
+
+def read(file: BinaryIO, identity: bytes) -> Any:
+    length = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    head = file.read(len(MAGIC) + HEADER.size)
+    if len(head) < len(MAGIC) + HEADER.size or not head.startswith(MAGIC):
+        raise Unusable("it is not a checkpoint")
+    version, whose, body_size, payload_size = HEADER.unpack_from(head, len(MAGIC))
+    if version != VERSION:
+        raise Unusable(f"its version is {version}, and this anfray reads version {VERSION}")
+    if whose != identity:
+        raise Unusable("it is of another program or other inputs")
+    if length != len(head) + body_size + payload_size + _SEAL:
+        raise Unusable("it is not of the length that it states")
+    body, payload = file.read(body_size), np.empty(payload_size, "u1")
+    file.readinto(payload.data)  # type: ignore[attr-defined]
+    seal = hashlib.sha256(head + body)
+    seal.update(payload.data)
+    if seal.digest() != file.read(_SEAL):
+        raise Unusable("its checksum is wrong")
+    try:
+        return unpack(body, payload)[0]
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+        raise Unusable(f"it is malformed: {error}") from None
+
+
+def claim(path: Path) -> BinaryIO | None:
+    """The file, open and locked, unless a running call has it. Closing it, or dying, lets it go."""
+    with contextlib.ExitStack() as undo, contextlib.suppress(OSError):
+        file = undo.enter_context(path.open("r+b"))
+        _lock(file)
+        if os.path.samestat(os.fstat(file.fileno()), path.stat()):  # Else its owner has just replaced it.
+            undo.pop_all()
+            return file
+    return None
+
+
+def replace(path: Path, identity: bytes, content: Any) -> BinaryIO:
+    """Readers see the old file or the whole new one, after a power cut too. It is returned open and locked."""
+    partial = path.with_suffix(".partial")
+    with contextlib.ExitStack() as undo:
+        file = undo.enter_context(partial.open("w+b"))
+        undo.callback(partial.unlink, missing_ok=True)
+        _lock(file)
+        write(file, identity, content)
+        file.flush()
+        os.fsync(file.fileno())
+        partial.replace(path)
+        undo.pop_all()
+    return file
+
+
+def _lock(file: BinaryIO) -> None:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise
+    except OSError:
+        return  # Some network file systems have no locks.

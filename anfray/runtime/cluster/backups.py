@@ -1,0 +1,174 @@
+"""What the driver keeps to make a resident array again: a copy, a file's reader, or the calls that wrote it.
+
+Copying a large array after every call that writes it would cost more than most such calls. So a call that can be
+repeated exactly is recorded instead, until running the records again would take too long or they grow too large.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import ray
+from ray.exceptions import RayError
+
+from anfray.errors import DeviceError
+from anfray.ir.types import SCALAR_TYPES
+from anfray.ops import Role
+from anfray.runtime.device_files import Reader
+from anfray.runtime.layout import Array, Window, checksum, dense_copy, inverse, order_of
+from anfray.runtime.transit import pack
+from anfray.targets import Target
+from anfray.vm.program import Program
+from anfray.vm.sunk import Step
+
+RECORDED_FROM = 256 << 10  # Bytes written by a call. Fewer are copied.
+MAX_RECORDS = 1000
+MAX_REPLAY_SECONDS = 10.0
+_IN_OBJECT_STORE_FROM = 4 << 20  # Ray can spill those to disk.
+
+_REPEATABLE: WeakKeyDictionary[Program, bool] = WeakKeyDictionary()
+_INHERITED: list[Any] = []  # In a forked child, dropping a reference would disturb the parent's Ray.
+
+
+class Copy:
+    def __init__(self, array: Array) -> None:
+        self._order, self._pid = order_of(array), os.getpid()
+        self._kept: Any = None
+        turned = array.transpose(self._order)
+        if array.nbytes >= _IN_OBJECT_STORE_FROM and ray.is_initialized():
+            with contextlib.suppress(RayError):  # The store and its disk are full.
+                self._kept = ray.put(np.ascontiguousarray(turned))
+        if self._kept is None:
+            self._kept = turned.copy()
+
+    def array(self) -> Array:
+        """Not to be written."""
+        if isinstance(self._kept, np.ndarray):
+            return self._kept.transpose(inverse(self._order))
+        try:
+            if not ray.is_initialized():
+                raise RayError("Ray was shut down")
+            stored: Array = ray.get(self._kept)
+        except RayError as error:
+            raise DeviceError(f"an array was lost with its device, and so was its copy: {error}") from None
+        return stored.transpose(inverse(self._order))
+
+    @cached_property
+    def checksum(self) -> bytes:
+        return checksum(self.array())
+
+    def __del__(self) -> None:
+        if os.getpid() != self._pid:
+            _INHERITED.append(self._kept)
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    read: Reader
+    checksum: bytes
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """An input of a recorded call, as the call left it."""
+
+    record: Record
+    number: int
+
+
+Backup: TypeAlias = Copy | Source | Outcome
+
+
+class Held(NamedTuple):
+    """A resident input of a recorded call, as the call found it."""
+
+    backup: Backup
+    target: Target
+    form: Window
+
+
+class Debt(NamedTuple):
+    """What a chain of records holds, and what running it again would take."""
+
+    records: int = 0
+    size: int = 0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    order: int
+    program: Program
+    inputs: list[Any]
+    written: dict[int, Held]
+    depth_limit: int
+    debt: Debt
+
+    def held(self) -> list[Held]:
+        return [item for item in self.inputs if type(item) is Held]
+
+
+_orders = itertools.count()
+
+
+def record_call(
+    program: Program, inputs: Sequence[Any], written: dict[int, Held], depth_limit: int, seconds: float
+) -> Record | None:
+    """None if it is better to copy what the call wrote. Its NumPy inputs must still be as it found them."""
+    budget = sum(item.form.span()[1] for item in written.values())
+    if budget < RECORDED_FROM or not _is_repeatable(program):
+        return None
+    if not all(item is None or type(item) in (Held, np.ndarray, *SCALAR_TYPES) for item in inputs):
+        return None
+    held = [item for item in inputs if type(item) is Held]
+    earlier = {item.backup.record for item in held if type(item.backup) is Outcome}
+    # An array that the chain has not used before may be one that its owner is about to drop, such as a batch.
+    known = {item.backup for record in earlier for item in record.held()}
+    new = [item for item in held if earlier and type(item.backup) is Copy and item.backup not in known]
+    size = sum(item.form.span()[1] for item in new) + sum(parcel.block.nbytes for parcel in pack(_arrays_of(inputs)))
+    before = Debt(*map(max, zip(Debt(), *(record.debt for record in earlier), strict=True))) if earlier else Debt()
+    debt = Debt(before.records + 1, before.size + size, before.seconds + seconds)
+    if debt.records > MAX_RECORDS or debt.size > budget or debt.seconds > MAX_REPLAY_SECONDS:
+        return None
+    return Record(next(_orders), program, with_private_arrays(inputs), written, depth_limit, debt)
+
+
+def _is_repeatable(program: Program) -> bool:
+    """A library's function may do anything."""
+    if program not in _REPEATABLE:
+        statements = (each for segment in program.segments for each in segment.unit.statements())
+        _REPEATABLE[program] = not any(isinstance(each, Step) and each.op.role is Role.LIBRARY for each in statements)
+    return _REPEATABLE[program]
+
+
+def _arrays_of(inputs: Sequence[Any]) -> dict[int, Array]:
+    return {number: item for number, item in enumerate(inputs) if type(item) is np.ndarray}
+
+
+def with_private_arrays(inputs: Sequence[Any]) -> list[Any]:
+    """The NumPy arrays are copied, with their strides and overlaps."""
+    private = list(inputs)
+    for parcel in pack(_arrays_of(inputs)):
+        block = dense_copy(parcel.block)
+        for number, window in parcel.windows.items():
+            private[number] = block if 0 in window.shape else window.over(block)
+    return private
+
+
+def history(backups: Iterable[Backup]) -> list[Record]:
+    """The records that these depend on, the earliest first."""
+    found: set[Record] = set()
+    pending = list(backups)
+    while pending:
+        if type(backup := pending.pop()) is Outcome and backup.record not in found:
+            found.add(backup.record)
+            pending += [item.backup for item in backup.record.held()]
+    return sorted(found, key=lambda record: record.order)

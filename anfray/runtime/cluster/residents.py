@@ -1,0 +1,207 @@
+"""The arrays that stay on devices, as the driver sees them. Each has a backup, from which a lost one is made again."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Protocol, TypeVar
+from weakref import WeakSet
+
+from anfray.errors import DeviceError, Fault
+from anfray.runtime.arrays import DeviceArray, Holding
+from anfray.runtime.cluster import protocol
+from anfray.runtime.cluster.actors import Actor, answer
+from anfray.runtime.cluster.backups import Backup, Copy, Held, Outcome, Record, Source, history, with_private_arrays
+from anfray.runtime.cluster.post import Post
+from anfray.runtime.device_files import Reader, Writer
+from anfray.runtime.engine import Cancellation
+from anfray.runtime.events import HOST, Audience, Moved
+from anfray.runtime.layout import Array, Window, dense_copy, window_of
+from anfray.runtime.wire import Box
+from anfray.targets import Target
+from anfray.vm.program import Program
+
+T = TypeVar("T")
+
+
+class Keeper(Protocol):
+    """What this needs of the engine."""
+
+    emit: Audience
+
+    def check_open(self) -> None: ...
+
+    def persist(self, attempt: Callable[[], T]) -> T: ...
+
+    def actor_for(self, target: Target, cancellation: Cancellation) -> Actor: ...
+
+    def replay(self, program: Program, inputs: list[Any], cancellation: Cancellation, depth_limit: int) -> None: ...
+
+
+class Placement:
+    """An array in one life of a device. Dropping it frees the array."""
+
+    def __init__(self, post: Post, actor: Actor) -> None:
+        self.actor, self.number, self._post = actor, next(post.numbers), post
+
+    def store(self, array: Array) -> None:
+        self._post.request(self.actor, protocol.HOLD, self.number, Box(array))
+
+    def fetch(self) -> Array:
+        array: Array = self._post.request(self.actor, protocol.FETCH, self.number)
+        return array
+
+    def __del__(self) -> None:
+        self._post.tell_soon(self.actor, protocol.DROP, self.number)
+
+
+class RemoteHolding(Holding):
+    keeper: Keeper
+    target: Target
+
+    def __init__(self, residents: Residents, target: Target, form: Window) -> None:
+        self.keeper, self.target, self.form = residents.keeper, target, form
+        # Only `Residents` sets these. There is no backup while records are replayed, nor once the runtime has closed.
+        self.backup: Backup | None = None
+        self.placement: Placement | None = None
+        self._residents = residents
+
+    @property
+    def intact(self) -> bool:
+        return (placement := self.placement) is not None and placement.actor.lost is None
+
+    def held(self) -> Held:
+        assert self.backup is not None
+        return Held(self.backup, self.target, self.form)
+
+    def locate(self) -> Placement:
+        return self._residents.locate([self], Cancellation())[self]
+
+    def fetch(self) -> Array:
+        def attempt() -> Array:
+            if not self.intact and type(self.backup) is Copy:  # There is no need to wait for a new actor.
+                return dense_copy(self.backup.array())
+            array = self.locate().fetch()
+            self.keeper.emit(Moved(str(self.target), HOST, 1, array.nbytes))
+            return array
+
+        return self.keeper.persist(attempt)
+
+    def store(self, array: Array) -> None:
+        self.keeper.check_open()
+        self._residents.update(self, Copy(array), None)
+        self.keeper.persist(self.locate)
+
+    def write(self, write: Writer) -> None:
+        def attempt() -> None:
+            placement = self.locate()
+            answer(placement.actor, placement.actor.ask("write_resident", placement.number, write))
+
+        self.keeper.persist(attempt)
+
+    def checksum(self) -> bytes:
+        """Of the array as the last finished call left it, though another may be writing it."""
+        return self.backup.checksum if isinstance(self.backup, Copy | Source) else super().checksum()
+
+
+class Residents:
+    def __init__(self, keeper: Keeper, post: Post) -> None:
+        self.keeper, self._post = keeper, post
+        self._holdings: WeakSet[RemoteHolding] = WeakSet()
+        self._changing = threading.RLock()  # A backup and its placement change together.
+        self._replaying = threading.Lock()
+
+    def close(self) -> None:
+        with self._changing:
+            for holding in self._holdings:
+                self.update(holding, None, None)
+
+    def hold(self, array: Array, target: Target) -> RemoteHolding:
+        self.keeper.check_open()
+        backup = Copy(array)
+        holding = self._add(target, window_of(backup.array(), 0))
+        self.update(holding, backup, None)
+        self.keeper.persist(holding.locate)
+        return holding
+
+    def read_on(self, target: Target, read: Reader) -> RemoteHolding:
+        placement, form, checksum = self.keeper.persist(lambda: self._read(target, read, Cancellation()))
+        holding = self._add(target, form)
+        self.update(holding, Source(read, checksum), placement)
+        return holding
+
+    def _add(self, target: Target, form: Window) -> RemoteHolding:
+        holding = RemoteHolding(self, target, form)
+        with self._changing:
+            self._holdings.add(holding)
+        return holding
+
+    def update(self, holding: RemoteHolding, backup: Backup | None, placement: Placement | None) -> None:
+        """With no placement, what the device has is given up, and the backup is used when it is next needed."""
+        with self._changing:
+            holding.backup, holding.placement = backup, placement
+
+    def locate(self, holdings: Iterable[RemoteHolding], cancellation: Cancellation) -> dict[RemoteHolding, Placement]:
+        """Where they lie, once the lost ones have been made again. The caller has the use of them all."""
+        holdings = list(holdings)
+        if any(not each.intact and type(each.backup) is Outcome for each in holdings):
+            with self._replaying:
+                self._replay(holdings, cancellation)
+        for each in holdings:
+            if not each.intact and isinstance(each.backup, Copy | Source):
+                self._adopt({each.backup: self._place(each.held(), cancellation)}, [each])
+        self.keeper.check_open()
+        return {each: each.placement for each in holdings if each.placement is not None}
+
+    def _adopt(self, made: Mapping[Backup, Placement], holdings: Iterable[RemoteHolding]) -> None:
+        with self._changing:
+            for holding in holdings:
+                if not holding.intact and holding.backup is not None and holding.backup in made:
+                    holding.placement = made[holding.backup]
+
+    def _read(self, target: Target, read: Reader, cancellation: Cancellation) -> tuple[Placement, Window, bytes]:
+        placement = Placement(self._post, self.keeper.actor_for(target, cancellation))
+        pending = placement.actor.ask("read_resident", placement.number, read)
+        form, checksum = answer(placement.actor, pending, cancellation.check)
+        return placement, form, checksum
+
+    def _place(self, held: Held, cancellation: Cancellation) -> Placement:
+        if type(held.backup) is Source:
+            placement, _, checksum = self._read(held.target, held.backup.read, cancellation)
+            if checksum != held.backup.checksum:
+                raise DeviceError(f"{held.target} has lost an array, and the file that it read it from has changed")
+            return placement
+        assert type(held.backup) is Copy
+        placement, array = Placement(self._post, self.keeper.actor_for(held.target, cancellation)), held.backup.array()
+        placement.store(array)
+        self.keeper.emit(Moved(HOST, str(held.target), 1, array.nbytes))
+        return placement
+
+    def _replay(self, holdings: list[RemoteHolding], cancellation: Cancellation) -> None:
+        """Run the records again, on arrays of their own. Any lost array that this happens to make is kept too."""
+        records = history(each.held().backup for each in holdings if not each.intact)
+        overwritten = {held.backup for record in records for held in record.written.values()}
+        made = {
+            each.backup: each.placement
+            for each in holdings
+            if each.intact and each.backup is not None and each.placement is not None and each.backup not in overwritten
+        }
+        for record in records:
+            self._replay_one(record, made, cancellation)
+        self._adopt(made, self._holdings)
+
+    def _replay_one(self, record: Record, made: dict[Backup, Placement], cancellation: Cancellation) -> None:
+        arrays: dict[Backup, DeviceArray] = {}
+        for held in record.held():
+            if held.backup not in made:
+                made[held.backup] = self._place(held, cancellation)
+            scratch = RemoteHolding(self, held.target, held.form)
+            scratch.placement = made[held.backup]
+            arrays[held.backup] = DeviceArray(held.form, scratch, held.target)
+        inputs = [arrays[item.backup] if type(item) is Held else item for item in with_private_arrays(record.inputs)]
+        try:
+            self.keeper.replay(record.program, inputs, cancellation, record.depth_limit)
+        except Fault as fault:
+            raise DeviceError(f"a lost array cannot be made again: {fault.location}: {fault.error!r}") from None
+        for number, held in record.written.items():
+            made[Outcome(record, number)] = made.pop(held.backup)

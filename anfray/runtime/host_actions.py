@@ -1,0 +1,52 @@
+"""A call's prints, summaries and changes to the caller's variables: each happens once, however often it is run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from anfray import summary
+from anfray.frontend.recipes import Invoke
+from anfray.runtime.invocation import Invocation
+
+
+class HostActions:
+    """Actions come in program order, so a count tells which of them an earlier attempt has performed."""
+
+    def __init__(self, invocation: Invocation) -> None:
+        self._perform, self._recipes = invocation.host, invocation.recipes
+        self._reached = self._performed = 0
+        self._failure: tuple[int, Exception] | None = None
+        self._rebindings: dict[int, tuple[Any, ...]] = {}  # The latest values of each such action, the last one last.
+
+    def __call__(self, action: int, values: tuple[Any, ...]) -> None:
+        self._reached += 1
+        if self._reached <= self._performed:
+            if self._failure is not None and self._failure[0] == self._reached:
+                raise self._failure[1]
+            return
+        self._performed = self._reached
+        try:
+            self._perform(action, values)
+        except Exception as error:
+            self._failure = self._reached, error
+            raise
+        if self._recipes is not None and not isinstance(self._recipes.actions[action], Invoke):
+            self._rebindings.pop(action, None)
+            self._rebindings[action] = values
+
+    @property
+    def catching_up(self) -> bool:
+        return self._reached < self._performed
+
+    def state(self) -> dict[str, Any]:
+        """For a checkpoint."""
+        return {"count": self._reached, "rebindings": self._rebindings, "steps": summary._next_steps()}
+
+    def rewind(self, state: dict[str, Any] | None) -> None:
+        """For an attempt that begins at a checkpoint's `state`, or at the start."""
+        self._reached = 0 if state is None else state["count"]
+        if state is not None and self._reached > self._performed:  # Another process performed those.
+            self._performed, self._rebindings = self._reached, state["rebindings"]
+            summary._skip_to(state["steps"])
+            for action, values in self._rebindings.items():
+                self._perform(action, values)

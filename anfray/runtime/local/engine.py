@@ -1,0 +1,165 @@
+"""The in-process engine's devices and programs, and the reports of their work."""
+
+from __future__ import annotations
+
+import os
+import platform
+import threading
+import time
+import weakref
+from typing import Any
+
+from anfray.backends.cache import LOOKUPS
+from anfray.backends.device import Context, Device, Runner
+from anfray.errors import DeviceError, Location
+from anfray.ir.nesting import room_to_recurse
+from anfray.ir.types import SCALAR_TYPES
+from anfray.runtime.arrays import Holding, owned
+from anfray.runtime.device_files import Reader, Writer
+from anfray.runtime.engine import Cancellation, Engine, Member, Setup, targets_of
+from anfray.runtime.events import REPORT_SECONDS, DeviceLoad, DeviceTotals, Interpreted, Loaded, Ran, Span
+from anfray.runtime.invocation import Invocation
+from anfray.runtime.layout import Array, Window, dense_copy, window_of
+from anfray.runtime.local.call import LoadedProgram, LocalCall
+from anfray.runtime.local.memories import LocalHolding, Memory
+from anfray.runtime.specs import card_of, missing_device
+from anfray.runtime.tally import DeviceTally, InstructionTally
+from anfray.runtime.transit import is_cupy
+from anfray.targets import CPU0, Target
+from anfray.vm.program import Program
+
+
+class LocalEngine(Engine):
+    interruptible = True
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.coordinator = Member("coordinator", platform.node(), self.pid)
+        self.direct: dict[str, Runner] = {}  # By key, the programs that are one External in the host's memory.
+        self.direct_on_card: dict[str, tuple[int, Runner]] = {}  # Those that are one External on a GPU.
+        self._devices: dict[tuple[str, Target], Device] = {}
+        self._memories: dict[Device, Memory] = {}
+        self._programs: dict[str, LoadedProgram] = {}
+        self._tallies: dict[Target, DeviceTally] = {}
+        self._instructions = InstructionTally()
+        self._reporting = threading.Lock()
+        self._released = threading.Event()
+        self._reporter = threading.Thread(target=self._report_regularly, name="anfray-reports", daemon=True)
+
+    def start(self) -> None:
+        for target in self.specs:
+            self.members[target] = Member(str(target), self.coordinator.node, self.pid)
+        for target in self.specs:
+            self._open("native", target, None)
+        self._reporter.start()
+
+    def after_fork(self) -> None:
+        self.pid, self.lock = os.getpid(), threading.RLock()
+        self._tallies.update({target: DeviceTally() for target in self._tallies})
+        self._instructions.after_fork()
+        self._reporting = threading.Lock()
+
+    def _release(self) -> None:
+        self._released.set()
+        if self._reporter.is_alive():
+            self._reporter.join()
+        self.direct.clear()
+        self.direct_on_card.clear()
+        self._programs.clear()
+        self._memories.clear()
+        while self._devices:
+            self._devices.popitem()[1].close()
+
+    def _open(self, backend: str, target: Target, location: Location | None) -> Device:
+        with self.lock:
+            if (backend, target) not in self._devices:
+                spec = self.spec(target, location)
+                try:
+                    device = spec.open(backend, card_of(spec, self.specs.values()))
+                except DeviceError as error:
+                    present = [other for other in self.members if other != target] or [CPU0]
+                    raise missing_device(target, location, present, str(error)) from None
+                if not device.shares_host_memory:
+                    self._memories[device] = Memory(str(target), device)
+                self._tallies.setdefault(target, DeviceTally())
+                self._devices[backend, target] = device
+                self.members.setdefault(target, Member(str(target), self.coordinator.node, self.pid))
+            return self._devices[backend, target]
+
+    def load(self, program: Program) -> LoadedProgram:
+        if (loaded := self._programs.get(program.key)) is not None:
+            return loaded
+        with self.lock, room_to_recurse():
+            if program.key not in self._programs:
+                began, hits, misses = time.perf_counter(), LOOKUPS.hits, LOOKUPS.misses
+                devices = {t: self._open(program.backend, t, line) for t, line in targets_of(program).items()}
+                runners = [devices[segment.target].compile(segment.unit) for segment in program.segments]
+                memories = {target: self._memories.get(device) for target, device in devices.items()}
+                self._programs[program.key] = LoadedProgram(memories, runners, self._tallies, self._instructions)
+                if program.direct and not any(memories.values()):
+                    self.direct[program.key] = runners[0]
+                elif program.direct and (target := program.segments[0].target).kind == "GPU":
+                    self.direct_on_card[program.key] = card_of(self.spec(target, None), self.specs.values()), runners[0]
+                for table in (self._programs, self.direct, self.direct_on_card):
+                    weakref.finalize(program, table.pop, program.key, None).atexit = False
+                seconds = time.perf_counter() - began
+                self.emit(Loaded(program.name, seconds, LOOKUPS.hits - hits, LOOKUPS.misses - misses))
+            return self._programs[program.key]
+
+    def run(self, invocation: Invocation, cancellation: Cancellation, depth_limit: int) -> tuple[Any, ...]:
+        loaded = self.load(invocation.program)
+        self.place_parameters(invocation)
+        context = Context(invocation.host, depth_limit, cancellation.flag)
+        try:
+            if self.checkpoints is None or invocation.program.direct or any(map(is_cupy, invocation.inputs)):
+                return LocalCall(self, loaded, invocation, context).run()
+            from anfray.runtime.local.saving import SavingCall
+
+            return SavingCall(self, loaded, invocation, context).run()
+        finally:
+            self.report()
+
+    def runner_on_card(self, invocation: Invocation) -> Runner | None:
+        """For a direct program whose arrays are all CuPy's on its own card, so that nothing moves either way."""
+        card, runner = self.direct_on_card.get(invocation.program.key, (None, None))
+        found = None
+        for item in invocation.inputs if runner else ():
+            if type(item) not in SCALAR_TYPES:
+                if not is_cupy(item) or item.data.device_id != card:
+                    return None
+                found = runner
+        return found
+
+    def report(self) -> None:
+        """Emit what has been counted since the last time."""
+        with self._reporting:  # Or a call could return while another thread still holds its counts.
+            if instructions := self._instructions.take():
+                self.emit(Interpreted(instructions))
+            for target, tally in list(self._tallies.items()):
+                externals, seconds, spans = tally.take()
+                if externals or seconds:
+                    self.emit(Ran(str(target), externals, seconds))
+                for segment, began, ended in spans:
+                    self.emit(Span(str(target), segment, began, ended))
+            for memory in list(self._memories.values()):
+                self.emit(DeviceTotals(memory.name, 0, memory.device.stats()))
+
+    def _report_regularly(self) -> None:
+        while not self._released.wait(REPORT_SECONDS):
+            self.report()
+            for target, device in {target: device for (_, target), device in list(self._devices.items())}.items():
+                self.emit(DeviceLoad(str(target), self._tallies[target].running, device.memory_in_use()))
+
+    def hold(self, array: Array, target: Target) -> Holding:
+        return self._take(dense_copy(array) if target.kind == "CPU" else array, target)
+
+    def _take(self, array: Array, target: Target) -> Holding:
+        return LocalHolding(self, target, self._memories.get(self._open("native", target, None)), array, self.report)
+
+    def read_on(self, target: Target, read: Reader) -> tuple[Window, Holding]:
+        array = owned(read())
+        return window_of(array, 0), self._take(array, target)
+
+    def write_from(self, holding: Holding, write: Writer) -> None:
+        array = holding.in_host_memory()
+        write(holding.fetch() if array is None else array)

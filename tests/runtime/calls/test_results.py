@@ -1,0 +1,86 @@
+"""Results, their layout, and what moves to make them."""
+
+
+import numpy as np
+import pytest
+
+import anfray as af
+from calls.support import counting, floats, relax
+
+
+@pytest.mark.parametrize("options", [{}, {"sink": False}, {"backend": "reference"}])
+def test_a_loop_across_devices(rt, options):
+    result, expected = af.jit(relax, **options)(floats(3, 4).T, 1e-3), relax(floats(3, 4).T, 1e-3)
+    assert np.array_equal(result[0], expected[0]) and result[0].flags.f_contiguous and result[0].flags.writeable
+    assert [(type(item), item) for item in result[1:]] == [(type(item), item) for item in expected[1:]]
+
+
+def test_a_sunk_loop_is_one_external_and_a_program_is_loaded_once(rt):
+    @af.jit(target="Ascend")
+    def halve(x):
+        while x.max() > 1:
+            x = x / 2
+        return x
+
+    with counting(rt) as change:
+        assert halve(floats(5)).max() == halve(floats(5) * 1024).max() == 1
+    assert (change["externals"], change["compiles"], change["bytes_moved"]) == (2, 1, 4 * 20)
+    assert change["Ascend:0.simulated_seconds"] > 0
+
+
+def test_an_unchanged_value_goes_to_a_device_once(rt):
+    @af.jit
+    def accumulate(big, count):
+        total = np.float32(0)
+        for _ in range(count):
+            with af.on("Ascend"):
+                part = (big * total).max() * 0 + 1
+            with af.on("CPU", 1):
+                total = total + np.full(2, part).max()
+        return total
+
+    with counting(rt) as change:
+        assert accumulate(floats(10_000), 20) == 20
+    assert change["bytes_moved"] == 40_000
+
+
+def shift(destination, source):
+    for i in range(len(destination)):
+        destination[i] = source[i] + 1
+    return destination[::-2], source
+
+
+@pytest.mark.parametrize("target", ["CPU:1", "Ascend"])
+def test_overlapping_arguments_are_written_back_and_returned_as_views(rt, target):
+    memory, expected = floats(20), floats(20)
+    source = memory[:-2:2]
+    view, same = af.jit(shift, target=target)(memory[2::2], source)
+    shift(expected[2::2], expected[:-2:2])
+    assert np.array_equal(memory, expected) and same is source
+    assert view.__array_interface__ == memory[2::2][::-2].__array_interface__
+
+
+@pytest.mark.parametrize("target", ["CPU:1", "Ascend"])
+def test_results_share_memory_as_in_numpy(rt, target):
+    @af.jit(target=target)
+    def views(x):
+        y = x + 1
+        return x[1:, ::-1].T, y, y, y[0], x * 2
+
+    x = floats(4, 8)[:, 1::2]
+    of_input, y, again, row, apart = views(x)
+    assert of_input.__array_interface__ == x[1:, ::-1].T.__array_interface__
+    assert y is again and np.array_equal(y, x + 1) and np.array_equal(row, y[0])
+    assert np.shares_memory(row, y) and not np.shares_memory(apart, y)
+
+
+def test_a_list_of_arrays_that_grows(rt):
+    def powers(x, count):
+        found = []
+        for _ in range(count):
+            with af.on("CPU", 1):
+                x = x * 2
+            found.append(x)
+        return found
+
+    assert np.array_equal(af.jit(powers)(floats(2), 4), powers(floats(2), 4))
