@@ -1,6 +1,8 @@
 """Compile plain Python and NumPy, control flow included, and run it on the devices that you name."""
 
 from anfray import summary
+from anfray.custom_gradients import custom_vjp, stop_gradient
+from anfray.driver.gradient import grad, value_and_grad
 from anfray.driver.jit import jit
 from anfray.driver.load import load
 from anfray.errors import CompileError, DeviceError
@@ -8,4 +10,18 @@ from anfray.observe.runtime import Runtime
 from anfray.runtime import DeviceArray, Parameter
 from anfray.targets import on
 
-__all__ = ["CompileError", "DeviceArray", "DeviceError", "Parameter", "Runtime", "jit", "load", "on", "summary"]
+__all__ = [
+    "CompileError",
+    "DeviceArray",
+    "DeviceError",
+    "Parameter",
+    "Runtime",
+    "custom_vjp",
+    "grad",
+    "jit",
+    "load",
+    "on",
+    "stop_gradient",
+    "summary",
+    "value_and_grad",
+]

@@ -87,7 +87,13 @@ def compile_call(
         inspect("rewrites", root)
         remove_dead_code(root)
         inspect("dead code", root)
-        find_aliases(root, overlapping_groups(translation.scan.leaves))
+        overlapping = overlapping_groups(translation.scan.leaves)
+        if translation.has_markers:
+            from anfray.gradients.expand import expand
+
+            expand(root, overlapping, settings.target)
+            inspect("gradients", root)
+        find_aliases(root, overlapping)
         thread_tokens(root)
         inspect("tokens", root)
         share_repeated_work(root)

@@ -88,6 +88,8 @@ class Builder(ABC):
         self.site: Hashable = None  # The expression being evaluated, with the calls that led to it.
         self.target: Target | None = None
         self.copies = 1  # How often the loops that are being expanded repeat the code at hand.
+        self.gradients = 0  # How many enclose the code at hand.
+        self.has_markers = False  # Whether the graphs need `gradients.expand`.
         self.tables = Tables()
         self.actions: list[Any] = []  # What `fail` and `on_host` do in the caller's process.
         self.object_ids = itertools.count(1)

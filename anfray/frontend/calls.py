@@ -12,13 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from anfray.custom_gradients import custom_vjp
 from anfray.errors import Refusal
 from anfray.frontend import numeric, text
 from anfray.frontend.attributes import class_attribute, is_generated, is_plain_data, set_attribute, special_method
 from anfray.frontend.control import each, without_unions
+from anfray.frontend.derivatives import call_custom, call_derivative
 from anfray.frontend.functions import call_function
 from anfray.frontend.hints import NoRule
-from anfray.frontend.inputs import is_generator_class, is_plain_class
+from anfray.frontend.inputs import Derivative, is_generator_class, is_plain_class
 from anfray.frontend.interpreter import Interpreter
 from anfray.frontend.library import call_method
 from anfray.frontend.numpy_rules.ufuncs import call_ufunc, call_ufunc_method
@@ -58,6 +60,10 @@ def _call(it: Interpreter, function: Value, args: Sequence[Value], kwargs: dict[
             return call(it, function.items[0], (function.items[1], *args), kwargs)
         if function.cls is Placed:
             return each(it, function.items, lambda inner, target: _call_on(it, target, inner, args, kwargs))
+        if function.cls is Derivative:
+            return each(it, function.items, lambda fn, request: call_derivative(it, fn, request, args, kwargs))
+        if function.cls is custom_vjp:
+            return each(it, function.items, lambda *parts: call_custom(it, parts, args, kwargs))
         if function.cls is functools.partial:
             inner, *given = function.items
             count = len(given) - len(function.keys)

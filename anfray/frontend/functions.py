@@ -40,7 +40,8 @@ def call_function(it: Interpreter, function: Struct, args: Sequence[Value], kwar
     enclosing = [frame for frame in it.frames if frame.code is code]
     first_own = enclosing[0].first_object if enclosing else next(it.object_ids)
     called_from, first_site = it.location if it.frames else None, enclosing[0].site if enclosing else it.site
-    frame = Frame(code, called_from, it.site, (it.target, _form(values, first_own)), first_own, first_site)
+    key = (it.target, it.gradients, _form(values, first_own))
+    frame = Frame(code, called_from, it.site, key, first_own, first_site)
     same = next((outer for outer in enclosing if outer.key == frame.key), None)
     if same is not None and same.recursion is None:
         it.hints.recursive.add((code.definition, same.site))

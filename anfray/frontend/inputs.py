@@ -14,11 +14,13 @@ import sysconfig
 import zlib
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import index
 from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from anfray.custom_gradients import custom_vjp
 from anfray.frontend.forms import Formless, Survey
 from anfray.frontend.values import UNBOUND, BuiltinMethod, Cell, Function, Identity, Method, Placed, fingerprint
 from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, ObjectType, Type, array_type, type_of_layout
@@ -63,6 +65,34 @@ class Compiled:
 
     _function: Callable[..., Any]
     _asked_target: Target | None
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What a call to a gradient gives."""
+
+    argnums: int | tuple[int, ...]
+    has_aux: bool
+    with_value: bool
+
+    @staticmethod
+    @functools.cache
+    def _one(*fields: Any) -> Request:
+        return Request(*fields)
+
+    @staticmethod
+    def read(argnums: Any, has_aux: Any, *, with_value: bool) -> Request:
+        """Equal requests are one object, as values that stand for themselves must be."""
+        numbers = tuple(map(index, argnums)) if isinstance(argnums, tuple | list) else index(argnums)
+        return Request._one(numbers, bool(has_aux), with_value)
+
+
+class Derivative:
+    """Stands for the gradient of a function, which only compiled code can call. Items: that and a Request."""
+
+    def __init__(self, function: Any, request: Request) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.parts = function, request
 
 
 @dataclass(frozen=True, slots=True)
@@ -334,6 +364,8 @@ _SCANNERS: dict[type, Callable[[Scan, Any], None]] = {
     slice: lambda scan, value: scan.value(slice, (value.start, value.stop, value.step)),
     range: lambda scan, value: scan.value(range, (value.start, value.stop, value.step)),
     FunctionType: _scan_function,
+    Derivative: lambda scan, value: scan.value(Derivative, value.parts),
+    custom_vjp: lambda scan, value: scan.value(custom_vjp, value._parts),
     staticmethod: lambda scan, value: scan.value(staticmethod, (value.__func__,)),
     classmethod: lambda scan, value: scan.value(classmethod, (value.__func__,)),
     property: lambda scan, value: scan.value(property, (value.fget, value.fset)),

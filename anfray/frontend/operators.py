@@ -210,7 +210,7 @@ def _array_power(b: Builder, base: Value, exponent: Value) -> Value:
     inexact = dtype_of(base).kind in "fc"
     if type_of(exponent) == INT:
         shortcuts = [(2, np.square), *([(-1, np.reciprocal)] if inexact else [])]
-    elif inexact:
+    elif inexact and not (b.gradients and isinstance(exponent, Node)):  # They would hide it from a gradient.
         shortcuts = [(2.0, np.square), (0.5, np.sqrt)]
 
     def first_of(remaining: list[tuple[Any, np.ufunc]]) -> Value:

@@ -38,6 +38,7 @@ class Translation:
     result: Recipe  # Makes the result from the graph's outputs, and updates the caller's objects.
     actions: list[Any]  # For `on_host`, a recipe. For `fail`, a recipe for the user's exception, or one to copy.
     rebinds: bool  # Whether it changes the caller's globals or containers.
+    has_markers: bool  # Of gradients.
     list_forms: list[list[Form]]  # What each kind of run-time list may hold.
 
 
@@ -103,6 +104,7 @@ class _Translator(Interpreter):
             result,
             self.actions,
             self.rebinds,
+            self.has_markers,
             self.hints.lists.forms,
         )
 

@@ -30,6 +30,7 @@ from anfray.ops.operation import (
     Int,
     Operation,
     Role,
+    always,
     check_fits,
     describe,
     fill,
@@ -262,6 +263,28 @@ def _run_diagonal(array: Any, *, writable: bool) -> Any:
 
 # The main diagonal of the last two axes.
 diagonal = Operation("diagonal", 1, _infer_diagonal, _run_diagonal, role=Role.VIEW)
+
+
+def _run_strided(array: Any, offset: int, *numbers: int, shape: Shape) -> Any:
+    strides, dims = numbers[: len(shape)], fill(shape, numbers[len(shape) :])
+    reaches = [(dim - 1) * stride for dim, stride in zip(dims, strides, strict=True)]
+    lowest, highest = (offset + sum(end(reach, 0) for reach in reaches) for end in (min, max))
+    if min(dims, default=0) < 0 or (0 not in dims and (lowest < 0 or highest >= len(array))):
+        raise IndexError(OUTSIDE_ITS_ARRAY)
+    return as_strided(array[offset:], dims, [stride * array.strides[0] for stride in strides])
+
+
+OUTSIDE_ITS_ARRAY = "a strided view reaches outside its array"
+
+# strided(array of one axis, offset, *strides, *dims): any window of it. The offset and the strides count elements.
+strided = Operation(
+    "strided",
+    None,
+    lambda array, *numbers, shape: array_type(array.dtype, shape, None, Packing.STRIDED, array.writable),
+    _run_strided,
+    always,
+    Role.VIEW,
+)
 
 
 def _infer_part(array: ArrayType, *, name: str) -> ArrayType:

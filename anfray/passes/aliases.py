@@ -62,7 +62,7 @@ def _flows(node: Apply, calls: CallGraph) -> Iterable[tuple[Hashable, Node]]:
         producer, position = projection(node)
         if producer in calls.calls:
             return [((calls.family(producer), position), node)]
-        return [(producer, node)] if producer.attrs["call"].aliases else []
+        return [(producer, node)] if getattr(producer.attrs.get("call"), "aliases", ()) else []
     op = operation_of(node)
     if op is not None and op.role is Role.VIEW:
         return [(node, node.args[0])]

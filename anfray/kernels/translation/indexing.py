@@ -138,6 +138,23 @@ def _diagonal(b: Builder, step: Step, array: Array, *, writable: bool) -> Array:
     return Array(array.dtype, shape, strides, array.pointer)
 
 
+def _strided(b: Builder, step: Step, array: Array, start: Element, *numbers: Element, shape: Shape) -> Array:
+    strides, dims = [stride for (stride,) in numbers[: len(shape)]], filled(b, shape, numbers[len(shape) :])
+    b.refuse(b.any(*(b.lt(dim, 0) for dim in dims)), IndexError, views.OUTSIDE_ITS_ARRAY)
+    arrays.checked_size(b, array.dtype, dims)
+    lowest = highest = start[0]
+    outside = [b.lt(lowest, 0), b.lt(array.shape[0], highest)]
+    for dim, stride in zip(dims, strides, strict=True):
+        reach = b.mul(b.sub(dim, 1), stride)
+        lowest, highest = b.add(lowest, b.min(reach, 0)), b.add(highest, b.max(reach, 0))
+        outside += [b.compute("mul_overflows", b.sub(dim, 1), stride), b.lt(MAX_DIM, reach), b.lt(reach, -MAX_DIM)]
+    outside += [b.lt(lowest, 0), b.not_(b.lt(highest, array.shape[0]))]
+    b.refuse(b.all(*(b.ne(dim, 0) for dim in dims), b.any(*outside)), IndexError, views.OUTSIDE_ITS_ARRAY)
+    (unit,) = array.strides
+    pointer = b.offset(array.pointer, b.mul(start[0], unit))
+    return Array(array.dtype, dims, tuple(b.mul(stride, unit) for stride in strides), pointer)
+
+
 def part_of(b: Builder, array: Array, part: int) -> Array:
     """The real (0) or imaginary (1) part. A real array is its own only part."""
     pointer = arrays.part_pointers(b, array.pointer, array.dtype)[part]
@@ -247,6 +264,7 @@ VIEWS: dict[Any, Any] = {
     views.reshape: _reshape,
     views.broadcast_to: _broadcast_to,
     views.diagonal: _diagonal,
+    views.strided: _strided,
     views.part: _part,
 }
 

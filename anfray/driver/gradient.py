@@ -1,0 +1,59 @@
+"""The public `grad` and `value_and_grad`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from anfray import runtime
+from anfray.driver.jit import Jitted
+from anfray.driver.settings import Settings
+from anfray.frontend.derivatives import derivative_rule
+from anfray.frontend.inputs import Derivative, Request
+from anfray.frontend.registry import rule
+from anfray.targets import CPU0
+
+
+class Differentiated(Jitted[..., Any]):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """There is no uncompiled gradient for ANFRAY_DISABLE_JIT to run."""
+        return runtime.call(self, args, kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Differentiated, (self._settings,)
+
+
+def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False) -> Jitted[..., Any]:
+    """The gradient of `fn`, which gives a real scalar, with respect to the positional arguments `argnums`.
+
+    With `has_aux`, `fn` gives `(scalar, aux)`, and the result is `(gradient, aux)`. The gradient is compiled, with the
+    options of `fn` if that is.
+    """
+    return _differentiated(fn, Request.read(argnums, has_aux, with_value=False))
+
+
+def value_and_grad(
+    fn: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> Jitted[..., Any]:
+    """Like `grad`, but the result is `(value, gradient)`, or with `has_aux`, `((value, aux), gradient)`."""
+    return _differentiated(fn, Request.read(argnums, has_aux, with_value=True))
+
+
+rule(grad)(derivative_rule(with_value=False))
+rule(value_and_grad)(derivative_rule(with_value=True))
+
+
+def _differentiated(fn: Any, request: Request) -> Differentiated:
+    if not callable(fn):
+        raise TypeError(f"a gradient is taken of a function, not of {type(fn).__name__}")
+    return (_remembered if isinstance(fn, Hashable) else _new)(fn, request)
+
+
+def _new(fn: Any, request: Request) -> Differentiated:
+    settings = fn._settings if isinstance(fn, Jitted) else Settings(fn, CPU0, True, "native")
+    return Differentiated(replace(settings, function=Derivative(settings.function, request)))
+
+
+_remembered = functools.lru_cache(maxsize=32)(_new)  # So that `grad(f)(x)` in a Python loop compiles once.

@@ -1,0 +1,167 @@
+"""Which values lie on a path from a variable to the result. Only those get an adjoint, or may be refused."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Hashable, Iterable, Iterator
+from typing import NoReturn
+
+from anfray.errors import CompileError
+from anfray.gradients import markers, rules
+from anfray.gradients.memory import Memories, role_of
+from anfray.gradients.region import Region
+from anfray.ir.nodes import Apply, Constant, Graph, Node
+from anfray.ir.types import ArrayType, ObjectType, ScalarType
+from anfray.ops import Role
+from anfray.passes.families import operation_of, written_positions
+
+Edges = dict[Hashable, list[Hashable]]
+
+
+def _carries(node: Node) -> bool:
+    """Lists count, so that what passes through one is refused rather than lost."""
+    if isinstance(node.type, ObjectType):
+        return node.type.cls is list
+    return isinstance(node.type, ScalarType | ArrayType) and node.type.dtype.kind in "fc"
+
+
+def _reached(starts: Iterable[Hashable], edges: Edges, stop: Container[Hashable] = ()) -> set[Hashable]:
+    found, pending = set(), list(starts)
+    while pending:
+        if (item := pending.pop()) not in found and item not in stop:
+            found.add(item)
+            pending += edges.get(item, ())
+    return found
+
+
+def _refuse(node: Apply, problem: str, advice: str) -> NoReturn:
+    raise CompileError(problem, advice, node.location)
+
+
+class Activity:
+    def __init__(self, region: Region, memories: Memories) -> None:
+        self.region, self.memories = region, memories
+        forward: Edges = defaultdict(list)
+        self._backward: Edges = defaultdict(list)
+        flows = {node: list(self._flows(node)) for node in region.applies()}
+        for source, destination in (flow for each in flows.values() for flow in each):
+            forward[source].append(destination)
+            self._backward[destination].append(source)
+        self._varied = _reached(map(self._item, region.variables), forward)
+        self._active = self._varied & _reached([self._item(region.result)], self._backward)
+        self.nodes = {node for node, each in flows.items() if any(self._active.issuperset(flow) for flow in each)}
+        self.nodes |= {node for node in region.applies() if any(map(self.has, _written(node)))}
+        self.graphs = self._active_graphs()
+        self._refuse_what_cannot_be_reversed()
+
+    def _item(self, node: Node) -> Hashable:
+        """All the names of memory that is written are active together."""
+        memories = self.memories
+        if isinstance(node.type, ObjectType):
+            return "objects", memories.alias_class(node)
+        return memories.tangle(node) or memories.root(node) if memories.is_mutable(node) else node
+
+    def has(self, node: Node) -> bool:
+        return not isinstance(node, Constant) and _carries(node) and self._item(node) in self._active
+
+    def has_join(self, join: Hashable) -> bool:
+        return self.has(join) if isinstance(join, Node) else join in self._active
+
+    def _flows(self, node: Apply) -> Iterator[tuple[Hashable, Hashable]]:
+        region, item = self.region, self._item
+        results = [result for result in region.results.get(node, [node]) if _carries(result)]
+        for value, join in region.handovers(node):
+            if _carries(value):
+                yield item(value), item(join) if isinstance(join, Node) else join
+        op = operation_of(node)
+        if op is None:
+            yield from ((region.join_of(result), item(result)) for result in results if node in region.results)
+            return
+        if op in (markers.stop, markers.variable) and (op is markers.stop or node in region.variables):
+            return
+        sources = node.args
+        if op is markers.custom:
+            sources = sources[node.attrs["outputs"] :][: node.attrs["inputs"]]
+        elif rules.is_flat(node):
+            return
+        destinations = [*results, *(self.memories.storage(each) for each in _written(node) if _carries(each))]
+        yield from ((item(source), item(each)) for source in sources if _carries(source) for each in destinations)
+
+    def _active_graphs(self) -> set[Graph]:
+        """Those that have a backward pass. A family has one as a whole."""
+        calls = self.region.calls
+        gathered = calls.gathered({node.graph: {True} for node in self.nodes})
+        families = {calls.family(graph) for graph in self.region.entries if gathered[graph]}
+        return {graph for graph in self.region.entries if calls.family(graph) in families}
+
+    def _refuse_what_cannot_be_reversed(self) -> None:
+        memories = self.memories
+        for first, second, write in memories.clashes:
+            if self.has(first) or self.has(second):
+                _refuse(
+                    write,
+                    "the array written here may overlap another that the differentiated function is given",
+                    "pass it a .copy()",
+                )
+        for node in self.region.applies():
+            if role_of(node) is Role.LIBRARY:
+                self._check_library_call(node)
+            elif node in self.region.customs:
+                self._check_custom_rule(node)
+            for arg in node.args if role_of(node) is not Role.SHAPE else ():
+                if isinstance(arg.type, ArrayType) and memories.writes(arg) and not memories.is_mutable(arg):
+                    self._check_opaque_view(arg, node)
+
+    def _check_library_call(self, node: Apply) -> None:
+        name = node.attrs["call"].name
+        tangled = [result for result in self.region.results[node] if self.memories.tangle(result)]
+        if node not in self.nodes and not any(self.has(r) and self.memories.is_received(r) for r in tangled):
+            return
+        if any(
+            isinstance(value.type, ObjectType) and _carries(value) for value in (*node.args, *self.region.results[node])
+        ):
+            _refuse(node, "a gradient cannot pass through a list that grows in a loop", "write to an array instead")
+        _refuse(node, f"{name} has no rule for its gradient", "give it one with af.custom_vjp, or use af.stop_gradient")
+
+    def _check_custom_rule(self, node: Apply) -> None:
+        count, began = node.attrs["outputs"], node.attrs["began"]
+        outputs, inputs = node.args[:count], set(map(self._item, node.args[count:][: node.attrs["inputs"]]))
+        if not any(self._item(result) in self._useful() for result in self.region.results[node]):
+            return
+        for item in _reached(map(self._item, outputs), self._backward, inputs) & self._varied:
+            if isinstance(item, Node) and item.id < began:
+                _refuse(
+                    node,
+                    "this function has a custom rule, but depends on a differentiated value that it captures",
+                    "pass that value as an argument",
+                )
+        for write in (write for arg in node.args[count:] if self.has(arg) for write in self.memories.writes(arg)):
+            if began <= write.id < node.id:
+                _refuse(write, "a function with a custom rule writes its argument", "write to a .copy() of it")
+
+    def _useful(self) -> set[Hashable]:
+        return _reached([self._item(self.region.result)], self._backward)
+
+    def _check_opaque_view(self, array: Node, user: Apply) -> None:
+        """Its adjoint is that of a copy, which is right as long as nothing could tell."""
+        view, never_after = self.memories.root(array), self.region.never_after
+        assert isinstance(view, Apply)
+        if not self.has(array) and not self.has(self.memories.storage(array)):
+            return
+        if self.region.handovers(user):
+            fine = self.memories.is_settled(array, view) and not self.memories.tangle(array)
+        else:
+            fine = array not in _written(user) and all(
+                write is user or never_after(write, view, view.graph) or never_after(user, write, view.graph)
+                for write in self.memories.writes(array)
+            )
+        if not fine:
+            _refuse(
+                view,
+                "this reshaped or broadcast array may share memory that is written, which a gradient cannot follow",
+                "take a .copy() of it",
+            )
+
+
+def _written(node: Apply) -> list[Node]:
+    return [node.args[position] for position in written_positions(node)]

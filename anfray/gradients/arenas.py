@@ -1,0 +1,158 @@
+"""The adjoints of tangled memory.
+
+Each tangled class has one flat array of adjoints, its *arena*, with a stretch for every allocation that the forward
+pass makes. The forward pass hands each array's place in the arena on with the array, as an offset and strides. So two
+arrays' adjoints overlap exactly where the arrays did.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from anfray.errors import CompileError
+from anfray.gradients.activity import Activity
+from anfray.gradients.primals import Primals
+from anfray.gradients.region import Join
+from anfray.gradients.terms import Int, Term, node_of, select, size
+from anfray.gradients.variables import Variable
+from anfray.ir.nodes import Apply, Constant, Graph, Node
+from anfray.ir.types import INT, ArrayType, Packing
+from anfray.ops import views
+
+
+class Place(NamedTuple):
+    offset: Int
+    strides: list[Int]  # In elements.
+
+
+def _array_type(node: Node) -> ArrayType:
+    assert isinstance(node.type, ArrayType)
+    return node.type
+
+
+def _dense_strides(dims: list[Int], order: tuple[int, ...]) -> list[Int]:
+    return [size([dims[faster] for faster in order[order.index(axis) + 1 :]]) for axis in range(len(dims))]
+
+
+class Arenas:
+    def __init__(self, primals: Primals, activity: Activity) -> None:
+        self.primals, self.w, self.region, self.memories = primals, primals.w, primals.region, primals.memories
+        self._lengths: dict[Hashable, Variable] = {}
+        self._arenas: dict[Hashable, Term] = {}
+        self._places: dict[Node, Place] = {}  # Of roots. Dense ones have no strides.
+        self._joins: dict[Join, list[Variable]] = {}
+        for node in self.region.applies():
+            with self.w.for_(node), self.w.on(None):
+                for root in (*node.args, *self.region.results.get(node, [node])):
+                    if self.memories.tangle(root) and self.memories.storage(root) is root and activity.has(root):
+                        self._place_root(root)
+                for value, join in self.region.handovers(node):
+                    if self.memories.tangle(value) and activity.has(value):
+                        self._hand_over(value, join, node)
+
+    def _variables(self, join: Join, type_: ArrayType) -> list[Variable]:
+        if join not in self._joins:
+            graph = join.graph if isinstance(join, Node) else join[0]
+            assert graph is not None
+            count = 1 if type_.packing is Packing.DENSE else 1 + type_.ndim
+            self._joins[join] = [Variable(self.w, INT, self._caller(graph)) for _ in range(count)]
+        return self._joins[join]
+
+    def _caller(self, graph: Graph) -> Graph:
+        while (entry := self.region.entries[graph]) is entry.graph.output:
+            graph = entry.graph
+        return entry.graph
+
+    def _place_root(self, root: Node) -> None:
+        if root in self._places:
+            return
+        w, region = self.w, self.region
+        if (join := region.join_of(root)) is not None:
+            with w.at(region.after(root)):
+                offset, *strides = (variable.get() for variable in self._variables(join, _array_type(root)))
+            self._places[root] = Place(offset, strides)
+            return
+        tangle = self.memories.tangle(root)
+        if tangle not in self._lengths:
+            self._lengths[tangle] = Variable(w, INT, region.top)  # It starts at zero, as all scalar variables do.
+        with w.at(region.after(root)):
+            self._places[root] = Place(self._lengths[tangle].get(), [])
+            self._lengths[tangle].set(self._places[root].offset + size(w.term(root).dims))
+
+    def _hand_over(self, value: Node, join: Join, user: Apply) -> None:
+        with self.w.at(self.region.before(user)):
+            offset, strides = self._locate(value)
+            type_ = join.type if isinstance(join, Node) else self.region.result_types[join[0]].items[join[1]]
+            assert isinstance(type_, ArrayType)
+            for variable, part in zip(self._variables(join, type_), (offset, *strides), strict=False):
+                variable.set(part)
+
+    def _locate(self, array: Node) -> Place:
+        w, type_ = self.w, _array_type(array)
+        if self.memories.storage(array) is array:
+            self._place_root(array)
+            offset, strides = self._places[array]
+            return Place(offset, strides or _dense_strides(w.term(array).dims, type_.order))
+        assert isinstance(array, Apply)
+        source, *values = array.args
+        offset, strides = self._locate(source)
+        if array.primitive is views.transpose:
+            return Place(offset, [strides[axis] for axis in array.attrs["axes"]])
+        if array.primitive is views.diagonal:
+            return Place(offset, [*strides[:-2], strides[-2] + strides[-1]])
+        if array.primitive is views.reshape:
+            unit = 1 if _array_type(source).c_contiguous else strides[0]
+            return Place(offset, [unit * each for each in _dense_strides(w.term(array).dims, tuple(range(type_.ndim)))])
+        if array.primitive is views.view:
+            given = [value.value if isinstance(value, Constant) else w.term(value) for value in values]
+            return _indexed(Place(offset, strides), w.term(source), views.numpy_index(array.attrs["index"], given))
+        raise CompileError(
+            "a gradient cannot follow this view of an array that is written into a loop, a branch or a recursion",
+            "take a .copy() of it",
+            array.location,
+        )
+
+    def window(self, root: Node) -> Term:
+        """The adjoint of a root, in the graph where the writer is."""
+        w, primals, type_, tangle = self.w, self.primals, _array_type(root), self.memories.tangle(root)
+        if tangle not in self._arenas:
+            with w.at(self.region.before(self.region.marker)):
+                self._arenas[tangle] = w.full(type_.dtype.type(0), [self._lengths[tangle].get()])
+        offset, *strides = (
+            primals.unchanged(node_of(part)) for part in (self._places[root][0], *self._places[root][1])
+        )
+        arena, dims = self._arenas[tangle], primals.dims(root)
+        if strides:
+            return w.shaped(views.strided, arena, offset, *strides, dims=dims)
+        return arena.view([slice(offset, offset + size(dims))]).laid_out(dims, type_.order)
+
+
+def _indexed(place: Place, array: Term, index: tuple[object, ...]) -> Place:
+    offset, strides, axes = place.offset, [], iter(range(array.ndim))
+    for entry in index:
+        if entry is None:
+            strides.append(0)
+            continue
+        axis = next(axes)
+        dim = array.dim(axis)
+        if isinstance(entry, slice):
+            strides.append(place.strides[axis] * entry.step)
+            first = _first(entry, dim)
+        else:
+            first = _wrapped(entry, dim)
+        offset = offset + first * place.strides[axis]
+    return Place(offset, strides)
+
+
+def _wrapped(index: Int, dim: Int) -> Int:
+    return index + select(index < 0, dim, 0)
+
+
+def _first(entry: slice, dim: Int) -> Int:
+    """Where a slice begins. If it is empty, any place in the array will do."""
+    last = select(dim > 0, dim - 1, 0)
+    if entry.start is None:
+        return select(entry.step < 0, last, 0)
+    start = _wrapped(entry.start, dim)
+    return select(start < 0, 0, select(start > last, last, start))

@@ -1,0 +1,209 @@
+"""The backward pass: each graph's applies in reverse, inside control flow that mirrors the forward pass's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from anfray.errors import Location
+from anfray.gradients import markers
+from anfray.gradients.activity import Activity
+from anfray.gradients.adjoints import Adjoints, numeric_type
+from anfray.gradients.array_rules import RULES, Step
+from anfray.gradients.devices import Devices
+from anfray.gradients.memory import Memories
+from anfray.gradients.primals import Primals
+from anfray.gradients.region import Join, Region
+from anfray.gradients.terms import Block, Term, Writer
+from anfray.gradients.variables import Variable, count_down, end, enter, new_graph
+from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, reachable
+from anfray.ir.primitive import MAKE_TUPLE
+from anfray.ir.types import INT, NOTHING, ArrayType, ScalarType
+from anfray.ops import arrays
+from anfray.passes.families import is_tail, operation_of
+
+
+def backward_location(location: Location) -> Location:
+    """The same line, under a name that tells errors, plans and traces which pass it is."""
+    caller = location.caller and backward_location(location.caller)
+    return location._replace(function=f"gradient of {location.function}", caller=caller)
+
+
+class Backward:
+    def __init__(self, region: Region, overlapping: dict[Node, int], devices: Devices) -> None:
+        self.region = region
+        self.blocks = {region.top: Block(region.top)}  # The backward graph of each forward one.
+        self.w = Writer(self.blocks[region.top])
+        self.memories = Memories(region, overlapping)
+        self.activity = Activity(region, self.memories)
+        self.primals = Primals(self.w, region, self.memories, self.blocks, devices)
+        self.adjoints = Adjoints(self.primals, self.activity)
+        self.renamed: dict[Node, Node] = {}
+        self._joins: dict[Join, Variable] = {}  # The adjoints on their way into and out of loops and functions.
+        self._seeds: dict[Join, Term | None] = {}  # Those of the results of branches and loops.
+        self._trips: dict[Graph, Variable] = {}
+
+    def build(self) -> list[Node]:
+        """Add the backward pass to the graphs, and give the gradient for each variable."""
+        w, region = self.w, self.region
+        with w.for_(region.marker):
+            self.adjoints.add(region.result, w.term(numeric_type(region.result).dtype.type(1)))
+            self._reverse(region.top)
+            gradients = [self._gradient(variable) for variable in region.variables]
+            self.primals.tapes.record(self.blocks)
+        region.splice(self.blocks[region.top])
+        return gradients
+
+    def _gradient(self, variable: Node) -> Node:
+        with self.adjoints.near(variable):
+            g, type_ = self.adjoints.take_or_zeros(variable), numeric_type(variable)
+            if isinstance(type_, ScalarType):
+                return g.converted(type_).node
+            return self.w.emit(arrays.copy, g.array(), order=type_.order).node
+
+    def _reverse(self, graph: Graph) -> None:
+        outer, self.adjoints.graph = self.adjoints.graph, graph
+        ends = graph is self.region.top or not isinstance(graph.output, Constant)
+        for node in reversed(self.region.bodies[graph]) if ends else ():
+            with self.w.for_(node, backward_location(node.location)):
+                self._reverse_apply(node)
+        for parameter in graph.parameters if graph is not self.region.top else ():
+            if self._is_passed(parameter):
+                with self.adjoints.near(parameter):
+                    self._joins[parameter].set(self.adjoints.take_or_zeros(parameter))
+        self.adjoints.graph = outer
+
+    def _reverse_apply(self, node: Apply) -> None:
+        entered = self.region.calls.calls.get(node)
+        if entered is not None and entered[0] in self.activity.graphs:
+            self._reverse_call(node, entered)
+        elif node.primitive is MAKE_TUPLE:
+            self._receive(node)
+        elif node in self.activity.nodes and (op := operation_of(node)):
+            if op is markers.custom:
+                self._apply_custom_rule(node)
+            else:
+                RULES[op](Step(node, self.adjoints))
+
+    def _is_passed(self, node: Node) -> bool:
+        """The adjoints of tangled memory stay in their arena."""
+        return self.activity.has(node) and not self.memories.is_mutable(node)
+
+    def _join(self, join: Join, like: Node, graph: Graph) -> Variable:
+        if join not in self._joins:
+            assert graph.parent is not None
+            self._joins[join] = self.adjoints.variable(like, self.blocks[graph.parent].graph)
+        return self._joins[join]
+
+    def _receive(self, node: Apply) -> None:
+        """What the node handed over gets the adjoint of where it went."""
+        for value, join in self.region.handovers(node):
+            if self.activity.has(value) and not self.memories.tangle(value):
+                g = self._joins[join].get() if join in self._joins else self._seeds.get(join)
+                if g is not None:
+                    with self.adjoints.near(value):
+                        self.adjoints.add(value, g)
+
+    def _reverse_call(self, call: Apply, entered: Sequence[Graph]) -> None:
+        region, callee = self.region, entered[0]
+        for result in filter(self._is_passed, region.results.get(call, ())):
+            if (join := region.join_of(result)) is not None and callee.kind is not GraphKind.FUNCTION:
+                with self.adjoints.near(result):
+                    self._seeds[join] = self.adjoints.take(result)
+        if callee.kind is GraphKind.ARM:
+            self._reverse_branch(call, entered)
+            return
+        if callee.kind is GraphKind.FUNCTION:
+            self._reverse_function(call, callee)
+        elif is_tail(call):
+            with self.w.at(region.before(call)):
+                self._trips[callee].set(self._trips[callee].get() + 1)
+        else:
+            self._reverse_loop(call, callee)
+        self._receive(call)
+
+    def _mirror(self, graph: Graph) -> Block:
+        self.blocks[graph] = new_graph(self.w, f"gradient of {graph.name}", graph.kind)
+        return self.blocks[graph]
+
+    def _reverse_branch(self, call: Apply, arms: Sequence[Graph]) -> None:
+        w, adjoints = self.w, self.adjoints
+        for arm in arms:
+            with w.at(self._mirror(arm)):
+                self._reverse(arm)
+        merged = {node: adjoints.variable(node, w.block.graph) for arm in arms for node in adjoints.sums[arm]}
+        for arm in arms:
+            with w.at(self.blocks[arm]):
+                for node, variable in merged.items():
+                    with adjoints.near(node):
+                        variable.set(adjoints.sums[arm][node] if node in adjoints.sums[arm] else adjoints.zeros(node))
+            end(self.blocks[arm])
+        switch = call.inputs[0]
+        assert isinstance(switch, Apply)
+        enter(w, self.primals.unchanged(switch.args[0]), [self.blocks[arm] for arm in arms])
+        for node, variable in merged.items():
+            with adjoints.near(node):
+                adjoints.add(node, variable.get())
+
+    def _reverse_loop(self, call: Apply, loop: Graph) -> None:
+        w = self.w
+        trips = self._trips[loop] = Variable(w, INT, call.graph)
+        with w.at(self.region.before(call)):
+            trips.set(0)
+        with w.at(self.region.after(call)):
+            back_edges = trips.get()
+        for parameter in filter(self._is_passed, loop.parameters):
+            self._join(parameter, parameter, loop)
+        count_down(w, self._mirror(loop), self.primals.unchanged(back_edges.node), lambda _: self._reverse(loop))
+
+    def _reverse_function(self, call: Apply, function: Graph) -> None:
+        for position, result in enumerate(self.region.results[call]):
+            join = self.region.calls.family(call), position
+            if self.activity.has_join(join) and not self.memories.tangle(result):
+                with self.adjoints.near(result):
+                    self._join(join, result, function).set(self.adjoints.take_or_zeros(result))
+        if function not in self.blocks:
+            for parameter in filter(self._is_passed, function.parameters):
+                self._join(parameter, parameter, function)
+            with self.w.at(self._mirror(function)):
+                self._reverse(function)
+            end(self.blocks[function])
+        self.w.add([self.blocks[function].graph], NOTHING)
+
+    def _apply_custom_rule(self, marker: Apply) -> None:
+        """Move the rule's code here from the forward pass."""
+        count, rule, outputs = marker.attrs["inputs"], marker.attrs["rule"], self.region.results[marker]
+        given = [self.adjoints.take(output) for output in outputs]
+        if rule not in self.region.rules or all(g is None for g in given):
+            return
+        here, graphs = self.w.block, reachable(rule)
+        values: dict[Node, Node] = {}
+        for parameter in rule.parameters:
+            g = given[int(parameter.name)]
+            values[parameter] = self._private(
+                self.adjoints.zeros(outputs[int(parameter.name)]) if g is None else g, parameter
+            )
+        own = set(graphs)
+        for node in (node for graph in graphs for node in graph.body):
+            for item in node.inputs:
+                if item.graph is not None and item.graph not in own and item not in values:
+                    value = self.primals.value(item, marker)
+                    may_be_written = item.memory is not None and item.memory.written and self.region.has(item)
+                    values[item] = self._private(value, item) if may_be_written else value.node
+            node.set_inputs([values.get(item, item) for item in node.inputs])
+        for graph in graphs[1:]:
+            graph.parent = here.graph if graph.parent is rule else graph.parent
+            assert graph.parent is not None
+            graph.depth = graph.parent.depth + 1
+        for node in rule.body:
+            node.graph = here.graph
+        here.nodes += rule.body
+        if isinstance(returned := rule.output, Apply) and returned.primitive is MAKE_TUPLE:
+            here.nodes.remove(returned)
+            for argument, g in zip(marker.args[len(outputs) :][:count], returned.args, strict=True):
+                self.adjoints.add(argument, self.w.term(g).copy())
+
+    def _private(self, value: Term, like: Node) -> Node:
+        """A copy that the user's code may do with as it likes."""
+        if not isinstance(like.type, ArrayType):
+            return value.node
+        return self.w.emit(arrays.copy, value.array(), order=like.type.order).node

@@ -1,0 +1,103 @@
+"""Replacing a program's markers, innermost gradient first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from anfray.gradients import markers
+from anfray.gradients.backward import Backward
+from anfray.gradients.devices import Devices
+from anfray.gradients.region import Region
+from anfray.gradients.terms import Block, Writer
+from anfray.gradients.variables import promote
+from anfray.ir.nodes import Apply, Constant, Graph, Node, is_call, projection, reachable
+from anfray.ir.primitive import MAKE_TUPLE, TUPLE_GETITEM
+from anfray.ir.types import ArrayType
+from anfray.ops import arrays
+from anfray.passes.aliases import find_aliases
+from anfray.passes.dead_code import remove_dead_code
+from anfray.passes.families import CallGraph
+from anfray.targets import Target
+
+
+def expand(root: Graph, overlapping_inputs: Sequence[Sequence[int]], default: Target) -> None:
+    overlapping: dict[Node, int] = {root.parameters[i]: group[0] for group in overlapping_inputs for i in group}
+    while found := _applies(root, lambda node: node.primitive is markers.gradient):
+        marker = min(found, key=lambda node: node.id)
+        _revive_dead_arrays(root, devices := Devices(root, default))
+        find_aliases(root, overlapping_inputs)
+        region = Region(marker, CallGraph(reachable(root)))
+        gradients = Backward(region, overlapping, devices).build()
+        renamed = _take_results(marker, gradients)
+        _dissolve([*region.variables, *region.customs], renamed)  # type: ignore[list-item]
+        promote(root, marker.graph, renamed)
+        _rename(root, renamed)
+    renamed = {}
+    left = _applies(root, lambda node: node.primitive in markers.ALL)
+    for rule in (node.attrs["rule"] for node in left if node.primitive is markers.custom):
+        _remove_call(rule)
+    _dissolve(left, renamed)
+    _rename(root, renamed)
+
+
+def _applies(root: Graph, wanted: Callable[[Apply], bool]) -> list[Apply]:
+    return [node for graph in reachable(root) for node in graph.body if wanted(node)]
+
+
+def _revive_dead_arrays(root: Graph, devices: Devices) -> None:
+    """The backward pass saves arrays, and asks their sizes, before it knows whether it will use them."""
+    for graph in reachable(root):
+        w = Writer(Block(graph))
+        for node in graph.body:
+            for index, item in enumerate(node.inputs if is_call(node) or node.primitive is MAKE_TUPLE else ()):
+                if isinstance(item, Constant) and isinstance(type_ := item.type, ArrayType):
+                    with w.for_(node), w.on(devices.around(graph)):
+                        dims = [w.term(0) if dim is None else dim for dim in type_.shape]
+                        node.inputs[index] = w.full(type_.dtype.type(0), dims, type_.order).node
+            w.block.nodes.append(node)
+        graph.body = w.block.nodes
+
+
+def _take_results(producer: Apply, values: Sequence[Node]) -> dict[Node, Node]:
+    """Remove the projections of a marker, and give what stands for each."""
+    body = producer.graph.body
+    found = {node: projection(node) for node in body if node.primitive is TUPLE_GETITEM}
+    renamed: dict[Node, Node] = {node: values[read[1]] for node, read in found.items() if read[0] is producer}
+    body[:] = [node for node in body if node not in renamed]
+    return renamed
+
+
+def _remove_call(rule: Graph) -> None:
+    assert rule.parent is not None
+    body = rule.parent.body
+    for call in [node for node in body if getattr(node.inputs[0], "value", None) is rule]:
+        body[:] = [node for node in body if node is not call and call not in node.inputs[1:2]]
+
+
+def _dissolve(nodes: Sequence[Apply], renamed: dict[Node, Node]) -> None:
+    """Replace markers with the values that they stand for."""
+    for node in nodes:
+        w, values = Writer(Block(node.graph)), node.args[: node.attrs.get("outputs", 1)]
+        if node.primitive is not markers.variable:
+            with w.for_(node):
+                values = [
+                    w.emit(arrays.copy, value, order=value.type.order).node
+                    if isinstance(value.type, ArrayType)
+                    else value
+                    for value in values
+                ]
+        renamed |= _take_results(node, values) if node.primitive is markers.custom else {node: values[0]}
+        position = node.graph.body.index(node)
+        node.graph.body[position : position + 1] = w.block.nodes
+
+
+def _rename(root: Graph, renamed: dict[Node, Node]) -> None:
+    def final(node: Node) -> Node:
+        while node in renamed:
+            node = renamed[node]
+        return node
+
+    for graph in reachable(root):
+        for node in graph.body:
+            node.set_inputs(list(map(final, node.inputs)))
+    remove_dead_code(root)

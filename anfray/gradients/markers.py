@@ -1,0 +1,51 @@
+"""What the front end leaves in a graph for `expand`. None of these reaches a device."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from anfray.ir.types import ArrayType, Numeric, ScalarType, TupleType, array_type
+from anfray.ops import Operation, Role
+from anfray.ops.operation import always
+
+
+def _cannot_run(*values: Any, **attrs: Any) -> NoReturn:
+    raise RuntimeError("a gradient's marker was left in a program")
+
+
+def fresh_like(type_: Numeric) -> Numeric:
+    return array_type(type_.dtype, type_.shape, type_.order) if isinstance(type_, ArrayType) else type_
+
+
+def adjoint_type(type_: Numeric) -> Numeric:
+    """Adjoints never raise as Python's numbers do, and that of an array of no axes is a scalar."""
+    return fresh_like(type_) if type_.ndim else ScalarType(type_.dtype)
+
+
+# The argument itself, as something to differentiate with respect to.
+variable = Operation("variable", 1, lambda x: x, _cannot_run, role=Role.VIEW)
+
+# gradient(result, *variables), for the code since the first variable, in the same graph. `level` counts the
+# gradients that enclose that code, itself included.
+gradient = Operation(
+    "gradient",
+    None,
+    lambda result, *variables, level: TupleType(tuple(map(fresh_like, variables))),
+    _cannot_run,
+)
+
+# A copy that passes no gradient at any level.
+stop = Operation("stop_gradient", 1, fresh_like, _cannot_run)
+
+# custom(*outputs, *inputs, *adjoints of the inputs) gives copies of the outputs. The adjoints are the results of a call
+# to the graph `rule`, which belongs in the backward pass of the gradient at `level`. Each of its parameters is named
+# by the position of the output whose adjoint it takes. `began` is the first node id of the code that made the outputs.
+custom = Operation(
+    "custom_vjp",
+    None,
+    lambda *args, outputs, **attrs: TupleType(tuple(map(fresh_like, args[:outputs]))),
+    _cannot_run,
+    always,  # Or else it could be removed, and the call to the rule stay.
+)
+
+ALL = (variable, gradient, stop, custom)

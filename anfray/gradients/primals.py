@@ -1,0 +1,118 @@
+"""The forward pass's values as the backward pass sees them: as they are, computed again, or from a tape."""
+
+from __future__ import annotations
+
+from anfray.errors import CompileError
+from anfray.gradients.devices import Devices
+from anfray.gradients.memory import Memories, role_of
+from anfray.gradients.region import Region
+from anfray.gradients.sizes import Sizes
+from anfray.gradients.tape import Entry, Tapes
+from anfray.gradients.terms import Block, Int, Term, Writer
+from anfray.ir.nodes import Apply, Constant, Graph, Node
+from anfray.ir.types import ArrayType, ScalarType
+from anfray.ops import Role, arrays, views
+from anfray.passes.families import operation_of
+from anfray.targets import Target
+
+_CHEAP = (arrays.full, arrays.iota, arrays.copy, arrays.gather)
+_WINDOWS = (views.view, views.diagonal, views.part)
+
+
+class Primals:
+    def __init__(
+        self, w: Writer, region: Region, memories: Memories, backward: dict[Graph, Block], devices: Devices
+    ) -> None:
+        self.w, self.region, self.memories, self.backward, self.devices = w, region, memories, backward, devices
+        self.sizes, self.tapes = Sizes(), Tapes(w, region)
+        self._seen: dict[tuple[Node, Target | None], Term] = {}
+        self._snapshots: dict[tuple[Node, Apply], Node] = {}
+        self._dims: dict[tuple[Node, int], Node] = {}
+        self._free: dict[Node, bool] = {}
+
+    def value(self, node: Node, user: Apply) -> Term:
+        """An argument as `user` read it, or the result as `user` made it."""
+        if isinstance(node.type, ArrayType) and not self.memories.is_settled(node, user):
+            if (node, user) not in self._snapshots:
+                block = self.region.before(user) if node in user.args or node.id < user.id else self.region.after(user)
+                with self.w.at(block), self.w.for_(user):
+                    copy = self.w.emit(arrays.copy, node, order=node.type.order)
+                self._snapshots[node, user] = copy.node
+            node = self._snapshots[node, user]
+        return self.unchanged(node)
+
+    def unchanged(self, node: Node) -> Term:
+        """A scalar, or an array as it is left."""
+        graph = self.region.owner(node)
+        if isinstance(node, Constant) or graph is self.region.top:
+            return self.w.term(node)
+        unplaced = self.devices.default if isinstance(node.type, ArrayType) else self.devices.around(graph)
+        device = self.w.target or unplaced
+        if (node, device) not in self._seen:
+            with self.w.at(self.backward[graph]):
+                self._seen[node, device] = self._recover(node, device, graph)
+        return self._seen[node, device]
+
+    def _recover(self, node: Node, device: Target, graph: Graph) -> Term:
+        if isinstance(node, Apply) and (op := operation_of(node)) and self._is_better_redone(node):
+            return self.w.emit(op, *map(self.unchanged, node.args), **node.attrs)
+        return self._entry(node, device, graph).popped.get()
+
+    def _entry(self, node: Node, device: Target, graph: Graph) -> Entry:
+        if not isinstance(node.type, ScalarType | ArrayType):
+            raise CompileError(
+                f"the backward pass needs a {node.type} that is made in a loop or a branch",
+                "save only numbers and arrays for it",
+                self.w.location,
+            )
+        dims: list[int | Node | Entry] = []
+        for axis, known in enumerate(node.type.shape):
+            dim = self.forward_dim(node, axis) if known is None else known
+            is_seen = isinstance(dim, int) or self.region.owner(dim) is self.region.top
+            dims.append(dim if is_seen else self._entry(dim, device, graph))  # type: ignore[arg-type]
+        return self.tapes.entry(node, device, dims, graph, self.backward[graph].graph)
+
+    def _is_better_redone(self, node: Apply) -> bool:
+        """A view of what is kept anyway, or array work on nothing but scalars and arrays that outlast the trip."""
+        if not self.region.has(node):
+            return False
+        if role_of(node) is Role.VIEW:
+            if self.memories.writes(node) and not self.memories.is_mutable(node):
+                return False  # It may be a copy that was written.
+            return node.primitive not in _WINDOWS or self._outlasts(node.args[0], node.graph)
+        op = operation_of(node)
+        if op is None or not isinstance(node.type, ArrayType) or self.memories.writes(node):
+            return False
+        operands = [arg for arg in node.args if isinstance(arg.type, ArrayType)]
+        return (op.scalar is not None or op in _CHEAP) and all(
+            self.memories.is_settled(arg, node) and self._outlasts(arg, node.graph) for arg in operands
+        )
+
+    def _outlasts(self, array: Node, graph: Graph) -> bool:
+        region = self.region
+        owner = region.owner(array)
+        if owner is region.top or region.activation(owner) is not region.activation(graph):
+            return True
+        if array not in self._free:
+            is_window = role_of(array) is Role.VIEW
+            self._free[array] = (
+                isinstance(array, Apply)
+                and self._is_better_redone(array)
+                and (not is_window or self._outlasts(array.args[0], graph))
+            )
+        return self._free[array]
+
+    def forward_dim(self, array: Node, axis: int) -> Node:
+        source, own_axis = self.sizes.source(array, axis)
+        if (source, own_axis) not in self._dims:
+            with self.w.at(self.region.after(source)):
+                self._dims[source, own_axis] = self.w.emit(views.dim, source, axis=own_axis).node
+        return self._dims[source, own_axis]
+
+    def dim(self, array: Node, axis: int) -> Int:
+        assert isinstance(array.type, ArrayType)
+        known = array.type.shape[axis]
+        return self.unchanged(self.forward_dim(array, axis)) if known is None else known
+
+    def dims(self, node: Node) -> list[Int]:
+        return [self.dim(node, axis) for axis in range(node.type.ndim)] if isinstance(node.type, ArrayType) else []

@@ -1,0 +1,152 @@
+"""The tapes: for each device and dtype, one flat array that grows by doubling, used as a stack.
+
+What a graph's backward pass needs of its values is its *frame*. A trip of a loop, or a call of a function, pushes the
+frames of all the arms that it went through as it ends, the outermost last. So the backward pass can pop each graph's
+frame as it enters the graph, and finds there which arm comes next.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from anfray.gradients.markers import fresh_like
+from anfray.gradients.region import Region
+from anfray.gradients.terms import Block, Int, Term, Writer, size
+from anfray.gradients.variables import Variable, when
+from anfray.ir.nodes import Apply, Graph, Node
+from anfray.ir.types import INT, ArrayType, DType, ScalarType, array_type
+from anfray.ops import arrays
+from anfray.passes.families import is_tail
+from anfray.targets import Target
+
+FIRST_CAPACITY = 1024
+Key: TypeAlias = tuple[DType, Target]
+
+
+@dataclass(eq=False)
+class Entry:
+    node: Node
+    tape: Key
+    dims: list[int | Node | Entry]  # A node is one that the backward pass sees as it is.
+    popped: Variable
+
+    @property
+    def fixed_size(self) -> int | None:
+        return self.node.type.size if isinstance(self.node.type, ArrayType) else 1
+
+
+class Tapes:
+    def __init__(self, w: Writer, region: Region) -> None:
+        self.w, self.region = w, region
+        self.frames: dict[Graph, dict[tuple[Node, Target], Entry]] = defaultdict(dict)
+        self._stacks: dict[Key, tuple[Variable, Variable]] = {}  # The array, and how much of it is in use.
+
+    def entry(self, node: Node, device: Target, dims: list[int | Node | Entry], graph: Graph, backward: Graph) -> Entry:
+        """Keep `node` in the frame of `graph`, for the graph `backward` to pop."""
+        frame = self.frames[graph]
+        if (node, device) not in frame:
+            assert isinstance(node.type, ScalarType | ArrayType)
+            dtype = INT.dtype if node.type.dtype.kind == "b" and isinstance(node.type, ScalarType) else node.type.dtype
+            frame[node, device] = Entry(node, (dtype, device), dims, Variable(self.w, fresh_like(node.type), backward))
+        return frame[node, device]
+
+    def record(self, backward: dict[Graph, Block]) -> None:
+        """Add the pushes and the pops, once the frames are complete."""
+        w, region = self.w, self.region
+        for tape in dict.fromkeys(entry.tape for frame in self.frames.values() for entry in frame.values()):
+            array = Variable(w, array_type(tape[0], [None]), region.top)
+            self._stacks[tape] = array, Variable(w, INT, region.top)
+            with w.at(region.start(region.top)), w.on(tape[1]):
+                array.set(w.empty(tape[0], [w.term(FIRST_CAPACITY)]))
+                self._stacks[tape][1].set(0)
+        for graph, block in backward.items():
+            if graph is region.top:
+                continue
+            last = graph.output
+            if isinstance(last, Apply) and (last.primitive is not None or region.is_back_edge(last)):
+                with w.at(region.before(last)), w.for_(last):
+                    self._push_trip(graph)
+            with w.at(pops := Block(block.graph)), w.for_(region.entries[graph], block.graph.location):
+                self._pop(list(self.frames[graph].values()))
+            block.nodes[:0] = pops.nodes
+
+    @staticmethod
+    def _pieces(entries: Sequence[Entry]) -> list[list[Entry]]:
+        """In the order popped: those of fixed size together for each tape, as they hold the others' dimensions."""
+        fixed: dict[Key, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            if entry.fixed_size is not None:
+                fixed[entry.tape].append(entry)
+        return [*fixed.values(), *([entry] for entry in entries if entry.fixed_size is None)]
+
+    def _push_trip(self, graph: Graph) -> None:
+        pieces: dict[Key, list[list[Entry]]] = defaultdict(list)
+        while True:
+            for piece in reversed(self._pieces(list(self.frames[graph].values()))):
+                pieces[piece[0].tape].append(piece)
+            if not is_tail(entry := self.region.entries[graph]):
+                break
+            graph = entry.graph
+        for tape, own in pieces.items():
+            with self.w.on(tape[1]):
+                self._push(tape, own)
+
+    def _push(self, tape: Key, pieces: list[list[Entry]]) -> None:
+        w = self.w
+        array, used = self._stacks[tape]
+        dims = {entry: w.term(entry.node).dims for piece in pieces for entry in piece}
+        start = used.get()
+        stop = start + sum(size(each) for each in dims.values())
+
+        def grow() -> None:
+            larger = w.empty(tape[0], [stop * 2])
+            larger[:start].assign(array.get()[:start])
+            array.set(larger)
+
+        when(w, stop > array.get().dim(0), grow)
+        used.set(stop)
+        for piece in pieces:
+            places, length = _places(array.get(), start, [(entry, dims[entry]) for entry in piece])
+            for entry, place in zip(piece, places, strict=True):
+                place.assign(w.term(entry.node))
+            start = start + length
+
+    def _pop(self, entries: list[Entry]) -> None:
+        w = self.w
+        popped: dict[Entry, Term] = {}
+
+        def dim(given: int | Node | Entry) -> Int:
+            return popped[given] if isinstance(given, Entry) else w.term(given) if isinstance(given, Node) else given
+
+        for piece in self._pieces(entries):
+            array, used = self._stacks[piece[0].tape]
+            shaped = [(entry, list(map(dim, entry.dims))) for entry in piece]
+            with w.on(piece[0].tape[1]):
+                start = used.get() - sum(size(dims) for _, dims in shaped)
+                used.set(start)
+                for entry, place in zip(piece, _places(array.get(), start, shaped)[0], strict=True):
+                    type_ = entry.node.type
+                    if isinstance(type_, ScalarType):
+                        place = place.operand().converted(type_)
+                    elif not place.ndim:
+                        place = w.emit(arrays.copy, place, order=())
+                    popped[entry] = place
+                    entry.popped.set(place)
+
+
+def _places(array: Term, start: Int, entries: Sequence[tuple[Entry, list[Int]]]) -> tuple[list[Term], Int]:
+    """A view for each entry, and their total size. One check of the whole piece's length serves for them all."""
+    length = sum(size(dims) for _, dims in entries)
+    piece, offset, places = array.view([slice(start, start + length)]).reshape([length]), 0, []
+    for entry, dims in entries:
+        order = entry.node.type.order if isinstance(entry.node.type, ArrayType) else ()
+        if not dims:
+            places.append(piece.view([offset]))
+        else:
+            own = piece if len(entries) == 1 else piece.view([slice(offset, offset + size(dims))])
+            places.append(own.laid_out(dims, order))
+        offset += entry.fixed_size or 0
+    return places, length
