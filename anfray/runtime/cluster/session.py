@@ -88,6 +88,8 @@ def _start(undo: contextlib.ExitStack) -> None:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_enable_worker_prestart": "0",  # Workers started ahead have the wrong home, so nothing could use them.
         "RAY_prestart_worker_first_driver": "0",
+        # At Ray's own 15, any other busy program would starve the actors.
+        ray_constants.RAY_WORKER_NICENESS: os.environ.get(ray_constants.RAY_WORKER_NICENESS, "0"),
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",  # Despite its name, this is the switch for loopback alone.
     }
     undo.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
