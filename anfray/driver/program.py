@@ -10,6 +10,7 @@ from typing import Any
 
 from anfray import runtime
 from anfray.driver.jit import Jitted
+from anfray.driver.overlaps import overlapping_groups
 from anfray.driver.settings import Settings
 from anfray.errors import CompileError, Location, Refusal
 from anfray.frontend.caller import Options
@@ -18,13 +19,13 @@ from anfray.ir.nesting import room_to_recurse
 from anfray.ir.verifier import InvalidGraph, verify
 from anfray.runtime.arrays import jit_disabled
 from anfray.saved.arguments import signature_of
-from anfray.saved.checks import Invalid
+from anfray.saved.checks import Invalid, require
 from anfray.saved.container import Unreadable, read_file, write_file
 from anfray.saved.model import Stored
-from anfray.saved.reading import read_document
+from anfray.saved.reading import read_document, without_paths
 from anfray.saved.replay import run_stored, try_stored
-from anfray.saved.weights import read_weight, write_weights
-from anfray.saved.writing import write_program, write_target
+from anfray.saved.weights import read_weights, write_weights
+from anfray.saved.writing import write_program
 from anfray.vm.printing import format_program
 
 
@@ -65,7 +66,8 @@ class Program(Jitted[..., Any]):
         except Refusal as refusal:
             raise CompileError(refusal.problem, refusal.advice, self._settings.where) from None
         pairs = zip(self._document["weights"], stored_values, strict=True)
-        write_file(path, self._document | {"weights": [each | {"value": value} for each, value in pairs]}, buffers)
+        weights = [each | {"value": value} for each, value in pairs]
+        write_file(path, without_paths(self._document) | {"weights": weights}, buffers)
 
 
 class _SourceProgram(Jitted[..., Any]):
@@ -84,11 +86,11 @@ def compile_program(settings: Settings, args: tuple[Any, ...], kwargs: dict[str,
         translation = _translate(settings.function, args, kwargs, settings.where, any_size=True)
     except CompileError:  # It may need some size to be known.
         translation = _translate(settings.function, args, kwargs, settings.where, any_size=False)
+    overlapping = overlapping_groups(translation.scan.leaves)
     try:
         with room_to_recurse():
-            document, weights = write_program(translation, settings.function, len(args))
-        document |= {"target": write_target(settings.target), "sink": settings.sink, "backend": settings.backend}
-        program = Program(document | {"code": ""}, weights)
+            document, weights = write_program(translation, settings.function, len(args), overlapping, settings.target)
+        program = Program(document | {"sink": settings.sink, "backend": settings.backend, "code": ""}, weights)
         linked = program._prepare(args, kwargs, runtime.current_remap()).program
     except CompileError as error:
         refusal = error
@@ -107,10 +109,8 @@ def load_program(path: str | os.PathLike[str]) -> Program:
     try:
         document, buffers = read_file(path)
         stored = _read(document)
-        weights = []
-        for each in document["weights"]:
-            weights.append(read_weight(each["value"], buffers))
-            each["value"] = None
+        require(document["locations"] == without_paths(document)["locations"], "a location has a path")
+        weights = read_weights([each["value"] for each in document["weights"]], buffers)
         _try(stored, tuple(weights))
     except Unreadable as error:
         raise ValueError(f"{os.fspath(path)}: {error}") from None

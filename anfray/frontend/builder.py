@@ -90,6 +90,7 @@ class Builder(ABC):
         self.copies = 1  # How often the loops that are being expanded repeat the code at hand.
         self.gradients = 0  # How many enclose the code at hand.
         self.has_markers = False  # Whether the graphs need `gradients.expand`.
+        self.trusts_layout = False  # Whether a copy was left out because of the order of an array's axes.
         self.tables = Tables()
         self.actions: list[Any] = []  # What `fail` and `on_host` do in the caller's process.
         self.object_ids = itertools.count(1)

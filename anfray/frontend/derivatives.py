@@ -187,6 +187,7 @@ def _real_scalar(b: Builder, value: Value) -> Value:
 
 def call_custom(b: Builder, parts: Sequence[Value], args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
     function, forward, backward = parts
+    b.has_markers = True  # Even if it leaves none: a saved program would lose the rule.
     if not b.gradients:
         return b.call(function, *args, **kwargs)
     if forward is None:

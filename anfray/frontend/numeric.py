@@ -231,6 +231,7 @@ def reshape(b: Builder, array: Value, dims: Sequence[Value]) -> Value:
 def contiguous(b: Builder, array: Value) -> Value:
     """The array if it is C-contiguous, which only the run time may know, and otherwise a copy that is."""
     if array_type_of(array).c_contiguous:
+        b.trusts_layout |= ndim(array) > 1
         return array
     shape, values = split_shape(shape_of(b, array))
     return b.emit(views.reshape, array, *values, shape=shape, dense=True)

@@ -39,6 +39,7 @@ class Translation:
     actions: list[Any]  # For `on_host`, a recipe. For `fail`, a recipe for the user's exception, or one to copy.
     rebinds: bool  # Whether it changes the caller's globals or containers.
     has_markers: bool  # Of gradients.
+    trusts_layout: bool
     list_forms: list[list[Form]]  # What each kind of run-time list may hold.
 
 
@@ -105,6 +106,7 @@ class _Translator(Interpreter):
             self.actions,
             self.rebinds,
             self.has_markers,
+            self.trusts_layout,
             self.hints.lists.forms,
         )
 

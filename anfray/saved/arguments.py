@@ -170,6 +170,11 @@ class Matching:
                 f"may write {place}, which must therefore lie in memory like the array that it was compiled for:"
                 f" {layout}. Pass such a copy, or compile it for this layout"
             )
+        if not (in_order or self.stored.any_layout):
+            self.reject(
+                f"depends on how arrays lie in memory, so {place} must have its axes in the order {form.order}, like"
+                " the array that it was compiled for. Pass such a copy, or compile it for this layout"
+            )
         return True
 
     def match_list(self, form: ObjectType, value: Value, place: str) -> bool:

@@ -43,6 +43,8 @@ class Stored:
     target: Target
     sink: bool
     backend: str
+    any_layout: bool  # Whether an array that it only reads may have its axes in any order.
+    differentiable: bool
     parameters: tuple[Parameter, ...]
     weights: tuple[Form, ...]
     lists: tuple[tuple[Form, ...], ...]  # What each kind of run-time list may hold.

@@ -10,6 +10,7 @@ import builtins
 import copy
 import functools
 import importlib
+import operator
 import string
 import sys
 from collections.abc import Callable, Mapping
@@ -19,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from anfray import summary
-from anfray.frontend import text
+from anfray.frontend import stand_ins, text
 from anfray.frontend.library import call_method
 from anfray.frontend.python_rules import output
 from anfray.ir.types import SCALAR_TYPES
@@ -105,6 +106,14 @@ METHODS = {
         reverse sort""",
 }
 
+# What the language itself does with lists that grow, besides calling their methods.
+ON_LISTS: dict[str, Callable[..., Any]] = {
+    "list.__eq__": operator.eq,
+    "list.__ne__": operator.ne,
+    "list.argsort": stand_ins.order_of,
+    "list.deepcopy": copy.deepcopy,
+}
+
 _EXCEPTIONS = """
     ArithmeticError AssertionError AttributeError Exception FloatingPointError IndexError KeyError LookupError
     MemoryError NameError NotImplementedError OSError OverflowError RecursionError RuntimeError StopIteration
@@ -152,13 +161,16 @@ def print_to(stream: str, /, *args: Any, sep: Any = None, end: Any = None, flush
     print(*args, sep=sep, end=end, flush=flush, file=sys.stderr if stream == "stderr" else sys.stdout)
 
 
+_STRING_METHODS = "center join ljust lower replace rjust strip upper zfill"
+
 # What makes text, and what acts in the caller's process.
 TEXT: dict[str, Callable[..., Any]] = {
-    "str": str,
-    "repr": repr,
-    "format": format,
+    **{function.__name__: function for function in (str, repr, format, chr, bin, oct, hex)},
+    **{f"str.{name}": getattr(str, name) for name in _STRING_METHODS.split()},
     "str.format": format_data,
-    "str.join": str.join,
+    "+": operator.add,
+    "*": operator.mul,
+    "%": operator.mod,
     "field": text.formatted,
     "concatenate": text.joined,
 }
@@ -186,8 +198,8 @@ def _call_listed_method(group: str, name: str, owner: Any, /, *args: Any, **kwar
 
 def library_function(name: Any) -> Any:
     module, _, short = typed(name, str).rpartition(".")
-    if name == "list.deepcopy":
-        return copy.deepcopy
+    if name in ON_LISTS:
+        return ON_LISTS[name]
     if short in METHODS.get(module, "").split():
         return functools.partial(_call_listed_method, module, short)
     is_listed = short in FUNCTIONS.get(module, "").split()
@@ -204,8 +216,8 @@ def library_function(name: Any) -> Any:
 
 def library_name(function: Any, described: str = "") -> str | None:
     """`described` is what the front end calls it, which says whose method it is."""
-    if function is copy.deepcopy:
-        return "list.deepcopy"
+    if name := name_in(ON_LISTS, function):
+        return name
     if function is np.ndarray.tolist:
         return "ndarray.tolist"
     if isinstance(function, functools.partial) and function.func is call_method:

@@ -60,6 +60,11 @@ def _reduces(array: Any, *, combine: str | None, axes: tuple[int, ...], keepdims
     )
 
 
+def _is_window(array: Any, offset: Any, *strides: Any, shape: Sequence[int | None]) -> bool:
+    """Whether it stays inside the array is checked each time it runs."""
+    return array.ndim == 1 and len(strides) == len(shape) and all(dim is None or dim >= 0 for dim in shape)
+
+
 def _has_room(holds: Any, *details: Any, error: Any, message: str) -> bool:
     return sum(field is not None for _, field, _, _ in string.Formatter().parse(message)) <= len(details)
 
@@ -84,11 +89,10 @@ def _all(names: str, use: Use, prefix: str = "") -> dict[str, Use]:
 _UFUNCS = """
     absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_or bitwise_xor cbrt ceil
     conjugate copysign cos cosh deg2rad degrees divide equal exp exp2 expm1 fabs float_power floor floor_divide fmax
-    fmin
-    fmod greater greater_equal heaviside hypot invert isfinite isinf isnan left_shift less less_equal log log10 log1p
-    log2 logaddexp logical_and logical_not logical_or logical_xor maximum minimum multiply negative not_equal positive
-    power rad2deg radians reciprocal remainder right_shift rint sign signbit sin sinh sqrt square subtract tan tanh
-    trunc
+    fmin fmod greater greater_equal heaviside hypot invert isfinite isinf isnan left_shift less less_equal log log10
+    log1p log2 logaddexp logical_and logical_not logical_or logical_xor maximum minimum multiply negative not_equal
+    positive power rad2deg radians reciprocal remainder right_shift rint sign signbit sin sinh sqrt square subtract tan
+    tanh trunc
 """
 _MATH = """
     acos acosh asin asinh atan atanh cbrt cos cosh erf erfc exp exp2 expm1 gamma lgamma log log10 log1p log2 sin sinh
@@ -138,6 +142,7 @@ USES: dict[str, Use] = {
     "reshape": Use("[AZ]", "shape dense?"),
     "broadcast_to": Use("[AZ]", "shape"),
     "diagonal": Use("A", "writable", lambda array, writable: array.ndim > 1),
+    "strided": Use("Ai+", "shape", _is_window),
     "part": Use("[AZ]", "name", lambda array, name: array.dtype.kind == "c"),
 }
 

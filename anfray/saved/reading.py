@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from types import SimpleNamespace
 from typing import Any
 
@@ -24,9 +25,20 @@ _PASSING = {"position": (True, False), "keyword": (False, True), "either": (True
 
 
 def read_document(document: Any) -> Stored:
-    fields = record(document, "at target sink backend parameters weights lists locations graphs code")
+    fields = record(
+        document, "at target sink backend any_layout differentiable parameters weights lists locations graphs code"
+    )
     typed(fields["code"], str)
     return _Reader(fields).read()
+
+
+def without_paths(document: dict[str, Any]) -> dict[str, Any]:
+    """Of a valid document. A file's name goes in angle brackets, so that no traceback quotes a namesake of it."""
+
+    def bare(filename: str) -> str:
+        return f"<{os.path.basename(filename.strip('<>'))}>"
+
+    return document | {"locations": [[bare(filename), *rest] for filename, *rest in document["locations"]]}
 
 
 def read_target(data: Any) -> Target:
@@ -46,11 +58,8 @@ def _read_locations(data: Any) -> list[Location]:
         filename, line, function, caller = row(each, 4)
         depths.append(0 if caller is None else entry(caller, depths) + 1)
         require(depths[-1] < MAX_NESTING, "a location has too many callers")
-        # Tracebacks quote the file that they name, so a name that is no source file's is made no file's at all.
-        if not _label(filename).endswith((".py", ">")):
-            filename = f"<{filename}>"
         outer = None if caller is None else locations[caller]
-        locations.append(Location(filename, integer(line, 0, 2**30), _label(function), outer))
+        locations.append(Location(_label(filename), integer(line, 0, 2**30), _label(function), outer))
     return locations
 
 
@@ -92,6 +101,8 @@ class _Reader:
             read_target(fields["target"]),
             typed(fields["sink"], bool),
             one_of(fields["backend"], BACKENDS, "a backend"),
+            typed(fields["any_layout"], bool),
+            typed(fields["differentiable"], bool),
             parameters,
             weights,
             lists,

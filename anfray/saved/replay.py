@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from anfray.errors import Location
+from anfray.errors import Location, Refusal
 from anfray.frontend import control, numeric
 from anfray.frontend.builder import Exit, Path
 from anfray.frontend.forms import leaf_types
@@ -58,6 +58,15 @@ def try_stored(stored: Stored, weights: tuple[Any, ...]) -> Any:
 @rule(run_stored)
 @takes_unions
 def _run(it: Interpreter, stored: Stored, weights: tuple[Value, ...], /, *args: Value, **kwargs: Value) -> Value:
+    if it.gradients and not stored.differentiable:
+        raise Refusal(
+            "this saved program has used gradients or their rules, so it cannot be differentiated",
+            "take the gradient before saving",
+        )
+    # What is saved with this one inside it has the same limits.
+    it.has_markers |= not stored.differentiable
+    it.trusts_layout |= not stored.any_layout
+
     def call() -> Value:
         matching = Matching(it, stored)
         matching.bind(args, kwargs)

@@ -146,6 +146,8 @@ def write_form(form: Form) -> Any:
         return ["array", form.dtype.name, list(form.shape), list(form.order), packing, form.writable]
     if form.cls is list:
         return ["list", form.detail]
+    if form.cls is str:
+        return ["object", "str"]
     if form.cls.__name__ not in (*names.GENERATORS, *names.BIT_GENERATORS):
         raise unstorable(form.cls)
     return ["object", f"numpy.random.{form.cls.__name__}"]
@@ -162,7 +164,7 @@ def read_form(data: Any, list_kinds: int, depth: int = 0) -> Form:
         case ["list", kind]:
             return ObjectType(list, integer(kind, 0, list_kinds))
         case ["object", name]:
-            return ObjectType(names.generator_class(name))
+            return ObjectType(str if name == "str" else names.generator_class(name))
         case ["make", *_]:
             return Compound(*_read_structure(data, lambda item, deeper: read_form(item, list_kinds, deeper), depth))
     return Fixed(read_constant(data, depth))

@@ -12,7 +12,7 @@ from anfray.resident import Resident
 from anfray.runtime.arrays import Parameter, plain_array
 from anfray.runtime.layout import dense_copy, overlapping, window_of
 from anfray.saved import names, values
-from anfray.saved.checks import Invalid, entry, integer, per_axis, require, typed, unexpected
+from anfray.saved.checks import Invalid, entry, integer, per_axis, require, row, tag_of, typed, unexpected
 from anfray.saved.container import Buffer
 from anfray.saved.reading import read_target
 
@@ -77,7 +77,14 @@ def _with_lists(state: Any) -> Any:
     return state.tolist() if isinstance(state, np.ndarray) else state
 
 
-def read_weight(data: Any, buffers: Sequence[Buffer]) -> Any:
+def read_weights(entries: Sequence[Any], buffers: Sequence[Buffer]) -> list[Any]:
+    # Each Parameter is a copy, so without this a small file could fill the memory.
+    copied = (_read_view(row(each, 4)[1], buffers) for each in entries if tag_of(each) == "parameter")
+    require(sum(view.nbytes for view in copied) <= sum(map(len, buffers)), "its Parameters are larger than its buffers")
+    return [_read_weight(each, buffers) for each in entries]
+
+
+def _read_weight(data: Any, buffers: Sequence[Buffer]) -> Any:
     match data:
         case ["view", *_]:
             return _read_view(data, buffers)

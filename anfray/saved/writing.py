@@ -24,6 +24,7 @@ from anfray.passes.aliases import find_aliases
 from anfray.passes.dead_code import remove_dead_code
 from anfray.passes.rebinding import rebind_fresh_arrays
 from anfray.saved import names, operations, values
+from anfray.saved.assumptions import expand_gradients, takes_any_layout
 from anfray.targets import Target
 
 _CALLERS_STATE = Refusal(
@@ -36,9 +37,17 @@ def write_target(target: Target) -> list[Any]:
     return [target.kind, target.index]
 
 
-def write_program(translation: Translation, function: Any, positional: int) -> tuple[dict[str, Any], list[Any]]:
+def write_program(
+    translation: Translation, function: Any, positional: int, overlapping: Sequence[Sequence[int]], target: Target
+) -> tuple[dict[str, Any], list[Any]]:
     """The entries of a document that the front end decides, and the weights. The translation is used up."""
-    return _Writer(translation).write(function, positional)
+    remove_dead_code(translation.graph)
+    any_layout = takes_any_layout(translation)
+    if translation.has_markers:
+        expand_gradients(translation, overlapping, target)
+    document, weights = _Writer(translation).write(function, positional)
+    assumed = {"target": write_target(target), "any_layout": any_layout, "differentiable": not translation.has_markers}
+    return assumed | document, weights
 
 
 @contextmanager
@@ -75,7 +84,6 @@ class _Writer:
 
     def write(self, function: Any, positional: int) -> tuple[dict[str, Any], list[Any]]:
         translation, root = self.translation, self.root
-        remove_dead_code(root)
         with _blaming(root.location):
             arguments: dict[Any, _Argument] = {number: self.argument() for number in range(positional)}
             keywords: Any = next(self.tokens, Known((), ()))
@@ -248,7 +256,9 @@ class _Writer:
         assert isinstance(action, Invoke) and isinstance(action.function, Itself)
         name = names.name_in(names.EFFECTS, action.function.value)
         if name is None:
-            raise Refusal("a saved program can only print to sys.stdout and sys.stderr", "return what you would write")
+            raise Refusal(
+                "a saved program cannot warn, log or write to a file", "print to sys.stdout or sys.stderr instead"
+            )
         inputs = [self.expression(each, node.args) for each in action.args]
         return {"op": "effect", "in": inputs, "out": [], "with": {"function": name, "keywords": list(action.keywords)}}
 
