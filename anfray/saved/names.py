@@ -138,8 +138,8 @@ BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 def structures() -> dict[str, type]:
     """The classes whose instances are made from their items. NumPy exports no names for its named tuples."""
     one = np.ones((1, 1))
-    results = [function(one) for function in (np.linalg.eig, np.linalg.eigh, np.linalg.qr, np.linalg.slogdet)]
-    results += [function(one) for function in (np.linalg.svd, np.unique_all, np.unique_counts, np.unique_inverse)]
+    results: list[Any] = [f(one) for f in (np.linalg.eig, np.linalg.eigh, np.linalg.qr, np.linalg.slogdet)]
+    results += [f(one) for f in (np.linalg.svd, np.unique_all, np.unique_counts, np.unique_inverse)]
     named = ("Eig", "Eigh", "QR", "Slogdet", "SVD", "UniqueAll", "UniqueCounts", "UniqueInverse")
     plain = {"tuple": tuple, "list": list, "dict": dict, "slice": slice, "range": range, "namespace": SimpleNamespace}
     return {**plain, **{f"numpy.{n}Result": type(r) for n, r in zip(named, results, strict=True)}, **EXCEPTIONS}

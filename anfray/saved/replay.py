@@ -239,6 +239,7 @@ class _Replay:
             numeric.check_writable(it, args[0])
         if count := operations.run_time_entries(attributes):  # Those that are now known become part of the attribute.
             args, entries = args[:-count], args[-count:]
+            known: tuple[Any, ...]
             if "shape" in attributes:
                 key, (known, left) = "shape", numeric.split_shape(fill(attributes["shape"], entries))
             else:

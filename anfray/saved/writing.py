@@ -92,7 +92,7 @@ class _Writer:
                 raise Refusal(
                     "a list or dict is given twice, or is also a global that the function reads", "pass a copy"
                 )
-            leaves, first = translation.scan.leaves, {}
+            leaves, first = translation.scan.leaves, dict[int, Node]()
             self.same = {node: first.setdefault(id(leaves[position]), node) for position, node in self.inputs}
             ordered = list(_passing(function, arguments))
             self.containers = [number for *_, argument in ordered for number in argument.containers]
