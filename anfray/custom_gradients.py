@@ -34,7 +34,7 @@ class custom_vjp(Generic[P, R]):
         self._parts: tuple[Any, Any, Any] = (function, None, None)
 
     def defvjp(self, forward: Callable[P, tuple[R, Any]], backward: Callable[[Any, Any], Any]) -> None:
-        """`forward(*args)` gives `(result, saved)`, and `backward(saved, g)` a tuple: each argument's gradient or None."""
+        """`forward(*args)` gives `(result, saved)`. `backward(saved, g)` gives each argument's gradient, or None."""
         self._parts = (self._parts[0], forward, backward)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:

@@ -10,11 +10,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from anfray import backends
+from anfray.driver.gradient import grad, value_and_grad
 from anfray.driver.overlaps import overlapping_groups
 from anfray.driver.settings import Settings
 from anfray.errors import CompileError, Location
 from anfray.frontend.caller import Options
+from anfray.frontend.derivatives import derivative_rule
 from anfray.frontend.inputs import Leaf
+from anfray.frontend.registry import rule
 from anfray.frontend.translate import Translation, translate
 from anfray.ir.nesting import room_to_recurse
 from anfray.ir.nodes import Graph, Node, reachable
@@ -35,6 +38,10 @@ from anfray.vm.link import link
 from anfray.vm.program import Program
 
 OBSERVERS: list[Callable[[str, Graph], None]] = []  # The tests put the verifier here.
+
+# The front end cannot import these two, and they must not import it: `import anfray` would be slow.
+rule(grad)(derivative_rule(with_value=False))
+rule(value_and_grad)(derivative_rule(with_value=True))
 
 
 @dataclass

@@ -10,9 +10,7 @@ from typing import Any
 from anfray import runtime
 from anfray.driver.jit import Jitted
 from anfray.driver.settings import Settings
-from anfray.frontend.derivatives import derivative_rule
 from anfray.frontend.inputs import Derivative, Request
-from anfray.frontend.registry import rule
 from anfray.targets import CPU0
 
 
@@ -39,10 +37,6 @@ def value_and_grad(
 ) -> Jitted[..., Any]:
     """Like `grad`, but the result is `(value, gradient)`, or with `has_aux`, `((value, aux), gradient)`."""
     return _differentiated(fn, Request.read(argnums, has_aux, with_value=True))
-
-
-rule(grad)(derivative_rule(with_value=False))
-rule(value_and_grad)(derivative_rule(with_value=True))
 
 
 def _differentiated(fn: Any, request: Request) -> Differentiated:

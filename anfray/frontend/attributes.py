@@ -15,7 +15,7 @@ from anfray.errors import Refusal
 from anfray.frontend import samples
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import each
-from anfray.frontend.inputs import is_generator_class, is_library, is_plain_class, is_standard
+from anfray.frontend.inputs import Derivative, is_generator_class, is_library, is_plain_class, is_standard
 from anfray.frontend.numeric import flavor, refuse_unsupported
 from anfray.frontend.probe import call_on_object
 from anfray.frontend.registry import ATTRIBUTES
@@ -83,7 +83,7 @@ def _bound(b: Builder, found: Value, owner: Value, cls: type) -> Value:
             return Struct(Method, (found.items[0], cls))
         if found.cls is property and owner is not MISSING:
             return b.call(found.items[0], owner)
-        if found.cls in (Function, Placed) and owner is not MISSING:
+        if found.cls in (Function, Placed, Derivative) and owner is not MISSING:
             return Struct(Method, (found, owner))
     elif hasattr(class_of(found), "__get__") and not isinstance(found, type):
         raise Refusal(f"a {class_name(found)} attribute is not supported", "use a plain attribute, method or property")

@@ -94,6 +94,9 @@ class Derivative:
         functools.update_wrapper(self, function, updated=())
         self.parts = function, request
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError("a gradient runs only compiled")
+
 
 @dataclass(frozen=True, slots=True)
 class Known:

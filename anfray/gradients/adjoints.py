@@ -73,8 +73,9 @@ class Adjoints:
     def window(self, array: Node) -> Term:
         """The part of a buffer that mirrors the array. Adding to it adds to the array's adjoint."""
         if array is not (root := self.memories.root(array)):
-            assert isinstance(array, Apply) and (op := operation_of(array))
-            source, *rest = array.args
+            assert isinstance(array, Apply)
+            op, (source, *rest) = operation_of(array), array.args
+            assert op is not None
             attrs = {"writable": True} if op is views.diagonal else array.attrs
             return self.w.emit(op, self.window(source), *map(self.primals.unchanged, rest), **attrs)
         # Where order does not matter, each device has a buffer of its own.

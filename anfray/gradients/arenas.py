@@ -83,7 +83,7 @@ class Arenas:
     def _hand_over(self, value: Node, join: Join, user: Apply) -> None:
         with self.w.at(self.region.before(user)):
             offset, strides = self._locate(value)
-            type_ = join.type if isinstance(join, Node) else self.region.result_types[join[0]].items[join[1]]
+            type_ = join.type if isinstance(join, Node) else self.region.result_types[join[0]][join[1]]
             assert isinstance(type_, ArrayType)
             for variable, part in zip(self._variables(join, type_), (offset, *strides), strict=False):
                 variable.set(part)
@@ -105,7 +105,7 @@ class Arenas:
             unit = 1 if _array_type(source).c_contiguous else strides[0]
             return Place(offset, [unit * each for each in _dense_strides(w.term(array).dims, tuple(range(type_.ndim)))])
         if array.primitive is views.view:
-            given = [value.value if isinstance(value, Constant) else w.term(value) for value in values]
+            given: list[Int] = [value.value if isinstance(value, Constant) else w.term(value) for value in values]
             return _indexed(Place(offset, strides), w.term(source), views.numpy_index(array.attrs["index"], given))
         raise CompileError(
             "a gradient cannot follow this view of an array that is written into a loop, a branch or a recursion",

@@ -88,7 +88,7 @@ def _chain(rule: Rule, g: Term, values: Mapping[str, Callable[[], Term]]) -> Ter
         return product
     # A value that was not chosen has no say, even where its derivative is infinite or undefined. Testing `g` alone
     # would do for this gradient, but would make the next one wrong wherever `g` is zero.
-    return where(np.isnan(product) & (g == 0), 0, product)  # type: ignore[arg-type]
+    return where(np.isnan(product) & (g == 0), 0, product)
 
 
 @_for_result(*ELEMENTWISE)

@@ -199,8 +199,8 @@ class Backward:
         here.nodes += rule.body
         if isinstance(returned := rule.output, Apply) and returned.primitive is MAKE_TUPLE:
             here.nodes.remove(returned)
-            for argument, g in zip(marker.args[len(outputs) :][:count], returned.args, strict=True):
-                self.adjoints.add(argument, self.w.term(g).copy())
+            for argument, found in zip(marker.args[len(outputs) :][:count], returned.args, strict=True):
+                self.adjoints.add(argument, self.w.term(found).copy())
 
     def _private(self, value: Term, like: Node) -> Node:
         """A copy that the user's code may do with as it likes."""

@@ -22,7 +22,7 @@ from anfray.passes.families import DisjointSets, operation_of, written_positions
 
 def role_of(node: Node) -> Role | None:
     op = operation_of(node) if isinstance(node, Apply) else None
-    return op and op.role
+    return op.role if op else None
 
 
 def is_opaque(view: Apply) -> bool:

@@ -33,7 +33,11 @@ class Region:
         self.results: dict[Apply, list[Apply]] = {}
         self.entries: dict[Graph, Apply] = {}  # The call in its parent.
         self.rules: dict[Graph, Apply] = {}  # The graphs of this gradient's custom rules, which are no part of it.
-        self.result_types = {calls.family(call): call.type for call in calls.calls if not is_tail(call)}
+        self.result_types = {
+            calls.family(call): call.type.items
+            for call in calls.calls
+            if not is_tail(call) and isinstance(call.type, TupleType)
+        }
         self.customs: list[Apply] = []
         self._positions: dict[Node, int] = {}
         self._before: dict[Apply, Block] = {}

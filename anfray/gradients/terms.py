@@ -20,7 +20,7 @@ from anfray.targets import Target
 
 Int: TypeAlias = Any  # A Python int, or a Term that is one.
 
-_ON_INTS = {
+_ON_INTS: dict[np.ufunc, Operation] = {
     np.add: python.add,
     np.subtract: python.sub,
     np.multiply: python.mul,
@@ -183,7 +183,7 @@ class Term(NDArrayOperatorsMixin):
         return x if x.dtype == dtype else self.writer.emit(elementwise.cast, x, dtype=dtype)
 
     def conj(self) -> Term:
-        return np.conjugate(self) if self.dtype.kind == "c" else self  # type: ignore[return-value]
+        return np.conjugate(self) if self.dtype.kind == "c" else self
 
     @property
     def real(self) -> Term:
