@@ -153,3 +153,40 @@ def test_threads_take_turns_at_the_whole_card():
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda n: compiled(x + n, n), range(12)))
     np.testing.assert_array_equal(found, [flips(x + n, n) for n in range(12)])
+
+
+def mixed(x, out):
+    with af.on("GPU"):
+        y = x * 2
+    with af.on("CPU"):
+        out[1:] = y[:-1] + x[1:]
+    with af.on("GPU"):
+        return y + out
+
+
+def test_cupy_arrays_reach_the_cpu_and_are_written_back(cupy):
+    x, out, on_card = whole(1000), np.zeros(1000), cupy.zeros(1000)
+    np.testing.assert_array_equal(af.jit(mixed)(cupy.asarray(x), on_card).get(), mixed(x, out))
+    np.testing.assert_array_equal(on_card.get(), out)
+
+
+def accumulates(total, x):
+    total += x
+    return total.sum()
+
+
+def test_a_parameter_stays_on_the_card_and_comes_home():
+    x, total, compiled = whole(100_000), af.Parameter(np.zeros(100_000)), af.jit(accumulates, target="GPU")
+    with af.Runtime(["GPU"], ray=None) as runtime:
+        resident = runtime.put(x, "GPU")
+        compiled(total, resident)
+        moved = runtime.stats()["bytes_moved"]
+        assert compiled(total, resident) == 2 * x.sum() and runtime.stats()["bytes_moved"] == moved
+    np.testing.assert_array_equal(np.asarray(total), 2 * x)
+
+
+def test_a_saved_program_runs_on_the_card_at_any_size(tmp_path):
+    af.jit(flips, target="GPU").compile(whole(10), 2).save(path := tmp_path / "flips.anfray")
+    with af.Runtime(["GPU"], ray=None) as runtime:
+        np.testing.assert_array_equal(af.load(path)(x := whole(300_000), 3), flips(x, 3))
+        assert runtime.stats()["GPU:0.launches"] > 0

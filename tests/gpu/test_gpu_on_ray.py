@@ -1,10 +1,13 @@
 """On a card: Ray actors."""
 
 import os
+import time
+from concurrent.futures import CancelledError
 
 import numpy as np
 import pytest
 from array_programs import whole
+from prerequisites import need_module
 
 import anfray as af
 
@@ -47,3 +50,31 @@ def test_two_actors_share_one_card_when_asked_to():
     x, half = whole(500_000), {"kind": "GPU", "share": 0.5}
     with af.Runtime(["CPU", half, half], ray="local") as runtime:
         np.testing.assert_array_equal(af.jit(two_halves)(runtime.put(x, "GPU")), two_halves(x))
+
+
+def spins(x, n, size):
+    print("started")
+    while n != 0:
+        x[:] = -x[::-1]
+        n -= 1
+    ones = np.sort(np.ones(size))  # DeviceError
+    return ones[:2] + x[size]  # IndexError
+
+
+def test_an_actor_goes_on_after_errors_and_a_cancel(capsys):
+    x, compiled = whole(300_000), af.jit(spins, target="GPU")
+    with af.Runtime(["GPU"], ray="local") as runtime:
+        future = runtime.submit(compiled, x.copy(), -1, 5)
+        while "started" not in capsys.readouterr().out:
+            assert not future.done(), future.exception()
+            time.sleep(0.01)
+        assert future.cancel()
+        with pytest.raises(CancelledError):
+            future.result()
+        for size, error in ((1 << 42, af.DeviceError), (300_000, IndexError)):
+            with pytest.raises(error) as raised:
+                compiled(x.copy(), 1, size)
+            assert error.__name__ in str(raised.traceback[-1].statement)
+        on_card = need_module("cupy").asarray(x)
+        np.testing.assert_array_equal(compiled(on_card, 3, 5), spins(x, 3, 5))
+        np.testing.assert_array_equal(on_card.get(), x)

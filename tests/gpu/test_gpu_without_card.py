@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from array_programs import CASES
+from gradient_programs import CASES as GRADIENTS
 from hard_cases import CASES as HARD_CASES
 from prerequisites import missing, need_module
 
@@ -84,6 +85,14 @@ def test_kernels_compile_for_an_older_card(name, to_ptx):
     function, make = HARD_CASES[name]
     (source,) = sources(function, make())
     assert ".target sm_75" in to_ptx(source, 75)
+
+
+@pytest.mark.parametrize("name", GRADIENTS)
+def test_a_gradient_is_one_kernel_with_its_tapes_on_the_card(name):
+    function, positions, calls = GRADIENTS[name]
+    (segment,) = af.grad(af.jit(function, target="GPU"), positions)._prepare(calls[0], {}, ()).program.segments
+    assert segment.target.kind == "GPU"
+    assert Reason.PYTHON not in {site.reason for site in render(lower(segment.unit)).sites}
 
 
 def exact(x, y):

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
+from typing import assert_never
 
 import numpy as np
 
@@ -279,6 +280,8 @@ class _Renderer:
                     out("break;")
             case Call():
                 self.call(statement)
+            case _:
+                assert_never(statement)
 
     # Array work
 
