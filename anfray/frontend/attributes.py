@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import inspect
 import logging
 import operator
 from types import MemberDescriptorType, MethodType, ModuleType
@@ -15,7 +16,7 @@ from anfray.errors import Refusal
 from anfray.frontend import samples
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import each
-from anfray.frontend.inputs import Derivative, is_generator_class, is_library, is_plain_class, is_standard
+from anfray.frontend.inputs import Derivative, is_generator_class, is_library, is_plain_class, is_users
 from anfray.frontend.numeric import flavor, refuse_unsupported
 from anfray.frontend.probe import call_on_object
 from anfray.frontend.registry import ATTRIBUTES
@@ -40,14 +41,14 @@ from anfray.frontend.values import (
 )
 from anfray.ir.types import SCALAR_TYPES, Flavor
 
-_PLAIN_DATA = (str, bytes, frozenset, np.dtype, enum.Enum, type, type(None), type(...), np.finfo, np.iinfo)
+_PLAIN_CLASSES = {*SCALAR_TYPES, str, np.str_, bytes, frozenset, type(None), type(...), np.finfo, np.iinfo}
 
 
 def is_plain_data(value: Value) -> bool:
     """Whether it is known and immutable, so that Python can work on it while compiling."""
     if type(value) is tuple:
         return all(map(is_plain_data, value))
-    return type(value) in SCALAR_TYPES or isinstance(value, _PLAIN_DATA)
+    return type(value) in _PLAIN_CLASSES or isinstance(value, np.dtype | enum.Enum | type)
 
 
 def is_instance(value: Value) -> bool:
@@ -67,7 +68,7 @@ def is_generated(method: Value) -> bool:
 def class_attribute(b: Builder, cls: type, name: str, after: type | None = None) -> Value:
     """The attribute as the user's classes define it, before any binding, or MISSING. `super` skips to `after`."""
     for base in cls.__mro__[cls.__mro__.index(after) + 1 if after else 0 :]:
-        if not (is_standard(base.__module__) or is_library(base.__module__)):
+        if is_users(base):
             found = b.capture(base, name)
             if found is not UNBOUND:
                 return found
@@ -90,8 +91,22 @@ def _bound(b: Builder, found: Value, owner: Value, cls: type) -> Value:
     return found
 
 
+def _enum_method(b: Builder, cls: type, name: str, member: Value) -> Value:
+    """A method or a property that the user wrote, bound, or MISSING. `enum` puts much else in the class."""
+    found = class_attribute(b, cls, name)
+    is_method = isinstance(found, Struct) and found.cls in (Function, Placed, property, classmethod, staticmethod)
+    return _bound(b, found, member, cls) if is_method else MISSING
+
+
+def has_users_metaclass(cls: Any, *names: str) -> bool:
+    """Whether a metaclass of the user's defines one of these."""
+    return any(is_users(meta) and name in vars(meta) for meta in type(cls).__mro__ for name in names)
+
+
 def special_method(b: Builder, value: Value, name: str) -> Value:
     """A method such as `__add__` that the user's class gives `value`, bound, or MISSING."""
+    if isinstance(value, enum.Enum):
+        return _enum_method(b, type(value), name, value)
     if not (is_instance(value) or (isinstance(value, Struct) and is_tuple(value))):
         return MISSING
     found = class_attribute(b, value.cls, name)
@@ -124,7 +139,15 @@ def _lookup(b: Builder, owner: Value, name: str) -> Value:
     if isinstance(owner, ModuleType) and not is_library(owner.__name__):
         found = b.capture(owner, name)
         return MISSING if found is UNBOUND else found
-    if isinstance(owner, type) and not issubclass(owner, enum.Enum):
+    if isinstance(owner, type) and has_users_metaclass(owner, name, "__getattr__", "__getattribute__"):
+        raise Refusal(f"the attribute {name} comes from a metaclass", "read it outside, and pass it as an argument")
+    if isinstance(owner, enum.Enum | enum.EnumType):
+        cls, member = (owner, MISSING) if isinstance(owner, type) else (type(owner), owner)
+        if (found := _enum_method(b, cls, name, member)) is not MISSING:
+            return found
+        if member is not MISSING and name in vars(member):
+            return b.capture(member, name)
+    elif isinstance(owner, type):
         if (found := class_attribute(b, owner, name)) is not MISSING:
             return _bound(b, found, MISSING, owner)
     elif is_instance(owner):
@@ -159,8 +182,14 @@ def _inherited(b: Builder, proxy: Struct, name: str) -> Value:
     return MISSING
 
 
+def _intercepts(cls: type, name: str) -> bool:
+    """Whether the class has a descriptor, other than a slot, that goes before an instance's own attribute."""
+    found = inspect.getattr_static(cls, name, None)
+    return inspect.isdatadescriptor(found) and not isinstance(found, MemberDescriptorType)
+
+
 def _of_instance(b: Builder, owner: Ref, contents: Struct, name: str) -> Value:
-    if name in contents.keys:
+    if name in contents.keys and not _intercepts(owner.cls, name):
         return contents.as_dict()[name]
     if name == "__class__":
         return owner.cls
@@ -176,7 +205,7 @@ def _of_known(b: Builder, owner: Any, name: str) -> Value:
     if not hasattr(owner, name):
         return MISSING
     found = getattr(owner, name)
-    if isinstance(owner, str | bytes | frozenset | np.ufunc):
+    if isinstance(owner, np.ufunc) or (isinstance(owner, str | bytes | frozenset) and is_plain_data(owner)):
         return Struct(BuiltinMethod, (owner,), name) if callable(found) else found
     if isinstance(owner, logging.Logger) and isinstance(found, MethodType):
         return Struct(Method, (found.__func__, owner))
@@ -225,10 +254,14 @@ def set_attribute(b: Builder, owner: Value, name: str, value: Value, *, initiali
                 b.fail(AttributeError(f"property '{name}' of '{cls.__name__}' object has no setter"))
             b.call(found.items[1], owner, value)
             return
-        if not initialising and getattr(getattr(cls, "__dataclass_params__", None), "frozen", False):
+        is_frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
+        if is_frozen and not initialising:
             b.fail(dataclasses.FrozenInstanceError(f"cannot assign to field '{name}'"))
-        if not initialising and class_attribute(b, cls, "__setattr__") is not MISSING:
-            raise Refusal(f"{cls.__name__} has its own __setattr__", "use a plain class or a dataclass")
+        hook = "__delattr__" if value is UNBOUND else "__setattr__"
+        if not is_frozen and class_attribute(b, cls, hook) is not MISSING:
+            raise Refusal(f"{cls.__name__} has its own {hook}", "use a plain class or a dataclass")
+        if _intercepts(cls, name):
+            raise Refusal(f"the attribute {name} has a descriptor", "use a plain attribute or a property")
         if not cls.__dictoffset__ and not isinstance(found, MemberDescriptorType):
             b.fail(AttributeError(f"'{cls.__name__}' object has no attribute '{name}'"))
         each(b, [b.contents(owner)], lambda contents: _store(b, owner, contents, name, value))

@@ -20,7 +20,7 @@ from anfray.frontend.control import each, without_unions
 from anfray.frontend.derivatives import call_custom, call_derivative
 from anfray.frontend.functions import call_function
 from anfray.frontend.hints import NoRule
-from anfray.frontend.inputs import Derivative, is_generator_class, is_plain_class
+from anfray.frontend.inputs import Derivative, is_generator_class, is_in, is_plain_class
 from anfray.frontend.interpreter import Interpreter
 from anfray.frontend.library import call_method
 from anfray.frontend.numpy_rules.ufuncs import call_ufunc, call_ufunc_method
@@ -54,6 +54,9 @@ def call(it: Interpreter, function: Value, args: Sequence[Value], kwargs: dict[s
 def _call(it: Interpreter, function: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
     numeric.refuse_unsupported(function)
     if isinstance(function, Struct):
+        if function.cls is Function and (cls := _initialised_by(function, args)) is not None:
+            _initialise_dataclass(it, cls, args, kwargs)
+            return None
         if function.cls is Function:
             return each(it, function.items, lambda *items: call_function(it, function.with_items(items), args, kwargs))
         if function.cls is Method:
@@ -93,7 +96,7 @@ def _name_of(function: Any) -> str:
     owner = getattr(function, "__objclass__", None)
     module = getattr(owner or function, "__module__", None) or ("numpy" if isinstance(function, np.ufunc) else "")
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
-    return f"{module.lstrip('_')}.{name}"
+    return f"{module.lstrip('_')}.{name}" if module not in ("", "__main__") else str(name)
 
 
 def _by_rule(
@@ -101,7 +104,7 @@ def _by_rule(
 ) -> Value:
     """Apply the rule, or else call `fallback` in the library."""
     values = (*args, *kwargs.values())
-    is_numpy = name.startswith((*_CALLABLE_LIBRARIES, "ndarray"))
+    is_numpy = is_in(name, *_CALLABLE_LIBRARIES, "ndarray")
 
     def apply(*narrowed: Value) -> Value:
         positional, keywords = narrowed[: len(args)], dict(zip(kwargs, narrowed[len(args) :], strict=True))
@@ -177,21 +180,28 @@ def _construct(it: Interpreter, cls: type, args: Sequence[Value], kwargs: dict[s
         it.evaluate(object.__new__, cls)
     instance = it.allocate(Struct(cls, (), ()))
     initialiser = special_method(it, instance, "__init__")
-    if is_generated(initialiser):
-        _initialise_dataclass(it, instance, args, kwargs)
-    elif initialiser is not MISSING:
+    if initialiser is not MISSING:
         call(it, initialiser, args, kwargs)
     elif args or kwargs:
         it.fail(TypeError(f"{cls.__name__}() takes no arguments"))
     return instance
 
 
-def _initialise_dataclass(it: Interpreter, instance: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> None:
+def _initialised_by(function: Struct, args: Sequence[Value]) -> Any:
+    """The dataclass whose generated `__init__` this is, if any."""
+    if not args or not is_generated(Struct(Method, (function, args[0]))):
+        return None
+    code = getattr(function.detail, "compiled", None)
+    bases = class_of(args[0]).__mro__
+    return next((base for base in bases if getattr(vars(base).get("__init__"), "__code__", None) is code), None)
+
+
+def _initialise_dataclass(it: Interpreter, cls: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> None:
     """The generated `__init__` has no source."""
-    cls = instance.cls
-    given = it.evaluate(inspect.signature(cls).bind, *args, **kwargs).arguments
+    instance, signature = args[0], inspect.signature(cls.__init__)
+    given = it.evaluate(signature.bind, *args, **kwargs).arguments
     fields = dataclasses.fields(cls)
-    if inspect.signature(cls).parameters.keys() - {field.name for field in fields}:
+    if set(list(signature.parameters)[1:]) - {field.name for field in fields}:
         raise Refusal(f"{cls.__name__} has an InitVar", "make the object outside, and pass it")
     for field in fields:
         if field.name in given:
@@ -203,8 +213,8 @@ def _initialise_dataclass(it: Interpreter, instance: Value, args: Sequence[Value
         else:
             continue
         set_attribute(it, instance, field.name, value, initialising=True)
-    if (after := special_method(it, instance, "__post_init__")) is not MISSING:
-        it.call(after)
+    if hasattr(cls, "__post_init__"):
+        it.call(special_method(it, instance, "__post_init__"))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -13,6 +13,7 @@ from anfray.frontend import flow, indexing, numeric, runtime_lists, sequences, s
 from anfray.frontend.attributes import is_plain_data, special_method
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import branch, each
+from anfray.frontend.inputs import is_in
 from anfray.frontend.operators import is_list, operate, same_or_equal, select, truth
 from anfray.frontend.probe import call_on_object
 from anfray.frontend.recipes import raise_error
@@ -83,6 +84,8 @@ def all_entries(b: Builder, mapping: Value) -> dict[Any, Value]:
     """For `**mapping`."""
     mapping = b.narrow(mapping)
     if class_of(mapping) is not dict:
+        if hasattr(class_of(mapping), "keys"):
+            raise Refusal(f"** on a {class_name(mapping)} is not supported", "use a plain dict")
         b.require_known(mapping, "the keys after **")
         b.fail(TypeError(f"'{class_name(mapping)}' object is not a mapping"))
     contents = b.contents(mapping)
@@ -172,7 +175,7 @@ def _get_item(b: Builder, owner: Value, index: Value) -> Value:
         return indexing.read(b, numeric.wrap(b, owner), index)
     if owner is np.s_:
         return index
-    if is_known(owner) and type(owner).__module__.startswith("numpy"):
+    if is_known(owner) and is_in(type(owner).__module__, "numpy"):
         return b.call(type(owner).__getitem__, owner, index)
     if hasattr(cls, "__getitem__"):
         raise Refusal(f"this subscript of a {class_name(owner)} is not supported", "use a tuple, a list or an array")

@@ -15,7 +15,7 @@ from anfray.frontend.builder import MAX_COPIES, Builder, Counter, Exit, Path
 from anfray.frontend.control import attempt
 from anfray.frontend.hints import Expand, Unreachable
 from anfray.frontend.merge import Scope
-from anfray.frontend.values import Cell, Ref, Struct, Value
+from anfray.frontend.values import Cell, Ref, Struct, Union, Value
 from anfray.ir.nodes import Node
 from anfray.ops import python
 
@@ -119,6 +119,9 @@ def for_each(
         iterable.run(body, tuple(info.assigned))
         return
     source = sequences.opened(b, iterable)
+    if isinstance(source, Union) and any(map(sequences.is_chain, source.options)):
+        _over_each_option(b, source.tag, list(b.possible(source).items()), body, info, eager)
+        return
     if sequences.is_chain(source):
         _chained(b, source.items[0], body, info, eager)
         return
@@ -174,6 +177,27 @@ def _at_the_end(b: Builder, source: Value, orelse: Action | None) -> None:
     sequences.run_out(b, source)
     if orelse:
         orelse()
+
+
+def _over_each_option(
+    b: Builder,
+    tag: Node,
+    options: list[tuple[int, Value]],
+    body: Callable[[Value], object],
+    info: LoopInfo,
+    eager: bool,
+) -> None:
+    """A loop of its own for each source, as some of them have no positions."""
+    (case, source), *others = options
+    site = b.site
+    with b.placed(None):
+        is_this = not others or b.emit(python.eq, tag, case)
+
+    def loop() -> None:
+        b.site = (site, case)
+        for_each(b, source, body, info, eager=eager)
+
+    conditional(b, is_this, loop, lambda: _over_each_option(b, tag, others, body, info, eager), info.after)
 
 
 def _chained(b: Builder, iterables: Value, body: Callable[[Value], object], info: LoopInfo, eager: bool) -> None:

@@ -119,6 +119,11 @@ _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "plats
 LIBRARIES = ("numpy", "scipy", "math", "cmath", "builtins", "operator", "_operator", "functools", "anfray")
 
 
+def is_in(name: str, *packages: str) -> bool:
+    """Whether a dotted name is in one of the packages. `numpy_helpers` is not in `numpy`."""
+    return f"{name}.".startswith(tuple(f"{package}." for package in packages))
+
+
 def is_library(module: str | None) -> bool:
     """Whether a module's functions are known by rule or called as they are, rather than compiled from source."""
     module = module or ""
@@ -130,6 +135,10 @@ def is_standard(module: str) -> bool:
     filename = getattr(sys.modules.get(module), "__file__", None) or ""
     in_folder = filename.startswith(_LIBRARY_FOLDERS) and "site-packages" not in filename
     return in_folder or (module in sys.builtin_module_names and module != "__main__")
+
+
+def is_users(cls: type) -> bool:
+    return not (is_standard(cls.__module__) or is_library(cls.__module__))
 
 
 def builtin(name: str) -> Any:
@@ -158,10 +167,7 @@ def is_plain_class(cls: type) -> bool:
     if cls is SimpleNamespace:
         return True
     bases = [base for base in cls.__mro__ if base.__module__ not in ("typing", "abc")][:-1]
-    return bool(bases) and not any(
-        "__getattribute__" in vars(base) or is_library(base.__module__) or is_standard(base.__module__)
-        for base in bases
-    )
+    return bool(bases) and all(is_users(base) and "__getattribute__" not in vars(base) for base in bases)
 
 
 class Scan:
@@ -337,9 +343,21 @@ def _scan_instance(scan: Scan, value: Any) -> None:
 
 
 def _scan_library_object(scan: Scan, value: Any) -> None:
-    """Such as a sparse matrix or a spline. What can change in it is, as a rule, its arrays."""
-    arrays = [each for each in attributes_of(value).values() if type(each) is np.ndarray and each.dtype in DTYPES]
-    scan.known(value, tuple((each.shape, each.dtype, zlib.crc32(np.ascontiguousarray(each).data)) for each in arrays))
+    """Such as a sparse matrix or a spline."""
+    scan.known(value, _state_of(list(attributes_of(value).values())))
+
+
+def _state_of(value: Any) -> Hashable:
+    """Changes with the numbers and strings in it. Flags are left out, as libraries keep what they find out in them."""
+    if type(value) is np.ndarray and value.dtype in DTYPES:
+        return value.shape, value.dtype, zlib.crc32(np.ascontiguousarray(value).data)
+    if type(value) is dict:
+        value = list(value.items())
+    if type(value) in (list, tuple, np.ndarray):
+        states = map(_state_of, value.flat if type(value) is np.ndarray else value)
+        return tuple(state for state in states if state is not None)
+    is_data = type(value) is str or (type(value) in SCALAR_TYPES and not isinstance(value, bool | np.bool_))
+    return fingerprint(value) if is_data else None
 
 
 def _scan_bound(scan: Scan, method: Any) -> None:
@@ -400,6 +418,6 @@ def _scanner(cls: Any) -> Callable[[Scan, Any], None]:
         return _scan_cupy_array if cls is getattr(sys.modules.get("cupy"), "ndarray", None) else _scan_foreign_array
     if cls.__name__ == "cython_function_or_method":
         return _scan_bound
-    if cls.__module__.startswith(("scipy", "numpy.polynomial")) or cls is np.poly1d:
+    if is_in(cls.__module__, "scipy", "numpy.polynomial") or cls is np.poly1d:
         return _scan_library_object
     return _scan_instance if is_plain_class(cls) and not issubclass(cls, type | enum.Enum) else Scan.known

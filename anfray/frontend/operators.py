@@ -7,8 +7,9 @@ import dataclasses
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import Enum, IntEnum
 from numbers import Number
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ from anfray.frontend.probe import call_on_object, is_of_a_library
 from anfray.frontend.text import text
 from anfray.frontend.values import (
     MISSING,
+    DictView,
     Ref,
     Struct,
     Union,
@@ -104,6 +106,9 @@ def operate(b: Builder, op: Operator | str, *operands: Value) -> Value:
 
 def _operate(b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
     numeric.refuse_unsupported(*operands)
+    has_enum = any(isinstance(x, Enum) for x in operands)
+    if has_enum and (result := _by_special_method(b, op, operands)) is not NotImplemented:
+        return result
     if is_plain_data(tuple(operands)) and not _is_huge(op, operands):
         return b.evaluate(op.function, *operands)
     if all(is_scalar(x) and flavor(x) is Flavor.PYTHON for x in operands):
@@ -112,7 +117,7 @@ def _operate(b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
         # To NumPy, only Python's own int is weak.
         weak = op.symbol in _COMPARISONS or all(flavor(x) is Flavor.PYTHON for x in filter(is_numeric, operands))
         return operate(b, op, *((int if weak else np.int64)(x) if isinstance(x, IntEnum) else x for x in operands))
-    if (result := _by_special_method(b, op, operands)) is not NotImplemented:
+    if not has_enum and (result := _by_special_method(b, op, operands)) is not NotImplemented:
         return result
     if (result := _on_containers(b, op, operands)) is not NotImplemented:
         return result
@@ -136,10 +141,14 @@ def _operate(b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
         if not all(is_plain_data(x) or not is_known(x) or callable(x) for x in operands):
             raise Refusal(f"comparing a {class_name(operands[0])} is not supported", "compare it outside")
         return identical(b, *operands) is (op.symbol == "==")
-    if any(is_known(x) and not is_plain_data(x) for x in operands) or class_of(operands[0]) in (str, dict):
+    if class_of(operands[0]) in (str, dict) or any(map(_has_unknown_operators, operands)):
         names = " and ".join(map(class_name, operands))
         raise Refusal(f"{op.symbol} on {names} is not supported", "use numbers or arrays")
     _fail_unsupported(b, op, operands)
+
+
+def _has_unknown_operators(value: Value) -> bool:
+    return (is_known(value) and not is_plain_data(value)) or class_of(value) is DictView
 
 
 def _fail_unsupported(b: Builder, op: Operator, operands: Sequence[Value]) -> Any:
@@ -285,6 +294,10 @@ def _on_containers(b: Builder, op: Operator, operands: Sequence[Value]) -> Value
         return text(b, op.function, x, y)
     if op.symbol == "*" and any(class_of(s) is str and is_scalar(n) for s, n in ((x, y), (y, x))):
         return text(b, op.function, x, y)
+    if op.symbol in _COMPARISONS and class_of(x) is class_of(y) is str:
+        return call_python(b, f"str.__{op.name}__", op.function, operands, forms=[BOOL])
+    if op.symbol in ("==", "!=") and class_of(x) is class_of(y) and class_of(x) in (dict, SimpleNamespace):
+        return each(b, [b.contents(x), b.contents(y)], lambda xs, ys: _compare_entries(b, op, xs, ys))
     if op.symbol == "|" and class_of(x) is class_of(y) is dict:
         return operate_in_place(b, op, b.call(dict, x), y)
     if op.symbol == "*" and (is_tuple(y) or is_list(y)):
@@ -322,6 +335,12 @@ def _compare_items(b: Builder, op: Operator, xs: tuple[Value, ...], ys: tuple[Va
         lambda: _compare_items(b, op, xs[1:], ys[1:]),
         lambda: op.symbol == "!=" if op.symbol in ("==", "!=") else operate(b, op, xs[0], ys[0]),
     )
+
+
+def _compare_entries(b: Builder, op: Operator, xs: Struct, ys: Struct) -> Value:
+    if set(xs.keys) != set(ys.keys):
+        return op.symbol == "!="
+    return _compare_items(b, op, xs.items, tuple(map(ys.as_dict().get, xs.keys)))
 
 
 def same_or_equal(b: Builder, x: Value, y: Value) -> Value:
@@ -400,10 +419,10 @@ def _truth(b: Builder, value: Value) -> Value:
         value = b.emit(views.item, value, index=(0,) * numeric.ndim(value))
     if is_scalar(value):
         return convert(b, value, BOOL)
+    if (method := special_method(b, value, "__bool__")) is not MISSING:
+        return truth(b, result_of(b, method, "__bool__", bool))
     if is_plain_data(value):
         return bool(value)
-    if (method := special_method(b, value, "__bool__")) is not MISSING:
-        return truth(b, b.call(method))
     if is_library_object(value):
         return call_on_object(b, bool, value)
     if class_of(value) is str or (is_known(value) and not callable(value) and type(value) is not tuple):
@@ -411,6 +430,13 @@ def _truth(b: Builder, value: Value) -> Value:
     if hasattr(class_of(value), "__len__"):
         return convert(b, b.call(len, value), BOOL)
     return True
+
+
+def result_of(b: Builder, method: Value, name: str, cls: type) -> Value:
+    """The result of a conversion method, which Python wants to be of one class."""
+    result = b.call(method)
+    b.check(b.call(isinstance, result, cls), TypeError, f"{name} should return {cls.__name__}")
+    return result
 
 
 def select(b: Builder, condition: Value, x: Value, y: Value) -> Value:

@@ -21,6 +21,7 @@ from anfray.frontend import samples
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import without_unions
 from anfray.frontend.forms import Compound, Fixed, Form, leaf_types
+from anfray.frontend.inputs import is_in
 from anfray.frontend.library import call_python
 from anfray.frontend.recipes import Assemble, Cookbook, Ingredients, Itself, Recipe, Shared
 from anfray.frontend.values import Ref, Value, class_of, is_known, is_library_object, is_numeric
@@ -72,7 +73,7 @@ def call_library(
 def is_of_a_library(value: Value) -> bool:
     """Whether it is a library's object: one of the caller's, or one that a call has made."""
     is_known_object = is_known(value) and not is_numeric(value) and not isinstance(value, type | np.dtype)
-    return is_library_object(value) or (is_known_object and type(value).__module__.startswith(("numpy", "scipy")))
+    return is_library_object(value) or (is_known_object and is_in(type(value).__module__, "numpy", "scipy"))
 
 
 def call_on_object(b: Builder, function: Callable[..., Any], *args: Value) -> Value:
@@ -120,6 +121,9 @@ class _Probe:
                 f"{name}() would call one of your functions, which compiled code cannot hand to a library",
                 "write the loop yourself, or make this call outside the compiled function",
             )
+        for value in objects:  # A device would keep its copy of one, and so miss the caller's changes.
+            if hasattr(type(value), "__setitem__") and not is_in(type(value).__module__, "numpy", "scipy"):
+                raise Refusal(f"{name}() is given a {type(value).__name__}", "convert it to an array or a list outside")
         try:
             self.copies = pickle.loads(pickle.dumps((function, arguments)))
         except Exception:
@@ -303,7 +307,7 @@ def _is_object(value: Any) -> bool:
     cls = type(value)
     is_data = cls is np.ndarray or isinstance(value, np.generic) or hasattr(cls, "_make")
     acts = hasattr(cls, "__enter__") or hasattr(cls, "__next__")
-    return cls.__module__.startswith(("numpy", "scipy")) and not (is_data or acts)
+    return is_in(cls.__module__, "numpy", "scipy") and not (is_data or acts)
 
 
 def _sure_target(b: Builder, name: str, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:

@@ -13,12 +13,13 @@ import numpy as np
 
 from anfray.errors import Refusal
 from anfray.frontend import indexing, numeric, runtime_lists, stand_ins
-from anfray.frontend.attributes import is_instance
+from anfray.frontend.attributes import is_instance, is_plain_data
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import branch, cases, impossible, switch
 from anfray.frontend.operators import operate, select
 from anfray.frontend.values import (
     SPENT,
+    DictView,
     Ref,
     Struct,
     Union,
@@ -33,13 +34,6 @@ from anfray.frontend.values import (
 from anfray.ops import python
 
 ITERATORS = (zip, enumerate, reversed, map, chain)  # A chain's one item is a source of iterables.
-
-
-class DictView:
-    """Detail: "keys", "values" or "items". Items: the dict, and once it is opened, its length then."""
-
-    def __len__(self) -> int:
-        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -66,10 +60,11 @@ def opened(b: Builder, value: Value) -> Value:
     if isinstance(value, Ref) and value.cls is dict:
         value = Struct(DictView, (value,), "keys")
     if isinstance(value, Struct) and value.cls is DictView:
-        return value.with_items((value.items[0], length(b, value.items[0])))
+        entries = value.items[0]
+        return value.with_items((entries, length(b, entries), most_elements(b, entries)))
     if isinstance(value, Struct) and value.cls is np.flatiter:
         return opened(b, b.call(stand_ins.flat_items, *value.items))
-    if isinstance(value, str | bytes | set | frozenset | EnumType):
+    if type(value) is set or (isinstance(value, str | bytes | frozenset | EnumType) and is_plain_data(value)):
         return tuple(value)
     if is_library_object(value) and issubclass(value.type.cls, tuple):
         return tuple(b.call(operator.getitem, value, i) for i in range(len(b.hints.samples[value.type.detail])))
@@ -113,7 +108,7 @@ def length(b: Builder, value: Value) -> Value:
         if value.cls not in (*ITERATORS, DictView):
             return len(value.items)
         lengths = [length(b, source) for source in _sources(value)] or [0]
-        for before in value.items[1:] if value.cls is DictView else ():
+        for before in value.items[1:2] if value.cls is DictView else ():
             b.check(b.emit(python.eq, before, lengths[0]), RuntimeError, "dictionary changed size during iteration")
         if value.cls is zip and value.detail:
             for other in lengths[1:]:
@@ -145,6 +140,9 @@ def element(b: Builder, value: Value, position: Value) -> Value:
             count = operate(b, "+", position, value.items[1])
         if cls is reversed:
             position = operate(b, "-", operate(b, "-", value.items[1], 1), position)
+            if may_change_length(value.items[0]):
+                is_there = b.emit(python.lt, position, length(b, value.items[0]))
+                b.check(is_there, RuntimeError, "the list has shrunk too fast for reversed(): loop over a copy")
     if cls is enumerate:
         return count, element(b, value.items[0], position)
     if cls is reversed:
@@ -182,6 +180,10 @@ def most_elements(b: Builder, value: Value) -> int | None:
         return None
     if value.cls not in (*ITERATORS, DictView):
         return len(value.items)
+    if value.cls is reversed:  # As it was at the start: the loop may shorten the list behind it.
+        return value.detail if isinstance(value.detail, int) else None
+    if value.cls is DictView and isinstance(most := value.items[-1], int):  # A dict that grows ends the loop.
+        return most
     return min((n for source in _sources(value) if (n := most_elements(b, source)) is not None), default=None)
 
 

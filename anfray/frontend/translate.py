@@ -14,11 +14,12 @@ from anfray.frontend.forms import Form
 from anfray.frontend.hints import Hints, Retry
 from anfray.frontend.inputs import Scan
 from anfray.frontend.interpreter import Interpreter
-from anfray.frontend.merge import Scope
+from anfray.frontend.merge import Scope, dead
 from anfray.frontend.recipes import Cookbook, Invoke, Itself, Recipe
 from anfray.frontend.source import Code, inner_code
 from anfray.frontend.values import Ref, Value
 from anfray.ir.nodes import Graph, GraphKind
+from anfray.ir.types import NOTHING
 from anfray.ops import host
 
 _REGISTERED = (
@@ -97,6 +98,8 @@ class _Translator(Interpreter):
             if updates := [self.caller.write_back(ref, cookbook) for ref in self.caller.changed_objects()]:
                 result = Invoke(Itself(_first), (result, *updates))
             self.root.give(list(cookbook.leaves))
+        else:  # Every path raises. The root never ends in a tail call, as a segment cannot hand one on.
+            self.root.output = dead(NOTHING)
         return Translation(
             self.root,
             self.caller.scan,

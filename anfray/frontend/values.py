@@ -45,6 +45,13 @@ class BuiltinMethod:
     """A method of an array, a list or the like. Detail: its name. Item: its owner."""
 
 
+class DictView:
+    """Detail: "keys", "values" or "items". Items: the dict, and once it is opened, its length and a bound on it."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+
 class Text:
     """A string with run-time parts, made only when Python needs it. Items: a function that makes it, and arguments."""
 

@@ -5,9 +5,12 @@ import dataclasses
 import enum
 import fractions
 import math
+import types
 
 import numpy as np
-from oracle import front_end_cases
+from oracle import agree, front_end_cases
+
+import anfray as af
 
 V = np.array([3.0, -1.0, 4.0, 1.5])
 
@@ -118,3 +121,73 @@ def test_enums(n, v):
 @front_end_cases((fractions.Fraction(1, 4),))
 def test_another_kind_of_number_can_be_converted(x):
     return float(x) * V, math.sqrt(x)
+
+
+UNITS = {"scale": 1.0}
+
+
+class Planet(enum.Enum):
+    SMALL = (1.0, 2.0)
+    LARGE = (8.0, 3.0)
+
+    def __init__(self, mass, radius):
+        self.mass, self.radius = mass, radius
+
+    @property
+    def gravity(self):
+        return UNITS["scale"] * self.mass / self.radius**2
+
+    @classmethod
+    def home(cls):
+        return cls.SMALL
+
+    def __mul__(self, mass):
+        return self.gravity * mass
+
+    def __bool__(self):
+        return self.gravity > 1
+
+
+def test_an_enums_own_methods_and_attributes_are_not_stale(monkeypatch):
+    def weigh(planet, mass):
+        return planet.gravity, planet * 2, Planet.home() * mass, bool(planet), planet == Planet.LARGE, planet.name
+
+    compiled = af.jit(weigh)
+    for scale, radius in (1.0, 3.0), (5.0, 3.0), (5.0, 9.0):
+        monkeypatch.setitem(UNITS, "scale", scale)
+        monkeypatch.setattr(Planet.LARGE, "radius", radius)
+        agree(compiled, weigh, lambda: (Planet.LARGE, 3.0))
+
+
+class Shadowed:
+    def __init__(self):
+        vars(self)["size"] = 0
+
+    @property
+    def size(self):
+        return 1
+
+
+def test_a_property_goes_before_the_instances_attribute():
+    assert af.jit(lambda shadowed: shadowed.size)(Shadowed()) == 1
+
+
+class Gives:
+    def __init__(self, value):
+        self.value = value
+
+    def __bool__(self):
+        return self.value
+
+    __len__ = __float__ = __bool__
+
+
+@front_end_cases((bool, 2), (bool, True), (len, -1), (len, 2), (float, 1), (float, np.float64(1)))
+def test_a_conversion_must_give_its_own_class(convert, value):
+    return type(convert(Gives(value)))
+
+
+@front_end_cases((1,), (2,))
+def test_dicts_namespaces_and_strings_compare_by_content(n):
+    dicts = {"a": n, "b": 2} == {"b": 2, "a": 1}, {"a": n} != {"b": n}
+    return dicts, types.SimpleNamespace(a=n) == types.SimpleNamespace(a=1), f"k{n}" in ("k1", "k3"), str(n) < "2"

@@ -5,6 +5,8 @@ import math
 import numpy as np
 from oracle import cases
 
+import anfray as af
+
 V = np.array([3.0, -1.0, 4.0, 1.5, -5.0])
 
 
@@ -261,3 +263,28 @@ def bisect(function, low, high, steps):
 @cases((2.0, 20), (2.0, 0))
 def test_recursion_with_a_function_argument_and_a_union_result(square, steps):
     return bisect(lambda x: math.pow(x, 2) - square, 0.0, 4.0, steps)
+
+
+@cases((0,), (1,), (2,))
+def test_every_path_raises(which):
+    if which == 0:
+        raise ValueError(which)
+    return 1 / 0 if which == 1 else ()[which]
+
+
+def never_returns(x, n):
+    with af.on("CPU:1"):
+        x = x + 1
+    if n > 0:
+        return never_returns(x * 2, n - 1)
+    raise KeyError(x.sum()) if n else ValueError()
+
+
+@cases((np.ones(2), 2), (np.ones(2), -1), (np.ones(2), 9))
+def test_every_path_raises_on_one_device_or_another(x, n):
+    if n < 5:
+        never_returns(x, n)
+    with af.on("CPU:1"):
+        while True:
+            x += 1
+            assert x[0] < 4

@@ -5,7 +5,10 @@ import itertools
 import operator
 
 import numpy as np
+import pytest
 from oracle import cases, front_end_cases
+
+import anfray as af
 
 V = np.array([3.0, -1.0, 4.0, 1.5])
 
@@ -107,3 +110,32 @@ def test_flat(a, position):
 @front_end_cases((np.arange(24.0).reshape(2, 3, 4), 1), (np.ones((2, 3)), -1))
 def test_apply_along_axis(a, axis):
     return np.apply_along_axis(lambda row, k: np.outer(row, row[:k]), axis, a, 2), np.apply_along_axis(shown, 0, a)
+
+
+@front_end_cases((2,), (9,))
+def test_a_list_may_change_behind_reversed(limit):
+    popped, grown, filtered = [1, 2, 3, 4], [1, 2], [1, 2, 3, 4]
+    taken = [(item, popped.pop()) for item in reversed(popped)]
+    for item in reversed(grown):
+        grown.append(item)
+    for item in reversed(filtered):
+        if item > limit:
+            filtered.remove(item)
+    return taken, grown, filtered
+
+
+def test_a_list_that_shrinks_under_reversed_is_an_error():
+    def drain(count):
+        items = [1, 2, 3, 4]
+        for _ in reversed(items):
+            del items[-count:]
+        return items
+
+    assert af.jit(drain)(1) == []
+    with pytest.raises(RuntimeError, match="loop over a copy"):
+        af.jit(drain)(2)
+
+
+@front_end_cases((0,), (1,))
+def test_what_max_and_sum_do_not_take(which):
+    return max(1, 2, default=3) if which else sum(["a"], "")

@@ -1,5 +1,6 @@
 """What cannot be compiled is refused at its line, with something to try."""
 
+import collections
 import importlib
 import linecache
 import time
@@ -36,9 +37,10 @@ def reads_the_clock(n):
     return time.time()  # here
 
 
-def keeps_a_generator(n):
-    squares = (i * i for i in range(n))  # here
-    return sum(squares)
+def resumes_a_generator(n):
+    squares = (i * i for i in range(n))
+    first = next(squares)
+    return first + sum(squares)  # here
 
 
 def reuses_an_iterator(n):
@@ -86,6 +88,70 @@ def traps_errors(n):
         return n
 
 
+RECENT, OPTIONS = collections.deque([1.0]), collections.OrderedDict(scale=2)
+
+
+def gives_numpy_a_deque(n):
+    return np.mean(RECENT)  # here
+
+
+def spreads_an_ordered_dict(n):
+    return dict(**OPTIONS)  # here
+
+
+def intersects_keys(n):
+    return {"a": n}.keys() & {"b": n}.keys()  # here
+
+
+class Clamped:
+    def __set__(self, owner, value):
+        vars(owner)["level"] = min(value, 0)
+
+
+class Counting(type):
+    def __instancecheck__(cls, value):
+        return value > 0
+
+    @property
+    def count(cls):
+        return len(RECENT)
+
+
+class Hooked(metaclass=Counting):
+    level = Clamped()
+
+    def __delattr__(self, name):
+        pass
+
+
+class Shouting(str):
+    def upper(self):
+        return str(len(RECENT))
+
+
+WORD = Shouting("a")
+
+
+def sets_through_a_descriptor(n):
+    Hooked().level = n  # here
+
+
+def deletes_through_a_hook(n):
+    del Hooked().level  # here
+
+
+def reads_from_a_metaclass(n):
+    return Hooked.count  # here
+
+
+def asks_a_metaclass(n):
+    return isinstance(n, (str, Hooked))  # here
+
+
+def calls_a_subclass_of_str(n):
+    return WORD.upper()  # here
+
+
 @pytest.mark.parametrize(
     ("function", "words"),
     [
@@ -94,7 +160,7 @@ def traps_errors(n):
         (makes_a_set, "set"),
         (opens_a_file, "open"),
         (reads_the_clock, "time.time"),
-        (keeps_a_generator, "generator expression"),
+        (resumes_a_generator, "used again"),
         (reuses_an_iterator, "used again"),
         (grows_a_tuple, "keeps changing"),
         (grows_a_dict, "key of a dict"),
@@ -103,6 +169,14 @@ def traps_errors(n):
         (names_no_device, "CPU, GPU and Ascend"),
         (saves_a_file, "save"),
         (traps_errors, "floating-point errors"),
+        (gives_numpy_a_deque, "deque"),
+        (spreads_an_ordered_dict, "OrderedDict"),
+        (intersects_keys, "&"),
+        (sets_through_a_descriptor, "descriptor"),
+        (deletes_through_a_hook, "__delattr__"),
+        (reads_from_a_metaclass, "metaclass"),
+        (asks_a_metaclass, "metaclass"),
+        (calls_a_subclass_of_str, "Shouting"),
     ],
 )
 def test_refused(function, words):
@@ -152,6 +226,17 @@ def test_a_file_edited_after_import_is_not_compiled(tmp_path, monkeypatch):
     linecache.checkcache()
     with pytest.raises(af.CompileError, match="source has changed"):
         af.jit(module.f)(1)
+
+
+def test_a_module_whose_name_starts_like_a_librarys_is_the_users(tmp_path, monkeypatch):
+    (tmp_path / "mathematics.py").write_text("import functools\ndouble = functools.cache(lambda x: 2 * x)\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("mathematics")
+
+    def calls(n):
+        return module.double(n)  # here
+
+    refused(calls, 1, match="cannot be compiled")
 
 
 def test_unknown_options():

@@ -58,6 +58,15 @@ def test_the_callers_object_is_not_stale():
         spline.c[0] += 1
 
 
+@pytest.mark.parametrize("layout", ["dok", "lil"])
+def test_an_object_that_keeps_its_data_in_dicts_or_lists_is_not_stale(layout):
+    a = laplacian(4).asformat(layout)
+    count = af.jit(lambda: a.nnz)
+    assert count() == 10
+    a[0, 3] = 1
+    assert count() == 11
+
+
 def test_the_callers_object_is_not_changed():
     def double(a):
         a *= 2

@@ -14,8 +14,8 @@ from anfray.frontend.containers import (
     with_contents,
 )
 from anfray.frontend.registry import method, rule
-from anfray.frontend.sequences import DictView
 from anfray.frontend.values import (
+    DictView,
     Ref,
     Struct,
     Value,

@@ -18,6 +18,7 @@ from anfray.frontend.values import (
     UNBOUND,
     Union,
     Value,
+    class_of,
     is_known,
     is_scalar,
     type_of,
@@ -28,6 +29,8 @@ from anfray.ops import python
 
 @rule(sum)
 def _sum(b: Builder, iterable: Value, /, start: Value = 0) -> Value:
+    if class_of(start) in (str, bytes):
+        b.fail(TypeError("sum() can't sum strings"))
     if sys.version_info >= (3, 12):
         return _compensated_sum(b, iterable, start)
     return flow.fold(b, iterable, start, functools.partial(operate, b, "+"))
@@ -95,6 +98,8 @@ def _extreme(name: str, beats: str) -> Callable[..., Value]:
                 b.fail(ValueError(f"{name}() arg is an empty sequence"))
             return default if key is None else (None, default)
 
+        if others and default is not MISSING:
+            b.fail(TypeError(f"Cannot specify a default for {name}() with multiple positional arguments"))
         if others:
             best = functools.reduce(step, map(keyed, (first, *others)))
         else:

@@ -24,7 +24,9 @@ from anfray.ops import python
 @rule(len)
 def _len(b: Builder, value: Value, /) -> Value:
     if (method := special_method(b, value, "__len__")) is not MISSING:
-        return as_index(b, b.call(method))
+        count = as_index(b, b.call(method))
+        b.check(b.emit(python.ge, count, 0), ValueError, "__len__() should return >= 0")
+        return count
     numeric.refuse_unsupported(value)
     if not hasattr(class_of(value), "__len__") or (is_array(value) and numeric.ndim(value) == 0):
         b.fail(TypeError(f"object of type '{class_name(value)}' has no len()"))
@@ -76,7 +78,7 @@ def _reversed(b: Builder, sequence: Value, /) -> Value:
     if class_of(sequence) in sequences.ITERATORS:
         b.fail(TypeError(f"'{class_name(sequence)}' object is not reversible"))
     source = sequences.opened(b, sequence)
-    return b.allocate(Struct(reversed, (source, sequences.length(b, source))))
+    return b.allocate(Struct(reversed, (source, sequences.length(b, source)), sequences.most_elements(b, source)))
 
 
 for _place, _name in enumerate(("start", "stop", "step")):

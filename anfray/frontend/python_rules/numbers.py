@@ -16,7 +16,7 @@ from anfray.frontend.builder import Builder
 from anfray.frontend.hints import NoRule
 from anfray.frontend.library import call_python
 from anfray.frontend.numeric import apply_ufunc, as_index, convert, dtype_of, flavor
-from anfray.frontend.operators import ABS, OPERATORS, Operator, operate, truth
+from anfray.frontend.operators import ABS, OPERATORS, Operator, operate, result_of, truth
 from anfray.frontend.registry import rule
 from anfray.frontend.values import (
     MISSING,
@@ -34,10 +34,10 @@ from anfray.ops import elementwise, python
 
 def _as_python(b: Builder, value: Value, to: ScalarType) -> Value:
     """`int(value)`, `float(value)` or `complex(value)`."""
+    if (method := special_method(b, value, f"__{to}__")) is not MISSING:
+        return _as_python(b, result_of(b, method, f"__{to}__", to.cls), to)
     if is_plain_data(value) or isinstance(value, numbers.Number):
         return b.evaluate(to.cls, value)
-    if (method := special_method(b, value, f"__{to}__")) is not MISSING:
-        return b.call(method)
     if class_of(value) is str:
         raise NoRule
     if not is_numeric(value) or numeric.ndim(value) > 0:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import types
 
+from anfray.errors import Refusal
 from anfray.frontend import numeric
-from anfray.frontend.attributes import get_attribute, is_instance, set_attribute
+from anfray.frontend.attributes import get_attribute, has_users_metaclass, is_instance, set_attribute
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import each
 from anfray.frontend.hints import NoRule
+from anfray.frontend.inputs import is_users
 from anfray.frontend.numeric import flavor
 from anfray.frontend.registry import rule, takes_unions
 from anfray.frontend.values import (
@@ -41,10 +44,22 @@ def _type(b: Builder, value: Value, /) -> Value:
 
 @rule(isinstance)
 def _isinstance(b: Builder, value: Value, classes: Value, /) -> Value:
-    return b.evaluate(issubclass, _type(b, value), b.require_known(classes, "a class"))
+    return _issubclass(b, _type(b, value), classes)
 
 
-rule(issubclass)(lambda b, cls, classes, /: b.evaluate(issubclass, *b.require_known((cls, classes), "a class")))
+@rule(issubclass)
+def _issubclass(b: Builder, cls: Value, classes: Value, /) -> Value:
+    cls, classes = b.require_known((cls, classes), "a class")
+    if _has_its_own_test(classes):
+        raise Refusal("a test for a protocol, or by a metaclass, is not supported", "use hasattr(), or a base class")
+    return b.evaluate(issubclass, cls, classes)
+
+
+def _has_its_own_test(classes: Value) -> bool:
+    if isinstance(classes, tuple | types.UnionType):
+        return any(map(_has_its_own_test, getattr(classes, "__args__", classes)))
+    is_protocol = getattr(classes, "_is_protocol", False) and is_users(classes)
+    return is_protocol or has_users_metaclass(classes, "__instancecheck__", "__subclasscheck__")
 
 
 @rule(callable)
