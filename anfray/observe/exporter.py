@@ -55,6 +55,7 @@ class Exporter:
         if server is not None:
             server.shutdown()
             server.server_close()
+        self.metrics.come_to_rest()
         self._write()
 
     def _serve(self) -> None:

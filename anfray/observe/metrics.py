@@ -103,10 +103,17 @@ class Metrics:
                 self._checkpoints.inc()
                 self._checkpointed.set_to_current_time()
 
+    def come_to_rest(self) -> None:
+        """The runtime has closed. Its last report may be from the middle of a call, and a file would keep that."""
+        self._in_flight.set(0)
+        for name in list(self._devices):
+            self._queued.labels(name).set(0)
+
     def _device(self, name: str) -> str:
         if name not in self._devices:
             self._devices.add(name)
-            self._restarts.labels(name)
+            for counter in (self._externals, self._busy, self._restarts):
+                counter.labels(name)
         return name
 
     def _program(self, name: str) -> str:

@@ -78,6 +78,7 @@ class Site:
             "PIP_NO_BUILD_ISOLATION": "0",  # To pip, 0 turns this one on.
             "PIP_NO_COMPILE": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_niceness": "0",  # As scripts/on-loopback has it.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray takes loopback as the node's address.
         }
 
@@ -90,6 +91,12 @@ class Site:
     def on_head(self, script):
         unknown_host = ["-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile=/dev/null"]
         return self.on_laptop("ssh", *unknown_host, "root@127.0.0.1", script)
+
+    def check_isolation(self):
+        """Before anything runs `ray stop`: neither side of the SSH has this process's namespaces."""
+        links = ["/proc/self/ns/pid", "/proc/self/ns/net"]
+        seen = self.on_laptop("readlink", *links).split() + self.on_head(shlex.join(["readlink", *links])).split()
+        assert len(seen) == 4 and len(set(seen)) == 3 and not set(seen) & set(map(os.readlink, links)), seen
 
     def add_nodes(self, offers):
         """More Ray nodes on the head, with these resources. They start faster without the job server."""

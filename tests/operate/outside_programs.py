@@ -24,7 +24,7 @@ def program(name):
 def run(*command, code=0, input="", **options):
     """Its standard output, with its errors too if it is meant to fail."""
     done = subprocess.run(command, input=input, capture_output=True, text=True, check=False, **options)
-    assert done.returncode == code, done.stdout + done.stderr
+    assert done.returncode == code, done.stdout[-5000:] + done.stderr[-5000:]
     return done.stdout + done.stderr if code else done.stdout
 
 

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import secrets
 import shlex
 import shutil
 import tempfile
@@ -27,9 +28,11 @@ DIVIDES_BY_ZERO = {
 def site(tmp_path_factory):
     with open_site(tmp_path_factory.mktemp("site")) as site:
         cluster = site.checkout / CLUSTER
-        cluster.write_text(cluster.read_text().replace("HEAD_ADDRESS", "127.0.0.1").replace("USER", "root"))
-        for name, text in DIVIDES_BY_ZERO.items():
-            (site.checkout / "configs" / name).write_text(text)
+        text = cluster.read_text().replace("HEAD_ADDRESS", "127.0.0.1").replace("USER", "root")
+        # The launcher shares SSH connections through a socket in /tmp that is named after the cluster. With a name in
+        # common, its `ray stop` could travel down another cluster's connection, and so out of the namespaces.
+        cluster.write_text(text.replace("cluster_name: anfray", f"cluster_name: test-{secrets.token_hex(8)}"))
+        site.check_isolation()
         site.on_laptop("ray", "up", "--yes", CLUSTER)
         yield site
 
@@ -50,16 +53,27 @@ def test_ray_submit(site):
 
 
 def test_ray_submit_of_a_failing_pipeline(site):
+    for name, text in DIVIDES_BY_ZERO.items():
+        (site.checkout / "configs" / name).write_text(text)
+    site.on_laptop("ray", "rsync-up", CLUSTER)
     shown = site.on_laptop("ray", "submit", CLUSTER, "examples/submit.py", "--", "fails.yaml", code=1)
     assert "ZeroDivisionError" in shown and "anfray ended with exit code 1" in shown
     assert not (site.head.home / "anfray-outputs/y.json").exists()
 
 
-def test_ray_job_submit(site):
+def test_ray_job_submit_through_a_tunnel(site):
     shutil.copytree(site.checkout / "configs", site.checkout / "mine")
     (site.checkout / "mine/solve.yaml").rename(site.checkout / "mine/mine.yaml")  # The head has never seen this one.
-    job = shlex.split("anfray run mine.yaml --ray auto --output-dir ~/anfray-outputs/job")
-    site.on_laptop(*SUBMIT_JOB, "--working-dir", "mine", "--", *job)
+    script = f"""
+    ray dashboard --port 8266 {CLUSTER} >tunnel.log 2>&1 &  # The head's own 8265 is on this network too.
+    until ss --listening --tcp --numeric | grep -q ':8266 '; do
+      kill -0 $! || {{ cat tunnel.log; exit 1; }}
+      sleep 0.2
+    done
+    ray job submit --address http://127.0.0.1:8266 --working-dir mine -- \\
+      anfray run mine.yaml --ray auto --output-dir '~/anfray-outputs/job'
+    """
+    site.on_laptop("bash", "-c", script)
     assert_solved(site.head.home / "anfray-outputs/job/out/x.npy")
 
 
@@ -126,3 +140,11 @@ def test_the_charts_standing_cluster_runs_a_pipeline_of_ones_own(site, data_volu
     rank, _ = stages["iterate"](chances, start, 0.85, 1e-6)
     np.testing.assert_allclose(np.loadtxt(data_volume / "out/rank.csv"), rank, rtol=1e-4)
     assert 'anfray_externals_total{device="Ascend:0"} 1.0' in (data_volume / "metrics.prom").read_text()
+
+
+def test_ray_down(site):
+    """Last, since it ends the cluster."""
+    head_is_up = "ss --listening --tcp --numeric | grep -q ':6379 '"
+    site.on_head(head_is_up)
+    site.on_laptop("ray", "down", "--yes", CLUSTER)
+    site.on_head(f"! {head_is_up}")

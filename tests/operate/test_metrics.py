@@ -7,12 +7,12 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from urllib.request import urlopen
 
 import numpy as np
 import psutil
 import pytest
+from outside_programs import ROOT, eventually
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -20,14 +20,19 @@ import anfray as af
 from anfray.observe.metrics import MAX_PROGRAMS, Metrics
 from anfray.runtime.events import CallEnded
 
-ROOT = Path(__file__).parents[2]
-
 
 @af.jit
 def split(x, divisor):
     with af.on("Ascend"):
         y = x * 2
     return y.sum() + 1 // divisor
+
+
+@af.jit
+def spin(x):
+    while x > 0:
+        x = x / 2 + 1
+    return x
 
 
 X = np.ones(8, np.float32)
@@ -76,6 +81,33 @@ def test_calls_from_many_threads_are_counted_as_stats_counts_them():
     assert sum(value for key, value in seen.items() if key[0] == "transferred_bytes_total") == stats["bytes_moved"]
     assert (seen["cache_lookups_total", "memory", "miss"], seen["cache_lookups_total", "memory", "hit"]) == (1, 40)
     assert not [key for key in seen if key[0].endswith("_created")]
+
+
+def test_a_second_process_hits_the_cache_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setenv("ANFRAY_CACHE_DIR", str(tmp_path / "cache"))
+    found = []
+    for _ in range(2):
+        done = anfray_run("--output-dir", tmp_path, "--set=runtime.ray=none", "--set=runtime.metrics_file=job.prom")
+        assert done.returncode == 0, done.stderr
+        seen = samples((tmp_path / "job.prom").read_text())
+        found.append([seen["cache_lookups_total", "disk", result] > 0 for result in ("hit", "miss")])
+    assert found == [[False, True], [True, False]]
+
+
+def test_a_busy_device_is_seen_in_process_and_the_file_shows_it_at_rest(tmp_path):
+    with af.Runtime(ray=None, metrics_port=0, metrics_file=tmp_path / "job.prom") as runtime:
+        held, future = runtime.put(np.ones(1 << 18, np.float32), "Ascend"), runtime.submit(spin, 1.0)
+        try:
+            eventually(lambda: scrape(runtime).get(("device_queued_externals", "CPU:0")) == 1)
+            seen = scrape(runtime)
+        finally:
+            future.cancel()
+    assert seen["device_busy_seconds_total", "CPU:0"] > 0 and seen["calls_in_flight",] == 1
+    assert seen["device_memory_bytes", "CPU:0"] > seen["device_memory_bytes", "Ascend:0"] >= held.nbytes
+    assert seen["externals_total", "Ascend:0"] == seen["restarts_total", "Ascend:0"] == 0
+    left = samples((tmp_path / "job.prom").read_text())
+    assert left["device_queued_externals", "CPU:0"] == left["calls_in_flight",] == 0
+    assert left["calls_total", "cancelled", "spin"] == 1
 
 
 def test_each_runtime_has_its_own_counts_and_a_port_on_loopback_while_it_is_open():

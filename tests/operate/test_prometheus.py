@@ -70,7 +70,8 @@ def scraping(port, folder):
 def job(tmp_path_factory):
     program("prometheus")
     folder, port = tmp_path_factory.mktemp("prometheus"), free_port()
-    with scraping(port, folder) as prometheus, af.Runtime(["CPU", "Ascend"], metrics_port=port) as runtime:
+    runtime = af.Runtime(["CPU", "Ascend"], metrics_port=port, checkpoints=folder / "checkpoints")
+    with scraping(port, folder) as prometheus, runtime:
         prometheus.catch_up()
         assert np.array_equal(relay(X, 5), X + 5)
         yield prometheus, runtime
@@ -87,12 +88,14 @@ def test_counts_equal_stats(job):
     prometheus, runtime = job
     assert_agree(prometheus, runtime)
     assert prometheus.total('anfray_externals_total{device="Ascend:0"}') >= 5
+    assert len(prometheus.values("anfray_compile_seconds_total > 0")) == 2
+    assert prometheus.total('anfray_cache_lookups_total{cache="disk"}') > 0
     assert prometheus.total('anfray_transferred_bytes_total{source="Ascend:0", destination="CPU:0"}') >= 5 * X.nbytes
 
 
 def test_a_call_is_seen_while_it_runs(job):
     prometheus, runtime = job
-    future = runtime.submit(relay, X, 10**12)
+    began, future = time.time(), runtime.submit(relay, X, 10**12)
     try:
         prometheus.catch_up()
         assert prometheus.values("anfray_calls_in_flight") == [1]
@@ -100,7 +103,11 @@ def test_a_call_is_seen_while_it_runs(job):
             so_far = prometheus.total(f"anfray_{name}_total")
             eventually(lambda: prometheus.values(f"sum(anfray_{name}_total) > {so_far}"))  # noqa: B023
         eventually(lambda: prometheus.total("anfray_device_queued_externals"))
-        assert len(prometheus.values("anfray_device_memory_bytes > 0")) == 2
+        eventually(lambda: len(prometheus.values(f"anfray_device_memory_bytes >= {X.nbytes}")) == 2)
+        eventually(
+            lambda: prometheus.values("anfray_checkpoints_total > 0 and anfray_last_checkpoint_timestamp_seconds > 0")
+        )
+        assert began < prometheus.total("anfray_last_checkpoint_timestamp_seconds") < time.time()
     finally:
         future.cancel()
     eventually(lambda: prometheus.total('anfray_calls_total{outcome="cancelled"}') == 1)
@@ -118,7 +125,9 @@ def test_counters_survive_the_death_of_an_actor(job):
     assert_agree(prometheus, runtime)
     assert prometheus.total('anfray_externals_total{device="Ascend:0"}') >= before + 5
     assert prometheus.values('anfray_restarts_total{member="Ascend:0"}') == [1]
-    assert prometheus.total("anfray_restarts_total") == 1 and prometheus.total("resets(anfray_externals_total[1h])") == 0
+    assert prometheus.values("anfray_recoveries_total") == [1]
+    assert prometheus.total("anfray_restarts_total") == 1
+    assert prometheus.total("resets(anfray_externals_total[1h])") == 0
 
 
 def test_every_query_of_the_dashboard_has_an_answer(job):
@@ -159,4 +168,6 @@ def test_promtool_passes_the_metrics(job):
 def test_promtool_passes_a_test_of_every_rule():
     cases = ROOT / "tests/operate/alerts_test.yaml"
     run(program("promtool"), "test", "rules", cases)
-    assert set(re.findall(r"alertname: (\w+)", cases.read_text())) == set(re.findall(r"alert: (\w+)", ALERTS.read_text()))
+    assert set(re.findall(r"alertname: (\w+)", cases.read_text())) == set(
+        re.findall(r"alert: (\w+)", ALERTS.read_text())
+    )
