@@ -271,7 +271,9 @@ def _run_strided(array: Any, offset: int, *numbers: int, shape: Shape) -> Any:
     lowest, highest = (offset + sum(end(reach, 0) for reach in reaches) for end in (min, max))
     if min(dims, default=0) < 0 or (0 not in dims and (lowest < 0 or highest >= len(array))):
         raise IndexError(OUTSIDE_ITS_ARRAY)
-    return as_strided(array[offset:], dims, [stride * array.strides[0] for stride in strides])
+    # A stride that is never taken may be too large to count in bytes.
+    taken = [stride if reach and 0 not in dims else 0 for stride, reach in zip(strides, reaches, strict=True)]
+    return as_strided(array[offset:], dims, [stride * array.strides[0] for stride in taken])
 
 
 OUTSIDE_ITS_ARRAY = "a strided view reaches outside its array"

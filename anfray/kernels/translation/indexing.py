@@ -143,12 +143,13 @@ def _strided(b: Builder, step: Step, array: Array, start: Element, *numbers: Ele
     b.refuse(b.any(*(b.lt(dim, 0) for dim in dims)), IndexError, views.OUTSIDE_ITS_ARRAY)
     arrays.checked_size(b, array.dtype, dims)
     lowest = highest = start[0]
-    outside = [b.lt(lowest, 0), b.lt(array.shape[0], highest)]
+    outside = [b.lt(lowest, 0), b.not_(b.lt(highest, array.shape[0]))]
     for dim, stride in zip(dims, strides, strict=True):
         reach = b.mul(b.sub(dim, 1), stride)
         lowest, highest = b.add(lowest, b.min(reach, 0)), b.add(highest, b.max(reach, 0))
         outside += [b.compute("mul_overflows", b.sub(dim, 1), stride), b.lt(MAX_DIM, reach), b.lt(reach, -MAX_DIM)]
-    outside += [b.lt(lowest, 0), b.not_(b.lt(highest, array.shape[0]))]
+        # After each axis, since the sum over several may wrap around and land inside again.
+        outside += [b.lt(lowest, 0), b.not_(b.lt(highest, array.shape[0]))]
     b.refuse(b.all(*(b.ne(dim, 0) for dim in dims), b.any(*outside)), IndexError, views.OUTSIDE_ITS_ARRAY)
     (unit,) = array.strides
     pointer = b.offset(array.pointer, b.mul(start[0], unit))
