@@ -22,6 +22,7 @@ Buffer = NDArray[np.uint8]
 
 CHUNK_BYTES = 1 << 26  # msgpack holds at most 4 GiB in one piece.
 _START = b"\x85\xa6format\xa6anfray\xa7version"
+_SHORT_MAPS = range(0x83, 0x90)  # The first byte counts the entries, of which a later version may have more or fewer.
 _BEFORE_CHECKSUM = b"\xa6sha256\xc4\x20"
 _CHECKSUM_BYTES = 32
 _MAX_ITEMS = 1 << 22
@@ -64,7 +65,7 @@ def _intact_bytes(path: str | os.PathLike[str]) -> bytes:
         start = stream.read(len(_START))
         if not start:
             raise Unreadable("the file is empty")
-        if not _START.startswith(start):
+        if start[0] not in _SHORT_MAPS or not _START[1:].startswith(start[1:]):
             raise Unreadable("this is not a program saved by anfray")
         data = start + stream.read()
     is_intact = hashlib.sha256(memoryview(data)[:-_CHECKSUM_BYTES]).digest() == data[-_CHECKSUM_BYTES:]

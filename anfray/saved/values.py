@@ -24,6 +24,7 @@ from anfray.frontend.recipes import (
     Recipe,
     Shared,
 )
+from anfray.frontend.values import Cell, Function, Method, Placed
 from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, DType, ObjectType, Packing, ScalarType, array_type
 from anfray.saved import names
 from anfray.saved.checks import integer, one_of, per_axis, permutation, require, row, tag_of, typed, unexpected
@@ -37,8 +38,9 @@ _CLASSES = {**names.SCALARS, **names.EXCEPTIONS, "Ellipsis": Ellipsis}
 
 
 def unstorable(cls: Any) -> Refusal:
+    what = "function" if cls in (Cell, Function, Method, Placed) else cls.__name__
     return Refusal(
-        f"a saved program cannot hold a {cls.__name__}, as it keeps no code of yours",
+        f"a saved program cannot hold a {what}, as it keeps no code of yours",
         "use numbers, text, arrays, tuples, lists and dicts, and raise built-in exceptions",
     )
 

@@ -1,0 +1,87 @@
+"""Files that earlier releases saved. Never change or replace one: if a test here fails, so do users' files."""
+
+import copy
+import hashlib
+import re
+import traceback
+
+import numpy as np
+import pytest
+from oracle import assert_same, observe
+from saved_files import KEPT, VERSION1_CALLS, sample, source_of_version1, unpacked
+
+import anfray as af
+from anfray.saved import migrations
+
+SOURCE = source_of_version1()
+FILES = sorted(KEPT.glob("version1/*.anfray"))
+CHECKSUM = "df421e07875c4fcaae4ab01364ca982b6b0dabbaf308509add57f51c2f86b45a"
+
+
+def kept(name):
+    return af.load(KEPT / "version1" / f"{name}.anfray")
+
+
+def last_line(error):
+    return [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if "source.py" in frame.filename][-1]
+
+
+def test_the_files_are_unchanged():
+    assert hashlib.sha256(b"".join(file.read_bytes() for file in FILES)).hexdigest() == CHECKSUM
+    assert [file.stem for file in FILES] == sorted(VERSION1_CALLS)
+
+
+@pytest.mark.parametrize("name", sorted(VERSION1_CALLS.keys() & SOURCE.keys()))
+def test_a_kept_program_does_what_its_source_does(name, capsys):
+    program = kept(name)
+    for args, kwargs in VERSION1_CALLS[name]:
+        expected, expected_errors = observe(SOURCE[name], copy.deepcopy(args), kwargs), capsys.readouterr().err
+        found = observe(program, copy.deepcopy(args), kwargs)
+        assert type(found.error) is type(expected.error), found.error
+        assert expected.error is None or last_line(found.error) == last_line(expected.error)
+        assert_same(found.result, expected.result)
+        assert_same(found.args, expected.args)
+        assert (found.printed, capsys.readouterr().err) == (expected.printed, expected_errors)
+
+
+def test_a_kept_result_holds_the_objects_that_it_should():
+    (args, _), *_ = copy.deepcopy(VERSION1_CALLS["structures"])
+    _, _, more, made, *_ = kept("structures")(*args)
+    assert more is args[0]["more"] and made["twice"][0] is made["twice"][1]
+
+
+def test_kept_weights_go_on_from_their_saved_state():
+    program, model = kept("weights"), SOURCE["with_weights"]()
+    for _ in range(3):
+        assert_same(program(sample(4)), model(sample(4)))
+
+
+@pytest.mark.parametrize("which", [0, 2])
+def test_a_kept_gradient_agrees_with_finite_differences(which):
+    x, loss, h = sample(7), SOURCE["loss"], 1e-6
+    value, gradient = kept("gradient")(x, which)
+    assert value == pytest.approx(loss(x, which), rel=1e-14)
+    differences = [(loss(x + h * unit, which) - loss(x - h * unit, which)) / (2 * h) for unit in np.eye(7)]
+    np.testing.assert_allclose(gradient, differences, rtol=1e-7)
+
+
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+def test_a_kept_file_is_of_version_1_and_names_no_folder(file):
+    contents = unpacked(file)
+    assert list(contents) == ["format", "version", "program", "buffers", "sha256"] and contents["version"] == 1
+    assert {filename for filename, *_ in contents["program"]["locations"]} <= {"<source.py>", "<<built-in>>"}
+    assert not re.search(r"/\w+/", str(contents["program"]))
+
+
+def test_older_files_pass_through_each_later_migration(monkeypatch, tmp_path):
+    def renamed(name):
+        def migrate(document):
+            locations = [[file, line, f"{old}_{name}", caller] for file, line, old, caller in document["locations"]]
+            return document | {"locations": locations}
+
+        return migrate
+
+    monkeypatch.setattr(migrations, "STEPS", [*migrations.STEPS, renamed("second")])
+    kept("weights").save(tmp_path / "later.anfray")
+    migrations.STEPS.append(renamed("third"))
+    assert kept("weights").__name__ == af.load(tmp_path / "later.anfray").__name__ == "model_second_third"

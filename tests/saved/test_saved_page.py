@@ -1,0 +1,50 @@
+"""The lists in docs/saved.md are those that the loader goes by."""
+
+import collections
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from anfray.saved import names, operations
+
+PAGE = Path(__file__).parents[2] / "docs" / "saved.md"
+
+
+def row(title, words):
+    return f"| {title} | {', '.join(f'`{word}`' for word in words)} |\n"
+
+
+def library_rows():
+    owners = {"ndarray": "Arrays", "ufunc": "Ufuncs", "generator": "Random generators", "list": "Growing lists"}
+    functions = [row(f"`{module}`", words.split()) for module, words in names.FUNCTIONS.items()]
+    return functions + [row(f"{owners[group]} (`{group}`)", words.split()) for group, words in names.METHODS.items()]
+
+
+def name_rows():
+    tables = {"Classes": names.structures(), "Text functions": names.TEXT, "Effects": names.EFFECTS}
+    return [row(title, table) for title, table in (tables | {"Other calls on lists": names.ON_LISTS}).items()]
+
+
+def operation_rows():
+    groups = collections.defaultdict(list)
+    for name, use in operations.USES.items():
+        groups[", ".join(f"`{each}`" for each in use.attributes.replace("?", "").split()) or "None"].append(name)
+    return [row(attributes, members) for attributes, members in groups.items()]
+
+
+@pytest.mark.parametrize("rows", [library_rows, name_rows, operation_rows])
+def test_the_page_is_current(rows):
+    table = "".join(rows())
+    assert f"|---|---|\n{table}\n" in PAGE.read_text() + "\n", f"the page needs this table:\n{table}"
+
+
+def test_every_listed_name_exists():
+    for module, words in names.FUNCTIONS.items():
+        for word in words.split():
+            function = names.library_function(f"{module}.{word}")
+            assert names.library_function(names.library_name(function)) is function
+    classes = {"ndarray": [np.ndarray], "ufunc": [np.ufunc], "list": [list]}
+    for group, words in names.METHODS.items():
+        owners = classes.get(group, [np.random.Generator, np.random.RandomState])
+        assert [word for word in words.split() if not any(hasattr(owner, word) for owner in owners)] == []
