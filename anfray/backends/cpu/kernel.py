@@ -184,7 +184,7 @@ class _KernelWriter:
         else:
             whole = (stop - start) & -widths.main
             middle = start + whole if unit is None else unit.select(start + whole, start)
-            loops.run(start, middle, widths.main, general=False)
+            loops.run_main(start, middle, widths.main)
             loops.run(middle, stop, widths.general, general=True, most=widths.main if unit is None else None)
         for element in sweep.body:
             if isinstance(element, form.Reduce) and element.per_row:
@@ -221,6 +221,15 @@ class _RowLoops:
         else:
             self._strip(start, stop, lanes, general)
 
+    def run_main(self, start: Value, stop: Value, lanes: int) -> None:
+        """The length is a multiple of `lanes`."""
+        wide, longest = self.writer.schedule.unrolled(self.body, lanes), self.writer.longest
+        if wide > lanes and (longest is None or longest >= 2 * wide):
+            middle = start + ((stop - start) & -wide)
+            self.run(start, middle, wide, general=False)
+            start = middle
+        self.run(start, stop, lanes, general=False)
+
     def run_aligned(self, start: Value, stop: Value, widths: Widths, unit: Value | None, anchor: form.Write) -> None:
         """The general loop also does a head, so that the main loop's writes to `anchor` straddle no cache lines."""
         f, size = self.f, size_of(anchor.value)
@@ -234,7 +243,7 @@ class _RowLoops:
             self.run(first.get(), last.get(), widths.general, general=True)
             f.jump_if(last.get().eq(stop), loop.done)
             first.set(last.get() + ((stop - last.get()) & -widths.main))
-            self.run(last.get(), first.get(), widths.main, general=False)
+            self.run_main(last.get(), first.get(), widths.main)
             last.set(stop)
 
     def _strip(self, start: Value, stop: Value, lanes: int, general: bool, once: bool = False) -> None:

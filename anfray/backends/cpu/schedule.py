@@ -11,6 +11,7 @@ from anfray.kernels import form
 
 ALIGNED_FROM = 8  # Vectors in a row.
 _MAX_LANES = 64
+_FEW_ELEMENTS = 8
 SHORT_ROW = 4  # Rows up to this long are scalar code: part of a vector is slow to store and then load.
 
 
@@ -153,6 +154,14 @@ class Schedule:
         # Without masked instructions a heavy tail is still a vector, so that its lanes get the same bits as the rest.
         maskable = heavy or min(accessed, default=8) >= processor.smallest_masked
         return Widths(main, lanes if maskable else 1)
+
+    def unrolled(self, body: list[form.Element], lanes: int) -> int:
+        """The lanes of a loop ahead of the main one, where a trip does so little that its count and branch matter."""
+        accesses = [element for element in body if isinstance(element, form.Read | form.Write)]
+        computes = [element for element in body if isinstance(element, form.Compute)]
+        is_light = len(accesses) + len(computes) == len(body) <= _FEW_ELEMENTS and not _is_heavy(body)
+        is_dense = all(known(each.access.strides[-1]) in (None, size_of(subject(each))) for each in accesses)
+        return min(4 * lanes, max(lanes, _MAX_LANES)) if is_light and is_dense and not self.kept else lanes
 
     def anchor(self, body: list[form.Element]) -> form.Write | None:
         """The write that is worth aligning the main loop to, if any.
