@@ -13,7 +13,7 @@ from anfray.backends import check_backend
 from anfray.driver.settings import Settings
 from anfray.driver.version import Version
 from anfray.errors import CompileError
-from anfray.frontend.inputs import Compiled, Scan
+from anfray.frontend.inputs import Compiled, Scan, plain_key
 from anfray.runtime.arrays import jit_disabled
 from anfray.runtime.invocation import Invocation, Remap
 from anfray.targets import CPU0, parse_target
@@ -39,6 +39,7 @@ class Jitted(Compiled, Generic[P, R]):
         self._asked_target = None if settings.target == CPU0 else settings.target
         self._versions: list[Version] = []
         self._candidates: dict[Hashable, list[Version]] = {}  # By the exact tokens of the arguments.
+        self._last_used: dict[Hashable, Version] = {}  # By `plain_key`, where the arguments are all of its inputs.
         self._varying: set[Hashable] = set()
         self._growing: set[Hashable] = set()
         self._lock = threading.RLock()
@@ -72,23 +73,36 @@ class Jitted(Compiled, Generic[P, R]):
         return compile_program(self._settings, args, kwargs)
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> Invocation:
+        key = None if kwargs else plain_key(args, remap)
+        if (version := self._last_used.get(key)) is not None and version.holds(args):
+            return version.invocation(args, ())
+        version, scan = self._find(args, kwargs, remap)
+        if key is not None and not version.scanned and len(scan.leaves) == len(args):
+            self._last_used[key] = version
+        return version.invocation(scan.leaves, scan.objects)
+
+    def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> tuple[Version, Scan]:
         arguments = Scan(self._growing)
         arguments.add_arguments(args, kwargs)
         key = (remap, *arguments.tokens)
         for version in self._candidates.get(key, ()):
             if (scan := version.admit(arguments)) is not None:
-                return version.invocation(scan)
+                return version, scan
         with self._lock:
             if len(self._candidates) >= MAX_REMEMBERED_CALLS:
-                self._candidates.clear()
+                self._forget_calls()
             self._candidates[key] = [v for v in reversed(self._versions) if v.takes_arguments(arguments, remap)]
             for version in self._candidates[key]:
                 if (scan := version.admit(arguments)) is not None:
-                    return version.invocation(scan)
+                    return version, scan
             version, scan = self._compile(arguments, args, kwargs, remap)
             self._versions = [*self._versions[1 - MAX_VERSIONS :], version]
-            self._candidates.clear()
-        return version.invocation(scan)
+            self._forget_calls()
+        return version, scan
+
+    def _forget_calls(self) -> None:
+        self._candidates.clear()
+        self._last_used.clear()
 
     def _compile(
         self, arguments: Scan, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap

@@ -19,7 +19,6 @@ from contextlib import suppress
 from dataclasses import replace
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 
@@ -31,6 +30,7 @@ from anfray.frontend.values import UNBOUND, Identity, fingerprint
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.invocation import Remap
 from anfray.targets import Target
+from anfray.vm.program import new_key
 
 _VERSIONED = frozenset(LIBRARIES) - {"scipy"}  # The cache's keys cover their versions.
 _IMPORT = dis.opmap["IMPORT_NAME"]
@@ -105,7 +105,7 @@ class StoredVersion:
         except _Unstorable:
             return None
         version.functions = [(value, value.__code__) for *_, value in version.fixed if _is_users_function(value)]
-        version.program = replace(version.program, key=uuid4().hex)
+        version.program = replace(version.program, key=new_key())
         admitted = version.admit(self._arguments)
         return None if admitted is None else (version, admitted)
 

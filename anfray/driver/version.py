@@ -46,10 +46,10 @@ def _match(compiled: Sequence[Token], given: Sequence[Token], any_size: bool) ->
 class _Call:
     """The caller's side of one call."""
 
-    __slots__ = ("originals", "scan", "version")
+    __slots__ = ("leaves", "objects", "originals", "version")
 
-    def __init__(self, version: Version, scan: Scan) -> None:
-        self.version, self.scan = version, scan
+    def __init__(self, version: Version, leaves: Sequence[Any], objects: Sequence[Any]) -> None:
+        self.version, self.leaves, self.objects = version, leaves, objects
         self.originals: dict[int, list[Any]] = {}
 
     def host(self, action: int, values: tuple[Any, ...]) -> None:
@@ -60,7 +60,7 @@ class _Call:
         return values[recipe.position] if type(recipe) is FromValues else self._make(recipe, values)
 
     def _make(self, recipe: Recipe, values: tuple[Any, ...]) -> Any:
-        return recipe.make(Ingredients(values, self.scan.leaves, self.scan.objects, self.originals))
+        return recipe.make(Ingredients(values, self.leaves, self.objects, self.originals))
 
 
 class Version:
@@ -93,12 +93,6 @@ class Version:
 
     def admit(self, arguments: Scan, *, any_size: bool = False) -> Scan | None:
         """Given arguments that it takes: the scan of all its inputs, if all else that it assumed still holds."""
-        for namespace, name, value in self.fixed:
-            if namespace.get(name, UNBOUND) is not value:
-                return None
-        for function, code in self.functions:
-            if function.__code__ is not code or function.__defaults__ or function.__kwdefaults__:
-                return None
         scan = arguments
         if self.scanned:
             scan = arguments.continued()
@@ -106,14 +100,23 @@ class Version:
                 scan.add_variable(variable.key, variable.get())
             if not _match(self.variable_tokens, scan.tokens, any_size or self.run_time_dims):
                 return None
-        leaves = scan.leaves
+        return scan if self.holds(scan.leaves) else None
+
+    def holds(self, leaves: Sequence[Any]) -> bool:
+        """Given inputs of the right types: whether its variables, constants and overlaps are as it assumed."""
+        for namespace, name, value in self.fixed:
+            if namespace.get(name, UNBOUND) is not value:
+                return False
+        for function, code in self.functions:
+            if function.__code__ is not code or function.__defaults__ or function.__kwdefaults__:
+                return False
         for position, expected in self.constants:
             if fingerprint(leaves[position]) != expected:
-                return None
-        for first, second in self.must_not_overlap:
+                return False
+        for first, second in self.must_not_overlap:  # noqa: SIM110 - a generator would slow every call.
             if overlap(leaves[first], leaves[second]):
-                return None
-        return scan
+                return False
+        return True
 
     def favour_shapes_like(self, earlier: Version) -> None:
         """Tell the backend what this call's shapes have in common with an earlier one's."""
@@ -131,9 +134,9 @@ class Version:
             if namespace.get(name, UNBOUND) is not value
         ]
 
-    def invocation(self, scan: Scan) -> Invocation:
-        call = _Call(self, scan)
-        return Invocation(self.program, scan.leaves, call.host, call.result, self.error, self.rebinds, self)
+    def invocation(self, leaves: Sequence[Any], objects: Sequence[Any]) -> Invocation:
+        call = _Call(self, leaves, objects)
+        return Invocation(self.program, leaves, call.host, call.result, self.error, self.rebinds, self)
 
     def error(self, fault: Fault) -> BaseException:
         error = fault.error

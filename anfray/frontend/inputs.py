@@ -262,6 +262,20 @@ class Scan:
         return False
 
 
+def plain_key(args: Sequence[Any], context: Hashable) -> Hashable:
+    """For numbers and NumPy arrays alone: all that their tokens depend on, found sooner than by a scan. Else None."""
+    key = [context]
+    for value in args:
+        cls: Any = type(value)
+        if cls is np.ndarray:
+            key.append((value.dtype, value.shape, value.strides, value.flags.writeable))
+        elif cls in SCALAR_TYPES and (cls is not int or -0x8000000000000000 <= value <= 0x7FFFFFFFFFFFFFFF):
+            key.append(cls)
+        else:
+            return None
+    return tuple(key)
+
+
 def _scan_list(scan: Scan, value: list[Any]) -> None:
     place = scan.origin[0], len(scan.objects) - scan.origin[1]
     is_asked = bool(scan.growing) and (place in scan.growing or Identity(value) in scan.growing)

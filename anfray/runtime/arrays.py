@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import posix
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -60,7 +60,8 @@ class AtHome(Holding):
 
 
 def jit_disabled() -> bool:
-    return os.environ.get("ANFRAY_DISABLE_JIT", "") not in ("", "0")
+    """Every call asks, so it reads the dict behind `os.environ`, which takes a microsecond to miss a name."""
+    return posix.environ.get(b"ANFRAY_DISABLE_JIT", b"") not in (b"", b"0")
 
 
 def plain_array(value: Any) -> Array:

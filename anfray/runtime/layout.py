@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -64,6 +63,8 @@ def dense_copy(array: Array) -> Array:
 
 def checksum(array: Array) -> bytes:
     """Of its dtype, shape, axis order and elements."""
+    import hashlib  # It loads OpenSSL.
+
     order = order_of(array)
     whole = hashlib.sha256(repr((array.dtype.str, array.shape, order)).encode())
     whole.update(np.ascontiguousarray(array.transpose(order)).reshape(-1).view("u1").data)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
-from uuid import uuid4
 
 from anfray.errors import Location
 from anfray.ir.types import Type
 from anfray.targets import Target
 from anfray.vm.instructions import Instruction
 from anfray.vm.sunk import Unit
+
+
+def new_key() -> str:
+    """Random, so that it is unique among processes too."""
+    return os.urandom(16).hex()
 
 
 @dataclass(eq=False)
@@ -49,4 +54,4 @@ class Program:
     segments: tuple[Segment, ...]
     # The code only hands the inputs to segment 0, in order, and returns its outputs. A runtime may skip the VM.
     direct: bool
-    key: str = field(default_factory=lambda: uuid4().hex)
+    key: str = field(default_factory=new_key)
