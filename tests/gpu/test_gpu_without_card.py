@@ -148,7 +148,7 @@ def test_planning_never_imports_cupy():
 
 def test_without_cupy_a_call_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(af.DeviceError, match=r"GPU:7 needs CuPy.*anfray\[cuda13\].*remap"):
+    with pytest.raises(af.DeviceError, match=r"(?s)GPU:7 needs CuPy.*anfray\[cuda13\].*remap"):
         af.jit(exact, target="GPU:7")(np.ones(3), np.ones(3))
 
 

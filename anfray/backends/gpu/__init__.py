@@ -30,18 +30,17 @@ ABILITIES = Abilities(lacks=_lacks, calls_numpy=_calls_numpy, holds=lambda type_
 
 def open_device(index: int, *, card: int | None = None, **options: Any) -> Device:
     """`card` is CUDA's number for the card, where that is not `index`, as in an actor that sees only its own."""
-    advice = 'To run without one, use af.Runtime(ray=None, remap={"GPU": "CPU"}).'
     try:
         import cupy
     except ImportError as error:
         raise DeviceError(
             f"GPU:{index} needs CuPy, which could not be imported ({error}). "
-            f"Install anfray[cuda13] or anfray[cuda12], whichever matches the driver. {advice}"
+            f"Install anfray[cuda13] or anfray[cuda12], whichever matches the driver"
         ) from None
     try:
         cards = cupy.cuda.runtime.getDeviceCount()
     except cupy.cuda.runtime.CUDARuntimeError as error:
-        raise DeviceError(f"GPU:{index} needs an NVIDIA GPU and its driver ({error}). {advice}") from None
+        raise DeviceError(f"GPU:{index} needs an NVIDIA GPU and its driver ({error})") from None
     card = index if card is None else card
     if card >= cards:
         raise DeviceError(f"GPU:{index} is missing: this process sees {cards} NVIDIA GPU{'s' * (cards != 1)}")
