@@ -32,5 +32,5 @@ def test_power_iteration_over_three_targets():
 
 def test_benchmark_prints_a_checked_table():
     need_module("numba")
-    shown = python("-m", "benchmarks", "--workloads", "collatz", "--peers", "numba", "--budget", "0")
+    shown = python("-m", "benchmarks", "-s", "speed", "--workloads", "collatz", "--peers", "numba", "--budget", "0")
     assert re.search(r"\| collatz +(\| +[\d.,]+ ){3}\|\n\| geometric mean", shown)

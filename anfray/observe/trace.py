@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-from anfray.observe.plan.listing import device_label, users_lines
+from anfray.observe.plan.listing import NO_LINE, device_label, users_lines
 from anfray.runtime.events import Checkpointed, Event, Loaded, Recovered, Restarted, Resumed, Span
 from anfray.targets import parse_target
 from anfray.vm.program import Segment
@@ -74,8 +74,10 @@ class Trace:
 
 
 def _described(segment: Segment) -> dict[str, Any]:
-    lines = users_lines(segment) or [segment.location]
+    details: dict[str, object] = {"segment": segment.number, "sunk": segment.sunk}
+    if (lines := users_lines(segment)) == [NO_LINE]:
+        return {"name": NO_LINE.function, "args": details}
     shown = {f"{os.path.basename(line.filename)}:{line.line}": line.text for line in lines[:MAX_SOURCE_LINES]}
     source = [f"{place}  {text}".rstrip() for place, text in shown.items()]
-    details = {"segment": segment.number, "sunk": segment.sunk, "file": lines[0].filename, "line": lines[0].line}
+    details |= {"file": lines[0].filename, "line": lines[0].line}
     return {"name": f"{lines[0].function} {next(iter(shown))}", "args": {**details, "source": source}}

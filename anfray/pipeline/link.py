@@ -31,7 +31,9 @@ def link(stages: list[Stage], inputs: list[str], outputs: list[Output], *, bare:
         for stage in stages
     )
     given = tuple(inputs)
-    wanted = tuple((output.name, output.device is not None) for output in outputs)
+    # No bool is captured, as the compiler would leave its value to run time.
+    wanted = tuple((output.name, output.device) for output in outputs)
+    only = outputs[0].name if bare else None
 
     # The compiler expands these loops and dissolves the dict, so that the stages are left calling one another.
     def pipeline(*arguments: Any) -> Any:
@@ -45,8 +47,8 @@ def link(stages: list[Stage], inputs: list[str], outputs: list[Output], *, bare:
             for position, name in enumerate(returns):
                 values[name] = result if len(returns) == 1 else result[position]
         # A device writes only arrays.
-        results = tuple([np.asarray(values[name]) if on_device else values[name] for name, on_device in wanted])
-        return results[0] if bare else results
+        results = tuple([np.asarray(values[name]) if device else values[name] for name, device in wanted])
+        return results if only is None else results[0]
 
     with suppress(ValueError):  # A saved program then takes its inputs by name too, if Python allows those names.
         parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in inputs]

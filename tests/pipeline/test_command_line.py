@@ -10,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -183,7 +184,8 @@ def test_failure_has_its_code_and_leaves_the_earlier_output(body, extra, code, f
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_signal_stops_an_endless_run(number):
     one_stage("print('looping', flush=True)\n    while x[0] > 0: x[1] ^= 1\n    return x")
-    with subprocess.Popen([*COMMAND, "run", "job.yaml"], stdout=subprocess.PIPE, text=True) as process:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A shell starts background jobs with it ignored.
+    with subprocess.Popen([*COMMAND, "run", "job.yaml"], stdout=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         try:
             assert process.stdout.readline() == "looping\n"
             process.send_signal(number)

@@ -126,7 +126,7 @@ def test_on_a_cluster_only_the_device_says_what_its_disk_lacks(runtime, load):
         pipeline.run(runtime)
     Path("out").write_text("a file")
     with pytest.raises(OutputError, match=r"p\.yaml:7: .* is a file"):
-        load("double").run(runtime)
+        load("double", "outputs.z=z.json").run(runtime)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 from anfray.ir.nodes import Graph, GraphKind
 from anfray.ir.types import ArrayType
 from anfray.observe.plan.flow import Edge, Flow
-from anfray.observe.plan.listing import device_label, users_line, users_lines
+from anfray.observe.plan.listing import NO_LINE, device_label, users_line, users_lines
 from anfray.observe.plan.markup import Legend, add, numbers
 from anfray.targets import Target
 from anfray.vm.program import Segment
@@ -124,19 +124,19 @@ def _link(
 
 def _box(svg: Element, segment: Segment, centre: int, top: int, legend: Legend) -> None:
     frames = users_lines(segment)
-    first = frames[0] if frames else segment.location
+    first = frames[0]
     lines = ", ".join(_ranges(sorted({frame.line for frame in frames if frame.filename == first.filename})))
     functions = ", ".join(dict.fromkeys(frame.function for frame in frames))
     box = add(svg, "a", css="segment", href=f"#{legend.anchor(first)}", style=legend.colour(segment.target))
     box.set("data-segments", str(segment.number))
-    add(
-        box,
-        "title",
-        f"Segment {segment.number} on {segment.target}: {functions}\n{legend.file(first.filename)}:{lines}",
-    )
+    where = "" if first == NO_LINE else f"\n{legend.file(first.filename)}:{lines}"
+    add(box, "title", f"Segment {segment.number} on {segment.target}: {functions}{where}")
     add(box, "rect", x=centre - WIDTH // 2, y=top, width=WIDTH, height=HEIGHT, rx=6)
-    add(box, "text", _cut(f"#{segment.number} {functions}"), css="name", x=centre, y=top + 18)
-    add(box, "text", _cut(f"{'sunk, ' * segment.sunk}line{'s' * (not lines.isdigit())} {lines}"), x=centre, y=top + 35)
+    name, detail = functions, f"{'sunk, ' * segment.sunk}line{'s' * (not lines.isdigit())} {lines}"
+    if first == NO_LINE:
+        name, detail = "", functions
+    add(box, "text", _cut(f"#{segment.number} {name}"), css="name", x=centre, y=top + 18)
+    add(box, "text", _cut(detail), x=centre, y=top + 35)
 
 
 def _ranges(lines: list[int]) -> Iterator[str]:

@@ -20,6 +20,8 @@ from anfray.vm import sunk
 from anfray.vm.program import Program, Segment
 
 _PACKAGE = os.path.dirname(os.path.dirname(backends.__file__)) + os.sep
+# Stands for anfray's own Python, such as the function that links a pipeline's stages.
+NO_LINE = Location("", 0, "outside your code")
 
 Topic = Literal["sunk", "unsunk", "placement", "transfer", "numpy"]
 
@@ -58,15 +60,16 @@ def is_users(location: Location) -> bool:
 
 
 def users_line(location: Location) -> Location:
-    """The innermost frame outside anfray's own Python, such as the function that links a pipeline's stages."""
-    return next(filter(is_users, location.stack()), location)
+    """The innermost frame outside anfray's own Python. A stage that names a library function has none."""
+    return next(filter(is_users, location.stack()), NO_LINE)
 
 
 def users_lines(segment: Segment) -> list[Location]:
     """Each of a segment's lines once, with the function that it starts in first."""
     frames = dict.fromkeys(users_line(location)._replace(caller=None) for location in locations_of(segment))
+    frames.pop(NO_LINE, None)
     functions = list(dict.fromkeys((frame.filename, frame.function) for frame in frames))
-    return sorted(filter(is_users, frames), key=lambda each: (functions.index((each.filename, each.function)), each))
+    return sorted(frames, key=lambda each: (functions.index((each.filename, each.function)), each)) or [NO_LINE]
 
 
 def numpy_steps(segment: Segment, backend: str) -> Iterator[sunk.Step]:
@@ -111,12 +114,11 @@ class Listing:
             self._remark(step.location, "calls NumPy", "numpy")
 
     def _mark(self, location: Location, segment: Segment | None) -> None:
-        for frame in reversed(location.stack()):
+        for frame in list(filter(is_users, reversed(location.stack()))) or [NO_LINE]:
             marks = self._marks[frame[:2]]
             marks.devices[segment and segment.target] = None
             marks.segments.update([segment.number] if segment else [])
-            if is_users(frame):
-                self._shown[frame._replace(caller=None)] = None
+            self._shown[frame._replace(caller=None)] = None
 
     def _remark(self, location: Location, text: str, topic: Topic) -> None:
         frame = users_line(location)
@@ -148,9 +150,9 @@ class Listing:
         width = max((len(devices(line)) for excerpt in self.excerpts for line in excerpt.lines), default=0)
         text = [""]
         for filename, function, lines in self.excerpts:
-            text += ["", f"{filename}, in {function}"]
+            text += ["", f"{filename}, in {function}" if filename else function]
             for line in lines:
-                text.append(f"{line.number:>5}  {devices(line):<{width}} | {line.text}")
+                text.append(f"{line.number or '':>5}  {devices(line):<{width}} | {line.text}")
                 indent = " " * (len(line.text) - len(line.text.lstrip()))
                 text += [f"{'':>5}  {'':<{width}} | {indent}^ {remark}" for remark in line.marks.remarks]
         return "\n".join(text)

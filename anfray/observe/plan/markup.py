@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element, SubElement
 
 from anfray.errors import Location
-from anfray.observe.plan.listing import Listing, users_line
+from anfray.observe.plan.listing import NO_LINE, Listing, users_line
 from anfray.targets import Target
 
 # Hues. The first device of each kind always has the same one, and further devices take the spare ones in turn.
@@ -59,7 +59,7 @@ class Legend:
 
     def line(self, location: Location) -> str:
         frame = users_line(location)
-        return f"{self.file(frame.filename)}:{frame.line}"
+        return frame.function if frame == NO_LINE else f"{self.file(frame.filename)}:{frame.line}"
 
     def anchor(self, location: Location) -> str:
         frame = users_line(location)

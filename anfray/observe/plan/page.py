@@ -89,7 +89,7 @@ def _excerpt(parent: Element, excerpt: Excerpt, legend: Legend) -> None:
     for number, text, marks in excerpt.lines:
         anchor = legend.anchor(Location(excerpt.filename, number))
         row = add(table, "tr", id=anchor, data_segments=numbers(marks.segments))
-        add(row, "th", str(number), scope="row")
+        add(row, "th", str(number or ""), scope="row")
         chips = add(add(row, "td"), "div", css="devices")
         for device in marks.devices:
             _chip(chips, str(device or "VM"), device, legend)
@@ -104,7 +104,7 @@ def _excerpt(parent: Element, excerpt: Excerpt, legend: Legend) -> None:
 
 def _findings(parent: Element, topic: Topic, heading: str, listing: Listing, legend: Legend) -> None:
     found = [
-        (Location(excerpt.filename, line.number), remark)
+        (Location(excerpt.filename, line.number, excerpt.function), remark)
         for excerpt in listing.excerpts
         for line in excerpt.lines
         for remark, about in line.marks.remarks.items()
