@@ -38,6 +38,7 @@ _SCALARS: tuple[tuple[str, Callable[[str], object]], ...] = (
     (r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)", lambda text: float(text.replace(".", ""))),
 )
 _MISTYPED_NUMBER = re.compile(r"[-+\N{MINUS SIGN}\N{EN DASH}]?\d[\d.,'\s]*([eE][-+\N{MINUS SIGN}]?\d+)?")
+_IP_ADDRESS = re.compile(r"\.".join([r"(1?[1-9]?[0-9]|10[0-9]|2[0-4][0-9]|25[0-5])"] * 4))
 
 
 @dataclass
@@ -101,7 +102,7 @@ def _scalar(event: events.ScalarEvent) -> object:
                 return convert(text)
             except ValueError:
                 raise Refusal("this number has too many digits", "a shorter one.") from None
-    if _MISTYPED_NUMBER.fullmatch(text):
+    if _MISTYPED_NUMBER.fullmatch(text) and not _IP_ADDRESS.fullmatch(text):
         raise Refusal(
             f"{text!r} looks like a number, but is none in YAML", "the form -1234.5, or quotes if it is text."
         )

@@ -11,14 +11,20 @@ import numpy as np
 
 from anfray.errors import Refusal
 from anfray.pipeline.array_files import ARRAY_FILES, BUNDLES, read_arrays
-from anfray.pipeline.document import MAX_DEPTH
+from anfray.pipeline.document import MAX_DEPTH, Keys
 from anfray.pipeline.files import Text, read_text, require_file
+from anfray.pipeline.numerals import NO_VALUE, is_number
 from anfray.pipeline.problems import PipelineError, Place, brief, suggest
 from anfray.pipeline.tables import read_table
 
 MAX_TEXT_BYTES = 100_000_000
 TABLES = (".csv", ".tsv")
 SUFFIXES = (*ARRAY_FILES, ".json", *TABLES)
+
+_IN_YAML = {
+    "none": "null", "yes": "true", "on": "true", "no": "false", "off": "false",
+    "nan": ".nan", "inf": ".inf", "-inf": "-.inf",
+}  # fmt: skip
 
 
 def names_a_data_file(text: str) -> bool:
@@ -50,19 +56,49 @@ def _text(path: Path, *, any_encoding: bool = False) -> Text:
     return read_text(path, MAX_TEXT_BYTES, "saving it as .npy, which has no limit.", any_encoding=any_encoding)
 
 
-def with_arrays(value: Any, depth: int = 0) -> Any:
+def with_arrays(value: Any, keys: Keys = ()) -> Any:
     """YAML or JSON data, in which each rectangular list of numbers has become an array."""
-    if depth > MAX_DEPTH:
+    if len(keys) > MAX_DEPTH:
         raise Refusal(f"values are nested more than {MAX_DEPTH} deep", "a flatter structure.")
     if isinstance(value, dict):
-        return {key: with_arrays(item, depth + 1) for key, item in value.items()}
+        return {key: with_arrays(item, (*keys, key)) for key, item in value.items()}
     if isinstance(value, list):
-        items = [with_arrays(item, depth + 1) for item in value]
-        numeric = all(isinstance(item, int | float | np.ndarray) for item in items)
-        return np.array(items) if numeric and len({getattr(item, "shape", ()) for item in items}) <= 1 else items
+        if set(map(type, value)) == {float}:  # The bulk of a large file.
+            return np.array(value)
+        items = [with_arrays(item, (*keys, index)) for index, item in enumerate(value)]
+        if not all(isinstance(item, int | float | np.ndarray) for item in items):
+            _check_no_gap(items, keys)
+        elif len({getattr(item, "shape", ()) for item in items}) <= 1:
+            return np.array(items)
+        return items
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise Refusal(f"the integer {brief(str(value))} does not fit in 64 bits", "writing it as a float: 1e20.")
     return value
+
+
+def _check_no_gap(items: list[Any], keys: Keys) -> None:
+    """Numbers with a gap among them would stay a list, which `* 2` repeats and `+` joins."""
+    others = {index: item for index, item in enumerate(items) if not isinstance(item, int | float)}
+    if len(others) < len(items) and all(map(_stands_for_a_number, others.values())):
+        index, item = next(iter(others.items()))
+        where = "".join(f"[{brief(repr(key))}]" for key in (*keys, index))
+        problem = f"the item {where} of a list of numbers is {'null' if item is None else f'the text {brief(item)!r}'}"
+        raise Refusal(problem, "a number without quotes or, for a missing one, .nan in YAML and NaN in JSON.")
+
+
+def _stands_for_a_number(item: object) -> bool:
+    return not item or is_number(item) or bool(NO_VALUE.fullmatch(item)) if isinstance(item, str) else item is None
+
+
+def doubtful_text(value: object) -> str | None:
+    """A remark on the first text in an input that was perhaps not meant as text."""
+    if isinstance(value, dict | list):
+        return next(filter(None, map(doubtful_text, value.values() if isinstance(value, dict) else value)), None)
+    if not isinstance(value, str):
+        return None
+    if meant := _IN_YAML.get(value.lower()):
+        return f"{value!r} is text: YAML has {meant} for that"
+    return f'quotes make "{brief(value)}" text, not a number' if is_number(value) else None
 
 
 def _read_json(text: Text) -> object:
@@ -77,8 +113,11 @@ def _read_json(text: Text) -> object:
     try:
         return with_arrays(json.loads(str(text), object_pairs_hook=without_repeats))
     except json.JSONDecodeError as error:
-        advice = "double quotes around text, and no comments or trailing commas."
-        raise PipelineError(f"invalid JSON: {error.msg}", advice, text.place(error.lineno)) from None
+        place = text.place(error.lineno)
+        if not error.doc.strip():
+            raise PipelineError("the file is empty", "saving it again.", place) from None
+        advice = "double quotes around text, and no comments, trailing commas or Markdown fences."
+        raise PipelineError(f"invalid JSON: {error.msg}", advice, place) from None
     except RecursionError:
         problem, advice = f"values are nested more than {MAX_DEPTH} deep", "a flatter structure."
     except ValueError:

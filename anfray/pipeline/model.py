@@ -213,6 +213,7 @@ def validate(document: Document) -> PipelineModel:
 _EXAMPLES = {"version": f"version: {VERSION}", "name": "name: solve", "call": "call: file.py:function"}
 _EXPECTED: dict[str, tuple[str, str]] = {
     "string_type": ("text", "a name here, in quotes if it looks like a number; values go under `inputs`."),
+    "int_type": ("a whole number", "digits alone, without quotes."),
     "list_type": ("a list", "items in [brackets], or each on a line that starts with a dash."),
     "dict_type": ("a mapping", "lines of the form `key: value`, indented under it, with no dashes."),
     "model_type": ("a mapping", "lines of the form `key: value`, with a space after each colon."),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -11,6 +12,9 @@ from numpy.typing import NDArray
 
 from anfray.errors import Refusal
 from anfray.pipeline.problems import brief
+
+# What stands where a number should. It is refused even in a first row, where other text is a heading.
+NO_VALUE = re.compile(r"#(N/A|DIV/0!|[A-Z]+[!?])|#{3,}|N/?A|n/a|NULL|null|None|missing|TRUE|FALSE|True|False|[-?]+")
 
 _OTHER = {".": ",", ",": "."}
 _GROUPERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
@@ -80,7 +84,14 @@ def _not_a_number(cell: str, mark: str, index: int) -> BadCell:
     if is_number(cell):
         problem = f"{brief(cell)!r} is no number where the decimal mark is {mark!r}"
         return BadCell(problem, "one decimal mark throughout the file.", index)
-    advice = "a plain number, or nan for a missing value; no units, dates or labels, and # before a note."
+    if is_number(cell.strip("()-")):
+        advice = "a minus sign before a negative number."
+    elif is_number(unicodedata.normalize("NFKC", cell)):
+        advice = "ordinary digits: these are of another width or height."
+    else:
+        advice = (
+            "a plain number, or nan for a missing value; no dates or labels, and # before a note or a row of units."
+        )
     return BadCell(f"{brief(cell)!r} is not a number", advice, index)
 
 

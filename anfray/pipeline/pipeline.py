@@ -15,10 +15,9 @@ from anfray.pipeline.array_files import BUNDLES
 from anfray.pipeline.document import MAX_BYTES, Document, parse_yaml
 from anfray.pipeline.files import read_text, require_file, resolve
 from anfray.pipeline.functions import is_saved_program
-from anfray.pipeline.inputs import read_input, suffix_of, with_arrays
+from anfray.pipeline.inputs import doubtful_text, read_input, suffix_of, with_arrays
 from anfray.pipeline.link import WRONG_COUNT, link
 from anfray.pipeline.model import InputFile, OutputFile, validate
-from anfray.pipeline.numerals import is_number
 from anfray.pipeline.on_devices import DeviceInput
 from anfray.pipeline.outputs import Draft, Output, check_writable, write_outputs
 from anfray.pipeline.overrides import apply_setting, assign
@@ -181,8 +180,8 @@ class Pipeline:
 
     def _with_hints(self, error: Exception) -> Exception:
         for name, value in self.inputs.items():
-            if isinstance(value, str) and is_number(value):
-                error.add_note(f"{self._document.place('inputs', name)}: quotes make {name!r} text, not a number")
+            if remark := doubtful_text(value):
+                error.add_note(f"{self._document.place('inputs', name)}: in the input {name!r}, {remark}")
         return error
 
 

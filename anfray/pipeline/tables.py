@@ -12,13 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anfray.pipeline.files import Text
-from anfray.pipeline.numerals import BadCell, is_number, parse_numbers
+from anfray.pipeline.numerals import NO_VALUE, BadCell, is_number, parse_numbers
 from anfray.pipeline.problems import PipelineError, brief
 
 _DELIMITERS = (";", "\t", "|", ",", " ")  # Where two fit equally well, the earlier wins.
 _SAMPLE_LINES = 200
-# What stands where a number should. It is refused even in the first row, where other text is a heading.
-_NO_VALUE = re.compile(r"#(N/A|DIV/0!|[A-Z]+[!?])|#{3,}|N/?A|n/a|NULL|null|None|missing|TRUE|FALSE|True|False|[-?]+")
 _QUANTITY = re.compile(r"[-+]?\d[\d.,]* ?\S{1,4}")  # Alone in its row, "5kg" is a faulty number and no title.
 _ESTIMATE = re.compile(r"\S+ [-+]?\d+[.,]\d+")  # So is "about 6.5", between a header and its numbers.
 
@@ -61,7 +59,9 @@ class _BadRow(Exception):
 
 def _is_comment(line: str) -> bool:
     line = line.lstrip()
-    return line.startswith("#") and not (_NO_VALUE.match(line) and not re.match(r"#+ +\w", line))
+    if line.startswith("```"):  # Markdown's fence, copied with the table.
+        return True
+    return line.startswith("#") and not (NO_VALUE.match(line) and not re.match(r"#+ +\w", line))
 
 
 def _split(lines: Iterable[tuple[int, str]], delimiter: str) -> Iterator[Row]:
@@ -125,7 +125,7 @@ def _without_margins(rows: list[Row]) -> list[Row]:
 
 def _is_word(cell: str) -> bool:
     """Whether a cell is meant as text, rather than as a number that is missing or mistyped."""
-    if not cell or is_number(cell) or _NO_VALUE.fullmatch(cell):
+    if not cell or is_number(cell) or NO_VALUE.fullmatch(cell):
         return False
     return cell[0].isalpha() or sum(map(str.isalpha, cell)) > 1 or not any(map(str.isdigit, cell))
 

@@ -96,6 +96,11 @@ def test_dtype_changes_no_value(tmp_path, value, dtype):
         read_input(tmp_path / "v.npy", dtype)
 
 
+def test_list_that_is_not_all_numbers_stays_a_list(tmp_path):
+    (tmp_path / "v.json").write_text('[["relu", 3], [null, null], ["1", "2"]]')
+    assert read_input(tmp_path / "v.json") == [["relu", 3], [None, None], ["1", "2"]]
+
+
 def test_dtype_applies_to_every_number_of_a_json_file(tmp_path):
     (tmp_path / "v.json").write_text('{"rate": 0.1, "rows": [[1], [2, 3]], "label": "x"}')
     got = read_input(tmp_path / "v.json", "float32")
@@ -107,7 +112,11 @@ def test_dtype_applies_to_every_number_of_a_json_file(tmp_path):
     ("content", "cause"),
     [
         ("[1,\n2,,]", r"v\.json:2: invalid JSON"),
+        (" \n", "empty"),
         ('{"a": 1, "a": 2}', "repeated"),
+        ('{"a": [[1, 2], [3, null]]}', r"\['a'\]\[1\]\[1\] of a list of numbers is null"),
+        ('[1.5, "2"]', "is the text '2'"),
+        ('["n/a", 2]', "is the text 'n/a'"),
         ("[" * 40 + "]" * 40, "nested"),
         ("[" * 100_000, "nested"),
         (f"[{2**63}]", "64 bits"),

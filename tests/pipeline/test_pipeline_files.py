@@ -97,6 +97,7 @@ VARIANTS = {
     "module": edited("steps.py:ends", "steps_module:ends"),
     "merge": edited("target: CPU", "<<: {target: CPU, name: other}"),
     "no is text": CLEAN.replace("scaled", "no"),
+    "address": CLEAN + "runtime: {ray: none, metrics_port: 0, metrics_host: 127.0.0.1}",
     "empty runtime": CLEAN + "runtime:\n",
     "output mapping": edited("out/low.json", "{file: out/low.json}"),
 }
@@ -147,6 +148,9 @@ MISTAKES = {
     "missing code": (edited("steps.py:ends", "step.py:ends"), 7, "'steps.py'"),
     "file as text": (edited("{file: a.csv}", "a.csv"), 3, "{file: a.csv}"),
     "decimal comma": (edited("1e1", "0,5"), 4, "looks like a number"),
+    "gap among numbers": (edited("1e1", "[1, nan, 3]"), 4, "[1] of a list of numbers is the text 'nan'"),
+    "port in quotes": (CLEAN + "runtime: {metrics_port: '9464'}", 18, "without quotes"),
+    "thousands": (edited("1e1", "1.000.000.000"), 4, "looks like a number"),
     "huge integer": (edited("1e1", "9" * 30), 4, "64 bits"),
     "unset variable": (edited("out/low", "${NOT_SET_ANYWHERE}/low"), 16, "is not set"),
     "output over an input": (edited("out/low.json", "./a.csv"), 16, "never changes"),
@@ -238,6 +242,14 @@ def test_stages_compile_as_one_program_whatever_their_names(load):
     assert pipeline.evaluate() == {"low": 10.0, "high": 30.0}
 
 
+def test_plan_shows_none_of_the_code_that_links_the_stages(load):
+    pipeline = load(edited("steps.py:scale", "numpy:sort"), "stages.first.args=[a]", "stages.first.target=Ascend")
+    plan = pipeline.plan()
+    for shown in (str(plan), plan.html):
+        assert "link.py" not in shown and "outside your code" in shown and "runs on CPU:0, not Ascend:0" in shown
+    assert "outside your code" not in str(load().plan())
+
+
 def test_write_is_seen_by_later_stages_and_not_by_the_file(load):
     pipeline = load(edited("stages:\n", "stages:\n  - {name: bump, call: 'steps.py:bump', args: a}\n"))
     assert pipeline.evaluate() == {"low": 20.0, "high": 40.0}
@@ -262,6 +274,10 @@ def test_published_schema_is_current_and_agrees_with_the_reader():
         assert not validator.is_valid(parse_yaml(Text("p", MISTAKES[mistake][0].splitlines())).data)
 
 
-def test_number_in_quotes_is_named_when_the_program_fails(load):
-    with pytest.raises((TypeError, CompileError), match=r"p\.yaml:4: quotes make 'factor' text"):
-        load(edited("1e1", '"1e1"')).evaluate()
+@pytest.mark.parametrize(
+    ("written", "remark"),
+    [('"1e1"', 'quotes make "1e1" text'), ("inf", "YAML has .inf"), ("None", "YAML has null"), ("['2']", "quotes")],
+)
+def test_text_that_was_meant_otherwise_is_named_when_the_program_fails(load, written, remark):
+    with pytest.raises((TypeError, CompileError), match=rf"p\.yaml:4: in the input 'factor', .*{remark}"):
+        load(edited("1e1", written)).evaluate()
