@@ -140,6 +140,13 @@ SIGNED = """
     np.histogram(a, 3, weights=b * np.float64(1)), np.histogram(v[:1], 2), np.histogram(v[: n - 2], 2)
 """
 
+# For complex dtypes.
+COMPLEX = """
+    a.real, c.imag, np.real(z), a.conj(), np.angle(a), abs(a), np.nan_to_num(a / m), complex(x, n) * v, a * b / v
+    a @ s, np.vdot(a, b), a.sum(0), a.cumsum(), a.var(), np.linalg.norm(a), np.exp(a), np.sqrt(v), a == b, a[m]
+    t = a.copy(); t.real[0] = x; t.imag *= n; t
+"""
+
 # To the bit.
 RANGES = """
     np.arange(n), np.arange(1, len(v), n), np.arange(5, -n, -2), np.arange(n, 0), np.arange(n, dtype=np.uint8)

@@ -5,11 +5,15 @@ import itertools
 import numpy as np
 import pytest
 from against_numpy import LAYOUTS, arguments, calls_of, cases_in, check, function_of, lines, outcome
-from numpy_cases import ARITHMETIC, ASSIGNMENTS, ERRORS, MOVES, PROMOTIONS, RANGES, SIGNED, SPECIAL
+from numpy_cases import ARITHMETIC, ASSIGNMENTS, COMPLEX, ERRORS, MOVES, PROMOTIONS, RANGES, SIGNED, SPECIAL
 
+from anfray import ops
 from anfray.backends import reference
+from anfray.errors import Location
+from anfray.frontend.caller import Options
+from anfray.frontend.translate import translate
+from anfray.ir.nodes import reachable
 from anfray.ir.types import DTYPES, ArrayType, covers, type_of_array
-from anfray.ops import Role
 
 GROUPS = MOVES | ARITHMETIC | {"signed": SIGNED, "ranges": RANGES}
 EXACT = {*MOVES, "ranges"}
@@ -25,7 +29,7 @@ def results_have_their_types(monkeypatch):
 
     def checked(step, args, context):
         results = run_step(step, args, context)
-        is_view = step.op.role is Role.VIEW and fits(step.args[0].type, args[0])
+        is_view = step.op.role is ops.Role.VIEW and fits(step.args[0].type, args[0])
         for register, value in zip(step.results, results, strict=True):
             type_ = register.type
             if isinstance(type_, ArrayType) and value is not None:
@@ -57,6 +61,25 @@ NATIVE_KINDS = itertools.cycle(itertools.product(["f8", "i4", "f4"], LAYOUTS))
 @pytest.mark.parametrize(("group", "kind"), list(zip(GROUPS, itertools.islice(NATIVE_KINDS, 0, None, 5), strict=False)))
 def test_native(group, kind):
     check(GROUPS[group], calls_of(*kind), exact=group in EXACT)
+
+
+@pytest.mark.parametrize(("dtype", "layout"), [("c16", "strided"), ("c8", "F")])
+def test_complex_arrays(dtype, layout):
+    check(COMPLEX, calls_of(dtype, layout))
+
+
+def test_every_operation_on_arrays_is_among_the_cases():
+    """tests/kernels takes the ufuncs and the operations on Python's scalars from their own tables."""
+    used = {ops.views.strided}  # No NumPy function gives it. Gradients do, and are tested by finite differences.
+    for cases, dtype in [*((cases, "f8") for cases in GROUPS.values()), (COMPLEX, "c16")]:
+        inputs = arguments(3, 4, dtype)
+        function = function_of(cases_in(cases), inputs)
+        root = translate(function, [*inputs.values()], {}, Location("cases", 1, "f"), Options(False, ())).graph
+        used |= {node.primitive for graph in reachable(root) for node in graph.body}
+    modules = ops.arrays, ops.elementwise, ops.reductions, ops.views
+    every = {op for module in modules for op in vars(module).values() if isinstance(op, ops.Operation)}
+    assert len(every) > 20
+    assert [op.name for op in every - used] == []
 
 
 def test_errors():
