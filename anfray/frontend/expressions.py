@@ -17,7 +17,7 @@ from anfray.frontend.names import Comprehension, comprehension_names, definition
 from anfray.frontend.operators import OPERATORS, identical, operate, truth
 from anfray.frontend.runtime_lists import new_list
 from anfray.frontend.sequences import Generator
-from anfray.frontend.values import MISSING, UNBOUND, BuiltinMethod, Cell, Function, Ref, Struct, Value
+from anfray.frontend.values import MISSING, UNBOUND, BuiltinMethod, Cell, Function, Ref, Struct, Value, is_runtime_list
 from anfray.ops import python
 
 # These take a generator expression item by item. Others that use all of one at once are given a list instead.
@@ -159,9 +159,23 @@ def _tuple(it: Interpreter, node: ast.Tuple) -> Value:
 
 @handles(ast.List)
 def _list(it: Interpreter, node: ast.List) -> Value:
-    items = tuple(_spread(it, node.elts))
+    items: list[Value] = []
+    for position, element in enumerate(node.elts):
+        if not isinstance(element, ast.Starred):
+            items.append(it.run(element))
+        elif is_runtime_list(iterable := _consumed(it, element.value)):
+            it.at(node)
+            result = it.call(list, tuple(items))
+            it.call(list.extend, result, iterable)
+            for later in node.elts[position + 1 :]:
+                added = _consumed(it, later.value) if isinstance(later, ast.Starred) else (it.run(later),)
+                it.call(list.extend, result, added)
+            return result
+        else:
+            it.at(element)
+            items += containers.all_items(it, iterable)
     it.at(node)
-    return new_list(it, items)
+    return new_list(it, tuple(items))
 
 
 @handles(ast.Dict)

@@ -167,6 +167,8 @@ def _on_python(b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
     common = max(types, key=_PYTHON_TYPES.index)
     if common == BOOL and op.symbol not in _BITWISE:
         common = INT
+    if op.symbol in _COMPARISONS and common == INT and any(map(_is_beyond_64_bits, operands)):
+        return op.function(*(x if _is_beyond_64_bits(x) else 0 for x in operands))
     if op.symbol in _COMPARISONS and set(types) == {INT, FLOAT}:
         # The comparison is exact, so an int is converted only if no rounding can come of it.
         exact = [convert(b, x, FLOAT) if type(x) is int and b.evaluate(float, x) == x else x for x in operands]
@@ -183,6 +185,10 @@ def _on_python(b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
             lambda: b.emit(python.power, x, others[0]),
         )
     return b.emit(op.on_python, x, *others)
+
+
+def _is_beyond_64_bits(value: Value) -> bool:
+    return type(value) is int and not python.INT_MIN <= value <= python.INT_MAX
 
 
 def _is_neutral(op: Operator, common: ScalarType, others: Sequence[Value]) -> bool:
@@ -385,6 +391,8 @@ def identical(b: Builder, x: Value, y: Value) -> Value:
         return each(b, (x, y), lambda x, y: identical(b, x, y))
     if any(is_scalar(v) and flavor(v) is Flavor.EITHER for v in (x, y)) and is_scalar(x) and is_scalar(y):
         b.keep_apart()
+    if class_of(x) is class_of(y) and isinstance(x, Ref) and x != y and _may_be_copies(b, x, y):
+        raise Refusal(f"`is` on a {class_name(x)} from a growing list or a recursive call", "compare an index or a key")
     if class_of(x) is not class_of(y) or (isinstance(x, Ref) and isinstance(y, Ref)):
         return isinstance(x, Ref) and x == y
     if is_scalar(x) and dtype_of(x) == BOOL_DTYPE:
@@ -398,6 +406,12 @@ def identical(b: Builder, x: Value, y: Value) -> Value:
     if is_array(x) and x is not y and _later_is_fresh(x, y):
         return False
     raise Refusal(f"`is` between two {class_name(x)} values is not supported", "compare with ==, or use a flag")
+
+
+def _may_be_copies(b: Builder, *refs: Ref) -> bool:
+    """Whether they could stand for one object, though they are two in the heap."""
+    contents = map(b.contents, refs)
+    return all(any(getattr(form, "frozen", False) for form in getattr(each, "options", [each])) for each in contents)
 
 
 def _later_is_fresh(*arrays: Node) -> bool:

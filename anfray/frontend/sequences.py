@@ -54,7 +54,7 @@ def opened(b: Builder, value: Value) -> Value:
     if isinstance(value, Ref) and value.cls in ITERATORS:
         contents = b.contents(value)
         if not isinstance(contents, Struct):
-            raise Refusal(f"a {class_name(value)} object is used again after a loop over it", "make a list of it")
+            raise Refusal("an iterator is used again after a loop or a next() over it", "make a list of it")
         b.heap[value.id] = SPENT
         return contents
     if isinstance(value, Ref) and value.cls is dict:

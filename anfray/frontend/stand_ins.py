@@ -39,7 +39,7 @@ def _iter(iterable, /):
 
 @stands_in_for(next)
 def _next(iterator, default=MISSING, /):
-    if not hasattr(type(iterator), "__next__"):
+    if not hasattr(iterator, "__next__"):
         raise TypeError("next() takes an iterator")
     for item in iterator:
         return item
@@ -87,8 +87,16 @@ def _sums(total, step):
 
 @stands_in_for(itertools.pairwise)
 def _pairwise(iterable, /):
-    pool = _pool(iterable)
-    return ((pool[position], pool[position + 1]) for position in range(len(pool) - 1))
+    if isinstance(iterable, (range, tuple)):
+        return ((iterable[position], iterable[position + 1]) for position in range(len(iterable) - 1))
+    last: tuple[Any, ...] = ()
+
+    def pairs_ending_in(item):
+        nonlocal last
+        before, last = last, (item,)
+        return ((before[0], item),) if before else ()
+
+    return itertools.chain.from_iterable(map(pairs_ending_in, iterable))
 
 
 @stands_in_for()

@@ -121,3 +121,9 @@ def test_nested_short_loops_are_not_all_expanded():
 
     assert af.jit(weigh).explain(0.5).ir.count("py_mul") < 3 * 512
     check(weigh, (0.5,), modes=[{}])
+
+
+@front_end_cases((3,), (1,))
+def test_a_growing_list_is_spread_into_another(n):
+    items = [i / 2 for i in range(n)]
+    return [0, *(1, 2), *items, items.pop(), *items, *(i for i in range(n))]

@@ -139,3 +139,13 @@ def test_a_list_that_shrinks_under_reversed_is_an_error():
 @front_end_cases((0,), (1,))
 def test_what_max_and_sum_do_not_take(which):
     return max(1, 2, default=3) if which else sum(["a"], "")
+
+
+@front_end_cases((V, [1, 2]), (V[:1], []))
+def test_pairwise_reads_each_item_when_it_is_due(v, items):
+    pairs, seen = itertools.pairwise(items), []
+    items.append(3)
+    for first, second in itertools.pairwise(v):
+        v += 1
+        seen.append((first, second))
+    return seen, list(pairs), isinstance(iter(v), list | tuple)

@@ -70,6 +70,15 @@ def changes_a_stored_dict(n):
     rows[0]["n"] = 5  # here
 
 
+def compares_stored_dicts(n):
+    rows = [{"n": i} for i in range(n * 1000) if i]
+    return rows[0] is rows[n - 1]  # here
+
+
+def asks_for_an_iterators_class(n):
+    return isinstance((i for i in range(n)), map)  # here
+
+
 def picks_an_axis_from_data(n):
     return np.ones((2, 2)).sum(axis=int(np.ones(n).sum()))  # here
 
@@ -165,6 +174,8 @@ def calls_a_subclass_of_str(n):
         (grows_a_tuple, "keeps changing"),
         (grows_a_dict, "key of a dict"),
         (changes_a_stored_dict, "growing list"),
+        (compares_stored_dicts, "growing list"),
+        (asks_for_an_iterators_class, "class of an iterator"),
         (picks_an_axis_from_data, "an axis must be known"),
         (names_no_device, "CPU, GPU and Ascend"),
         (saves_a_file, "save"),

@@ -99,3 +99,8 @@ def test_big_constants_may_pass_through(n, big):
 @cases((1,), (1.5,), (np.float64(1),), (np.arange(2),), (None,), ("text",))
 def test_type_tests(x):
     return isinstance(x, int), isinstance(x, (float, np.ndarray)), type(x) is float, x is None, callable(x)
+
+
+@cases((5,), (-(2**63),))
+def test_an_int_is_compared_with_a_constant_of_any_size(n):
+    return n < 10**30, n == 2**64, n <= -(10**30), (n > 0) != 2**70

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import types
 
 from anfray.errors import Refusal
@@ -30,6 +31,8 @@ from anfray.frontend.values import (
 )
 from anfray.ir.types import Flavor
 
+_ANY_ITERATOR = (map, itertools.chain)  # Generator expressions and other iterators are compiled as these.
+
 
 @rule(type)
 def _type(b: Builder, value: Value, /) -> Value:
@@ -37,14 +40,19 @@ def _type(b: Builder, value: Value, /) -> Value:
     if is_scalar(value) and flavor(value) is Flavor.EITHER:
         b.keep_apart()
     cls = class_of(value)
-    if cls.__module__.startswith("anfray.frontend"):
+    if cls.__module__.startswith("anfray.frontend") or cls in _ANY_ITERATOR:
         raise NoRule
     return cls
 
 
 @rule(isinstance)
 def _isinstance(b: Builder, value: Value, classes: Value, /) -> Value:
-    return _issubclass(b, _type(b, value), classes)
+    if class_of(value) not in _ANY_ITERATOR:
+        return _issubclass(b, _type(b, value), classes)
+    answer, *others = {_issubclass(b, cls, classes) for cls in (*_ANY_ITERATOR, filter, types.GeneratorType)}
+    if others:
+        raise Refusal("the exact class of an iterator is not known", "test for collections.abc.Iterator")
+    return answer
 
 
 @rule(issubclass)
