@@ -164,16 +164,13 @@ class Matching:
                 return False
         # Whether a write through `ravel` or `ascontiguousarray` reaches the array was decided for the layout compiled.
         in_order = given.size == 0 or array_type(given.dtype, given.shape, form.order).order == given.order
-        if form.writable and not (in_order and covers(replace(form, shape=(None,) * form.ndim), given)):
+        is_alike = in_order and covers(replace(form, shape=(None,) * form.ndim), given)
+        if not is_alike and (form.writable or not self.stored.any_layout):
+            cause = f"may write {place}" if form.writable else "depends on how arrays lie in memory"
             layout = "without gaps and " * (form.packing is Packing.DENSE) + f"with its axes in the order {form.order}"
             self.reject(
-                f"may write {place}, which must therefore lie in memory like the array that it was compiled for:"
-                f" {layout}. Pass such a copy, or compile it for this layout"
-            )
-        if not (in_order or self.stored.any_layout):
-            self.reject(
-                f"depends on how arrays lie in memory, so {place} must have its axes in the order {form.order}, like"
-                " the array that it was compiled for. Pass such a copy, or compile it for this layout"
+                f"{cause}, so {place} must lie in memory like the array that it was compiled for: {layout}."
+                " Pass such a copy, or compile it for this layout"
             )
         return True
 

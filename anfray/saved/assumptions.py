@@ -28,6 +28,12 @@ def _applies(root: Graph) -> Iterator[Apply]:
     return (node for graph in reachable(root) for node in graph.body)
 
 
+def asks_about_layouts(translation: Translation) -> bool:
+    """Whether a library call could tell an array with gaps from one without."""
+    calls = (node.attrs["call"] for node in _applies(translation.graph) if node.primitive is host.library)
+    return any(call.name.rpartition(".")[2] in _SEE_LAYOUTS for call in calls)
+
+
 def takes_any_layout(translation: Translation) -> bool:
     """Whether the values would be the same for arguments whose axes lie in another order.
 
@@ -35,12 +41,10 @@ def takes_any_layout(translation: Translation) -> bool:
     """
     find_aliases(translation.graph, ())
     for node in _applies(translation.graph):
-        if node.primitive is host.library and node.attrs["call"].name.rpartition(".")[2] in _SEE_LAYOUTS:
-            return False
         for array in node.args if node.primitive is views.reshape or translation.trusts_layout else ():
             if isinstance(array.type, ArrayType) and array.type.ndim > 1 and array.memory and array.memory.written:
                 return False
-    return True
+    return not asks_about_layouts(translation)
 
 
 def expand_gradients(translation: Translation, overlapping: Sequence[Sequence[int]], default: Target) -> None:

@@ -43,7 +43,7 @@ class Stored:
     target: Target
     sink: bool
     backend: str
-    any_layout: bool  # Whether an array that it only reads may have its axes in any order.
+    any_layout: bool  # Whether an array that it only reads may lie in memory in any way.
     differentiable: bool
     parameters: tuple[Parameter, ...]
     weights: tuple[Form, ...]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -18,13 +19,13 @@ from anfray.frontend.translate import Translation
 from anfray.frontend.values import Function
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, callees, is_call, projection, reachable
 from anfray.ir.primitive import MAKE_TUPLE, SWITCH, TUPLE_GETITEM
-from anfray.ir.types import ArrayType, ObjectType, TupleType
+from anfray.ir.types import ArrayType, ObjectType, Packing, TupleType
 from anfray.ops import Operation, host
 from anfray.passes.aliases import find_aliases
 from anfray.passes.dead_code import remove_dead_code
 from anfray.passes.rebinding import rebind_fresh_arrays
 from anfray.saved import names, operations, values
-from anfray.saved.assumptions import expand_gradients, takes_any_layout
+from anfray.saved.assumptions import asks_about_layouts, expand_gradients, takes_any_layout
 from anfray.targets import Target
 
 _CALLERS_STATE = Refusal(
@@ -98,19 +99,17 @@ class _Writer:
             self.containers = [number for *_, argument in ordered for number in argument.containers]
             self.graph(root)
             captured = [node for node in first.values() if node in self.numbers]
-            written = self.written_inputs()
+            marked = functools.partial(_marked, self.written_inputs(), asks_about_layouts(translation))
             parameters, taken = [], []
             for name, by, argument in ordered:
-                form = values.write_form(_marked(argument.form, argument.inputs, written))
+                form = values.write_form(marked(argument.form, argument.inputs))
                 parameters.append({"name": name, "by": by, "form": form})
                 taken += argument.inputs
             self.graphs[0]["parameters"] = list(map(self.number, (*taken, *captured)))
             document = {
                 "at": self.location(root.location),
                 "parameters": parameters,
-                "weights": [
-                    {"form": values.write_form(_marked(node.type, [node], written)), "value": None} for node in captured
-                ],
+                "weights": [{"form": values.write_form(marked(node.type, [node])), "value": None} for node in captured],
                 "lists": [list(map(values.write_form, forms)) for forms in translation.list_forms],
                 "locations": list(map(list, self.locations)),
                 "graphs": self.graphs,
@@ -304,7 +303,7 @@ def _write_error(error: BaseException) -> Any:
     return values.write_structure(cls, None, [str(error)])
 
 
-def _marked(form: Any, nodes: Sequence[Node], written: set[Node]) -> Form:
+def _marked(written: set[Node], gaps_matter: bool, form: Any, nodes: Sequence[Node]) -> Form:
     """The form of an input, in which an array is `writable` only if the program may write it."""
     remaining = iter(nodes)
 
@@ -312,7 +311,10 @@ def _marked(form: Any, nodes: Sequence[Node], written: set[Node]) -> Form:
         if isinstance(form, Compound):
             return replace(form, items=tuple(map(marked, form.items)))
         is_written = not isinstance(form, Fixed) and next(remaining) in written
-        return replace(form, writable=is_written) if isinstance(form, ArrayType) else form
+        if not isinstance(form, ArrayType):
+            return form
+        packing = form.packing if is_written or gaps_matter or not form.ndim else Packing.STRIDED
+        return replace(form, packing=packing, writable=is_written)
 
     return marked(form)
 

@@ -90,7 +90,7 @@ def test_an_error_names_the_line_but_no_folder(reloaded, path):
         ((np.ones(4, "f4"), 0.1), {}, "u to be an array of float64 with shape (any), but it is an array of float32"),
         ((np.ones((4, 4)), 0.1), {}, "but it is an array of float64 with shape (4, 4)"),
         ((np.ones(4), 1), {}, "tol to be of type float, but it is of type int"),
-        ((np.ones(8)[::2], 0.1), {}, "may write u, which must therefore lie in memory like"),
+        ((np.ones(8)[::2], 0.1), {}, "may write u, so u must lie in memory like"),
         ((np.ones(4),), {}, "'tol' is missing"),
         ((np.ones(4), 0.1, 3), {}, "given 3 positional arguments"),
         ((np.ones(4), 0.1), {"tol": 0.1}, "given 'tol' twice"),
@@ -127,9 +127,12 @@ def test_a_program_that_depends_on_a_layout_refuses_another(reloaded):
         return b
 
     program = reloaded(first_cleared, sample(2, 3))
-    assert_same(program(sample(4, 2)), first_cleared(sample(4, 2)))
+    assert_same(program(sample(4, 6)[:, ::2]), first_cleared(sample(4, 6)[:, ::2]))
     with pytest.raises(TypeError, match="depends on how arrays lie in memory"):
         program(sample(4, 2).T)
+    is_dense = reloaded(lambda x: np.shares_memory(np.ascontiguousarray(x), x), sample(3))
+    with pytest.raises(TypeError, match="without gaps"):
+        is_dense(sample(8)[::2])
 
 
 def test_arguments_may_overlap_though_the_examples_did_not(reloaded):
