@@ -7,7 +7,7 @@ import enum
 import inspect
 import logging
 import operator
-from types import MemberDescriptorType, MethodType, ModuleType
+from types import MemberDescriptorType, MethodType, ModuleType, UnionType
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ from anfray.frontend.values import (
 )
 from anfray.ir.types import SCALAR_TYPES, Flavor
 
-_PLAIN_CLASSES = {*SCALAR_TYPES, str, np.str_, bytes, frozenset, type(None), type(...), np.finfo, np.iinfo}
+_PLAIN_CLASSES = {*SCALAR_TYPES, str, np.str_, bytes, frozenset, UnionType, type(None), type(...), np.finfo, np.iinfo}
 
 
 def is_plain_data(value: Value) -> bool:

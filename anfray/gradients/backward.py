@@ -58,7 +58,10 @@ class Backward:
             g, type_ = self.adjoints.take_or_zeros(variable), numeric_type(variable)
             if isinstance(type_, ScalarType):
                 return g.converted(type_).node
-            return self.w.emit(arrays.copy, g.array(), order=type_.order).node
+            copy = self.w.emit(arrays.copy, g.array(), order=type_.order).node
+            if isinstance(copy, Apply) and isinstance(g.node, Apply):
+                copy.location = g.node.location  # It will be fused with the work that it copies.
+            return copy
 
     def _reverse(self, graph: Graph) -> None:
         outer, self.adjoints.graph = self.adjoints.graph, graph

@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from anfray.errors import Location
 from anfray.ir.manager import Manager
 from anfray.ir.nodes import Apply, Graph, GraphKind, Memory, Node, is_apply, projection
 from anfray.ir.primitive import LOAD, TUPLE_GETITEM
-from anfray.ir.types import ArrayType, ObjectType, ScalarType, TupleType, array_type
-from anfray.ops import Role, arrays, views
+from anfray.ir.types import ArrayType, ObjectType, ScalarType, TupleType
+from anfray.ops import Role, views
 from anfray.partition.abilities import Abilities
+from anfray.partition.snapshots import copy_of, give_snapshots
 from anfray.passes.families import operation_of
 from anfray.targets import CPU0, Target
 
@@ -95,6 +96,8 @@ def pin(root: Graph, situation: Situation) -> dict[Memory, Target]:
             lies_on = situation.residents.get(node.args[0])
             node.device = lies_on if lies_on and not situation.lacks(lies_on, node) else node.device
     homes = _choose_homes(manager, depths, situation)
+    values = (Memory(number, written=False, visible=False) for number in itertools.count(-2, -1))
+    give_snapshots(manager, homes, values)
     for node in manager.applies():
         if node.primitive is LOAD:
             assert node.memory is not None
@@ -112,7 +115,7 @@ def pin(root: Graph, situation: Situation) -> dict[Memory, Target]:
             producer = projection(node)[0] if is_apply(node, TUPLE_GETITEM) else node
             if operation_of(producer):
                 producer.device = homes[node.memory]
-    _copy_across_devices(manager, homes)
+    _copy_across_devices(manager, homes, values)
     return homes
 
 
@@ -145,22 +148,13 @@ def _choose_homes(manager: Manager, depths: dict[Graph | None, int], situation: 
     return homes
 
 
-def _copy_across_devices(manager: Manager, homes: dict[Memory, Target]) -> None:
-    numbers = itertools.count(-2, -1)
-
-    def copy_of(array: Apply, memory: Memory, device: Target) -> Apply:
-        assert isinstance(array.type, ArrayType)
-        type_ = array_type(array.type.dtype, array.type.shape, array.type.order)
-        copy = array.derive([arrays.copy, array], type_, order=type_.order)
-        copy.memory, copy.device = memory, device
-        return copy
-
+def _copy_across_devices(manager: Manager, homes: dict[Memory, Target], values: Iterator[Memory]) -> None:
     with manager.transaction() as transaction:
         for node in manager.applies():
             if node.memory not in homes or not isinstance(node.type, ArrayType):
                 continue
             assert node.memory is not None
-            home, value = homes[node.memory], Memory(next(numbers), written=False, visible=False)
+            home, value = homes[node.memory], next(values)
             producer = projection(node)[0] if is_apply(node, TUPLE_GETITEM) else node
             if node.primitive is LOAD:
                 window = copy_of(node, value, home)

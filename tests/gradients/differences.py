@@ -88,3 +88,18 @@ def gradient_cases(*calls, second=True):
 
 def sample(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).uniform(0.2, 0.9, shape)
+
+
+def weighted(value):
+    """One real number, in which each float in the value counts differently."""
+    if isinstance(value, dict):
+        return weighted(list(value.values()))
+    if isinstance(value, tuple | list):
+        return sum([weighted(item) * (1 + position / 7) for position, item in enumerate(value)], 0.0)
+    if value is None or isinstance(value, str | np.dtype):
+        return 0.0
+    flat = np.asarray(value).flatten()
+    if flat.dtype.kind not in "fc":
+        return 0.0
+    weights = np.cos(np.arange(len(flat)))
+    return flat.real @ weights + np.sum(flat.imag * (weights + 2)) if flat.dtype.kind == "c" else flat @ weights
