@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import compile_time, costs, language_model, speed
+from benchmarks import compile_time, costs, gradients, language_model, speed
 from benchmarks.cases import ALL_WORKLOADS, MORE_WORKLOADS, WORKLOADS
 from benchmarks.measure import describe_machine, restart_in_fair_environment
 from benchmarks.peers import PEERS
@@ -15,6 +15,7 @@ SECTIONS = {
     "fixed-costs": (None, lambda _, options: costs.fixed_costs(options)),
     "memory": (WORKLOADS, lambda names, _: costs.memory(names)),
     "growth": (WORKLOADS, costs.growth),
+    "gradients": (gradients.VARIABLES, gradients.compare),
     "gpt2": (None, lambda _, options: language_model.generation(options)),
     "compile": (None, lambda *_: compile_time.compile_times()),
 }

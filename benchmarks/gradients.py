@@ -11,11 +11,6 @@ from benchmarks.measure import Table, best_times, geometric_mean, in_new_process
 
 # The arguments with respect to which each workload is differentiated.
 VARIABLES = {"adaptive_ode": (0,), "heat": (0,), "gelu_softmax": (0,), "tree_network": (2, 3)}
-# Arguments for about `factor` times as many steps.
-LONGER = {
-    "adaptive_ode": lambda factor: (np.ones(3), 50.0 * factor, 1e-8),
-    "heat": lambda factor: (workloads._hot_edge(256)[0], 1e-3 / factor),
-}
 
 
 def summed(function):
@@ -65,13 +60,13 @@ def compare(names, options):
         rows.append((gradient / forward, ratio(theirs, gradient)))
         table.row(name, forward, gradient, theirs, *rows[-1])
     table.row("geometric mean", None, None, None, *map(geometric_mean, zip(*rows, strict=True)))
-    _memory([name for name in names if name in LONGER])
+    if "adaptive_ode" in names:
+        _memory()
 
 
-def _memory(names):
-    table = Table("The memory that a gradient's call adds, as the steps grow", "Workload", "steps", "MB", "KB a step")
-    for name in names:
-        with tempfile.TemporaryDirectory() as cache:
-            for factor in (1, 3, 10):
-                steps, megabytes = in_new_process("gradient_memory", name, factor, cache=cache)
-                table.row(name, steps, megabytes, megabytes * 1024 / steps)
+def _memory():
+    table = Table("The memory that the gradient of adaptive_ode adds", "Until t =", "steps", "MB", "bytes a step")
+    with tempfile.TemporaryDirectory() as cache:
+        for t_end in (5.0, 25.0, 125.0):
+            steps, megabytes = in_new_process("gradient_memory", t_end, cache=cache)
+            table.row(f"{t_end:g}", steps, megabytes, megabytes * 2**20 / steps)

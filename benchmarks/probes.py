@@ -40,10 +40,33 @@ def _megabytes(field):
     return int(status[field].split()[0]) / 1024
 
 
-def peak_memory(contender, name, factor, budget):
-    """The MB that a call adds at its peak, the process's peak then, and the best time within `budget` seconds."""
+def _restart_peak():
+    """The MB in use, from which the peak starts again."""
     import ctypes
 
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    return _megabytes("VmRSS")
+
+
+def gradient_memory(t_end):
+    """The steps of adaptive_ode until `t_end`, and the MB that its gradient adds."""
+    import numpy as np
+
+    import anfray as af
+    from benchmarks.gradients import summed
+    from benchmarks.workloads import adaptive_ode
+
+    gradient, y = af.grad(summed(adaptive_ode)), np.ones(3)
+    gradient(y, 0.1, 1e-8)
+    before = _restart_peak()
+    gradient(y, t_end, 1e-8)
+    added = _megabytes("VmHWM") - before
+    return af.jit(adaptive_ode)(y, t_end, 1e-8)[1], added
+
+
+def peak_memory(contender, name, factor, budget):
+    """The MB that a call adds at its peak, the process's peak then, and the best time within `budget` seconds."""
     from benchmarks.cases import resized
     from benchmarks.measure import timed
 
@@ -55,9 +78,7 @@ def peak_memory(contender, name, factor, budget):
     # Small inputs of two sizes compile all that there is to compile, and leave no large buffer in a pool.
     for small in (0.01, 0.02):
         function(*resized(name, small)[1])
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from the present size.
-    before = _megabytes("VmRSS")
+    before = _restart_peak()
     times = [timed(lambda: function(*args))[1]]
     peak = _megabytes("VmHWM")
     while sum(times) < budget:

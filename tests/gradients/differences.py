@@ -99,7 +99,7 @@ def weighted(value):
     if value is None or isinstance(value, str | np.dtype):
         return 0.0
     flat = np.asarray(value).flatten()
-    if flat.dtype.kind not in "fc":
+    if not np.issubdtype(flat.dtype, np.inexact):
         return 0.0
     weights = np.cos(np.arange(len(flat)))
     return flat.real @ weights + np.sum(flat.imag * (weights + 2)) if flat.dtype.kind == "c" else flat @ weights

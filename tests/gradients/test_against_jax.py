@@ -75,6 +75,8 @@ def print_those_of_jax():
     jax.config.update("jax_platforms", "cpu")
 
     def grad(function, argnums):
-        return lambda *args: jax.grad(function, argnums)(*(jax.numpy.asarray(a) if type(a) is np.ndarray else a for a in args))
+        return lambda *args: jax.grad(function, argnums)(
+            *(jax.numpy.asarray(a) if type(a) is np.ndarray else a for a in args)
+        )
 
     print(json.dumps([first_and_second(grad, jax.numpy, program) for program in PROGRAMS]))

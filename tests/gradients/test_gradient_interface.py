@@ -64,7 +64,9 @@ def test_the_gradient_has_the_structure_and_dtypes_of_the_argument():
 
     w = np.asfortranarray(sample(2, 3), np.float32)
     unused = {"name": "net", "spare": (None, np.ones(2))}
-    found = af.grad(loss)({"layers": [Layer(w, 1.0), Layer(np.array(3.0), 2.0)], "scale": Scale(np.float32(2)), **unused})
+    found = af.grad(loss)(
+        {"layers": [Layer(w, 1.0), Layer(np.array(3.0), 2.0)], "scale": Scale(np.float32(2)), **unused}
+    )
     layers = [Layer(4 * w, 2.0), Layer(np.array(12.0), 2.0)]
     scale = Scale(np.float32(np.sum(w * w) + 12))
     assert_same(found, {"layers": layers, "scale": scale, "name": None, "spare": (None, np.zeros(2))})
