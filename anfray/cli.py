@@ -18,7 +18,7 @@ import typer
 from anfray.atomic import replacing
 from anfray.backends import open_device
 from anfray.errors import CompileError, DeviceError, Refusal
-from anfray.pipeline.problems import PipelineError, Place
+from anfray.pipeline.problems import PipelineError, Place, RunError
 from anfray.targets import Target
 
 if TYPE_CHECKING:
@@ -148,7 +148,7 @@ def check(file: File, settings: Settings = None) -> None:
     """Read a pipeline and its inputs and compile it, without running it or starting Ray."""
     with _reporting_errors():
         pipeline = _read(file, settings)
-        devices = sorted({segment.device for segment in pipeline.plan().segments})
+        devices = sorted({segment.device for segment in pipeline.check().segments})
         print(f"{file} is valid. Stages, in order: {', '.join(stage.name for stage in pipeline.stages)}.", end="")
         print(f" Devices: {', '.join(devices)}." if devices else "")
 
@@ -276,20 +276,15 @@ def _reporting_errors(as_json: bool = False) -> Iterator[None]:
 
 
 def _diagnose(error: BaseException) -> tuple[Exit, str, Place | None]:
-    from anfray.pipeline.outputs import OutputError
-
     if isinstance(error, KeyboardInterrupt):
         return Exit.TERMINATED if isinstance(error, _Terminated) else Exit.INTERRUPTED, "Stopped.", None
+    message = "\n".join([str(error), *getattr(error, "__notes__", ())])
     if isinstance(error, PipelineError):
-        return Exit.FAILED if isinstance(error, OutputError) else Exit.INVALID, str(error), error.place
+        return Exit.FAILED if isinstance(error, RunError) else Exit.INVALID, message, error.place
     if isinstance(error, CompileError):
-        return (
-            Exit.REFUSED,
-            "\n".join([str(error), *getattr(error, "__notes__", ())]),
-            Place(error.filename, error.lineno),
-        )
+        return Exit.REFUSED, message, Place(error.filename, error.lineno)
     if isinstance(error, DeviceError):
-        return Exit.NO_DEVICE, str(error), None
+        return Exit.NO_DEVICE, message, None
     # The program's own exception shows the user's frames. One that has none is anfray's fault, and shows all.
     report = traceback.TracebackException.from_exception(error)
     not_users = str(Path(__file__).parent) + os.sep, contextmanager.__code__.co_filename

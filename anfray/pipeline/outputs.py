@@ -18,14 +18,14 @@ from numpy.typing import NDArray
 from anfray.errors import DeviceError, Refusal
 from anfray.pipeline.inputs import TABLES, suffix_of
 from anfray.pipeline.on_devices import ask
-from anfray.pipeline.problems import PipelineError, Place, brief
+from anfray.pipeline.problems import Place, RunError, brief
 from anfray.resident import Resident
 from anfray.runtime import Runtime
 
 CHECK_THE_DISK = "checking the disk's space and the folder's permissions."
 
 
-class OutputError(PipelineError):
+class OutputError(RunError):
     """The program ran, but a result could not be written."""
 
 

@@ -23,6 +23,8 @@ def apply_setting(document: Document, setting: str) -> None:
         keys = _keys(document.data, name)
         if keys[0] == "inputs" and len(keys) == 2 and names_a_data_file(text) and not text.startswith("{"):
             keys = (*keys, "file")
+        if keys[0] == "runtime" and document.data.get("runtime") is None:
+            assign(document, ("runtime", "ray"), "none", place)  # Setting another key must not start Ray.
         if keys[0] == "outputs" and len(keys) > 1:
             _spell_out_output(document, keys[1])
             keys = (*keys, "file") if len(keys) == 2 and not text.startswith("{") else keys

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 import os
+import re
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 from anfray.driver.jit import jit
-from anfray.errors import CompileError, Location, Refusal
+from anfray.errors import CompileError, DeviceError, Fault, Location, Refusal, UserRaise
 from anfray.observe.plan import Plan
 from anfray.pipeline.array_files import BUNDLES
 from anfray.pipeline.document import MAX_BYTES, Document, parse_yaml
@@ -21,10 +24,10 @@ from anfray.pipeline.model import InputFile, OutputFile, validate
 from anfray.pipeline.on_devices import DeviceInput
 from anfray.pipeline.outputs import Draft, Output, check_writable, write_outputs
 from anfray.pipeline.overrides import apply_setting, assign
-from anfray.pipeline.problems import PipelineError, Place
+from anfray.pipeline.problems import PipelineError, Place, RunError
 from anfray.pipeline.runtime_section import RuntimeArguments
 from anfray.pipeline.stages import check_known, ordered_stages
-from anfray.runtime import Runtime
+from anfray.runtime import Runtime, current_remap
 from anfray.targets import parse_target
 
 Values = dict[str, Any]
@@ -122,6 +125,18 @@ class Pipeline:
                 self._runtime.check_listed(parse_target(segment.device))
         return plan
 
+    def check(self) -> Plan:
+        """Plan, and raise what every run would, such as the error for shapes that do not fit."""
+        plan = self.plan()
+        if (step := plan._certain_failure()) is None:
+            return plan
+        if step.args:  # The exception is made of values that only a run has.
+            place = Place(step.location.filename, step.location.line, step.location.text)
+            raise RunError("every run raises an exception here", "running the pipeline, to see it.", place)
+        with self._runtime.for_planning(), self._in_users_terms():
+            invocation = self._compiled._prepare(tuple(self._planned_inputs()), {}, current_remap())
+            raise invocation.error(Fault(UserRaise(step.attrs["action"], ()), step.location))
+
     def save(self, path: Path) -> None:
         """As a program from the inputs, in order, to the outputs. It keeps nothing of `runtime`, and no file's name."""
         outputs = [output._replace(device=None) for output in self.outputs]
@@ -157,26 +172,40 @@ class Pipeline:
     def _in_users_terms(self) -> Iterator[None]:
         try:
             yield
-        except ValueError as error:
-            if len(error.args) != 3 or str(error.args[0]) != WRONG_COUNT:
-                raise
-            stage, count = self.stages[error.args[1]], error.args[2]
-            problem = f"the stage {stage.name!r} has {len(stage.returns)} names under `returns`, but gave {count}"
-            raise PipelineError(problem, "a name for each value, or one for all.", stage.place) from None
         except CompileError as error:
             problem, advice, location = error.args
             raise self._with_hints(CompileError(problem, advice, self._without_link(location))) from None
-        except TypeError as error:
-            self._with_hints(error)
+        except DeviceError as error:
+            if remap := re.search(r"remap=\{'(\w+)': 'CPU'", str(error)):
+                error.add_note(f"For a pipeline, that is --set runtime.remap.{remap[1]}=CPU")
             raise
+        except Exception as error:
+            if len(error.args) == 3 and str(error.args[0]) == WRONG_COUNT:
+                stage, count = self.stages[error.args[1]], error.args[2]
+                problem = f"the stage {stage.name!r} has {len(stage.returns)} names under `returns`, but gave {count}"
+                raise PipelineError(problem, "a name for each value, or one for all.", stage.place) from None
+            *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+            if frame.f_code.co_filename != link.__code__.co_filename:
+                if isinstance(error, TypeError):
+                    self._with_hints(error)
+                raise
+            message = str(error).removesuffix(f" ({frame.f_code.co_filename}:{line})")
+            advice = "checking the values that its `args` name."
+            problem = f"a stage raised {type(error).__name__}: {message}"
+            raise self._with_hints(RunError(problem, advice, self._library_stage())) from None
 
     def _without_link(self, location: Location) -> Location:
-        """The user's own frames or, where a stage calls a library directly, the line of `stages`."""
+        """The user's own frames or, where there are none, a line of the pipeline."""
         outer = None
         for frame in reversed(location.stack()[:-1]):
             outer = frame._replace(caller=outer)
-        place = self._document.place("stages")
+        place = self._library_stage()
         return outer or Location(place.source, place.line or 0)
+
+    def _library_stage(self) -> Place:
+        """A stage that names a library's function has no line of Python. If several do, any may be the one."""
+        places = [stage.place for stage in self.stages if not inspect.isfunction(stage.function)]
+        return places[0] if len(places) == 1 else self._document.place("stages")
 
     def _with_hints(self, error: Exception) -> Exception:
         for name, value in self.inputs.items():
@@ -190,6 +219,10 @@ def _read_document(path: Path, settings: Sequence[str], ray: str | None) -> Docu
         require_file(path)
     except Refusal as refusal:
         raise PipelineError(refusal.problem, refusal.advice, Place(str(path))) from None
+    if path.suffix.lower() == ".py" or is_saved_program(path.name):
+        call = path.name if is_saved_program(path.name) else f"{path.name}:function"
+        advice = f"a YAML file that names its inputs and outputs, and has a stage with `call: {call}`."
+        raise PipelineError("this is code, not a pipeline", advice, Place(str(path)))
     document = parse_yaml(read_text(path, MAX_BYTES, "keeping data in input files."))
     if not isinstance(document.data, dict):
         problem = "the file is empty" if document.data is None else "a pipeline is a mapping, and this file is not"

@@ -29,6 +29,10 @@ class PipelineError(Exception):
         return "\n".join([f"{place}: {problem}", *quoted, f"Try: {advice}"])
 
 
+class RunError(PipelineError):
+    """The pipeline is sound, but running it fails."""
+
+
 def brief(text: str, limit: int = 60) -> str:
     """A user's text, short enough for a message and with nothing in it that a terminal would obey."""
     shown = "".join(c if c.isprintable() or c == "\t" else repr(c)[1:-1] for c in text[:limit])

@@ -151,6 +151,13 @@ def test_version_devices_and_help():
     anfray("run", code=2)
 
 
+def test_missing_device_suggests_a_setting_that_works():
+    one_stage("return x * 2")
+    advice = anfray("run job.yaml --set stages.job.target=GPU:99", code=4).stderr.splitlines()[-1]
+    anfray(f"run job.yaml --set stages.job.target=GPU:99 {advice[advice.index('--set') :]}")
+    assert Path("y.json").read_text() == "[2, 4]\n"
+
+
 def test_json_keeps_prints_off_standard_output():
     one_stage("print('hello', x[0]); return x * 2")
     done = anfray("run job.yaml --json")

@@ -97,7 +97,7 @@ def test_file_of_several_arrays(runtime, load, file):
     np.savez("layer.npz", **layer)
     save_file(layer, "layer.safetensors")
     pipeline = load("apply", f"x={file}", "x.dtype=float32", "outputs.z.device=CPU:0")
-    assert [segment.device for segment in pipeline.plan().segments] == ["CPU:1"]
+    assert 'CPU:1 |     return layer["w"]' in str(plan := pipeline.plan()) and "moves" not in str(plan)
     pipeline.run(runtime)
     np.testing.assert_array_equal(np.load("out/y.npy"), np.float32([5, 14]), strict=True)
     assert Path("out/z.json").read_text() == "0\n"

@@ -14,7 +14,7 @@ from anfray.pipeline.document import parse_yaml
 from anfray.pipeline.files import Text, read_text
 from anfray.pipeline.model import json_schema
 from anfray.pipeline.pipeline import Pipeline
-from anfray.pipeline.problems import PipelineError
+from anfray.pipeline.problems import PipelineError, RunError
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 
@@ -33,6 +33,24 @@ def same(value):
 
 def bump(values):
     values += 1
+
+
+import anfray as af
+
+
+def complain(values):
+    raise ValueError(values[0])
+    return values
+
+
+def guarded(values):
+    if values[0] < 0:
+        raise ValueError("negative")
+    if values[1] < 0:
+        with af.on("CPU:1"):
+            values = values * 2
+        raise ValueError(values[0])
+    return values[0], values[1]
 """
 CLEAN = """\
 version: 1
@@ -233,6 +251,32 @@ def test_bad_setting_is_blamed_and_not_the_file(load, setting, words):
 def test_ray_option_wins_over_the_file(load):
     assert load(ray="head:6379").uses_ray
     assert not load(CLEAN + "runtime: {ray: local}", ray="none").uses_ray
+
+
+def test_setting_a_key_of_the_runtime_does_not_start_ray(load):
+    assert not load(CLEAN, "runtime.remap.GPU=CPU").uses_ray
+    assert load(CLEAN, "runtime.remap.GPU=CPU", "runtime.ray=local").uses_ray
+
+
+@pytest.mark.parametrize("name", ["steps.py", "steps.anfray"])
+def test_code_given_as_the_pipeline(load, name):
+    (load.folder / name).touch()
+    with pytest.raises(PipelineError, match=f"not a pipeline\n.*call: {name}"):
+        Pipeline(load.folder / name)
+
+
+def test_check_raises_only_what_every_run_would(load):
+    with pytest.raises(ValueError, match=r"broadcast.*steps\.py:2"):
+        load(CLEAN, "factor=[1, 2]").check()
+    with pytest.raises(RunError, match=r"steps\.py:\d+: every run raises"):
+        load(CLEAN, "stages.second.call=steps.py:complain").check()
+    assert len(load(CLEAN, "stages.second.call=steps.py:guarded").check().segments) > 1
+
+
+def test_library_that_raises_is_blamed_at_its_stage(load):
+    pipeline = load(edited("steps.py:scale", "numpy.linalg:inv"), "stages.first.args=a", "a=[[0.0]]")
+    with pytest.raises(RunError, match=r"p\.yaml:11: a stage raised LinAlgError: Singular matrix\n"):
+        pipeline.evaluate()
 
 
 def test_stages_compile_as_one_program_whatever_their_names(load):

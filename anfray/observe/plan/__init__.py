@@ -13,9 +13,11 @@ from anfray.errors import Location
 from anfray.ir.nodes import Graph, Node
 from anfray.observe.plan.flow import Flow
 from anfray.observe.plan.listing import Listing, device_label, locations_of, numpy_steps
+from anfray.ops.host import fail
 from anfray.targets import Target
 from anfray.vm.printing import format_program
 from anfray.vm.program import Program
+from anfray.vm.sunk import Step
 
 
 class Line(int):
@@ -76,6 +78,12 @@ class Plan:
         from anfray.observe.plan.page import render
 
         return render(title, self._program, self._flow, self._listing)
+
+    def _certain_failure(self) -> Step | None:
+        """The first `fail` that no loop or branch encloses."""
+        unconditional = (segment for segment, regions in self._flow.regions.items() if not regions)
+        statements = (each for segment in unconditional for each in segment.unit.entry.body.statements)
+        return next((each for each in statements if isinstance(each, Step) and each.op is fail), None)
 
     @cached_property
     def _flow(self) -> Flow:
