@@ -35,6 +35,15 @@ def test_a_local_ray_opens_the_devices_named_and_leaves_nothing_behind():
     }
 
 
+def test_a_ray_that_does_not_start_is_a_device_error(monkeypatch):
+    def time_out(*args, **kwargs):
+        raise Exception("The current node timed out during startup.")
+
+    monkeypatch.setattr("ray.init", time_out)
+    with pytest.raises(af.DeviceError, match="cannot start Ray: The current node timed out"):
+        af.Runtime().start()
+
+
 def test_a_joined_cluster_of_two_nodes(monkeypatch):
     import ray
     from ray.cluster_utils import Cluster

@@ -96,12 +96,15 @@ def _start(undo: contextlib.ExitStack) -> None:
     ray_constants.ENABLE_RAY_CLUSTER = False  # Read when Ray was imported.
     undo.callback(_stop, home)
     with _environment(for_ray):
-        ray.init(
-            "local",
-            include_dashboard=False,
-            logging_level=logging.WARNING,
-            runtime_env={"env_vars": {"HOME": real_home}},
-        )
+        try:
+            ray.init(
+                "local",
+                include_dashboard=False,
+                logging_level=logging.WARNING,
+                runtime_env={"env_vars": {"HOME": real_home}},
+            )
+        except Exception as error:  # Ray raises the bare class when a busy machine takes over 30 seconds.
+            raise DeviceError(f"cannot start Ray: {error}") from error
 
 
 def _stop(home: str) -> None:
