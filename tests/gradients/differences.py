@@ -93,7 +93,7 @@ def sample(*shape, seed=0):
 def weighted(value):
     """One real number, in which each float in the value counts differently."""
     if isinstance(value, dict):
-        return weighted(list(value.values()))
+        return weighted(tuple(value.values()))
     if isinstance(value, tuple | list):
         return sum([weighted(item) * (1 + position / 7) for position, item in enumerate(value)], 0.0)
     if value is None or isinstance(value, str | np.dtype):
