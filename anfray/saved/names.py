@@ -106,12 +106,13 @@ METHODS = {
         reverse sort""",
 }
 
-# What the language itself does with lists that grow, besides calling their methods.
-ON_LISTS: dict[str, Callable[..., Any]] = {
+# What the language itself does with text, and with lists that grow besides calling their methods.
+OF_THE_LANGUAGE: dict[str, Callable[..., Any]] = {
     "list.__eq__": operator.eq,
     "list.__ne__": operator.ne,
     "list.argsort": stand_ins.order_of,
     "list.deepcopy": copy.deepcopy,
+    **{f"str.__{name}__": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
 }
 
 _EXCEPTIONS = """
@@ -198,8 +199,8 @@ def _call_listed_method(group: str, name: str, owner: Any, /, *args: Any, **kwar
 
 def library_function(name: Any) -> Any:
     module, _, short = typed(name, str).rpartition(".")
-    if name in ON_LISTS:
-        return ON_LISTS[name]
+    if name in OF_THE_LANGUAGE:
+        return OF_THE_LANGUAGE[name]
     if short in METHODS.get(module, "").split():
         return functools.partial(_call_listed_method, module, short)
     is_listed = short in FUNCTIONS.get(module, "").split()
@@ -216,8 +217,8 @@ def library_function(name: Any) -> Any:
 
 def library_name(function: Any, described: str = "") -> str | None:
     """`described` is what the front end calls it, which says whose method it is."""
-    if name := name_in(ON_LISTS, function):
-        return name
+    if name := name_in(OF_THE_LANGUAGE, function):
+        return described if OF_THE_LANGUAGE.get(described) is function else name
     if function is np.ndarray.tolist:
         return "ndarray.tolist"
     if isinstance(function, functools.partial) and function.func is call_method:

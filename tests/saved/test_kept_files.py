@@ -15,7 +15,7 @@ from anfray.saved import migrations
 
 SOURCE = source_of_version1()
 FILES = sorted(KEPT.glob("version1/*.anfray"))
-CHECKSUM = "df421e07875c4fcaae4ab01364ca982b6b0dabbaf308509add57f51c2f86b45a"
+CHECKSUM = "5321229a41da9132ee705db0e2f2cb425f56b6e3e484d8494353ef0dc9201147"
 
 
 def kept(name):

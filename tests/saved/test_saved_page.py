@@ -23,7 +23,7 @@ def library_rows():
 
 def name_rows():
     tables = {"Classes": names.structures(), "Text functions": names.TEXT, "Effects": names.EFFECTS}
-    return [row(title, table) for title, table in (tables | {"Other calls on lists": names.ON_LISTS}).items()]
+    return [row(title, table) for title, table in (tables | {"Other library calls": names.OF_THE_LANGUAGE}).items()]
 
 
 def operation_rows():

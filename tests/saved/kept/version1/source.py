@@ -136,6 +136,7 @@ def text(n, x):
         (format(n, "04"), chr(64 + n), bin(n), oct(n), hex(n), digits + "!", digits * 2, f"{x[0]!r:>30}"),
         (digits.center(5), digits.ljust(3), digits.rjust(3), hex(n).upper(), repr(n).lower(), digits.strip()),
         (digits.replace("1", "one"), "-".join([digits, digits]), f"{counts}", ERRORS),
+        (digits == "12", digits != "12", digits < "2", digits <= "2", digits > "2", digits >= "2"),
         [(cls, cls(1), cls(n), np.ones(n, cls)) for cls in SCALAR_CLASSES],
     )
 
@@ -149,7 +150,7 @@ def library(a, order):
     return (
         (values, vectors, np.linalg.slogdet(square), np.linalg.solve(square, a[0]), np.fft.rfft(a, axis=0)),
         (np.sort(rolled), np.unique(a > 0.5), np.polyfit(a[0], a[1], order), np.subtract.reduceat(a[0], [0, 2])),
-        (np.linalg.svd(a), np.linalg.qr(a), np.linalg.eig(square)),
+        (np.linalg.svd(a), np.linalg.qr(a), np.linalg.eig(square), np.shares_memory(a, rolled)),
         (np.unique_all(a[0]), np.unique_counts(a[0]), np.unique_inverse(a[0])),
         (math.gcd(order, 6), np.apply_along_axis(np.sort, 0, a), np.real_if_close(a + 0j * order)),
     )
