@@ -96,7 +96,9 @@ def weighted(value):
         return weighted(tuple(value.values()))
     if isinstance(value, tuple | list):
         return sum([weighted(item) * (1 + position / 7) for position, item in enumerate(value)], 0.0)
-    if value is None or isinstance(value, str | np.dtype):
+    if value is None:
+        return 0.0
+    if isinstance(value, str | np.dtype):
         return 0.0
     flat = np.asarray(value).flatten()
     if not np.issubdtype(flat.dtype, np.inexact):

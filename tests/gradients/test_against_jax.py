@@ -23,7 +23,9 @@ def recurrence(xp, x, w):
     h = x[0]
     for t in range(len(x)):
         h = xp.tanh(w @ h + x[t])
-        if h[0] > 0.93:
+        if xp is not np:
+            h = xp.where(h[0] > 0.93, h / xp.linalg.norm(h), h)
+        elif h[0] > 0.93:
             h = h / xp.linalg.norm(h)
     return xp.var(h)
 
@@ -51,10 +53,10 @@ ARGS = sample(5, 4), sample(4, 4)
 def first_and_second(grad, xp, program):
     first = grad(program, (1, 2))
 
-    def of_first(x, w):
+    def of_first(xp, x, w):
         return xp.sum(first(xp, x, w)[0] ** 2)
 
-    return [np.asarray(each).tolist() for each in (*first(xp, *ARGS), grad(of_first, 1)(*ARGS))]
+    return [np.asarray(each).tolist() for each in (*first(xp, *ARGS), grad(of_first, 2)(xp, *ARGS))]
 
 
 def test_first_and_second_gradients():
@@ -75,8 +77,6 @@ def print_those_of_jax():
     jax.config.update("jax_platforms", "cpu")
 
     def grad(function, argnums):
-        return lambda *args: jax.grad(function, argnums)(
-            *(jax.numpy.asarray(a) if type(a) is np.ndarray else a for a in args)
-        )
+        return jax.jit(jax.grad(function, argnums), static_argnums=0)
 
     print(json.dumps([first_and_second(grad, jax.numpy, program) for program in PROGRAMS]))
