@@ -19,9 +19,9 @@ Edges = dict[Hashable, list[Hashable]]
 
 
 def _carries(node: Node) -> bool:
-    """Lists count, so that what passes through one is refused rather than lost."""
+    """Objects count, so that what passes through one is refused rather than lost. A random state holds no floats."""
     if isinstance(node.type, ObjectType):
-        return node.type.cls is list
+        return not node.type.cls.__module__.startswith("numpy.random")
     return isinstance(node.type, ScalarType | ArrayType) and node.type.dtype.kind in "fc"
 
 
@@ -117,10 +117,10 @@ class Activity:
         tangled = [result for result in self.region.results[node] if self.memories.tangle(result)]
         if node not in self.nodes and not any(self.has(r) and self.memories.is_received(r) for r in tangled):
             return
-        if any(
-            isinstance(value.type, ObjectType) and _carries(value) for value in (*node.args, *self.region.results[node])
-        ):
-            _refuse(node, "a gradient cannot pass through a list that grows in a loop", "write to an array instead")
+        types = (value.type for value in (*node.args, *self.region.results[node]))
+        if any(isinstance(type_, ObjectType) and type_.cls is list for type_ in types):
+            problem = "a gradient cannot pass through a list that grows in a loop, or is rearranged at run time"
+            _refuse(node, problem, "write to an array instead")
         _refuse(node, f"{name} has no rule for its gradient", "give it one with af.custom_vjp, or use af.stop_gradient")
 
     def _check_custom_rule(self, node: Apply) -> None:

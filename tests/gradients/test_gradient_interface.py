@@ -175,6 +175,13 @@ def test_refusals():
 
         return af.grad(loss)(x)
 
+    def library_object(x):
+        def loss(v):
+            curve = np.poly1d(v)  # here
+            return curve(2.0) + v[0]
+
+        return af.grad(loss)(x)
+
     def growing_list(x):
         def loss(v):
             kept = []
@@ -209,6 +216,7 @@ def test_refusals():
     refused(integer_argument, x, match="with respect to int")
     refused(library_call, x, match="numpy.median has no rule")
     refused(library_write, x, match="numpy.put has no rule")
+    refused(library_object, x, match="poly1d has no rule")
     refused(growing_list, x, match="list that grows")
 
 
