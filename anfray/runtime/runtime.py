@@ -38,6 +38,7 @@ _open: list[Runtime] = []  # In the order started.
 _implicit = LocalEngine(Setup(None, (), Audience()))
 _direct = _implicit.direct
 _are_plain = frozenset((np.ndarray, *SCALAR_TYPES)).issuperset
+_NEVER_CANCELLED = ctypes.c_int32()  # Only a submitted call has a future to cancel it by.
 os.register_at_fork(after_in_child=_implicit.after_fork)
 
 
@@ -52,7 +53,7 @@ def call(compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         runner = _implicit.runner_on_card(invocation)
     try:
         if runner is not None:
-            outputs = runner(Context(invocation.host, sys.getrecursionlimit(), ctypes.c_int32()), *inputs)
+            outputs = runner(Context(invocation.host, sys.getrecursionlimit(), _NEVER_CANCELLED), *inputs)
         else:
             outputs = _implicit.run(invocation, Cancellation(), sys.getrecursionlimit())
     except Fault as fault:
