@@ -80,16 +80,24 @@ def memory(names):
 
 
 def growth(names, options):
+    # C's growth shows how much is the machine's: ten times the data may no longer fit in its caches.
+    contenders = ["anfray", "numpy", *(["c"] if "c" in options.peers and available_peer("c") else [])]
     table = Table(
-        "Ten times the data: the factor by which time grows, anfray's speed-up then, and the MB that the call adds",
-        *("Workload", "anfray, time", "NumPy, time", "vs NumPy", "anfray, call MB", "NumPy, call MB"),
+        "Ten times the data: the factor by which time grows, anfray's speed-up, and the MB that the call adds",
+        "Workload",
+        *(f"{LABELS[who]}, time" for who in contenders),
+        *("vs NumPy, 1x to 10x", "anfray, call MB", "NumPy, call MB"),
     )
     for name in (name for name in names if name in WITH_DATA):
         with tempfile.TemporaryDirectory() as cache:
             pairs = [
                 [in_new_process("peak_memory", who, name, factor, options.budget, cache=cache) for factor in (1, 10)]
-                for who in ("anfray", "numpy")
+                for who in contenders
             ]
-        times = [large[2] / small[2] for small, large in pairs]
-        speedup = pairs[1][1][2] / pairs[0][1][2]
-        table.row(name, *times, speedup, *(f"{small[0]:.1f} to {large[0]:.1f}" for small, large in pairs))
+        ours, numpys = pairs[:2]
+        table.row(
+            name,
+            *(small and large[2] / small[2] for small, large in pairs),
+            " to ".join(f"{theirs[2] / mine[2]:.1f}" for mine, theirs in zip(ours, numpys, strict=True)),
+            *(f"{small[0]:.1f} to {large[0]:.1f}" for small, large in (ours, numpys)),
+        )

@@ -1,5 +1,6 @@
 """Clocks, the fair environment, and Markdown tables."""
 
+import compileall
 import json
 import math
 import os
@@ -20,9 +21,11 @@ ROUNDS = 3
 
 def restart_in_fair_environment():
     """glibc and OpenBLAS read their settings as they load, so changing them takes a new process."""
-    fair = {name: value for name, value in os.environ.items() if name not in BLAS_OVERRIDES} | KEEP_MEMORY
+    unset = (*BLAS_OVERRIDES, "PYTHONDONTWRITEBYTECODE")
+    fair = {name: value for name, value in os.environ.items() if name not in unset} | KEEP_MEMORY
     if fair != dict(os.environ):
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], fair)
+    compileall.compile_dir(ROOT / "anfray", quiet=2)  # As installing it would, so that no import is timed without.
 
 
 def timed(call):

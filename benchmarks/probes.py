@@ -69,12 +69,15 @@ def peak_memory(contender, name, factor, budget):
     """The MB that a call adds at its peak, the process's peak then, and the best time within `budget` seconds."""
     from benchmarks.cases import resized
     from benchmarks.measure import timed
+    from benchmarks.peers import load_peer
 
     function, args = resized(name, factor)
     if contender == "anfray":
         import anfray as af
 
         function = af.jit(function)
+    elif contender == "c" and (function := load_peer("c").versions().get(name)) is None:
+        return None
     # Small inputs of two sizes compile all that there is to compile, and leave no large buffer in a pool.
     for small in (0.01, 0.02):
         function(*resized(name, small)[1])
