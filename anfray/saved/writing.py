@@ -17,7 +17,7 @@ from anfray.frontend.library import PythonCall
 from anfray.frontend.recipes import Assemble, FromInputs, FromObjects, FromValues, Invoke, Itself, Pick, Recipe
 from anfray.frontend.translate import Translation
 from anfray.frontend.values import Function
-from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, callees, is_call, projection, reachable
+from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, Parameter, callees, is_call, projection, reachable
 from anfray.ir.primitive import MAKE_TUPLE, SWITCH, TUPLE_GETITEM
 from anfray.ir.types import ArrayType, ObjectType, Packing, TupleType
 from anfray.ops import Operation, host
@@ -93,7 +93,7 @@ class _Writer:
                 raise Refusal(
                     "a list or dict is given twice, or is also a global that the function reads", "pass a copy"
                 )
-            leaves, first = translation.scan.leaves, dict[int, Node]()
+            leaves, first = translation.scan.leaves, dict[int, Parameter]()
             self.same = {node: first.setdefault(id(leaves[position]), node) for position, node in self.inputs}
             ordered = list(_passing(function, arguments))
             self.containers = [number for *_, argument in ordered for number in argument.containers]
