@@ -62,6 +62,7 @@ class Actor:
     unanswered: int = 0  # The watchdog's rounds since its last report.
 
     def ask(self, method: str, *args: Any) -> Any:
+        _check_connected()
         return self.handle.call.remote(method, *args)
 
     def abandon(self, why: str) -> None:
@@ -74,14 +75,22 @@ class Actor:
         return Lost(f"{self.name}{where} was lost: {self.lost}")
 
 
+def _check_connected() -> None:
+    """Any use of Ray after its shutdown would start it anew, with its own defaults."""
+    if not ray.is_initialized():
+        raise DeviceError("Ray was shut down while the runtime was open")
+
+
 def answer(actor: Actor, pending: Any, give_up: Callable[[], None] = lambda: None) -> Any:
     """The result of `actor.ask`. `give_up` may raise while it is awaited."""
     try:
-        while not ray.wait([pending], timeout=0.1)[0]:
+        while True:
+            _check_connected()
+            if ray.wait([pending], timeout=0.1)[0]:
+                return ray.get(pending)
             if actor.lost is not None:
                 raise actor.loss()
             give_up()
-        return ray.get(pending)
     except RayTaskError as error:
         raise error.cause from None
     except RayError as error:
@@ -127,8 +136,7 @@ class Actors:
         missing = {name: spec for name, spec in wanted.items() if name not in self.by_name}
         if not missing:
             return
-        if not ray.is_initialized():  # Or Ray would start itself anew, with its own defaults.
-            raise DeviceError("Ray was shut down while the runtime was open")
+        _check_connected()
         self._check_room([spec for spec in missing.values() if spec is not None], lines)
         started = [self._create(name, spec) for name, spec in missing.items()]
         try:

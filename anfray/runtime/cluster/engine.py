@@ -59,7 +59,12 @@ class ClusterEngine(Engine):
         self._actors_for(dict.fromkeys(self.specs), Cancellation())
 
     def _release(self) -> None:
-        self._undo.close()
+        with self.lock:  # A request that Ctrl-C left behind may be starting an actor. It gives up now.
+            self._undo.close()
+
+    def _check(self, cancellation: Cancellation) -> None:
+        cancellation.check()
+        self.check_open()
 
     def _actors_for(self, lines: Mapping[Target, Location | None], cancellation: Cancellation) -> list[Actor]:
         """The coordinator, then these devices. A lost one is replaced."""
@@ -70,7 +75,7 @@ class ClusterEngine(Engine):
             return found
         with self.lock:
             self.check_open()
-            actors.ensure(specs, lines, cancellation.check)
+            actors.ensure(specs, lines, partial(self._check, cancellation))
             found = [actors.by_name[name] for name in names]
             members = [self.coordinator, *(self.members.setdefault(each, Member(str(each), "", 0)) for each in lines)]
             for member, actor in zip(members, found, strict=True):
@@ -89,7 +94,7 @@ class ClusterEngine(Engine):
                 pickled = pickle.dumps(program)
             loading = [(actor, actor.ask("load", pickled)) for actor in actors if program.key not in actor.programs]
             for actor, pending in loading:
-                found, missed = answer(actor, pending, cancellation.check)
+                found, missed = answer(actor, pending, partial(self._check, cancellation))
                 hits, misses = hits + found, misses + missed
                 actor.programs.add(program.key)
                 weakref.finalize(program, self._post.unload, actor, program.key).atexit = False
