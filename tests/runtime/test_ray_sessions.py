@@ -1,11 +1,14 @@
-"""Starting, joining and leaving Ray."""
+"""Starting and leaving a local Ray."""
 
 import os
+import signal
+import subprocess
+import sys
 
 import numpy as np
 import psutil
 import pytest
-from prerequisites import missing
+from faults.nodes import wait_until_ended
 
 import anfray as af
 
@@ -44,28 +47,33 @@ def test_a_ray_that_does_not_start_is_a_device_error(monkeypatch):
         af.Runtime().start()
 
 
-def test_a_joined_cluster_of_two_nodes(monkeypatch):
-    import ray
-    from ray.cluster_utils import Cluster
+DRIVER = """
+import concurrent.futures, signal
+import numpy as np
+import anfray as af
+from calls.support import forever
 
-    from anfray.runtime.cluster import actors
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
+with af.Runtime(["CPU:1"]) as runtime:
+    runtime.submit(forever, -np.ones(2)).result()
+    running = runtime.submit(forever, np.ones(2))
+    while runtime.stats()["externals"] < 2:
+        concurrent.futures.wait([running], timeout=0.1)
+    print("running", flush=True)
+    running.result()
+"""
 
-    if not os.path.exists(os.path.expanduser("~/ray_bootstrap_config.yaml")):
-        missing("scripts/on-loopback, which keeps a cluster of Ray's own from asking metadata addresses")
-    nodes = Cluster(
-        initialize_head=True, head_node_args={"num_cpus": 1, "resources": {"near": 1}, "include_dashboard": False}
-    )
-    try:
-        nodes.add_node(num_cpus=1, resources={"far": 1})
-        devices = [{"kind": "CPU", "resources": {"near": 1}}, {"kind": "CPU", "cores": 1, "resources": {"far": 1}}]
-        with af.Runtime(devices, ray=nodes.address) as runtime:
-            assert runtime.devices[0].node != runtime.devices[1].node
-            x, weight = np.arange(2e6), np.ones(2_000_000)
-            assert np.array_equal(there_and_back(x, weight), 3 * x + 2) and np.array_equal(weight, x + 1)
-            monkeypatch.setattr(actors, "START_SECONDS", 5.0)
-            with pytest.raises(af.DeviceError, match="within 5 s"):
-                af.Runtime([{"kind": "CPU", "resources": {"absent": 1}}], ray="auto").start()
-            assert there_and_back(np.ones(1), np.ones(1)) == 5
-        assert not ray.is_initialized() and nodes.head_node.remaining_processes_alive()
-    finally:
-        nodes.shutdown()
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "killed"])
+def test_a_driver_that_ends_during_a_call_leaves_no_process(how):
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    options = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True}
+    with subprocess.Popen([sys.executable, "-c", DRIVER], env=environment, **options) as driver:
+        try:
+            assert "running\n" in driver.stdout
+            started = psutil.Process(driver.pid).children(recursive=True)
+            (os.killpg if how == signal.SIGINT else os.kill)(driver.pid, how)  # A terminal signals the whole group.
+            assert driver.wait(90) == -how
+        finally:
+            driver.kill()
+    wait_until_ended(started)

@@ -1,6 +1,5 @@
 """Results, their layout, and what moves to make them."""
 
-
 import numpy as np
 import pytest
 

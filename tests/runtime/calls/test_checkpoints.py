@@ -1,0 +1,200 @@
+"""A call that is cut short is resumed from a whole checkpoint of its own, and from no other."""
+
+import contextlib
+import io
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import anfray as af
+from anfray.runtime.checkpoints import call, files
+from calls.support import DEVICES, floats
+
+STEPS = 6
+
+
+class Cut(Exception):
+    pass
+
+
+class Output(io.StringIO):
+    """Stands in for stdout, and calls `cut` when the step `at` is printed."""
+
+    def __init__(self, at, cut):
+        super().__init__()
+        self._at, self._cut = at, cut
+
+    def write(self, text):
+        if text.strip() == str(self._at):
+            self._cut()
+        return super().write(text)
+
+
+def wander(x, weight, rng, steps):
+    """At a checkpoint it holds views of an input and of a fresh array, a list, and values on three devices."""
+    with af.on("CPU", 1):
+        fresh = x.T.copy().T
+        row, tail, trail = fresh[1], x[2:], [x[0] * 2]
+    y = floats(3)
+    for step in range(steps):
+        with af.on("CPU", 0):
+            noise = rng.integers(0, 4, 3).astype(np.float32)
+        with af.on("Ascend"):
+            weight += noise
+            y = y * 0.5 + weight
+        with af.on("CPU", 1):
+            row += y
+            tail += fresh[1]
+            trail.append(y + 1)
+            print(step)
+    return fresh, y, np.stack(trail)
+
+
+compiled = af.jit(wander)
+
+
+def fail():
+    raise Cut
+
+
+def attempt(function, at=None, cut=fail, x=0, weight=0, seed=0, steps=STEPS):
+    """The steps printed, and the bits of all else that the call gives or changes."""
+    x, weight, rng = floats(4, 3) + x, floats(3) + weight, np.random.default_rng(seed)
+    weight = weight if function is wander else af.Parameter(weight)
+    with contextlib.redirect_stdout(Output(at, cut)) as output:
+        results = function(x, weight, rng, steps)
+    arrays = [np.asarray(array) for array in (*results, x, weight)]
+    bits = [(array.tobytes(), array.strides) for array in arrays], rng.bit_generator.state
+    return [int(line) for line in output.getvalue().split()], bits
+
+
+@pytest.fixture(scope="module", params=[None, "local"], ids=["in process", "on Ray"])
+def saving(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("checkpoints")
+    if request.param:
+        request.getfixturevalue("cluster")
+    with af.Runtime(DEVICES, ray=request.param, checkpoints=folder):
+        yield folder
+
+
+@pytest.fixture
+def folder(saving, monkeypatch):
+    """It is empty, and calls are saved there before every External."""
+    monkeypatch.setattr(call, "INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(call, "WORK_PER_SAVE", 0)
+    for path in saving.iterdir():
+        path.unlink()
+    return saving
+
+
+def cut_short(folder, at=3, **inputs):
+    """The checkpoint that it leaves."""
+    before = set(folder.iterdir())
+    with pytest.raises(Cut):
+        attempt(compiled, at, **inputs)
+    (path,) = set(folder.iterdir()) - before
+    return path
+
+
+@pytest.mark.parametrize("at", [0, 3, STEPS - 1])
+def test_the_same_call_goes_on_where_it_was_cut_and_deletes_its_checkpoint(folder, at):
+    cut_short(folder, at)
+    assert attempt(compiled) == (list(range(at, STEPS)), attempt(wander)[1])
+    assert not list(folder.iterdir())
+
+
+def test_a_resumed_call_can_be_cut_and_resumed_again(folder):
+    path = cut_short(folder, 1)
+    with pytest.raises(Cut):
+        attempt(compiled, 4)
+    assert list(folder.iterdir()) == [path]
+    assert attempt(compiled) == ([4, 5], attempt(wander)[1])
+
+
+@pytest.mark.parametrize("other", [{"x": 1}, {"weight": 1}, {"seed": 1}, {"steps": 4}], ids=str)
+def test_a_call_with_other_inputs_leaves_a_checkpoint_alone(folder, other):
+    path = cut_short(folder, 1)
+    assert attempt(compiled, **other) == attempt(wander, **other)
+    assert list(folder.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("theirs", ["inputs", "program"])
+def test_a_foreign_checkpoint_under_the_right_name_is_not_used(folder, caplog, theirs):
+    mine = cut_short(folder, 1)
+    with pytest.raises(Cut):
+        attempt(compiled, 1, seed=1) if theirs == "inputs" else attempt(af.jit(wander, sink=False, target="CPU:1"), 1)
+    (foreign,) = set(folder.iterdir()) - {mine}
+    foreign.replace(mine)
+    assert attempt(compiled) == attempt(wander)
+    assert "it is of another program or other inputs" in caplog.text
+
+
+def test_a_torn_checkpoint_is_not_used(folder, caplog):
+    path = cut_short(folder)
+    path.write_bytes(path.read_bytes()[:-40])
+    assert attempt(compiled) == attempt(wander)
+    assert f"not using the checkpoint {path}: it is not of the length" in caplog.text
+    assert not list(folder.iterdir())
+
+
+def test_a_checkpoint_that_a_running_call_holds_is_neither_used_nor_deleted(folder):
+    path = cut_short(folder)
+    with files.claim(path):
+        assert attempt(compiled) == attempt(wander)
+    assert list(folder.iterdir()) == [path]
+
+
+def test_a_save_that_fails_keeps_the_one_before_and_the_call_goes_on(folder, monkeypatch, caplog):
+    def full_disk(file, *_):
+        file.write(files.MAGIC)
+        raise OSError("No space left on device")
+
+    path = cut_short(folder, 2)
+    with monkeypatch.context() as patch, pytest.raises(Cut):
+        patch.setattr(files, "write", full_disk)
+        attempt(compiled, 5)
+    assert caplog.text.count("cannot save a checkpoint of wander") == 1 and list(folder.iterdir()) == [path]
+    assert attempt(compiled) == ([2, 3, 4, 5], attempt(wander)[1])
+
+
+def test_no_cut_or_changed_byte_goes_unnoticed():
+    file, identity = io.BytesIO(), bytes(range(32))
+    files.write(file, identity, {"values": [floats(2, 3), 7]})
+    whole = file.getvalue()
+    assert np.array_equal(files.read(file, identity)["values"][0], floats(2, 3))
+    for place in range(len(whole)):
+        for spoilt in (whole[:place], whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :]):
+            with pytest.raises(files.Unusable):
+                files.read(io.BytesIO(spoilt), identity)
+
+
+KILLED = """
+import os, signal, sys
+import anfray as af
+from anfray.runtime.checkpoints import call
+from calls.test_checkpoints import DEVICES, attempt, compiled
+
+call.INTERVAL_SECONDS = call.WORK_PER_SAVE = 0
+with af.Runtime(DEVICES, ray=None, checkpoints=sys.argv[1]):
+    attempt(compiled, 4, lambda: os.kill(os.getpid(), signal.SIGKILL))
+"""
+
+
+def test_a_new_process_resumes_the_call_of_one_that_was_killed(tmp_path):
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    assert subprocess.run([sys.executable, "-c", KILLED, tmp_path], env=environment).returncode == -signal.SIGKILL
+    with af.Runtime(DEVICES, ray=None, checkpoints=tmp_path):
+        assert attempt(compiled) == ([4, 5], attempt(wander)[1])
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_that_cannot_be_written_is_refused_at_the_start(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(NotADirectoryError, match="checkpoints cannot be written in"):
+        af.Runtime(ray=None, checkpoints=tmp_path / "file" / "below").start()
+    with pytest.raises(ValueError, match="the path of a folder"):
+        af.Runtime(ray=None, checkpoints=True)

@@ -1,0 +1,1 @@
+"""Real actors and nodes that are killed, stopped and cut off."""

@@ -1,0 +1,95 @@
+"""A head and two worker nodes, each in a network namespace of its own, joined by a bridge. One cable is then cut.
+
+`test_namespaces` runs this as the first process of new network and process namespaces, so nothing outlives it.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import psutil
+import ray
+
+import anfray as af
+from faults.nodes import RAY_CONFIG, member, wait_until_ended
+from faults.training import Training, outcome
+
+HEAD = "10.77.0.1"
+# Ray would take a minute to declare a silent node dead.
+CONFIG = {**RAY_CONFIG, "health_check_timeout_ms": 4000}
+
+
+def shell(commands, *inside):
+    subprocess.run([*inside, "sh", "-ec", commands], check=True)
+
+
+def start_ray(options, *inside):
+    """The nodes get anfray, but not the source of the programs."""
+    environment = {**os.environ, "PYTHONPATH": os.path.dirname(os.path.dirname(af.__file__))}
+    common = ["--num-cpus=1", "--object-store-memory=100000000", "--disable-usage-stats"]
+    command = [*inside, sys.executable, "-m", "ray.scripts.scripts", "start", *common, *options]
+    return subprocess.Popen(command, env=environment, cwd="/", stdout=subprocess.DEVNULL)
+
+
+def add_host(number):
+    """It has its own network and its own folder for Ray. Returns the words that run a command there."""
+    hold = 'mount -t tmpfs none "$RAY_TMPDIR"; echo; exec sleep infinity'
+    holder = subprocess.Popen(["unshare", "--net", "--mount", "sh", "-ec", hold], stdout=subprocess.PIPE)
+    holder.stdout.readline()
+    inside = ["nsenter", f"--target={holder.pid}", "--net", "--mount"]
+    shell(f"ip link add name cable{number} type veth peer name eth0 netns {holder.pid}")
+    shell(f"ip link set dev cable{number} master switch up")
+    shell(f"ip link set dev lo up; ip address add 10.77.0.{number}/24 dev eth0; ip link set dev eth0 up", *inside)
+    return inside
+
+
+def lesson(training):
+    training.accumulate(5)
+    training.train(100)
+    training.accumulate(9)
+
+
+@af.jit
+def there_and_back(x):
+    with af.on("CPU", 0):
+        y = x * 2
+    with af.on("CPU", 1):
+        return y + x
+
+
+def networks(runtime):
+    return {os.readlink(f"/proc/{each.pid}/ns/net") for each in (runtime.coordinator, *runtime.devices)}
+
+
+def main():
+    assert os.getpid() == 1, "this changes the network, so it needs namespaces of its own"
+    shell("ip link set dev lo up; ip link add name switch type bridge")
+    shell(f"ip address add {HEAD}/24 dev switch; ip link set dev switch up")
+    head = ["--head", f"--node-ip-address={HEAD}", "--include-dashboard=false", f"--system-config={json.dumps(CONFIG)}"]
+    assert start_ray(head).wait() == 0
+    workers = []
+    for number, resources in ((2, {"first": 2, "second": 1}), (3, {"second": 1})):
+        options = [f"--address={HEAD}:6379", f"--node-ip-address=10.77.0.{number}"]
+        workers.append(start_ray([*options, f"--resources={json.dumps(resources)}"], *add_host(number)))
+    assert [worker.wait() for worker in workers] == [0, 0]
+    ray.init(f"{HEAD}:6379")
+    # The room for CPU:1's replacement is kept until CPU:1 has gone to the other node.
+    kept = ray.util.placement_group([{"first": 1, "second": 1}])
+    assert kept.wait(60)
+    with af.Runtime([{"kind": "CPU", "resources": {name: 1}} for name in ("first", "second")], ray="auto") as runtime:
+        ray.util.remove_placement_group(kept)
+        print("networks:", len(networks(runtime)))
+        x = np.arange(2e6)
+        assert np.array_equal(there_and_back(x), 3 * x)
+        cut_off = psutil.Process(member(runtime, "CPU:1").pid)
+        cut = {5: partial(shell, "ip link set dev cable3 down")}
+        assert outcome(Training(runtime), lesson, cut) == outcome(Training(), lesson)
+        print("networks:", len(networks(runtime)), "recoveries:", runtime.stats()["recoveries"])
+        wait_until_ended([cut_off])
+
+
+if __name__ == "__main__":
+    main()
