@@ -1,0 +1,116 @@
+"""Ray runtimes at work: two devices at once, the coordinator's cost as devices are added, and memory over many calls.
+
+scripts/on-loopback .venv/bin/python -m benchmarks.actors [concurrency] [coordinator] [memory]
+"""
+
+import sys
+
+import numpy as np
+import psutil
+
+import anfray as af
+from benchmarks.measure import Table, best_times, describe_machine
+from examples.heat import cut, diffuse
+
+
+def iterate(x, steps):
+    for _ in range(steps):
+        x = np.cos(x) * 0.9 + 0.1
+    return x
+
+
+@af.jit
+def two_halves(first, second, steps, other):
+    with af.on("CPU", 0):
+        first = iterate(first, steps)
+    with af.on("CPU", other):
+        second = iterate(second, steps)
+    return first, second
+
+
+def concurrency():
+    x = np.linspace(0, 1, 1000)
+    with af.Runtime([{"kind": "CPU", "cores": 1}] * 2):
+        calls = {other: lambda other=other: two_halves(x, x + 1, 50_000, other) for other in (0, 1)}
+        assert np.array_equal(calls[0](), calls[1]())
+        one, two = best_times(calls, budget=3).values()
+    table = Table("Two independent loops", "Devices of one core", "One, ms", "Two, ms", "Ratio")
+    table.row("cosines of 1,000", one * 1e3, two * 1e3, one / two)
+
+
+def cpu_seconds(member):
+    times = psutil.Process(member.pid).cpu_times()
+    return times.user + times.system
+
+
+def coordinator(width=256):
+    """Bands of two rows leave little but the cost of running a step. One large band gives the cost of a cell."""
+    columns = "Coordinator, µs", "A device, µs", "Rows moved", "Limit below, cells a device"
+    table = Table("One step of examples/heat.py", "Devices", *columns)
+    with af.Runtime(["CPU"] * 16) as runtime:
+        whole = cut(runtime, np.zeros((width + 2, width + 2)), 1)
+        diffuse(whole, 1)
+        before = cpu_seconds(runtime.devices[0])
+        diffuse(whole, 10_000)
+        per_cell = (cpu_seconds(runtime.devices[0]) - before) / 10_000 / width**2
+        for count in (2, 4, 8, 16):
+            bands, steps = cut(runtime, np.zeros((2 * count + 2, width)), count), 16_000 // count
+            diffuse(bands, 10)
+            members = runtime.coordinator, runtime.devices[count // 2]
+            before, moved = [cpu_seconds(each) for each in members], runtime.stats()["bytes_moved"]
+            diffuse(bands, steps)
+            leading, working = ((cpu_seconds(each) - then) / steps for each, then in zip(members, before, strict=True))
+            rows = (runtime.stats()["bytes_moved"] - moved) / steps / (8 * width)
+            table.row(str(count), leading * 1e6, working * 1e6, f"{rows:.0f}", max(leading - working, 0) / per_cell)
+
+
+@af.jit
+def learn(weight, cache, x, rng, index):
+    with af.on("CPU", 0):
+        y = x + rng.random(len(x))
+    with af.on("CPU", 1):
+        weight += y
+        return weight * cache[index]
+
+
+@af.jit(target="CPU:1")
+def remember(cache, x):
+    cache[: len(x)] = x
+
+
+def memory(calls=10_000, marks=5):
+    """Calls that write, draw, raise, overlap and are recorded for recovery, and arrays that come and go."""
+    weight, x, rng = af.Parameter(np.zeros(128)), np.ones(128), np.random.default_rng(0)
+    with af.Runtime(["CPU", "CPU"]) as runtime:
+        cache = runtime.put(np.zeros(1 << 16), "CPU:1")
+
+        def five_calls():
+            learn(weight, cache, x, rng, 0)
+            remember(cache, runtime.put(x, "CPU:0"))
+            futures = [runtime.submit(learn, weight, cache, x, rng, 1 << 16), runtime.submit(remember, cache, x)]
+            assert isinstance(futures[0].exception(), IndexError) and futures[1].result() is None
+            remember(cache, np.ones(1 << 15))
+
+        members = {each.name: each.pid for each in (runtime.coordinator, *runtime.devices)}
+        processes = {name: psutil.Process(pid) for name, pid in {"caller": None, **members}.items()}
+        processes["Ray's own"] = None
+        sizes = []
+        for _ in range(marks):
+            for _ in range(calls // marks // 5):
+                five_calls()
+            everyone = psutil.Process().children(recursive=True)
+            rays = sum(each.memory_info().rss for each in everyone if each.pid not in members.values())
+            sizes.append([rays if each is None else each.memory_info().rss for each in processes.values()])
+    table = Table("Resident memory, MB", "After calls", *(f"{calls // marks * (n + 1):,}" for n in range(marks)))
+    for name, row in zip(processes, zip(*sizes, strict=True), strict=True):
+        table.row(name, *(f"{size / 1e6:.1f}" for size in row))
+
+
+SECTIONS = {section.__name__: section for section in (concurrency, coordinator, memory)}
+
+if __name__ == "__main__":
+    if not SECTIONS.keys() >= set(sys.argv[1:]):
+        sys.exit(__doc__)
+    print(describe_machine())
+    for name in sys.argv[1:] or SECTIONS:
+        SECTIONS[name]()
