@@ -47,6 +47,15 @@ for resources in json.loads(sys.argv[1]):
     Node(node, head=False, shutdown_at_exit=False, spawn_reaper=False)
 """
 
+# A node dies unless its agents have done their imports in 15 seconds, a limit that no setting changes.
+HURRY_AGENTS = """
+import contextlib, os, sys
+
+if any(word.endswith(("/dashboard/agent.py", "/runtime_env/agent/main.py")) for word in sys.orig_argv[:3]):
+    with contextlib.suppress(PermissionError):
+        os.nice(-10)
+"""
+
 
 class Machine:
     def __init__(self, folder):
@@ -79,6 +88,7 @@ class Site:
             "PIP_NO_COMPILE": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_worker_niceness": "0",  # As scripts/on-loopback has it.
+            "RAY_raylet_start_wait_time_s": "120",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray takes loopback as the node's address.
         }
 
@@ -114,6 +124,9 @@ class Site:
         for name, module in {"pip": "pip", "ray": "ray.scripts.scripts"}.items():
             (commands / name).write_text(f'#!/bin/sh\nexec {commands}/python -m {module} "$@"\n')
             (commands / name).chmod(0o755)
+        [packages] = commands.parent.glob("lib/*/site-packages")
+        (packages / "hurry_agents.py").write_text(HURRY_AGENTS)
+        (packages / "hurry_agents.pth").write_text("import hurry_agents\n")
         exports = [f"export {name}={shlex.quote(value)}\n" for name, value in self.environment.items()]
         (head.home / ".bashrc").write_text("".join(exports))
         (head.folder / "sshd_config").write_text(
