@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from enum import IntEnum
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -46,7 +47,16 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="The pipeline, in YAML.", readable=False)]
+
+def _from_home(path: Path | None) -> Path | None:
+    """No shell expands the ~ of a cluster job's arguments, nor that of `--output-dir=~/out`."""
+    return path and Path(os.path.expanduser(path))
+
+
+_path_option = partial(typer.Option, callback=_from_home)
+File = Annotated[
+    Path, typer.Argument(metavar="FILE", help="The pipeline, in YAML.", readable=False, callback=_from_home)
+]
 Settings = Annotated[
     list[str] | None,
     typer.Option(
@@ -61,19 +71,19 @@ Ray = Annotated[
 ]
 OutputDir = Annotated[
     Path | None,
-    typer.Option("--output-dir", metavar="DIR", help="Where outputs' paths start, instead of the pipeline's folder."),
+    _path_option("--output-dir", metavar="DIR", help="Where outputs' paths start, instead of the pipeline's folder."),
 ]
 TraceFile = Annotated[
     Path | None,
-    typer.Option("--trace", metavar="FILE.json", help="Write a timeline for Perfetto, with a lane for each device."),
+    _path_option("--trace", metavar="FILE.json", help="Write a timeline for Perfetto, with a lane for each device."),
 ]
 PageFile = Annotated[
     Path | None,
-    typer.Option("--html", metavar="FILE.html", help="Write the plan as one page, with the graph of its segments."),
+    _path_option("--html", metavar="FILE.html", help="Write the plan as one page, with the graph of its segments."),
 ]
 ProgramFile = Annotated[
     Path | None,
-    typer.Option("--output", "-o", metavar="FILE.anfray", help="By default beside the pipeline, under its name."),
+    _path_option("--output", "-o", metavar="FILE.anfray", help="By default beside the pipeline, under its name."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object; the program's prints go to stderr.")]
 

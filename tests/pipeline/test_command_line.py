@@ -58,6 +58,12 @@ def test_output_dir_moves_the_relative_outputs_alone(configs, tmp_path):
     assert (tmp_path / "steps.json").exists() and not (configs / "out").exists()
 
 
+def test_paths_that_no_shell_expanded_start_from_home(configs, monkeypatch):
+    monkeypatch.setenv("HOME", str(configs))
+    anfray("run ~/solve.yaml --output-dir=~/results --trace ~/trace.json")
+    assert (configs / "results/out/x.npy").exists() and (configs / "trace.json").exists() and not Path("~").exists()
+
+
 def lanes_of(path):
     """A trace's slices, by the name of their lane."""
     events = json.loads(Path(path).read_text())["traceEvents"]
