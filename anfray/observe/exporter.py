@@ -34,7 +34,7 @@ class Exporter:
 
         self.metrics = Metrics()
         self._port, self._host = port, host
-        self._file = None if file is None else Path(file).absolute()
+        self._file = None if file is None else Path(file).expanduser().absolute()
         self._server: WSGIServer | None = None
         self._pid: int | None = None  # Of the process that has it open.
 

@@ -49,11 +49,19 @@ for resources in json.loads(sys.argv[1]):
 
 # A node dies unless its agents have done their imports in 15 seconds, a limit that no setting changes.
 HURRY_AGENTS = """
-import contextlib, os, sys
+import contextlib, os, sys, threading
+
+def slow_down():
+    for thread in os.listdir("/proc/self/task"):
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, int(thread), 0)
 
 if any(word.endswith(("/dashboard/agent.py", "/runtime_env/agent/main.py")) for word in sys.orig_argv[:3]):
     with contextlib.suppress(PermissionError):
         os.nice(-10)
+    timer = threading.Timer(15, slow_down)
+    timer.daemon = True
+    timer.start()
 """
 
 
@@ -89,6 +97,7 @@ class Site:
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_worker_niceness": "0",  # As scripts/on-loopback has it.
             "RAY_raylet_start_wait_time_s": "120",
+            "RAY_worker_register_timeout_seconds": "300",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray takes loopback as the node's address.
         }
 

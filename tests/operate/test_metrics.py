@@ -184,10 +184,10 @@ def test_a_runtime_left_open_at_exit_leaves_its_file_and_others_import_nothing(t
         "@af.jit\ndef double(x):\n    return 2 * x\n"
         "af.Runtime(ray=None).start().close()\n"
         "assert 'prometheus_client' not in sys.modules\n"
-        "af.Runtime(ray=None, metrics_file='new/job.prom').start()\n"
+        "af.Runtime(ray=None, metrics_file='~/new/job.prom').start()\n"
         "double(1)\n"
     )
-    subprocess.run([sys.executable, "job.py"], cwd=tmp_path, check=True)
+    subprocess.run([sys.executable, "job.py"], cwd=tmp_path, env=os.environ | {"HOME": str(tmp_path)}, check=True)
     assert samples((tmp_path / "new/job.prom").read_text())["calls_total", "returned", "double"] == 1
     assert os.listdir(tmp_path / "new") == ["job.prom"]
 
