@@ -27,9 +27,9 @@ MARK = "<!-- scripts/numpy_table.py writes everything below. -->\n"
 DEVICES = {"CPU": "CPU", "GPU": "GPU", "Ascend": "Ascend simulator"}
 DTYPES = {"?": "b", "i1": "i8", "i4": "i32", "i8": "i64", "f2": "f16", "f4": "f32", "f8": "f64", "c16": "c"}
 
-# They only ask about types and sizes, or make scalars.
+# They only ask about types and sizes, make scalars, or work on lists.
 UNLISTED = """size shape ndim isscalar dtype finfo iinfo result_type promote_types can_cast issubdtype isdtype
-    iscomplexobj isrealobj errstate ndindex __getitem__"""
+    iscomplexobj isrealobj errstate ndindex __getitem__ fromiter"""
 
 # The arguments of the examples. Any other function is given `a`.
 ARGUMENTS = {
@@ -61,6 +61,7 @@ ARGUMENTS = {
     "0, a[0, 0], 3": "linspace",
     "lambda p: p, (3,), dtype=a.dtype": "fromfunction",
     "'ij,jk', a, a": "einsum",
+    "lambda row: row, 0, a": "apply_along_axis",
 }
 OTHERS = {
     "a[1:]": "a[1:]",

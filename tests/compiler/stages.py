@@ -24,7 +24,8 @@ def callees_in(text):
 
 
 def program_of(function, *args, **options):
-    return af.jit(function, **options)._prepare(args, {}, ()).program
+    """Compiled afresh, whatever the disk cache holds."""
+    return compile_call(af.jit(function, **options)._settings, args, {}, (), Options(False, ())).program
 
 
 def instruction_names(program):
