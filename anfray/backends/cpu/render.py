@@ -338,27 +338,44 @@ class _FunctionWriter:
         results = arguments + WORD * len(launch.args)
         for number, arg in enumerate(launch.args):
             f.store(arguments + number * WORD, self._get(arg))
-        self._spend(work)
-        if split is None:
-            failed = f.call(rendered.function, BOOL, arguments, results, f.const(I64, 0), f.const(I64, 0))
-        else:
-            merge = f.const(PTR, 0) if rendered.merge is None else f.symbol(rendered.merge.name)
-            pieces = WORD * len(launch.results), extents[split], schedule.grain, work
-            function = f.symbol(rendered.function.name)
-            failed = call(f, "anfray.launch", BOOL, self.state, function, merge, arguments, results, *pieces)
-        if rendered.allocates:
-            self._fail_if(failed, Site(out_of_memory, (), launch.location))
+
+        def run(shared: bool) -> None:
+            extent = f.const(I64, 0) if split is None else extents[split]
+            if shared and split is not None:
+                merge = f.const(PTR, 0) if rendered.merge is None else f.symbol(rendered.merge.name)
+                pieces = WORD * len(launch.results), extent, schedule.grain, work
+                function = f.symbol(rendered.function.name)
+                failed = call(f, "anfray.launch", BOOL, self.state, function, merge, arguments, results, *pieces)
+            else:
+                failed = f.call(rendered.function, BOOL, arguments, results, f.const(I64, 0), extent)
+            if rendered.allocates:
+                self._fail_if(failed, Site(out_of_memory, (), launch.location))
+
+        self._spend(work, run)
         self._load_all(launch.results, results)
 
     @staticmethod
     def _is_small(work: Value) -> bool:
         return work.constant is not None and work.constant < PARALLEL_WORK
 
-    def _spend(self, work: Value) -> None:
+    def _spend(self, work: Value, run: Callable[[bool], None] = lambda shared: None) -> None:
+        """Count the work, and `run` it, saying whether it may be large enough for threads to share."""
+
+        def large() -> None:
+            self._pass_on(call(self.f, "anfray.spend", I32, self.state, work))
+            run(True)
+
         if self._is_small(work):
             self.work += int(work.constant or 0)
+            run(False)
+        elif work.constant is None and self.loops:  # A back edge will poll, so small work needs no library call.
+            with self.f.when(work < PARALLEL_WORK) as otherwise:
+                State.fuel.add(self.state, -work)
+                run(False)
+                otherwise()
+                large()
         else:
-            self._pass_on(call(self.f, "anfray.spend", I32, self.state, work))
+            large()
 
     def _routine(self, routine: form.Routine) -> None:
         views = [
