@@ -31,6 +31,7 @@ class Invocation:
     rebinds: bool = False
     recipes: Recipes | None = None
     deliveries: Mapping[int, Any] | None = None  # By output: see `device_files`. An engine may ignore them.
+    last_use: bool = False  # Of its resident inputs, so what it writes to them needs no backup.
 
 
 class Compiled(Protocol):

@@ -200,7 +200,10 @@ class Runtime:
     def _call_and_write(
         self, function: Compiled, args: tuple[Any, ...], writers: Mapping[int, tuple[str, Writer]]
     ) -> tuple[Any, ...]:
-        """Call a function that returns a tuple, and have devices write some of its items. Those become None."""
+        """Call a function that returns a tuple, and have devices write some of its items. Those become None.
+
+        No later call may use the resident arrays among `args`: they may be too large for the caller to back up.
+        """
         engine = self._usable()
         wanted = {i: Delivery(remapped(parse_target(on), self._remap), write) for i, (on, write) in writers.items()}
         if jit_disabled() and callable(function):
@@ -234,8 +237,8 @@ class Runtime:
         invocation = compiled._prepare(args, kwargs, self._remap)
         self._emit(Prepared(invocation.program.name, time.perf_counter() - asked, invocation.program in self._seen))
         self._seen.add(invocation.program)
-        if wanted:
-            invocation.deliveries = deliverable(invocation, wanted)
+        if wanted is not None:
+            invocation.deliveries, invocation.last_use = deliverable(invocation, wanted), True
         depth_limit = sys.getrecursionlimit()
 
         def work(cancellation: Cancellation) -> Any:

@@ -22,6 +22,13 @@ def double(x):
     x *= 2
     return x, x.sum()
 
+def view(x):
+    x *= 2
+    return x[::-1], x.sum()
+
+def fresh(x):
+    return x * 2, x.sum() * 2
+
 def apply(layer):
     return layer["w"] @ layer["b"], 0
 
@@ -76,18 +83,20 @@ def test_cluster_config_gives_what_python_gives(runtime, tmp_path):
 
 
 @pytest.mark.parametrize("runtime", ["local"], indirect=True)
-def test_large_array_never_reaches_the_driver(runtime, load):
+@pytest.mark.parametrize(("function", "writer"), [("double", 1), ("double", 0), ("view", 1), ("fresh", 1)])
+def test_large_array_never_reaches_the_driver(runtime, load, function, writer, monkeypatch):
+    monkeypatch.setattr("anfray.runtime.cluster.backups.MAX_REPLAY_SECONDS", 0)  # As for a long run.
     np.save("x.npy", np.ones(10_000_000))
     moved = runtime.stats()["bytes_moved"]
     tracemalloc.start()  # NumPy reports its buffers.
     try:
-        pipeline = load("double")
+        pipeline = load(function, f"outputs.y.device=CPU:{writer}")
         pipeline.plan()
         assert pipeline.run(runtime) == {"y": None, "z": 2e7}
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert peak < 30e6 and runtime.stats()["bytes_moved"] - moved < 1000
+    assert peak < 30e6 and runtime.stats()["bytes_moved"] - moved < 1000 + 80e6 * (writer != 1)
     assert (np.load("out/y.npy") == 2).all() and (np.load("x.npy") == 1).all()
 
 

@@ -14,6 +14,7 @@ from anfray.runtime.cluster import protocol
 from anfray.runtime.cluster.actors import Actor, answer
 from anfray.runtime.cluster.backups import Record
 from anfray.runtime.cluster.post import Post
+from anfray.runtime.cluster.residents import RemoteHolding
 from anfray.runtime.cluster.supply import Supply
 from anfray.runtime.device_files import DELIVERED
 from anfray.runtime.engine import Cancellation
@@ -159,9 +160,13 @@ class RemoteCall:
         """Have devices write the outputs that they were asked to, which then do not come back."""
         for position, (target, write) in (self._order.invocation.deliveries or {}).items():
             number, peer = operands[position], self._supply.peers[str(target)]
-            if type(number) is not int or sources[number] == protocol.DRIVER:
+            if type(number) is not int:
                 continue
-            if sources[number] != peer:
+            if sources[number] == protocol.DRIVER:  # An input. Unless it is resident, the caller has it anyway.
+                if type(self._supply.inputs[number]) is not RemoteHolding:
+                    continue
+                self._supply.supply(number, peer)
+            elif sources[number] != peer:
                 self._send(sources[number], protocol.SEND, number, peer)
             self._ask("write_value", {peer: (number, write)})
             operands[position] = [DELIVERED]
@@ -182,7 +187,7 @@ class RemoteCall:
         with self._hub.lock:
             for peer in (*self._devices, self._coordinator.peer):
                 wanted = [number for number, source in sources.items() if source == peer]
-                copied = self._supply.written_residents(peer) if record is None else []
+                copied = self._supply.written_residents(peer) if record is None and not self._supply.last_use else []
                 self._hub.send(peer, (protocol.END, self._number, wanted, commit, copied))
             self._hub.wait(all_replied)
             del self._post.inboxes[self._number]

@@ -61,7 +61,7 @@ class RemoteHolding(Holding):
 
     def __init__(self, residents: Residents, target: Target, form: Window) -> None:
         self.keeper, self.target, self.form = residents.keeper, target, form
-        # Only `Residents` sets these. There is no backup while records are replayed, nor once the runtime has closed.
+        # Only `Residents` sets these. There is no backup while records are replayed, after a last use, or once closed.
         self.backup: Backup | None = None
         self.placement: Placement | None = None
         self._residents = residents

@@ -37,7 +37,7 @@ class Supply:
         cancellation: Cancellation,
     ) -> None:
         self._engine, self._hub, self._residents = engine, post.hub, residents
-        self._program = invocation.program
+        self._program, self.last_use = invocation.program, invocation.last_use
         self.staged = Staged(invocation.inputs, self._program.inputs, self._usable, engine.emit)
         # Each resident array as it lies now, though another call may move a Parameter meanwhile.
         self.inputs: list[Any] = [each._holding if isinstance(each, HeldArray) else each for each in self.staged.inputs]
@@ -167,9 +167,8 @@ class Supply:
 
     def record(self, depth_limit: int, seconds: float) -> Record | None:
         """For a call that has returned: what can stand in for copies of the resident arrays that it wrote."""
-        if (
-            not self._written or self._engine.checkpoints is not None
-        ):  # A checkpoint knows its inputs by their contents.
+        # A checkpoint knows its inputs by their contents.
+        if not self._written or self.last_use or self._engine.checkpoints is not None:
             return None
         inputs = [item.held() if type(item) is RemoteHolding else item for item in self.inputs]
         return record_call(self._program, inputs, {n: inputs[n] for n in self._written}, depth_limit, seconds)
@@ -178,7 +177,7 @@ class Supply:
         """`returned` has the written parcels and objects, and unless there is a record, resident arrays."""
         written, self._written = self._written, {}
         for number, holding in written.items():
-            backup = Copy(returned[number]) if record is None else Outcome(record, number)
+            backup = None if self.last_use else Copy(returned[number]) if record is None else Outcome(record, number)
             self._residents.update(holding, backup, self._placed[holding])
         for number, value in {**self._resumed, **returned}.items():
             if number in self.parcels:
