@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anfray.backends.device import Device
+from anfray.ir.types import ArrayType, Type, conform
 from anfray.runtime.arrays import HeldArray
 from anfray.runtime.events import HOST, Listener, Moved
 from anfray.runtime.layout import Array, Window, cover, dense, order_of, overlapping, rebase, view_at, window_of
@@ -127,6 +128,21 @@ def rejoin(fetched: Mapping[int, Fresh]) -> dict[int, Array]:
             arrays[key] = window.counted_from(whole.offset).over(block)
             arrays[key][...] = fetched[key].array
     return arrays
+
+
+def as_declared(results: Sequence[Any], types: Sequence[Type]) -> tuple[Any, ...]:
+    """A device has no read-only arrays, and `ravel` finds its dense copy of a strided input in no need of another."""
+
+    def restored(result: Any, type_: Type) -> Any:
+        if type(result) is not np.ndarray or not isinstance(type_, ArrayType):
+            return result
+        result = conform(result, type_)
+        if type_.writable is False and result.flags.writeable:
+            result = result.view()
+            result.flags.writeable = False
+        return result
+
+    return tuple(map(restored, results, types))
 
 
 class Staged:

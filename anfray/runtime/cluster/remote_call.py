@@ -22,7 +22,7 @@ from anfray.runtime.events import HOST, Audience
 from anfray.runtime.host_actions import HostActions
 from anfray.runtime.invocation import Invocation
 from anfray.runtime.layout import read_window
-from anfray.runtime.transit import Fresh, InputView, rejoin
+from anfray.runtime.transit import Fresh, InputView, as_declared, rejoin
 from anfray.runtime.wire import Box
 from anfray.vm.sunk import Step
 
@@ -225,4 +225,5 @@ class RemoteCall:
         for number in {operand for operand in operands if type(operand) is int} - values.keys():
             item = self._supply.staged.inputs[number]
             values[number] = item._holding.fetch() if isinstance(item, HeldArray) else item
-        return tuple(values[operand] if type(operand) is int else operand[0] for operand in operands)
+        results = [values[operand] if type(operand) is int else operand[0] for operand in operands]
+        return as_declared(results, self._program.outputs)

@@ -19,7 +19,7 @@ from anfray.runtime.layout import Array, dense_copy, order_of, window_of
 from anfray.runtime.local.memories import LocalHolding, Memory, move
 from anfray.runtime.specs import card_of
 from anfray.runtime.tally import DeviceTally, InstructionTally
-from anfray.runtime.transit import Fresh, InputCopies, Parcel, Staged, is_cupy, pack, rejoin, unpack
+from anfray.runtime.transit import Fresh, InputCopies, Parcel, Staged, as_declared, is_cupy, pack, rejoin, unpack
 from anfray.targets import Target
 from anfray.vm.machine import Run
 from anfray.vm.program import Input, Segment
@@ -199,7 +199,7 @@ class LocalCall:
         for group in fetched.values():
             for position, array in rejoin(group).items():
                 results[position] = array
-        return tuple(results)
+        return as_declared(results, self.program.outputs) if self.copies else tuple(results)
 
     def _is_resident(self, array: Any, memory: Memory | None = None) -> bool:
         def span(of: Any) -> tuple[int, int]:

@@ -73,6 +73,18 @@ def test_results_share_memory_as_in_numpy(rt, target):
     assert np.shares_memory(row, y) and not np.shares_memory(apart, y)
 
 
+@pytest.mark.parametrize("target", ["CPU:1", "Ascend"])
+def test_a_result_is_a_copy_or_read_only_where_numpys_is(rt, target):
+    def views(x):
+        return np.ascontiguousarray(x), x[0].ravel(), np.broadcast_to(x, x.shape), (x + 1).diagonal(), x[1:]
+
+    x = floats(4, 8)[:, 1::2]
+    for found, expected in zip(af.jit(views, target=target)(x), views(x), strict=True):
+        assert np.array_equal(found, expected) and found.flags.writeable == expected.flags.writeable
+        assert np.shares_memory(found, x) == np.shares_memory(expected, x)
+    assert x.flags.writeable
+
+
 def test_a_list_of_arrays_that_grows(rt):
     def powers(x, count):
         found = []
