@@ -116,7 +116,7 @@ class Listing:
     def _mark(self, location: Location, segment: Segment | None) -> None:
         for frame in list(filter(is_users, reversed(location.stack()))) or [NO_LINE]:
             marks = self._marks[frame[:2]]
-            marks.devices[segment and segment.target] = None
+            marks.devices[None if segment is None else segment.target] = None
             marks.segments.update([segment.number] if segment else [])
             self._shown[frame._replace(caller=None)] = None
 
@@ -165,7 +165,7 @@ def _definitions(filename: str) -> list[tuple[str, int, int]]:
     except (SyntaxError, ValueError):
         return []
     return [
-        (node.name, min(each.lineno for each in (node, *node.decorator_list)), node.end_lineno or node.lineno)
+        (node.name, min([node.lineno, *(each.lineno for each in node.decorator_list)]), node.end_lineno or node.lineno)
         for node in ast.walk(tree)
         if isinstance(node, ast.FunctionDef)
     ]
