@@ -14,7 +14,6 @@ from typing import Any, TypeAlias
 
 import ray
 from ray.exceptions import RayError, RayTaskError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from anfray.errors import DeviceError, Location
 from anfray.runtime.cluster.coordinator import Coordinator
@@ -179,7 +178,9 @@ class Actors:
             "num_gpus": resources.pop("GPU", 0),
             "resources": resources,
             "max_concurrency": 4,  # A long compile must not hold up another call's error.
-            "scheduling_strategy": "SPREAD" if spec else NodeAffinitySchedulingStrategy(self._node, soft=True),
+            "scheduling_strategy": "SPREAD",
+            # Not an affinity, which a node that has just joined may pass over as it does not know the caller's yet.
+            "label_selector": None if spec else {"ray.io/node-id": self._node},
         }
         peer = next(self._peers)
         remote: Any = ray.remote(AnfrayActor)
