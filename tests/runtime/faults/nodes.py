@@ -14,6 +14,8 @@ RAY_CONFIG = {
     # A node that refuses connections is declared dead sooner, but not while it starts, when it refuses them too.
     "health_check_period_ms": 500,
     "health_check_initial_delay_ms": 25_000,
+    "enable_metrics_collection": False,
+    "task_events_report_interval_ms": 0,
     "enable_worker_prestart": False,
     "prestart_worker_first_driver": False,
 }
@@ -33,7 +35,12 @@ class Nodes:
 
     def add(self, rack):
         """Ray allows this only on the main thread, so a spare node is added before the kill that needs it."""
-        self._racks[rack].append(self.cluster.add_node(num_cpus=1, resources={rack: 8}))
+        for tries_left in (2, 1, 0):
+            try:
+                return self._racks[rack].append(self.cluster.add_node(num_cpus=1, resources={rack: 8}))
+            except Exception as error:  # A raylet gives its agents 15 seconds to start, however busy the machine is.
+                if not tries_left or "timed out during startup" not in str(error):
+                    raise
 
     def kill(self, rack):
         """Every process of the rack's oldest node at once, as in a power cut."""
