@@ -20,18 +20,28 @@ from faults.training import Training, outcome
 HEAD = "10.77.0.1"
 # Ray would take a minute to declare a silent node dead.
 CONFIG = {**RAY_CONFIG, "health_check_timeout_ms": 4000}
+# `ray start`, which would look up the route to a public address to learn its own, even when it is told.
+RAY_START = """
+import sys
+from ray._private import services
+from ray.scripts.scripts import start
+
+services.node_ip_address_from_perspective = lambda _=None: sys.argv[1]
+start([f"--node-ip-address={sys.argv[1]}", *sys.argv[2:]])
+"""
 
 
 def shell(commands, *inside):
     subprocess.run([*inside, "sh", "-ec", commands], check=True)
 
 
-def start_ray(options, *inside):
+def start_ray(address, options, *inside):
     """The nodes get anfray, but not the source of the programs."""
     environment = {**os.environ, "PYTHONPATH": os.path.dirname(os.path.dirname(af.__file__))}
     common = ["--num-cpus=1", "--object-store-memory=100000000", "--disable-usage-stats"]
-    command = [*inside, sys.executable, "-m", "ray.scripts.scripts", "start", *common, *options]
-    return subprocess.Popen(command, env=environment, cwd="/", stdout=subprocess.DEVNULL)
+    command = [*inside, sys.executable, "-c", RAY_START, address, *common, *options]
+    start = partial(subprocess.run, command, env=environment, cwd="/", stdout=subprocess.DEVNULL)
+    assert any(start().returncode == 0 for _ in range(1 if "--head" in options else 3))  # As in `Nodes.add`.
 
 
 def add_host(number):
@@ -68,13 +78,11 @@ def main():
     assert os.getpid() == 1, "this changes the network, so it needs namespaces of its own"
     shell("ip link set dev lo up; ip link add name switch type bridge")
     shell(f"ip address add {HEAD}/24 dev switch; ip link set dev switch up")
-    head = ["--head", f"--node-ip-address={HEAD}", "--include-dashboard=false", f"--system-config={json.dumps(CONFIG)}"]
-    assert start_ray(head).wait() == 0
-    workers = []
+    head = ["--head", "--include-dashboard=false", f"--system-config={json.dumps(CONFIG)}"]
+    start_ray(HEAD, head)
     for number, resources in ((2, {"first": 2, "second": 1}), (3, {"second": 1})):
-        options = [f"--address={HEAD}:6379", f"--node-ip-address=10.77.0.{number}"]
-        workers.append(start_ray([*options, f"--resources={json.dumps(resources)}"], *add_host(number)))
-    assert [worker.wait() for worker in workers] == [0, 0]
+        options = [f"--address={HEAD}:6379", f"--resources={json.dumps(resources)}"]
+        start_ray(f"10.77.0.{number}", options, *add_host(number))
     ray.init(f"{HEAD}:6379")
     # The room for CPU:1's replacement is kept until CPU:1 has gone to the other node.
     kept = ray.util.placement_group([{"first": 1, "second": 1}])
