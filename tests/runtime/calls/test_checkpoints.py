@@ -2,13 +2,18 @@
 
 import contextlib
 import io
+import itertools
+import math
 import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
+from generated import oracle
+from generated.sampling import draw_programs
 
 import anfray as af
 from anfray.runtime.checkpoints import call, files
@@ -86,9 +91,13 @@ def folder(saving, monkeypatch):
     """It is empty, and calls are saved there before every External."""
     monkeypatch.setattr(call, "INTERVAL_SECONDS", 0)
     monkeypatch.setattr(call, "WORK_PER_SAVE", 0)
-    for path in saving.iterdir():
-        path.unlink()
+    empty(saving)
     return saving
+
+
+def empty(folder):
+    for path in folder.iterdir():
+        path.unlink()
 
 
 def cut_short(folder, at=3, **inputs):
@@ -159,6 +168,40 @@ def test_a_save_that_fails_keeps_the_one_before_and_the_call_goes_on(folder, mon
         attempt(compiled, 5)
     assert caplog.text.count("cannot save a checkpoint of wander") == 1 and list(folder.iterdir()) == [path]
     assert attempt(compiled) == ([2, 3, 4, 5], attempt(wander)[1])
+
+
+@pytest.mark.parametrize(("backend", "count"), [("reference", 8), ("native", 3)])
+def test_generated_programs_agree_with_cpython_when_cut_again_and_again(folder, monkeypatch, backend, count):
+    save, observe, saves, resumed = call.Checkpoints.save, oracle.observe, itertools.count(), []
+
+    def save_and_cut(checkpoints, capture):
+        interval = save(checkpoints, capture)
+        if next(saves) in (2, 4, 6, 11, 19, 40):
+            raise Cut
+        return interval if checkpoints.saves < 25 else math.inf
+
+    def until_done(function, arrays, *args):
+        nonlocal saves
+        saves, owners = itertools.count(), [array if array.base is None else array.base for array in arrays]
+        as_given = [owner.copy() for owner in owners]
+        empty(folder)
+        while True:
+            with contextlib.suppress(Cut):
+                return function(*args)
+            resumed.append(function)
+            for owner, elements in zip(owners, as_given, strict=True):
+                owner[...] = elements
+
+    def observe_with_cuts(function, args, global_arrays):
+        return observe(partial(until_done, function, oracle.arrays_in([args, global_arrays])), args, global_arrays)
+
+    programs = list(draw_programs(count, f"checkpoints {backend}", ["CPU:0", "CPU:1", "Ascend"]))
+    monkeypatch.setattr(call.Checkpoints, "save", save_and_cut)
+    monkeypatch.setattr(oracle, "observe", observe_with_cuts)
+    for tree, expected in programs:
+        found = oracle.check(tree, expected, backend, [oracle.Variant(False, "constant")])
+        assert found is None, oracle.report(tree, found)
+    assert len(resumed) > count
 
 
 def test_no_cut_or_changed_byte_goes_unnoticed():
