@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import NoReturn
 
 from anfray.errors import Refusal
+from anfray.frontend.alternatives import choices_among_objects, narrowed
 from anfray.frontend.builder import Builder, Exit, Path
 from anfray.frontend.hints import Unconverted, Unreachable
 from anfray.frontend.inputs import is_plain_class
@@ -22,6 +23,7 @@ from anfray.ir.types import INT, NOTHING, TupleType
 from anfray.ops import python
 
 MAX_ROUNDS = 24  # Of widening the types at the head of a loop or of a recursive function.
+PLAIN_ROUNDS = 3  # After so many, the objects that a value may be are united: see `with_objects_united`.
 MAX_GROWTH = 200  # Values by which widening may enlarge the state. A tree would double with each round.
 MAX_LIST_LENGTHS = 5  # A list with this many possible lengths after a branch becomes a run-time list.
 
@@ -178,6 +180,23 @@ def without_unions(b: Builder, values: Sequence[Value], action: Callable[[], Val
     return each(b, [request.convert()], with_array)
 
 
+def with_objects_united(b: Builder, scope: Scope, path: Path) -> Path:
+    """Where a value is one or another of the objects made in `scope`, make it one object with merged contents.
+
+    Parting the path and joining it again does that. Objects that something else tells apart stay apart.
+    """
+    kept = 0
+    while kept < len(choices := choices_among_objects(path, scope.first_new_object)):
+        union, b.graph = choices[kept], path.graph
+        arms = b.fork_many(union.tag, len(union.options))
+        parted = [replace(narrowed(path, union.tag, case), graph=arm.graph) for case, arm in enumerate(arms)]
+        (path,) = join(b, replace(scope, start=replace(scope.start, graph=path.graph)), parted)
+        kept += len(choices_among_objects(path, scope.first_new_object)) >= len(choices)
+        if kept > MAX_ROUNDS:
+            break
+    return path
+
+
 def never_settles(sizes: Sequence[int]) -> bool:
     """Given the size of the state after each round. The first two may make large structures that stay as they are."""
     return len(sizes) >= MAX_ROUNDS or sizes[-1] > MAX_GROWTH + 4 * max(sizes[:2])
@@ -206,7 +225,7 @@ def loop(
     elsewhere = Graph("earlier trips", GraphKind.LOOP, location, entry.graph)
     guess = {name: Parameter(type_, elsewhere) for name, type_ in b.tables.settled.get(site, changing).items()}
     merge = Merge(b, scope, [entry, replace(entry, variables=entry.variables | guess)])
-    sizes = []
+    sizes: list[int] = []
     while True:
         b.graph = entry.graph
         graph = b.subgraph("loop", GraphKind.LOOP)
@@ -214,6 +233,8 @@ def loop(
         b.resume(head)
         paths = trip()
         b.location = location
+        if len(sizes) >= PLAIN_ROUNDS:
+            paths = [with_objects_united(b, scope, path) if path.exit is Exit.CONTINUE else path for path in paths]
         previous, merge = merge, Merge(b, scope, [entry, head, *(p for p in paths if p.exit is Exit.CONTINUE)])
         if merge.same_form(previous):
             break

@@ -113,7 +113,7 @@ class Recursion:
         location, site, outer_exits = it.location, it.site, it.exits
         entry = Path(it.graph, {}, scope.start.heap, Exit.FALL, values)
         passed = Merge(it, scope, [entry])
-        sizes = []
+        sizes: list[int] = []
         while True:
             it.graph, self.calls = entry.graph, []
             self.graph = it.subgraph(self.name, GraphKind.FUNCTION)
@@ -125,6 +125,8 @@ class Recursion:
                 returns = [replace(path, variables={}) for path in it.exits + ends]
             finally:
                 it.exits, it.location = outer_exits, location
+            if len(sizes) >= control.PLAIN_ROUNDS:
+                returns = [control.with_objects_united(it, scope, path) for path in returns]
             before = passed, self.returned
             passed = Merge(it, scope, [entry, head, *(path for path, _ in self.calls)])
             if returns:

@@ -36,6 +36,15 @@ def in_place_operator_that_cannot_cast(a):
     a *= 0.5
 
 
+@case(lambda n: (ramp(n), n))
+def dict_rebuilt_in_an_inner_loop(a, trips):
+    table = {"v": a, "s": 0}
+    for i in range(trips):
+        for j in range(i % 3):
+            table = {"v": a * j, "s": i}
+    return table
+
+
 @pytest.mark.parametrize("sink", [True, False], ids=["sunk", "vm"])
 @pytest.mark.parametrize("backend", ["native", "reference"])
 @pytest.mark.parametrize(("function", "arguments", "options"), CASES)

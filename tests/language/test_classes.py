@@ -191,3 +191,40 @@ def test_a_conversion_must_give_its_own_class(convert, value):
 def test_dicts_namespaces_and_strings_compare_by_content(n):
     dicts = {"a": n, "b": 2} == {"b": 2, "a": 1}, {"a": n} != {"b": n}
     return dicts, types.SimpleNamespace(a=n) == types.SimpleNamespace(a=1), f"k{n}" in ("k1", "k3"), str(n) < "2"
+
+
+@dataclasses.dataclass
+class Best:
+    value: float
+    seen: int = 0
+
+
+@front_end_cases((V, 3), (V[::-1], 2), (V, 0))
+def test_objects_that_an_inner_loop_may_replace_keep_their_aliases(v, n):
+    high = low = kept = Best(1.0)
+    state = {"last": high}
+    for i in range(n):
+        for x in v:
+            if x * i > high.value:
+                high = Best(x * i)
+            if x * i < low.value:
+                low = state["last"] = Best(x * i)
+        if i == 1:
+            kept = high
+        high.seen += 1
+        state["last"].seen += 10
+    return high, low, kept, state, kept is high, state["last"] is low
+
+
+def highest(v):
+    if len(v) == 1:
+        return Best(v[0])
+    left, right = highest(v[: len(v) // 2]), highest(v[len(v) // 2 :])
+    best = left if left.value >= right.value else right
+    best.seen += 1
+    return best
+
+
+@front_end_cases((V,), (-V,))
+def test_a_recursive_function_returns_one_of_its_results(v):
+    return highest(v)
