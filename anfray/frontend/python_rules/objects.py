@@ -65,7 +65,7 @@ def _issubclass(b: Builder, cls: Value, classes: Value, /) -> Value:
 
 def _has_its_own_test(classes: Value) -> bool:
     if isinstance(classes, tuple | types.UnionType):
-        return any(map(_has_its_own_test, getattr(classes, "__args__", classes)))
+        return any(map(_has_its_own_test, classes if isinstance(classes, tuple) else classes.__args__))
     is_protocol = getattr(classes, "_is_protocol", False) and is_users(classes)
     return is_protocol or has_users_metaclass(classes, "__instancecheck__", "__subclasscheck__")
 
