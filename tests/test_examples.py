@@ -33,4 +33,7 @@ def test_power_iteration_over_three_targets():
 def test_benchmark_prints_a_checked_table():
     need_module("numba")
     shown = python("-m", "benchmarks", "-s", "speed", "--workloads", "collatz", "--peers", "numba", "--budget", "0")
-    assert re.search(r"\| collatz +(\| +[\d.,]+ ){3}\|\n\| geometric mean", shown)
+    table = [[cell.strip() for cell in line.split("|")[1:-1]] for line in shown.splitlines() if line.startswith("|")]
+    collatz, mean = (dict(zip(table[0], row, strict=True)) for row in table[2:])
+    assert (collatz["Workload"], mean["Workload"]) == ("collatz", "geometric mean")
+    assert all(re.fullmatch(r"[\d.,]+", collatz[column]) for column in ("anfray", "Numba", "vs Numba"))

@@ -52,7 +52,8 @@ def samples_of(page):
     return Samples(files, script and "import anfray as af, numpy as np" + script, commands)
 
 
-PAGES = {path.name: samples_of(path.read_text()) for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PATHS = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = {path.name: samples_of(path.read_text()) for path in PATHS}
 
 
 def succeed(command, folder):
@@ -77,6 +78,23 @@ def test_samples_run(page, tmp_path):
             succeed(["bash", "-c", command.replace("make", "make --dry-run", 1)], ROOT)
         elif not command.startswith("pip install "):  # Those are in test_install.py.
             succeed(["bash", "-e", "-o", "pipefail", "-c", command], tmp_path)
+
+
+def anchors_of(path):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", path.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    broken = []
+    for path in PATHS:
+        prose = re.sub(r"`[^`]*`", "", BLOCK.sub("", path.read_text()))
+        for file, anchor in re.findall(r"\]\((?!\w+:)([^#)]*)#?([^)]*)\)", prose):
+            target = path.parent / file if file else path
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append(f"{path.name}: {file}#{anchor}")
+    assert not broken
+    assert not [path.name for path in PATHS[1:] if f"(docs/{path.name})" not in PATHS[0].read_text()]
 
 
 def test_each_kind_of_block_is_found():
