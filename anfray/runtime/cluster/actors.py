@@ -178,6 +178,7 @@ class Actors:
             "num_gpus": resources.pop("GPU", 0),
             "resources": resources,
             "max_concurrency": 4,  # A long compile must not hold up another call's error.
+            "enable_task_events": False,  # Ray would keep a record of each request.
             "scheduling_strategy": "SPREAD",
             # Not an affinity, which a node that has just joined may pass over as it does not know the caller's yet.
             "label_selector": None if spec else {"ray.io/node-id": self._node},
