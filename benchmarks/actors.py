@@ -43,17 +43,17 @@ def cpu_seconds(member):
     return times.user + times.system
 
 
-def coordinator(width=256):
+def coordinator(counts=(2, 4, 8, 16), width=256):
     """Bands of two rows leave little but the cost of running a step. One large band gives the cost of a cell."""
     columns = "Coordinator, µs", "A device, µs", "Rows moved", "Limit below, cells a device"
     table = Table("One step of examples/heat.py", "Devices", *columns)
-    with af.Runtime(["CPU"] * 16) as runtime:
+    with af.Runtime(["CPU"] * max(counts)) as runtime:
         whole = cut(runtime, np.zeros((width + 2, width + 2)), 1)
         diffuse(whole, 1)
         before = cpu_seconds(runtime.devices[0])
         diffuse(whole, 10_000)
         per_cell = (cpu_seconds(runtime.devices[0]) - before) / 10_000 / width**2
-        for count in (2, 4, 8, 16):
+        for count in counts:
             bands, steps = cut(runtime, np.zeros((2 * count + 2, width)), count), 16_000 // count
             diffuse(bands, 10)
             members = runtime.coordinator, runtime.devices[count // 2]

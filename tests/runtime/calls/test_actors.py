@@ -11,6 +11,7 @@ import pytest
 
 import anfray as af
 from calls.support import append_digit, counting, eventually, floats, members
+from examples import heat
 
 
 def test_deeply_nested_code_reaches_the_actors(cluster, tmp_path):
@@ -71,6 +72,24 @@ def test_devices_work_at_once(cluster):
     assert change["externals"] == 2
     with pytest.raises(IndexError):  # The second loop may have begun, and must not hold the error up.
         race(floats(2), 5)
+
+
+def test_the_sharded_heat_example_moves_only_halos(cluster):
+    plate = np.random.default_rng(0).random((40, 32))
+    bands = heat.cut(cluster, plate, 2)
+    with counting(cluster) as change:
+        heat.diffuse(bands, 50)
+    for _ in range(50):
+        heat.step(plate)
+    assert np.array_equal(np.concatenate([np.asarray(band)[1:-1] for band in bands]), plate[1:-1])
+    assert 2 * 50 <= change["bytes_moved"] / plate[0].nbytes <= 2 * 51
+
+
+def test_ray_is_not_started_anew_after_it_was_shut_down(cluster, monkeypatch):
+    monkeypatch.setattr("ray.is_initialized", lambda: False)
+    monkeypatch.setattr("ray.init", lambda: pytest.fail("Ray was started"))
+    with pytest.raises(af.DeviceError, match="Ray was shut down"):
+        af.jit(lambda x: x * 17)(1)
 
 
 def test_a_long_vm_loop_runs_in_constant_memory(cluster):
