@@ -61,7 +61,8 @@ def coordinator(counts=(2, 4, 8, 16), width=256):
             diffuse(bands, steps)
             leading, working = ((cpu_seconds(each) - then) / steps for each, then in zip(members, before, strict=True))
             rows = (runtime.stats()["bytes_moved"] - moved) / steps / (8 * width)
-            table.row(str(count), leading * 1e6, working * 1e6, f"{rows:.0f}", max(leading - working, 0) / per_cell)
+            cells = max(leading - working, 0) / per_cell
+            table.row(str(count), leading * 1e6, working * 1e6, f"{rows:.0f}", f"{cells:,.0f}")
 
 
 @af.jit
