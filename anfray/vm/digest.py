@@ -30,11 +30,12 @@ def digest(program: Program) -> str:
     while pending:
         value = pending.pop()
         label, parts = (f"#{met[id(value)][0]}", ()) if id(value) in met else _described(value)
-        if parts and type(value).__eq__ is object.__eq__:
+        cls: Any = type(value)
+        if parts and cls.__eq__ is object.__eq__:
             met[id(value)] = len(met), value
         before = len(pending)
         pending += parts
-        hasher.update(repr((type(value).__qualname__, label, len(pending) - before)).encode())
+        hasher.update(repr((cls.__qualname__, label, len(pending) - before)).encode())
     return hasher.hexdigest()
 
 
