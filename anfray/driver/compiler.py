@@ -28,6 +28,7 @@ from anfray.partition.placement import place
 from anfray.passes.aliases import find_aliases
 from anfray.passes.closures import convert_closures
 from anfray.passes.dead_code import remove_dead_code
+from anfray.passes.layouts import refuse_doubtful_reshapes
 from anfray.passes.rebinding import rebind_fresh_arrays
 from anfray.passes.rewrites import simplify
 from anfray.passes.sharing import share_repeated_work
@@ -101,6 +102,8 @@ def compile_call(
             expand(root, overlapping, settings.target)
             inspect("gradients", root)
         find_aliases(root, overlapping)
+        if options.run_time_dims and not translation.has_markers:
+            refuse_doubtful_reshapes(root)
         thread_tokens(root)
         inspect("tokens", root)
         share_repeated_work(root)

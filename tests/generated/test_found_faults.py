@@ -45,6 +45,14 @@ def dict_rebuilt_in_an_inner_loop(a, trips):
     return table
 
 
+@case(lambda n: (np.asfortranarray(np.outer(ramp(4), ramp(n))), ramp(n)))
+def reshape_of_a_result_whose_operand_is_broadcast(m, b):
+    w = m[:, :1] * b * 2
+    flat = w.reshape(-1)
+    w += 1
+    return flat
+
+
 @pytest.mark.parametrize("sink", [True, False], ids=["sunk", "vm"])
 @pytest.mark.parametrize("backend", ["native", "reference"])
 @pytest.mark.parametrize(("function", "arguments", "options"), CASES)
