@@ -4,6 +4,8 @@ scripts/on-loopback .venv/bin/python -m benchmarks.actors [concurrency] [coordin
 """
 
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 
 import numpy as np
 import psutil
@@ -13,14 +15,20 @@ from benchmarks.measure import Table, best_times, describe_machine
 from examples.heat import cut, diffuse
 
 
-def iterate(x, steps):
+def logistic_map(x, steps):
+    for _ in range(steps):
+        x = 3.9 * x * (1 - x)
+    return x
+
+
+def cosines(x, steps):
     for _ in range(steps):
         x = np.cos(x) * 0.9 + 0.1
     return x
 
 
 @af.jit
-def two_halves(first, second, steps, other):
+def two_halves(iterate, first, second, steps, other):
     with af.on("CPU", 0):
         first = iterate(first, steps)
     with af.on("CPU", other):
@@ -29,13 +37,19 @@ def two_halves(first, second, steps, other):
 
 
 def concurrency():
-    x = np.linspace(0, 1, 1000)
-    with af.Runtime([{"kind": "CPU", "cores": 1}] * 2):
-        calls = {other: lambda other=other: two_halves(x, x + 1, 50_000, other) for other in (0, 1)}
-        assert np.array_equal(calls[0](), calls[1]())
-        one, two = best_times(calls, budget=3).values()
-    table = Table("Two independent loops", "Devices of one core", "One, ms", "Two, ms", "Ratio")
-    table.row("cosines of 1,000", one * 1e3, two * 1e3, one / two)
+    """Two plain threads show how much this machine's two cores can give for each kind of work."""
+    loops = {"scalar recurrence": (logistic_map, 0.3, 50_000_000), "vector cosines": (cosines, np.ones(1000), 50_000)}
+    table = Table("Two independent loops", "Work", "One device, ms", "Two devices, ms", "Ratio", "Two threads' ratio")
+    for name, (iterate, x, steps) in loops.items():
+        alone = partial(af.jit(iterate), x, steps)
+        with ThreadPoolExecutor(2) as pool:
+            threads = {1: alone, 2: lambda alone=alone: wait([pool.submit(alone), pool.submit(alone)])}
+            once, both = best_times(threads, budget=2).values()
+        with af.Runtime([{"kind": "CPU", "cores": 1}] * 2):
+            calls = {other: partial(two_halves, iterate, x, x / 2, steps, other) for other in (0, 1)}
+            assert np.array_equal(calls[0](), calls[1]())
+            one, two = best_times(calls, budget=3).values()
+        table.row(name, one * 1e3, two * 1e3, one / two, 2 * once / both)
 
 
 def cpu_seconds(member):

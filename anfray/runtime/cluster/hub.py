@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import selectors
 import socket
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +20,7 @@ from typing import Any
 from anfray.runtime.cluster import handshake
 from anfray.runtime.cluster.links import BrokenLink, Link
 
+_POLLING_SECONDS = 0.001
 _STANDBY_SECONDS = 0.01
 _STANDBY_SECONDS_WHILE_WRITING = 0.001  # A peer may be waiting for the rest of a large array.
 
@@ -49,6 +52,7 @@ class Hub:
         self._followers: list[tuple[Callable[[], object], threading.Lock]] = []  # Those that are not reading.
         self._reading = False
         self._recently_read = False
+        self._is_busy = False  # Whether the last wait for a message was short.
         self._closed = False
         self._standby_parked = False
         self._nudge = threading.Event()
@@ -167,7 +171,7 @@ class Hub:
         self._reading = True
         self.lock.release()
         try:
-            events = self._selector.select()
+            events = self._next_events()
         finally:
             self.lock.acquire()
             self._reading = False
@@ -184,6 +188,17 @@ class Hub:
         for follower in [each for each in self._followers if each[0]()]:
             self._followers.remove(follower)
             follower[1].release()
+
+    def _next_events(self) -> list[tuple[selectors.SelectorKey, int]]:
+        """Waking a core that has gone idle costs more than a message. So while they come quickly, look for the next."""
+        began = time.perf_counter()
+        while self._is_busy and time.perf_counter() - began < _POLLING_SECONDS:
+            if events := self._selector.select(0):
+                return events
+            os.sched_yield()  # The sender may need this core.
+        events = self._selector.select()
+        self._is_busy = time.perf_counter() - began < _POLLING_SECONDS
+        return events
 
     def _serve(self, link: Link, peer: int, mask: int) -> None:
         if mask & selectors.EVENT_WRITE:
