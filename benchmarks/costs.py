@@ -46,7 +46,7 @@ def fixed_costs(options):
         for function in versions.values():
             np.testing.assert_array_equal(function(x), x + 1, strict=True)
             timer = timeit.Timer("function(x)", globals={"function": function, "x": x})
-            cells.append(min(timer.repeat(repeat=7, number=10_000)) / 10_000 * 1e6)
+            cells.append(min(timer.repeat(repeat=300, number=1000)) / 1000 * 1e6)
         table.row(label, *cells)
     with tempfile.TemporaryDirectory() as cache:
         seconds = min(in_new_process("import_time", cache=cache) for _ in range(5))
