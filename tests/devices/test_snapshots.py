@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import agree
+from oracle import MODES, agree
 
 import anfray as af
 
@@ -38,14 +38,28 @@ def gives_the_array_back(w, trips):
     return kept
 
 
+def may_be_none(w, trips):
+    other = w * 2 if trips % 2 else None
+    for _ in range(3):
+        with af.on("CPU", 0):
+            for _ in range(trips):
+                if other is not None:
+                    other += w
+        with af.on("CPU", 1):
+            total = w * 0
+            for _ in range(trips):
+                total = total + (w + 0 if other is None else other + 1)
+    return total
+
+
 def start():
     return np.arange(4, dtype=np.float32)
 
 
-@pytest.mark.parametrize("sink", [True, False])
-@pytest.mark.parametrize("program", [shared_weights, gives_the_array_back])
-def test_it_agrees_with_cpython(program, sink):
-    compiled = af.jit(program, sink=sink)
+@pytest.mark.parametrize("options", MODES)
+@pytest.mark.parametrize("program", [shared_weights, gives_the_array_back, may_be_none])
+def test_it_agrees_with_cpython(program, options):
+    compiled = af.jit(program, **options)
     for trips in (0, 1, 4):
         agree(compiled, program, lambda trips=trips: (start(), trips))
 
