@@ -109,7 +109,8 @@ def simplify(root: Graph, rewrites: Sequence[Rewrite] = REWRITES) -> Counter[str
         needed: set[Node] = set()
         with manager.transaction() as transaction:
             for node in manager.applies():
-                for each in by_callee.get(node.primitive, ()):
+                # A replacement is listed through its uses. One without any would be lost, and its check with it.
+                for each in by_callee.get(node.primitive, ()) if manager.users[node] else ():
                     found = match(each.pattern, node)
                     new = None if found is None else each.build(node, found)
                     if new is None:

@@ -53,6 +53,12 @@ def reshape_of_a_result_whose_operand_is_broadcast(m, b):
     return flat
 
 
+@case(lambda n: (ramp(2 * n).reshape(2, n), 4))
+def unused_element_of_a_row_is_checked(m, i):
+    m[0][i]
+    m += 1
+
+
 @pytest.mark.parametrize("sink", [True, False], ids=["sunk", "vm"])
 @pytest.mark.parametrize("backend", ["native", "reference"])
 @pytest.mark.parametrize(("function", "arguments", "options"), CASES)
