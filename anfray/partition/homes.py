@@ -18,6 +18,7 @@ from anfray.ir.primitive import LOAD, TUPLE_GETITEM
 from anfray.ir.types import ArrayType, ObjectType, ScalarType, TupleType
 from anfray.ops import Role, views
 from anfray.partition.abilities import Abilities
+from anfray.partition.dead_arrays import revive_what_is_shown
 from anfray.partition.snapshots import copy_of, give_snapshots
 from anfray.passes.families import operation_of
 from anfray.targets import CPU0, Target
@@ -115,6 +116,7 @@ def pin(root: Graph, situation: Situation) -> dict[Memory, Target]:
             producer = projection(node)[0] if is_apply(node, TUPLE_GETITEM) else node
             if operation_of(producer):
                 producer.device = homes[node.memory]
+    revive_what_is_shown(manager, homes)
     _copy_across_devices(manager, homes, values)
     return homes
 

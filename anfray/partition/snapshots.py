@@ -10,10 +10,19 @@ from collections import Counter
 from collections.abc import Iterator
 
 from anfray.ir.manager import Manager
-from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Memory, Node, callee_nodes, projection, reachable
-from anfray.ir.primitive import LOAD, MAKE_TUPLE, TUPLE_GETITEM
+from anfray.ir.nodes import (
+    Apply,
+    Graph,
+    GraphKind,
+    Memory,
+    Node,
+    callee_nodes,
+    reachable,
+)
+from anfray.ir.primitive import LOAD
 from anfray.ir.types import ArrayType, array_type
 from anfray.ops import arrays
+from anfray.partition.dead_arrays import maybe_dead_classes
 from anfray.passes.families import CallGraph, operation_of, written_positions
 from anfray.targets import Target
 
@@ -32,7 +41,7 @@ def give_snapshots(manager: Manager, homes: dict[Memory, Target], values: Iterat
         return
     calls = CallGraph(manager.graphs).calls
     entries = Counter(graph for entered in calls.values() for graph in entered)
-    maybe_dead = set(_maybe_dead(manager, calls))
+    maybe_dead = maybe_dead_classes(manager)
     for call, (callee, *_) in calls.items():
         if callee.kind is GraphKind.ARM or callee.parent is not call.graph:
             continue
@@ -45,19 +54,6 @@ def give_snapshots(manager: Manager, homes: dict[Memory, Target], values: Iterat
                 if homes[memory] not in devices and memory not in maybe_dead:
                     _give_snapshot(call, graphs, memory, next(values), homes[memory])
     manager.refresh()
-
-
-def _maybe_dead(manager: Manager, calls: dict[Apply, list[Graph]]) -> Iterator[Memory | None]:
-    """The classes of which a name may stand for no array, as those of a union's other options do."""
-    for node in manager.applies():
-        if node in calls:
-            passed = zip(reversed(calls[node][0].parameters), reversed(node.inputs[1:]), strict=False)
-            yield from (parameter.memory for parameter, value in passed if isinstance(value, Constant))
-        elif node.primitive is MAKE_TUPLE:
-            given = zip(node.graph.result_memory, node.args, strict=False)
-            yield from (memory for memory, value in given if isinstance(value, Constant))
-        elif node.primitive is TUPLE_GETITEM and projection(node)[0] not in calls:
-            yield node.memory  # A library's result may have several forms.
 
 
 def _only_read(graphs: list[Graph], applies: list[Apply]) -> list[Memory]:

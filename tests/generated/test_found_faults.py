@@ -59,6 +59,18 @@ def unused_element_of_a_row_is_checked(m, i):
     m += 1
 
 
+@case(lambda n: (ramp(n, "float64"), ramp(n, "int64"), n))
+def printed_union_whose_options_have_two_homes(a, b, trips):
+    for _ in range(trips):
+        with af.on("CPU:0"):
+            b *= 2
+        with af.on("CPU:1"):
+            a *= 2
+    either = a if trips > 2 else b
+    with af.on("CPU:1"):
+        print(either[1:])
+
+
 @pytest.mark.parametrize("sink", [True, False], ids=["sunk", "vm"])
 @pytest.mark.parametrize("backend", ["native", "reference"])
 @pytest.mark.parametrize(("function", "arguments", "options"), CASES)
