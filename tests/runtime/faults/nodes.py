@@ -80,7 +80,12 @@ def member(runtime, name):
 
 
 def kill(runtime, name, how=signal.SIGKILL):
-    os.kill(member(runtime, name).pid, how)
+    """Dying takes a while, in which work that was sent ahead could reach the next kill, or the end of the call."""
+    process = psutil.Process(member(runtime, name).pid)
+    process.send_signal(how)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while how == signal.SIGKILL and (not has_ended(process) or process.num_threads() > 1):
+            time.sleep(0.005)
 
 
 def has_ended(process):
