@@ -8,17 +8,10 @@ import sys
 import numpy as np
 import psutil
 import pytest
+from calls.support import there_and_back
 from faults.nodes import wait_until_ended
 
 import anfray as af
-
-
-@af.jit
-def there_and_back(x, weight):
-    with af.on("CPU", 1):
-        weight += x
-        y = weight * 2
-    return y + x
 
 
 def test_a_local_ray_opens_the_devices_named_and_leaves_nothing_behind():

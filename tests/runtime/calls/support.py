@@ -66,3 +66,11 @@ def append_digit(x, digit):
 
 def members(runtime):
     return [psutil.Process(member.pid) for member in (runtime.coordinator, *runtime.devices)]
+
+
+@af.jit
+def there_and_back(x, weight):
+    with af.on("CPU", 1):
+        weight += x
+        y = weight * 2
+    return y + x

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 import psutil
 import pytest
+from calls.support import there_and_back
 from chaos import frequent_checkpoints, survive
 from prerequisites import missing
 
@@ -50,13 +51,6 @@ def lesson(training):
 
 
 def test_devices_lie_on_the_nodes_asked_for_and_large_arrays_cross(runtime):
-    @af.jit
-    def there_and_back(x, weight):
-        with af.on("CPU", 1):
-            weight += x
-            y = weight * 2
-        return y + x
-
     assert len({each.node for each in (runtime.coordinator, *runtime.devices)}) == 3
     x, weight = np.arange(2e6), np.ones(2_000_000)
     assert np.array_equal(there_and_back(x, weight), 3 * x + 2) and np.array_equal(weight, x + 1)
