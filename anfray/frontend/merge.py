@@ -79,8 +79,8 @@ def join_types(types: Sequence[Type]) -> Type:
     arrays = [type_ for type_ in types if isinstance(type_, ArrayType)]
     shape = [dims[0] if len(set(dims)) == 1 else None for dims in zip(*(a.shape for a in arrays), strict=True)]
     writable = first.writable if all(array.writable == first.writable for array in arrays) else None
-    repeated = [axis for axis in first.repeated if all(axis in array.repeated for array in arrays)]
-    return array_type(first.dtype, shape, first.order, min(array.packing for array in arrays), writable, repeated)
+    packing = min(array.packing for array in arrays)
+    return array_type(first.dtype, shape, first.order, packing, writable, first.repeated)
 
 
 class Merge:
@@ -149,7 +149,7 @@ class Merge:
         if isinstance(type_, ScalarType) and (type(value) is not int or python.INT_MIN <= value <= python.INT_MAX):
             return type_ if apart else type_.dtype.name
         if isinstance(type_, ArrayType):
-            return type_.dtype.name, type_.order, apart and type_.writable
+            return type_.dtype.name, type_.order, type_.repeated, apart and type_.writable
         if isinstance(value, Node):
             return type_
         if type(value) is tuple:

@@ -10,11 +10,12 @@ from anfray.gradients.devices import Devices
 from anfray.gradients.region import Region
 from anfray.gradients.terms import Block, Writer
 from anfray.gradients.variables import promote
-from anfray.ir.nodes import Apply, Constant, Graph, Node, is_call, projection, reachable
-from anfray.ir.primitive import MAKE_TUPLE, TUPLE_GETITEM
+from anfray.ir.nodes import Apply, Graph, Node, projection, reachable
+from anfray.ir.primitive import TUPLE_GETITEM
 from anfray.ir.types import ArrayType
 from anfray.ops import arrays
 from anfray.passes.aliases import find_aliases
+from anfray.passes.dead_arrays import dead_inputs
 from anfray.passes.dead_code import remove_dead_code
 from anfray.passes.families import CallGraph
 from anfray.targets import Target
@@ -24,7 +25,10 @@ def expand(root: Graph, overlapping_inputs: Sequence[Sequence[int]], default: Ta
     overlapping: dict[Node, int] = {root.parameters[i]: group[0] for group in overlapping_inputs for i in group}
     while found := _applies(root, lambda node: node.primitive is markers.gradient):
         marker = min(found, key=lambda node: node.id)
-        _revive_dead_arrays(root, devices := Devices(root, default))
+        devices = Devices(root, default)
+        # The backward pass saves arrays, and asks their sizes, before it knows whether it will use them.
+        for dead in dead_inputs(reachable(root)):
+            dead.revive().target = devices.around(dead.user.graph)
         find_aliases(root, overlapping_inputs)
         region = Region(marker, CallGraph(reachable(root)))
         gradients = Backward(region, overlapping, devices).build()
@@ -42,20 +46,6 @@ def expand(root: Graph, overlapping_inputs: Sequence[Sequence[int]], default: Ta
 
 def _applies(root: Graph, wanted: Callable[[Apply], bool]) -> list[Apply]:
     return [node for graph in reachable(root) for node in graph.body if wanted(node)]
-
-
-def _revive_dead_arrays(root: Graph, devices: Devices) -> None:
-    """The backward pass saves arrays, and asks their sizes, before it knows whether it will use them."""
-    for graph in reachable(root):
-        w = Writer(Block(graph))
-        for node in graph.body:
-            for index, item in enumerate(node.inputs if is_call(node) or node.primitive is MAKE_TUPLE else ()):
-                if isinstance(item, Constant) and isinstance(type_ := item.type, ArrayType):
-                    with w.for_(node), w.on(devices.around(graph)):
-                        dims = [w.term(0) if dim is None else dim for dim in type_.shape]
-                        node.inputs[index] = w.full(type_.dtype.type(0), dims, type_.order).node
-            w.block.nodes.append(node)
-        graph.body = w.block.nodes
 
 
 def _take_results(producer: Apply, values: Sequence[Node]) -> dict[Node, Node]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -240,10 +240,7 @@ class Term(NDArrayOperatorsMixin):
     def broadcast_to(self, dims: Sequence[Int], order: Sequence[int] | None = None) -> Term:
         if not self.ndim:
             return self.writer.full(self.operand(), dims, order) if dims else self.operand()
-        result = self.writer.shaped(views.broadcast_to, self, dims=dims)
-        assert isinstance(result.type, ArrayType)
-        result.node.type = replace(result.type, repeated=())  # An adjoint keeps its primal's order.
-        return result
+        return self.writer.shaped(views.broadcast_to, self, dims=dims)
 
     def reduce(self, axes: Sequence[int], *, keepdims: bool = False, combine: str = "add") -> Term:
         if not axes:

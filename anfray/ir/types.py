@@ -167,6 +167,10 @@ def array_type(
     axes = range(len(shape))
     long_axes = [axis for axis in (axes if order is None else order) if shape[axis] != 1]
     repeated = tuple(sorted(axis for axis in repeated if shape[axis] != 1)) if len(shape) > 1 else ()
+    if repeated and packing is not Packing.DENSE:  # A repeated axis has no say in the order.
+        ranks = _ranks(len(shape), [axis for axis in long_axes if axis not in repeated])
+        settled = [axis for axis in memory_order(len(shape), [ranks]) if axis in long_axes]
+        long_axes, packing = settled, packing if settled == long_axes else Packing.STRIDED
     if long_axes == sorted(long_axes):
         normal = tuple(axes)
     else:
@@ -174,6 +178,11 @@ def array_type(
     if not long_axes or (len(long_axes) == 1 and packing is Packing.UNIT):
         packing = Packing.DENSE
     return ArrayType(dtype, tuple(shape), normal, packing, writable, repeated)
+
+
+def _ranks(ndim: int, order: Sequence[int]) -> list[int]:
+    """Stand-ins for the strides. An axis that is not in `order` has none."""
+    return [ndim - order.index(axis) if axis in order else 0 for axis in range(ndim)]
 
 
 def type_of_layout(dtype: DType, shape: Sequence[int], strides: Sequence[int], writable: bool = True) -> ArrayType:
@@ -215,13 +224,13 @@ def memory_order(ndim: int, operands: Sequence[Sequence[int]]) -> tuple[int, ...
 
 def result_order(ndim: int, operands: Iterable[Numeric]) -> tuple[int, ...]:
     """`memory_order` for operands that broadcast to `ndim` axes."""
-
-    def rank(array: ArrayType, axis: int) -> int:
-        has_say = axis >= 0 and array.shape[axis] != 1 and axis not in array.repeated
-        return array.ndim - array.order.index(axis) if has_say else 0
-
-    arrays = (operand for operand in operands if isinstance(operand, ArrayType))
-    return memory_order(ndim, [[rank(each, axis) for axis in range(each.ndim - ndim, each.ndim)] for each in arrays])
+    ranks = [
+        [0] * (ndim - operand.ndim)
+        + _ranks(operand.ndim, [a for a in operand.order if operand.shape[a] != 1 and a not in operand.repeated])
+        for operand in operands
+        if isinstance(operand, ArrayType)
+    ]
+    return memory_order(ndim, ranks)
 
 
 def with_run_time_dims(array: ArrayType) -> ArrayType:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anfray.ir.types import ArrayType, DType, Numeric, ScalarType, array_type, result_order
+from anfray.ir.types import ArrayType, DType, Numeric, ScalarType, array_type
 from anfray.ops.operation import Operation, broadcast, has_run_time_dims
 
 _INT64 = np.dtype("int64")
@@ -17,13 +17,12 @@ _NO_IDENTITY = ("maximum", "minimum")
 
 
 def _without_axes(array: ArrayType, dtype: DType, axes: tuple[int, ...], keepdims: bool) -> Numeric:
-    order = result_order(array.ndim, [array])
     if keepdims:
-        return array_type(dtype, [1 if axis in axes else dim for axis, dim in enumerate(array.shape)], order)
+        return array_type(dtype, [1 if axis in axes else dim for axis, dim in enumerate(array.shape)], array.order)
     kept = [axis for axis in range(array.ndim) if axis not in axes]
     if not kept:
         return ScalarType(dtype)
-    return array_type(dtype, [array.shape[axis] for axis in kept], [kept.index(a) for a in order if a in kept])
+    return array_type(dtype, [array.shape[axis] for axis in kept], [kept.index(a) for a in array.order if a in kept])
 
 
 def _infer_reduce(array: ArrayType, *, combine: str, axes: tuple[int, ...], keepdims: bool) -> Numeric:
@@ -65,7 +64,7 @@ arg_reduce = Operation(
 scan = Operation(
     "scan",
     1,
-    lambda array, *, combine, axis: array_type(array.dtype, array.shape, result_order(array.ndim, [array])),
+    lambda array, *, combine, axis: array_type(array.dtype, array.shape, array.order),
     lambda array, *, combine, axis: getattr(np, combine).accumulate(array, axis, array.dtype),
 )
 

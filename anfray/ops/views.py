@@ -176,9 +176,7 @@ dim = Operation("dim", 1, lambda array, *, axis: INT, lambda array, *, axis: arr
 def _infer_transpose(array: ArrayType, *, axes: tuple[int, ...]) -> ArrayType:
     shape = [array.shape[axis] for axis in axes]
     order, repeated = (list(map(axes.index, each)) for each in (array.order, array.repeated))
-    # `type_of_array` gives a repeated axis no say in the order, so it could take another axis for the inner one.
-    packing = Packing.STRIDED if repeated and array.packing is Packing.UNIT else array.packing
-    return array_type(array.dtype, shape, order, packing, array.writable, repeated)
+    return array_type(array.dtype, shape, order, array.packing, array.writable, repeated)
 
 
 transpose = Operation("transpose", 1, _infer_transpose, lambda array, *, axes: array.transpose(axes), role=Role.VIEW)

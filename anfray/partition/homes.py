@@ -18,8 +18,8 @@ from anfray.ir.primitive import LOAD, TUPLE_GETITEM
 from anfray.ir.types import ArrayType, ObjectType, ScalarType, TupleType
 from anfray.ops import Role, views
 from anfray.partition.abilities import Abilities
-from anfray.partition.dead_arrays import revive_what_is_shown
 from anfray.partition.snapshots import copy_of, give_snapshots
+from anfray.passes.dead_arrays import dead_inputs
 from anfray.passes.families import operation_of
 from anfray.targets import CPU0, Target
 
@@ -116,7 +116,7 @@ def pin(root: Graph, situation: Situation) -> dict[Memory, Target]:
             producer = projection(node)[0] if is_apply(node, TUPLE_GETITEM) else node
             if operation_of(producer):
                 producer.device = homes[node.memory]
-    revive_what_is_shown(manager, homes)
+    _revive_what_is_shown(manager, homes)
     _copy_across_devices(manager, homes, values)
     return homes
 
@@ -148,6 +148,23 @@ def _choose_homes(manager: Manager, depths: dict[Graph | None, int], situation: 
         candidates = [*lying, *(target for target, _ in votes[memory].most_common()), situation.default]
         homes[memory] = next((target for target in dict.fromkeys(candidates) if suits(target, memory)), CPU0)
     return homes
+
+
+def _revive_what_is_shown(manager: Manager, homes: dict[Memory, Target]) -> None:
+    """A print is given every option of a union. Those that are copied to its device must exist."""
+    copied = {
+        arg.memory
+        for node in manager.applies()
+        if (op := operation_of(node)) and op.role not in (Role.COMPUTE, Role.VIEW, Role.WRITE, Role.SHAPE)
+        for arg in node.args
+        if arg.memory in homes and homes[arg.memory] != node.device
+    }
+    if copied:
+        for dead in dead_inputs(manager.graphs):
+            if (memory := dead.memory) and memory in copied:
+                array = dead.revive()
+                array.memory, array.device = memory, homes[memory]
+        manager.refresh()
 
 
 def _copy_across_devices(manager: Manager, homes: dict[Memory, Target], values: Iterator[Memory]) -> None:

@@ -10,19 +10,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from anfray.ir.manager import Manager
-from anfray.ir.nodes import (
-    Apply,
-    Graph,
-    GraphKind,
-    Memory,
-    Node,
-    callee_nodes,
-    reachable,
-)
+from anfray.ir.nodes import Apply, Graph, GraphKind, Memory, Node, callee_nodes, reachable
 from anfray.ir.primitive import LOAD
 from anfray.ir.types import ArrayType, array_type
 from anfray.ops import arrays
-from anfray.partition.dead_arrays import maybe_dead_classes
+from anfray.passes.dead_arrays import maybe_dead_classes
 from anfray.passes.families import CallGraph, operation_of, written_positions
 from anfray.passes.tokens import state_given
 from anfray.targets import Target
@@ -42,7 +34,7 @@ def give_snapshots(manager: Manager, homes: dict[Memory, Target], values: Iterat
         return
     calls = CallGraph(manager.graphs).calls
     entries = Counter(graph for entered in calls.values() for graph in entered)
-    maybe_dead = maybe_dead_classes(manager)
+    maybe_dead = maybe_dead_classes(manager.graphs)
     for call, (callee, *_) in calls.items():
         if callee.kind is GraphKind.ARM or callee.parent is not call.graph:
             continue

@@ -13,12 +13,11 @@ import numpy as np
 
 from anfray.errors import Location
 from anfray.ir.primitive import Primitive
-from anfray.ir.types import ArrayType
 from anfray.vm.program import Program
 from anfray.vm.sunk import Register, Unit
 
-# Checkpoints hold the digest, so any new field orphans them. List it here if it has no effect on how a program runs.
-_IGNORED = {(Program, "key"), (ArrayType, "repeated"), (Register, "name"), (Unit, "usual_shapes")}
+# These have no effect on what a program computes.
+_IGNORED = {(Program, "key"), (Register, "name"), (Unit, "usual_shapes")}
 
 
 def digest(program: Program) -> str:

@@ -56,8 +56,9 @@ def reshape_of_a_result_whose_operand_is_broadcast(m, b):
 @case(lambda n: (ramp(n), np.broadcast_to(ramp(n), (3, n)), n))
 def reshape_of_a_copy_of_a_broadcast_array(v, given, trips):
     made = np.broadcast_to(v, (3, len(v)))
-    either = made if trips > 3 else given
-    copies = np.array(made), given.astype("f8"), np.zeros_like(given[1:]), np.copy(made.T), np.array(either)
+    either, on_one_path = made if trips > 3 else given, made if trips > 3 else made * 1
+    copies = np.array(made), given.astype("f8"), np.zeros_like(given[1:]), np.copy(made.T)
+    copies += np.array(either), np.array(on_one_path)
     for copy in copies:
         copy.reshape(-1)[:2] = 9  # Some are in Fortran's order, and then this writes a copy.
     return copies, (given + np.asfortranarray(made)).ravel("K")
