@@ -1,14 +1,14 @@
 """Compile plain Python and NumPy, control flow included, and run it on the devices that you name."""
 
-from anfray import summary
-from anfray.custom_gradients import custom_vjp, stop_gradient
+from anfray.api import summary
+from anfray.api.custom_gradients import custom_vjp, stop_gradient
+from anfray.api.errors import CompileError, DeviceError
+from anfray.api.targets import on
 from anfray.driver.gradient import grad, value_and_grad
 from anfray.driver.jit import jit
 from anfray.driver.load import load
-from anfray.errors import CompileError, DeviceError
 from anfray.observe.runtime import Runtime
 from anfray.runtime import DeviceArray, Parameter
-from anfray.targets import on
 
 __all__ = [
     "CompileError",

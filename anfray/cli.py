@@ -16,11 +16,11 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from anfray.api.errors import CompileError, DeviceError, Refusal
+from anfray.api.targets import Target
 from anfray.atomic import replacing
 from anfray.backends import open_device
-from anfray.errors import CompileError, DeviceError, Refusal
 from anfray.pipeline.problems import PipelineError, Place, RunError
-from anfray.targets import Target
 
 if TYPE_CHECKING:
     from anfray.observe.trace import Trace
@@ -219,7 +219,7 @@ def _read(file: Path, settings: list[str] | None, ray: str | None = None, output
 
 
 def _claim(pipeline: "Pipeline", path: Path | None, option: str) -> None:
-    from anfray.pipeline.outputs import check_writable
+    from anfray.pipeline.data.outputs import check_writable
 
     try:
         if path is not None:
@@ -231,7 +231,7 @@ def _claim(pipeline: "Pipeline", path: Path | None, option: str) -> None:
 
 @contextmanager
 def _writing(path: Path, option: str) -> Iterator[None]:
-    from anfray.pipeline.outputs import CHECK_THE_DISK, OutputError
+    from anfray.pipeline.data.outputs import CHECK_THE_DISK, OutputError
 
     try:
         yield

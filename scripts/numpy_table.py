@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from anfray import backends
-from anfray.errors import Location
+from anfray.api.errors import Location
 from anfray.frontend.caller import Options
 from anfray.frontend.registry import FUNCTIONS
 from anfray.frontend.translate import translate

@@ -60,8 +60,20 @@ def users_line(error, function):
     return [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == filename][-1]
 
 
-def agree(compiled, function, make_args, kwargs=None):
+class raises(tuple):
+    """The arguments of a call that is meant to raise: `raises(IndexError, x, 3)`."""
+
+    def __new__(cls, error, *args):
+        call = super().__new__(cls, args)
+        call.error = error
+        return call
+
+
+def agree(compiled, function, make_args, kwargs=None, error=None):
+    """A call that raises has no result to compare, so it must declare its `error`."""
     expected, actual = observe(function, make_args(), kwargs), observe(compiled, make_args(), kwargs)
+    if not isinstance(expected.error, error or type(None)):
+        raise AssertionError(f"CPython raises {expected.error!r}, but the case declares {error}") from expected.error
     if type(actual.error) is not type(expected.error):
         raise AssertionError(f"expected {expected.error!r}, got {actual.error!r}") from actual.error
     if expected.error is not None:
@@ -72,20 +84,25 @@ def agree(compiled, function, make_args, kwargs=None):
     return actual
 
 
-def check(function, *calls, modes=MODES):
-    """Each call is a tuple of arguments. One compiled function takes them all, so later ones test its reuse."""
+def check(function, *calls, modes=MODES, some_raise=()):
+    """Each call is a tuple of arguments. One compiled function takes them all, so later ones test its reuse.
+
+    For a grid of arguments, `some_raise` declares the errors of all the calls at once. At least one must then return.
+    """
     for options in modes:
-        compiled = af.jit(function, **options)
+        compiled, errors = af.jit(function, **options), []
         for args in calls or [()]:
-            agree(compiled, function, lambda args=args: copy.deepcopy(args))
+            declared = getattr(args, "error", (*some_raise, type(None)))
+            errors.append(agree(compiled, function, lambda args=args: copy.deepcopy(tuple(args)), error=declared).error)
+        assert not some_raise or None in errors, "every call raises, so no result was compared"
 
 
-def cases(*calls, modes=MODES):
+def cases(*calls, **options):
     """Turns a program into a test of itself: `@cases((1,), (2,))` on `def test_x(n): ...`."""
 
     def decorate(function):
         def test():
-            check(function, *calls, modes=modes)
+            check(function, *calls, **options)
 
         return test
 

@@ -6,9 +6,9 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from anfray.api.targets import Target
 from anfray.backends.device import Device
 from anfray.partition.abilities import Abilities
-from anfray.targets import Target
 
 BACKENDS = ("native", "reference")
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from anfray.api.errors import Fault
 from anfray.backends.device import Context, Runner
 from anfray.backends.host_memory import HostMemoryDevice
-from anfray.errors import Fault
 from anfray.ir.types import ArrayType, conform
 from anfray.ops import Role, elementwise
 from anfray.partition.abilities import Abilities

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from anfray import backends
+from anfray.api.errors import CompileError, Location
+from anfray.api.targets import Target
 from anfray.driver.gradient import grad, value_and_grad
 from anfray.driver.overlaps import overlapping_groups
 from anfray.driver.settings import Settings
-from anfray.errors import CompileError, Location
 from anfray.frontend.caller import Options
 from anfray.frontend.derivatives import derivative_rule
 from anfray.frontend.inputs import Leaf
@@ -34,7 +35,6 @@ from anfray.passes.rewrites import simplify
 from anfray.passes.sharing import share_repeated_work
 from anfray.passes.tokens import erase_tokens, thread_tokens
 from anfray.runtime.invocation import Remap
-from anfray.targets import Target
 from anfray.vm.link import link
 from anfray.vm.program import Program
 

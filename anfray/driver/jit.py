@@ -9,14 +9,14 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from anfray import runtime
+from anfray.api.errors import CompileError
+from anfray.api.targets import CPU0, parse_target
 from anfray.backends import check_backend
 from anfray.driver.settings import Settings
 from anfray.driver.version import Version
-from anfray.errors import CompileError
 from anfray.frontend.inputs import Compiled, Scan, plain_key
 from anfray.runtime.arrays import jit_disabled
 from anfray.runtime.invocation import Invocation, Remap
-from anfray.targets import CPU0, parse_target
 
 # The compiler is imported when it is needed, which it is not if the cache has every version that a process calls.
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from anfray import runtime
+from anfray.api.errors import CompileError, Location, Refusal
 from anfray.driver.jit import Jitted
 from anfray.driver.overlaps import overlapping_groups
 from anfray.driver.settings import Settings
-from anfray.errors import CompileError, Location, Refusal
 from anfray.frontend.caller import Options
 from anfray.frontend.translate import Translation, translate
 from anfray.ir.nesting import room_to_recurse
@@ -38,7 +38,7 @@ class _StoredSettings(Settings):
         return self.location
 
 
-class Program(Jitted[..., Any]):
+class SavedProgram(Jitted[..., Any]):
     """A program that needs no source. It takes arguments like those it was compiled for, with arrays of any size."""
 
     def __init__(self, document: dict[str, Any], weights: Sequence[Any], stored: Stored | None = None) -> None:
@@ -57,7 +57,7 @@ class Program(Jitted[..., Any]):
         return f"<anfray program {self.__name__}{self.__signature__}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Program, (self._document, self._weights)
+        return SavedProgram, (self._document, self._weights)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the program, with its weights as they are now. The file appears whole, or not at all."""
@@ -81,7 +81,7 @@ class _SourceProgram(Jitted[..., Any]):
         raise CompileError(*self._refusal)
 
 
-def compile_program(settings: Settings, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Program | _SourceProgram:
+def compile_program(settings: Settings, args: tuple[Any, ...], kwargs: dict[str, Any]) -> SavedProgram | _SourceProgram:
     try:
         translation = _translate(settings.function, args, kwargs, settings.where, any_size=True)
     except CompileError:  # It may need some size to be known.
@@ -90,7 +90,7 @@ def compile_program(settings: Settings, args: tuple[Any, ...], kwargs: dict[str,
     try:
         with room_to_recurse():
             document, weights = write_program(translation, settings.function, len(args), overlapping, settings.target)
-        program = Program(document | {"sink": settings.sink, "backend": settings.backend, "code": ""}, weights)
+        program = SavedProgram(document | {"sink": settings.sink, "backend": settings.backend, "code": ""}, weights)
         linked = program._prepare(args, kwargs, runtime.current_remap()).program
     except CompileError as error:
         refusal = error
@@ -105,7 +105,7 @@ def compile_program(settings: Settings, args: tuple[Any, ...], kwargs: dict[str,
     return from_source
 
 
-def load_program(path: str | os.PathLike[str]) -> Program:
+def load_program(path: str | os.PathLike[str]) -> SavedProgram:
     try:
         document, buffers = read_file(path)
         stored = _read(document)
@@ -117,7 +117,7 @@ def load_program(path: str | os.PathLike[str]) -> Program:
     except Invalid as error:
         advice = "If a newer anfray saved it, upgrade; otherwise save the program again"
         raise ValueError(f"{os.fspath(path)}: this is not a valid saved program: {error}. {advice}") from None
-    return Program(document, weights, stored)
+    return SavedProgram(document, weights, stored)
 
 
 def _read(document: Any) -> Stored:

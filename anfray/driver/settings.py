@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from anfray.errors import Location
-from anfray.targets import Target
+from anfray.api.errors import Location
+from anfray.api.targets import Target
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 
+from anfray.api.targets import Target
 from anfray.backends import cache
 from anfray.driver.settings import Settings
 from anfray.driver.version import Version
@@ -29,7 +30,6 @@ from anfray.frontend.inputs import LIBRARIES, Known, Leaf, Scan, Variable, is_li
 from anfray.frontend.values import UNBOUND, Identity, fingerprint
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.invocation import Remap
-from anfray.targets import Target
 from anfray.vm.program import new_key
 
 _VERSIONED = frozenset(LIBRARIES) - {"scipy"}  # The cache's keys cover their versions.

@@ -6,9 +6,9 @@ import copy
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from anfray.api.errors import Fault, UserRaise, name_line, traceback_at
 from anfray.driver.overlaps import overlap
 from anfray.driver.shapes import usual_shapes
-from anfray.errors import Fault, UserRaise, name_line, traceback_at
 from anfray.frontend.inputs import Leaf, Scan, Token
 from anfray.frontend.recipes import FromValues, Ingredients, Recipe
 from anfray.frontend.values import UNBOUND, fingerprint

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
 from anfray.frontend import samples
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import each

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from anfray.api.resident import Resident
 from anfray.frontend.builder import Builder
 from anfray.frontend.forms import Compound, Form
 from anfray.frontend.inputs import Known, Leaf, Scan, Unsupported, Variable, attributes_of, cell_value
@@ -19,7 +20,6 @@ from anfray.frontend.source import Code, code_of
 from anfray.frontend.values import UNBOUND, Cell, Function, Identity, Ref, Struct, Union, Value, is_known
 from anfray.ir.nodes import Node
 from anfray.ir.types import BOOL, SCALAR_TYPES, ArrayType, ObjectType, ScalarType, with_run_time_dims
-from anfray.resident import Resident
 
 
 @dataclass

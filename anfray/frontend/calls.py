@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from anfray.custom_gradients import custom_vjp
-from anfray.errors import Refusal
+from anfray.api.custom_gradients import custom_vjp
+from anfray.api.errors import Refusal
+from anfray.api.targets import Target, on
 from anfray.frontend import numeric, text
 from anfray.frontend.attributes import class_attribute, is_generated, is_plain_data, set_attribute, special_method
 from anfray.frontend.control import each, without_unions
@@ -42,7 +43,6 @@ from anfray.frontend.values import (
     is_scalar,
     is_tuple,
 )
-from anfray.targets import Target, on
 
 _CALLABLE_LIBRARIES = ("numpy", "scipy", "math", "cmath")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
 from anfray.frontend import flow, indexing, numeric, runtime_lists, sequences, stand_ins
 from anfray.frontend.attributes import is_plain_data, special_method
 from anfray.frontend.builder import Builder

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
 from anfray.frontend.alternatives import choices_among_objects, narrowed
 from anfray.frontend.builder import Builder, Exit, Path
 from anfray.frontend.hints import Unconverted, Unreachable

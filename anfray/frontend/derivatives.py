@@ -9,25 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from anfray.custom_gradients import stop_gradient
-from anfray.errors import Refusal
+from anfray.api.custom_gradients import stop_gradient
+from anfray.api.errors import Refusal
 from anfray.frontend import control, numeric
 from anfray.frontend.builder import Builder, Path
 from anfray.frontend.control import each, without_unions
 from anfray.frontend.inputs import Derivative, Request, is_plain_class
 from anfray.frontend.merge import Scope
 from anfray.frontend.registry import Rule, rule
-from anfray.frontend.values import (
-    Ref,
-    Struct,
-    Union,
-    Value,
-    class_name,
-    is_numeric,
-    is_scalar,
-    is_tuple,
-    numeric_type,
-)
+from anfray.frontend.values import Ref, Struct, Union, Value, class_name, is_numeric, is_scalar, is_tuple, numeric_type
 from anfray.gradients import markers
 from anfray.ir.nodes import Apply, Graph, GraphKind, Node, Parameter
 from anfray.ir.types import NOTHING, ScalarType, TupleType

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
 from anfray.frontend import containers, flow, text
 from anfray.frontend.attributes import get_attribute, set_attribute
 from anfray.frontend.control import branch

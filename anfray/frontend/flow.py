@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
 from anfray.frontend import control, sequences
 from anfray.frontend.builder import MAX_COPIES, Builder, Counter, Exit, Path
 from anfray.frontend.control import attempt

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from anfray.errors import CompileError, Location
+from anfray.api.errors import CompileError, Location
 from anfray.frontend import containers, control, flow
 from anfray.frontend.binding import bind
 from anfray.frontend.builder import Exit, Path, frozen

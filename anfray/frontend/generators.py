@@ -6,7 +6,7 @@ import ast
 import itertools
 from weakref import WeakKeyDictionary
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
 from anfray.frontend.expressions import closure
 from anfray.frontend.hints import Retry
 from anfray.frontend.interpreter import Interpreter, handles

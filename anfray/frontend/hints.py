@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
 
 
 class ListKinds:

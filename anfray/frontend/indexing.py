@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
 from anfray.frontend import numeric
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import without_unions

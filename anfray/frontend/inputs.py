@@ -20,12 +20,12 @@ from typing import Any
 
 import numpy as np
 
-from anfray.custom_gradients import custom_vjp
+from anfray.api.custom_gradients import custom_vjp
+from anfray.api.resident import Resident
+from anfray.api.targets import PLACED, Target
 from anfray.frontend.forms import Formless, Survey
 from anfray.frontend.values import UNBOUND, BuiltinMethod, Cell, Function, Identity, Method, Placed, fingerprint
 from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, ObjectType, Type, array_type, type_of_layout
-from anfray.resident import Resident
-from anfray.targets import PLACED, Target
 
 MAX_FIXED_LIST = 256  # A list of more numbers than this is one run-time value, not a value per element.
 _DLPACK_CUDA = 2

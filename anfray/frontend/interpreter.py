@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from anfray.errors import CompileError, Location, Refusal
+from anfray.api.errors import CompileError, Location, Refusal
 from anfray.frontend import flow, stand_ins
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import each

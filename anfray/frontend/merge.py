@@ -10,7 +10,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from anfray.errors import Location
+from anfray.api.errors import Location
 from anfray.frontend.builder import Builder, Path
 from anfray.frontend.values import MISSING, UNBOUND, Ref, Struct, Union, Value, fingerprint, type_of
 from anfray.ir.nodes import Apply, Constant, Graph, Node

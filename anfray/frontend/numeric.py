@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
 from anfray.frontend import runtime_lists
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import without_unions

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
 from anfray.frontend import numeric
 from anfray.frontend.attributes import (
     class_attribute,

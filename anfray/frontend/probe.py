@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from anfray.errors import CompileError, Refusal
+from anfray.api.errors import CompileError, Refusal
 from anfray.frontend import samples
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import without_unions

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
+from anfray.api.targets import on
 from anfray.frontend.hints import Unreachable
 from anfray.frontend.inputs import Unsupported
 from anfray.frontend.source import Code
@@ -32,7 +33,6 @@ from anfray.frontend.values import (
 )
 from anfray.ir.nodes import Node
 from anfray.ops import host
-from anfray.targets import on
 
 if TYPE_CHECKING:
     from anfray.frontend.builder import Builder

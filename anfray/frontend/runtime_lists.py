@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
 from anfray.frontend.builder import Builder
 from anfray.frontend.control import without_unions
 from anfray.frontend.forms import MAX_FORMS, Compound, Fixed, Form, leaf_types, of_any_size

@@ -11,7 +11,7 @@ from itertools import chain
 
 import numpy as np
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
 from anfray.frontend import indexing, numeric, runtime_lists, stand_ins
 from anfray.frontend.attributes import is_instance, is_plain_data
 from anfray.frontend.builder import Builder

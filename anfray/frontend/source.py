@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
 from anfray.frontend.names import Definition, FunctionNode, definition_of
 
 

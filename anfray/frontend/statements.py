@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
+from anfray.api.targets import on
 from anfray.frontend import containers, flow
 from anfray.frontend.attributes import get_attribute, set_attribute
 from anfray.frontend.builder import Exit
@@ -21,7 +22,6 @@ from anfray.frontend.names import uses_in
 from anfray.frontend.operators import OPERATORS, operate_in_place
 from anfray.frontend.recipes import raise_error
 from anfray.frontend.values import UNBOUND, Value, class_name
-from anfray.targets import on
 
 
 @handles(ast.Pass, ast.Global, ast.Nonlocal)

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from anfray.errors import CompileError, Location, Refusal
+from anfray.api.errors import CompileError, Location, Refusal
 from anfray.frontend import calls, control, generators, numpy_rules, python_rules, statements
 from anfray.frontend.caller import Caller, Dependencies, Options
 from anfray.frontend.forms import Form

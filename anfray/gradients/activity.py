@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator
 from typing import NoReturn
 
-from anfray.errors import CompileError
+from anfray.api.errors import CompileError
 from anfray.gradients import markers, rules
 from anfray.gradients.memory import Memories, role_of
 from anfray.gradients.region import Region

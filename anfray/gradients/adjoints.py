@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from contextlib import AbstractContextManager
 
+from anfray.api.targets import Target
 from anfray.gradients.activity import Activity
 from anfray.gradients.arenas import Arenas
 from anfray.gradients.markers import adjoint_type
@@ -19,7 +20,6 @@ from anfray.ir.nodes import Apply, Graph, Node
 from anfray.ir.types import ArrayType, Numeric, ScalarType
 from anfray.ops import views
 from anfray.passes.families import operation_of
-from anfray.targets import Target
 
 SMALL = 16  # A loop carries the sum for an array of up to this many elements, which then stays in registers.
 

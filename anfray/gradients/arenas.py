@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from anfray.errors import CompileError
+from anfray.api.errors import CompileError
 from anfray.gradients.activity import Activity
 from anfray.gradients.primals import Primals
 from anfray.gradients.region import Join
@@ -21,7 +21,7 @@ from anfray.ir.types import INT, ArrayType, Packing
 from anfray.ops import views
 
 
-class Place(NamedTuple):
+class ArenaPlace(NamedTuple):
     offset: Int
     strides: list[Int]  # In elements.
 
@@ -40,7 +40,7 @@ class Arenas:
         self.primals, self.w, self.region, self.memories = primals, primals.w, primals.region, primals.memories
         self._lengths: dict[Hashable, Variable] = {}
         self._arenas: dict[Hashable, Term] = {}
-        self._places: dict[Node, Place] = {}  # Of roots. Dense ones have no strides.
+        self._places: dict[Node, ArenaPlace] = {}  # Of roots. Dense ones have no strides.
         self._joins: dict[Join, list[Variable]] = {}
         for node in self.region.applies():
             with self.w.for_(node), self.w.on(None):
@@ -71,13 +71,13 @@ class Arenas:
         if (join := region.join_of(root)) is not None:
             with w.at(region.after(root)):
                 offset, *strides = (variable.get() for variable in self._variables(join, _array_type(root)))
-            self._places[root] = Place(offset, strides)
+            self._places[root] = ArenaPlace(offset, strides)
             return
         tangle = self.memories.tangle(root)
         if tangle not in self._lengths:
             self._lengths[tangle] = Variable(w, INT, region.top)  # It starts at zero, as all scalar variables do.
         with w.at(region.after(root)):
-            self._places[root] = Place(self._lengths[tangle].get(), [])
+            self._places[root] = ArenaPlace(self._lengths[tangle].get(), [])
             self._lengths[tangle].set(self._places[root].offset + size(w.term(root).dims))
 
     def _hand_over(self, value: Node, join: Join, user: Apply) -> None:
@@ -88,25 +88,27 @@ class Arenas:
             for variable, part in zip(self._variables(join, type_), (offset, *strides), strict=False):
                 variable.set(part)
 
-    def _locate(self, array: Node) -> Place:
+    def _locate(self, array: Node) -> ArenaPlace:
         w, type_ = self.w, _array_type(array)
         if self.memories.storage(array) is array:
             self._place_root(array)
             offset, strides = self._places[array]
-            return Place(offset, strides or _dense_strides(w.term(array).dims, type_.order))
+            return ArenaPlace(offset, strides or _dense_strides(w.term(array).dims, type_.order))
         assert isinstance(array, Apply)
         source, *values = array.args
         offset, strides = self._locate(source)
         if array.primitive is views.transpose:
-            return Place(offset, [strides[axis] for axis in array.attrs["axes"]])
+            return ArenaPlace(offset, [strides[axis] for axis in array.attrs["axes"]])
         if array.primitive is views.diagonal:
-            return Place(offset, [*strides[:-2], strides[-2] + strides[-1]])
+            return ArenaPlace(offset, [*strides[:-2], strides[-2] + strides[-1]])
         if array.primitive is views.reshape:
             unit = 1 if _array_type(source).c_contiguous else strides[0]
-            return Place(offset, [unit * each for each in _dense_strides(w.term(array).dims, tuple(range(type_.ndim)))])
+            return ArenaPlace(
+                offset, [unit * each for each in _dense_strides(w.term(array).dims, tuple(range(type_.ndim)))]
+            )
         if array.primitive is views.view:
             given: list[Int] = [value.value if isinstance(value, Constant) else w.term(value) for value in values]
-            return _indexed(Place(offset, strides), w.term(source), views.numpy_index(array.attrs["index"], given))
+            return _indexed(ArenaPlace(offset, strides), w.term(source), views.numpy_index(array.attrs["index"], given))
         raise CompileError(
             "a gradient cannot follow this view of an array that is written into a loop, a branch or a recursion",
             "take a .copy() of it",
@@ -128,7 +130,7 @@ class Arenas:
         return arena.view([slice(offset, offset + size(dims))]).laid_out(dims, type_.order)
 
 
-def _indexed(place: Place, array: Term, index: tuple[object, ...]) -> Place:
+def _indexed(place: ArenaPlace, array: Term, index: tuple[object, ...]) -> ArenaPlace:
     offset, strides, axes = place.offset, [], iter(range(array.ndim))
     for entry in index:
         if entry is None:
@@ -142,7 +144,7 @@ def _indexed(place: Place, array: Term, index: tuple[object, ...]) -> Place:
         else:
             first = _wrapped(entry, dim)
         offset = offset + first * place.strides[axis]
-    return Place(offset, strides)
+    return ArenaPlace(offset, strides)
 
 
 def _wrapped(index: Int, dim: Int) -> Int:

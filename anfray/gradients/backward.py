@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from anfray.errors import Location
+from anfray.api.errors import Location
 from anfray.gradients import markers
 from anfray.gradients.activity import Activity
 from anfray.gradients.adjoints import Adjoints, numeric_type
 from anfray.gradients.array_rules import RULES, Step
-from anfray.gradients.devices import Devices
+from anfray.gradients.devices import AdjointDevices
 from anfray.gradients.memory import Memories
 from anfray.gradients.primals import Primals
 from anfray.gradients.region import Join, Region
@@ -29,7 +29,7 @@ def backward_location(location: Location) -> Location:
 
 
 class Backward:
-    def __init__(self, region: Region, overlapping: dict[Node, int], devices: Devices) -> None:
+    def __init__(self, region: Region, overlapping: dict[Node, int], devices: AdjointDevices) -> None:
         self.region = region
         self.blocks = {region.top: Block(region.top)}  # The backward graph of each forward one.
         self.w = Writer(self.blocks[region.top])

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
+from anfray.api.targets import Target
 from anfray.ir.nodes import Apply, Graph, Node, reachable
 from anfray.ir.types import ArrayType
 from anfray.ops import Role
 from anfray.passes.families import operation_of
-from anfray.targets import Target
 
 
-class Devices:
+class AdjointDevices:
     def __init__(self, root: Graph, default: Target) -> None:
         self.default = default
         self._work: dict[Graph, Counter[Target]] = defaultdict(Counter)

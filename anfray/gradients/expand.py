@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from anfray.api.targets import Target
 from anfray.gradients import markers
 from anfray.gradients.backward import Backward
-from anfray.gradients.devices import Devices
+from anfray.gradients.devices import AdjointDevices
 from anfray.gradients.region import Region
 from anfray.gradients.terms import Block, Writer
 from anfray.gradients.variables import promote
@@ -18,14 +19,13 @@ from anfray.passes.aliases import find_aliases
 from anfray.passes.dead_arrays import dead_inputs
 from anfray.passes.dead_code import remove_dead_code
 from anfray.passes.families import CallGraph
-from anfray.targets import Target
 
 
 def expand(root: Graph, overlapping_inputs: Sequence[Sequence[int]], default: Target) -> None:
     overlapping: dict[Node, int] = {root.parameters[i]: group[0] for group in overlapping_inputs for i in group}
     while found := _applies(root, lambda node: node.primitive is markers.gradient):
         marker = min(found, key=lambda node: node.id)
-        devices = Devices(root, default)
+        devices = AdjointDevices(root, default)
         # The backward pass saves arrays, and asks their sizes, before it knows whether it will use them.
         for dead in dead_inputs(reachable(root)):
             dead.revive().target = devices.around(dead.user.graph)

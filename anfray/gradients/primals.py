@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from anfray.errors import CompileError
-from anfray.gradients.devices import Devices
+from anfray.api.errors import CompileError
+from anfray.api.targets import Target
+from anfray.gradients.devices import AdjointDevices
 from anfray.gradients.memory import Memories, role_of
 from anfray.gradients.region import Region
 from anfray.gradients.sizes import Sizes
@@ -13,7 +14,6 @@ from anfray.ir.nodes import Apply, Constant, Graph, Node
 from anfray.ir.types import ArrayType, ScalarType
 from anfray.ops import Role, arrays, views
 from anfray.passes.families import operation_of
-from anfray.targets import Target
 
 _CHEAP = (arrays.full, arrays.iota, arrays.copy, arrays.gather)
 _WINDOWS = (views.view, views.diagonal, views.part)
@@ -21,7 +21,7 @@ _WINDOWS = (views.view, views.diagonal, views.part)
 
 class Primals:
     def __init__(
-        self, w: Writer, region: Region, memories: Memories, backward: dict[Graph, Block], devices: Devices
+        self, w: Writer, region: Region, memories: Memories, backward: dict[Graph, Block], devices: AdjointDevices
     ) -> None:
         self.w, self.region, self.memories, self.backward, self.devices = w, region, memories, backward, devices
         self.sizes, self.tapes = Sizes(), Tapes(w, region)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
-from anfray.errors import CompileError
+from anfray.api.errors import CompileError
 from anfray.gradients import markers
 from anfray.gradients.terms import Block
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, is_apply, projection

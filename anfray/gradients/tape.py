@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from anfray.api.targets import Target
 from anfray.gradients.markers import fresh_like
 from anfray.gradients.region import Region
 from anfray.gradients.terms import Block, Int, Term, Writer, size
@@ -20,7 +21,6 @@ from anfray.ir.nodes import Apply, Graph, Node
 from anfray.ir.types import INT, ArrayType, DType, ScalarType, array_type
 from anfray.ops import arrays
 from anfray.passes.families import is_tail
-from anfray.targets import Target
 
 FIRST_CAPACITY = 1024
 Key: TypeAlias = tuple[DType, Target]

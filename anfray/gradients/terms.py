@@ -11,12 +11,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from anfray.errors import Location
+from anfray.api.errors import Location
+from anfray.api.targets import Target
 from anfray.ir.nodes import Apply, Constant, Graph, Node
 from anfray.ir.primitive import Primitive
 from anfray.ir.types import BOOL, INT, SCALAR_TYPES, ArrayType, DType, Numeric, ScalarType, Shape, Type
 from anfray.ops import RUN_TIME, Operation, arrays, elementwise, python, reductions, views
-from anfray.targets import Target
 
 Int: TypeAlias = Any  # A Python int, or a Term that is one.
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from anfray.ir.nodes import Apply, Constant, Graph, Node, Parameter, reachable
+from anfray.ir.nodes import Apply, Constant, Graph, Node, reachable
 from anfray.ir.primitive import RETURN
 
 
@@ -15,7 +15,6 @@ from anfray.ir.primitive import RETURN
 class Transaction:
     manager: Manager
     edges: list[tuple[Apply, int, Node]] = field(default_factory=list)
-    parameters: dict[Graph, list[Parameter]] = field(default_factory=dict)
 
     def set_edge(self, user: Apply, index: int, node: Node) -> None:
         """An apply that is new to its graph is listed just after the last of its inputs and its origin."""
@@ -26,9 +25,6 @@ class Transaction:
         if isinstance(old, Apply) and old.primitive is RETURN:
             raise ValueError("a return node cannot be replaced")
         self.edges += [(user, index, new) for user, index in self.manager.users[old]]
-
-    def set_parameters(self, graph: Graph, parameters: Sequence[Parameter]) -> None:
-        self.parameters[graph] = list(parameters)
 
 
 class Manager:
@@ -74,12 +70,10 @@ class Manager:
         """Queue edits, and commit them on the way out. Nodes that they leave unused are for dead-code removal."""
         transaction = Transaction(self)
         yield transaction
-        if not transaction.edges and not transaction.parameters:
+        if not transaction.edges:
             return
         for user, index, node in transaction.edges:
             user.set_inputs([*user.inputs[:index], node, *user.inputs[index + 1 :]])
-        for graph, parameters in transaction.parameters.items():
-            graph.parameters = parameters
         self._list_new_applies([node for _, _, node in transaction.edges])
         self.refresh()
 

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from anfray.errors import Location
+from anfray.api.errors import Location
+from anfray.api.targets import Target
 from anfray.ir.primitive import MAKE_TUPLE, PARTIAL, RETURN, SWITCH, SWITCH_LAYER, TUPLE_GETITEM, Primitive
 from anfray.ir.types import FUNCTION, INT, NOTHING, TOKEN, ScalarType, TupleType, Type
-from anfray.targets import Target
 
 _ids = itertools.count()
 
 
 @dataclass(frozen=True, slots=True)
-class Memory:
-    """An alias class of the whole program. Arrays of different classes never overlap where either is written."""
+class AliasClass:
+    """Arrays that may share memory. Those of different classes never overlap where either is written."""
 
     number: int
     # If not, its arrays are values: free to copy, to keep in registers and to compute late. Memory whose strides could
@@ -34,7 +34,7 @@ class Node:
         self.type = type_
         self.graph = graph
         self.id = next(_ids)
-        self.memory: Memory | None = None
+        self.memory: AliasClass | None = None
 
 
 class Constant(Node):
@@ -133,7 +133,7 @@ class Graph:
         self.depth: int = parent.depth + 1 if parent else 0
         self.parameters: list[Parameter] = []
         self.body: list[Apply] = []  # The order list: every apply, each after its inputs, at first in source order.
-        self.result_memory: tuple[Memory | None, ...] = ()  # The alias class of each result, once those are known.
+        self.result_memory: tuple[AliasClass | None, ...] = ()  # The alias class of each result, once those are known.
         self.return_ = Apply([RETURN, Constant(None, NOTHING)], NOTHING, self, location)
 
     @property
@@ -165,15 +165,6 @@ class Graph:
 
     def __repr__(self) -> str:
         return self.name
-
-
-def same_structure(first: Node, second: Node) -> bool:
-    """Unlike identity, this compares constants by value and named parameters by name."""
-    if isinstance(first, Constant) and isinstance(second, Constant):
-        return constant_key(first) == constant_key(second)
-    if isinstance(first, Parameter) and isinstance(second, Parameter) and first.name:
-        return first.name == second.name
-    return first is second
 
 
 def constant_key(constant: Constant) -> Hashable:

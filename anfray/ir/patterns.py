@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from anfray.ir.nodes import Apply, Constant, Graph, Node, same_structure
+from anfray.ir.nodes import Apply, Constant, Graph, Node, constant_key
 from anfray.ir.primitive import Primitive
 from anfray.ir.types import Type
 
@@ -27,10 +27,10 @@ class SeqVar:
 
 
 class Pattern:
-    """An apply: its inputs, then optionally variables for the apply itself and for the graph that owns it."""
+    """An apply: its inputs, then optionally a variable for the apply itself."""
 
-    def __init__(self, *inputs: Any, as_: Var | None = None, graph: Var | Graph | None = None) -> None:
-        self.inputs, self.as_, self.graph = inputs, as_, graph
+    def __init__(self, *inputs: Any, as_: Var | None = None) -> None:
+        self.inputs, self.as_ = inputs, as_
 
 
 Bindings = dict[Var | SeqVar, Any]
@@ -57,13 +57,13 @@ def _match(pattern: Any, item: Any, bindings: Bindings) -> bool:
         raise ValueError("a list of inputs can be matched by only one SeqVar")
     for start in starts if (length := len(inputs) - len(pattern.inputs) + 1) >= 0 else ():
         inputs[start : start + length] = [tuple(inputs[start : start + length])]
-    pairs = [*zip(pattern.inputs, inputs, strict=False), (pattern.as_, item), (pattern.graph, item.graph)]
+    pairs = [*zip(pattern.inputs, inputs, strict=False), (pattern.as_, item)]
     return len(inputs) == len(pattern.inputs) and all(part is None or _match(part, x, bindings) for part, x in pairs)
 
 
 def _same(first: Any, second: Any) -> bool:
     if isinstance(first, Constant) and isinstance(second, Constant):
-        return same_structure(first, second)
+        return constant_key(first) == constant_key(second)
     if type(first) is tuple and type(second) is tuple:
         return len(first) == len(second) and all(map(_same, first, second))
     return first is second or (type(first) is type(second) and not isinstance(first, Node) and first == second)
@@ -83,9 +83,4 @@ def substitute(
     inputs: list[Node] = []
     for item in template.inputs:
         inputs += bindings[item] if isinstance(item, SeqVar) else [substitute(item, bindings, like)]
-    owner = bindings[template.graph] if isinstance(template.graph, Var) else template.graph or like.graph
-    if not isinstance(owner, Graph):
-        raise TypeError(f"an apply's owner must be a graph, not {owner!r}")
-    built = like.derive(inputs, type_ or like.type, **(like.attrs if attrs is None else attrs))
-    built.graph = owner
-    return built
+    return like.derive(inputs, type_ or like.type, **(like.attrs if attrs is None else attrs))

@@ -11,21 +11,22 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from anfray.ir.nodes import AliasClass
 from anfray.ir.types import DType
-from anfray.kernels import form
-from anfray.kernels.builder import Builder, OpenNest
+from anfray.kernels import loop_ir
+from anfray.kernels.builder import LoopBuilder, OpenNest
 from anfray.kernels.facts import INT64, KINDS, MAX_DIM
-from anfray.kernels.form import Const, Handle, Value
+from anfray.kernels.loop_ir import Const, Handle, Value
 from anfray.kernels.nests import Footprint, Layout, Nest, Touch
-from anfray.vm.sunk import Memory, Register
+from anfray.vm.sunk import Register
 
 Element: TypeAlias = tuple[Value, ...]  # A number, or the two parts of a complex one.
 Dims: TypeAlias = tuple[Value, ...]
 
-UNKNOWN = Memory(-2, written=True, visible=True)
+UNKNOWN = AliasClass(-2, written=True, visible=True)
 SMALL = 16  # Work on at most this many elements is unrolled.
 SHORT_AXIS = 4  # Vectors are wasted on an axis this short, so it is unrolled inside the nest.
-TEMPORARY = Memory(-1, written=False, visible=False)
+TEMPORARY = AliasClass(-1, written=False, visible=False)
 
 
 class Coordinate(NamedTuple):
@@ -45,7 +46,7 @@ class Array:
     shape: Dims
     strides: Dims
     pointer: Value
-    # In C order. Memory holds them too, until the stores that nothing reads are swept away.
+    # In C order. AliasClass holds them too, until the stores that nothing reads are swept away.
     elements: list[Element] | None = None
     origin: Value | None = None  # Which of the unit's inputs this array is, or -1.
 
@@ -59,7 +60,7 @@ class Formula:
     at: Callable[[Point], Element]
     cost: int  # The operations behind one element. Those of cost 0 may be repeated.
     order: tuple[int, ...] = ()
-    memory: Memory = TEMPORARY
+    memory: AliasClass = TEMPORARY
 
 
 Operand: TypeAlias = Array | Formula | Element
@@ -89,18 +90,18 @@ def unrolled(shape: Dims, limit: int = SMALL) -> list[Point] | None:
     return list(itertools.product(*axes))
 
 
-def dense_strides(b: Builder, dtype: DType, shape: Dims, order: Sequence[int]) -> Dims:
+def dense_strides(b: LoopBuilder, dtype: DType, shape: Dims, order: Sequence[int]) -> Dims:
     strides = [b.int(dtype.itemsize)] * len(shape)
     for slower, faster in zip(order[-2::-1], order[::-1], strict=False):
         strides[slower] = b.mul(strides[faster], shape[faster])
     return tuple(strides)
 
 
-def view_of(b: Builder, array: Array) -> form.View:
-    return form.View(b.buffers[array.pointer].owner, array.pointer, array.dtype, array.shape, array.strides)
+def view_of(b: LoopBuilder, array: Array) -> loop_ir.View:
+    return loop_ir.View(b.buffers[array.pointer].owner, array.pointer, array.dtype, array.shape, array.strides)
 
 
-def checked_size(b: Builder, dtype: DType, fastest_first: Sequence[Value]) -> Value:
+def checked_size(b: LoopBuilder, dtype: DType, fastest_first: Sequence[Value]) -> Value:
     """The bytes in an array with these dimensions, which are not negative."""
     size, excesses = b.int(dtype.itemsize), []
     for dim in fastest_first:
@@ -111,15 +112,15 @@ def checked_size(b: Builder, dtype: DType, fastest_first: Sequence[Value]) -> Va
     return size
 
 
-def allocate(b: Builder, dtype: DType, shape: Dims, order: Sequence[int], memory: Memory) -> Array:
+def allocate(b: LoopBuilder, dtype: DType, shape: Dims, order: Sequence[int], memory: AliasClass) -> Array:
     size = checked_size(b, dtype, [shape[axis] for axis in reversed(order)])
     owner, pointer = b.value(Handle.OWNER), b.value(Handle.POINTER)
-    b.statements.append(form.Allocate(owner, pointer, size, b.location))
+    b.statements.append(loop_ir.Allocate(owner, pointer, size, b.location))
     b.add_buffer(owner, pointer, memory, fresh=True)
     return dense_array(b, dtype, shape, order, pointer)
 
 
-def dense_array(b: Builder, dtype: DType, shape: Dims, order: Sequence[int], pointer: Value) -> Array:
+def dense_array(b: LoopBuilder, dtype: DType, shape: Dims, order: Sequence[int], pointer: Value) -> Array:
     array, buffer = Array(dtype, shape, dense_strides(b, dtype, shape, order), pointer), b.buffers[pointer]
     if buffer.root is pointer and buffer.whole is None:
         buffer.whole = Layout(dtype, shape, array.strides, tuple(order))
@@ -129,33 +130,33 @@ def dense_array(b: Builder, dtype: DType, shape: Dims, order: Sequence[int], poi
 # Elements
 
 
-def part_pointers(b: Builder, pointer: Value, dtype: DType) -> list[Value]:
+def part_pointers(b: LoopBuilder, pointer: Value, dtype: DType) -> list[Value]:
     return [pointer, b.offset(pointer, dtype.itemsize // 2)] if dtype.kind == "c" else [pointer]
 
 
-def load(b: Builder, pointer: Value, dtype: DType) -> Element:
+def load(b: LoopBuilder, pointer: Value, dtype: DType) -> Element:
     parts = []
     for address, kind in zip(part_pointers(b, pointer, dtype), part_kinds(dtype), strict=True):
         key = ("load", kind, address)
         if (value := b.facts.computed.get(key)) is None:
             value = b.value(kind)
-            b.statements.append(form.Load(value, address))
+            b.statements.append(loop_ir.Load(value, address))
             if not b.buffers[pointer].memory.written:
                 b.facts.learn(b.facts.computed, key, value)
         parts.append(value)
     return tuple(parts)
 
 
-def store(b: Builder, pointer: Value, dtype: DType, element: Element) -> None:
-    b.statements += map(form.Store, part_pointers(b, pointer, dtype), element)
+def store(b: LoopBuilder, pointer: Value, dtype: DType, element: Element) -> None:
+    b.statements += map(loop_ir.Store, part_pointers(b, pointer, dtype), element)
 
 
-def broadcast_stride(b: Builder, dim: Value, stride: Value, extent: Value) -> Value:
+def broadcast_stride(b: LoopBuilder, dim: Value, stride: Value, extent: Value) -> Value:
     dim = b.facts.resolve(dim)
     return stride if dim is b.facts.resolve(extent) and dim is not b.one else b.select(b.eq(dim, 1), 0, stride)
 
 
-def locate(b: Builder, array: Array, point: Point) -> tuple[Value, Dims]:
+def locate(b: LoopBuilder, array: Array, point: Point) -> tuple[Value, Dims]:
     """The pointer, and the strides along the open nest's axes. Leading coordinates may be surplus."""
     offset = b.zero
     strides = [b.zero] * (len(b.open.nest.extents) if b.open else 0)
@@ -167,23 +168,23 @@ def locate(b: Builder, array: Array, point: Point) -> tuple[Value, Dims]:
     return b.offset(array.pointer, offset), tuple(strides)
 
 
-def _footprint(b: Builder, array: Array, point: Point, strides: Dims) -> Footprint:
+def _footprint(b: LoopBuilder, array: Array, point: Point, strides: Dims) -> Footprint:
     axes = zip(array.shape, array.strides, point, strict=True)
     covered = [(at.extent, broadcast_stride(b, dim, stride, at.extent)) for dim, stride, at in axes if at.axis is None]
     return Footprint(array.pointer, strides, array.dtype.itemsize, tuple(a for a in covered if a[1] is not b.zero))
 
 
-def position(b: Builder, dim: Value, at: Coordinate) -> Value:
+def position(b: LoopBuilder, dim: Value, at: Coordinate) -> Value:
     """The index along an axis of length `dim`."""
     index = b.int(at.fixed)
     if at.axis is not None:
         assert b.open is not None
         index = b.value(INT64, (0, MAX_DIM))
-        b.open.add(form.Position(index, at.axis))
+        b.open.add(loop_ir.Position(index, at.axis))
     return b.mul(index, broadcast_stride(b, dim, b.one, at.extent))
 
 
-def read(b: Builder, operand: Operand, point: Point) -> Element:
+def read(b: LoopBuilder, operand: Operand, point: Point) -> Element:
     if isinstance(operand, tuple):
         return operand
     point = point[len(point) - len(operand.shape) :]
@@ -200,7 +201,7 @@ def read(b: Builder, operand: Operand, point: Point) -> Element:
         key = (address, strides, kind)
         if key not in b.open.reads:
             b.open.reads[key] = b.value(kind)
-            b.open.add(form.Read(b.open.reads[key], form.Access(address, strides)))
+            b.open.add(loop_ir.Read(b.open.reads[key], loop_ir.Access(address, strides)))
         parts.append(b.open.reads[key])
     return tuple(parts)
 
@@ -215,18 +216,18 @@ def _flat_index(shape: Dims, point: Point) -> int | None:
     return index
 
 
-def read_at_offset(b: Builder, array: Array, offset: Value) -> Element:
+def read_at_offset(b: LoopBuilder, array: Array, offset: Value) -> Element:
     if b.open is None:
         return load(b, b.offset(array.pointer, offset), array.dtype)
     b.open.nest.touches.append(Touch(b.buffers[array.pointer], False))
     parts = tuple(map(b.value, part_kinds(array.dtype)))
     for part, pointer in zip(parts, part_pointers(b, array.pointer, array.dtype), strict=True):
-        b.open.add(form.Gather(part, pointer, offset))
+        b.open.add(loop_ir.Gather(part, pointer, offset))
     return parts
 
 
 def write(
-    b: Builder, array: Array, point: Point, element: Element, combine: str | None = None, per_row: bool = False
+    b: LoopBuilder, array: Array, point: Point, element: Element, combine: str | None = None, per_row: bool = False
 ) -> None:
     """Adds a write to the open nest."""
     assert b.open is not None
@@ -235,14 +236,14 @@ def write(
     nest.touches.append(Touch(b.buffers[pointer], True, None if combine else _footprint(b, array, point, strides)))
     for address, part in zip(part_pointers(b, pointer, array.dtype), element, strict=True):
         sweep = nest.sweeps[0]
-        (sweep.after if per_row else sweep.body).append(form.Write(form.Access(address, strides), part, combine))
+        (sweep.after if per_row else sweep.body).append(loop_ir.Write(loop_ir.Access(address, strides), part, combine))
 
 
 # Whole arrays
 
 
 @contextmanager
-def nest_over(b: Builder, shape: Dims, order: Sequence[int]) -> Iterator[Point]:
+def nest_over(b: LoopBuilder, shape: Dims, order: Sequence[int]) -> Iterator[Point]:
     """Opens a nest whose axes are in `order`, but for those of length 1."""
     shape = tuple(map(b.facts.resolve, shape))
     axes = [axis for axis in order if shape[axis] is not b.one]
@@ -254,7 +255,7 @@ def nest_over(b: Builder, shape: Dims, order: Sequence[int]) -> Iterator[Point]:
     b.statements.append(nest)
 
 
-def draft_fill(b: Builder, destination: Array, source: Operand, order: Sequence[int]) -> Nest:
+def draft_fill(b: LoopBuilder, destination: Array, source: Operand, order: Sequence[int]) -> Nest:
     """The plain nest that would write the array. It is not emitted."""
     with nest_over(b, destination.shape, order) as point:
         write(b, destination, point, read(b, source, point))
@@ -262,7 +263,7 @@ def draft_fill(b: Builder, destination: Array, source: Operand, order: Sequence[
     return nest
 
 
-def has_short_rows(b: Builder, nest: Nest) -> bool:
+def has_short_rows(b: LoopBuilder, nest: Nest) -> bool:
     """Whether the last axis is short, and cannot be joined to the one before it."""
     length = nest.extents[-1]
     if len(nest.extents) < 2 or not isinstance(length, Const) or length.value > SHORT_AXIS:
@@ -271,7 +272,7 @@ def has_short_rows(b: Builder, nest: Nest) -> bool:
     return not all(each and each.strides[-2] is b.mul(each.strides[-1], length) for each in footprints)
 
 
-def fill(b: Builder, destination: Array, source: Operand, order: Sequence[int]) -> list[Element] | None:
+def fill(b: LoopBuilder, destination: Array, source: Operand, order: Sequence[int]) -> list[Element] | None:
     """Writes an array. A small one may overlap its source in any way, and its elements are returned."""
     points = unrolled(destination.shape)
     if points is None:
@@ -291,7 +292,7 @@ def fill(b: Builder, destination: Array, source: Operand, order: Sequence[int]) 
     return elements
 
 
-def stored(b: Builder, operand: Any) -> Array:
+def stored(b: LoopBuilder, operand: Any) -> Array:
     if isinstance(operand, Array):
         return operand
     order = operand.order or range(len(operand.shape))
@@ -301,7 +302,7 @@ def stored(b: Builder, operand: Any) -> Array:
     return array
 
 
-def initialize(b: Builder, array: Array, elements: list[Element]) -> None:
+def initialize(b: LoopBuilder, array: Array, elements: list[Element]) -> None:
     """Stores the elements, in C order, of a new array of constant shape."""
     for point, element in zip(unrolled(array.shape, len(elements)) or (), elements, strict=True):
         store(b, locate(b, array, point)[0], array.dtype, element)
@@ -309,7 +310,7 @@ def initialize(b: Builder, array: Array, elements: list[Element]) -> None:
         array.elements = elements
 
 
-def for_use_over(b: Builder, operand: Operand, shape: Dims) -> Operand:
+def for_use_over(b: LoopBuilder, operand: Operand, shape: Dims) -> Operand:
     """The operand, stored if a broadcast to `shape` would certainly repeat its work."""
     if not isinstance(operand, Formula) or operand.cost == 0:
         return operand
@@ -325,7 +326,7 @@ def cost_of(*operands: Operand) -> int:
 # Broadcasting
 
 
-def broadcast(b: Builder, shapes: Sequence[Dims], error: type[Exception], template: str) -> Dims:
+def broadcast(b: LoopBuilder, shapes: Sequence[Dims], error: type[Exception], template: str) -> Dims:
     """`template` has one `{}`, for the list of shapes."""
     result, clashes = [], []
     for axis in range(-max(map(len, shapes)), 0):
@@ -339,7 +340,7 @@ def broadcast(b: Builder, shapes: Sequence[Dims], error: type[Exception], templa
     return tuple(result)
 
 
-def _broadcast_dim(b: Builder, x: Value, y: Value) -> Value:
+def _broadcast_dim(b: LoopBuilder, x: Value, y: Value) -> Value:
     for wide, narrow in ((x, y), (y, x)):
         if narrow in (wide, b.one) or b.facts.computed.get(("broadcasts", narrow, wide)):
             return wide
@@ -350,11 +351,11 @@ def _broadcast_dim(b: Builder, x: Value, y: Value) -> Value:
     return extent
 
 
-def check_fits(b: Builder, source: Dims, destination: Dims, template: str) -> None:
+def check_fits(b: LoopBuilder, source: Dims, destination: Dims, template: str) -> None:
     """`template` has a `{}` for each of the shapes."""
     pairs = zip(reversed(source), reversed(destination), strict=False)
     b.refuse(b.any(*(b.all(b.ne(x, y), b.ne(x, 1)) for x, y in pairs)), ValueError, template, source, destination)
 
 
-def memory_of(register: Register) -> Memory:
+def memory_of(register: Register) -> AliasClass:
     return register.memory or UNKNOWN

@@ -1,4 +1,4 @@
-"""Emits machine form, folding and numbering values as it goes, so that equal quantities are one Value."""
+"""Emits loop IR, folding and numbering values as it goes, so that equal quantities are one Value."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from anfray.errors import Location
-from anfray.kernels import form
+from anfray.api.errors import Location
+from anfray.ir.nodes import AliasClass
+from anfray.kernels import loop_ir
 from anfray.kernels.facts import BOOL, INT64, KINDS, LIMITS, Facts, Range
-from anfray.kernels.form import Block, Compute, Const, Handle, Kind, Value
+from anfray.kernels.loop_ir import Block, Compute, Const, Handle, Kind, Value
 from anfray.kernels.nests import Buffer, Nest, may_move
 from anfray.kernels.simplify import COMMUTATIVE, ON_INTEGERS, fold, simplify
 from anfray.ops.scalar import Message
-from anfray.vm.sunk import Memory
 
 Int = Value | int
 Arm = Callable[[], list[Value]]
@@ -30,7 +30,7 @@ _MAX_SPECULATED = 16
 class Diverted(Exception):
     """Control does not reach the end of the block that is being built: it fails for certain, or repeats a loop."""
 
-    def __init__(self, exit: form.Repeat | None = None) -> None:
+    def __init__(self, exit: loop_ir.Repeat | None = None) -> None:
         self.exit = exit
 
 
@@ -43,11 +43,11 @@ class OpenNest:
 
     def add(self, element: Any) -> None:
         self.nest.sweeps[0].body.append(element)
-        if not isinstance(element, form.Write):
+        if not isinstance(element, loop_ir.Write):
             self.varying.add(element.result)
 
 
-class Builder:
+class LoopBuilder:
     def __init__(self) -> None:
         self.facts = Facts()
         self.buffers: dict[Value, Buffer] = {}  # For every pointer.
@@ -58,7 +58,7 @@ class Builder:
         self.true, self.false = self.constant(True, BOOL), self.constant(False, BOOL)
         self.zero, self.one = self.int(0), self.int(1)
         self.no_owner, self.null = Const(Handle.OWNER, None), Const(Handle.POINTER, None)
-        self.add_buffer(self.no_owner, self.null, Memory(-1, written=False, visible=False))
+        self.add_buffer(self.no_owner, self.null, AliasClass(-1, written=False, visible=False))
 
     # Values
 
@@ -86,7 +86,7 @@ class Builder:
         value = self.facts.resolve(value)
         return value.value if isinstance(value, Const) else None
 
-    def add_buffer(self, owner: Value, root: Value, memory: Memory, fresh: bool = False) -> None:
+    def add_buffer(self, owner: Value, root: Value, memory: AliasClass, fresh: bool = False) -> None:
         self.buffers[root] = Buffer(owner, root, memory, fresh, len(self.buffers))
 
     def compute(self, op: str, *args: Value, kind: Any = None) -> Value:
@@ -222,7 +222,7 @@ class Builder:
     def check(self, failed: Value, error: Callable[..., BaseException], *details: Value) -> None:
         failed = self.facts.resolve(failed)
         if failed is not self.false:
-            self.statements.append(form.Check(failed, error, details, self.location))
+            self.statements.append(loop_ir.Check(failed, error, details, self.location))
             if failed is self.true:
                 raise Diverted
             self.assume(failed, False)
@@ -236,7 +236,7 @@ class Builder:
         def spell(detail: Value | Sequence[Value]) -> str:
             if not isinstance(detail, Value):
                 return f"({','.join(map(spell, detail))}{',' if len(detail) == 1 else ''})"
-            if isinstance(detail, Const) or len(values) == form.MAX_DETAILS:
+            if isinstance(detail, Const) or len(values) == loop_ir.MAX_DETAILS:
                 return str(getattr(detail, "value", "?"))
             values.append(detail)
             return "{}"
@@ -263,7 +263,7 @@ class Builder:
             self.assume(condition, holds)
             values = arm()
             ranges = [self.facts.range(value) if value.kind in LIMITS else None for value in values]
-            block.exit = form.Yield(tuple(values))
+            block.exit = loop_ir.Yield(tuple(values))
         return block, ranges
 
     def branch(self, condition: Value, then: Arm, otherwise: Arm) -> list[Value]:
@@ -272,11 +272,11 @@ class Builder:
         if isinstance(condition, Const):
             return then() if condition.value else otherwise()
         first, first_ranges = self._arm(condition, True, then)
-        if not isinstance(first.exit, form.Yield):
+        if not isinstance(first.exit, loop_ir.Yield):
             self._leave_if(condition, True, first)
             return otherwise()
         second, second_ranges = self._arm(condition, False, otherwise)
-        if not isinstance(second.exit, form.Yield):
+        if not isinstance(second.exit, loop_ir.Yield):
             self._leave_if(condition, False, second)
             self.statements += first.statements
             return list(first.exit.values)
@@ -290,8 +290,8 @@ class Builder:
             merged = {pair: self.select(condition, *pair) for pair in different}
         else:
             merged = {pair: self.value(pair[0].kind) for pair in different}
-            first.exit, second.exit = (form.Yield(tuple(pair[side] for pair in merged)) for side in (0, 1))
-            self.statements.append(form.If(condition, first, second, tuple(merged.values())))
+            first.exit, second.exit = (loop_ir.Yield(tuple(pair[side] for pair in merged)) for side in (0, 1))
+            self.statements.append(loop_ir.If(condition, first, second, tuple(merged.values())))
         for pair, x, y in zip(pairs, first_ranges, second_ranges, strict=True):
             if x and y and pair in merged:
                 self.facts.narrow(merged[pair], min(x[0], y[0]), max(x[1], y[1]))
@@ -302,13 +302,13 @@ class Builder:
         if arm.exit is None and _is_speculable(arm.statements):
             self._speculate(condition if holds else self.not_(condition), arm)
         else:
-            empty = Block([], form.Yield(()))
-            self.statements.append(form.If(condition, arm if holds else empty, empty if holds else arm, ()))
+            empty = Block([], loop_ir.Yield(()))
+            self.statements.append(loop_ir.If(condition, arm if holds else empty, empty if holds else arm, ()))
         self.assume(condition, not holds)
 
     def _speculate(self, taken: Value, arm: Block) -> None:
         for statement in arm.statements:
-            if isinstance(statement, form.Check):
+            if isinstance(statement, loop_ir.Check):
                 statement.failed = self.all(taken, statement.failed)
             else:
                 # What was derived under the arm's condition does not hold here.
@@ -321,7 +321,7 @@ class Builder:
 def _is_speculable(statements: Sequence[Any]) -> bool:
     def is_cheap(statement: Any) -> bool:
         if not isinstance(statement, Compute):
-            return isinstance(statement, form.Check)
+            return isinstance(statement, loop_ir.Check)
         return statement.op in _CHEAP and may_move(statement)
 
     return len(statements) <= _MAX_SPECULATED and all(map(is_cheap, statements))

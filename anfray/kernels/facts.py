@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anfray.ir.types import DTYPES
-from anfray.kernels.form import Const, Kind, Value
+from anfray.kernels.loop_ir import Const, Kind, Value
 
 Range = tuple[int, int]
 

@@ -1,12 +1,12 @@
-"""The passes from the sunk form to machine form, in order."""
+"""The passes from the sunk form to loop IR, in order."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from anfray.ir.nesting import room_to_recurse
-from anfray.kernels import form
-from anfray.kernels.builder import Builder
+from anfray.kernels import loop_ir
+from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.nests import all_blocks
 from anfray.kernels.passes.closing import Closing
 from anfray.kernels.passes.fusion import fuse
@@ -17,13 +17,13 @@ from anfray.kernels.passes.recurrences import carry_recurrences
 from anfray.kernels.passes.swapping import swap_buffers
 from anfray.kernels.passes.sweep import sweep
 from anfray.kernels.passes.widening import widen_loops
-from anfray.kernels.translation.statements import Translation
+from anfray.kernels.translation.statements import UnitLowering
 from anfray.vm.sunk import Unit, UsualShape
 
 
 @room_to_recurse()
-def lower(unit: Unit, usual_shapes: Sequence[UsualShape] = ()) -> form.Module:
-    translation = Translation(unit)
+def lower(unit: Unit, usual_shapes: Sequence[UsualShape] = ()) -> loop_ir.Module:
+    translation = UnitLowering(unit)
     module, b = translation.module(usual_shapes), translation.b
     closing = Closing(b)
     for body in (module.body, *(function.body for function in module.functions)):
@@ -35,16 +35,16 @@ def lower(unit: Unit, usual_shapes: Sequence[UsualShape] = ()) -> form.Module:
         Counting(b.buffers).count(body, {}, {})
     if module.body.exit is not None:
         # The passes saw the outputs as the body's results.
-        module.body.exit = form.Yield(())
+        module.body.exit = loop_ir.Yield(())
     return module
 
 
-def _optimize(b: Builder, body: form.Block) -> None:
+def _optimize(b: LoopBuilder, body: loop_ir.Block) -> None:
     sweep(body, b.buffers)
     for block in all_blocks(body):
         fuse(block, b.buffers, b.zero)
     sweep(body, b.buffers)
-    if any(isinstance(statement, form.Loop) for block in all_blocks(body) for statement in block.statements):
+    if any(isinstance(statement, loop_ir.Loop) for block in all_blocks(body) for statement in block.statements):
         hoist_arithmetic(body)
         swap_buffers(b, body)
         reuse_array_work(b, body)

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from anfray.errors import Location
+from anfray.api.errors import Location
+from anfray.ir.nodes import AliasClass
 from anfray.ir.types import DType
-from anfray.kernels import form
-from anfray.kernels.form import Block, Value
-from anfray.vm.sunk import Memory
+from anfray.kernels import loop_ir
+from anfray.kernels.loop_ir import Block, Value
 
 
 class Layout(NamedTuple):
@@ -26,7 +26,7 @@ class Buffer:
 
     owner: Value
     root: Value
-    memory: Memory
+    memory: AliasClass
     fresh: bool
     age: int
     whole: Layout | None = None  # Of the array that fills it, if that is dense.
@@ -67,52 +67,52 @@ class Nest:
 
     extents: tuple[Value, ...]
     location: Location
-    sweeps: list[form.Sweep] = field(default_factory=lambda: [form.Sweep([])])
+    sweeps: list[loop_ir.Sweep] = field(default_factory=lambda: [loop_ir.Sweep([])])
     touches: list[Touch] = field(default_factory=list)
 
-    def elements(self) -> Iterator[form.Element]:
+    def elements(self) -> Iterator[loop_ir.Element]:
         for sweep in self.sweeps:
             yield from sweep.body
             yield from sweep.after
 
     @property
     def results(self) -> tuple[Value, ...]:
-        return tuple(e.result for e in self.elements() if isinstance(e, form.Reduce) and not e.per_row)
+        return tuple(e.result for e in self.elements() if isinstance(e, loop_ir.Reduce) and not e.per_row)
 
 
-def values_of(box: form.Boxed | form.View) -> tuple[Value, ...]:
-    parts = box.parts if isinstance(box, form.Boxed) else box
-    return (parts.owner, parts.pointer, *parts.shape, *parts.strides) if isinstance(parts, form.View) else parts
+def values_of(box: loop_ir.Boxed | loop_ir.View) -> tuple[Value, ...]:
+    parts = box.parts if isinstance(box, loop_ir.Boxed) else box
+    return (parts.owner, parts.pointer, *parts.shape, *parts.strides) if isinstance(parts, loop_ir.View) else parts
 
 
 def uses(item: Any) -> tuple[Value, ...]:
     """What a statement or an element reads itself, without the blocks or elements inside it."""
     match item:
-        case form.Compute() | form.Loop() | form.Call() | form.Launch():
+        case loop_ir.Compute() | loop_ir.Loop() | loop_ir.Call() | loop_ir.Launch():
             return item.args
-        case form.Load():
+        case loop_ir.Load():
             return (item.pointer,)
-        case form.Store():
+        case loop_ir.Store():
             return item.pointer, item.value
-        case form.Check():
+        case loop_ir.Check():
             return item.failed, *item.details
-        case form.Read():
+        case loop_ir.Read():
             return item.access.pointer, *item.access.strides
-        case form.Write():
+        case loop_ir.Write():
             return item.access.pointer, *item.access.strides, item.value
-        case form.Allocate():
+        case loop_ir.Allocate():
             return (item.size,)
         case Nest():
             return item.extents
-        case form.If():
+        case loop_ir.If():
             return (item.condition,)
-        case form.Gather():
+        case loop_ir.Gather():
             return item.pointer, item.offset
-        case form.Reduce():
+        case loop_ir.Reduce():
             return (item.value,)
-        case form.Routine():
+        case loop_ir.Routine():
             return tuple(value for view in item.views for value in (view.pointer, *view.shape, *view.strides))
-        case form.Callback():
+        case loop_ir.Callback():
             return tuple(value for box in item.args for value in values_of(box))
     return ()
 
@@ -120,48 +120,48 @@ def uses(item: Any) -> tuple[Value, ...]:
 def defines(item: Any) -> tuple[Value, ...]:
     if hasattr(item, "result"):
         return (item.result,)
-    if isinstance(item, form.Allocate):
+    if isinstance(item, loop_ir.Allocate):
         return item.owner, item.pointer
-    if isinstance(item, form.Callback):
-        return tuple(v for box in item.results for v in values_of(box) if not isinstance(v, form.Const))
+    if isinstance(item, loop_ir.Callback):
+        return tuple(v for box in item.results for v in values_of(box) if not isinstance(v, loop_ir.Const))
     return getattr(item, "results", ())
 
 
 def written_pointer(item: Any) -> Value | None:
-    if isinstance(item, form.Store):
+    if isinstance(item, loop_ir.Store):
         return item.pointer
-    if isinstance(item, form.Write):
+    if isinstance(item, loop_ir.Write):
         return item.access.pointer
-    return item.views[0].pointer if isinstance(item, form.Routine) else None
+    return item.views[0].pointer if isinstance(item, loop_ir.Routine) else None
 
 
-def may_move(compute: form.Compute) -> bool:
+def may_move(compute: loop_ir.Compute) -> bool:
     """A divisor or a shift count may be safe only because of a test or a check above it."""
-    return compute.op not in ("quot", "rem", "shl", "shr") or isinstance(compute.args[1], form.Const)
+    return compute.op not in ("quot", "rem", "shl", "shr") or isinstance(compute.args[1], loop_ir.Const)
 
 
-def substitute(element: form.Element, replace: Any) -> form.Element:
+def substitute(element: loop_ir.Element, replace: Any) -> loop_ir.Element:
     """A copy of the element, with `replace` applied to every value, results included."""
     match element:
-        case form.Compute():
+        case loop_ir.Compute():
             args = tuple(map(replace, element.args))
-            return form.Compute(replace(element.result), element.op, args)
-        case form.Position():
-            return form.Position(replace(element.result), element.axis)
-        case form.Gather():
-            return form.Gather(replace(element.result), replace(element.pointer), replace(element.offset))
-        case form.Reduce():
-            return form.Reduce(replace(element.result), element.combine, replace(element.value), element.per_row)
-    access = form.Access(replace(element.access.pointer), tuple(map(replace, element.access.strides)))
-    if isinstance(element, form.Read):
-        return form.Read(replace(element.result), access)
-    return form.Write(access, replace(element.value), element.combine)
+            return loop_ir.Compute(replace(element.result), element.op, args)
+        case loop_ir.Position():
+            return loop_ir.Position(replace(element.result), element.axis)
+        case loop_ir.Gather():
+            return loop_ir.Gather(replace(element.result), replace(element.pointer), replace(element.offset))
+        case loop_ir.Reduce():
+            return loop_ir.Reduce(replace(element.result), element.combine, replace(element.value), element.per_row)
+    access = loop_ir.Access(replace(element.access.pointer), tuple(map(replace, element.access.strides)))
+    if isinstance(element, loop_ir.Read):
+        return loop_ir.Read(replace(element.result), access)
+    return loop_ir.Write(access, replace(element.value), element.combine)
 
 
 def inner_blocks(statement: Any) -> tuple[Block, ...]:
-    if isinstance(statement, form.If):
+    if isinstance(statement, loop_ir.If):
         return statement.then, statement.otherwise
-    return (statement.body,) if isinstance(statement, form.Loop) else ()
+    return (statement.body,) if isinstance(statement, loop_ir.Loop) else ()
 
 
 def all_blocks(block: Block) -> list[Block]:

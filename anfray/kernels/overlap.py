@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from anfray.kernels.builder import Builder
+from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.facts import INT64
-from anfray.kernels.form import Const, Handle, Value
+from anfray.kernels.loop_ir import Const, Handle, Value
 from anfray.kernels.nests import Footprint
 
 _MOST_TERMS = 64
 
 
-def distance(b: Builder, x: Value, y: Value) -> Value:
+def distance(b: LoopBuilder, x: Value, y: Value) -> Value:
     """The bytes from pointer `y` to pointer `x`. Terms that both have cancel, so it is often a constant."""
     weights: Counter[Value] = Counter()
     pending = [(x, 1), (y, -1)]
@@ -38,7 +38,7 @@ def distance(b: Builder, x: Value, y: Value) -> Value:
     return total
 
 
-def is_harmless(b: Builder, extents: Sequence[Value], use: Footprint | None, write: Footprint | None) -> Value:
+def is_harmless(b: LoopBuilder, extents: Sequence[Value], use: Footprint | None, write: Footprint | None) -> Value:
     """Whether no position of a nest uses what another one writes."""
     if use is None or write is None:
         return b.false

@@ -1,4 +1,4 @@
-"""Machine form as text, for people and for tests."""
+"""Loop IR as text, for people and for tests."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
 
-from anfray.errors import Location
-from anfray.kernels import form
-from anfray.kernels.form import Block, Const, Handle, Kernel, Module, Value
+from anfray.api.errors import Location
+from anfray.kernels import loop_ir
+from anfray.kernels.loop_ir import Block, Const, Handle, Kernel, Module, Value
 from anfray.vm.sunk import Step
 
 
@@ -33,11 +33,13 @@ def format_module(module: Module) -> str:
     return "\n".join(printer.lines)
 
 
-def _received(boxes: Iterable[form.Boxed]) -> list[Value]:
+def _received(boxes: Iterable[loop_ir.Boxed]) -> list[Value]:
     values: list[Value] = []
     for box in boxes:
         parts = box.parts
-        values += (parts.owner, parts.pointer, *parts.shape, *parts.strides) if isinstance(parts, form.View) else parts
+        values += (
+            (parts.owner, parts.pointer, *parts.shape, *parts.strides) if isinstance(parts, loop_ir.View) else parts
+        )
     return [value for value in values if not isinstance(value, Const)]
 
 
@@ -61,15 +63,15 @@ class _Printer:
                 return self.names.setdefault(item, f"%{len(self.names)}")
             case tuple():
                 return f"({', '.join(map(self.text, item))})"
-            case form.Access():
+            case loop_ir.Access():
                 return f"{self.text(item.pointer)} by {self.text(item.strides)}"
-            case form.View():
+            case loop_ir.View():
                 return f"{item.dtype}{self.text(item.shape)} at {self.text(item.pointer)} by {self.text(item.strides)}"
-            case form.Boxed():
+            case loop_ir.Boxed():
                 return self.text(item.parts)
             case Kernel():
                 return self.kernels.setdefault(item, f"kernel{len(self.kernels)}")
-            case form.Function():
+            case loop_ir.Function():
                 return item.name
             case Step():
                 return item.op.name
@@ -84,21 +86,21 @@ class _Printer:
     def statement(self, depth: int, statement: Any) -> None:
         rest = {field.name: getattr(statement, field.name) for field in fields(statement)}
         results = [rest.pop("result")] if "result" in rest else rest.pop("results", ())
-        if isinstance(statement, form.Allocate | form.Reserve):
+        if isinstance(statement, loop_ir.Allocate | loop_ir.Reserve):
             results = [rest.pop(name) for name in ("owner", "pointer") if name in rest]
-        elif isinstance(statement, form.Callback):
+        elif isinstance(statement, loop_ir.Callback):
             results = _received(statement.results)
         head = f"{self.define(results)} = " if results else ""
-        if isinstance(statement, form.If):
+        if isinstance(statement, loop_ir.If):
             self.line(depth, f"{head}if {self.text(statement.condition)}:")
             self.block(depth + 1, statement.then)
             self.line(depth, "else:")
             self.block(depth + 1, statement.otherwise)
-        elif isinstance(statement, form.Loop):
+        elif isinstance(statement, loop_ir.Loop):
             self.line(depth, f"{head}loop({self.define(statement.parameters)}) from {self.text(statement.args)}:")
             self.block(depth + 1, statement.body)
         else:
-            if isinstance(statement, form.Check):
+            if isinstance(statement, loop_ir.Check):
                 rest["error"] = type(statement.error(*[0] * len(statement.details))).__name__
             name = rest.pop("op", type(statement).__name__.lower())
             shown = (self.text(part) for part in rest.values() if part is not None and not isinstance(part, Location))

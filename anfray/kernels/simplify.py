@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from anfray.kernels.facts import BOOL, LIMITS
-from anfray.kernels.form import Const, Value
+from anfray.kernels.loop_ir import Const, Value
 
 if TYPE_CHECKING:
-    from anfray.kernels.builder import Builder
+    from anfray.kernels.builder import LoopBuilder
 
 COMMUTATIVE = frozenset(("add", "mul", "and", "or", "xor", "eq", "min", "max", "add_overflows", "mul_overflows"))
 
@@ -59,7 +59,7 @@ def fold(op: str, args: tuple[Any, ...], kind: Any) -> Any:
     return ON_INTEGERS[op](*values) if op in ON_INTEGERS else None
 
 
-def simplify(b: Builder, op: str, args: tuple[Value, ...], kind: Any) -> Value | None:
+def simplify(b: LoopBuilder, op: str, args: tuple[Value, ...], kind: Any) -> Value | None:
     """A simpler value for the same result. A commutative operation has its constant last."""
     x = args[0]
     if op == "select":
@@ -82,7 +82,7 @@ def simplify(b: Builder, op: str, args: tuple[Value, ...], kind: Any) -> Value |
     return None
 
 
-def _select(b: Builder, condition: Value, x: Value, y: Value) -> Value | None:
+def _select(b: LoopBuilder, condition: Value, x: Value, y: Value) -> Value | None:
     if isinstance(condition, Const):
         return x if condition.value else y
     if x is y:
@@ -99,7 +99,7 @@ def _select(b: Builder, condition: Value, x: Value, y: Value) -> Value | None:
     return None
 
 
-def _on_bools(b: Builder, op: str, x: Value, y: Value) -> Value | None:
+def _on_bools(b: LoopBuilder, op: str, x: Value, y: Value) -> Value | None:
     if op in ("and", "or") and x is y:
         return x
     if not isinstance(y, Const):
@@ -111,7 +111,7 @@ def _on_bools(b: Builder, op: str, x: Value, y: Value) -> Value | None:
     return None
 
 
-def _compare(b: Builder, op: str, x: Value, y: Value) -> Value | None:
+def _compare(b: LoopBuilder, op: str, x: Value, y: Value) -> Value | None:
     facts = b.facts
     if op == "lt":
         if facts.at_most(x, y, -1):
@@ -136,7 +136,7 @@ def _compare(b: Builder, op: str, x: Value, y: Value) -> Value | None:
     return b.compute("or", b.lt(x, max(bottom, least)), b.lt(min(top, most), x))
 
 
-def _on_integers(b: Builder, op: str, x: Value, y: Value) -> Value | None:
+def _on_integers(b: LoopBuilder, op: str, x: Value, y: Value) -> Value | None:
     if op in ("min", "max"):
         for small, large in ((x, y), (y, x)):
             if b.facts.at_most(small, large, 0):
@@ -160,6 +160,6 @@ def _on_integers(b: Builder, op: str, x: Value, y: Value) -> Value | None:
     return None
 
 
-def _split(b: Builder, value: Value) -> tuple[Value, int]:
+def _split(b: LoopBuilder, value: Value) -> tuple[Value, int]:
     args = b.facts.operands(value, "add")
     return (args[0], args[1].value) if args is not None and isinstance(args[1], Const) else (value, 0)

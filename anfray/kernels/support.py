@@ -1,4 +1,4 @@
-"""Which steps have a machine form. The others become callbacks to their NumPy meaning."""
+"""Which steps have a lowering. The others become callbacks to their NumPy meaning."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from anfray.ir.types import ArrayType, ScalarType, Type
-from anfray.kernels.form import MAX_DETAILS
+from anfray.kernels.loop_ir import MAX_DETAILS
 from anfray.ops import Operation, Role, arrays, host, reductions, views
 
 _MOVES = frozenset(

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
 
 if TYPE_CHECKING:
     from wsgiref.simple_server import WSGIServer

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
+from anfray.api.targets import parse_target
 from anfray.observe.plan.listing import NO_LINE, device_label, users_lines
 from anfray.runtime.events import Checkpointed, Event, Loaded, Recovered, Restarted, Resumed, Span
-from anfray.targets import parse_target
 from anfray.vm.program import Segment
 
 MAX_SPANS = 100_000  # With their source, about as much as a browser opens with ease.

@@ -7,18 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from anfray.ir.types import (
-    NOTHING,
-    ArrayType,
-    Dim,
-    DType,
-    Numeric,
-    ScalarType,
-    Shape,
-    Type,
-    array_type,
-    result_order,
-)
+from anfray.ir.types import NOTHING, ArrayType, Dim, DType, Numeric, ScalarType, Shape, Type, array_type, result_order
 from anfray.ops.operation import Operation, Role, always, broadcast, check_fits, fill, has_run_time_dims
 
 Order = tuple[int, ...]

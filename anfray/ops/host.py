@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Any, NoReturn
 
-from anfray.errors import UserRaise
+from anfray.api.errors import UserRaise
 from anfray.ir.types import NOTHING, TupleType, Type
 from anfray.ops.operation import Operation, Role, always
 

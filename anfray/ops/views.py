@@ -25,17 +25,7 @@ from anfray.ir.types import (
     product,
     type_of_array,
 )
-from anfray.ops.operation import (
-    RUN_TIME,
-    Int,
-    Operation,
-    Role,
-    always,
-    check_fits,
-    describe,
-    fill,
-    fit_may_fail,
-)
+from anfray.ops.operation import RUN_TIME, Int, Operation, Role, always, check_fits, describe, fill, fit_may_fail
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,9 +11,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from anfray.errors import Location
+from anfray.api.errors import Location
+from anfray.api.targets import CPU0, Target
 from anfray.ir.manager import Manager
-from anfray.ir.nodes import Apply, Graph, GraphKind, Memory, Node, is_apply, projection
+from anfray.ir.nodes import AliasClass, Apply, Graph, GraphKind, Node, is_apply, projection
 from anfray.ir.primitive import LOAD, TUPLE_GETITEM
 from anfray.ir.types import ArrayType, ObjectType, ScalarType, TupleType
 from anfray.ops import Role, views
@@ -21,7 +22,6 @@ from anfray.partition.abilities import Abilities
 from anfray.partition.snapshots import copy_of, give_snapshots
 from anfray.passes.dead_arrays import dead_inputs
 from anfray.passes.families import operation_of
-from anfray.targets import CPU0, Target
 
 # These take a small part of an array, so they are best run where it lies.
 WINDOWS = (views.view, views.item, views.dim, views.diagonal)
@@ -73,7 +73,7 @@ def _asked(node: Apply, situation: Situation) -> Target | None:
     return target
 
 
-def _bound_memory(node: Apply) -> Memory | None:
+def _bound_memory(node: Apply) -> AliasClass | None:
     """The written memory that an operation needs in place, rather than as a copy."""
     op = operation_of(node)
     assert op is not None
@@ -86,7 +86,7 @@ def _bound_memory(node: Apply) -> Memory | None:
     return next((arg.memory for arg in needed if arg.memory and arg.memory.written), None)
 
 
-def pin(root: Graph, situation: Situation) -> dict[Memory, Target]:
+def pin(root: Graph, situation: Situation) -> dict[AliasClass, Target]:
     """Set `device` on every operation that is not free to move, and give the homes."""
     manager = Manager(root)
     depths = loop_depths(manager.graphs)
@@ -97,7 +97,7 @@ def pin(root: Graph, situation: Situation) -> dict[Memory, Target]:
             lies_on = situation.residents.get(node.args[0])
             node.device = lies_on if lies_on and not situation.lacks(lies_on, node) else node.device
     homes = _choose_homes(manager, depths, situation)
-    values = (Memory(number, written=False, visible=False) for number in itertools.count(-2, -1))
+    values = (AliasClass(number, written=False, visible=False) for number in itertools.count(-2, -1))
     give_snapshots(manager, homes, values)
     for node in manager.applies():
         if node.primitive is LOAD:
@@ -121,10 +121,10 @@ def pin(root: Graph, situation: Situation) -> dict[Memory, Target]:
     return homes
 
 
-def _choose_homes(manager: Manager, depths: dict[Graph | None, int], situation: Situation) -> dict[Memory, Target]:
-    votes: dict[Memory, Counter[Target]] = defaultdict(Counter)
-    bound: dict[Memory, list[Apply]] = defaultdict(list)
-    members: dict[Memory, list[Node]] = defaultdict(list)
+def _choose_homes(manager: Manager, depths: dict[Graph | None, int], situation: Situation) -> dict[AliasClass, Target]:
+    votes: dict[AliasClass, Counter[Target]] = defaultdict(Counter)
+    bound: dict[AliasClass, list[Apply]] = defaultdict(list)
+    members: dict[AliasClass, list[Node]] = defaultdict(list)
     for node in itertools.chain(manager.root.parameters, manager.applies()):
         if node.memory and node.memory.written:
             members[node.memory].append(node)
@@ -135,7 +135,7 @@ def _choose_homes(manager: Manager, depths: dict[Graph | None, int], situation: 
                 if item.memory and item.memory.written and node.device:
                     votes[item.memory][node.device] += 8 ** depths[node.graph] * (2 if op.role is Role.WRITE else 1)
 
-    def suits(target: Target, memory: Memory) -> bool:
+    def suits(target: Target, memory: AliasClass) -> bool:
         holds = situation.abilities(target.kind).holds
         reasons = [(node, reason) for node in bound[memory] if (reason := situation.lacks(target, node))]
         for node, reason in reasons[:1]:
@@ -150,7 +150,7 @@ def _choose_homes(manager: Manager, depths: dict[Graph | None, int], situation: 
     return homes
 
 
-def _revive_what_is_shown(manager: Manager, homes: dict[Memory, Target]) -> None:
+def _revive_what_is_shown(manager: Manager, homes: dict[AliasClass, Target]) -> None:
     """A print is given every option of a union. Those that are copied to its device must exist."""
     copied = {
         arg.memory
@@ -167,7 +167,7 @@ def _revive_what_is_shown(manager: Manager, homes: dict[Memory, Target]) -> None
         manager.refresh()
 
 
-def _copy_across_devices(manager: Manager, homes: dict[Memory, Target], values: Iterator[Memory]) -> None:
+def _copy_across_devices(manager: Manager, homes: dict[AliasClass, Target], values: Iterator[AliasClass]) -> None:
     with manager.transaction() as transaction:
         for node in manager.applies():
             if node.memory not in homes or not isinstance(node.type, ArrayType):

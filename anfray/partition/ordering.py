@@ -5,9 +5,9 @@ from __future__ import annotations
 import heapq
 from collections import Counter, defaultdict
 
+from anfray.api.targets import Target
 from anfray.ir.nodes import Apply, Graph, Node, projection
 from anfray.ir.primitive import DEPEND, LOAD, TUPLE_GETITEM, UPDATE_STATE
-from anfray.targets import Target
 
 _VIRTUAL = (DEPEND, LOAD, UPDATE_STATE, TUPLE_GETITEM)  # They do no work, so they are placed as soon as they are ready.
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from anfray.ir.nodes import Apply, Constant, Graph, Memory, callees
+from anfray.api.targets import Target
+from anfray.ir.nodes import AliasClass, Apply, Constant, Graph, callees
 from anfray.ir.primitive import DEPEND
 from anfray.ir.types import NOTHING
 from anfray.partition.homes import Situation, pin
 from anfray.partition.ordering import reorder
 from anfray.partition.regions import Regions
-from anfray.targets import Target
 
 
 @dataclass
 class Placement:
-    homes: dict[Memory, Target]
+    homes: dict[AliasClass, Target]
     vm_graphs: list[Graph]  # The graphs whose control flow the VM runs. All others are sunk.
 
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
+from anfray.api.targets import CPU0, Target
 from anfray.ir.manager import Manager
-from anfray.ir.nodes import Apply, Graph, GraphKind, Memory, Node, callee_nodes, is_apply, projection
+from anfray.ir.nodes import AliasClass, Apply, Graph, GraphKind, Node, callee_nodes, is_apply, projection
 from anfray.ir.primitive import DEPEND, LOAD, MAKE_TUPLE, PARTIAL, TUPLE_GETITEM
 from anfray.ir.types import FUNCTION, TOKEN, ArrayType, ObjectType, ScalarType
 from anfray.ops import Role
 from anfray.partition.homes import WINDOWS, Situation, loop_depths, only_scalars
 from anfray.passes.families import CallGraph, operation_of
-from anfray.targets import CPU0, Target
 
 HEAVY = "heavy"  # Of a graph: it loops, or works on more than scalars, so the VM should not run it needlessly.
 
@@ -26,7 +26,7 @@ class Obstacle:
 
 
 class Regions:
-    def __init__(self, root: Graph, situation: Situation, homes: dict[Memory, Target], sink: bool) -> None:
+    def __init__(self, root: Graph, situation: Situation, homes: dict[AliasClass, Target], sink: bool) -> None:
         self.root, self.situation, self.homes, self.sink = root, situation, homes, sink
         self.manager = Manager(root)
         self.calls = CallGraph(self.manager.graphs)
@@ -59,7 +59,7 @@ class Regions:
                         if not self.situation.abilities(kind).holds(passed.type):
                             yield Obstacle(kind, f"{kind} cannot hold its {passed.type}")
 
-    def _where_arrays_are_made(self) -> dict[Memory | None, Target]:
+    def _where_arrays_are_made(self) -> dict[AliasClass | None, Target]:
         """For each alias class, the device of its busiest producer."""
         depths = loop_depths(self.manager.graphs)
         made_on = {node.memory: target for node, target in self.situation.residents.items()}

@@ -9,18 +9,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from anfray.api.targets import Target
 from anfray.ir.manager import Manager
-from anfray.ir.nodes import Apply, Graph, GraphKind, Memory, Node, callee_nodes, reachable
+from anfray.ir.nodes import AliasClass, Apply, Graph, GraphKind, Node, callee_nodes, reachable
 from anfray.ir.primitive import LOAD
 from anfray.ir.types import ArrayType, array_type
 from anfray.ops import arrays
 from anfray.passes.dead_arrays import maybe_dead_classes
 from anfray.passes.families import CallGraph, operation_of, written_positions
 from anfray.passes.tokens import state_given
-from anfray.targets import Target
 
 
-def copy_of(array: Apply, memory: Memory, device: Target) -> Apply:
+def copy_of(array: Apply, memory: AliasClass, device: Target) -> Apply:
     assert isinstance(array.type, ArrayType)
     type_ = array_type(array.type.dtype, array.type.shape, array.type.order)
     copy = array.derive([arrays.copy, array], type_, order=type_.order)
@@ -28,7 +28,7 @@ def copy_of(array: Apply, memory: Memory, device: Target) -> Apply:
     return copy
 
 
-def give_snapshots(manager: Manager, homes: dict[Memory, Target], values: Iterator[Memory]) -> None:
+def give_snapshots(manager: Manager, homes: dict[AliasClass, Target], values: Iterator[AliasClass]) -> None:
     """`values` gives new alias classes that are never written."""
     if len({node.device for node in manager.applies()}.union(homes.values()) - {None}) < 2:
         return
@@ -49,7 +49,7 @@ def give_snapshots(manager: Manager, homes: dict[Memory, Target], values: Iterat
     manager.refresh()
 
 
-def _only_read(graphs: list[Graph], applies: list[Apply]) -> list[Memory]:
+def _only_read(graphs: list[Graph], applies: list[Apply]) -> list[AliasClass]:
     """The written classes of which the region changes nothing, and gives nothing back."""
     excluded = {node.args[position].memory for node in applies for position in written_positions(node)}
     excluded |= {item.memory for node in applies for item in (node, *node.args) if not isinstance(item.type, ArrayType)}
@@ -57,7 +57,7 @@ def _only_read(graphs: list[Graph], applies: list[Apply]) -> list[Memory]:
     return [memory for memory in loaded if memory and memory not in excluded and memory not in graphs[0].result_memory]
 
 
-def _give_snapshot(call: Apply, graphs: list[Graph], memory: Memory, value: Memory, home: Target) -> None:
+def _give_snapshot(call: Apply, graphs: list[Graph], memory: AliasClass, value: AliasClass, home: Target) -> None:
     state = state_given(call, graphs[0], memory)
     users = [*callee_nodes(call), call]
     body = call.graph.body = [node for node in call.graph.body if node not in users[:-1]]
@@ -76,7 +76,7 @@ def _give_snapshot(call: Apply, graphs: list[Graph], memory: Memory, value: Memo
         _make_values(graph, memory, value)
 
 
-def _make_values(graph: Graph, memory: Memory, value: Memory) -> None:
+def _make_values(graph: Graph, memory: AliasClass, value: AliasClass) -> None:
     loads: dict[Node, Node] = {
         node: node.inputs[1] for node in graph.body if node.primitive is LOAD and node.memory == memory
     }

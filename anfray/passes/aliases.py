@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 
-from anfray.ir.nodes import Apply, Constant, Graph, Memory, Node, projection, reachable
+from anfray.ir.nodes import AliasClass, Apply, Constant, Graph, Node, projection, reachable
 from anfray.ir.primitive import MAKE_TUPLE, TUPLE_GETITEM
 from anfray.ir.types import NOTHING, ArrayType, ObjectType, ScalarType, TupleType, Type
 from anfray.ops import Role
@@ -32,10 +32,12 @@ def find_aliases(root: Graph, overlapping_inputs: Iterable[Sequence[int]]) -> No
     applies = (node for node in nodes if isinstance(node, Apply))
     written = {classes.find(node.args[position]) for node in applies for position in written_positions(node)}
     inputs = set(map(classes.find, root.parameters))
-    memories: dict[Hashable, Memory] = {}
+    memories: dict[Hashable, AliasClass] = {}
     for node in filter(has_memory, nodes):
         key = classes.find(node)
-        node.memory = memories.setdefault(key, Memory(len(memories), key in written, key in written and key in inputs))
+        node.memory = memories.setdefault(
+            key, AliasClass(len(memories), key in written, key in written and key in inputs)
+        )
     types = {calls.family(call): call.type for call in calls.calls}
     for graph in calls.graphs:
         family = calls.family(graph)
@@ -47,9 +49,9 @@ def find_aliases(root: Graph, overlapping_inputs: Iterable[Sequence[int]]) -> No
         )
 
 
-def unused_memory(type_: Type) -> Memory | None:
+def unused_memory(type_: Type) -> AliasClass | None:
     """For a value that is always dead, or that nothing reads."""
-    return None if isinstance(type_, ScalarType) else Memory(-1, written=False, visible=False)
+    return None if isinstance(type_, ScalarType) else AliasClass(-1, written=False, visible=False)
 
 
 def _flows(node: Apply, calls: CallGraph) -> Iterable[tuple[Hashable, Node]]:

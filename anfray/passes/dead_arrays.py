@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from anfray.ir.nodes import Apply, Constant, Graph, Memory, callees, is_call, projection
+from anfray.ir.nodes import AliasClass, Apply, Constant, Graph, callees, is_call, projection
 from anfray.ir.primitive import MAKE_TUPLE, TUPLE_GETITEM
 from anfray.ir.types import INT, ArrayType, ScalarType, array_type
 from anfray.ops import arrays
@@ -19,7 +19,7 @@ class DeadInput(NamedTuple):
     type: ArrayType
 
     @property
-    def memory(self) -> Memory | None:
+    def memory(self) -> AliasClass | None:
         """The alias class that it is passed into."""
         if is_call(self.user):
             return callees(self.user)[0].parameters[self.position - len(self.user.inputs)].memory
@@ -48,7 +48,7 @@ def dead_inputs(graphs: Sequence[Graph]) -> list[DeadInput]:
     ]
 
 
-def maybe_dead_classes(graphs: Sequence[Graph]) -> set[Memory | None]:
+def maybe_dead_classes(graphs: Sequence[Graph]) -> set[AliasClass | None]:
     results = (node for graph in graphs for node in graph.body if node.primitive is TUPLE_GETITEM)
     of_libraries = {node.memory for node in results if not is_call(projection(node)[0])}  # They have several forms.
     return of_libraries | {dead.memory for dead in dead_inputs(graphs)}

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from anfray.errors import CompileError
-from anfray.ir.nodes import Apply, Graph, Memory, Node, reachable
+from anfray.api.errors import CompileError
+from anfray.ir.nodes import AliasClass, Apply, Graph, Node, reachable
 from anfray.ir.types import ArrayType, Packing
 from anfray.ops import Role, arrays, host, views
 from anfray.passes.families import operation_of
@@ -76,7 +76,7 @@ def _has_axes(type_: object) -> bool:
     return isinstance(type_, ArrayType) and type_.ndim > 1
 
 
-def _of_doubtful_order(applies: list[Apply]) -> set[Memory | None]:
+def _of_doubtful_order(applies: list[Apply]) -> set[AliasClass | None]:
     maps = [
         node
         for node in applies

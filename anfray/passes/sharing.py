@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 
 from anfray.ir.manager import Manager
-from anfray.ir.nodes import Apply, Constant, Graph, Memory, Node, constant_key
+from anfray.ir.nodes import AliasClass, Apply, Constant, Graph, Node, constant_key
 from anfray.ir.primitive import LOAD, MAKE_TUPLE
 from anfray.ir.types import TupleType
 from anfray.ops import Role, arrays, host, views
@@ -43,7 +43,7 @@ def share_repeated_work(root: Graph) -> None:
         graph.body = [node for node in graph.body if node not in replacements]
 
 
-def _can_share(node: Apply, escaping: set[Memory | None]) -> bool:
+def _can_share(node: Apply, escaping: set[AliasClass | None]) -> bool:
     op = operation_of(node)
     if op is None or op.role not in (Role.COMPUTE, Role.VIEW) or op is arrays.empty or isinstance(node.type, TupleType):
         return False
@@ -52,7 +52,7 @@ def _can_share(node: Apply, escaping: set[Memory | None]) -> bool:
     return node.memory is None or not (node.memory.written or node.memory in escaping)
 
 
-def _seen_by_python(manager: Manager) -> Iterator[Memory | None]:
+def _seen_by_python(manager: Manager) -> Iterator[AliasClass | None]:
     """Python could write one of two arrays later, and expect the other to stay as it was."""
     for node in manager.applies():
         op = operation_of(node)

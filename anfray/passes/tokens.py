@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from anfray.ir.nodes import Apply, Graph, GraphKind, Memory, Node, reachable
+from anfray.ir.nodes import AliasClass, Apply, Graph, GraphKind, Node, reachable
 from anfray.ir.primitive import DEPEND, LOAD, UPDATE_STATE
 from anfray.ir.types import TOKEN, ArrayType
 from anfray.ops import Role, views
@@ -17,7 +17,7 @@ from anfray.passes.families import CallGraph, is_tail, may_raise, operation_of, 
 IO = -1  # Other tokens go by the number of their alias class.
 
 
-def _written_memory(node: Node) -> Memory | None:
+def _written_memory(node: Node) -> AliasClass | None:
     return node.memory if node.memory is not None and node.memory.written else None
 
 
@@ -38,7 +38,7 @@ def _tokens_taken(node: Apply) -> list[int]:
     return [IO] * may_raise(node) + sorted(memory.number for memory in _writes(node))
 
 
-def _writes(node: Apply) -> set[Memory]:
+def _writes(node: Apply) -> set[AliasClass]:
     return {memory for position in written_positions(node) if (memory := node.args[position].memory)}
 
 
@@ -109,7 +109,7 @@ def _name(token: int) -> str:
     return "IO" if token == IO else f"U{token}"
 
 
-def state_given(call: Apply, callee: Graph, memory: Memory) -> Node:
+def state_given(call: Apply, callee: Graph, memory: AliasClass) -> Node:
     """The token that a call passes for a written class that its callee uses."""
     names = [parameter.name for parameter in reversed(callee.parameters)]
     return call.inputs[-1 - names.index(_name(memory.number))]
@@ -118,7 +118,7 @@ def state_given(call: Apply, callee: Graph, memory: Memory) -> Node:
 def state_equivalent(first: Apply, second: Apply) -> bool:
     """Whether two applies see memory in the same state, as merging them requires."""
 
-    def states(node: Apply) -> dict[Memory | None, Node]:
+    def states(node: Apply) -> dict[AliasClass | None, Node]:
         return {arg.memory: arg.inputs[2] for arg in node.args if isinstance(arg, Apply) and arg.primitive is LOAD}
 
     ours, theirs = states(first), states(second)

@@ -17,8 +17,8 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
-from anfray.errors import Refusal
-from anfray.pipeline.files import Text
+from anfray.api.errors import Refusal
+from anfray.pipeline.files import TextFile
 from anfray.pipeline.problems import PipelineError, Place
 
 MAX_BYTES = 256 * 1024
@@ -59,7 +59,7 @@ class Document:
             raise PipelineError(refusal.problem, refusal.advice, self.place(*keys)) from None
 
 
-def parse_yaml(text: Text) -> Document:
+def parse_yaml(text: TextFile) -> Document:
     try:
         return _Builder(text).document()
     except MarkedYAMLError as error:
@@ -71,7 +71,7 @@ def parse_yaml(text: Text) -> Document:
         raise PipelineError(f"invalid YAML: {error}", "removing the %YAML line.", text.place(1)) from None
 
 
-def _syntax_error(error: MarkedYAMLError, text: Text) -> PipelineError:
+def _syntax_error(error: MarkedYAMLError, text: TextFile) -> PipelineError:
     # A bracket or quote that was never closed is noticed far below the mistake.
     unclosed = error.context_mark is not None and re.search("flow (seq|map)|quoted scalar|simple key", error.context)
     place = text.place((error.context_mark if unclosed else error.problem_mark).line + 1)
@@ -118,7 +118,7 @@ def _nested(value: Any, depth: int) -> Iterator[int]:
 
 
 class _Builder:
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: TextFile) -> None:
         self._text = text
         self._events: Iterator[Any] = YAML(typ="safe", pure=True).parse(str(text))
         self._places: dict[Keys, Place] = {(): text.place(1)}

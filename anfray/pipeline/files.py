@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
-from anfray.errors import Refusal
-from anfray.pipeline.problems import PipelineError, Place, nearest
+from bs4.dammit import UnicodeDammit
 
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
+from anfray.api.errors import Refusal
+from anfray.pipeline.problems import PipelineError, Place, nearest
 
 
 def resolve(written: str, folder: Path) -> Path:
@@ -48,7 +43,7 @@ def require_file(path: Path) -> Path:
     raise Refusal(f"there is no file {str(path)!r}", advice)
 
 
-class Text(NamedTuple):
+class TextFile(NamedTuple):
     name: str
     lines: list[str]
 
@@ -60,7 +55,7 @@ class Text(NamedTuple):
         return Place(self.name, line, self.lines[line - 1])
 
 
-def read_text(path: Path, limit: int, too_large: str, *, any_encoding: bool = False) -> Text:
+def read_text(path: Path, limit: int, too_large: str, *, any_encoding: bool = False) -> TextFile:
     """`too_large` is the advice for a file over `limit` bytes. `any_encoding` suits files whose words do not matter."""
     try:
         if (size := path.stat().st_size) > limit:
@@ -71,16 +66,14 @@ def read_text(path: Path, limit: int, too_large: str, *, any_encoding: bool = Fa
         raise PipelineError(
             f"cannot read it: {error.strerror}", "checking its permissions.", Place(str(path))
         ) from None
-    encoding = next((name for marks, name in _MARKS if data.startswith(marks)), "utf-8")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        if not any_encoding or encoding != "utf-8":
-            place = Place(str(path), data.count(b"\n", 0, error.start) + 1)
-            raise PipelineError(f"this line is not {encoding.upper()} text", "saving it as UTF-8.", place) from None
-        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])  # Unless a byte-order mark names another.
+    text = decoded.unicode_markup or ""
+    if not (any_encoding or (decoded.original_encoding or "").startswith("utf")):
+        lines = data.split(b"\n")
+        place = Place(str(path), next(n for n, line in enumerate(lines, 1) if not line.isascii() or n == len(lines)))
+        raise PipelineError("this line is not UTF-8 text", "saving it as UTF-8.", place)
     if "\0" in text:
         problem = "this is a binary file, or UTF-16 without its byte-order mark"
         raise PipelineError(problem, "saving it as UTF-8 text.", Place(str(path), 1))
     # Tools that add a byte-order mark may add a second, and old ones end a file with Ctrl-Z.
-    return Text(str(path), re.split(r"\r*\n|\r", text.lstrip("\ufeff").removesuffix("\x1a")))
+    return TextFile(str(path), re.split(r"\r*\n|\r", text.lstrip("\ufeff").removesuffix("\x1a")))

@@ -16,8 +16,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from anfray.api.errors import Refusal
 from anfray.driver.load import load
-from anfray.errors import Refusal
 from anfray.pipeline.files import require_file, resolve
 from anfray.pipeline.problems import PipelineError, Place, suggest
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from anfray.pipeline.outputs import Output
+from anfray.api.targets import on
+from anfray.pipeline.data.outputs import Output
 from anfray.pipeline.stages import Stage
-from anfray.targets import on
 
 _SEQUENCES = (tuple, list, np.ndarray)
 

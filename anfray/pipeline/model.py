@@ -19,11 +19,11 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
+from anfray.api.targets import KINDS, parse_target
+from anfray.pipeline.data.inputs import names_a_data_file
 from anfray.pipeline.document import Document
 from anfray.pipeline.functions import is_saved_program
-from anfray.pipeline.inputs import names_a_data_file
 from anfray.pipeline.problems import PipelineError, brief, suggest
-from anfray.targets import KINDS, parse_target
 
 VERSION = 1
 

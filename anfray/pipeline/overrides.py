@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
+from anfray.pipeline.data.inputs import names_a_data_file
 from anfray.pipeline.document import Document, Keys, parse_yaml
-from anfray.pipeline.files import Text
-from anfray.pipeline.inputs import names_a_data_file
+from anfray.pipeline.files import TextFile
 from anfray.pipeline.model import PipelineModel
 from anfray.pipeline.problems import PipelineError, Place, brief, suggest
 
@@ -30,7 +30,7 @@ def apply_setting(document: Document, setting: str) -> None:
             keys = (*keys, "file") if len(keys) == 2 and not text.startswith("{") else keys
         # A path is taken as it is typed: YAML would find a comment in "run #2.npy".
         is_path = keys[-1] == "file" or (keys in _RUNTIME_PATHS and text != "null")
-        assign(document, keys, text if is_path else parse_yaml(Text("", [text])).data, place)
+        assign(document, keys, text if is_path else parse_yaml(TextFile("", [text])).data, place)
     except (Refusal, PipelineError) as error:
         raise PipelineError(error.args[0], error.args[1], place) from None
 

@@ -11,24 +11,24 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
+from anfray.api.errors import CompileError, DeviceError, Fault, Location, Refusal, UserRaise
+from anfray.api.targets import parse_target
 from anfray.driver.jit import jit
-from anfray.errors import CompileError, DeviceError, Fault, Location, Refusal, UserRaise
 from anfray.observe.plan import Plan
-from anfray.pipeline.array_files import BUNDLES
+from anfray.pipeline.data.array_files import BUNDLES
+from anfray.pipeline.data.inputs import doubtful_text, read_input, suffix_of, with_arrays
+from anfray.pipeline.data.on_devices import DeviceInput
+from anfray.pipeline.data.outputs import Draft, Output, check_writable, write_outputs
 from anfray.pipeline.document import MAX_BYTES, Document, parse_yaml
 from anfray.pipeline.files import read_text, require_file, resolve
 from anfray.pipeline.functions import is_saved_program
-from anfray.pipeline.inputs import doubtful_text, read_input, suffix_of, with_arrays
 from anfray.pipeline.link import WRONG_COUNT, link
 from anfray.pipeline.model import InputFile, OutputFile, validate
-from anfray.pipeline.on_devices import DeviceInput
-from anfray.pipeline.outputs import Draft, Output, check_writable, write_outputs
 from anfray.pipeline.overrides import apply_setting, assign
 from anfray.pipeline.problems import PipelineError, Place, RunError
 from anfray.pipeline.runtime_section import RuntimeArguments
 from anfray.pipeline.stages import check_known, ordered_stages
 from anfray.runtime import Runtime, current_remap
-from anfray.targets import parse_target
 
 Values = dict[str, Any]
 _READ = "read by the pipeline, which never changes its inputs"

@@ -7,15 +7,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from anfray.errors import DeviceError, Refusal
+from anfray.api.errors import DeviceError, Refusal
+from anfray.api.targets import Target, parse_target
 from anfray.observe.exporter import ExportError
 from anfray.observe.runtime import Runtime
+from anfray.pipeline.data.outputs import check_folder
 from anfray.pipeline.document import Document
 from anfray.pipeline.files import resolve
 from anfray.pipeline.model import RuntimeSection
-from anfray.pipeline.outputs import check_folder
 from anfray.runtime.specs import read_devices, read_remap, remapped
-from anfray.targets import Target, parse_target
 
 
 class RuntimeArguments:

@@ -9,7 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
 from anfray.pipeline.document import Document
 from anfray.pipeline.functions import check_arguments, check_results, find_function
 from anfray.pipeline.model import PipelineModel, StageSection

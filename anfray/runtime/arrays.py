@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from anfray.errors import DeviceError
+from anfray.api.errors import DeviceError
+from anfray.api.resident import Resident
+from anfray.api.targets import Target, parse_target
 from anfray.ir.types import DTYPES
-from anfray.resident import Resident
 from anfray.runtime.layout import Array, Window, checksum, dense, dense_copy, order_of
-from anfray.runtime.ordering import LEDGER, use_of_object
-from anfray.targets import Target, parse_target
+from anfray.runtime.ordering import BORROWS, use_of_object
 
 _WRITING_METHODS = frozenset(("fill", "partition", "put", "sort"))
 _WRITING_FUNCTIONS = frozenset((np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask))
@@ -112,7 +112,7 @@ class HeldArray(Resident, NDArrayOperatorsMixin):
 
     @contextmanager
     def _opened(self, write: bool) -> Iterator[Array]:
-        with LEDGER.turn(LEDGER.claim([use_of_object(self, write)])):
+        with BORROWS.turn(BORROWS.claim([use_of_object(self, write)])):
             holding = self._holding
             array = holding.in_host_memory()
             if array is not None:
@@ -131,7 +131,7 @@ class HeldArray(Resident, NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError(f"a {type(self).__name__} cannot be had as a NumPy array without a copy")
-        with LEDGER.turn(LEDGER.claim([use_of_object(self, False)])):
+        with BORROWS.turn(BORROWS.claim([use_of_object(self, False)])):
             return np.asarray(self._holding.fetch(), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:

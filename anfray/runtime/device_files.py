@@ -6,11 +6,11 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+from anfray.api.targets import Target
 from anfray.frontend.recipes import Assemble, FromValues, Invoke, Recipe
 from anfray.ir.types import ArrayType
 from anfray.runtime.invocation import Invocation
 from anfray.runtime.layout import Array
-from anfray.targets import Target
 
 # Both travel pickled through Ray, and may be called again after a fault.
 Reader: TypeAlias = Callable[[], Array]

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from anfray.errors import DeviceError, Location
+from anfray.api.errors import DeviceError, Location
+from anfray.api.targets import CPU0, Target
 from anfray.runtime.arrays import Holding, Parameter
 from anfray.runtime.device_files import Reader, Writer
-from anfray.runtime.events import Audience
+from anfray.runtime.events import EventBus
 from anfray.runtime.invocation import Invocation, Remap
 from anfray.runtime.layout import Array, Window
 from anfray.runtime.specs import DeviceSpec, missing_device, remapped
-from anfray.targets import CPU0, Target
 from anfray.vm.program import Program
 
 
@@ -38,7 +38,7 @@ class Setup(NamedTuple):
 
     specs: Sequence[DeviceSpec] | None
     remap: Remap
-    emit: Audience
+    emit: EventBus
     checkpoints: Path | None = None
 
 

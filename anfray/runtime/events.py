@@ -125,7 +125,7 @@ Event: TypeAlias = _OfCalls | _OfDevices | _OfFaults
 Listener: TypeAlias = Callable[[Event], None]
 
 
-class Audience:
+class EventBus:
     """A runtime's listeners. Calling it emits an event."""
 
     def __init__(self) -> None:

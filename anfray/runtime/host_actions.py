@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from anfray import summary
+from anfray.api import summary
 from anfray.frontend.recipes import Invoke
 from anfray.runtime.invocation import Invocation
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-from anfray.errors import Fault
+from anfray.api.errors import Fault
 from anfray.frontend.recipes import Recipe
 from anfray.vm.program import Program
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from anfray.errors import DeviceError
+from anfray.api.errors import DeviceError
 from anfray.runtime.engine import Cancellation
-from anfray.runtime.ordering import LEDGER, Claim, Use
+from anfray.runtime.ordering import BORROWS, Claim, Use
 
 MAX_IN_FLIGHT = 32
 STOP_SECONDS = 2.0  # How long a cancel waits for the work to stop. A library call cannot be cut short.
@@ -69,7 +69,7 @@ class CallFuture(Future[Any]):
         if not super().cancel():
             return False
         self._cancellation.request()
-        LEDGER.wake()
+        BORROWS.wake()
         self._ended.wait(STOP_SECONDS)
         return True
 
@@ -135,16 +135,16 @@ class Jobs:
     def _admit(self, job: Job) -> tuple[CallFuture, Claim]:
         future = CallFuture()
         with self._changed:
-            self._changed.wait_for(lambda: self.closed or len(self._in_flight) < MAX_IN_FLIGHT or LEDGER.inside_call)
+            self._changed.wait_for(lambda: self.closed or len(self._in_flight) < MAX_IN_FLIGHT or BORROWS.inside_call)
             if self.closed:
                 raise DeviceError("the runtime is closed")
             self._in_flight.add(future)
             self._report_depth(len(self._in_flight))
-            return future, LEDGER.claim(job.uses, job.rebinds)
+            return future, BORROWS.claim(job.uses, job.rebinds)
 
     def _perform(self, job: Job, future: CallFuture, claim: Claim) -> Any:
         try:
-            with LEDGER.turn(claim, future._cancellation.requested):
+            with BORROWS.turn(claim, future._cancellation.requested):
                 future._began = True
                 return job.work(future._cancellation)
         finally:

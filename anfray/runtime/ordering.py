@@ -41,7 +41,7 @@ class Claim:
     released: bool = False
 
 
-class Ledger:
+class BorrowTable:
     """What the calls in flight have borrowed. The process has one, since runtimes may be given the same arrays."""
 
     def __init__(self) -> None:
@@ -92,5 +92,5 @@ class Ledger:
             self._changed.notify_all()
 
 
-LEDGER = Ledger()
-os.register_at_fork(after_in_child=LEDGER.reset)
+BORROWS = BorrowTable()
+os.register_at_fork(after_in_child=BORROWS.reset)

@@ -17,25 +17,25 @@ from weakref import WeakSet
 
 import numpy as np
 
+from anfray.api.errors import DeviceError, Fault
+from anfray.api.targets import Target, parse_target
 from anfray.backends.device import Context
-from anfray.errors import DeviceError, Fault
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.arrays import AtHome, DeviceArray, HeldArray, jit_disabled, plain_array
 from anfray.runtime.device_files import DELIVERED, Delivery, Reader, Writer, deliverable
 from anfray.runtime.engine import Cancellation, Engine, Member, Setup
-from anfray.runtime.events import Audience, CallEnded, InFlight, Listener, Prepared, Totals
+from anfray.runtime.events import CallEnded, EventBus, InFlight, Listener, Prepared, Totals
 from anfray.runtime.invocation import Compiled, Invocation, Remap
 from anfray.runtime.jobs import Job, Jobs
 from anfray.runtime.layout import dense_copy, window_of
 from anfray.runtime.local.engine import LocalEngine
-from anfray.runtime.ordering import LEDGER, Use, use_of_object
+from anfray.runtime.ordering import BORROWS, Use, use_of_object
 from anfray.runtime.specs import read_devices, read_remap, remapped
 from anfray.runtime.transit import cupy_window, is_cupy
-from anfray.targets import Target, parse_target
 from anfray.vm.program import Program
 
 _open: list[Runtime] = []  # In the order started.
-_implicit = LocalEngine(Setup(None, (), Audience()))
+_implicit = LocalEngine(Setup(None, (), EventBus()))
 _direct = _implicit.direct
 _are_plain = frozenset((np.ndarray, *SCALAR_TYPES)).issuperset
 _NEVER_CANCELLED = ctypes.c_int32()  # Only a submitted call has a future to cancel it by.
@@ -97,7 +97,7 @@ class Runtime:
             raise ValueError(f"checkpoints is the path of a folder, not {checkpoints!r}")
         self._checkpoints = None if checkpoints is None else Path(checkpoints).expanduser().absolute()
         self._totals = Totals()
-        self._emit = Audience()
+        self._emit = EventBus()
         self._emit.add(self._totals)
         self._seen: WeakSet[Program] = WeakSet()
         self._engine: Engine | None = None
@@ -232,7 +232,7 @@ class Runtime:
         wanted: Mapping[int, Delivery] | None = None,
     ) -> Job:
         engine = self._usable()
-        LEDGER.wait_for_rebinding()
+        BORROWS.wait_for_rebinding()
         asked = time.perf_counter()
         invocation = compiled._prepare(args, kwargs, self._remap)
         self._emit(Prepared(invocation.program.name, time.perf_counter() - asked, invocation.program in self._seen))
@@ -268,7 +268,7 @@ class Runtime:
         if not isinstance(value, np.ndarray | HeldArray) and not is_cupy(value):
             return value
         if id(value) not in done:
-            with LEDGER.turn(LEDGER.claim([_use(value, False)])):
+            with BORROWS.turn(BORROWS.claim([_use(value, False)])):
                 array = plain_array(value)
                 engine.spec(target, None)
                 # Uncompiled code writes through views, which only this process's memory can give it.

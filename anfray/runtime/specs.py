@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from anfray.api.errors import DeviceError, Location
+from anfray.api.targets import Target, parse_target
 from anfray.backends import open_device
 from anfray.backends.device import Device
-from anfray.errors import DeviceError, Location
 from anfray.runtime.invocation import Remap
-from anfray.targets import Target, parse_target
 
 
 @dataclass(frozen=True)

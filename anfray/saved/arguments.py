@@ -9,7 +9,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
 from anfray.frontend import numeric, runtime_lists
 from anfray.frontend.builder import Builder
 from anfray.frontend.forms import Compound, Fixed, Form, leaf_types

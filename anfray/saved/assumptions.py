@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from anfray.errors import CompileError
+from anfray.api.errors import CompileError
+from anfray.api.targets import Target
 from anfray.frontend.inputs import Leaf
 from anfray.frontend.translate import Translation
 from anfray.gradients import markers
@@ -19,7 +20,6 @@ from anfray.passes.families import CallGraph, written_positions
 from anfray.passes.layouts import sees_layouts
 from anfray.passes.rebinding import rebind_fresh_arrays
 from anfray.passes.rewrites import simplify
-from anfray.targets import Target
 
 
 def _applies(root: Graph) -> Iterator[Apply]:

@@ -16,10 +16,13 @@ from numpy.typing import NDArray
 
 from anfray.atomic import replacing
 from anfray.saved.checks import Invalid, integer, record, typed
-from anfray.saved.migrations import current_version, migrated
 
 Buffer = NDArray[np.uint8]
 
+# A new name (an operation, an attribute, a library function) needs no new version: older releases refuse only the files
+# that use it. Renaming or removing one, or changing its meaning, does, with a migration and more files in
+# tests/saved/kept.
+VERSION = 1
 CHUNK_BYTES = 1 << 26  # msgpack holds at most 4 GiB in one piece.
 _START = b"\x85\xa6format\xa6anfray\xa7version"
 _SHORT_MAPS = range(0x83, 0x90)  # The first byte counts the entries, of which a later version may have more or fewer.
@@ -44,7 +47,7 @@ def write_file(path: str | os.PathLike[str], document: Any, buffers: Sequence[Bu
 def _pieces(document: Any, buffers: Sequence[Buffer]) -> Iterator[bytes]:
     packer = msgpack.Packer(unicode_errors="surrogatepass")
     yield _START
-    yield from map(packer.pack, (current_version(), "program", document, "buffers"))
+    yield from map(packer.pack, (VERSION, "program", document, "buffers"))
     yield packer.pack_array_header(len(buffers))
     for buffer in buffers:
         starts = range(0, len(buffer), CHUNK_BYTES)
@@ -54,10 +57,10 @@ def _pieces(document: Any, buffers: Sequence[Buffer]) -> Iterator[bytes]:
 
 
 def read_file(path: str | os.PathLike[str]) -> tuple[Any, list[Buffer]]:
-    """The document, migrated but not yet checked, and the buffers."""
+    """The document, not yet checked, and the buffers."""
     fields = record(_unpacked(_intact_bytes(path)), "format version program buffers sha256")
-    version = integer(fields["version"], 1, current_version() + 1)
-    return migrated(fields["program"], version), list(map(_joined, typed(fields["buffers"], list)))
+    integer(fields["version"], 1, VERSION + 1)
+    return fields["program"], list(map(_joined, typed(fields["buffers"], list)))
 
 
 def _intact_bytes(path: str | os.PathLike[str]) -> bytes:
@@ -75,10 +78,10 @@ def _intact_bytes(path: str | os.PathLike[str]) -> bytes:
         version = header.unpack()
     except (ValueError, msgpack.UnpackException):
         version = None
-    if type(version) is int and version > current_version():
+    if type(version) is int and version > VERSION:
         raise Unreadable(
             f"the file {'' if is_intact else 'is damaged, or '}was saved by a newer anfray: it has format version"
-            f" {version}, and this release reads up to version {current_version()}. Upgrade anfray to load it"
+            f" {version}, and this release reads up to version {VERSION}. Upgrade anfray to load it"
         )
     if not is_intact:
         has_end = data[:-_CHECKSUM_BYTES].endswith(_BEFORE_CHECKSUM)

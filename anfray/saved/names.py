@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from anfray import summary
+from anfray.api import summary
 from anfray.frontend import stand_ins, text
 from anfray.frontend.library import call_method
 from anfray.frontend.python_rules import output

@@ -6,14 +6,14 @@ import os
 from types import SimpleNamespace
 from typing import Any
 
+from anfray.api.errors import Location
+from anfray.api.targets import KINDS, Target
 from anfray.backends import BACKENDS
-from anfray.errors import Location
 from anfray.frontend.forms import MAX_FORMS, Compound, Form, leaf_types
 from anfray.frontend.recipes import FromValues, Itself, Recipe
 from anfray.saved import names, operations, values
 from anfray.saved.checks import entry, integer, one_of, record, require, row, typed
-from anfray.saved.model import Graph, Parameter, Step, Stored
-from anfray.targets import KINDS, Target
+from anfray.saved.model import SavedArgument, SavedGraph, SavedStep, Stored
 
 MAX_NESTING = 1000  # Of graphs, and of the calls in a location.
 MAX_DEVICES = 1 << 16
@@ -78,7 +78,7 @@ class _Reader:
         self.containers = sum(_containers(parameter.form) for parameter in self.parameters)
         self.graphs = typed(fields["graphs"], list)
         self.entered: set[int] = set()
-        self.functions: dict[int, Graph] = {}  # Those that enclose the step at hand.
+        self.functions: dict[int, SavedGraph] = {}  # Those that enclose the step at hand.
         self.defined: set[int] = set()
         self.visible: set[int] = set()
         self.size = 0
@@ -113,10 +113,10 @@ class _Reader:
     def form(self, data: Any) -> Form:
         return values.read_form(data, self.kinds)
 
-    def parameter(self, data: Any) -> Parameter:
+    def parameter(self, data: Any) -> SavedArgument:
         fields = record(data, "name by form")
         passing = _PASSING[one_of(fields["by"], _PASSING, "a way to pass an argument")]
-        return Parameter(_label(fields["name"]), *passing, self.form(fields["form"]))
+        return SavedArgument(_label(fields["name"]), *passing, self.form(fields["form"]))
 
     def define(self, data: Any) -> tuple[int, ...]:
         numbers = tuple(map(integer, typed(data, list)))
@@ -130,13 +130,13 @@ class _Reader:
         require(integer(data) in self.visible, f"value {data} is used where it is not defined")
         return int(data)
 
-    def graph(self, number: Any, depth: int, loop: Graph | None, entered_by: str = "if") -> Graph:
+    def graph(self, number: Any, depth: int, loop: SavedGraph | None, entered_by: str = "if") -> SavedGraph:
         """`loop` is the one that the graph may repeat."""
         require(depth < MAX_NESTING, f"control flow nests more than {MAX_NESTING} deep")
         fields = record(entry(number, self.graphs), "parameters steps", "name")
         require(number not in self.entered, f"graph {number} is entered from two places")
         self.entered.add(number)
-        graph = Graph(_label(fields.get("name", "")), self.define(fields["parameters"]))
+        graph = SavedGraph(_label(fields.get("name", "")), self.define(fields["parameters"]))
         if entered_by == "call":
             self.functions[number] = graph
         for data in typed(fields["steps"], list):
@@ -147,14 +147,14 @@ class _Reader:
         self.visible.difference_update(graph.parameters, *(step.outputs or () for step in graph.steps))
         return graph
 
-    def step(self, data: Any, depth: int, loop: Graph | None) -> Step:
+    def step(self, data: Any, depth: int, loop: SavedGraph | None) -> SavedStep:
         fields = record(data, "op in at", "out on with graphs")
         op = typed(fields["op"], str)
         is_known = op in operations.USES or op in (*_CONTROL, *_ENDINGS, *_OTHERS)
         require(is_known, f"{op[:80]!r} is no operation that this release knows")
         inputs = tuple(values.read_expression(each, self.use, self.containers) for each in typed(fields["in"], list))
         target = read_target(fields["on"]) if "on" in fields else None
-        step = Step(op, inputs, None, entry(fields["at"], self.locations), target)
+        step = SavedStep(op, inputs, None, entry(fields["at"], self.locations), target)
         ends = "out" not in fields
         require(op in ("if", "switch") or ends == (op in _ENDINGS), f"{op} has the wrong outputs")
         require(("graphs" in fields) == (op in _CONTROL), f"{op} has the wrong graphs")
@@ -168,9 +168,11 @@ class _Reader:
         step.outputs = None if ends else self.define(fields["out"])
         return step
 
-    def entered_graphs(self, step: Step, numbers: list[Any], depth: int, loop: Graph | None) -> tuple[Graph, ...]:
+    def entered_graphs(
+        self, step: SavedStep, numbers: list[Any], depth: int, loop: SavedGraph | None
+    ) -> tuple[SavedGraph, ...]:
         if step.op == "call" and len(numbers) == 1 and integer(numbers[0]) in self.functions:
-            graphs: tuple[Graph, ...] = (self.functions[numbers[0]],)
+            graphs: tuple[SavedGraph, ...] = (self.functions[numbers[0]],)
         else:
             graphs = tuple([self.graph(number, depth + 1, loop, step.op) for number in numbers])
         if step.op in ("loop", "call"):

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from anfray.errors import Location, Refusal
+from anfray.api.errors import Location, Refusal
 from anfray.frontend import control, numeric
 from anfray.frontend.builder import Exit, Path
 from anfray.frontend.forms import leaf_types
@@ -41,7 +41,7 @@ from anfray.ops.operation import fill
 from anfray.saved import operations
 from anfray.saved.arguments import Matching
 from anfray.saved.checks import Invalid, require
-from anfray.saved.model import Graph, Step, Stored
+from anfray.saved.model import SavedGraph, SavedStep, Stored
 
 MAX_REPLAYS = 200  # Of each step, on average. A loop is replayed until its types settle.
 
@@ -87,7 +87,7 @@ class _Replay:
         self.it, self.matching, self.stored = it, matching, matching.stored
         self.location, self.site, self.target = it.location, it.site, it.target
         self.values: dict[int, Value] = {}
-        self.recursions: dict[Graph, Recursion] = {}
+        self.recursions: dict[SavedGraph, Recursion] = {}
         self.locations: dict[Location | None, Location | None] = {None: it.location if it.frames else None}
         self.budget = MAX_REPLAYS * (self.stored.size + 100)
 
@@ -112,7 +112,7 @@ class _Replay:
             self.locations[location] = location._replace(caller=self.located(location.caller))
         return self.locations[location]
 
-    def paths(self, graph: Graph, args: Sequence[Value], start: Path) -> list[Path]:
+    def paths(self, graph: SavedGraph, args: Sequence[Value], start: Path) -> list[Path]:
         """Replay a graph. Its paths CONTINUE if they repeat a loop, and else FALL with a tuple of its results."""
         it = self.it
         it.resume(start)
@@ -129,7 +129,7 @@ class _Replay:
         except Unreachable:
             return []
 
-    def enter(self, step: Step) -> None:
+    def enter(self, step: SavedStep) -> None:
         self.spend()
         self.it.location = self.located(step.location) or self.location
         self.it.site, self.it.target = (self.site, step), step.target
@@ -138,10 +138,10 @@ class _Replay:
         self.budget -= 1
         require(self.budget > 0, "its types do not settle")
 
-    def operands(self, step: Step) -> list[Value]:
+    def operands(self, step: SavedStep) -> list[Value]:
         return [self.values[x.position] if isinstance(x, FromValues) else x.make(Ingredients(())) for x in step.inputs]
 
-    def ending(self, step: Step) -> list[Path]:
+    def ending(self, step: SavedStep) -> list[Path]:
         it = self.it
         if step.graphs:
             return self.arms(step)
@@ -153,7 +153,7 @@ class _Replay:
             return [replace(it.path(Exit.FALL, tuple(results)), variables={})]
         self.raise_(step)
 
-    def raise_(self, step: Step) -> NoReturn:
+    def raise_(self, step: SavedStep) -> NoReturn:
         (error,) = step.inputs
         if step.op == "raise":
             control.each(self.it, self.expressions([error]), functools.partial(raise_error, self.it))
@@ -162,7 +162,7 @@ class _Replay:
                 self.it.fail(self.it.evaluate(error.make, Ingredients(())))
         raise Invalid("fail takes an exception that is made of constants")
 
-    def arms(self, step: Step) -> list[Path]:
+    def arms(self, step: SavedStep) -> list[Path]:
         it, (selector,) = self.it, self.operands(step)
         require(type_of(selector) == (BOOL if step.op == "if" else INT), f"{step.op} cannot choose by this type")
         if isinstance(selector, Node) and step.op == "switch":
@@ -181,7 +181,7 @@ class _Replay:
         starts = it.fork(selector) if step.op == "if" else it.fork_many(selector, len(step.graphs))
         return [path for graph, start in zip(step.graphs, starts, strict=True) for path in self.paths(graph, (), start)]
 
-    def results(self, step: Step) -> Any:
+    def results(self, step: SavedStep) -> Any:
         it = self.it
         if step.op in operations.USES:
             return control.each(it, self.operands(step), functools.partial(self.operation, step))
@@ -207,7 +207,7 @@ class _Replay:
         it.resume(ends[0])
         return ends[0].value
 
-    def call(self, graph: Graph, args: tuple[Value, ...]) -> Value:
+    def call(self, graph: SavedGraph, args: tuple[Value, ...]) -> Value:
         if graph in self.recursions:
             return self.recursions[graph].call_again(args)
 
@@ -222,7 +222,7 @@ class _Replay:
         finally:
             del self.recursions[graph]
 
-    def operation(self, step: Step, *args: Value) -> tuple[Value, ...]:
+    def operation(self, step: SavedStep, *args: Value) -> tuple[Value, ...]:
         it, op, attributes = self.it, operations.operation(step.op), step.attributes
         self.spend()
         if any(arg is None for arg in args):
@@ -252,7 +252,7 @@ class _Replay:
         result = it.emit(op, *args, **attributes)
         return result if type(result) is tuple else (result,)
 
-    def library(self, step: Step) -> tuple[Value, ...]:
+    def library(self, step: SavedStep) -> tuple[Value, ...]:
         it, details = self.it, step.attributes
         args, kwargs = _split(self.expressions(step.inputs), details["keywords"])
         written = [option for number in details["writes"] for option in _options(self.values[number])]

@@ -11,19 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
 from anfray.frontend.forms import Compound, Fixed, Form
-from anfray.frontend.recipes import (
-    Assemble,
-    FromObjects,
-    FromValues,
-    Ingredients,
-    Invoke,
-    Itself,
-    Pick,
-    Recipe,
-    Shared,
-)
+from anfray.frontend.recipes import Assemble, FromObjects, FromValues, Ingredients, Invoke, Itself, Pick, Recipe, Shared
 from anfray.frontend.values import Cell, Function, Method, Placed
 from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, DType, ObjectType, Packing, ScalarType, array_type
 from anfray.saved import names

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from anfray.resident import Resident
+from anfray.api.resident import Resident
 from anfray.runtime.arrays import Parameter, plain_array
 from anfray.runtime.layout import dense_copy, overlapping, window_of
 from anfray.saved import names, values

@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from anfray.errors import CompileError, Location, Refusal
+from anfray.api.errors import CompileError, Location, Refusal
+from anfray.api.targets import Target
 from anfray.frontend.caller import Overwrite
 from anfray.frontend.forms import Compound, Fixed, Form
 from anfray.frontend.inputs import Known, Leaf
@@ -26,7 +27,6 @@ from anfray.passes.dead_code import remove_dead_code
 from anfray.passes.rebinding import rebind_fresh_arrays
 from anfray.saved import names, operations, values
 from anfray.saved.assumptions import asks_about_layouts, expand_gradients, takes_any_layout
-from anfray.targets import Target
 
 _CALLERS_STATE = Refusal(
     "a saved program cannot change a global, or a dict, list or object that it did not make",

@@ -9,23 +9,23 @@ from dataclasses import dataclass, field
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, callees
 from anfray.ir.primitive import MAKE_TUPLE, PARTIAL, SWITCH, SWITCH_LAYER
 from anfray.ir.types import FUNCTION, ScalarType, TupleType
-from anfray.partition.segments import Run
+from anfray.partition.segments import Stretch
 from anfray.vm import instructions as i
 
 
 @dataclass
-class Code:
+class StackCode:
     instructions: list[i.Instruction] = field(default_factory=list)
-    runs: list[Run] = field(default_factory=list)  # By the numbers that Externals give.
+    runs: list[Stretch] = field(default_factory=list)  # By the numbers that Externals give.
     graphs: dict[int, Graph] = field(default_factory=dict)  # By address.
 
 
-Pieces = Callable[[Graph], Sequence[Run | Apply]]
+Pieces = Callable[[Graph], Sequence[Stretch | Apply]]
 
 
-def generate(root: Graph, pieces_of: Pieces, *, for_simulation: bool) -> Code:
+def generate(root: Graph, pieces_of: Pieces, *, for_simulation: bool) -> StackCode:
     """Emit `root`, then every graph that the code names, once each, and link them."""
-    code = Code()
+    code = StackCode()
     addresses: dict[Graph, int] = {}
     switches = itertools.count() if for_simulation else None
     pending = [root]
@@ -43,17 +43,17 @@ def generate(root: Graph, pieces_of: Pieces, *, for_simulation: bool) -> Code:
 
 
 class _Emitter:
-    def __init__(self, graph: Graph, runs: list[Run], switches: itertools.count[int] | None) -> None:
+    def __init__(self, graph: Graph, runs: list[Stretch], switches: itertools.count[int] | None) -> None:
         self.graph, self.runs, self.switches = graph, runs, switches
         self.code: list[i.Instruction] = []
         self.slots: dict[Node, int] = {node: slot for slot, node in enumerate(reversed(graph.parameters))}
         self.height = self.max_height = len(graph.parameters)
-        self.last_use: dict[Node, Run | Apply] = {}
+        self.last_use: dict[Node, Stretch | Apply] = {}
 
-    def emit(self, pieces: Sequence[Run | Apply]) -> list[i.Instruction]:
+    def emit(self, pieces: Sequence[Stretch | Apply]) -> list[i.Instruction]:
         self.last_use = {node: piece for piece in (*pieces, self.graph.return_) for node in piece.inputs}
         for piece in pieces:
-            if isinstance(piece, Run):
+            if isinstance(piece, Stretch):
                 self.add(
                     i.External(len(self.runs), self.offsets(piece.inputs), release=self.released(piece)), *piece.outputs
                 )
@@ -83,7 +83,7 @@ class _Emitter:
                 self.add(i.Graph(node.value) if isinstance(node.value, Graph) else i.Push(node.value, node.type), node)
         return tuple(self.slots[node] - self.height for node in nodes)
 
-    def released(self, piece: Run | Apply) -> tuple[int, ...]:
+    def released(self, piece: Stretch | Apply) -> tuple[int, ...]:
         done = (node for node in dict.fromkeys(piece.inputs) if self.last_use[node] is piece)
         return self.offsets(
             [node for node in done if not isinstance(node, Constant) and not isinstance(node.type, ScalarType)]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from anfray.errors import Location
+from anfray.api.errors import Location
 from anfray.ir.primitive import Primitive
 from anfray.vm.program import Program
 from anfray.vm.sunk import Register, Unit

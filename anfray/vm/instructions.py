@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from anfray.errors import Location
+from anfray.api.errors import Location
 from anfray.ir.primitive import Primitive
 from anfray.ir.types import TupleType
 

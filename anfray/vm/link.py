@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from anfray.ir.nodes import Apply, Graph, Memory, Node, callees, is_call, reachable
+from anfray.api.targets import Target
+from anfray.ir.nodes import AliasClass, Apply, Graph, Node, callees, is_call, reachable
 from anfray.ir.types import ArrayType, ScalarType, TupleType
 from anfray.ops import Role
-from anfray.partition.segments import Run, split
+from anfray.partition.segments import Stretch, split
 from anfray.passes.families import may_raise, operation_of, written_positions
-from anfray.targets import Target
 from anfray.vm.codegen import generate
 from anfray.vm.program import Input, Program, Segment
 from anfray.vm.sink import sink
 
 
-def link(root: Graph, homes: Mapping[Memory, Target], backend: str, *, sunk: bool) -> Program:
+def link(root: Graph, homes: Mapping[AliasClass, Target], backend: str, *, sunk: bool) -> Program:
     """The graphs are closed, placed and ordered, and their tokens are gone."""
     root_pieces = pieces_of(root)
     direct = _hand_over_directly(root, root_pieces)
@@ -26,13 +26,13 @@ def link(root: Graph, homes: Mapping[Memory, Target], backend: str, *, sunk: boo
     return Program(root.name, backend, inputs, root.output.type.items, tuple(code.instructions), segments, direct)
 
 
-def pieces_of(graph: Graph) -> list[Run | Apply]:
+def pieces_of(graph: Graph) -> list[Stretch | Apply]:
     return split(graph.body, [graph.output], lambda node: node.device)
 
 
-def _hand_over_directly(root: Graph, pieces: list[Run | Apply]) -> bool:
+def _hand_over_directly(root: Graph, pieces: list[Stretch | Apply]) -> bool:
     """If the program is one segment, give that the program's own inputs and outputs."""
-    if len(pieces) != 2 or not isinstance(run := pieces[0], Run) or not isinstance(result := pieces[1], Apply):
+    if len(pieces) != 2 or not isinstance(run := pieces[0], Stretch) or not isinstance(result := pieces[1], Apply):
         return False
     used = set(run.inputs)
     if result is not root.output or is_call(result) or set(result.args) != set(run.outputs):
@@ -43,7 +43,7 @@ def _hand_over_directly(root: Graph, pieces: list[Run | Apply]) -> bool:
     return True
 
 
-def _segment(number: int, run: Run, name: str, is_whole_program: bool) -> Segment:
+def _segment(number: int, run: Stretch, name: str, is_whole_program: bool) -> Segment:
     entered = [graph for node in run.nodes if is_call(node) for graph in callees(node)]
     inner = dict.fromkeys(found for graph in entered for found in reachable(graph))
     operations = [node for node in (*run.nodes, *(n for graph in inner for n in graph.body)) if operation_of(node)]
@@ -67,7 +67,7 @@ def _is_visible(node: Apply) -> bool:
     return (op is not None and op.role is Role.HOST) or any(memory and memory.visible for memory in written)
 
 
-def _input(parameter: Node, homes: Mapping[Memory, Target]) -> Input:
+def _input(parameter: Node, homes: Mapping[AliasClass, Target]) -> Input:
     memory, type_ = parameter.memory, parameter.type
     if memory is None or not memory.written:
         return Input(type_)

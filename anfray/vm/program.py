@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 
-from anfray.errors import Location
+from anfray.api.errors import Location
+from anfray.api.targets import Target
 from anfray.ir.types import Type
-from anfray.targets import Target
 from anfray.vm.instructions import Instruction
 from anfray.vm.sunk import Unit
 

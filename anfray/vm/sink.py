@@ -9,21 +9,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from anfray.errors import Location
+from anfray.api.errors import Location
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, Parameter, projection
 from anfray.ir.primitive import TUPLE_GETITEM
 from anfray.ir.types import TupleType
-from anfray.partition.segments import Run, split
+from anfray.partition.segments import Stretch, split
 from anfray.passes.aliases import unused_memory
 from anfray.passes.families import operation_of
 from anfray.vm import instructions as i
 from anfray.vm import sunk
-from anfray.vm.codegen import Code, generate
+from anfray.vm.codegen import StackCode, generate
 from anfray.vm.machine import Closure, Machine, closure_of
 from anfray.vm.sunk import Block, Literal, Operand, Procedure, Register, Repeat, Unit, Yield
 
 
-def sink(run: Run, name: str) -> Unit:
+def sink(run: Stretch, name: str) -> Unit:
     """The sunk form of a run of applies, with every graph that they call."""
     entry = Graph(name, GraphKind.ROOT, run.nodes[0].location)
     entry.parameters = list(run.inputs)  # type: ignore[arg-type]
@@ -109,7 +109,7 @@ class _OpenLoop:
 
 class _Simulation(Machine):
     def __init__(
-        self, code: Code, address: int, procedure: Procedure, procedure_at: Callable[[int, TupleType], Procedure]
+        self, code: StackCode, address: int, procedure: Procedure, procedure_at: Callable[[int, TupleType], Procedure]
     ) -> None:
         super().__init__(code.instructions, procedure.parameters)
         self.pc, self.linked, self.procedure, self.procedure_at = address, code, procedure, procedure_at

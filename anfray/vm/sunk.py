@@ -13,8 +13,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from anfray.errors import Location
-from anfray.ir.nodes import Memory as Memory
+from anfray.api.errors import Location
+from anfray.ir.nodes import AliasClass as AliasClass
 from anfray.ir.types import TupleType, Type
 from anfray.ops import Operation, Role
 
@@ -22,7 +22,7 @@ from anfray.ops import Operation, Role
 @dataclass(eq=False, slots=True)
 class Register:
     type: Type
-    memory: Memory | None = None  # For arrays and objects.
+    memory: AliasClass | None = None  # For arrays and objects.
     name: str = ""
 
 

@@ -5,9 +5,9 @@ import pytest
 from stages import after
 
 import anfray as af
-from anfray.errors import Location
+from anfray.api.errors import Location
 from anfray.ir.manager import Manager
-from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Parameter, same_structure
+from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Parameter, constant_key
 from anfray.ir.patterns import Pattern, SeqVar, Var, match, substitute
 from anfray.ir.primitive import LOAD, MAKE_TUPLE, SWITCH
 from anfray.ir.printing import Names, format_graphs, format_node
@@ -27,14 +27,12 @@ def graph():
     return graph
 
 
-def test_identity_and_structure(graph):
+def test_constants_are_distinct_nodes_with_a_key_that_compares_their_values():
     assert Constant(1, INT) != Constant(1, INT)
-    assert same_structure(Constant(1, INT), Constant(1, INT))
-    assert same_structure(Constant(np.nan, FLOAT), Constant(np.nan, FLOAT))
-    assert not same_structure(Constant(0.0, FLOAT), Constant(-0.0, FLOAT))
-    assert not same_structure(Constant(1, INT), Constant(True, BOOL))
-    assert same_structure(graph.parameters[0], Parameter(FLOAT, graph, "x"))
-    assert not same_structure(Parameter(FLOAT, graph), Parameter(FLOAT, graph))
+    assert constant_key(Constant(1, INT)) == constant_key(Constant(1, INT))
+    assert constant_key(Constant(np.nan, FLOAT)) == constant_key(Constant(np.nan, FLOAT))
+    assert constant_key(Constant(0.0, FLOAT)) != constant_key(Constant(-0.0, FLOAT))
+    assert constant_key(Constant(1, INT)) != constant_key(Constant(True, BOOL))
 
 
 def test_arity_is_checked_and_tokens_do_not_count(graph):
@@ -97,8 +95,7 @@ def test_a_transaction_commits_its_edits_together(graph):
     with manager.transaction() as transaction:
         transaction.set_edge(product, 1, x)
         transaction.set_edge(product, 2, y)
-        transaction.set_parameters(graph, [y, x])
-    assert (graph.parameters, product.args, manager.users[total]) == ([y, x], [x, y], [])
+    assert (product.args, manager.users[total]) == ([x, y], [])
     with pytest.raises(ValueError, match="return"), manager.transaction() as transaction:
         transaction.replace(graph.return_, x)
 
@@ -115,8 +112,8 @@ def test_free_variables_include_those_of_inner_graphs(graph):
 
 def test_variables_and_repeats(graph):
     total, product, _ = graph.body
-    a, owner = Var("a"), Var("owner")
-    assert match(Pattern(python.mul, a, a, graph=owner), product) == {a: total, owner: graph}
+    a = Var("a")
+    assert match(Pattern(python.mul, a, a), product) == {a: total}
     assert match(Pattern(python.add, a, a), total) is None
     assert match(Pattern(python.mul, Var("p", lambda node: isinstance(node, Parameter)), a), product) is None
     assert match(Pattern(python.mul, a), product) is None
@@ -136,8 +133,6 @@ def test_a_sequence_variable_is_spliced_flat(graph):
         match(Pattern(MAKE_TUPLE, xs, SeqVar("ys")), triple)
     with pytest.raises(TypeError, match="must be a node"):
         substitute(Pattern(MAKE_TUPLE, 3), found, triple)
-    with pytest.raises(TypeError, match="must be a graph"):
-        substitute(Pattern(MAKE_TUPLE, xs, graph=last), found, triple)
 
 
 def test_the_verifier_finds_faults(graph):

@@ -187,8 +187,8 @@ def test_the_earliest_failure_wins_and_later_writes_do_not_happen():
             x[0] = 9
         return second + third
 
-    for i, j in (9, 0), (0, 0), (9, 1), (0, 1):
-        agree(af.jit(f), f, lambda i=i, j=j: (X.copy(), X.copy(), i, j))
+    for i, j, error in (9, 0, IndexError), (0, 0, ZeroDivisionError), (9, 1, IndexError), (0, 1, None):
+        agree(af.jit(f), f, lambda i=i, j=j: (X.copy(), X.copy(), i, j), error=error)
 
 
 def test_a_segment_waits_for_a_write_that_gives_it_no_value():

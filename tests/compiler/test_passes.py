@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import check, marked_line
+from oracle import check, marked_line, raises
 from stages import after, callees_in
 
 import anfray as af
@@ -49,7 +49,7 @@ def test_a_rewritten_read_stays_after_a_write():
         a[1, j] = -1
         return row[j]
 
-    check(f, (A, 2), (A, 3))
+    check(f, (A, 2), raises(IndexError, A, 3))
 
 
 def test_rewriting_that_does_not_converge_names_the_rule():
@@ -81,7 +81,8 @@ def test_an_unused_check_is_never_dropped():
         x[i], 1 // (i - 1), x + x[:i]
         return 0
 
-    check(f, *[(np.ones(4), i) for i in (4, 1, 2, -3)])
+    x = np.ones(4)
+    check(f, raises(IndexError, x, 4), raises(ZeroDivisionError, x, 1), raises(ValueError, x, 2), (x, -3))
 
 
 def normalised(x):

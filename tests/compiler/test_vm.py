@@ -13,7 +13,7 @@ from oracle import check
 from stages import after, instruction_names, program_of
 
 import anfray as af
-from anfray.errors import Location
+from anfray.api.errors import Location
 from anfray.ir.nodes import Constant, Graph, GraphKind, Parameter
 from anfray.ir.types import FLOAT, INT, TupleType
 from anfray.ops import Operation, python
@@ -105,15 +105,6 @@ def test_a_node_without_a_slot_is_an_error():
     root.give([Parameter(FLOAT, root)])
     with pytest.raises(KeyError):
         run_on_vm(root, 1.0)
-
-
-def test_a_segment_that_cannot_be_converted_is_an_error(monkeypatch):
-    def broken(*args):
-        raise RuntimeError("no conversion")
-
-    monkeypatch.setattr("anfray.vm.link.sink", broken)
-    with pytest.raises(RuntimeError, match="no conversion"):
-        program_of(everything, X, 2)
 
 
 def test_a_primitive_passed_to_a_function():

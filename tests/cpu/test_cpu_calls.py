@@ -9,15 +9,15 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from machine_form import BOOL, F64, HERE, I64, array_input, const, emit, read, reduce, runner, scalar
+from hand_written_ir import BOOL, F64, HERE, I64, array_input, const, emit, read, reduce, runner, scalar
+from native_memory import live_buffers, pooled_bytes
 
-from anfray.backends.cpu import support
+from anfray.api.errors import Fault
 from anfray.backends.cpu.support.buffers import IDLE_BYTES
 from anfray.backends.device import Context
-from anfray.errors import Fault
 from anfray.ir.types import DTYPES, INT, SCALAR_TYPES, ObjectType, array_type
-from anfray.kernels import form
-from anfray.kernels.form import Handle, Value
+from anfray.kernels import loop_ir
+from anfray.kernels.loop_ir import Handle, Value
 from anfray.ops.host import library
 from anfray.vm.sunk import Step
 
@@ -25,28 +25,28 @@ from anfray.vm.sunk import Step
 @pytest.fixture(autouse=True)
 def nothing_leaks():
     gc.collect()
-    before = support.live_buffers()
+    before = live_buffers()
     yield
     gc.collect()
-    assert support.live_buffers() == before
+    assert live_buffers() == before
 
 
 def allocate(statements, size):
-    statements.append(form.Allocate(Value(Handle.OWNER), Value(Handle.POINTER), size, HERE))
+    statements.append(loop_ir.Allocate(Value(Handle.OWNER), Value(Handle.POINTER), size, HERE))
     return statements[-1].owner, statements[-1].pointer
 
 
 def vector(owner, pointer, length, writable=True):
-    view = form.View(owner, pointer, F64, (length,), (const(8),))
-    return form.Boxed(array_type(F64, [None], writable=writable), view)
+    view = loop_ir.View(owner, pointer, F64, (length,), (const(8),))
+    return loop_ir.Boxed(array_type(F64, [None], writable=writable), view)
 
 
 def callback(function, args, results):
-    return form.Callback(Step(library, (), {"call": function}, (), HERE), tuple(args), tuple(results))
+    return loop_ir.Callback(Step(library, (), {"call": function}, (), HERE), tuple(args), tuple(results))
 
 
 def endless():
-    return runner([], [form.Loop((), (), form.Block([], form.Repeat(())), (), HERE)], [])
+    return runner([], [loop_ir.Loop((), (), loop_ir.Block([], loop_ir.Repeat(())), (), HERE)], [])
 
 
 def test_scalars_come_back_with_their_own_types():
@@ -54,7 +54,7 @@ def test_scalars_come_back_with_their_own_types():
     boxes = []
     for type_ in (SCALAR_TYPES[type(value)] for value in values):
         parts = [np.finfo(type_.dtype).dtype] * 2 if type_.dtype.kind == "c" else [type_.dtype]
-        boxes.append(form.Boxed(type_, tuple(map(Value, parts))))
+        boxes.append(loop_ir.Boxed(type_, tuple(map(Value, parts))))
     results = runner(boxes, [], boxes)(*values)
     assert [(type(value), value) for value in results] == [(type(value), value) for value in values]
 
@@ -72,7 +72,7 @@ def test_views_of_an_input_share_it_and_keep_it_alive():
     x = array_input("f8", 1)
     owner, pointer = x.parts.owner, x.parts.pointer
     outputs = [x, vector(owner, pointer, const(2)), vector(owner, pointer, const(2), writable=False)]
-    run = runner([x], [form.Retain(owner)] * 3, outputs)
+    run = runner([x], [loop_ir.Retain(owner)] * 3, outputs)
     given = np.arange(4.0)
     references = sys.getrefcount(given)
     same, part, frozen = run(given)
@@ -93,7 +93,7 @@ def test_outputs_on_one_buffer_share_it_and_outlive_the_program(order):
         vector(owner, pointer, const(4)),
         vector(owner, emit(statements, "offset", pointer, const(8), kind=Handle.POINTER), const(2)),
     ]
-    whole, part = runner([], [*statements, form.Retain(owner)], outputs[::order])()[::order]
+    whole, part = runner([], [*statements, loop_ir.Retain(owner)], outputs[::order])()[::order]
     gc.collect()
     runner([], [], [])  # Unloads the first program.
     whole[:] = 1, 2, 3, 4
@@ -125,7 +125,7 @@ def test_the_pool_reuses_blocks_and_stays_bounded():
     assert len({run(5000)[0].ctypes.data for _ in range(10)}) == 1
     results = [run(length) for length in range(0, 30_000_000, 1_000_003)]
     del results
-    assert support.pooled_bytes() <= IDLE_BYTES
+    assert pooled_bytes() <= IDLE_BYTES
     for length in (2**50, 2**58, -1):
         with pytest.raises(Fault) as caught:
             run(length)
@@ -136,7 +136,7 @@ def test_a_failed_check_reports_its_details_and_frees_everything():
     statements = []
     allocate(statements, const(100))
     details = const(-3, np.dtype("i1")), const(0.5, np.dtype("f4")), const(True, BOOL), const(2**63, np.dtype("u8"))
-    statements.append(form.Check(const(True, BOOL), ValueError, details, HERE))
+    statements.append(loop_ir.Check(const(True, BOOL), ValueError, details, HERE))
     with pytest.raises(Fault) as caught:
         runner([array_input("f8", 1)], statements, [])(np.ones(2))
     assert repr(caught.value.error) == repr(ValueError(-3, 0.5, True, 2**63)) and caught.value.location == HERE
@@ -157,10 +157,10 @@ def test_python_may_keep_what_a_callback_gave_it_and_objects_are_let_go():
 
     statements = []
     owner, pointer = allocate(statements, const(16))
-    thing = form.Boxed(ObjectType(Thing), (Value(Handle.OWNER),))
+    thing = loop_ir.Boxed(ObjectType(Thing), (Value(Handle.OWNER),))
     result = vector(Value(Handle.OWNER), Value(Handle.POINTER), Value(I64))
     statements.append(callback(keep, [vector(owner, pointer, const(2))], [thing, result]))
-    run = runner([], [*statements, form.Release(owner), form.Release(thing.parts[0])], [result])
+    run = runner([], [*statements, loop_ir.Release(owner), loop_ir.Release(thing.parts[0])], [result])
     assert run()[0].tolist() == [0, 2, 4]  # Made dense, as its type says.
     run()[0][:] = 0
     assert [array.tolist() for array in kept] == [[7, 7]] * 2 and not np.shares_memory(*kept)
@@ -188,14 +188,14 @@ def test_a_callbacks_int_must_fit():
 def countdown():
     """Recurses n calls deep, each with a slot and a buffer of its own."""
     n, result, inner, body, deeper = Value(I64), Value(I64), Value(I64), [], []
-    function = form.Function("countdown", (n,), (I64,), form.Block(body, form.Yield((result,))))
+    function = loop_ir.Function("countdown", (n,), (I64,), loop_ir.Block(body, loop_ir.Yield((result,))))
     owner, _ = allocate(body, const(8))
-    deeper.append(form.Call(function, (emit(deeper, "sub", n, const(1)),), (inner,), HERE))
-    otherwise = form.Block(deeper, form.Yield((emit(deeper, "add", inner, const(1)),)))
+    deeper.append(loop_ir.Call(function, (emit(deeper, "sub", n, const(1)),), (inner,), HERE))
+    otherwise = loop_ir.Block(deeper, loop_ir.Yield((emit(deeper, "add", inner, const(1)),)))
     last = emit(body, "eq", n, const(1), kind=BOOL)
-    body += [form.If(last, form.Block([], form.Yield((n,))), otherwise, (result,)), form.Release(owner)]
+    body += [loop_ir.If(last, loop_ir.Block([], loop_ir.Yield((n,))), otherwise, (result,)), loop_ir.Release(owner)]
     given, out = scalar(INT), scalar(INT)
-    return runner([given], [form.Call(function, given.parts, out.parts, HERE)], [out], [function])
+    return runner([given], [loop_ir.Call(function, given.parts, out.parts, HERE)], [out], [function])
 
 
 def test_recursion_stops_at_the_limit():
@@ -237,10 +237,10 @@ def test_another_thread_can_cancel_an_endless_loop():
 def test_straight_code_polls_between_large_kernels():
     x = array_input("f8", 1)
     body = []
-    total = reduce(body, "add", read(body, form.Access(x.parts.pointer, x.parts.strides), "f8"))
+    total = reduce(body, "add", read(body, loop_ir.Access(x.parts.pointer, x.parts.strides), "f8"))
     parameters = (x.parts.pointer, *x.parts.shape, *x.parts.strides)
-    kernel = form.Kernel(parameters, x.parts.shape, (form.Sweep(body),), (total,))
-    run = runner([x], [form.Launch(kernel, parameters, (Value(F64),), HERE) for _ in range(20)], [])
+    kernel = loop_ir.Kernel(parameters, x.parts.shape, (loop_ir.Sweep(body),), (total,))
+    run = runner([x], [loop_ir.Launch(kernel, parameters, (Value(F64),), HERE) for _ in range(20)], [])
     context = Context(print, 10)
     context.cancelled.value = 1
     with pytest.raises(CancelledError):

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from machine_form import const, emit, kernel_runner, read, reduce, total_runner
+from hand_written_ir import const, emit, kernel_runner, read, reduce, total_runner
 
 from anfray.backends.cpu import host
-from anfray.kernels import form
+from anfray.kernels import loop_ir
 
 
 @pytest.fixture(params=["host", "avx2", "sse2"])
@@ -35,8 +35,8 @@ def layouts(array):
 def test_elementwise_work_writes_its_window_and_nothing_else(processor, dtype):
     def build(x, y, out):
         body = []
-        body.append(form.Write(out, emit(body, "mul", read(body, x, dtype), read(body, y, dtype))))
-        return [form.Sweep(body)], []
+        body.append(loop_ir.Write(out, emit(body, "mul", read(body, x, dtype), read(body, y, dtype))))
+        return [loop_ir.Sweep(body)], []
 
     run = kernel_runner([dtype] * 3, 2, build)
     rng = np.random.default_rng(0)
@@ -54,8 +54,10 @@ def test_elementwise_work_writes_its_window_and_nothing_else(processor, dtype):
 def test_constant_strides(processor, dtype, step):
     def build(x, out):
         body, strides = [], (const(step * np.dtype(dtype).itemsize),)
-        body.append(form.Write(form.Access(out.pointer, strides), read(body, form.Access(x.pointer, strides), dtype)))
-        return [form.Sweep(body)], []
+        body.append(
+            loop_ir.Write(loop_ir.Access(out.pointer, strides), read(body, loop_ir.Access(x.pointer, strides), dtype))
+        )
+        return [loop_ir.Sweep(body)], []
 
     x = np.random.default_rng(0).integers(0, 2 if dtype == "?" else 999, 700).astype(dtype)
     out, expected = np.ones_like(x), np.ones_like(x)
@@ -73,8 +75,8 @@ def test_later_sweeps_see_earlier_values_and_row_results(processor, length):
         top = reduce(first, "max", doubled, per_row=True)
         weight = emit(second, "exp", emit(second, "sub", doubled, top))
         total = reduce(second, "add", weight, per_row=True)
-        third.append(form.Write(out, emit(third, "add", emit(third, "div", weight, total), value)))
-        return map(form.Sweep, (first, second, third)), []
+        third.append(loop_ir.Write(out, emit(third, "add", emit(third, "div", weight, total), value)))
+        return map(loop_ir.Sweep, (first, second, third)), []
 
     run = kernel_runner(["f4"] * 2, 2, build, length, threads=2)
     for n in [length] if length else (1, 7, 33, 9000):
@@ -128,8 +130,8 @@ def test_results_do_not_depend_on_the_number_of_threads():
 def test_columns_are_reduced_without_a_race():
     def build(x, out):
         body = []
-        body.append(form.Write(form.Access(out.pointer, (const(0), out.strides[1])), read(body, x, "i8"), "add"))
-        return [form.Sweep(body)], []
+        body.append(loop_ir.Write(loop_ir.Access(out.pointer, (const(0), out.strides[1])), read(body, x, "i8"), "add"))
+        return [loop_ir.Sweep(body)], []
 
     x, out = np.random.default_rng(0).integers(0, 99, (500, 1500)), np.zeros((1, 1500), "i8")
     kernel_runner(["i8"] * 2, 2, build, threads=4)(x, out)
@@ -139,8 +141,8 @@ def test_columns_are_reduced_without_a_race():
 def test_lanes_past_the_end_never_divide_by_zero(processor):
     def build(x, y):
         body = []
-        body.append(form.Write(x, emit(body, "quot", read(body, x, "i4"), read(body, y, "i4"))))
-        return [form.Sweep(body)], []
+        body.append(loop_ir.Write(x, emit(body, "quot", read(body, x, "i4"), read(body, y, "i4"))))
+        return [loop_ir.Sweep(body)], []
 
     x = np.arange(19, dtype="i4")
     kernel_runner(["i4"] * 2, 1, build)(x, np.full(19, 3, "i4"))
@@ -151,8 +153,8 @@ def test_lanes_past_the_end_never_divide_by_zero(processor):
 def test_casts_from_floats_are_numpys(dtype):
     def build(x, out):
         body = []
-        body.append(form.Write(out, emit(body, "cast", read(body, x, "f8"), kind=np.dtype(dtype))))
-        return [form.Sweep(body)], []
+        body.append(loop_ir.Write(out, emit(body, "cast", read(body, x, "f8"), kind=np.dtype(dtype))))
+        return [loop_ir.Sweep(body)], []
 
     x = np.array([0, -0.5, 1.9, -1.9, 300, 3e9, -1e10, 1e19, 1e300, np.inf, -np.inf, np.nan])
     out = np.empty(len(x), dtype)

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from machine_form import total_runner
+from hand_written_ir import total_runner
 
 from anfray.backends import cache
 from anfray.backends.cpu import engine, linker
-from anfray.backends.cpu.emitter import F64, Module
+from anfray.backends.cpu.codegen.emitter import F64, LlvmModule
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = """
@@ -81,7 +81,7 @@ def test_trimming_keeps_the_entries_that_were_used_last(tmp_path, monkeypatch):
 
 
 def test_llvms_own_linker_loads_the_same_code():
-    module = Module()
+    module = LlvmModule()
     f = module.function("go", F64, [F64])
     f.exported = True
     halve = module.separate("test.halve", F64, [F64], lambda _, x: x * 0.5)

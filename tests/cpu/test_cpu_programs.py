@@ -7,9 +7,10 @@ import threading
 
 import numpy as np
 import pytest
+from native_memory import live_buffers
 
 import anfray as af
-from anfray.backends.cpu import pieces, support
+from anfray.backends.cpu.codegen import pieces
 
 
 def halve(n):
@@ -66,10 +67,10 @@ def relax(a, steps):
 def test_a_steady_loop_touches_no_new_memory():
     compiled, a = af.jit(relax), np.ones(200_000)
     compiled(a, 3)
-    buffers, faults = support.live_buffers(), resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    buffers, faults = live_buffers(), resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     compiled(a, 300)
     assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < a.nbytes // 4096
-    assert support.live_buffers() <= buffers
+    assert live_buffers() <= buffers
 
 
 def spin(n):
@@ -93,12 +94,12 @@ def branch_out(n):
 def test_ctrl_c_ends_endless_work(endless):
     compiled = af.jit(endless)
     compiled(0)
-    buffers, before = support.live_buffers(), signal.signal(signal.SIGINT, signal.default_int_handler)
+    buffers, before = live_buffers(), signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
             compiled(101)
     finally:
         signal.signal(signal.SIGINT, before)
-    assert support.live_buffers() <= buffers
+    assert live_buffers() <= buffers
     assert compiled(0) == endless(0)

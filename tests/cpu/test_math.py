@@ -10,7 +10,7 @@ import pytest
 
 from anfray.backends.cpu import engine, host
 from anfray.backends.cpu import math as native_math
-from anfray.backends.cpu.emitter import I64, PTR, VOID, Module, type_of
+from anfray.backends.cpu.codegen.emitter import I64, PTR, VOID, LlvmModule, type_of
 
 BINARY = {"pow", "atan2", "hypot", "fmod"}
 NUMPY_NAMES = {"pow": "power", "atan2": "arctan2"} | {
@@ -25,7 +25,7 @@ every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
 
 def build(op, dtype, lanes):
     type_ = type_of(dtype).vector(lanes)
-    module = Module()
+    module = LlvmModule()
     f = module.function("apply", VOID, [I64, *[PTR] * (3 if op in BINARY else 2)])
     f.exported = True
     size, out, *inputs = f.args

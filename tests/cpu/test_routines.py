@@ -10,7 +10,7 @@ import threadpoolctl
 from prerequisites import need_module
 
 from anfray.backends.cpu import blas, engine, linker, routines
-from anfray.backends.cpu.emitter import I64, PTR, Module
+from anfray.backends.cpu.codegen.emitter import I64, PTR, LlvmModule
 
 REAL = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64"]
 SOME_REAL = ["bool", "int8", "uint32", "int64", "float32", "float64"]
@@ -24,7 +24,7 @@ FILLER = 0x5A
 @functools.cache
 def build(name, combine, signature, library):
     """`signature` has each view's dtype, rank, and dimensions and strides where they are constant."""
-    module = Module()
+    module = LlvmModule()
     f = module.function("run", I64, [PTR, I64])
     f.exported = True
     words = (f.args[0] + 8 * number for number in itertools.count())

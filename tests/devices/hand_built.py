@@ -2,16 +2,17 @@
 
 import numpy as np
 
+from anfray.api.errors import Location
 from anfray.backends.device import Context
-from anfray.errors import Location
+from anfray.ir.nodes import AliasClass
 from anfray.ir.types import BOOL, INT, SCALAR_TYPES, ArrayType, TupleType, array_type
 from anfray.ops import Role, elementwise, python
-from anfray.vm.sunk import Block, If, Literal, Loop, Memory, Procedure, Register, Repeat, Step, Unit, Yield
+from anfray.vm.sunk import Block, If, Literal, Loop, Procedure, Register, Repeat, Step, Unit, Yield
 
 F32 = np.dtype("float32")
 VECTOR = array_type(F32, (None,))
-VALUES = Memory(0, written=False, visible=False)
-WRITTEN = Memory(1, written=True, visible=True)
+VALUES = AliasClass(0, written=False, visible=False)
+WRITTEN = AliasClass(1, written=True, visible=True)
 ADD, MULTIPLY, LESS = (elementwise.UFUNCS[ufunc] for ufunc in (np.add, np.multiply, np.less))
 
 

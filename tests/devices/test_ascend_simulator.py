@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from hand_built import ADD, F32, VECTOR, context, line, register, step, swapping_loop, unit
 
+from anfray.api.errors import CompileError, DeviceError, Fault
 from anfray.backends import ascend
 from anfray.backends.ascend.table import TABLE
-from anfray.errors import CompileError, DeviceError, Fault
 from anfray.ir.primitive import PRIMITIVES
 from anfray.ir.types import BOOL, COMPLEX, FLOAT, INT, ObjectType, array_type
 from anfray.ops import arrays, elementwise, python, reductions, views

@@ -9,11 +9,11 @@ import pytest
 from hand_built import ADD, F32, LESS, MULTIPLY, VECTOR, WRITTEN, context, line, operands, register, step, unit
 from hand_built import swapping_loop as loop
 
+from anfray.api.errors import Fault, UserRaise
+from anfray.api.targets import Target
 from anfray.backends import open_device
-from anfray.errors import Fault, UserRaise
 from anfray.ir.types import BOOL, FLOAT, INT, ScalarType, array_type, type_of_array
 from anfray.ops import RUN_TIME, arrays, elementwise, host, python, reductions, views
-from anfray.targets import Target
 from anfray.vm.sunk import Block, If, Literal, Switch, Yield
 
 same = np.testing.assert_array_equal

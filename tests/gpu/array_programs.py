@@ -76,7 +76,7 @@ def relaxed(u):
 
 
 def in_halves(x):
-    """float16 has no machine form, so the kernel pauses for NumPy: for results, and for a write."""
+    """float16 has no lowering, so the kernel pauses for NumPy: for results, and for a write."""
     half = x.astype(np.float16)
     for _ in range(3):
         half = half * 0.5 + half[::-1]

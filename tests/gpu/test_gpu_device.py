@@ -12,9 +12,9 @@ from array_programs import whole
 from prerequisites import need_module
 
 import anfray as af
+from anfray.api.targets import Target
 from anfray.backends import open_device
 from anfray.backends.device import Context
-from anfray.targets import Target
 from benchmarks.cases import check, resized
 
 pytestmark = pytest.mark.gpu

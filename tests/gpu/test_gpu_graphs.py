@@ -10,9 +10,9 @@ from array_programs import whole
 from generated.oracle import difference, observe
 
 import anfray as af
+from anfray.api.targets import Target
 from anfray.backends import open_device
 from anfray.backends.device import Context
-from anfray.targets import Target
 
 pytestmark = pytest.mark.gpu
 
@@ -63,7 +63,7 @@ def counts(x, w, trips):
 
 
 def test_a_loop_of_products_returns_to_the_host_a_few_times_however_long_it_is(built, monkeypatch):
-    monkeypatch.setattr("anfray.backends.gpu.program.TIME_SLICE", 10**12)
+    monkeypatch.setattr("anfray.backends.gpu.codegen.program.TIME_SLICE", 10**12)
     x, w = arrays()
     call = on_device(counts, x, w, 1)
     for trips in (200, 300, 100):

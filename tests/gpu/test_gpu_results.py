@@ -68,7 +68,7 @@ def test_array_work_of_every_shape(name):
     ("name", "factor"), [("collatz", 0.002), ("conjugate_gradient", 0.15), ("heat", 0.02), ("tree_network", 0.005)]
 )
 def test_a_kernel_may_pause_at_every_trip_and_call(name, factor, monkeypatch):
-    monkeypatch.setattr("anfray.backends.gpu.program.TIME_SLICE", 0)
+    monkeypatch.setattr("anfray.backends.gpu.codegen.program.TIME_SLICE", 0)
     function, args = resized(name, factor)
     with af.Runtime(["GPU"], ray=None) as runtime:
         check(name, on_gpu(function)(*args), function(*args))

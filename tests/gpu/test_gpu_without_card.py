@@ -15,13 +15,13 @@ from hard_cases import CASES as HARD_CASES
 from prerequisites import missing, need_module
 
 import anfray as af
+from anfray.api.targets import Target
 from anfray.backends import open_device
+from anfray.backends.gpu.codegen.program import relay_source, render
 from anfray.backends.gpu.gemm import describe
 from anfray.backends.gpu.messages import Reason
 from anfray.backends.gpu.nvrtc import OPTIONS
-from anfray.backends.gpu.program import relay_source, render
 from anfray.kernels import lower
-from anfray.targets import Target
 from benchmarks.cases import WORKLOADS, resized
 
 

@@ -5,17 +5,17 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+from native_memory import live_buffers
 
 from anfray import backends
-from anfray.backends.cpu.support import live_buffers
+from anfray.api.errors import Fault, Location
+from anfray.api.targets import Target
 from anfray.backends.device import Context
-from anfray.errors import Fault, Location
 from anfray.ir.types import SCALAR_TYPES, ArrayType, TupleType, type_of_array, with_run_time_dims
 from anfray.kernels import lower
 from anfray.kernels.nests import all_blocks
 from anfray.ops import Role
 from anfray.ops.elementwise import UFUNCS
-from anfray.targets import Target
 from anfray.vm import sunk
 
 

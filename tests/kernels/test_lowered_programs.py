@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 import random_array_programs
 import random_integer_programs
+from native_memory import live_buffers
 from sunk_units import assert_same
 
 import anfray as af
-from anfray.backends.cpu.support import live_buffers
 from anfray.driver.compiler import compile_call
 from anfray.frontend.caller import Options
-from anfray.kernels import form, format_module, lower
+from anfray.kernels import format_module, loop_ir, lower
 from anfray.kernels.nests import all_blocks
 from benchmarks import workloads
 
@@ -70,7 +70,7 @@ def lowered(function, *args, run_time_dims=False):
 
 def in_loops(module):
     """How many statements of each class lie inside loops."""
-    loops = [s for block in all_blocks(module.body) for s in block.statements if isinstance(s, form.Loop)]
+    loops = [s for block in all_blocks(module.body) for s in block.statements if isinstance(s, loop_ir.Loop)]
     inside = {s for loop in loops for block in all_blocks(loop.body) for s in block.statements}
     return Counter(type(statement).__name__ for statement in inside)
 
@@ -145,8 +145,8 @@ def test_shapes_like_the_first_two_get_code_of_their_own_and_others_still_work()
     _, for_any_size = compiled._versions
     (segment,) = for_any_size.program.segments
     module = lower(segment.unit, segment.unit.usual_shapes)
-    (test,) = (statement for statement in module.body.statements if isinstance(statement, form.If))
-    launches = [s for block in all_blocks(test.then) for s in block.statements if isinstance(s, form.Launch)]
+    (test,) = (statement for statement in module.body.statements if isinstance(statement, loop_ir.If))
+    launches = [s for block in all_blocks(test.then) for s in block.statements if isinstance(s, loop_ir.Launch)]
     assert [len(launch.kernel.extents) for launch in launches] == [1] * len(launches)  # The short axis is unrolled.
 
 
@@ -210,8 +210,10 @@ def test_invariant_work_is_done_on_one_trip_and_only_if_reached():
         return x
 
     module = lowered(iterate, grid(20, 20), grid(20), grid(20), 3)
-    first_trips = [s.otherwise for block in all_blocks(module.body) for s in block.statements if isinstance(s, form.If)]
-    assert sum(isinstance(s, form.Launch | form.Routine) for arm in first_trips for s in arm.statements) == 2
+    first_trips = [
+        s.otherwise for block in all_blocks(module.body) for s in block.statements if isinstance(s, loop_ir.If)
+    ]
+    assert sum(isinstance(s, loop_ir.Launch | loop_ir.Routine) for arm in first_trips for s in arm.statements) == 2
     cases = itertools.product((20, 19), (0, 1, 4))
     agree(iterate, *(lambda case=case: (grid(20, 20), grid(case[0]), grid(20), case[1]) for case in cases))
 
@@ -254,8 +256,8 @@ def test_a_recurrence_loads_only_on_its_first_trip():
             x[i] = x[i - 1] + 1
 
     module = lowered(recur, grid(20), grid(20), 0)
-    branches = [s for block in all_blocks(module.body) for s in block.statements if isinstance(s, form.If)]
-    assert sum([type(s) for s in branch.then.statements] == [form.Load] for branch in branches) == 2
+    branches = [s for block in all_blocks(module.body) for s in block.statements if isinstance(s, loop_ir.If)]
+    assert sum([type(s) for s in branch.then.statements] == [loop_ir.Load] for branch in branches) == 2
     cases = itertools.product((20, 12, 0), (-3, 0, 2))
     agree(recur, *(lambda case=case: (grid(case[0]), grid(case[0]), case[1]) for case in cases))
 

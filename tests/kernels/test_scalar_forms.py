@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from sunk_units import assert_same, census, check_unit, runner, unit_of
 
-from anfray.errors import Fault
+from anfray.api.errors import Fault
 from anfray.ir.types import BOOL, COMPLEX, DTYPES, FLOAT, INT, ScalarType
 from anfray.kernels import has_machine_form
 from anfray.ops import elementwise, host, python

@@ -8,7 +8,7 @@ import math
 import types
 
 import numpy as np
-from oracle import agree, front_end_cases
+from oracle import agree, front_end_cases, raises
 
 import anfray as af
 
@@ -69,7 +69,7 @@ def test_super(layer, v):
     return layer.forward(v), Both.unit().forward(v), hasattr(Plain(), "weight")
 
 
-@front_end_cases()
+@front_end_cases(raises(TypeError))
 def test_an_abstract_class_cannot_be_made():
     return Doubled(1.0).weight
 
@@ -102,7 +102,7 @@ def test_special_methods(x):
     return money, same, money + Debt(1.0), sum([money, same]), np.float64(1) + money, compared
 
 
-@front_end_cases((1.0,))
+@front_end_cases(raises(TypeError, 1.0))
 def test_an_operator_that_neither_side_has(x):
     return Money(x) + 1
 
@@ -182,7 +182,14 @@ class Gives:
     __len__ = __float__ = __bool__
 
 
-@front_end_cases((bool, 2), (bool, True), (len, -1), (len, 2), (float, 1), (float, np.float64(1)))
+@front_end_cases(
+    raises(TypeError, bool, 2),
+    (bool, True),
+    raises(ValueError, len, -1),
+    (len, 2),
+    raises(TypeError, float, 1),
+    (float, np.float64(1)),
+)
 def test_a_conversion_must_give_its_own_class(convert, value):
     return type(convert(Gives(value)))
 

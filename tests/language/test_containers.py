@@ -9,7 +9,7 @@ import types
 from typing import NamedTuple
 
 import numpy as np
-from oracle import cases
+from oracle import cases, raises
 
 V = np.array([3.0, -1.0, 4.0, 1.5])
 
@@ -54,7 +54,7 @@ def test_sum_of_python_floats(n):
     return sum(0.1 * i + 1e-17 for i in range(n)) == sum([0.1 * i + 1e-17 for i in range(n)]), sum((1e16, n / 7, -1e16))
 
 
-@cases((V,), (V[:0],))
+@cases((V,), raises(ValueError, V[:0]))
 def test_min_and_max(v):
     return max(2, len(v), 3), min((3, 1.5, len(v))), max(v, key=lambda x: -x), min(enumerate(v), key=lambda p: p[1])
 
@@ -69,7 +69,7 @@ def test_enumerate_zip_reversed_map(v, w):
     return total, list(map(abs, v)), functools.reduce(operator.mul, w[1:], 1)
 
 
-@cases((V, V), (V, V[:2]))
+@cases((V, V), raises(ValueError, V, V[:2]))
 def test_strict_zip(v, w):
     return sum(x * y for x, y in zip(v, w, strict=True))
 
@@ -84,7 +84,7 @@ def test_lists_that_grow(n):
     return numbers, pairs[1:], len(rows), np.array(rows), np.array(numbers), sum(numbers), 3 in numbers
 
 
-@cases((6,))
+@cases((6,), raises(ValueError, 3))
 def test_a_list_as_a_stack(n):
     stack, visited = [n], []
     while stack:
@@ -93,7 +93,7 @@ def test_a_list_as_a_stack(n):
         if top > 1:
             stack.extend((top // 2, top // 3))
     visited.sort(reverse=True)
-    return visited, sorted(visited), visited.count(1), visited.index(2), visited[-1], visited[50]
+    return visited, sorted(visited), visited.count(1), visited.index(2), visited[-1], visited[n]
 
 
 @cases((3,))
@@ -127,7 +127,7 @@ def test_fixed_lists_alias(n):
     return a, c, a + c, [*a] * 2, a == [[9, 2], 5], c[::-1], (1, n) < (1, 3), a.pop()
 
 
-@cases((1, "x"), (3, "z"))
+@cases((1, "x"), raises(KeyError, 3, "z"))
 def test_dicts(n, key):
     d = dict({"x": 1}, y=V)
     d[n and "w"] = 2
@@ -215,7 +215,7 @@ class Settings:
     rate: float
 
 
-@cases((Settings(0.1),))
+@cases(raises(dataclasses.FrozenInstanceError, Settings(0.1)))
 def test_a_frozen_dataclass_cannot_be_changed(settings):
     print(settings.rate, Settings(2))
     settings.rate = 1

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from oracle import cases
+from oracle import cases, raises
 
 import anfray as af
 
@@ -51,7 +51,7 @@ def test_while_else_and_break_of_the_outer_loop(n):
     return found
 
 
-@cases((0, 10, 3), (10, 0, -3), (5, 5, 1), (0, 5, 0), (2**63 - 3, 2**63 - 1, 5), (-3, 3, -1))
+@cases((0, 10, 3), (10, 0, -3), (5, 5, 1), raises(ValueError, 0, 5, 0), (2**63 - 3, 2**63 - 1, 5), (-3, 3, -1))
 def test_range_with_any_step(start, stop, step):
     seen = 0
     last = None
@@ -60,14 +60,14 @@ def test_range_with_any_step(start, stop, step):
     return seen, last
 
 
-@cases((True,), (False,))
+@cases((True,), raises(UnboundLocalError, False))
 def test_variable_bound_on_one_path(flag):
     if flag:
         x = 1
     return x
 
 
-@cases((0,), (2,))
+@cases(raises(UnboundLocalError, 0), (2,))
 def test_loop_variable_of_an_empty_loop(n):
     for i in range(n):  # noqa: B007
         pass
@@ -79,7 +79,7 @@ def test_and_or_give_their_operands(a, b):
     return a and b, a or b, not a, (a and b) or None, a and 1 // a
 
 
-@cases((1, 2, 3), (2, 1, 0), (1, 3, 0))
+@cases((1, 2, 3), (2, 1, 0), raises(ZeroDivisionError, 1, 3, 0))
 def test_chained_comparison_stops_early(a, b, c):
     return a < b < 10 // c, a < b <= 2 != c
 
@@ -168,7 +168,7 @@ def test_break_and_return_in_an_expanded_loop(limit):
     return total
 
 
-@cases((3,))
+@cases(raises(ZeroDivisionError, 3))
 def test_endless_loop_left_only_by_raising(n):
     while True:
         n = 6 // n - 2
@@ -265,7 +265,7 @@ def test_recursion_with_a_function_argument_and_a_union_result(square, steps):
     return bisect(lambda x: math.pow(x, 2) - square, 0.0, 4.0, steps)
 
 
-@cases((0,), (1,), (2,))
+@cases(raises(ValueError, 0), raises(ZeroDivisionError, 1), raises(IndexError, 2))
 def test_every_path_raises(which):
     if which == 0:
         raise ValueError(which)
@@ -280,7 +280,7 @@ def never_returns(x, n):
     raise KeyError(x.sum()) if n else ValueError()
 
 
-@cases((np.ones(2), 2), (np.ones(2), -1), (np.ones(2), 9))
+@cases(raises(ValueError, np.ones(2), 2), raises(KeyError, np.ones(2), -1), raises(AssertionError, np.ones(2), 9))
 def test_every_path_raises_on_one_device_or_another(x, n):
     if n < 5:
         never_returns(x, n)

@@ -7,7 +7,7 @@ import warnings
 
 import numpy as np
 import pytest
-from oracle import MODES, cases, check, front_end_cases, marked_line
+from oracle import MODES, cases, check, front_end_cases, marked_line, raises
 
 import anfray as af
 
@@ -46,7 +46,9 @@ def checked(v, limit):
 
 
 def test_raise_and_assert():
-    check(checked, (V, 7), (V, 10), (V[:1], 0), (V, 200))
+    check(
+        checked, raises(Diverged, V, 7), (V, 10), raises(AssertionError, V[:1], 0), raises(NotImplementedError, V, 200)
+    )
 
 
 @pytest.mark.parametrize("options", MODES)
@@ -57,7 +59,7 @@ def test_the_users_exception_keeps_its_arguments(options):
     assert caught.value.args[2].tolist() == [6, -2, 8]
 
 
-@cases(({"steps": 0, "x": V, "log": [1]}, 0), ({"steps": 0, "x": V, "log": [1]}, 2))
+@cases(raises(ZeroDivisionError, {"steps": 0, "x": V, "log": [1]}, 0), ({"steps": 0, "x": V, "log": [1]}, 2))
 def test_the_callers_containers_change_even_if_it_raises(state, n):
     for _ in range(3):
         state["steps"] += 1
@@ -214,7 +216,7 @@ def test_the_jit_can_be_turned_off(monkeypatch):
     assert af.jit(needs_python)() == {1, 2}
 
 
-@front_end_cases((3,))
+@front_end_cases(raises(ValueError, 3))
 def test_strings(n):
     lines = ["=" * n, str(n).zfill(3), f"{n / 7}e".upper(), hex(n * 9), chr(ord("a") + n)]
     print("\n".join(lines), ", ".join(f"x{i}" for i in range(n)))

@@ -5,7 +5,7 @@ import operator
 
 import numpy as np
 import pytest
-from oracle import cases, check
+from oracle import cases, check, raises
 
 import anfray as af
 
@@ -39,7 +39,7 @@ def test_late_binding_in_a_comprehension(x):
     return [f() for f in late], [f() for f in early]
 
 
-@cases((3,))
+@cases((1,), raises(NameError, 3))
 def test_free_variable_used_before_it_is_bound(n):
     def read():
         return later
@@ -49,7 +49,7 @@ def test_free_variable_used_before_it_is_bound(n):
     return first
 
 
-@cases((V, 0), (V, 1), (V, 2), (V, -1), (V, 4), (V, -5))
+@cases((V, 0), (V, 1), (V, 2), (V, -1), raises(IndexError, V, 4), raises(IndexError, V, -5))
 def test_list_of_functions_indexed_at_run_time(v, which):
     steps = [np.abs, lambda x: x * which, functools.partial(np.maximum, 0.5), np.sum]
     return steps[which](v)
@@ -166,4 +166,8 @@ def test_argument_that_must_be_known(v, axis):
 
 
 def test_a_known_argument_is_not_stale():
-    check(lambda a, axis: a.sum(axis=axis), *[(np.arange(6).reshape(2, 3), axis) for axis in (0, 1, 0, 2)])
+    check(
+        lambda a, axis: a.sum(axis=axis),
+        *[(np.arange(6).reshape(2, 3), axis) for axis in (0, 1, 0, 2)],
+        some_raise=[np.exceptions.AxisError],
+    )

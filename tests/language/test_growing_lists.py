@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import cases, check, front_end_cases
+from oracle import cases, check, front_end_cases, raises
 
 import anfray as af
 
@@ -16,7 +16,10 @@ def test_the_callers_list_grows(history, n):
     return len(history)
 
 
-@front_end_cases(({"loss": [], "log": list("abcdefghijklmnopqrstuvwxyz")}, 3), ({"loss": [V], "log": []}, 5))
+@front_end_cases(
+    raises(ZeroDivisionError, {"loss": [], "log": list("abcdefghijklmnopqrstuvwxyz")}, 3),
+    raises(ZeroDivisionError, {"loss": [V], "log": []}, 5),
+)
 def test_the_callers_lists_keep_what_they_got_before_an_error(state, n):
     for i in range(9):
         state["loss"].append(V * i)
@@ -73,14 +76,14 @@ def test_a_table_of_lists(n, m):
     return table, same, table[0] == [0] * 5
 
 
-@front_end_cases((4,), (1,), (0,))
+@front_end_cases((4,), (1,), raises(ValueError, 0))
 def test_numpy_takes_a_growing_list(n):
     rows, numbers = [V * i for i in range(n)], [i if i % 2 else i / 2 for i in range(n)]
     results = np.sum(numbers), np.array(rows).T, V[:n] + numbers, np.dot(numbers, numbers), np.shape([numbers, numbers])
     return results, np.mean(rows, axis=0), np.stack(rows)
 
 
-@front_end_cases((V,), (-abs(V),))
+@front_end_cases(raises(IndexError, V), (-abs(V),))
 def test_a_growing_list_as_an_index(v):
     positions, flags = [i for i, x in enumerate(v) if x > 0], [bool(x > 2) for x in v[v < 9]]
     v[positions] += 1

@@ -6,7 +6,7 @@ import operator
 
 import numpy as np
 import pytest
-from oracle import cases, front_end_cases
+from oracle import cases, front_end_cases, raises
 
 import anfray as af
 
@@ -38,7 +38,7 @@ def test_a_generator_as_any_argument_is_lazy(n, limit):
     )
 
 
-@front_end_cases((4,), (0,))
+@front_end_cases((4,), raises(TypeError, 0))
 def test_generators_go_into_built_ins_and_numpy(n):
     return (
         list(enumerate((x for x in V if x > 0), n)),
@@ -78,7 +78,7 @@ def test_itertools(n):
     )
 
 
-@front_end_cases((2, 9), (3, 9), (4, 9), (4, 1))
+@front_end_cases(raises(ValueError, 2, 9), (3, 9), raises(ValueError, 4, 9), (4, 1))
 def test_a_strict_zip_fails_only_when_it_runs_out(n, last):
     for number, (x, _) in enumerate(zip(range(3), V[:n], strict=True)):
         print(x)
@@ -91,7 +91,7 @@ def test_zip_takes_one_more_from_what_comes_before_its_shortest(n):
     return list(zip(map(shown, range(n)), (1, 2), map(shown, range(5, 9)), strict=False))
 
 
-@front_end_cases((True,), (False,))
+@front_end_cases(raises(RuntimeError, True), (False,))
 def test_a_dict_must_keep_its_size_during_a_loop(grows):
     entries = dict.fromkeys("ab", 1) | {"c": 2}
     for key in entries:
@@ -99,7 +99,9 @@ def test_a_dict_must_keep_its_size_during_a_loop(grows):
     return entries
 
 
-@front_end_cases((np.arange(12.0).reshape(3, 4), -2), (np.arange(12.0).reshape(4, 3).T, 5), (np.ones((2, 2)), 4))
+@front_end_cases(
+    (np.arange(12.0).reshape(3, 4), -2), (np.arange(12.0).reshape(4, 3).T, 5), raises(IndexError, np.ones((2, 2)), 4)
+)
 def test_flat(a, position):
     a.flat[::5] += 10
     a.flat[1:4] = [7, 8]
@@ -136,7 +138,7 @@ def test_a_list_that_shrinks_under_reversed_is_an_error():
         af.jit(drain)(2)
 
 
-@front_end_cases((0,), (1,))
+@front_end_cases(raises(TypeError, 0), raises(TypeError, 1))
 def test_what_max_and_sum_do_not_take(which):
     return max(1, 2, default=3) if which else sum(["a"], "")
 

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from oracle import cases, check
+from oracle import cases, check, raises
 
 import anfray as af
 
@@ -26,15 +26,32 @@ BINARY = {
 
 @pytest.mark.parametrize("name", BINARY)
 def test_operators_on_every_mix(name):
-    check(BINARY[name], *itertools.product([True, *INTS, *FLOATS, float(2**53)], repeat=2))
+    check(
+        BINARY[name],
+        *itertools.product([True, *INTS, *FLOATS, float(2**53)], repeat=2),
+        some_raise=(TypeError, ZeroDivisionError),
+    )
 
 
-@cases((2, 10), (2, -2), (0, -1), (-3, 3), (2.0, 0.5), (-8.0, 3), (0.0, -1.5), (10.0, 400), (1j, 2))
+@cases(
+    (2, 10),
+    (2, -2),
+    raises(ZeroDivisionError, 0, -1),
+    (-3, 3),
+    (2.0, 0.5),
+    (-8.0, 3),
+    raises(ZeroDivisionError, 0.0, -1.5),
+    raises(OverflowError, 10.0, 400),
+    (1j, 2),
+)
 def test_power(a, b):
     return a**b
 
 
-@cases(*[(x,) for x in (True, *INTS, *FLOATS[:4], 3.5, math.inf, math.nan, np.float32(2.5), np.int8(-3))])
+@cases(
+    *[(x,) for x in (True, *INTS, *FLOATS[:4], 3.5, math.inf, math.nan, np.float32(2.5), np.int8(-3))],
+    some_raise=(OverflowError, ValueError),
+)
 def test_conversions(x):
     return bool(x), float(x), abs(x), -x, +x, complex(x, 1), int(x), round(x), math.floor(x), math.ceil(x)
 
@@ -42,7 +59,11 @@ def test_conversions(x):
 @pytest.mark.parametrize("name", ["sqrt", "exp", "log", "log1p", "sin", "acos", "atanh", "cosh", "erf", "lgamma"])
 def test_math_raises_as_python_does(name):
     function = getattr(math, name)
-    check(lambda x: function(x), *[(x,) for x in (*FLOATS, -1.0, 1, np.float32(0.5), 1j)])
+    check(
+        lambda x: function(x),
+        *[(x,) for x in (*FLOATS, -1.0, 1, np.float32(0.5), 1j)],
+        some_raise=(OverflowError, TypeError, ValueError),
+    )
 
 
 @cases((12, 18, 2.675))

@@ -8,8 +8,8 @@ from against_numpy import LAYOUTS, arguments, calls_of, cases_in, check, functio
 from numpy_cases import ARITHMETIC, ASSIGNMENTS, COMPLEX, ERRORS, MOVES, PROMOTIONS, RANGES, SIGNED, SPECIAL
 
 from anfray import ops
+from anfray.api.errors import Location
 from anfray.backends import reference
-from anfray.errors import Location
 from anfray.frontend.caller import Options
 from anfray.frontend.translate import translate
 from anfray.ir.nodes import reachable

@@ -5,9 +5,9 @@ import os
 import numpy as np
 import pytest
 
-from anfray.errors import Refusal
-from anfray.pipeline.inputs import read_input
-from anfray.pipeline.outputs import Output, OutputError, write_outputs
+from anfray.api.errors import Refusal
+from anfray.pipeline.data.inputs import read_input
+from anfray.pipeline.data.outputs import Output, OutputError, write_outputs
 from anfray.pipeline.problems import PipelineError, Place
 
 MATRIX = np.asfortranarray([[0.1, -1e-300, np.nan], [np.inf, 1 / 3, 7.0]])

@@ -12,7 +12,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import anfray as af
-from anfray.pipeline.outputs import OutputError
+from anfray.pipeline.data.outputs import OutputError
 from anfray.pipeline.pipeline import Pipeline
 from anfray.pipeline.problems import PipelineError
 

@@ -9,9 +9,9 @@ import jsonschema
 import numpy as np
 import pytest
 
-from anfray.errors import CompileError
+from anfray.api.errors import CompileError
 from anfray.pipeline.document import parse_yaml
-from anfray.pipeline.files import Text, read_text
+from anfray.pipeline.files import TextFile, read_text
 from anfray.pipeline.model import json_schema
 from anfray.pipeline.pipeline import Pipeline
 from anfray.pipeline.problems import PipelineError, RunError
@@ -133,7 +133,7 @@ def test_variant_gives_the_clean_result(load, monkeypatch, variant):
 
 
 def test_scalars_are_yaml_1_2():
-    data = parse_yaml(Text("t", ["[1e-8, no, on, 010, 0x10, 10_000, -.inf, ~, True, '1', 2024-01-02, 1:30]"])).data
+    data = parse_yaml(TextFile("t", ["[1e-8, no, on, 010, 0x10, 10_000, -.inf, ~, True, '1', 2024-01-02, 1:30]"])).data
     expected = [1e-8, "no", "on", 10, 16, 10000, -np.inf, None, True, "1", "2024-01-02", "1:30"]
     assert [(type(item), item) for item in data] == [(type(item), item) for item in expected]
 
@@ -313,9 +313,9 @@ def test_published_schema_is_current_and_agrees_with_the_reader():
     validator = jsonschema.Draft202012Validator(schema)
     for path in set(CONFIGS.glob("*.yaml")) - {CONFIGS / "ray-cluster.yaml"}:
         validator.validate(parse_yaml(read_text(path, 10_000, "")).data)
-    validator.validate(parse_yaml(Text("p", VARIANTS["one name without brackets"].splitlines())).data)
+    validator.validate(parse_yaml(TextFile("p", VARIANTS["one name without brackets"].splitlines())).data)
     for mistake in ("misspelt key", "misspelt file key", "unknown dtype", "no call"):
-        assert not validator.is_valid(parse_yaml(Text("p", MISTAKES[mistake][0].splitlines())).data)
+        assert not validator.is_valid(parse_yaml(TextFile("p", MISTAKES[mistake][0].splitlines())).data)
 
 
 @pytest.mark.parametrize(

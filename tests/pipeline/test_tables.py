@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from anfray.pipeline.files import Text
-from anfray.pipeline.inputs import read_input
+from anfray.pipeline.data.inputs import read_input
+from anfray.pipeline.data.tables import read_table
+from anfray.pipeline.files import TextFile
 from anfray.pipeline.problems import PipelineError
-from anfray.pipeline.tables import read_table
 
 CLEAN = "1.5,-2,3000.25\n4,0.125,6\n"
 NUMBERS = np.array([[1.5, -2, 3000.25], [4, 0.125, 6]])
@@ -144,7 +144,7 @@ def test_doubt_is_refused_at_its_line(read, content, options, line, cause):
 )
 def test_any_text_gives_numbers_or_a_line(lines, decimal):
     try:
-        numbers = read_table(Text("t.csv", lines), np.dtype("float64"), decimal)
+        numbers = read_table(TextFile("t.csv", lines), np.dtype("float64"), decimal)
     except PipelineError as error:
         assert 1 <= error.place.line <= len(lines)
     else:

@@ -1,10 +1,10 @@
 """The coordinator's decisions, without actors."""
 
-from anfray.errors import Location
+from anfray.api.errors import Location
+from anfray.api.targets import Target
 from anfray.ir.types import DTYPES, array_type
 from anfray.runtime.cluster.protocol import DRIVER, FREE, NOTIFY, RUN, SEND
 from anfray.runtime.cluster.schedule import BATCH, Failure, Schedule
-from anfray.targets import Target
 from anfray.vm.program import Input, Program, Segment
 from anfray.vm.sunk import Block, Procedure, Register, Unit
 

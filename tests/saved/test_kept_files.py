@@ -11,7 +11,6 @@ from oracle import assert_same, observe
 from saved_files import KEPT, VERSION1_CALLS, sample, source_of_version1, unpacked
 
 import anfray as af
-from anfray.saved import migrations
 
 SOURCE = source_of_version1()
 FILES = sorted(KEPT.glob("version1/*.anfray"))
@@ -71,17 +70,3 @@ def test_a_kept_file_is_of_version_1_and_names_no_folder(file):
     assert list(contents) == ["format", "version", "program", "buffers", "sha256"] and contents["version"] == 1
     assert {filename for filename, *_ in contents["program"]["locations"]} <= {"<source.py>", "<<built-in>>"}
     assert not re.search(r"/\w+/", str(contents["program"]))
-
-
-def test_older_files_pass_through_each_later_migration(monkeypatch, tmp_path):
-    def renamed(name):
-        def migrate(document):
-            locations = [[file, line, f"{old}_{name}", caller] for file, line, old, caller in document["locations"]]
-            return document | {"locations": locations}
-
-        return migrate
-
-    monkeypatch.setattr(migrations, "STEPS", [*migrations.STEPS, renamed("second")])
-    kept("weights").save(tmp_path / "later.anfray")
-    migrations.STEPS.append(renamed("third"))
-    assert kept("weights").__name__ == af.load(tmp_path / "later.anfray").__name__ == "model_second_third"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from typing import Any, NoReturn
 
-from anfray.errors import DeviceError
+from anfray.api.errors import DeviceError
 
 
 class Pool:

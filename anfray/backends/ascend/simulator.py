@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from anfray.api.errors import CompileError, DeviceError, Fault
 from anfray.backends.ascend.clock import Clock, Costs
 from anfray.backends.ascend.memory import AscendArray, Pool
 from anfray.backends.ascend.table import STORED, lacks
 from anfray.backends.ascend.tasks import Assign, Branch, Finish, Free, Jump, Label, reads, task_list
 from anfray.backends.device import Context, Device, Runner
 from anfray.backends.reference import run_step
-from anfray.errors import CompileError, DeviceError, Fault
 from anfray.ir.types import ArrayType, TupleType, conform
 from anfray.ops import Role, host, reductions, views
 from anfray.ops.operation import fill

@@ -48,11 +48,11 @@ class Finish:
 
 
 @dataclass(frozen=True, slots=True)
-class Unreachable:
+class DeadEnd:
     """Follows a task that always raises or jumps."""
 
 
-Task: TypeAlias = Step | Label | Assign | Branch | Jump | Free | Finish | Unreachable
+Task: TypeAlias = Step | Label | Assign | Branch | Jump | Free | Finish | DeadEnd
 
 
 def reads(task: Task) -> tuple[Operand, ...]:
@@ -99,7 +99,7 @@ class TaskList:
                     return f"    free {show(*task.registers)}"
                 case Finish():
                     return f"    finish {show(*task.args)}".rstrip()
-                case Unreachable():
+                case DeadEnd():
                     return "    unreachable"
 
         parameters = ", ".join(f"{show(parameter)}: {parameter.type}" for parameter in self.parameters)
@@ -167,7 +167,7 @@ def _expand(nested: _Nested, numbers: Iterator[int]) -> Iterator[Task | _Nested]
         yield end.label
     leaving = nested.block.exit
     if leaving is None:
-        yield Unreachable()
+        yield DeadEnd()
     else:
         to = nested.on_repeat if isinstance(leaving, Repeat) else nested.on_yield
         yield from (Finish(leaving.values),) if to is None else (Assign(to.registers, leaving.values), Jump(to.label))
@@ -194,7 +194,7 @@ def _with_frees(parameters: tuple[Register, ...], tasks: list[Task]) -> Iterator
             if isinstance(task, Branch | Jump):
                 labels = task.labels if isinstance(task, Branch) else (task.label,)
                 live[place] = frozenset().union(*(at_label[label] for label in labels))
-            elif isinstance(task, Finish | Unreachable):
+            elif isinstance(task, Finish | DeadEnd):
                 live[place] = arrays(reads(task))
             else:
                 live[place] = (live[place + 1] - arrays(_sets(task))) | arrays(reads(task))

@@ -1,4 +1,4 @@
-"""The CPU backend: machine form rendered as LLVM text, compiled for the host, and entered from Python."""
+"""The CPU backend: loop IR rendered as LLVM text, compiled for the host, and entered from Python."""
 
 from __future__ import annotations
 

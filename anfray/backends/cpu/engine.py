@@ -12,14 +12,14 @@ import llvmlite.binding as llvm
 
 from anfray.backends import cache
 from anfray.backends.cpu import host, linker
-from anfray.backends.cpu.emitter import Module
+from anfray.backends.cpu.codegen.emitter import LlvmModule
 
 _linked: dict[int, Any] = {}  # What keeps the memory of code that LLVM has linked, by its number.
 _dropped: list[int] = []
 _numbers = itertools.count()
 
 
-def build(module: Module) -> linker.Image:
+def build(module: LlvmModule) -> linker.Image:
     """Also loads the libraries that the module needs."""
     text = str(module)
     key = cache.key_of(host.compiler_key(), str(module.hurried), text)
@@ -33,17 +33,17 @@ def build(module: Module) -> linker.Image:
     return linker.Image(code, module.exports, tuple(module.libraries), module.imports)
 
 
-def build_library(write: Callable[[Module], object]) -> linker.Image:
-    module = Module()
+def build_library(write: Callable[[LlvmModule], object]) -> linker.Image:
+    module = LlvmModule()
     write(module)
     return build(module)
 
 
-def load(module: Module) -> linker.Code:
+def load(module: LlvmModule) -> linker.LoadedCode:
     return linker.load(build(module))
 
 
-def link(image: linker.Image, addresses: dict[str, int]) -> linker.Code:
+def link(image: linker.Image, addresses: dict[str, int]) -> linker.LoadedCode:
     """Load object code of any format, with LLVM's linker."""
     while _dropped:
         _linked.pop(_dropped.pop()).close()
@@ -55,7 +55,7 @@ def link(image: linker.Image, addresses: dict[str, int]) -> linker.Code:
         builder.export_symbol(name)
     number = next(_numbers)
     tracker = _linked[number] = builder.link(_jit(), f"anfray{number}")
-    code = linker.Code(None, {name: tracker[name] for name in image.exports})
+    code = linker.LoadedCode(None, {name: tracker[name] for name in image.exports})
     weakref.finalize(code, _dropped.append, number)  # It may run inside LLVM, so the next link does the unloading.
     return code
 

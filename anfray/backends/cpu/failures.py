@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anfray.errors import Fault, Location
+from anfray.api.errors import Fault, Location
 from anfray.ir.types import DType
 
 # A native function's status is 0, one of the first two, or the number of a Site counted from FIRST_SITE.

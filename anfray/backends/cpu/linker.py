@@ -29,7 +29,7 @@ class Image(NamedTuple):
     imports: dict[str, Callable[[str], int]]  # For a name, a function that finds its address and can be pickled.
 
 
-class Code:
+class LoadedCode:
     """Loaded machine code. `code[name]` is the address of an exported function, valid while this object lives."""
 
     def __init__(self, memory: object, addresses: dict[str, int]) -> None:
@@ -44,16 +44,16 @@ class Missing(LookupError):
     """Cached code needs something that is no longer there, so it has to be compiled again."""
 
 
-_libraries: dict[str, Code] = {}
+_libraries: dict[str, LoadedCode] = {}
 
 
-def load(image: Image) -> Code:
+def load(image: Image) -> LoadedCode:
     with lock:
         addresses = {name: find(name) for name, find in image.imports.items()}
         for name in image.libraries:
             addresses |= library(name).addresses
         if sys.platform == "linux" and host.processor().x86:
-            return Code(*elf.load(image.code, lambda name: addresses.get(name) or _in_process(name)))
+            return LoadedCode(*elf.load(image.code, lambda name: addresses.get(name) or _in_process(name)))
         from anfray.backends.cpu import engine
 
         return engine.link(image, addresses)
@@ -63,8 +63,8 @@ def _in_process(name: str) -> int:
     return ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name))
 
 
-def library(name: str, build: Callable[[], Image] | None = None) -> Code:
-    """Code that is compiled once per machine, and stays loaded for the life of the process."""
+def library(name: str, build: Callable[[], Image] | None = None) -> LoadedCode:
+    """LoadedCode that is compiled once per machine, and stays loaded for the life of the process."""
     with lock:
         if name in _libraries:
             return _libraries[name]
@@ -86,7 +86,7 @@ def library(name: str, build: Callable[[], Image] | None = None) -> Code:
         return code
 
 
-def load_cached(key: str) -> tuple[Code | None, object]:
+def load_cached(key: str) -> tuple[LoadedCode | None, object]:
     """For an entry that is an Image and something else: the loaded image, and that."""
     entry = cache.read(key)
     if entry is None:

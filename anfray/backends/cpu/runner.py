@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from anfray.api.errors import Fault
 from anfray.backends import cache
 from anfray.backends.cpu import host, linker
 from anfray.backends.cpu.failures import CANCELLED, FIRST_SITE
@@ -23,12 +24,11 @@ from anfray.backends.cpu.signature import Signature, slot_bytes
 from anfray.backends.cpu.stack import stack_floor
 from anfray.backends.device import Context, Runner
 from anfray.backends.reference import run_step
-from anfray.errors import Fault
 from anfray.ir.types import INT, ArrayType, Type, conform
 from anfray.vm.sunk import Statement, Step, Unit
 
 if TYPE_CHECKING:
-    from anfray.kernels import form
+    from anfray.kernels import loop_ir
 
 _Callback = Callable[[Context, tuple[Any, ...]], tuple[Any, ...]]
 _Types = tuple[Type, ...]
@@ -60,17 +60,12 @@ def compile_unit(unit: Unit, threads: int) -> Runner:
     return _new_runner(code, interface, statements, threads)
 
 
-def compile_module(source: form.Module, threads: int) -> Runner:
-    image, interface = _compile(source, [])
-    return _new_runner(linker.load(image), interface, [], threads)
-
-
-def _compile(source: form.Module, statements: Sequence[Statement]) -> tuple[linker.Image, _Interface]:
+def _compile(source: loop_ir.Module, statements: Sequence[Statement]) -> tuple[linker.Image, _Interface]:
     from anfray.backends.cpu import engine
-    from anfray.backends.cpu.render import render
-    from anfray.kernels.form import MAX_DETAILS
+    from anfray.backends.cpu.codegen.render import render
+    from anfray.kernels.loop_ir import MAX_DETAILS
 
-    def types(boxes: Sequence[form.Boxed]) -> _Types:
+    def types(boxes: Sequence[loop_ir.Boxed]) -> _Types:
         return tuple(boxed.type for boxed in boxes)
 
     rendering = render(source)
@@ -81,7 +76,7 @@ def _compile(source: form.Module, statements: Sequence[Statement]) -> tuple[link
     return engine.build(rendering.module), interface
 
 
-def _new_runner(code: linker.Code, interface: _Interface, statements: Sequence[Any], threads: int) -> Runner:
+def _new_runner(code: linker.LoadedCode, interface: _Interface, statements: Sequence[Any], threads: int) -> Runner:
     callbacks: list[tuple[_Callback, _Types, _Types]] = [
         (_limits, (), (INT,) * 4),
         (functools.partial(_fail, interface.sites), interface.failure, ()),

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from anfray.api.errors import DeviceError
 from anfray.backends.device import Device
-from anfray.errors import DeviceError
 from anfray.ir.types import ObjectType, Type
 from anfray.ops import Operation, Role, host
 from anfray.partition.abilities import Abilities

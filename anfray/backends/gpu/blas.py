@@ -12,8 +12,8 @@ import cupy
 import numpy as np
 from cuda import pathfinder
 
+from anfray.api.errors import DeviceError
 from anfray.backends.gpu.gemm import Gemm
-from anfray.errors import DeviceError
 
 try:
     _LIBRARY = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cublas").abs_path)

@@ -8,7 +8,7 @@ from typing import Any
 
 from anfray.backends.gpu.card import array_at
 from anfray.ir.types import ScalarType
-from anfray.kernels.form import Boxed, Const, Value, View
+from anfray.kernels.loop_ir import Boxed, Const, Value, View
 
 Numbers = Sequence[Any]
 

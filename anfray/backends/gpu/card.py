@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import cupy
 from cupy.cuda import driver, runtime
 
-from anfray.errors import DeviceError
+from anfray.api.errors import DeviceError
 
 R = TypeVar("R")
 OutOfMemory = cupy.cuda.memory.OutOfMemoryError

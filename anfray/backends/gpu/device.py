@@ -7,12 +7,12 @@ from typing import Any
 import cupy
 import numpy as np
 
+from anfray.api.errors import DeviceError
 from anfray.backends.device import Device, Runner
 from anfray.backends.gpu.card import Card, array_at
-from anfray.backends.gpu.program import render
+from anfray.backends.gpu.codegen.program import render
 from anfray.backends.gpu.runner import KernelRunner
 from anfray.backends.gpu.transfers import Transfers
-from anfray.errors import DeviceError
 from anfray.kernels import lower
 from anfray.vm.sunk import Unit
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import cupy
 
-from anfray.errors import DeviceError
+from anfray.api.errors import DeviceError
 
 _OLDEST_DRIVER = 12_080  # CUDA 12.8, the first with SWITCH nodes.
 

@@ -8,10 +8,10 @@ import cupy
 from cupy.cuda import driver
 
 from anfray.backends.gpu import nvrtc
-from anfray.backends.gpu.program import ENTRY
+from anfray.backends.gpu.codegen.program import ENTRY
 
 
-class Kernel:
+class LoadedKernel:
     def __init__(self, text: str, threads: int, architecture: str) -> None:
         self._module = cupy.cuda.function.Module()
         self._module.load(nvrtc.machine_code(text, architecture))

@@ -13,7 +13,7 @@ from anfray.backends.gpu import blas
 from anfray.backends.gpu.boxes import picker
 from anfray.backends.gpu.card import array_at
 from anfray.backends.gpu.gemm import Gemm, Matrices, describe
-from anfray.kernels.form import Value, View
+from anfray.kernels.loop_ir import Value, View
 
 
 class Operand(NamedTuple):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
-from anfray.kernels.form import Handle, Kind, Statement, Value
+from anfray.kernels.loop_ir import Handle, Kind, Statement, Value
 
 NEAR_BUFFERS = 32  # So many fit in a message, and in each block's shared memory.
 # relayed, reply, workspace, depth_limit, work_limit, buffer_count, far_buffers, stacks, stack_words

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from anfray.api.errors import DeviceError
 from anfray.backends import cache
-from anfray.errors import DeviceError
 
 # Arithmetic is exact as written. CuPy's own compiler would flush subnormal numbers to zero, so it is not used.
 OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "--disable-warnings")

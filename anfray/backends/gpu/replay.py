@@ -18,11 +18,12 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from anfray.backends.gpu import blas, program
+from anfray.backends.gpu import blas
 from anfray.backends.gpu.card import OutOfMemory
+from anfray.backends.gpu.codegen import program
 from anfray.backends.gpu.gemm import Gemm
 from anfray.backends.gpu.graph import LoopGraph
-from anfray.backends.gpu.kernel import Kernel
+from anfray.backends.gpu.kernel import LoadedKernel
 from anfray.backends.gpu.messages import HEADER, RELAY, RELAY_CASES
 
 if TYPE_CHECKING:
@@ -100,5 +101,5 @@ class RelayedLoop:
 
 
 @functools.cache
-def _relay_kernel(card: int, architecture: str) -> Kernel:
-    return Kernel(program.relay_source(), RELAY_CASES, architecture)
+def _relay_kernel(card: int, architecture: str) -> LoadedKernel:
+    return LoadedKernel(program.relay_source(), RELAY_CASES, architecture)

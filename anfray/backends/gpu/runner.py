@@ -9,18 +9,19 @@ from typing import TYPE_CHECKING, Any
 import cupy
 import numpy as np
 
+from anfray.api.errors import DeviceError, Fault
 from anfray.backends.device import Context
-from anfray.backends.gpu import boxes, flow, library, sizing
+from anfray.backends.gpu import boxes, library
 from anfray.backends.gpu.buffers import Buffers
 from anfray.backends.gpu.card import OutOfMemory
-from anfray.backends.gpu.kernel import Kernel
+from anfray.backends.gpu.codegen import flow, sizing
+from anfray.backends.gpu.codegen.program import Source
+from anfray.backends.gpu.kernel import LoadedKernel
 from anfray.backends.gpu.messages import HEADER, NEAR_BUFFERS, PROGRESS, Layout, Reason, Site, words_of
-from anfray.backends.gpu.program import Source
 from anfray.backends.gpu.replay import RelayedLoop, Replay
 from anfray.backends.reference import run_step
-from anfray.errors import DeviceError, Fault
 from anfray.ir.types import ArrayType, conform
-from anfray.kernels.form import Allocate, Call, Callback, Check, Routine, View
+from anfray.kernels.loop_ir import Allocate, Call, Callback, Check, Routine, View
 from anfray.ops import Role
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ class KernelRunner:
         if source.layout.message_bytes > _MOST_MESSAGE_BYTES:
             raise DeviceError(f"{card.name} cannot take so many separate values at once: stack the arrays into fewer")
         self.device, self.source = device, source
-        self.kernel = Kernel(source.text, source.threads, card.architecture)
+        self.kernel = LoadedKernel(source.text, source.threads, card.architecture)
         self.dead = self.kernel.address_of("dead")
         self.resident = card.processors * self.kernel.blocks_per_processor()
         self.least_grid = self.grid(source.work)

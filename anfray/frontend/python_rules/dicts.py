@@ -3,24 +3,9 @@
 from __future__ import annotations
 
 from anfray.frontend.builder import Builder
-from anfray.frontend.containers import (
-    all_entries,
-    all_items,
-    as_key,
-    dict_get,
-    edit,
-    new_dict,
-    unpack,
-    with_contents,
-)
+from anfray.frontend.containers import all_entries, all_items, as_key, dict_get, edit, new_dict, unpack, with_contents
 from anfray.frontend.registry import method, rule
-from anfray.frontend.values import (
-    DictView,
-    Ref,
-    Struct,
-    Value,
-    class_of,
-)
+from anfray.frontend.values import DictView, Ref, Struct, Value, class_of
 
 
 @rule(dict)

@@ -13,16 +13,7 @@ from anfray.frontend.control import each
 from anfray.frontend.numeric import flavor
 from anfray.frontend.operators import ABS, operate, select, truth
 from anfray.frontend.registry import rule
-from anfray.frontend.values import (
-    MISSING,
-    UNBOUND,
-    Union,
-    Value,
-    class_of,
-    is_known,
-    is_scalar,
-    type_of,
-)
+from anfray.frontend.values import MISSING, UNBOUND, Union, Value, class_of, is_known, is_scalar, type_of
 from anfray.ir.types import BOOL, FLOAT, INT, Flavor
 from anfray.ops import python
 

@@ -10,14 +10,7 @@ from anfray.frontend.attributes import special_method
 from anfray.frontend.builder import Builder
 from anfray.frontend.numeric import as_index
 from anfray.frontend.registry import attribute, rule
-from anfray.frontend.values import (
-    MISSING,
-    Struct,
-    Value,
-    class_name,
-    class_of,
-    is_array,
-)
+from anfray.frontend.values import MISSING, Struct, Value, class_name, class_of, is_array
 from anfray.ops import python
 
 

@@ -8,27 +8,12 @@ from typing import Any
 from anfray.frontend import flow, indexing, numeric, runtime_lists, stand_ins
 from anfray.frontend.attributes import get_attribute, is_plain_data
 from anfray.frontend.builder import Builder, Exit
-from anfray.frontend.containers import (
-    all_items,
-    edit,
-    is_slice,
-    list_slice,
-    new_dict,
-    with_contents,
-)
+from anfray.frontend.containers import all_items, edit, is_slice, list_slice, new_dict, with_contents
 from anfray.frontend.library import call_python
 from anfray.frontend.operators import is_list, operate, repeat_sequence, same_or_equal
 from anfray.frontend.registry import method, rule
 from anfray.frontend.runtime_lists import new_list
-from anfray.frontend.values import (
-    MISSING,
-    Ref,
-    Struct,
-    Value,
-    class_name,
-    is_runtime_list,
-    is_tuple,
-)
+from anfray.frontend.values import MISSING, Ref, Struct, Value, class_name, is_runtime_list, is_tuple
 from anfray.ir.nodes import Node
 from anfray.ir.types import INT, ObjectType
 

@@ -18,16 +18,7 @@ from anfray.frontend.library import call_python
 from anfray.frontend.numeric import apply_ufunc, as_index, convert, dtype_of, flavor
 from anfray.frontend.operators import ABS, OPERATORS, Operator, operate, result_of, truth
 from anfray.frontend.registry import rule
-from anfray.frontend.values import (
-    MISSING,
-    Value,
-    class_name,
-    class_of,
-    is_numeric,
-    is_scalar,
-    scalar_type,
-    type_of,
-)
+from anfray.frontend.values import MISSING, Value, class_name, class_of, is_numeric, is_scalar, scalar_type, type_of
 from anfray.ir.types import BOOL, COMPLEX, FLOAT, INT, Flavor, ScalarType
 from anfray.ops import elementwise, python
 

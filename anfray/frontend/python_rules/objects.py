@@ -7,7 +7,7 @@ import functools
 import itertools
 import types
 
-from anfray.errors import Refusal
+from anfray.api.errors import Refusal
 from anfray.frontend import numeric
 from anfray.frontend.attributes import get_attribute, has_users_metaclass, is_instance, set_attribute
 from anfray.frontend.builder import Builder

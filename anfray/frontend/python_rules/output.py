@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from anfray import summary
-from anfray.errors import Refusal
+from anfray.api import summary
+from anfray.api.errors import Refusal
+from anfray.api.targets import on
 from anfray.frontend import numeric, text
 from anfray.frontend.builder import Builder
 from anfray.frontend.inputs import builtin
 from anfray.frontend.registry import rule, takes_unions
 from anfray.frontend.values import Value, class_of
-from anfray.targets import on
 
 
 def _text_rule(function: Callable[..., str]) -> None:

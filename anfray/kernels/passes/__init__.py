@@ -1,1 +1,1 @@
-"""Passes over machine form. `kernels.lowering` puts them in order."""
+"""Passes over loop IR. `kernels.lowering` puts them in order."""

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from anfray.kernels import form
-from anfray.kernels.builder import Builder
-from anfray.kernels.form import Block, Const, Value
+from anfray.kernels import loop_ir
+from anfray.kernels.builder import LoopBuilder
+from anfray.kernels.loop_ir import Block, Const, Value
 from anfray.kernels.nests import Nest, defines, substitute, uses
 
 
 class Closing:
-    def __init__(self, b: Builder) -> None:
+    def __init__(self, b: LoopBuilder) -> None:
         self.b = b
-        self.kernels: dict[Any, form.Kernel] = {}
+        self.kernels: dict[Any, loop_ir.Kernel] = {}
 
     def close(self, block: Block) -> None:
         with self.b.scope() as closed:
@@ -41,8 +41,8 @@ class Closing:
     def _collapse(self, nest: Nest) -> None:
         """Makes one axis of two neighbours wherever every access runs evenly through both."""
         elements = list(nest.elements())
-        accesses = [element.access for element in elements if isinstance(element, form.Read | form.Write)]
-        positions = [element for element in elements if isinstance(element, form.Position)]
+        accesses = [element.access for element in elements if isinstance(element, loop_ir.Read | loop_ir.Write)]
+        positions = [element for element in elements if isinstance(element, loop_ir.Position)]
         has_rows = len(nest.sweeps) > 1 or bool(nest.sweeps[0].after)
         for inner in range(len(nest.extents) - 1 - has_rows, 0, -1):
             extents = nest.extents
@@ -61,7 +61,7 @@ class Closing:
             for position in positions:
                 position.axis -= position.axis > inner
 
-    def _launch(self, nest: Nest) -> form.Launch:
+    def _launch(self, nest: Nest) -> loop_ir.Launch:
         elements = list(nest.elements())
         inside = [value for element in elements for value in defines(element)]
         used = dict.fromkeys((*nest.extents, *(value for element in elements for value in uses(element))))
@@ -85,9 +85,11 @@ class Closing:
                 return copies.get(value, value)
 
             sweeps = tuple(
-                form.Sweep(*([substitute(element, copied) for element in part] for part in (sweep.body, sweep.after)))
+                loop_ir.Sweep(
+                    *([substitute(element, copied) for element in part] for part in (sweep.body, sweep.after))
+                )
                 for sweep in nest.sweeps
             )
             parameters, extents, results = (tuple(map(copied, values)) for values in (args, nest.extents, nest.results))
-            self.kernels[key] = form.Kernel(parameters, extents, sweeps, results)
-        return form.Launch(self.kernels[key], tuple(args), nest.results, nest.location)
+            self.kernels[key] = loop_ir.Kernel(parameters, extents, sweeps, results)
+        return loop_ir.Launch(self.kernels[key], tuple(args), nest.results, nest.location)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from anfray.kernels import form
-from anfray.kernels.builder import Builder
+from anfray.kernels import loop_ir
+from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.facts import INT64
-from anfray.kernels.form import Compute, Const, Handle, Value
+from anfray.kernels.loop_ir import Compute, Const, Handle, Value
 from anfray.kernels.nests import Footprint, defines
 
 _LONGEST_TRIP = 200
@@ -28,15 +28,17 @@ class Line(NamedTuple):
     slope: Value
 
 
-def _trip(loop: form.Loop) -> tuple[form.If, list[Any], form.Repeat]:
+def _trip(loop: loop_ir.Loop) -> tuple[loop_ir.If, list[Any], loop_ir.Repeat]:
     """The loop's test, the statements of a trip, and the back edge."""
     statements = loop.body.statements
     index = next((index for index, statement in enumerate(statements) if not isinstance(statement, Compute)), 0)
     test = statements[index] if statements else None
-    if not isinstance(test, form.If) or not isinstance(test.then.exit, form.Repeat):
+    if not isinstance(test, loop_ir.If) or not isinstance(test.then.exit, loop_ir.Repeat):
         raise Irregular
     trip = statements[:index] + test.then.statements
-    if len(trip) > _LONGEST_TRIP or not all(isinstance(s, Compute | form.Load | form.Store | form.Check) for s in trip):
+    if len(trip) > _LONGEST_TRIP or not all(
+        isinstance(s, Compute | loop_ir.Load | loop_ir.Store | loop_ir.Check) for s in trip
+    ):
         raise Irregular
     return test, trip, test.then.exit
 
@@ -46,7 +48,7 @@ class CountedLoop:
     if the loop is not `guarded`.
     """
 
-    def __init__(self, b: Builder, loop: form.Loop, guarded: bool = True) -> None:
+    def __init__(self, b: LoopBuilder, loop: loop_ir.Loop, guarded: bool = True) -> None:
         self.b = b
         self._guarded = guarded
         test, self.trip, back_edge = _trip(loop)
@@ -133,12 +135,12 @@ class CountedLoop:
         for end in self._ends(index):
             self.guards += [b.lt(-1, end), b.compute("lt", b.compute("cast", end, kind=limit.kind), limit)]
 
-    def footprint(self, access: form.Load | form.Store) -> Footprint:
-        kind: Any = (access.result if isinstance(access, form.Load) else access.value).kind
+    def footprint(self, access: loop_ir.Load | loop_ir.Store) -> Footprint:
+        kind: Any = (access.result if isinstance(access, loop_ir.Load) else access.value).kind
         first, slope = self._line(access.pointer)
         return Footprint(first, (slope,), kind.itemsize)
 
     def require_checks_to_pass(self) -> None:
         for statement in self.trip:
-            if isinstance(statement, form.Check):
+            if isinstance(statement, loop_ir.Check):
                 self.require(statement.failed, False)

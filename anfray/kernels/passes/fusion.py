@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from anfray.kernels import form
-from anfray.kernels.form import Block, Value
+from anfray.kernels import loop_ir
+from anfray.kernels.loop_ir import Block, Value
 from anfray.kernels.nests import Buffer, Nest, Touch, substitute, uses
 
 _MAX_WAITING = 8
@@ -27,7 +27,7 @@ class _Group:
         self.zero = zero
         self.results: set[Value] = set()
         self.size = 0
-        self.written: dict[Any, tuple[form.Write, list[form.Element]]] = {}
+        self.written: dict[Any, tuple[loop_ir.Write, list[loop_ir.Element]]] = {}
         self.computed: dict[Any, Value] = {}  # In the last sweep's body. An earlier sweep's value costs a row buffer.
         self.row_values: set[Value] = set()  # Those that exist only once the last sweep is over.
         self.add(nest)
@@ -53,19 +53,19 @@ class _Group:
             return None
         after = [substitute(element, lambda value: value) for element in only.body]
         for element in after:
-            if isinstance(element, form.Read | form.Write):
+            if isinstance(element, loop_ir.Read | loop_ir.Write):
                 element.access.strides += (self.zero,)
         touches = [
             Touch(buffer, writes, footprint and footprint._replace(strides=(*footprint.strides, self.zero)))
             for buffer, writes, footprint in nest.touches
         ]
-        return Nest(self.nest.extents, nest.location, [form.Sweep([], after)], touches)
+        return Nest(self.nest.extents, nest.location, [loop_ir.Sweep([], after)], touches)
 
     def add(self, nest: Nest) -> None:
         (only,) = nest.sweeps
-        forwarded = (self.written.get(_place(e)) for e in only.body if isinstance(e, form.Read))
+        forwarded = (self.written.get(_place(e)) for e in only.body if isinstance(e, loop_ir.Read))
         if any(found and found[0].value in self.row_values for found in forwarded):
-            self.nest.sweeps.append(form.Sweep([]))
+            self.nest.sweeps.append(loop_ir.Sweep([]))
             self.computed, self.row_values = {}, set()
         last = self.nest.sweeps[-1]
         renamed: dict[Value, Value] = {}
@@ -73,24 +73,24 @@ class _Group:
             self._place(substitute(element, lambda v: renamed.get(v, v)), last.body, self.computed, renamed)
         for element in only.after:
             self._place(substitute(element, lambda v: renamed.get(v, v)), last.after, {}, renamed)
-            if not isinstance(element, form.Write):
+            if not isinstance(element, loop_ir.Write):
                 self.row_values.add(element.result)
         self.nest.touches += [touch for touch in nest.touches if touch not in self.nest.touches]
 
-    def _place(self, element: Any, into: list[form.Element], computed: dict[Any, Value], renamed: Any) -> None:
+    def _place(self, element: Any, into: list[loop_ir.Element], computed: dict[Any, Value], renamed: Any) -> None:
         key: Any = None
-        if isinstance(element, form.Write) and element.combine is None:
+        if isinstance(element, loop_ir.Write) and element.combine is None:
             if (earlier := self.written.get(_place(element))) is not None:
                 earlier[1].remove(earlier[0])
             self.written[_place(element)] = (element, into)
-        elif isinstance(element, form.Read):
+        elif isinstance(element, loop_ir.Read):
             key = _place(element)
             if key in self.written:
                 renamed[element.result] = self.written[key][0].value
                 return
-        elif isinstance(element, form.Compute):
+        elif isinstance(element, loop_ir.Compute):
             key = (element.op, element.result.kind, element.args)
-        elif isinstance(element, form.Reduce):
+        elif isinstance(element, loop_ir.Reduce):
             (self.row_values if element.per_row else self.results).add(element.result)
         if key is not None and computed.setdefault(key, element.result) is not element.result:
             renamed[element.result] = computed[key]
@@ -99,21 +99,21 @@ class _Group:
         self.size += 1
 
 
-def _place(element: form.Read | form.Write) -> Any:
-    value = element.result if isinstance(element, form.Read) else element.value
+def _place(element: loop_ir.Read | loop_ir.Write) -> Any:
+    value = element.result if isinstance(element, loop_ir.Read) else element.value
     return element.access.pointer, element.access.strides, value.kind
 
 
-def _suits_a_row(element: form.Element) -> bool:
-    if isinstance(element, form.Compute):
+def _suits_a_row(element: loop_ir.Element) -> bool:
+    if isinstance(element, loop_ir.Compute):
         return element.op not in _SLOW_IN_SCALARS
-    return isinstance(element, form.Read) or (isinstance(element, form.Write) and element.combine is None)
+    return isinstance(element, loop_ir.Read) or (isinstance(element, loop_ir.Write) and element.combine is None)
 
 
 def _touches(statement: Any, buffers: Mapping[Value, Buffer]) -> list[Touch]:
-    if isinstance(statement, form.Load | form.Store):
-        return [Touch(buffers[statement.pointer], isinstance(statement, form.Store))]
-    if isinstance(statement, form.Routine):
+    if isinstance(statement, loop_ir.Load | loop_ir.Store):
+        return [Touch(buffers[statement.pointer], isinstance(statement, loop_ir.Store))]
+    if isinstance(statement, loop_ir.Routine):
         return [Touch(buffers[view.pointer], index == 0) for index, view in enumerate(statement.views)]
     return []
 
@@ -144,10 +144,14 @@ def fuse(block: Block, buffers: Mapping[Value, Buffer], zero: Value) -> None:
         if isinstance(statement, Nest):
             place(statement)
             continue
-        if isinstance(statement, form.If | form.Loop | form.Call | form.Callback):
+        if isinstance(statement, loop_ir.If | loop_ir.Loop | loop_ir.Call | loop_ir.Callback):
             emit(waiting[:])
         elif waiting:
-            values, touches, is_check = uses(statement), _touches(statement, buffers), isinstance(statement, form.Check)
+            values, touches, is_check = (
+                uses(statement),
+                _touches(statement, buffers),
+                isinstance(statement, loop_ir.Check),
+            )
             emit([g for g in waiting if g.depends(values, touches) or (is_check and g.writes_visibly())])
         done.append(statement)
     if block.exit is not None:

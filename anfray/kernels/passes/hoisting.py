@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from anfray.kernels import arrays, form
-from anfray.kernels.builder import Builder
-from anfray.kernels.form import Block, Handle, Value
+from anfray.kernels import arrays, loop_ir
+from anfray.kernels.builder import LoopBuilder
+from anfray.kernels.loop_ir import Block, Handle, Value
 from anfray.kernels.nests import Nest, all_blocks, defines, inner_blocks, may_move, substitute, uses, written_pointer
 from anfray.kernels.passes.loops import State, carry, handles, items, new_state, trip_statements
 
@@ -26,20 +26,20 @@ def hoist_arithmetic(block: Block) -> None:
     for statement in block.statements:
         for inner in inner_blocks(statement):
             hoist_arithmetic(inner)
-        if isinstance(statement, form.Loop):
+        if isinstance(statement, loop_ir.Loop):
             done += _invariants(statement.body, set(statement.parameters))
         done.append(statement)
     block.statements = done
 
 
-def _invariants(block: Block, changing: set[Value]) -> Iterator[form.Compute]:
+def _invariants(block: Block, changing: set[Value]) -> Iterator[loop_ir.Compute]:
     """Takes them out of the block and its branches. Inner loops have given theirs up already."""
     kept = []
     for statement in block.statements:
-        if isinstance(statement, form.Compute) and changing.isdisjoint(statement.args) and may_move(statement):
+        if isinstance(statement, loop_ir.Compute) and changing.isdisjoint(statement.args) and may_move(statement):
             yield statement
             continue
-        if isinstance(statement, form.If):
+        if isinstance(statement, loop_ir.If):
             yield from _invariants(statement.then, changing)
             yield from _invariants(statement.otherwise, changing)
         changing.update(defines(statement))
@@ -47,14 +47,14 @@ def _invariants(block: Block, changing: set[Value]) -> Iterator[form.Compute]:
     block.statements = kept
 
 
-def reuse_array_work(b: Builder, body: Block) -> None:
+def reuse_array_work(b: LoopBuilder, body: Block) -> None:
     loops = [
-        statement for block in all_blocks(body) for statement in block.statements if isinstance(statement, form.Loop)
+        statement for block in all_blocks(body) for statement in block.statements if isinstance(statement, loop_ir.Loop)
     ]
     for loop in loops:
         changing, reused = set(loop.parameters), 0
         for block, statement in list(trip_statements(loop.body)):
-            if isinstance(statement, form.Compute) and changing.isdisjoint(statement.args):
+            if isinstance(statement, loop_ir.Compute) and changing.isdisjoint(statement.args):
                 continue
             changing.update(defines(statement))
             if reused == _MOST_REUSED or not _is_large_work(statement):
@@ -66,12 +66,12 @@ def reuse_array_work(b: Builder, body: Block) -> None:
 
 def _is_large_work(statement: Any) -> bool:
     if not isinstance(statement, Nest):
-        return isinstance(statement, form.Routine)
+        return isinstance(statement, loop_ir.Routine)
     extents = arrays.constant_shape(statement.extents)
     return extents is None or math.prod(extents) >= _FEWEST_ELEMENTS
 
 
-def _own_allocations(b: Builder, block: Block, work: Any, changing: set[Value]) -> list[form.Allocate] | None:
+def _own_allocations(b: LoopBuilder, block: Block, work: Any, changing: set[Value]) -> list[loop_ir.Allocate] | None:
     """The buffers that the work fills, or None unless it gives the same results on every trip."""
     written = {pointer for item in items(work) if (pointer := written_pointer(item))}
     used = {value for item in items(work) for value in uses(item)}
@@ -79,7 +79,7 @@ def _own_allocations(b: Builder, block: Block, work: Any, changing: set[Value]) 
         return None
     if any(b.buffers[value].memory.written for value in used if value.kind is Handle.POINTER):
         return None
-    allocations = [made for made in block.statements if isinstance(made, form.Allocate) and made.pointer in written]
+    allocations = [made for made in block.statements if isinstance(made, loop_ir.Allocate) and made.pointer in written]
     if len(allocations) != len(written) or any(made.size in changing for made in allocations):
         return None
     # Nothing else may write the buffers, use them sooner, or keep them.
@@ -94,7 +94,7 @@ def _own_allocations(b: Builder, block: Block, work: Any, changing: set[Value]) 
     return allocations
 
 
-def _run_once(b: Builder, loop: form.Loop, work: Any, allocations: list[form.Allocate]) -> State:
+def _run_once(b: LoopBuilder, loop: loop_ir.Loop, work: Any, allocations: list[loop_ir.Allocate]) -> State:
     """Returns the work's results, which a branch now defines."""
     results = (*(value for made in allocations for value in defines(made)), *defines(work))
     fresh = new_state(b, results, arrays.TEMPORARY)
@@ -112,8 +112,8 @@ def _run_once(b: Builder, loop: form.Loop, work: Any, allocations: list[form.All
 
     def rewrite(statement: Any, state: State) -> State:
         if statement is work:
-            arms = Block([], form.Yield(state[1:])), Block([*first_time, work], form.Yield(fresh))
-            b.statements.append(form.If(state[0], *arms, results))
+            arms = Block([], loop_ir.Yield(state[1:])), Block([*first_time, work], loop_ir.Yield(fresh))
+            b.statements.append(loop_ir.If(state[0], *arms, results))
             return b.true, *results
         if statement not in allocations:
             b.statements.append(statement)

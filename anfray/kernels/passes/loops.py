@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from anfray.kernels import form
-from anfray.kernels.builder import Builder
-from anfray.kernels.form import Block, Handle, Value
+from anfray.ir.nodes import AliasClass
+from anfray.kernels import loop_ir
+from anfray.kernels.builder import LoopBuilder
+from anfray.kernels.loop_ir import Block, Handle, Value
 from anfray.kernels.nests import Nest, inner_blocks, uses
-from anfray.vm.sunk import Memory
 
 State = tuple[Value, ...]
 
@@ -27,20 +27,20 @@ def items(statement: Any) -> Iterator[Any]:
 
 def handles(item: Any) -> list[Value]:
     """The owners and pointers that one of `items` uses."""
-    values = item.values if isinstance(item, form.Yield | form.Repeat) else uses(item)
+    values = item.values if isinstance(item, loop_ir.Yield | loop_ir.Repeat) else uses(item)
     return [value for value in values if isinstance(value.kind, Handle)]
 
 
 def trip_statements(block: Block) -> Iterator[tuple[Block, Any]]:
     """The statements of a loop's body and its branches, in order, each with its block. Inner loops are not entered."""
     for statement in block.statements:
-        if isinstance(statement, form.If):
+        if isinstance(statement, loop_ir.If):
             yield from trip_statements(statement.then)
             yield from trip_statements(statement.otherwise)
         yield block, statement
 
 
-def new_state(b: Builder, model: State, memory: Memory) -> State:
+def new_state(b: LoopBuilder, model: State, memory: AliasClass) -> State:
     """New values of the same kinds. Each pointer follows its owner."""
     state = tuple(b.value(value.kind) for value in model)
     for index, value in enumerate(state):
@@ -49,7 +49,9 @@ def new_state(b: Builder, model: State, memory: Memory) -> State:
     return state
 
 
-def carry(b: Builder, loop: form.Loop, initial: State, memory: Memory, rewrite: Callable[[Any, State], State]) -> State:
+def carry(
+    b: LoopBuilder, loop: loop_ir.Loop, initial: State, memory: AliasClass, rewrite: Callable[[Any, State], State]
+) -> State:
     """Passes more values round a loop, and returns those that it ends with: none, if it never ends.
 
     `rewrite(statement, state)` emits what replaces a plain statement, and returns the state after it. That must not
@@ -59,22 +61,22 @@ def carry(b: Builder, loop: form.Loop, initial: State, memory: Memory, rewrite: 
     def visit(block: Block, state: State, own_loop: bool) -> State:
         with b.scope() as rewritten:
             for statement in block.statements:
-                if isinstance(statement, form.If):
+                if isinstance(statement, loop_ir.If):
                     state = visit_arms(statement, state, own_loop)
-                elif isinstance(statement, form.Loop):
+                elif isinstance(statement, loop_ir.Loop):
                     visit(statement.body, state, own_loop=False)
                 else:
                     state = rewrite(statement, state)
                     continue
                 rewritten.statements.append(statement)
         block.statements = rewritten.statements
-        if own_loop and isinstance(block.exit, form.Repeat):
+        if own_loop and isinstance(block.exit, loop_ir.Repeat):
             block.exit.values += state
         return state
 
-    def visit_arms(statement: form.If, state: State, own_loop: bool) -> State:
+    def visit_arms(statement: loop_ir.If, state: State, own_loop: bool) -> State:
         ends = [(arm.exit, visit(arm, state, own_loop)) for arm in inner_blocks(statement)]
-        yields = [(exit, last) for exit, last in ends if isinstance(exit, form.Yield)]
+        yields = [(exit, last) for exit, last in ends if isinstance(exit, loop_ir.Yield)]
         if all(last == state for _, last in yields):
             return state
         for exit, last in yields:
@@ -87,7 +89,7 @@ def carry(b: Builder, loop: form.Loop, initial: State, memory: Memory, rewrite: 
     loop.args += initial
     loop.parameters += parameters
     last = visit(loop.body, parameters, own_loop=True)
-    if not isinstance(loop.body.exit, form.Yield):
+    if not isinstance(loop.body.exit, loop_ir.Yield):
         return ()
     final = new_state(b, initial, memory)
     loop.body.exit.values += last

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from anfray.kernels import form
-from anfray.kernels.form import Block, Const, Handle, Value
+from anfray.kernels import loop_ir
+from anfray.kernels.loop_ir import Block, Const, Handle, Value
 from anfray.kernels.nests import Buffer, all_blocks, defines, inner_blocks, uses
 
 MAX_SLOT = 16 << 10
@@ -22,21 +22,21 @@ def reserve_slots(body: Block, budget: int) -> None:
     for block in blocks:
         passed.update(block.exit.values if block.exit else ())
         for statement in block.statements:
-            if isinstance(statement, form.Loop | form.Call | form.Callback):
+            if isinstance(statement, loop_ir.Loop | loop_ir.Call | loop_ir.Callback):
                 passed.update(uses(statement))
     slots: set[Value] = set()
     for block in reversed(blocks):
         for index, statement in enumerate(block.statements):
-            if not isinstance(statement, form.Allocate) or statement.owner in passed:
+            if not isinstance(statement, loop_ir.Allocate) or statement.owner in passed:
                 continue
             if isinstance(statement.size, Const) and statement.size.value <= min(MAX_SLOT, budget):
                 budget -= max(statement.size.value, 64)
-                block.statements[index] = form.Reserve(statement.pointer, statement.size.value)
+                block.statements[index] = loop_ir.Reserve(statement.pointer, statement.size.value)
                 slots.add(statement.owner)
     nobody = Const(Handle.OWNER, None)
     for block in blocks:
         for statement in block.statements:
-            for view in statement.views if isinstance(statement, form.Routine) else ():
+            for view in statement.views if isinstance(statement, loop_ir.Routine) else ():
                 view.owner = nobody if view.owner in slots else view.owner
 
 
@@ -64,7 +64,7 @@ class Counting:
 
     def count(self, block: Block, owned: Owners, held: Owners) -> None:
         """The block disposes of the `owned` counts. Outer blocks of the same loop trip still need the `held` ones."""
-        if not isinstance(block.exit, form.Yield):
+        if not isinstance(block.exit, loop_ir.Yield):
             owned, held = held | owned, {}
         passed = block.exit.values if block.exit else ()
         last_use: dict[Value, int] = {}
@@ -80,7 +80,7 @@ class Counting:
         def release(index: int) -> None:
             for owner in deaths.pop(index, ()):
                 if owned.pop(owner, True) is None:
-                    done.append(form.Release(owner))
+                    done.append(loop_ir.Release(owner))
 
         def hand_over(values: Sequence[Value], movable: Any) -> None:
             for value in values:
@@ -88,17 +88,17 @@ class Counting:
                     if value in owned and movable(value):
                         del owned[value]
                     else:
-                        done.append(form.Retain(value))
+                        done.append(loop_ir.Retain(value))
 
         release(-1)
         for index, statement in enumerate(block.statements):
             dying = dict.fromkeys(deaths.get(index, ()))
-            if isinstance(statement, form.If):
+            if isinstance(statement, loop_ir.If):
                 for owner in dying:
                     del owned[owner]
                 for arm in inner_blocks(statement):
                     self.count(arm, dict(dying), held | owned)
-            elif isinstance(statement, form.Loop):
+            elif isinstance(statement, loop_ir.Loop):
                 hand_over(statement.args, (dying.keys() - self._used_inside(statement)).__contains__)
                 self.count(statement.body, dict.fromkeys(p for p in statement.parameters if p.kind is Handle.OWNER), {})
             done.append(statement)

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from anfray.kernels import arrays, form
-from anfray.kernels.builder import Builder
-from anfray.kernels.form import Block, Value
+from anfray.kernels import arrays, loop_ir
+from anfray.kernels.builder import LoopBuilder
+from anfray.kernels.loop_ir import Block, Value
 from anfray.kernels.nests import all_blocks
 from anfray.kernels.overlap import distance
 from anfray.kernels.passes.counted_loops import CountedLoop, Irregular
@@ -25,8 +25,8 @@ from anfray.kernels.passes.loops import State, carry
 _FLOATS = (np.dtype("float32"), np.dtype("float64"))
 
 
-def carry_recurrences(b: Builder, body: Block) -> None:
-    for loop in [s for block in all_blocks(body) for s in block.statements if isinstance(s, form.Loop)]:
+def carry_recurrences(b: LoopBuilder, body: Block) -> None:
+    for loop in [s for block in all_blocks(body) for s in block.statements if isinstance(s, loop_ir.Loop)]:
         pairs = []
         with suppress(Irregular), b.scope():
             counted = CountedLoop(b, loop, guarded=False)
@@ -35,11 +35,11 @@ def carry_recurrences(b: Builder, body: Block) -> None:
             _carry(b, loop, counted, load, store)
 
 
-def _recurrences(b: Builder, loop: CountedLoop) -> Iterator[tuple[form.Load, form.Store]]:
+def _recurrences(b: LoopBuilder, loop: CountedLoop) -> Iterator[tuple[loop_ir.Load, loop_ir.Store]]:
     """Each load with the store whose value it gets. That is the trip's only store to such memory, and comes later."""
-    stores = [statement for statement in loop.trip if isinstance(statement, form.Store)]
+    stores = [statement for statement in loop.trip if isinstance(statement, loop_ir.Store)]
     for position, load in enumerate(loop.trip):
-        if not isinstance(load, form.Load) or load.result.kind not in _FLOATS:
+        if not isinstance(load, loop_ir.Load) or load.result.kind not in _FLOATS:
             continue
         related = [store for store in stores if b.buffers[store.pointer].may_overlap(b.buffers[load.pointer])]
         if len(related) != 1 or related[0].value.kind != load.result.kind or loop.trip.index(related[0]) < position:
@@ -50,12 +50,12 @@ def _recurrences(b: Builder, loop: CountedLoop) -> Iterator[tuple[form.Load, for
                 yield load, related[0]
 
 
-def _carry(b: Builder, loop: form.Loop, counted: CountedLoop, load: form.Load, store: form.Store) -> None:
+def _carry(b: LoopBuilder, loop: loop_ir.Loop, counted: CountedLoop, load: loop_ir.Load, store: loop_ir.Store) -> None:
     def rewrite(statement: Any, state: State) -> State:
         if statement is load:
             loaded = b.value(load.result.kind)
-            arms = Block([replace(load, result=loaded)], form.Yield((loaded,))), Block([], form.Yield(state))
-            b.statements.append(form.If(b.eq(counted.counter, counted.start), *arms, (load.result,)))
+            arms = Block([replace(load, result=loaded)], loop_ir.Yield((loaded,))), Block([], loop_ir.Yield(state))
+            b.statements.append(loop_ir.If(b.eq(counted.counter, counted.start), *arms, (load.result,)))
         else:
             b.statements.append(statement)
         return (store.value,) if statement is store else state

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from anfray.kernels import arrays, form
-from anfray.kernels.builder import Builder
+from anfray.kernels import arrays, loop_ir
+from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.facts import INT64
-from anfray.kernels.form import Block, Const, Value
+from anfray.kernels.loop_ir import Block, Const, Value
 from anfray.kernels.nests import Buffer, Nest, all_blocks, defines, written_pointer
 from anfray.kernels.passes.loops import State, carry, handles, items, trip_statements
 
@@ -26,16 +26,16 @@ _BORDER = 8  # How much narrower than the array the window may be along an axis 
 class _CopyBack:
     block: Block
     nest: Nest
-    read: form.Read
-    write: form.Write
+    read: loop_ir.Read
+    write: loop_ir.Write
 
 
-def swap_buffers(b: Builder, body: Block) -> None:
+def swap_buffers(b: LoopBuilder, body: Block) -> None:
     for block in all_blocks(body):
         with b.scope() as rewritten:
             for statement in block.statements:
                 endings = []
-                if isinstance(statement, form.Loop):
+                if isinstance(statement, loop_ir.Loop):
                     for copy in list(_copies(statement.body))[:_MOST_TRIED]:
                         if _may_swap(b, statement, copy):
                             swap = _Swap(b, copy)
@@ -50,17 +50,17 @@ def swap_buffers(b: Builder, body: Block) -> None:
 def _copies(body: Block) -> Iterator[_CopyBack]:
     for block, nest in trip_statements(body):
         elements = nest.sweeps[-1].body if isinstance(nest, Nest) else []
-        reads = {element.result: element for element in elements if isinstance(element, form.Read)}
+        reads = {element.result: element for element in elements if isinstance(element, loop_ir.Read)}
         for element in elements:
-            if isinstance(element, form.Write) and element.combine is None and element.value in reads:
+            if isinstance(element, loop_ir.Write) and element.combine is None and element.value in reads:
                 yield _CopyBack(block, nest, reads[element.value], element)
 
 
-def _writes_to(b: Builder, array: Buffer, statement: Any) -> list[Any]:
+def _writes_to(b: LoopBuilder, array: Buffer, statement: Any) -> list[Any]:
     return [item for item in items(statement) if (pointer := written_pointer(item)) and b.buffers[pointer] is array]
 
 
-def _may_swap(b: Builder, loop: form.Loop, copy: _CopyBack) -> bool:
+def _may_swap(b: LoopBuilder, loop: loop_ir.Loop, copy: _CopyBack) -> bool:
     window, source = copy.write.access, copy.read.access
     array, temporary = b.buffers[window.pointer], b.buffers[source.pointer]
     if copy.write not in copy.nest.sweeps[-1].body:  # Another swap has rewritten it.
@@ -84,13 +84,13 @@ def _may_swap(b: Builder, loop: form.Loop, copy: _CopyBack) -> bool:
         for nest in life
         if isinstance(nest, Nest) and nest.extents == copy.nest.extents
         for element in nest.elements()
-        if isinstance(element, form.Read | form.Write)
+        if isinstance(element, loop_ir.Read | loop_ir.Write)
         and (element.access.pointer, element.access.strides) == (temporary.root, source.strides)
     }
 
     for item in items(loop):
         may_fail_or_look = isinstance(
-            item, form.Call | form.Callback | form.Allocate
+            item, loop_ir.Call | loop_ir.Callback | loop_ir.Allocate
         ) and temporary.root not in defines(item)
         as_large = isinstance(item, Nest) and item is not copy.nest and len(item.extents) >= len(copy.nest.extents)
         if (may_fail_or_look and array.memory.visible) or (as_large and _writes_to(b, array, item)):
@@ -106,12 +106,12 @@ def _may_swap(b: Builder, loop: form.Loop, copy: _CopyBack) -> bool:
 
 def _may_follow(item: Any) -> bool:
     """Whether a use of the array can be pointed at either twin."""
-    if isinstance(item, form.Write):
+    if isinstance(item, loop_ir.Write):
         return item.combine is None
-    return isinstance(item, form.Compute | form.Load | form.Store | form.Read | form.Gather)
+    return isinstance(item, loop_ir.Compute | loop_ir.Load | loop_ir.Store | loop_ir.Read | loop_ir.Gather)
 
 
-def _covers_most(b: Builder, array: Buffer, copy: _CopyBack) -> bool:
+def _covers_most(b: LoopBuilder, array: Buffer, copy: _CopyBack) -> bool:
     if array.whole is None or array.root is b.null or array.whole.dtype != copy.write.value.kind:
         return False
     dims = {stride: dim for dim, stride in zip(array.whole.shape, array.whole.strides, strict=True) if dim is not b.one}
@@ -130,7 +130,7 @@ def _covers_most(b: Builder, array: Buffer, copy: _CopyBack) -> bool:
 class _Swap:
     """The state that it carries is the owner and pointer of the twin in use, then those of the spare one."""
 
-    def __init__(self, b: Builder, copy: _CopyBack) -> None:
+    def __init__(self, b: LoopBuilder, copy: _CopyBack) -> None:
         self.b, self.copy, self.window = b, copy, copy.write.access
         self.array, self.temporary = b.buffers[self.window.pointer], b.buffers[copy.read.access.pointer]
 
@@ -150,7 +150,7 @@ class _Swap:
     def restore(self, twins: State) -> None:
         self._copy_whole(self.array.root, twins[1], unless_at=self.array.root)
 
-    def rewrite_loop(self, loop: form.Loop) -> State:
+    def rewrite_loop(self, loop: loop_ir.Loop) -> State:
         b, array, whole = self.b, self.array, self.array.whole
         assert whole is not None
         b.location = self.copy.nest.location
@@ -168,28 +168,28 @@ class _Swap:
         """What replaces an element, a load or a store."""
         buffers = [self.b.buffers.get(handle) for handle in handles(item)]
         if self.temporary in buffers:
-            return [replace(item, access=form.Access(self._moved(self.window.pointer, spare), self.window.strides))]
+            return [replace(item, access=loop_ir.Access(self._moved(self.window.pointer, spare), self.window.strides))]
         if self.array not in buffers:
             return [item]
         (pointer,) = handles(item)
-        roots = (current, spare) if isinstance(item, form.Write | form.Store) else (current,)
+        roots = (current, spare) if isinstance(item, loop_ir.Write | loop_ir.Store) else (current,)
         moved = [self._moved(pointer, root) for root in roots]
-        if isinstance(item, form.Read | form.Write):
-            return [replace(item, access=form.Access(place, item.access.strides)) for place in moved]
+        if isinstance(item, loop_ir.Read | loop_ir.Write):
+            return [replace(item, access=loop_ir.Access(place, item.access.strides)) for place in moved]
         return [replace(item, pointer=place) for place in moved]
 
     def _rewrite(self, statement: Any, twins: State) -> State:
         b, replacements = self.b, [statement]
-        if isinstance(statement, form.Load | form.Store):
+        if isinstance(statement, loop_ir.Load | loop_ir.Store):
             replacements = self._redirected(statement, *twins[1::2])
         elif isinstance(statement, Nest):
             for sweep in statement.sweeps:
                 for part in (sweep.body, sweep.after):
                     part[:] = [new for old in part for new in self._redirected(old, *twins[1::2])]
-        elif isinstance(statement, form.Check) and self.array.memory.visible:
+        elif isinstance(statement, loop_ir.Check) and self.array.memory.visible:
             with b.scope() as failing:
                 self.restore(twins)
                 failing.statements.append(replace(statement, failed=b.true))
-            replacements = [form.If(statement.failed, failing, Block([], form.Yield(())), ())]
+            replacements = [loop_ir.If(statement.failed, failing, Block([], loop_ir.Yield(())), ())]
         b.statements += replacements
         return twins[2:] + twins[:2] if statement is self.copy.nest else twins

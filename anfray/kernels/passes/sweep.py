@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from anfray.kernels import form
-from anfray.kernels.form import Block, Value
+from anfray.kernels import loop_ir
+from anfray.kernels.loop_ir import Block, Value
 from anfray.kernels.nests import Buffer, Nest, defines, inner_blocks, uses, written_pointer
 
 
@@ -34,17 +34,17 @@ class _Needs:
         if (pointer := written_pointer(item)) is not None:
             buffer = self.buffers[pointer]
             (needs[buffer.root] if buffer.fresh else self.roots).append(item)
-        elif isinstance(item, form.Check | form.Callback | form.Call | form.Loop):
+        elif isinstance(item, loop_ir.Check | loop_ir.Callback | loop_ir.Call | loop_ir.Loop):
             self.roots.append(item)
 
     def _flow(self, values: Sequence[Value], targets: Sequence[Value]) -> None:
         for target, value in zip(targets, values, strict=True):
             self.needs[target].append(value)
 
-    def add_block(self, block: Block, parent: Any, loop: form.Loop | None) -> None:
+    def add_block(self, block: Block, parent: Any, loop: loop_ir.Loop | None) -> None:
         statement: Any
         for statement in block.statements:
-            if isinstance(statement, form.Loop):
+            if isinstance(statement, loop_ir.Loop):
                 self.roots.append(statement)
                 self.needs[statement].append(parent)
                 self._flow(statement.args, statement.parameters)
@@ -56,9 +56,9 @@ class _Needs:
             if isinstance(statement, Nest):
                 for element in statement.elements():
                     self._add(element, statement)
-        if isinstance(block.exit, form.Repeat) and loop is not None:
+        if isinstance(block.exit, loop_ir.Repeat) and loop is not None:
             self._flow(block.exit.values, loop.parameters)
-        if not isinstance(block.exit, form.Yield):
+        if not isinstance(block.exit, loop_ir.Yield):
             self.roots.append(parent)
         elif parent is not None:
             self._flow(block.exit.values, parent.results)
@@ -78,23 +78,23 @@ def _kept(values: Sequence[Value], targets: Sequence[Value], live: set[Any]) -> 
     return tuple(value for value, target in zip(values, targets, strict=True) if target in live)
 
 
-def _prune(block: Block, live: set[Any], parent: Any, loop: form.Loop | None) -> None:
+def _prune(block: Block, live: set[Any], parent: Any, loop: loop_ir.Loop | None) -> None:
     block.statements = [statement for statement in block.statements if statement in live]
     statement: Any
     for statement in block.statements:
-        is_loop = isinstance(statement, form.Loop)
+        is_loop = isinstance(statement, loop_ir.Loop)
         for inner in inner_blocks(statement):
             _prune(inner, live, statement, statement if is_loop else loop)
         if is_loop:
             statement.args = _kept(statement.args, statement.parameters, live)
             statement.parameters = _kept(statement.parameters, statement.parameters, live)
-        if is_loop or isinstance(statement, form.If):
+        if is_loop or isinstance(statement, loop_ir.If):
             statement.results = _kept(statement.results, statement.results, live)
         elif isinstance(statement, Nest):
             for part in statement.sweeps:
                 part.body, part.after = ([e for e in elements if e in live] for elements in (part.body, part.after))
             statement.sweeps = [part for part in statement.sweeps if part.body or part.after]
-    if isinstance(block.exit, form.Repeat) and loop is not None:
-        block.exit = form.Repeat(_kept(block.exit.values, loop.parameters, live))
-    elif isinstance(block.exit, form.Yield) and parent is not None:
-        block.exit = form.Yield(_kept(block.exit.values, parent.results, live))
+    if isinstance(block.exit, loop_ir.Repeat) and loop is not None:
+        block.exit = loop_ir.Repeat(_kept(block.exit.values, loop.parameters, live))
+    elif isinstance(block.exit, loop_ir.Yield) and parent is not None:
+        block.exit = loop_ir.Yield(_kept(block.exit.values, parent.results, live))

@@ -9,19 +9,19 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from anfray.kernels import arrays, form
-from anfray.kernels.builder import Builder
-from anfray.kernels.form import Block, Compute, Value
+from anfray.kernels import arrays, loop_ir
+from anfray.kernels.builder import LoopBuilder
+from anfray.kernels.loop_ir import Block, Compute, Value
 from anfray.kernels.nests import Footprint, all_blocks
 from anfray.kernels.overlap import is_harmless
 from anfray.kernels.passes.counted_loops import CountedLoop, Irregular
 
 
-def widen_loops(b: Builder, body: Block) -> None:
+def widen_loops(b: LoopBuilder, body: Block) -> None:
     for block in all_blocks(body):
         done: list[Any] = []
         for statement in block.statements:
-            if isinstance(statement, form.Loop) and len(statement.parameters) == 1:
+            if isinstance(statement, loop_ir.Loop) and len(statement.parameters) == 1:
                 with suppress(Irregular):
                     with b.scope() as ahead:
                         b.location = statement.location
@@ -31,11 +31,11 @@ def widen_loops(b: Builder, body: Block) -> None:
         block.statements = done
 
 
-def _run_as_nest(b: Builder, loop: CountedLoop) -> tuple[Value, ...]:
+def _run_as_nest(b: LoopBuilder, loop: CountedLoop) -> tuple[Value, ...]:
     """Emits the test and the nest, and returns where the loop starts."""
     loop.require_checks_to_pass()
-    footprints = {s: loop.footprint(s) for s in loop.trip if isinstance(s, form.Load | form.Store)}
-    writes = [footprint for access, footprint in footprints.items() if isinstance(access, form.Store)]
+    footprints = {s: loop.footprint(s) for s in loop.trip if isinstance(s, loop_ir.Load | loop_ir.Store)}
+    writes = [footprint for access, footprint in footprints.items() if isinstance(access, loop_ir.Store)]
     for written in writes:
         loop.guards.append(b.ne(written.strides[0], 0))
         for other in dict.fromkeys(footprints.values()):
@@ -46,7 +46,7 @@ def _run_as_nest(b: Builder, loop: CountedLoop) -> tuple[Value, ...]:
     return tuple(b.branch(safe, lambda: _nest(b, loop, footprints), lambda: [loop.start]))
 
 
-def _nest(b: Builder, loop: CountedLoop, footprints: dict[Any, Footprint]) -> list[Value]:
+def _nest(b: LoopBuilder, loop: CountedLoop, footprints: dict[Any, Footprint]) -> list[Value]:
     def array(access: Any, value: Value) -> arrays.Array:
         kind: Any = value.kind
         return arrays.Array(kind, (loop.count,), footprints[access].strides, footprints[access].pointer)
@@ -54,9 +54,9 @@ def _nest(b: Builder, loop: CountedLoop, footprints: dict[Any, Footprint]) -> li
     with arrays.nest_over(b, (loop.count,), (0,)) as point:
         values = {loop.counter: b.add(loop.start, arrays.position(b, loop.count, point[0]))}
         for statement in loop.trip:
-            if isinstance(statement, form.Load):
+            if isinstance(statement, loop_ir.Load):
                 (values[statement.result],) = arrays.read(b, array(statement, statement.result), point)
-            elif isinstance(statement, form.Store):
+            elif isinstance(statement, loop_ir.Store):
                 stored = values.get(statement.value, statement.value)
                 arrays.write(b, array(statement, stored), point, (stored,))
             elif isinstance(statement, Compute) and statement.op != "offset":

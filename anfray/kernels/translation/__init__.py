@@ -1,1 +1,1 @@
-"""From the sunk form to machine form with open nests, one statement at a time."""
+"""From the sunk form to loop IR with open nests, one statement at a time."""

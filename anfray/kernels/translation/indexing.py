@@ -11,9 +11,9 @@ import numpy as np
 from anfray.ir.types import ArrayType, Shape
 from anfray.kernels import arrays
 from anfray.kernels.arrays import Array, Dims, Element, Formula, Operand, Point
-from anfray.kernels.builder import Builder
+from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.facts import MAX_DIM
-from anfray.kernels.form import Const, Value
+from anfray.kernels.loop_ir import Const, Value
 from anfray.ops import RUN_TIME, views
 from anfray.ops.arithmetic import floor_divmod
 from anfray.ops.scalar import UINT64, Real
@@ -22,26 +22,26 @@ from anfray.vm.sunk import Step
 OUT_OF_BOUNDS = "index {{}} is out of bounds for axis {} with size {{}}"
 
 
-def filled(b: Builder, shape: Shape, dims: Iterable[Element]) -> Dims:
+def filled(b: LoopBuilder, shape: Shape, dims: Iterable[Element]) -> Dims:
     """A shape attribute, with its run-time dimensions."""
     remaining = iter(dims)
     return tuple(next(remaining)[0] if dim is None else b.int(dim) for dim in shape)
 
 
-def refuse_negative(b: Builder, shape: Dims, message: str) -> None:
+def refuse_negative(b: LoopBuilder, shape: Dims, message: str) -> None:
     b.refuse(b.any(*(b.lt(dim, 0) for dim in shape)), ValueError, message)
 
 
-def wrapped(b: Builder, index: Value, dim: Value) -> Value:
+def wrapped(b: LoopBuilder, index: Value, dim: Value) -> Value:
     return b.select(b.lt(index, 0), b.add(index, dim), index)
 
 
-def _quotient(b: Builder, x: Value, y: Value) -> Value:
+def _quotient(b: LoopBuilder, x: Value, y: Value) -> Value:
     quotient: Value = floor_divmod(Real(b, x), Real(b, y))[0].value
     return quotient
 
 
-def _checked_index(b: Builder, index: Value, dim: Value, axis: int) -> Value:
+def _checked_index(b: LoopBuilder, index: Value, dim: Value, axis: int) -> Value:
     place = wrapped(b, index, dim)
     outside = failed = b.any(b.lt(place, 0), b.not_(b.lt(place, dim)))
     if b.facts.operands(outside, "or"):
@@ -51,13 +51,13 @@ def _checked_index(b: Builder, index: Value, dim: Value, axis: int) -> Value:
     return place
 
 
-def _entry(b: Builder, entry: Any, values: Iterator[Element]) -> Any:
+def _entry(b: LoopBuilder, entry: Any, values: Iterator[Element]) -> Any:
     if entry is RUN_TIME:
         return b.facts.resolve(next(values)[0])
     return None if entry is None else b.int(max(-MAX_DIM, min(entry, MAX_DIM)))
 
 
-def _slice(b: Builder, dim: Value, start: Value | None, stop: Value | None, step: Value) -> tuple[Value, Value]:
+def _slice(b: LoopBuilder, dim: Value, start: Value | None, stop: Value | None, step: Value) -> tuple[Value, Value]:
     """The first index and the length.
 
     A constant bound is clamped on one side only, as passing the other leaves nothing anyway. That makes the lengths
@@ -83,7 +83,7 @@ def _slice(b: Builder, dim: Value, start: Value | None, stop: Value | None, step
     return first, length
 
 
-def _indexed(b: Builder, array: Array, index: views.Index, values: Iterable[Element]) -> Array:
+def _indexed(b: LoopBuilder, array: Array, index: views.Index, values: Iterable[Element]) -> Array:
     remaining, axes = iter(values), iter(enumerate(zip(array.shape, array.strides, strict=True)))
     pointer, shape, strides = array.pointer, [], []
     for entry in index:
@@ -103,11 +103,11 @@ def _indexed(b: Builder, array: Array, index: views.Index, values: Iterable[Elem
     return Array(array.dtype, tuple(shape), tuple(strides), pointer)
 
 
-def _view(b: Builder, step: Step, array: Array, *bounds: Element, index: views.Index) -> Array:
+def _view(b: LoopBuilder, step: Step, array: Array, *bounds: Element, index: views.Index) -> Array:
     return _indexed(b, array, index, bounds)
 
 
-def _transpose(b: Builder, step: Step, array: Array, *, axes: tuple[int, ...]) -> Array:
+def _transpose(b: LoopBuilder, step: Step, array: Array, *, axes: tuple[int, ...]) -> Array:
     return transposed(array, axes)
 
 
@@ -116,7 +116,7 @@ def transposed(array: Array, axes: Iterable[int]) -> Array:
     return Array(array.dtype, shape, strides, array.pointer)
 
 
-def stretched(b: Builder, array: Array, shape: Dims) -> Array:
+def stretched(b: LoopBuilder, array: Array, shape: Dims) -> Array:
     """The array, broadcast to a shape that it fits."""
     added = len(shape) - len(array.shape)
     strides = (
@@ -125,7 +125,7 @@ def stretched(b: Builder, array: Array, shape: Dims) -> Array:
     return Array(array.dtype, shape, (*(b.zero,) * added, *strides), array.pointer)
 
 
-def _broadcast_to(b: Builder, step: Step, array: Array, *dims: Element, shape: Shape) -> Array:
+def _broadcast_to(b: LoopBuilder, step: Step, array: Array, *dims: Element, shape: Shape) -> Array:
     wanted = filled(b, shape, dims)
     refuse_negative(b, wanted, "all elements of broadcast shape must be non-negative")
     arrays.check_fits(b, array.shape, wanted, "operands could not be broadcast together: {} and requested shape {}")
@@ -133,12 +133,12 @@ def _broadcast_to(b: Builder, step: Step, array: Array, *dims: Element, shape: S
     return stretched(b, array, wanted)
 
 
-def _diagonal(b: Builder, step: Step, array: Array, *, writable: bool) -> Array:
+def _diagonal(b: LoopBuilder, step: Step, array: Array, *, writable: bool) -> Array:
     shape, strides = (*array.shape[:-2], b.min(*array.shape[-2:])), (*array.strides[:-2], b.add(*array.strides[-2:]))
     return Array(array.dtype, shape, strides, array.pointer)
 
 
-def _strided(b: Builder, step: Step, array: Array, start: Element, *numbers: Element, shape: Shape) -> Array:
+def _strided(b: LoopBuilder, step: Step, array: Array, start: Element, *numbers: Element, shape: Shape) -> Array:
     strides, dims = [stride for (stride,) in numbers[: len(shape)]], filled(b, shape, numbers[len(shape) :])
     b.refuse(b.any(*(b.lt(dim, 0) for dim in dims)), IndexError, views.OUTSIDE_ITS_ARRAY)
     arrays.checked_size(b, array.dtype, dims)
@@ -156,18 +156,18 @@ def _strided(b: Builder, step: Step, array: Array, start: Element, *numbers: Ele
     return Array(array.dtype, dims, tuple(b.mul(stride, unit) for stride in strides), pointer)
 
 
-def part_of(b: Builder, array: Array, part: int) -> Array:
+def part_of(b: LoopBuilder, array: Array, part: int) -> Array:
     """The real (0) or imaginary (1) part. A real array is its own only part."""
     pointer = arrays.part_pointers(b, array.pointer, array.dtype)[part]
     elements = array.elements and [(element[part],) for element in array.elements]
     return Array(arrays.part_kinds(array.dtype)[part], array.shape, array.strides, pointer, elements)
 
 
-def _part(b: Builder, step: Step, array: Array, *, name: str) -> Array:
+def _part(b: LoopBuilder, step: Step, array: Array, *, name: str) -> Array:
     return part_of(b, array, name == "imag")
 
 
-def _resolved_shape(b: Builder, size: Value, wanted: Dims) -> Dims:
+def _resolved_shape(b: LoopBuilder, size: Value, wanted: Dims) -> Dims:
     """The shape with its unknown dimension worked out."""
     unknown = [b.lt(dim, 0) for dim in wanted]
     seen: Value = b.false
@@ -188,7 +188,7 @@ def _resolved_shape(b: Builder, size: Value, wanted: Dims) -> Dims:
     return shape
 
 
-def _strides_without_copy(b: Builder, array: Array, shape: Dims, size: Value) -> tuple[Value, Dims]:
+def _strides_without_copy(b: LoopBuilder, array: Array, shape: Dims, size: Value) -> tuple[Value, Dims]:
     """Whether a reshape can be a view, and its strides if so.
 
     Old axes that follow on from each other in memory form runs. A new axis must begin wherever a run does.
@@ -209,7 +209,7 @@ def _strides_without_copy(b: Builder, array: Array, shape: Dims, size: Value) ->
     return b.any(b.eq(size, 0), b.all(*met)), tuple(strides[::-1])
 
 
-def _reshape(b: Builder, step: Step, array: Array, *dims: Element, shape: Shape, dense: bool = False) -> Array:
+def _reshape(b: LoopBuilder, step: Step, array: Array, *dims: Element, shape: Shape, dense: bool = False) -> Array:
     size = b.one
     for dim in array.shape[::-1]:
         size = b.mul(size, dim)
@@ -237,7 +237,7 @@ def _reshape(b: Builder, step: Step, array: Array, *dims: Element, shape: Shape,
     return Array(array.dtype, new, tuple(merged), pointer)
 
 
-def copy_of(b: Builder, source: Array | Formula, **layout: Any) -> Formula:
+def copy_of(b: LoopBuilder, source: Array | Formula, **layout: Any) -> Formula:
     def at(point: Point) -> Element:
         return arrays.read(b, source, point)
 
@@ -249,7 +249,7 @@ def array_type_of(operand: Any) -> ArrayType:
     return operand.type
 
 
-def _picked_elements(b: Builder, step: Step, array: Array, values: Iterable[Element]) -> list[Element] | None:
+def _picked_elements(b: LoopBuilder, step: Step, array: Array, values: Iterable[Element]) -> list[Element] | None:
     """What the step selects from an array in registers, found by running it on the elements' numbers."""
     numbers = [b.known(value) for (value,) in values]
     if not array.elements or None in numbers:
@@ -270,7 +270,7 @@ VIEWS: dict[Any, Any] = {
 }
 
 
-def lower_view(b: Builder, step: Step, source: Operand, *values: Element, **attrs: Any) -> Array:
+def lower_view(b: LoopBuilder, step: Step, source: Operand, *values: Element, **attrs: Any) -> Array:
     array = arrays.stored(b, source)
     result: Array = VIEWS[step.op](b, step, array, *values, **attrs)
     declared = array_type_of(step.results[0]).shape
@@ -281,13 +281,13 @@ def lower_view(b: Builder, step: Step, source: Operand, *values: Element, **attr
     return result
 
 
-def lower_item(b: Builder, step: Step, source: Operand, *positions: Element, index: views.Index) -> Element:
+def lower_item(b: LoopBuilder, step: Step, source: Operand, *positions: Element, index: views.Index) -> Element:
     array = arrays.stored(b, source)
     pointer = _indexed(b, array, index, positions).pointer
     picked = _picked_elements(b, step, array, positions)
     return picked[0] if picked else arrays.load(b, pointer, array.dtype)
 
 
-def lower_set_item(b: Builder, step: Step, to: Operand, value: Element, *positions: Element, index: Any) -> None:
+def lower_set_item(b: LoopBuilder, step: Step, to: Operand, value: Element, *positions: Element, index: Any) -> None:
     array = arrays.stored(b, to)
     arrays.store(b, _indexed(b, array, index, positions).pointer, array.dtype, value)

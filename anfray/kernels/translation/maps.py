@@ -8,9 +8,9 @@ from typing import Any
 from anfray.ir.types import DType, ScalarType, Shape
 from anfray.kernels import arrays
 from anfray.kernels.arrays import Array, Dims, Element, Formula, Operand, Point
-from anfray.kernels.builder import Builder
+from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.facts import INT64
-from anfray.kernels.form import Const
+from anfray.kernels.loop_ir import Const
 from anfray.kernels.translation.indexing import array_type_of, copy_of, filled, refuse_negative
 from anfray.ops.scalar import Complex, Real, Scalar
 from anfray.vm.sunk import Step
@@ -18,14 +18,14 @@ from anfray.vm.sunk import Step
 MISMATCH = "operands could not be broadcast together with shapes {}"
 
 
-def apply_form(b: Builder, form: Callable[..., Scalar] | None, *elements: Element, **attrs: Any) -> Element:
+def apply_form(b: LoopBuilder, form: Callable[..., Scalar] | None, *elements: Element, **attrs: Any) -> Element:
     assert form is not None
     operands = (Complex(Real(b, e[0]), Real(b, e[1])) if len(e) == 2 else Real(b, e[0]) for e in elements)
     result = form(*operands, **attrs)
     return (result.real.value, result.imag.value) if isinstance(result, Complex) else (result.value,)
 
 
-def lower_elementwise(b: Builder, step: Step, *operands: Any, **attrs: Any) -> Operand:
+def lower_elementwise(b: LoopBuilder, step: Step, *operands: Any, **attrs: Any) -> Operand:
     if isinstance(step.results[0].type, ScalarType):
         return apply_form(b, step.op.scalar, *(arrays.read(b, operand, ()) for operand in operands), **attrs)
     shape = arrays.broadcast(b, [arrays.shape_of(operand) for operand in operands], ValueError, MISMATCH)
@@ -37,24 +37,24 @@ def lower_elementwise(b: Builder, step: Step, *operands: Any, **attrs: Any) -> O
     return Formula(array_type_of(step.results[0]).dtype, shape, at, 1 + arrays.cost_of(*sources))
 
 
-def lower_convert(b: Builder, step: Step, value: Element, *, to: ScalarType) -> Element:
+def lower_convert(b: LoopBuilder, step: Step, value: Element, *, to: ScalarType) -> Element:
     return apply_form(b, step.op.scalar, value, source=step.args[0].type, to=to)
 
 
-def new_array(b: Builder, step: Step, shape: Dims) -> Array:
-    """Memory for the step's result."""
+def new_array(b: LoopBuilder, step: Step, shape: Dims) -> Array:
+    """AliasClass for the step's result."""
     declared = array_type_of(step.results[0])
     return arrays.allocate(b, declared.dtype, shape, declared.order, arrays.memory_of(step.results[0]))
 
 
-def from_elements(b: Builder, step: Step, shape: Dims, elements: list[Element]) -> Array:
+def from_elements(b: LoopBuilder, step: Step, shape: Dims, elements: list[Element]) -> Array:
     """The step's result, from its elements in C order."""
     array = new_array(b, step, shape)
     arrays.initialize(b, array, elements)
     return array
 
 
-def _new_shape(b: Builder, step: Step, shape: Shape, dims: tuple[Element, ...]) -> Dims:
+def _new_shape(b: LoopBuilder, step: Step, shape: Shape, dims: tuple[Element, ...]) -> Dims:
     wanted = filled(b, shape, dims)
     refuse_negative(b, wanted, "negative dimensions are not allowed")
     declared = array_type_of(step.results[0])
@@ -62,28 +62,28 @@ def _new_shape(b: Builder, step: Step, shape: Shape, dims: tuple[Element, ...]) 
     return tuple(map(b.facts.resolve, wanted))
 
 
-def lower_empty(b: Builder, step: Step, *dims: Element, shape: Shape, **attrs: Any) -> Array:
+def lower_empty(b: LoopBuilder, step: Step, *dims: Element, shape: Shape, **attrs: Any) -> Array:
     return new_array(b, step, _new_shape(b, step, shape, dims))
 
 
-def lower_full(b: Builder, step: Step, value: Element, *dims: Element, shape: Shape, **attrs: Any) -> Formula:
+def lower_full(b: LoopBuilder, step: Step, value: Element, *dims: Element, shape: Shape, **attrs: Any) -> Formula:
     return Formula(array_type_of(step.results[0]).dtype, _new_shape(b, step, shape, dims), lambda point: value, 0)
 
 
-def lower_iota(b: Builder, step: Step, *dims: Element, shape: Shape) -> Formula:
+def lower_iota(b: LoopBuilder, step: Step, *dims: Element, shape: Shape) -> Formula:
     (length,) = _new_shape(b, step, shape, dims)
     return Formula(INT64, (length,), lambda point: (arrays.position(b, length, point[0]),), 0)
 
 
-def lower_copy(b: Builder, step: Step, source: Array | Formula, **attrs: Any) -> Formula:
+def lower_copy(b: LoopBuilder, step: Step, source: Array | Formula, **attrs: Any) -> Formula:
     return copy_of(b, source)
 
 
-def lower_pack(b: Builder, step: Step, *elements: Element, dtype: DType, shape: Shape) -> Array:
+def lower_pack(b: LoopBuilder, step: Step, *elements: Element, dtype: DType, shape: Shape) -> Array:
     return from_elements(b, step, filled(b, shape, ()), list(elements))
 
 
-def lower_concatenate(b: Builder, step: Step, *pieces: Array | Formula, axis: int) -> Array:
+def lower_concatenate(b: LoopBuilder, step: Step, *pieces: Array | Formula, axis: int) -> Array:
     message = "all the input array dimensions except for the concatenation axis must match exactly"
     total, starts = b.zero, []
     for piece in pieces:

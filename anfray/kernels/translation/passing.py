@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from anfray.ir.types import ArrayType, Packing, ScalarType, Type
-from anfray.kernels import arrays, form
+from anfray.kernels import arrays, loop_ir
 from anfray.kernels.arrays import Array, Operand
-from anfray.kernels.builder import Builder
+from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.facts import INT64, MAX_DIM
-from anfray.kernels.form import Const, Handle, Value
+from anfray.kernels.loop_ir import Const, Handle, Value
 from anfray.kernels.translation.indexing import array_type_of
 from anfray.kernels.translation.survey import Survey
 from anfray.vm.sunk import Literal, Register
@@ -34,7 +34,7 @@ class Passing:
     the caller gets the input itself.
     """
 
-    def __init__(self, b: Builder, survey: Survey) -> None:
+    def __init__(self, b: LoopBuilder, survey: Survey) -> None:
         self.b = b
         self.survey = survey
         self.inputs: list[Array] = []  # By origin. Callees cannot see them.
@@ -134,14 +134,14 @@ class Passing:
         array.origin = next(parts) if self._has_origin(register) else None
         return array
 
-    def receive(self, registers: Sequence[Register]) -> tuple[tuple[form.Boxed, ...], list[Operand]]:
+    def receive(self, registers: Sequence[Register]) -> tuple[tuple[loop_ir.Boxed, ...], list[Operand]]:
         """Boxes for Python to fill, and what they will hold. Place the boxes before the statements that this emits."""
         boxes, operands = [], []
         for register in registers:
             parts = self._new_parts_in_memory(register.type)
             operand = self._join_in_memory(register, iter(parts))
             box = self.box(register.type, operand)
-            if isinstance(box.parts, form.View):
+            if isinstance(box.parts, loop_ir.View):
                 # Strides that follow from the shape are computed, rather than received.
                 given = _open_strides(array_type_of(register))
                 box.parts.strides = tuple(
@@ -164,7 +164,7 @@ class Passing:
             operand.origin = self.b.int(len(self.inputs))
             self.inputs.append(operand)
 
-    def box(self, declared: Type, operand: Operand) -> form.Boxed:
+    def box(self, declared: Type, operand: Operand) -> loop_ir.Boxed:
         if isinstance(operand, tuple):
-            return form.Boxed(declared, operand)
-        return form.Boxed(declared, arrays.view_of(self.b, self._original(arrays.stored(self.b, operand))))
+            return loop_ir.Boxed(declared, operand)
+        return loop_ir.Boxed(declared, arrays.view_of(self.b, self._original(arrays.stored(self.b, operand))))

@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from anfray.ir.nodes import AliasClass
 from anfray.ir.types import DType, ScalarType
-from anfray.kernels import arrays, form
+from anfray.kernels import arrays, loop_ir
 from anfray.kernels.arrays import Array, Coordinate, Dims, Element, Formula, Operand, Point
-from anfray.kernels.builder import Builder
+from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.facts import INT64, MAX_DIM
 from anfray.kernels.translation.indexing import array_type_of, part_of, stretched, transposed
 from anfray.kernels.translation.maps import MISMATCH, apply_form, from_elements, new_array
 from anfray.ops.elementwise import UFUNCS
-from anfray.vm.sunk import Memory, Step
+from anfray.vm.sunk import Step
 
 _PRIMITIVES = {
     "add": ("add", "or"),
@@ -32,11 +33,11 @@ _UNROLLED_PRODUCT = 128
 
 
 def primitive(combine: str, dtype: DType) -> str:
-    """The machine form's name for combining with a ufunc."""
+    """The loop IR's name for combining with a ufunc."""
     return _PRIMITIVES[combine][dtype.kind == "b"]
 
 
-def _identity(b: Builder, combine: str, dtype: DType) -> Element:
+def _identity(b: LoopBuilder, combine: str, dtype: DType) -> Element:
     op = primitive(combine, dtype)
     number: float = op in ("mul", "and")
     if op in ("min", "max"):
@@ -45,21 +46,21 @@ def _identity(b: Builder, combine: str, dtype: DType) -> Element:
     return tuple(b.constant(number, kind) for kind in arrays.part_kinds(dtype))
 
 
-def _combined(b: Builder, combine: str, dtype: DType, elements: list[Element]) -> Element:
+def _combined(b: LoopBuilder, combine: str, dtype: DType, elements: list[Element]) -> Element:
     if combine == "add" or not elements:  # A sum of negative zeros is positive.
         elements = [_identity(b, combine, dtype), *elements]
     return functools.reduce(functools.partial(apply_form, b, UFUNCS[getattr(np, combine)].scalar), elements)
 
 
-def _accumulate(b: Builder, combine: str, dtype: DType, element: Element, per_row: bool) -> Element:
+def _accumulate(b: LoopBuilder, combine: str, dtype: DType, element: Element, per_row: bool) -> Element:
     assert b.open is not None
     results = tuple(b.value(part.kind) for part in element)
     for result, part in zip(results, element, strict=True):
-        b.open.add(form.Reduce(result, primitive(combine, dtype), part, per_row))
+        b.open.add(loop_ir.Reduce(result, primitive(combine, dtype), part, per_row))
     return results
 
 
-def reduce_whole(b: Builder, source: Array | Formula, combine: str, order: Sequence[int] | None = None) -> Element:
+def reduce_whole(b: LoopBuilder, source: Array | Formula, combine: str, order: Sequence[int] | None = None) -> Element:
     points = arrays.unrolled(source.shape)
     if points is not None:
         return _combined(b, combine, source.dtype, [arrays.read(b, source, point) for point in points])
@@ -72,18 +73,18 @@ def reduce_whole(b: Builder, source: Array | Formula, combine: str, order: Seque
     return reduce_whole(b, _rows_reduced(b, source, combine, order), combine, order)
 
 
-def _fastest_axis(b: Builder, shape: Dims, order: Sequence[int]) -> int:
+def _fastest_axis(b: LoopBuilder, shape: Dims, order: Sequence[int]) -> int:
     return next(axis for axis in reversed(order) if b.facts.resolve(shape[axis]) is not b.one)
 
 
-def _rows_reduced(b: Builder, source: Array | Formula, combine: str, order: tuple[int, ...]) -> Array | Formula:
+def _rows_reduced(b: LoopBuilder, source: Array | Formula, combine: str, order: tuple[int, ...]) -> Array | Formula:
     """The source reduced along its fastest axis, which stays with length 1."""
     axes = (_fastest_axis(b, source.shape, order),)
     return _Reduction(b, combine, axes, order, range(len(order)), order, arrays.TEMPORARY).of(source)
 
 
 def lower_reduce(
-    b: Builder, step: Step, source: Array | Formula, *, combine: str, axes: tuple[int, ...], keepdims: bool
+    b: LoopBuilder, step: Step, source: Array | Formula, *, combine: str, axes: tuple[int, ...], keepdims: bool
 ) -> Operand:
     order = array_type_of(step.args[0]).order
     if combine in ("maximum", "minimum"):
@@ -98,13 +99,13 @@ def lower_reduce(
 
 @dataclass(frozen=True)
 class _Reduction:
-    b: Builder
+    b: LoopBuilder
     combine: str
     axes: tuple[int, ...]
     order: tuple[int, ...]  # Of the source in memory.
     shown: Sequence[int]  # The source's axes that the result has.
     result_order: tuple[int, ...]
-    memory: Memory
+    memory: AliasClass
 
     def _joined(self, along_kept: Point, along_folded: Point) -> Point:
         return [(along_folded if axis in self.axes else along_kept)[axis] for axis in range(len(self.order))]
@@ -158,15 +159,15 @@ class _Reduction:
                 arrays.write(b, target, point, element, primitive(self.combine, dtype))
 
 
-def routine(b: Builder, name: str, *views: Array, combine: str | None = None) -> None:
-    b.statements.append(form.Routine(name, tuple(arrays.view_of(b, view) for view in views), b.location, combine))
+def routine(b: LoopBuilder, name: str, *views: Array, combine: str | None = None) -> None:
+    b.statements.append(loop_ir.Routine(name, tuple(arrays.view_of(b, view) for view in views), b.location, combine))
 
 
 def _axis_last(array: Array, axis: int) -> Array:
     return transposed(array, [*(other for other in range(len(array.shape)) if other != axis), axis])
 
 
-def lower_along_axis(b: Builder, step: Step, source: Operand, *, axis: int, combine: str | None = None) -> Array:
+def lower_along_axis(b: LoopBuilder, step: Step, source: Operand, *, axis: int, combine: str | None = None) -> Array:
     """A scan or a sort."""
     array = arrays.stored(b, source)
     result = new_array(b, step, array.shape)
@@ -176,7 +177,7 @@ def lower_along_axis(b: Builder, step: Step, source: Operand, *, axis: int, comb
     return result
 
 
-def lower_arg_reduce(b: Builder, step: Step, source: Operand, *, function: str) -> Operand:
+def lower_arg_reduce(b: LoopBuilder, step: Step, source: Operand, *, function: str) -> Operand:
     array = arrays.stored(b, source)
     b.refuse(b.eq(array.shape[-1], 0), ValueError, f"attempt to get {function} of an empty sequence")
     if len(array.shape) > 1:
@@ -188,7 +189,7 @@ def lower_arg_reduce(b: Builder, step: Step, source: Operand, *, function: str) 
     return arrays.load(b, result.pointer, INT64)
 
 
-def lower_nonzero(b: Builder, step: Step, source: Operand) -> Array:
+def lower_nonzero(b: LoopBuilder, step: Step, source: Operand) -> Array:
     mask = arrays.stored(b, source)
     ones = Formula(INT64, mask.shape, lambda at: (b.compute("cast", *arrays.read(b, mask, at), kind=INT64),), 1)
     (count,) = reduce_whole(b, ones, "add")
@@ -198,7 +199,7 @@ def lower_nonzero(b: Builder, step: Step, source: Operand) -> Array:
     return result
 
 
-def _with_axis(b: Builder, array: Array, axis: int) -> Array:
+def _with_axis(b: LoopBuilder, array: Array, axis: int) -> Array:
     def inserted(values: Dims, value: Any) -> Dims:
         return (*values[:axis], value, *values[axis:])
 
@@ -206,7 +207,7 @@ def _with_axis(b: Builder, array: Array, axis: int) -> Array:
     return Array(array.dtype, shape, strides, array.pointer, array.elements)
 
 
-def lower_matmul(b: Builder, step: Step, left: Array | Formula, right: Array | Formula) -> Operand:
+def lower_matmul(b: LoopBuilder, step: Step, left: Array | Formula, right: Array | Formula) -> Operand:
     dtype, length, other = left.dtype, left.shape[-1], right.shape[-min(2, len(right.shape))]
     message = "matmul: Input operand 1 has a mismatch in its core dimension 0 (size {} is different from {})"
     b.refuse(b.ne(length, other), ValueError, message, other, length)

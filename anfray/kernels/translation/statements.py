@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from anfray import ops
-from anfray.errors import UserRaise
+from anfray.api.errors import UserRaise
 from anfray.ir.types import INT, ScalarType
-from anfray.kernels import arrays, form
+from anfray.kernels import arrays, loop_ir
 from anfray.kernels.arrays import Element, Formula, Operand
-from anfray.kernels.builder import Builder, Diverted
+from anfray.kernels.builder import Diverted, LoopBuilder
 from anfray.kernels.facts import LIMITS
-from anfray.kernels.form import Handle, Value
+from anfray.kernels.loop_ir import Handle, Value
 from anfray.kernels.nests import values_of
 from anfray.kernels.support import has_machine_form
 from anfray.kernels.translation import indexing, maps, reductions, writes
@@ -43,11 +43,11 @@ class _Raise:
         return UserRaise(self.action, tuple(map(value, self.types)))
 
 
-def _lower_fail(b: Builder, step: Step, *values: Element, action: int) -> None:
+def _lower_fail(b: LoopBuilder, step: Step, *values: Element, action: int) -> None:
     b.check(b.true, _Raise(action, tuple(arg.type for arg in step.args)), *(part for value in values for part in value))
 
 
-def _lower_check(b: Builder, step: Step, holds: Element, *details: Element, error: Any, message: str) -> None:
+def _lower_check(b: LoopBuilder, step: Step, holds: Element, *details: Element, error: Any, message: str) -> None:
     b.check(b.not_(*holds), Message(error, message), *(value for (value,) in details))
 
 
@@ -87,10 +87,10 @@ class _OpenLoop:
     varying: set[int]  # The parts that are passed round. The others are hoped to stay as they are.
 
 
-class Translation:
+class UnitLowering:
     def __init__(self, unit: sunk.Unit) -> None:
         self.unit = unit
-        self.b = Builder()
+        self.b = LoopBuilder()
         self.survey = Survey(unit)
         self.passing = Passing(self.b, self.survey)
         self.operands: dict[Register, Operand] = {}
@@ -101,17 +101,17 @@ class Translation:
     def _new_parts(self, registers: Iterable[Register]) -> list[Value]:
         return [part for register in registers for part in self.passing.new_parts(register)]
 
-    def _declare(self, procedure: sunk.Procedure) -> form.Function:
+    def _declare(self, procedure: sunk.Procedure) -> loop_ir.Function:
         kinds = tuple(part.kind for part in self._new_parts(procedure.results))
-        return form.Function(procedure.name, tuple(self._new_parts(procedure.parameters)), kinds, form.Block())
+        return loop_ir.Function(procedure.name, tuple(self._new_parts(procedure.parameters)), kinds, loop_ir.Block())
 
-    def module(self, usual_shapes: Sequence[sunk.UsualShape]) -> form.Module:
+    def module(self, usual_shapes: Sequence[sunk.UsualShape]) -> loop_ir.Module:
         b, entry = self.b, self.unit.entry
         for procedure, function in self.functions.items():
             with b.scope() as function.body:
                 self._bind(procedure.parameters, function.parameters)
-                function.body.exit = form.Yield(tuple(self._yielded(procedure.body, procedure.results)))
-        outputs: tuple[form.Boxed, ...] = ()
+                function.body.exit = loop_ir.Yield(tuple(self._yielded(procedure.body, procedure.results)))
+        outputs: tuple[loop_ir.Boxed, ...] = ()
         with b.scope() as body:
             inputs, operands = self.passing.receive(entry.parameters)
             for register, operand in zip(entry.parameters, operands, strict=True):
@@ -119,8 +119,8 @@ class Translation:
                 self.passing.note_input(register, operand)
             values = self._entry(usual_shapes)
             outputs = tuple(self.passing.box(r.type, self._read(v)) for r, v in zip(entry.results, values, strict=True))
-            body.exit = form.Yield(tuple(value for box in outputs for value in values_of(box)))
-        return form.Module(inputs, body, outputs, tuple(self.functions.values()))
+            body.exit = loop_ir.Yield(tuple(value for box in outputs for value in values_of(box)))
+        return loop_ir.Module(inputs, body, outputs, tuple(self.functions.values()))
 
     def _entry(self, usual_shapes: Sequence[sunk.UsualShape]) -> tuple[sunk.Operand, ...]:
         """With usual shapes, the body comes twice. Where they hold, short axes unroll and nothing may broadcast."""
@@ -204,7 +204,7 @@ class Translation:
 
     def _callback(self, step: Step, args: Sequence[Operand]) -> None:
         boxes = tuple(self.passing.box(arg.type, operand) for arg, operand in zip(step.args, args, strict=True))
-        callback = form.Callback(step, boxes, ())
+        callback = loop_ir.Callback(step, boxes, ())
         self.b.statements.append(callback)
         callback.results, operands = self.passing.receive(step.results)
         self.operands.update(zip(step.results, operands, strict=True))
@@ -236,7 +236,7 @@ class Translation:
     def _call(self, call: sunk.Call) -> None:
         procedure = call.procedure
         args, results = self._split(procedure.parameters, call.args), self._new_parts(procedure.results)
-        self.b.statements.append(form.Call(self.functions[procedure], tuple(args), tuple(results), call.location))
+        self.b.statements.append(loop_ir.Call(self.functions[procedure], tuple(args), tuple(results), call.location))
         parts = iter(results)
         for register, declared in zip(call.results, procedure.results, strict=True):
             self.operands[register] = self.passing.join(declared, parts)
@@ -260,11 +260,13 @@ class Translation:
                 values = self._yielded(loop.body, loop.results)
                 inner = dict.fromkeys(value for value in values if b.facts.ages.get(value, -1) >= outside)
                 results = {v: b.value(v.kind, b.facts.range(v) if v.kind in LIMITS else None) for v in inner}
-                body.exit = form.Yield(tuple(results))
+                body.exit = loop_ir.Yield(tuple(results))
         self.loops.pop()
         args = tuple(current.initial[index] for index in sorted(current.varying))
-        ends = isinstance(body.exit, form.Yield)
-        b.statements.append(form.Loop(parameters, args, body, tuple(results.values()) if ends else (), loop.location))
+        ends = isinstance(body.exit, loop_ir.Yield)
+        b.statements.append(
+            loop_ir.Loop(parameters, args, body, tuple(results.values()) if ends else (), loop.location)
+        )
         if not ends:
             raise Diverted
         self._bind(loop.results, [results.get(value, value) for value in values])
@@ -284,8 +286,8 @@ class Translation:
         self._bind(loop.registers, (parts[i] if i in loop.varying else part for i, part in enumerate(loop.initial)))
         return tuple(parts[index] for index in sorted(loop.varying))
 
-    def _repeat(self, edge: sunk.Repeat) -> form.Repeat:
+    def _repeat(self, edge: sunk.Repeat) -> loop_ir.Repeat:
         loop, resolve = self.loops[-1], self.b.facts.resolve
         parts = self._split(loop.registers, (edge.values[position] for position in loop.positions))
         loop.varying.update(i for i, part in enumerate(parts) if resolve(part) is not resolve(loop.initial[i]))
-        return form.Repeat(tuple(parts[index] for index in sorted(loop.varying)))
+        return loop_ir.Repeat(tuple(parts[index] for index in sorted(loop.varying)))

@@ -9,9 +9,9 @@ import numpy as np
 
 from anfray.kernels import arrays
 from anfray.kernels.arrays import TEMPORARY, Array, Element, Formula, Operand, Point
-from anfray.kernels.builder import Builder
+from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.facts import INT64
-from anfray.kernels.form import Value
+from anfray.kernels.loop_ir import Value
 from anfray.kernels.nests import Touch
 from anfray.kernels.overlap import distance, is_harmless
 from anfray.kernels.translation.indexing import OUT_OF_BOUNDS, array_type_of, copy_of, part_of, stretched, wrapped
@@ -19,7 +19,7 @@ from anfray.kernels.translation.reductions import primitive, reduce_whole, routi
 from anfray.vm.sunk import Step
 
 
-def lower_assign(b: Builder, step: Step, to: Operand, source: Operand) -> None:
+def lower_assign(b: LoopBuilder, step: Step, to: Operand, source: Operand) -> None:
     destination, order = arrays.stored(b, to), array_type_of(step.args[0]).order
     shape = destination.shape
     arrays.check_fits(b, arrays.shape_of(source), shape, "could not broadcast input array from shape {} into shape {}")
@@ -50,7 +50,7 @@ def lower_assign(b: Builder, step: Step, to: Operand, source: Operand) -> None:
     b.branch(harmless, directly, by_copy)
 
 
-def _is_stencil(b: Builder, read: Touch, write: Touch) -> bool:
+def _is_stencil(b: LoopBuilder, read: Touch, write: Touch) -> bool:
     """Whether they are windows on every axis of one array. Those nearly always overlap, so a test would be wasted."""
     whole = write.buffer.whole
     if read.buffer is not write.buffer or whole is None or read.footprint is None or write.footprint is None:
@@ -61,7 +61,7 @@ def _is_stencil(b: Builder, read: Touch, write: Touch) -> bool:
     return axes > 1 or b.known(distance(b, read.footprint.pointer, write.footprint.pointer)) is not None
 
 
-def _selection(b: Builder, array: Array, indices: Sequence[Array]) -> Formula:
+def _selection(b: LoopBuilder, array: Array, indices: Sequence[Array]) -> Formula:
     """The byte offsets of `array[indices]`. They are valid after `_check_indices`."""
     message = "shape mismatch: indexing arrays could not be broadcast together with shapes {}"
     leading = arrays.broadcast(b, [index.shape for index in indices], IndexError, message)
@@ -81,7 +81,7 @@ def _selection(b: Builder, array: Array, indices: Sequence[Array]) -> Formula:
     return Formula(INT64, (*leading, *array.shape[count:]), at, 1)
 
 
-def _check_indices(b: Builder, array: Array, indices: Sequence[Array]) -> None:
+def _check_indices(b: LoopBuilder, array: Array, indices: Sequence[Array]) -> None:
     extremes = [[reduce_whole(b, index, combine)[0] for combine in ("minimum", "maximum")] for index in indices]
     selects = b.all(*(b.ne(dim, 0) for index in indices for dim in index.shape))
     for axis, ((lowest, highest), dim) in enumerate(zip(extremes, array.shape, strict=False)):
@@ -90,14 +90,16 @@ def _check_indices(b: Builder, array: Array, indices: Sequence[Array]) -> None:
         b.refuse(failed, IndexError, OUT_OF_BOUNDS.format(axis), b.select(too_high, highest, lowest), dim)
 
 
-def lower_gather(b: Builder, step: Step, *operands: Operand) -> Formula:
+def lower_gather(b: LoopBuilder, step: Step, *operands: Operand) -> Formula:
     array, *indices = (arrays.stored(b, operand) for operand in operands)
     offsets = _selection(b, array, indices)
     _check_indices(b, array, indices)
     return Formula(array.dtype, offsets.shape, lambda at: arrays.read_at_offset(b, array, offsets.at(at)[0]), 2)
 
 
-def lower_scatter(b: Builder, step: Step, to: Operand, source: Operand, *rest: Operand, combine: str | None) -> None:
+def lower_scatter(
+    b: LoopBuilder, step: Step, to: Operand, source: Operand, *rest: Operand, combine: str | None
+) -> None:
     array, indices = arrays.stored(b, to), [arrays.stored(b, index) for index in rest]
     selection = _selection(b, array, indices)
     message = "shape mismatch: value array of shape {} could not be broadcast to indexing result of shape {}"

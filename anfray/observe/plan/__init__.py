@@ -9,12 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from anfray.errors import Location
+from anfray.api.errors import Location
+from anfray.api.targets import Target
 from anfray.ir.nodes import Graph, Node
 from anfray.observe.plan.flow import Flow
 from anfray.observe.plan.listing import Listing, device_label, locations_of, numpy_steps
 from anfray.ops.host import fail
-from anfray.targets import Target
 from anfray.vm.printing import format_program
 from anfray.vm.program import Program
 from anfray.vm.sunk import Step

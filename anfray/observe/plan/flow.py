@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from anfray.errors import Location
+from anfray.api.errors import Location
+from anfray.api.targets import Target
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, callees, is_apply, is_call, projection
 from anfray.ir.primitive import PARTIAL, TUPLE_GETITEM
 from anfray.ir.types import ArrayType, Type
-from anfray.partition.segments import Run
+from anfray.partition.segments import Stretch
 from anfray.passes.families import operation_of
-from anfray.targets import Target
 from anfray.vm.codegen import generate
 from anfray.vm.link import pieces_of
 from anfray.vm.program import Program, Segment
@@ -44,7 +44,7 @@ class Flow:
     def __init__(self, program: Program, vm_graphs: Sequence[Graph], residents: Mapping[Node, Target]) -> None:
         root = vm_graphs[0]
         runs = generate(root, pieces_of, for_simulation=False).runs  # In the order that numbers the segments.
-        self._runs: dict[Segment, Run] = dict(zip(program.segments, runs, strict=True))
+        self._runs: dict[Segment, Stretch] = dict(zip(program.segments, runs, strict=True))
         self._ends: dict[Node, End] = {node: End(None, residents.get(node)) for node in root.parameters}
         self._ends |= {node: End(each, each.target) for each, run in self._runs.items() for node in run.nodes}
         self._passed = _passed_values(vm_graphs)

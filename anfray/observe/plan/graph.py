@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from itertools import groupby
 from xml.etree.ElementTree import Element
 
+from anfray.api.targets import Target
 from anfray.ir.nodes import Graph, GraphKind
 from anfray.ir.types import ArrayType
 from anfray.observe.plan.flow import Edge, Flow
 from anfray.observe.plan.listing import NO_LINE, device_label, users_line, users_lines
 from anfray.observe.plan.markup import Legend, add, numbers
-from anfray.targets import Target
 from anfray.vm.program import Segment
 
 LANE, WIDTH, HEIGHT = 184, 136, 44  # Of a lane, and of a segment's box.

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from anfray import backends
-from anfray.errors import Location
+from anfray.api.errors import Location
+from anfray.api.targets import Target
 from anfray.ir.nodes import Graph, is_call
 from anfray.observe.plan.flow import Flow
 from anfray.passes.families import operation_of
-from anfray.targets import Target
 from anfray.vm import sunk
 from anfray.vm.program import Program, Segment
 

@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element, SubElement
 
-from anfray.errors import Location
+from anfray.api.errors import Location
+from anfray.api.targets import Target
 from anfray.observe.plan.listing import NO_LINE, Listing, users_line
-from anfray.targets import Target
 
 # Hues. The first device of each kind always has the same one, and further devices take the spare ones in turn.
 _FIRST_HUES = {"CPU": 255, "GPU": 150, "Ascend": 55}

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
-from anfray.errors import Location
+from anfray.api.errors import Location
+from anfray.api.targets import Target
 from anfray.ir.types import ArrayType
 from anfray.observe.plan import graph
 from anfray.observe.plan.flow import Flow, Transfer
 from anfray.observe.plan.listing import Excerpt, Listing, Topic, device_label
 from anfray.observe.plan.markup import Legend, add, numbers, plural
-from anfray.targets import Target
 from anfray.vm.program import Program
 
 _FINDINGS: dict[Topic, str] = {

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from anfray.runtime.checkpoints import files
-from anfray.runtime.checkpoints.identity import Identity
+from anfray.runtime.checkpoints.identity import CallIdentity
 from anfray.runtime.checkpoints.memory import Snapshot
 from anfray.runtime.events import Checkpointed, Listener, Resumed
 from anfray.runtime.host_actions import HostActions
@@ -37,7 +37,7 @@ class Checkpoints:
     """A context manager around all the attempts at a call. If the call succeeds, its files are deleted."""
 
     def __init__(self, folder: Path, invocation: Invocation, engine: str, actions: HostActions, emit: Listener) -> None:
-        self.identity = Identity(invocation, engine)
+        self.identity = CallIdentity(invocation, engine)
         self.saves = 0
         self.first_interval = INTERVAL_SECONDS
         self._folder, self._name, self._actions, self._emit = folder, invocation.program.name, actions, emit

@@ -20,7 +20,7 @@ from anfray.vm.program import Program
 _DIGESTS: WeakKeyDictionary[Program, str] = WeakKeyDictionary()
 
 
-class Identity:
+class CallIdentity:
     def __init__(self, invocation: Invocation, engine: str) -> None:
         """The engines lay inputs out differently on their devices, so neither resumes the other's checkpoints."""
         self._inputs, self._declared = invocation.inputs, invocation.program.inputs

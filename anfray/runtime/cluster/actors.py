@@ -15,7 +15,8 @@ from typing import Any, TypeAlias
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from anfray.errors import DeviceError, Location
+from anfray.api.errors import DeviceError, Location
+from anfray.api.targets import Target
 from anfray.runtime.cluster.coordinator import Coordinator
 from anfray.runtime.cluster.hub import Hub
 from anfray.runtime.cluster.peer import Hello, Peer
@@ -24,7 +25,6 @@ from anfray.runtime.cluster.session import SESSION
 from anfray.runtime.cluster.worker import Worker
 from anfray.runtime.events import Listener, Recovered, Restarted
 from anfray.runtime.specs import DeviceSpec, missing_device
-from anfray.targets import Target
 
 START_SECONDS = 60.0  # For Ray to find room for an actor and start it, an autoscaler's work included.
 

@@ -19,13 +19,13 @@ import numpy as np
 import ray
 from ray.exceptions import RayError
 
-from anfray.errors import DeviceError
+from anfray.api.errors import DeviceError
+from anfray.api.targets import Target
 from anfray.ir.types import SCALAR_TYPES
 from anfray.ops import Role
 from anfray.runtime.device_files import Reader
 from anfray.runtime.layout import Array, Window, checksum, dense_copy, inverse, order_of
 from anfray.runtime.transit import pack
-from anfray.targets import Target
 from anfray.vm.program import Program
 from anfray.vm.sunk import Step
 
@@ -71,7 +71,7 @@ class Copy:
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class FileSource:
     read: Reader
     checksum: bytes
 
@@ -84,7 +84,7 @@ class Outcome:
     number: int
 
 
-Backup: TypeAlias = Copy | Source | Outcome
+Backup: TypeAlias = Copy | FileSource | Outcome
 
 
 class Held(NamedTuple):
@@ -95,7 +95,7 @@ class Held(NamedTuple):
     form: Window
 
 
-class Debt(NamedTuple):
+class ReplayCost(NamedTuple):
     """What a chain of records holds, and what running it again would take."""
 
     records: int = 0
@@ -110,7 +110,7 @@ class Record:
     inputs: list[Any]
     written: dict[int, Held]
     depth_limit: int
-    debt: Debt
+    cost: ReplayCost
 
     def held(self) -> list[Held]:
         return [item for item in self.inputs if type(item) is Held]
@@ -134,11 +134,15 @@ def record_call(
     known = {item.backup for record in earlier for item in record.held()}
     new = [item for item in held if earlier and type(item.backup) is Copy and item.backup not in known]
     size = sum(item.form.span()[1] for item in new) + sum(parcel.block.nbytes for parcel in pack(_arrays_of(inputs)))
-    before = Debt(*map(max, zip(Debt(), *(record.debt for record in earlier), strict=True))) if earlier else Debt()
-    debt = Debt(before.records + 1, before.size + size, before.seconds + seconds)
-    if debt.records > MAX_RECORDS or debt.size > budget or debt.seconds > MAX_REPLAY_SECONDS:
+    before = (
+        ReplayCost(*map(max, zip(ReplayCost(), *(record.cost for record in earlier), strict=True)))
+        if earlier
+        else ReplayCost()
+    )
+    cost = ReplayCost(before.records + 1, before.size + size, before.seconds + seconds)
+    if cost.records > MAX_RECORDS or cost.size > budget or cost.seconds > MAX_REPLAY_SECONDS:
         return None
-    return Record(next(_orders), program, with_private_arrays(inputs), written, depth_limit, debt)
+    return Record(next(_orders), program, with_private_arrays(inputs), written, depth_limit, cost)
 
 
 def _is_repeatable(program: Program) -> bool:

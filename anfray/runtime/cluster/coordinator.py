@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any
 
-from anfray.errors import Fault, Location
+from anfray.api.errors import Fault, Location
 from anfray.ir.nesting import room_to_recurse
 from anfray.runtime.checkpoints.machine import PausingRun
 from anfray.runtime.cluster import protocol

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anfray.api.errors import Fault
 from anfray.backends.device import Context, Device, Runner
-from anfray.errors import Fault
 from anfray.ir.types import ArrayType
 from anfray.runtime.cluster import protocol
 from anfray.runtime.cluster.links import COPIED_BELOW

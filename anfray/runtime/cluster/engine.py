@@ -12,7 +12,8 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
 
-from anfray.errors import DeviceError, Location
+from anfray.api.errors import DeviceError, Location
+from anfray.api.targets import Target
 from anfray.ir.nesting import room_to_recurse
 from anfray.runtime.arrays import Holding
 from anfray.runtime.checkpoints.call import Checkpoints
@@ -30,7 +31,6 @@ from anfray.runtime.host_actions import HostActions
 from anfray.runtime.invocation import Invocation
 from anfray.runtime.jobs import Threads, settle
 from anfray.runtime.layout import Array, Window
-from anfray.targets import Target
 from anfray.vm.program import Program
 
 T = TypeVar("T")

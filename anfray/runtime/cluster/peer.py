@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from anfray.errors import Fault
+from anfray.api.errors import Fault
 from anfray.runtime.cluster.handshake import Address
 from anfray.runtime.cluster.hub import Hub
 from anfray.runtime.cluster.protocol import DRIVER, LOST, PING, REPORT

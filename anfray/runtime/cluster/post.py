@@ -8,7 +8,7 @@ from collections import deque
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
-from anfray.errors import DeviceError
+from anfray.api.errors import DeviceError
 from anfray.runtime.cluster import protocol
 from anfray.runtime.cluster.actors import Actor, Actors
 from anfray.runtime.events import DeviceLoad, DeviceTotals, Interpreted, Listener, Moved, Ran, Span

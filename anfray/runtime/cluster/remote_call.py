@@ -6,7 +6,7 @@ import pickle
 import time
 from typing import Any, NamedTuple
 
-from anfray.errors import DeviceError, Fault, Location
+from anfray.api.errors import DeviceError, Fault, Location
 from anfray.ops import Role
 from anfray.runtime.arrays import HeldArray
 from anfray.runtime.checkpoints.call import Checkpoints, State
@@ -18,7 +18,7 @@ from anfray.runtime.cluster.residents import RemoteHolding
 from anfray.runtime.cluster.supply import Supply
 from anfray.runtime.device_files import DELIVERED
 from anfray.runtime.engine import Cancellation
-from anfray.runtime.events import HOST, Audience
+from anfray.runtime.events import HOST, EventBus
 from anfray.runtime.host_actions import HostActions
 from anfray.runtime.invocation import Invocation
 from anfray.runtime.layout import read_window
@@ -38,7 +38,7 @@ class Order(NamedTuple):
 
 
 class RemoteCall:
-    def __init__(self, audience: Audience, post: Post, coordinator: Actor, supply: Supply, order: Order) -> None:
+    def __init__(self, audience: EventBus, post: Post, coordinator: Actor, supply: Supply, order: Order) -> None:
         self._audience, self._post, self._hub, self._supply, self._order = audience, post, post.hub, supply, order
         self._program, self._cancellation = order.invocation.program, order.cancellation
         self._coordinator, self._devices = coordinator, supply.devices

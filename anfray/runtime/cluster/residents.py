@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
-from anfray.errors import DeviceError, Fault
+from anfray.api.errors import DeviceError, Fault
+from anfray.api.targets import Target
 from anfray.runtime.arrays import DeviceArray, Holding
 from anfray.runtime.cluster import protocol
 from anfray.runtime.cluster.actors import Actor, answer
-from anfray.runtime.cluster.backups import Backup, Copy, Held, Outcome, Record, Source, history, with_private_arrays
+from anfray.runtime.cluster.backups import Backup, Copy, FileSource, Held, Outcome, Record, history, with_private_arrays
 from anfray.runtime.cluster.post import Post
 from anfray.runtime.device_files import Reader, Writer
 from anfray.runtime.engine import Cancellation
-from anfray.runtime.events import HOST, Audience, Moved
+from anfray.runtime.events import HOST, EventBus, Moved
 from anfray.runtime.layout import Array, Window, dense_copy, window_of
 from anfray.runtime.wire import Box
-from anfray.targets import Target
 from anfray.vm.program import Program
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ T = TypeVar("T")
 class Keeper(Protocol):
     """What this needs of the engine."""
 
-    emit: Audience
+    emit: EventBus
 
     def check_open(self) -> None: ...
 
@@ -38,7 +38,7 @@ class Keeper(Protocol):
     def replay(self, program: Program, inputs: list[Any], cancellation: Cancellation, depth_limit: int) -> None: ...
 
 
-class Placement:
+class Residence:
     """An array in one life of a device. Dropping it frees the array."""
 
     def __init__(self, post: Post, actor: Actor) -> None:
@@ -63,7 +63,7 @@ class RemoteHolding(Holding):
         self.keeper, self.target, self.form = residents.keeper, target, form
         # Only `Residents` sets these. There is no backup while records are replayed, after a last use, or once closed.
         self.backup: Backup | None = None
-        self.placement: Placement | None = None
+        self.placement: Residence | None = None
         self._residents = residents
 
     @property
@@ -74,7 +74,7 @@ class RemoteHolding(Holding):
         assert self.backup is not None
         return Held(self.backup, self.target, self.form)
 
-    def locate(self) -> Placement:
+    def locate(self) -> Residence:
         return self._residents.locate([self], Cancellation())[self]
 
     def fetch(self) -> Array:
@@ -101,7 +101,7 @@ class RemoteHolding(Holding):
 
     def checksum(self) -> bytes:
         """Of the array as the last finished call left it, though another may be writing it."""
-        return self.backup.checksum if isinstance(self.backup, Copy | Source) else super().checksum()
+        return self.backup.checksum if isinstance(self.backup, Copy | FileSource) else super().checksum()
 
 
 class Residents:
@@ -127,7 +127,7 @@ class Residents:
     def read_on(self, target: Target, read: Reader) -> RemoteHolding:
         placement, form, checksum = self.keeper.persist(lambda: self._read(target, read, Cancellation()))
         holding = self._add(target, form)
-        self.update(holding, Source(read, checksum), placement)
+        self.update(holding, FileSource(read, checksum), placement)
         return holding
 
     def _add(self, target: Target, form: Window) -> RemoteHolding:
@@ -136,43 +136,43 @@ class Residents:
             self._holdings.add(holding)
         return holding
 
-    def update(self, holding: RemoteHolding, backup: Backup | None, placement: Placement | None) -> None:
+    def update(self, holding: RemoteHolding, backup: Backup | None, placement: Residence | None) -> None:
         """With no placement, what the device has is given up, and the backup is used when it is next needed."""
         with self._changing:
             holding.backup, holding.placement = backup, placement
 
-    def locate(self, holdings: Iterable[RemoteHolding], cancellation: Cancellation) -> dict[RemoteHolding, Placement]:
+    def locate(self, holdings: Iterable[RemoteHolding], cancellation: Cancellation) -> dict[RemoteHolding, Residence]:
         """Where they lie, once the lost ones have been made again. The caller has the use of them all."""
         holdings = list(holdings)
         if any(not each.intact and type(each.backup) is Outcome for each in holdings):
             with self._replaying:
                 self._replay(holdings, cancellation)
         for each in holdings:
-            if not each.intact and isinstance(each.backup, Copy | Source):
+            if not each.intact and isinstance(each.backup, Copy | FileSource):
                 self._adopt({each.backup: self._place(each.held(), cancellation)}, [each])
         self.keeper.check_open()
         return {each: each.placement for each in holdings if each.placement is not None}
 
-    def _adopt(self, made: Mapping[Backup, Placement], holdings: Iterable[RemoteHolding]) -> None:
+    def _adopt(self, made: Mapping[Backup, Residence], holdings: Iterable[RemoteHolding]) -> None:
         with self._changing:
             for holding in holdings:
                 if not holding.intact and holding.backup is not None and holding.backup in made:
                     holding.placement = made[holding.backup]
 
-    def _read(self, target: Target, read: Reader, cancellation: Cancellation) -> tuple[Placement, Window, bytes]:
-        placement = Placement(self._post, self.keeper.actor_for(target, cancellation))
+    def _read(self, target: Target, read: Reader, cancellation: Cancellation) -> tuple[Residence, Window, bytes]:
+        placement = Residence(self._post, self.keeper.actor_for(target, cancellation))
         pending = placement.actor.ask("read_resident", placement.number, read)
         form, checksum = answer(placement.actor, pending, cancellation.check)
         return placement, form, checksum
 
-    def _place(self, held: Held, cancellation: Cancellation) -> Placement:
-        if type(held.backup) is Source:
+    def _place(self, held: Held, cancellation: Cancellation) -> Residence:
+        if type(held.backup) is FileSource:
             placement, _, checksum = self._read(held.target, held.backup.read, cancellation)
             if checksum != held.backup.checksum:
                 raise DeviceError(f"{held.target} has lost an array, and the file that it read it from has changed")
             return placement
         assert type(held.backup) is Copy
-        placement, array = Placement(self._post, self.keeper.actor_for(held.target, cancellation)), held.backup.array()
+        placement, array = Residence(self._post, self.keeper.actor_for(held.target, cancellation)), held.backup.array()
         placement.store(array)
         self.keeper.emit(Moved(HOST, str(held.target), 1, array.nbytes))
         return placement
@@ -190,7 +190,7 @@ class Residents:
             self._replay_one(record, made, cancellation)
         self._adopt(made, self._holdings)
 
-    def _replay_one(self, record: Record, made: dict[Backup, Placement], cancellation: Cancellation) -> None:
+    def _replay_one(self, record: Record, made: dict[Backup, Residence], cancellation: Cancellation) -> None:
         arrays: dict[Backup, DeviceArray] = {}
         for held in record.held():
             if held.backup not in made:

@@ -19,7 +19,7 @@ import ray
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-from anfray.errors import DeviceError
+from anfray.api.errors import DeviceError
 
 _EXIT_SECONDS = 5.0
 

@@ -16,7 +16,7 @@ from anfray.runtime.cluster import protocol
 from anfray.runtime.cluster.actors import Actor
 from anfray.runtime.cluster.backups import Copy, Outcome, Record, record_call
 from anfray.runtime.cluster.post import Post
-from anfray.runtime.cluster.residents import Placement, RemoteHolding, Residents
+from anfray.runtime.cluster.residents import RemoteHolding, Residence, Residents
 from anfray.runtime.engine import Cancellation, Engine, uses_device_memory
 from anfray.runtime.events import HOST, Moved
 from anfray.runtime.invocation import Invocation
@@ -132,7 +132,7 @@ class Supply:
             self._send(peer, protocol.OBJECT, number, Box(item), any(each.written for it, each in pairs if it is item))
             self.count(HOST, actor.name, item)
 
-    def _place(self, parameter: Parameter, actor: Actor) -> Placement | None:
+    def _place(self, parameter: Parameter, actor: Actor) -> Residence | None:
         """A Parameter goes where it is first used, unless another device has it by now."""
         assert actor.spec is not None
         self._engine.place(parameter, actor.spec.target, self._program)

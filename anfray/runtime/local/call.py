@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from anfray.api.errors import DeviceError, Fault
+from anfray.api.targets import Target
 from anfray.backends.device import Context, Runner
-from anfray.errors import DeviceError, Fault
 from anfray.ir.types import ArrayType
 from anfray.runtime.arrays import HeldArray, Parameter
 from anfray.runtime.engine import Engine
@@ -20,7 +21,6 @@ from anfray.runtime.local.memories import LocalHolding, Memory, move
 from anfray.runtime.specs import card_of
 from anfray.runtime.tally import DeviceTally, InstructionTally
 from anfray.runtime.transit import Fresh, InputCopies, Parcel, Staged, as_declared, is_cupy, pack, rejoin, unpack
-from anfray.targets import Target
 from anfray.vm.machine import Run
 from anfray.vm.program import Input, Segment
 

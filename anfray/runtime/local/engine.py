@@ -9,9 +9,10 @@ import time
 import weakref
 from typing import Any
 
+from anfray.api.errors import DeviceError, Location
+from anfray.api.targets import CPU0, Target
 from anfray.backends.cache import LOOKUPS
 from anfray.backends.device import Context, Device, Runner
-from anfray.errors import DeviceError, Location
 from anfray.ir.nesting import room_to_recurse
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.arrays import Holding, owned
@@ -25,7 +26,6 @@ from anfray.runtime.local.memories import LocalHolding, Memory
 from anfray.runtime.specs import card_of, missing_device
 from anfray.runtime.tally import DeviceTally, InstructionTally
 from anfray.runtime.transit import is_cupy
-from anfray.targets import CPU0, Target
 from anfray.vm.program import Program
 
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from anfray.api.targets import Target
 from anfray.backends.device import Device
 from anfray.runtime.arrays import Holding
 from anfray.runtime.engine import Engine
 from anfray.runtime.events import HOST, Listener, Moved
 from anfray.runtime.layout import Array, dense, dense_copy, order_of
-from anfray.targets import Target
 
 
 @dataclass(frozen=True, eq=False)

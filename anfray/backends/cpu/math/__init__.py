@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from anfray.backends.cpu import host
-from anfray.backends.cpu.emitter import Function, Value
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
 from anfray.backends.cpu.math import circular, exponential, libm, logarithm, power
 
-_VECTOR_FORMS: dict[str, Callable[..., Value]] = {
+_VECTOR_FORMS: dict[str, Callable[..., LlvmValue]] = {
     "exp": exponential.exp,
     "exp2": exponential.exp2,
     "expm1": exponential.expm1,
@@ -41,7 +41,7 @@ _VECTOR_FORMS: dict[str, Callable[..., Value]] = {
 OPS = frozenset({*_VECTOR_FORMS, "erf", "erfc"})
 
 
-def call(f: Function, op: str, args: Sequence[Value]) -> Value:
+def call(f: LlvmFunction, op: str, args: Sequence[LlvmValue]) -> LlvmValue:
     """One of OPS. The arguments have one type, which the result shares."""
     type_ = args[0].type
     if type_.lanes == 1:

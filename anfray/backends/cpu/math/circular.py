@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from anfray.backends.cpu.emitter import Value
+from anfray.backends.cpu.codegen.emitter import LlvmValue
 from anfray.backends.cpu.math import libm
 from anfray.backends.cpu.math.floats import (
     bits_of,
@@ -19,17 +19,17 @@ from anfray.backends.cpu.math.floats import (
 from anfray.backends.cpu.math.polynomials import ASIN, ATAN, COS, HALF_PI, SIN, X_COT, ByWidth
 
 
-def sin(x: Value) -> Value:
+def sin(x: LlvmValue) -> LlvmValue:
     quadrant, r = _split(magnitude(x))
     return libm.patched(_times_sign(_sine(quadrant, r), bits_of(x)), _is_huge(x), "sin", x)
 
 
-def cos(x: Value) -> Value:
+def cos(x: LlvmValue) -> LlvmValue:
     quadrant, r = _split(magnitude(x))
     return libm.patched(_sine(quadrant + 1, r), _is_huge(x), "cos", x)
 
 
-def tan(x: Value) -> Value:
+def tan(x: LlvmValue) -> LlvmValue:
     quadrant, r = _split(magnitude(x))
     square = r * r
     r_cot_r = fma(square, polynomial(square, X_COT), 1)
@@ -38,25 +38,25 @@ def tan(x: Value) -> Value:
     return libm.patched(_times_sign(result, bits_of(x)), _is_huge(x), "tan", x)
 
 
-def asin(x: Value) -> Value:
+def asin(x: LlvmValue) -> LlvmValue:
     steep, angle = _small_asin(magnitude(x))
     return with_sign(steep.select(_quarter_turns_less(x.like(1), angle + angle), angle), x)
 
 
-def acos(x: Value) -> Value:
+def acos(x: LlvmValue) -> LlvmValue:
     steep, angle = _small_asin(magnitude(x))
     turns = steep.select((x < 0).select(x.like(2), 0), 1)
     return _quarter_turns_less(turns, with_sign(steep.select(angle + angle, angle), steep.select(-x, x)))
 
 
-def atan(x: Value) -> Value:
+def atan(x: LlvmValue) -> LlvmValue:
     size = magnitude(x)
     steep = size > 1
     angle = _odd_series(steep.select(1 / size, size), ATAN)
     return with_sign(steep.select(_quarter_turns_less(x.like(1), angle), angle), x)
 
 
-def atan2(y: Value, x: Value) -> Value:
+def atan2(y: LlvmValue, x: LlvmValue) -> LlvmValue:
     rise, run = magnitude(y), magnitude(x)
     steep, leftward = rise > run, is_negative(x)
     slope = steep.select(run, rise) / steep.select(rise, run)
@@ -66,7 +66,7 @@ def atan2(y: Value, x: Value) -> Value:
     return with_sign(_quarter_turns_less(turns, (steep ^ leftward).select(angle, -angle)), y)
 
 
-def _split(x: Value) -> tuple[Value, Value]:
+def _split(x: LlvmValue) -> tuple[LlvmValue, LlvmValue]:
     """x as n quarter turns and a rest. Only the last two bits of n are given."""
     n = nearest_whole(x, 1 / HALF_PI[64][0])
     for part in HALF_PI[x.type.bits]:
@@ -74,28 +74,28 @@ def _split(x: Value) -> tuple[Value, Value]:
     return n.bits + 1, x  # The bias is one short of a multiple of 4.
 
 
-def _is_huge(x: Value) -> Value:
+def _is_huge(x: LlvmValue) -> LlvmValue:
     """Here three parts of pi are too few."""
     return magnitude(x) > by_width(x, 2.0**17, 2.0**40)
 
 
-def _sine(quadrant: Value, r: Value) -> Value:
+def _sine(quadrant: LlvmValue, r: LlvmValue) -> LlvmValue:
     square = r * r
     unsigned = (quadrant & 1).ne(0).select(fma(square, polynomial(square, COS), 1), _odd_series(r, SIN))
     return _times_sign(unsigned, quadrant << (r.type.bits - 2))
 
 
-def _times_sign(x: Value, bits: Value) -> Value:
+def _times_sign(x: LlvmValue, bits: LlvmValue) -> LlvmValue:
     """-x where the top one of `bits` is set."""
     return from_bits(bits_of(x) ^ (bits & (1 << (x.type.bits - 1))))
 
 
-def _odd_series(x: Value, table: ByWidth) -> Value:
+def _odd_series(x: LlvmValue, table: ByWidth) -> LlvmValue:
     square = x * x
     return fma(x * square, polynomial(square, table), x)
 
 
-def _small_asin(x: Value) -> tuple[Value, Value]:
+def _small_asin(x: LlvmValue) -> tuple[LlvmValue, LlvmValue]:
     """Whether x is over 1/2; and half of acos(x) if so, else asin(x)."""
     steep = x > 0.5
     square = steep.select(fma(x, -0.5, 0.5), x * x)
@@ -103,6 +103,6 @@ def _small_asin(x: Value) -> tuple[Value, Value]:
     return steep, fma(root * square, polynomial(square, ASIN), root)
 
 
-def _quarter_turns_less(turns: Value, angle: Value) -> Value:
+def _quarter_turns_less(turns: LlvmValue, angle: LlvmValue) -> LlvmValue:
     half_pi = HALF_PI[angle.type.bits]
     return fma(turns, half_pi[0], fma(turns, half_pi[1], -angle))

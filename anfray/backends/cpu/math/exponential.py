@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from anfray.backends.cpu.emitter import Value
+from anfray.backends.cpu.codegen.emitter import LlvmValue
 from anfray.backends.cpu.math import libm
 from anfray.backends.cpu.math.floats import (
     Whole,
@@ -19,12 +19,12 @@ from anfray.backends.cpu.math.floats import (
 from anfray.backends.cpu.math.polynomials import EXP, EXP2, EXPM1, LN2, LOG2_E, X_COTH
 
 
-def exp(x: Value) -> Value:
+def exp(x: LlvmValue) -> LlvmValue:
     n, r = _split(_saturated(x))
     return n.scale(fma(fma(polynomial(r, EXP), r, 1), r, 1))
 
 
-def exp_of_sum(high: Value, low: Value) -> Value:
+def exp_of_sum(high: LlvmValue, low: LlvmValue) -> LlvmValue:
     """exp(high + low), for a tiny `low`. The error before the last rounding is small, so exact results are exact."""
     bounded = _saturated(high)
     ln2 = LN2[high.type.bits]
@@ -36,7 +36,7 @@ def exp_of_sum(high: Value, low: Value) -> Value:
     return n.scale(head + fma(r_low, head + tail, tail))
 
 
-def exp2(x: Value) -> Value:
+def exp2(x: LlvmValue) -> LlvmValue:
     limit = by_width(x, 160, 1100)
     x = at_most(at_least(x, -limit), limit)
     n = nearest_whole(x)
@@ -44,25 +44,25 @@ def exp2(x: Value) -> Value:
     return n.scale(fma(polynomial(r, EXP2), r, 1))
 
 
-def expm1(x: Value) -> Value:
+def expm1(x: LlvmValue) -> LlvmValue:
     result = with_sign(_moderate_expm1(at_least(x, -40)), x)
     return libm.patched(result, _nearly_overflows(x), "expm1", x)
 
 
-def sinh(x: Value) -> Value:
+def sinh(x: LlvmValue) -> LlvmValue:
     size = magnitude(x)
     growth = _moderate_expm1(size)
     result = with_sign((growth + growth / (growth + 1)) * 0.5, x)
     return libm.patched(result, _nearly_overflows(size), "sinh", x)
 
 
-def cosh(x: Value) -> Value:
+def cosh(x: LlvmValue) -> LlvmValue:
     size = magnitude(x)
     growth = exp(size)
     return libm.patched(fma(growth, 0.5, 0.5 / growth), _nearly_overflows(size), "cosh", x)
 
 
-def tanh(x: Value) -> Value:
+def tanh(x: LlvmValue) -> LlvmValue:
     """One division, and no cancellation near 0.
 
     With x = n ln(2) / 2 + r and u = r coth(r) - r, exp(2r) is 1 + 2r / u. So tanh(x) is top / (top + u), where
@@ -79,23 +79,23 @@ def tanh(x: Value) -> Value:
     return with_sign(top / fma(half_u, 2, top), x)
 
 
-def _saturated(x: Value) -> Value:
+def _saturated(x: LlvmValue) -> LlvmValue:
     """Beyond these bounds, exp(x) is 0 or infinite."""
     limit = by_width(x, 110, 750)
     return at_most(at_least(x, -limit), limit)
 
 
-def _nearly_overflows(x: Value) -> Value:
+def _nearly_overflows(x: LlvmValue) -> LlvmValue:
     return x > by_width(x, 88, 709)
 
 
-def _split(x: Value) -> tuple[Whole, Value]:
+def _split(x: LlvmValue) -> tuple[Whole, LlvmValue]:
     ln2 = LN2[x.type.bits]
     n = nearest_whole(x, LOG2_E[x.type.bits][0])
     return n, fma(n.value, -ln2[1], fma(n.value, -ln2[0], x))
 
 
-def _moderate_expm1(x: Value) -> Value:
+def _moderate_expm1(x: LlvmValue) -> LlvmValue:
     n, r = _split(x)
     s = n.power_of_two()
     return fma(s, fma(r * r, polynomial(r, EXPM1), r), s - 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, TypeVar
 
 from anfray.backends.cpu import host
-from anfray.backends.cpu.emitter import I32, Operand, Type, Value
+from anfray.backends.cpu.codegen.emitter import I32, LlvmValue, Operand, Type
 from anfray.backends.cpu.math.polynomials import ByWidth
 
 _T = TypeVar("_T")
@@ -17,65 +17,65 @@ class Format(NamedTuple):
     bias: int
 
 
-def by_width(x: Value, single: _T, double: _T) -> _T:
+def by_width(x: LlvmValue, single: _T, double: _T) -> _T:
     return single if x.type.bits == 32 else double
 
 
-def format_of(x: Value) -> Format:
+def format_of(x: LlvmValue) -> Format:
     return by_width(x, Format(23, 127), Format(52, 1023))
 
 
-def bits_of(x: Value) -> Value:
+def bits_of(x: LlvmValue) -> LlvmValue:
     return x.bitcast(x.type.unsigned)
 
 
-def from_bits(bits: Value) -> Value:
+def from_bits(bits: LlvmValue) -> LlvmValue:
     return bits.bitcast(Type("f", bits.type.bits))
 
 
-def fma(x: Value, y: Operand, z: Operand) -> Value:
+def fma(x: LlvmValue, y: Operand, z: Operand) -> LlvmValue:
     return x.function.intrinsic("fma", x, y, z)
 
 
-def magnitude(x: Value) -> Value:
+def magnitude(x: LlvmValue) -> LlvmValue:
     return x.function.intrinsic("fabs", x)
 
 
-def sqrt(x: Value) -> Value:
+def sqrt(x: LlvmValue) -> LlvmValue:
     return x.function.intrinsic("sqrt", x)
 
 
-def with_sign(x: Value, sign: Value) -> Value:
+def with_sign(x: LlvmValue, sign: LlvmValue) -> LlvmValue:
     return x.function.intrinsic("copysign", x, sign)
 
 
-def is_negative(x: Value) -> Value:
+def is_negative(x: LlvmValue) -> LlvmValue:
     """True for -0.0 too."""
     return x.bitcast(x.type.integer) < 0
 
 
-def at_most(x: Value, limit: float) -> Value:
+def at_most(x: LlvmValue, limit: float) -> LlvmValue:
     """NaN stays NaN, as in `at_least`."""
     return (x > limit).select(limit, x)
 
 
-def at_least(x: Value, limit: float) -> Value:
+def at_least(x: LlvmValue, limit: float) -> LlvmValue:
     return (x < limit).select(limit, x)
 
 
-def ordered_sum(large: Value, small: Value) -> tuple[Value, Value]:
+def ordered_sum(large: LlvmValue, small: LlvmValue) -> tuple[LlvmValue, LlvmValue]:
     """The rounded sum and its exact error, where `large` is 0 or has the larger exponent."""
     total = large + small
     return total, (large - total) + small
 
 
-def product(x: Value, y: Operand) -> tuple[Value, Value]:
+def product(x: LlvmValue, y: Operand) -> tuple[LlvmValue, LlvmValue]:
     """The rounded product and its exact error."""
     rounded = x * y
     return rounded, fma(x, y, -rounded)
 
 
-def polynomial(x: Value, table: ByWidth) -> Value:
+def polynomial(x: LlvmValue, table: ByWidth) -> LlvmValue:
     coefficients = table[x.type.bits]
     if len(coefficients) <= _LONGEST_CHAIN:
         return horner(x, coefficients)
@@ -84,7 +84,7 @@ def polynomial(x: Value, table: ByWidth) -> Value:
     return fma(rest, x, coefficients[0])
 
 
-def horner(x: Value, coefficients: tuple[float, ...]) -> Value:
+def horner(x: LlvmValue, coefficients: tuple[float, ...]) -> LlvmValue:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)
@@ -94,14 +94,14 @@ def horner(x: Value, coefficients: tuple[float, ...]) -> Value:
 class Whole(NamedTuple):
     """A small whole number n, in two forms."""
 
-    value: Value  # As a float.
-    bits: Value  # An unsigned integer whose low bits are n plus the exponent's bias.
+    value: LlvmValue  # As a float.
+    bits: LlvmValue  # An unsigned integer whose low bits are n plus the exponent's bias.
 
-    def power_of_two(self) -> Value:
+    def power_of_two(self) -> LlvmValue:
         """2^n, which must be a normal number."""
         return from_bits(self.bits << format_of(self.value).fraction_bits)
 
-    def scale(self, x: Value) -> Value:
+    def scale(self, x: LlvmValue) -> LlvmValue:
         """x * 2^n for x near 1, rounded once, even where that overflows or is subnormal."""
         type_, f = x.type, x.function
         width = type_.bits * type_.lanes
@@ -116,7 +116,7 @@ class Whole(NamedTuple):
         return x * from_bits(first << fraction_bits) * from_bits((exponents - first) << fraction_bits)
 
 
-def nearest_whole(x: Value, factor: float = 1.0) -> Whole:
+def nearest_whole(x: LlvmValue, factor: float = 1.0) -> Whole:
     """Rounds x * factor by adding a number so large that its last bit is worth 1."""
     fraction_bits, bias = format_of(x)
     shift = 1.5 * 2**fraction_bits + bias

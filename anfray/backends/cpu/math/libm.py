@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from anfray.backends.cpu.emitter import BOOL, U8, Function, Value
+from anfray.backends.cpu.codegen.emitter import BOOL, U8, LlvmFunction, LlvmValue
 
 
-def scalar(f: Function, op: str, args: Sequence[Value]) -> Value:
+def scalar(f: LlvmFunction, op: str, args: Sequence[LlvmValue]) -> LlvmValue:
     type_ = args[0].type
     name = op if type_.bits == 64 else f"{op}f"
     # Nothing reads errno, so the functions count as pure: LLVM may merge, move and drop their calls.
@@ -16,12 +16,12 @@ def scalar(f: Function, op: str, args: Sequence[Value]) -> Value:
     return f.call(name, type_, *args)
 
 
-def each_lane(op: str, args: Sequence[Value]) -> Value:
+def each_lane(op: str, args: Sequence[LlvmValue]) -> LlvmValue:
     every = args[0].function.const(BOOL.vector(args[0].type.lanes), True)
     return _replace_lanes(op, args, every, args[0])
 
 
-def patched(result: Value, unusual: Value, op: str, *args: Value) -> Value:
+def patched(result: LlvmValue, unusual: LlvmValue, op: str, *args: LlvmValue) -> LlvmValue:
     """`result`, but with the library's answer in the lanes that are `unusual`, which are expected to be rare."""
     f = result.function
     final = f.variable(result.type, result)
@@ -30,11 +30,11 @@ def patched(result: Value, unusual: Value, op: str, *args: Value) -> Value:
     return final.get()
 
 
-def _replace_lanes(op: str, args: Sequence[Value], wanted: Value, others: Value) -> Value:
+def _replace_lanes(op: str, args: Sequence[LlvmValue], wanted: LlvmValue, others: LlvmValue) -> LlvmValue:
     type_ = others.type
 
-    def build(f: Function, flags: Value, kept: Value, *operands: Value) -> Value:
-        def spill(vector: Value) -> Value:
+    def build(f: LlvmFunction, flags: LlvmValue, kept: LlvmValue, *operands: LlvmValue) -> LlvmValue:
+        def spill(vector: LlvmValue) -> LlvmValue:
             memory = f.stack(vector.type.size * vector.type.lanes)
             f.store(memory, vector)
             return memory

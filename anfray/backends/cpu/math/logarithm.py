@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from math import inf, nan
 
-from anfray.backends.cpu.emitter import Value
+from anfray.backends.cpu.codegen.emitter import LlvmValue
 from anfray.backends.cpu.math import libm
 from anfray.backends.cpu.math.floats import (
     bits_of,
@@ -25,23 +25,23 @@ from anfray.backends.cpu.math.floats import (
 from anfray.backends.cpu.math.polynomials import ATANH, ATANH_TAIL, LN2, LOG2_E, LOG10_2, LOG10_E, TWO_THIRDS
 
 
-def log(x: Value) -> Value:
+def log(x: LlvmValue) -> LlvmValue:
     k, m = split(x)
     return with_limits(x, _natural(k, m - 1))
 
 
-def log2(x: Value) -> Value:
+def log2(x: LlvmValue) -> LlvmValue:
     k, m = split(x)
     return with_limits(x, k + _scaled_log1p(m - 1, LOG2_E[x.type.bits], x.like(-0.0)))
 
 
-def log10(x: Value) -> Value:
+def log10(x: LlvmValue) -> LlvmValue:
     k, m = split(x)
     per_octave = LOG10_2[x.type.bits]
     return with_limits(x, fma(k, per_octave[0], _scaled_log1p(m - 1, LOG10_E[x.type.bits], k * per_octave[1])))
 
 
-def log1p(x: Value) -> Value:
+def log1p(x: LlvmValue) -> LlvmValue:
     rounded = x + 1
     k, m = split_normal(rounded)
     near_zero = k.eq(0)
@@ -49,24 +49,24 @@ def log1p(x: Value) -> Value:
     return with_limits(rounded, with_sign(_natural(k, near_zero.select(x, m - 1), lost), x))
 
 
-def asinh(x: Value) -> Value:
+def asinh(x: LlvmValue) -> LlvmValue:
     size, square = magnitude(x), x * x
     result = with_sign(log1p(size + square / (1 + sqrt(fma(x, x, 1)))), x)
     return libm.patched(result, _square_overflows(size), "asinh", x)
 
 
-def acosh(x: Value) -> Value:
+def acosh(x: LlvmValue) -> LlvmValue:
     excess = (x < 1).select(nan, x - 1)
     result = log1p(excess + sqrt(fma(excess, excess, excess + excess)))
     return libm.patched(result, _square_overflows(x), "acosh", x)
 
 
-def atanh(x: Value) -> Value:
+def atanh(x: LlvmValue) -> LlvmValue:
     size = magnitude(x)
     return with_sign(log1p((size + size) / (1 - size)) * 0.5, x)
 
 
-def precise_log(k: Value, m: Value) -> tuple[Value, Value]:
+def precise_log(k: LlvmValue, m: LlvmValue) -> tuple[LlvmValue, LlvmValue]:
     """log(2^k * m) as a sum of two floats, which is good to ten bits more than one."""
     ln2, two_thirds = LN2[m.type.bits], TWO_THIRDS[m.type.bits]
     above, below = m - 1, m + 1
@@ -87,7 +87,7 @@ def precise_log(k: Value, m: Value) -> tuple[Value, Value]:
     return ordered_sum(high, fma(cube * square, polynomial(square, ATANH_TAIL), low))
 
 
-def split(x: Value) -> tuple[Value, Value]:
+def split(x: LlvmValue) -> tuple[LlvmValue, LlvmValue]:
     """k and m, for a positive and finite x."""
     fraction_bits, bias = format_of(x)
     subnormal = x < 2.0 ** (1 - bias)
@@ -95,12 +95,12 @@ def split(x: Value) -> tuple[Value, Value]:
     return subnormal.select(k - fraction_bits, k), m
 
 
-def with_limits(x: Value, logarithm: Value) -> Value:
+def with_limits(x: LlvmValue, logarithm: LlvmValue) -> LlvmValue:
     """The logarithm of any x, given that of a positive and finite one."""
     return (x > 0).select(x.eq(inf).select(x, logarithm), x.eq(0).select(x.like(-inf), nan))
 
 
-def split_normal(x: Value) -> tuple[Value, Value]:
+def split_normal(x: LlvmValue) -> tuple[LlvmValue, LlvmValue]:
     fraction_bits, bias = format_of(x)
     one = bias << fraction_bits
     lowest = one - round((2 - 2**0.5) * 2**fraction_bits)  # The bits of the least m, which is the square root of 1/2.
@@ -110,24 +110,24 @@ def split_normal(x: Value) -> tuple[Value, Value]:
     return k, from_bits((carried & ((1 << fraction_bits) - 1)) + lowest)
 
 
-def _shortfall(f: Value) -> tuple[Value, Value]:
+def _shortfall(f: LlvmValue) -> tuple[LlvmValue, LlvmValue]:
     """Two factors whose product is log(1 + f) - f. The rounding of s matters little, as 2s = f - s f."""
     s = f / (f + 2)
     square = s * s
     return s, fma(square, polynomial(square, ATANH), -f)
 
 
-def _natural(k: Value, f: Value, extra: Value | None = None) -> Value:
+def _natural(k: LlvmValue, f: LlvmValue, extra: LlvmValue | None = None) -> LlvmValue:
     """k ln(2) + log(1 + f) + extra."""
     ln2 = LN2[k.type.bits]
     low = k * ln2[1] if extra is None else fma(k, ln2[1], extra)
     return fma(k, ln2[0], f + fma(*_shortfall(f), low))
 
 
-def _scaled_log1p(f: Value, factor: tuple[float, ...], extra: Value) -> Value:
+def _scaled_log1p(f: LlvmValue, factor: tuple[float, ...], extra: LlvmValue) -> LlvmValue:
     s, slope = _shortfall(f)
     return fma(f, factor[0], fma(s * slope, factor[0], fma(f, factor[1], extra)))
 
 
-def _square_overflows(x: Value) -> Value:
+def _square_overflows(x: LlvmValue) -> LlvmValue:
     return x > by_width(x, 2.0**63, 2.0**511)

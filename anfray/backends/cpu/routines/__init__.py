@@ -1,4 +1,4 @@
-"""The machine form's routines: array work that is no loop nest.
+"""The loop IR's routines: array work that is no loop nest.
 
 A program's own code holds only the loops over batch axes. They call cores, each of which is compiled when a program
 first needs it for a dtype, and is then shared by all programs.
@@ -8,14 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from anfray.backends.cpu.emitter import Function, Value
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
 from anfray.backends.cpu.routines import matmul, search, sequence, sort
-from anfray.backends.cpu.routines.views import View
+from anfray.backends.cpu.routines.views import LlvmView
 
-__all__ = ["View", "emit"]
+__all__ = ["LlvmView", "emit"]
 
 
-def emit(f: Function, name: str, views: Sequence[View], combine: str | None, threads: Value) -> Value | None:
+def emit(
+    f: LlvmFunction, name: str, views: Sequence[LlvmView], combine: str | None, threads: LlvmValue
+) -> LlvmValue | None:
     """Returns whether memory ran out, or None for a routine that needs none."""
     match name, views, combine:
         case "matmul", [out, a, b], None:

@@ -6,8 +6,8 @@ import sys
 from typing import NamedTuple
 
 from anfray.backends.cpu.blas import Blas, address
-from anfray.backends.cpu.emitter import I32, I64, PTR, VOID, Function, Operand, Type, Value
-from anfray.backends.cpu.routines.views import View, allocate, copy, dense, free
+from anfray.backends.cpu.codegen.emitter import I32, I64, PTR, VOID, LlvmFunction, LlvmValue, Operand, Type
+from anfray.backends.cpu.routines.views import LlvmView, allocate, copy, dense, free
 from anfray.ir.types import DType
 
 _LETTERS = {"f": "s", "d": "d", "F": "c", "D": "z"}
@@ -18,21 +18,21 @@ _MIRROR_TILE = 32  # Rows and columns that are transposed within the cache.
 class _Matrix(NamedTuple):
     """An operand in BLAS's terms."""
 
-    pointer: Value
-    by_columns: Value
-    leading: Value  # Elements from one row, or column, to the next.
-    scratch: Value  # What to free: null unless it was packed.
+    pointer: LlvmValue
+    by_columns: LlvmValue
+    leading: LlvmValue  # Elements from one row, or column, to the next.
+    scratch: LlvmValue  # What to free: null unless it was packed.
 
     @property
-    def flag(self) -> Value:
+    def flag(self) -> LlvmValue:
         return self.by_columns.select(self.pointer.function.const(I32, _TRANSPOSED), _AS_IT_IS)
 
-    def step(self, axis: int) -> Value:
+    def step(self, axis: int) -> LlvmValue:
         """Elements between neighbours along the axis."""
         return self.by_columns.select(1, self.leading) if axis == 0 else self.by_columns.select(self.leading, 1)
 
 
-def multiply(blas: Blas, f: Function, out: View, a: View, b: View) -> Value:
+def multiply(blas: Blas, f: LlvmFunction, out: LlvmView, a: LlvmView, b: LlvmView) -> LlvmValue:
     """out = a @ b, where no dimension is 0. Returns whether memory ran out."""
     # The transposed problem serves where that makes `out` one column, or lays it out by rows.
     flip = out.shape[0].eq(1) | (out.shape[1].ne(1) & ~out.is_unit(1) & out.is_unit(0))
@@ -54,11 +54,11 @@ def multiply(blas: Blas, f: Function, out: View, a: View, b: View) -> Value:
     return failed
 
 
-def _adopt(blas: Blas, f: Function, view: View, written: bool = False) -> _Matrix:
+def _adopt(blas: Blas, f: LlvmFunction, view: LlvmView, written: bool = False) -> _Matrix:
     """The view itself if BLAS can take it, or else room for a copy by rows, which is null if there is none."""
     size = view.dtype.itemsize
 
-    def as_rows(view: View) -> tuple[Value, Value]:
+    def as_rows(view: LlvmView) -> tuple[LlvmValue, LlvmValue]:
         rows, columns = view.shape
         stride = rows.eq(1).select(columns * size, view.strides[0])
         leading = stride // size
@@ -79,7 +79,7 @@ def _adopt(blas: Blas, f: Function, view: View, written: bool = False) -> _Matri
     return _Matrix(pointer, by_columns, usable.select(leading, view.shape[1]), scratch.get())
 
 
-def _call(blas: Blas, f: Function, routine: str, dtype: DType, *args: Value) -> None:
+def _call(blas: Blas, f: LlvmFunction, routine: str, dtype: DType, *args: LlvmValue) -> None:
     """The routine is named without its letter. Sizes are int64, and flags int32."""
     symbol = blas.symbol(_LETTERS[dtype.char] + routine)
     f.module.imports[symbol] = address
@@ -89,11 +89,11 @@ def _call(blas: Blas, f: Function, routine: str, dtype: DType, *args: Value) -> 
     f.call(symbol, VOID, *(arg.to(I32) if narrow and arg.type == I64 else arg for arg in args))
 
 
-def _flags(f: Function, *flags: Operand) -> list[Value]:
+def _flags(f: LlvmFunction, *flags: Operand) -> list[LlvmValue]:
     return [f.coerce(flag, I32) for flag in (_ROW_MAJOR, *flags)]
 
 
-def _real(blas: Blas, f: Function, out: View, k: Value, result: _Matrix, a: _Matrix, b: _Matrix) -> None:
+def _real(blas: Blas, f: LlvmFunction, out: LlvmView, k: LlvmValue, result: _Matrix, a: _Matrix, b: _Matrix) -> None:
     m, n = out.shape
     one, zero = f.const(out.element, 1), f.const(out.element, 0)
     left, right, target = ((matrix.pointer, matrix.leading) for matrix in (a, b, result))
@@ -106,7 +106,7 @@ def _real(blas: Blas, f: Function, out: View, k: Value, result: _Matrix, a: _Mat
         _call(blas, f, "gemm", out.dtype, *_flags(f, a.flag, b.flag), m, n, k, one, *left, *right, zero, *target)
 
 
-def _mirror(f: Function, matrix: View, n: Value) -> None:
+def _mirror(f: LlvmFunction, matrix: LlvmView, n: LlvmValue) -> None:
     """Copy the upper triangle to the lower."""
     with (
         f.range(0, n, _MIRROR_TILE) as first,
@@ -116,7 +116,7 @@ def _mirror(f: Function, matrix: View, n: Value) -> None:
         f.store(matrix.at(row, column), f.load(matrix.element, matrix.at(column, row)))
 
 
-def _complex(blas: Blas, f: Function, out: View, k: Value, result: _Matrix, a: _Matrix, b: _Matrix) -> None:
+def _complex(blas: Blas, f: LlvmFunction, out: LlvmView, k: LlvmValue, result: _Matrix, a: _Matrix, b: _Matrix) -> None:
     """It picks the routine that NumPy would: they differ in which parts an infinity turns to NaN."""
     m, n = out.shape
     part = Type("f", 4 * out.dtype.itemsize)

@@ -5,20 +5,20 @@ from __future__ import annotations
 import functools
 
 from anfray.backends.cpu import blas
-from anfray.backends.cpu.emitter import BOOL, F64, I64, Function, Type, Value
-from anfray.backends.cpu.reductions import combined
+from anfray.backends.cpu.codegen.emitter import BOOL, F64, I64, LlvmFunction, LlvmValue, Type
+from anfray.backends.cpu.codegen.reductions import combined
 from anfray.backends.cpu.routines import gemm, matvec
-from anfray.backends.cpu.routines.views import View, call_core, each_batch, each_index
+from anfray.backends.cpu.routines.views import LlvmView, call_core, each_batch, each_index
 
 _TINY = 64  # Multiplications that plain loops finish before anything else has started.
 
 
-def emit(f: Function, out: View, a: View, b: View, threads: Value) -> Value:
+def emit(f: LlvmFunction, out: LlvmView, a: LlvmView, b: LlvmView, threads: LlvmValue) -> LlvmValue:
     work = a.shape[-2] * a.shape[-1] * b.shape[-1]
     return each_batch(f, len(out.shape) - 2, [out, a, b], threads, work, _product)
 
 
-def _product(f: Function, out: View, a: View, b: View, threads: Value) -> Value:
+def _product(f: LlvmFunction, out: LlvmView, a: LlvmView, b: LlvmView, threads: LlvmValue) -> LlvmValue:
     """A constant dimension of 1 spares a program the code for matrices, and BLAS."""
     if out.dtype.kind != "c" and out.shape[1].constant == 1:
         return _times_column(f, out, a, b, threads)
@@ -29,18 +29,18 @@ def _product(f: Function, out: View, a: View, b: View, threads: Value) -> Value:
     return call_core(f, name, BOOL, functools.partial(_matrix_matrix, library), out, a, b, threads)
 
 
-def _times_column(f: Function, out: View, a: View, b: View, threads: Value) -> Value:
+def _times_column(f: LlvmFunction, out: LlvmView, a: LlvmView, b: LlvmView, threads: LlvmValue) -> LlvmValue:
     first = f.const(I64, 0)
     return _times_vector(f, out.transposed.row(first), a, b.transposed.row(first), threads)
 
 
-def _times_vector(f: Function, out: View, a: View, x: View, threads: Value) -> Value:
+def _times_vector(f: LlvmFunction, out: LlvmView, a: LlvmView, x: LlvmView, threads: LlvmValue) -> LlvmValue:
     if a.strides[1].constant == a.dtype.itemsize and a.shape[1].constant not in (None, 0):
         return call_core(f, "matvec.rows", BOOL, matvec.by_rows, out, a, x, threads)
     return call_core(f, "matvec", BOOL, _matrix_vector, out, a, x, threads)
 
 
-def _matrix_vector(f: Function, out: View, a: View, x: View, threads: Value) -> Value:
+def _matrix_vector(f: LlvmFunction, out: LlvmView, a: LlvmView, x: LlvmView, threads: LlvmValue) -> LlvmValue:
     rows, columns = a.shape
     with f.when((rows > 0) & (columns > 0)):
         with f.when(a.strides[1].eq(a.dtype.itemsize)):
@@ -52,7 +52,9 @@ def _matrix_vector(f: Function, out: View, a: View, x: View, threads: Value) -> 
     return f.const(BOOL, False)
 
 
-def _matrix_matrix(library: blas.Blas | None, f: Function, out: View, a: View, b: View, threads: Value) -> Value:
+def _matrix_matrix(
+    library: blas.Blas | None, f: LlvmFunction, out: LlvmView, a: LlvmView, b: LlvmView, threads: LlvmValue
+) -> LlvmValue:
     (m, n), k = out.shape, a.shape[1]
     is_complex = out.dtype.kind == "c"
     # NumPy leaves complex outer products to its own loops too, and BLAS would turn more of their infinities to NaN.
@@ -66,14 +68,14 @@ def _matrix_matrix(library: blas.Blas | None, f: Function, out: View, a: View, b
             with f.when(fits if is_complex else fits & (m > 1)):
                 f.ret(gemm.multiply(library, f, out, a, b))
         if not is_complex:
-            b_for_each_row = View(b.pointer, b.dtype, (m, n, k), (f.const(I64, 0), *b.transposed.strides))
+            b_for_each_row = LlvmView(b.pointer, b.dtype, (m, n, k), (f.const(I64, 0), *b.transposed.strides))
             f.ret(each_batch(f, 1, [out, b_for_each_row, a], threads, n * k, _times_vector))
     with each_index(f, out.shape) as (row, column):
         _plain_dot(f, out.at(row, column), a.row(row), b.transposed.row(column))
     return f.const(BOOL, False)
 
 
-def _plain_dot(f: Function, out: Value, x: View, y: View) -> None:
+def _plain_dot(f: LlvmFunction, out: LlvmValue, x: LlvmView, y: LlvmView) -> None:
     """For any dtype and strides. Floats are summed as float64."""
     parts = 2 if x.dtype.kind == "c" else 1
     stored = Type("f", 4 * x.dtype.itemsize) if parts == 2 else x.element

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from anfray.backends.cpu import host
-from anfray.backends.cpu.emitter import BOOL, I64, PTR, VOID, Function, Type, Value
-from anfray.backends.cpu.reductions import combined
+from anfray.backends.cpu.codegen.emitter import BOOL, I64, PTR, VOID, LlvmFunction, LlvmValue, Type
+from anfray.backends.cpu.codegen.reductions import combined
 from anfray.backends.cpu.routines.views import (
-    View,
+    LlvmView,
     allocate,
     call_helper,
     ceiling,
@@ -34,7 +34,7 @@ _LEAST_COLUMNS = 64  # For each partial sum, so that adding those up costs littl
 _MOST_COLUMNS = 4096  # And so that it is accurate.
 
 
-def by_rows(f: Function, out: View, a: View, x: View, threads: Value) -> Value:
+def by_rows(f: LlvmFunction, out: LlvmView, a: LlvmView, x: LlvmView, threads: LlvmValue) -> LlvmValue:
     """For contiguous rows, and at least one column: a dot product for each row. Returns whether memory ran out."""
     with f.when(_is_small(a)):
         call_helper(f, VOID, _dot_rows, out, a, x)
@@ -45,7 +45,7 @@ def by_rows(f: Function, out: View, a: View, x: View, threads: Value) -> Value:
     return _in_tiles(f, _dot_rows, out, a, x, height, width, threads)
 
 
-def by_columns(f: Function, out: View, a: View, x: View, threads: Value) -> Value:
+def by_columns(f: LlvmFunction, out: LlvmView, a: LlvmView, x: LlvmView, threads: LlvmValue) -> LlvmValue:
     """For contiguous columns, and no dimension of 0: their weighted sum. Returns whether memory ran out."""
     rows, columns = a.shape
     height = f.intrinsic("smin", rows, _STRIP_BYTES // a.dtype.itemsize)
@@ -57,13 +57,20 @@ def by_columns(f: Function, out: View, a: View, x: View, threads: Value) -> Valu
     return _in_tiles(f, _sum_columns, out, a, x, height, width, _is_small(a).select(1, threads))
 
 
-def _is_small(a: View) -> Value:
+def _is_small(a: LlvmView) -> LlvmValue:
     return a.shape[0] * a.shape[1] < _THREADED_BYTES // a.dtype.itemsize
 
 
 def _in_tiles(
-    f: Function, product: Callable[..., None], out: View, a: View, x: View, height: Value, width: Value, threads: Value
-) -> Value:
+    f: LlvmFunction,
+    product: Callable[..., None],
+    out: LlvmView,
+    a: LlvmView,
+    x: LlvmView,
+    height: LlvmValue,
+    width: LlvmValue,
+    threads: LlvmValue,
+) -> LlvmValue:
     """Each task multiplies one tile. Those that lie side by side give partial sums, which are then added."""
     rows, columns = a.shape
     across = ceiling(columns, width)
@@ -74,7 +81,15 @@ def _in_tiles(
             f.ret(True)
     partial = dense(scratch.get().eq(0).select(out.pointer, scratch.get()), a.dtype, across, rows)
 
-    def task(g: Function, number: Value, partial: View, a: View, x: View, height: Value, width: Value) -> None:
+    def task(
+        g: LlvmFunction,
+        number: LlvmValue,
+        partial: LlvmView,
+        a: LlvmView,
+        x: LlvmView,
+        height: LlvmValue,
+        width: LlvmValue,
+    ) -> None:
         column, top = number % partial.shape[0], number // partial.shape[0] * height
         tile = a.part(0, top, height).part(1, column * width, width)
         call_helper(g, VOID, product, partial.row(column).part(0, top, height), tile, x.part(0, column * width, width))
@@ -86,10 +101,10 @@ def _in_tiles(
     return f.const(BOOL, False)
 
 
-def _add_partial_sums(f: Function, out: View, partial: View) -> None:
+def _add_partial_sums(f: LlvmFunction, out: LlvmView, partial: LlvmView) -> None:
     wide, (count, rows) = vector_of(out.element, _MOST_LANES), partial.shape
 
-    def step(index: Value, mask: Value | None) -> None:
+    def step(index: LlvmValue, mask: LlvmValue | None) -> None:
         total = f.variable(wide, 0)
         with f.range(0, count) as number:
             total.set(_add(total.get(), f.load(wide, partial.at(number, index), mask)))
@@ -99,17 +114,17 @@ def _add_partial_sums(f: Function, out: View, partial: View) -> None:
     copy(f, out, partial.row(f.const(I64, 0)))
 
 
-def _add(x: Value, y: Value) -> Value:
+def _add(x: LlvmValue, y: LlvmValue) -> LlvmValue:
     return combined("add", x, y)
 
 
-def _multiply_add(x: Value, y: Value, total: Value) -> Value:
+def _multiply_add(x: LlvmValue, y: LlvmValue, total: LlvmValue) -> LlvmValue:
     if x.type.kind == "f" and host.processor().fma:
         return x.function.intrinsic("fma", x, y, total)
     return _add(total, combined("mul", x, y))
 
 
-def _skew(a: View) -> Value:
+def _skew(a: LlvmView) -> LlvmValue:
     """How far the rows of `a` start into a vector's worth of memory, if they all agree and are long.
 
     Loads that straddle cache lines are a third slower. To start early only rotates the lanes, which changes no sum.
@@ -120,7 +135,7 @@ def _skew(a: View) -> Value:
     return worthwhile.select((a.pointer.to(I64) & misalignment) // wide.size, 0)
 
 
-def _dot_rows(f: Function, out: View, a: View, x: View) -> None:
+def _dot_rows(f: LlvmFunction, out: LlvmView, a: LlvmView, x: LlvmView) -> None:
     """Strip by strip, which also keeps a long sum accurate."""
     width = _STRIP_BYTES // a.dtype.itemsize
     packed = f.stack(_STRIP_BYTES)
@@ -142,11 +157,13 @@ def _dot_rows(f: Function, out: View, a: View, x: View) -> None:
                         f.store(out.at(top + row), _add(f.load(a.element, out.at(top + row)), total))
 
 
-def _dots(f: Function, rows: list[Value], vector: Value, length: Value, skew: Value, element: Type) -> list[Value]:
+def _dots(
+    f: LlvmFunction, rows: list[LlvmValue], vector: LlvmValue, length: LlvmValue, skew: LlvmValue, element: Type
+) -> list[LlvmValue]:
     wide = vector_of(element, _MOST_LANES)
     totals = [f.variable(wide, 0) for _ in rows]
 
-    def step(index: Value, mask: Value | None) -> None:
+    def step(index: LlvmValue, mask: LlvmValue | None) -> None:
         offset = index * element.size
         factor = f.load(wide, vector + offset, mask)
         for row, total in zip(rows, totals, strict=True):
@@ -156,7 +173,7 @@ def _dots(f: Function, rows: list[Value], vector: Value, length: Value, skew: Va
     return _sum_lanes([total.get() for total in totals])
 
 
-def _sum_lanes(vectors: list[Value]) -> list[Value]:
+def _sum_lanes(vectors: list[LlvmValue]) -> list[LlvmValue]:
     """Each vector's sum. Halves are added until one lane is left, and two vectors share a register for each step."""
     count, lanes = len(vectors), vectors[0].type.lanes
     while lanes > 1:
@@ -170,18 +187,18 @@ def _sum_lanes(vectors: list[Value]) -> list[Value]:
     return [vector.lane(lane) for vector in vectors for lane in range(count // len(vectors))]
 
 
-def _sum_columns(f: Function, result: View, a: View, x: View) -> None:
+def _sum_columns(f: LlvmFunction, result: LlvmView, a: LlvmView, x: LlvmView) -> None:
     """The result is contiguous."""
     out = result.pointer
     wide, size, (rows, columns) = vector_of(a.element, _MOST_LANES), a.dtype.itemsize, a.shape
     each_vector(f, rows, wide.lanes, lambda index, mask: f.store(out + index * size, f.const(wide, 0), mask))
     skew = _skew(a.transposed)
 
-    def add_columns(left: Value, count: int) -> None:
+    def add_columns(left: LlvmValue, count: int) -> None:
         starts = [a.transposed.at(left + column) for column in range(count)]
         weights = [f.load(a.element, x.at(left + column)).splat(wide.lanes) for column in range(count)]
 
-        def step(index: Value, mask: Value | None) -> None:
+        def step(index: LlvmValue, mask: LlvmValue | None) -> None:
             offset, total = index * size, f.const(wide, 0)
             for start, weight in zip(starts, weights, strict=True):
                 total = _multiply_add(f.load(wide, start + offset, mask), weight, total)

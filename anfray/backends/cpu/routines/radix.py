@@ -11,8 +11,8 @@ import functools
 from typing import NamedTuple
 
 from anfray.backends.cpu import host
-from anfray.backends.cpu.emitter import BOOL, I32, I64, PTR, U8, U64, VOID, Function, Type, Value
-from anfray.backends.cpu.parallel import parallel_for
+from anfray.backends.cpu.codegen.emitter import BOOL, I32, I64, PTR, U8, U64, VOID, LlvmFunction, LlvmValue, Type
+from anfray.backends.cpu.codegen.parallel import parallel_for
 from anfray.backends.cpu.routines.views import first_lanes, vector_of
 
 _DIGIT_BITS = 11
@@ -23,7 +23,7 @@ THREADED = 1 << 15
 class Records(NamedTuple):
     """The address of keys. If they are `indexed`, each has 64 bits and is followed by an int64."""
 
-    pointer: Value
+    pointer: LlvmValue
     key: Type
     indexed: bool
 
@@ -40,24 +40,26 @@ class Records(NamedTuple):
         """The longest run that is cheaper to rank than to spread."""
         return 2 * host.processor().vector_bytes
 
-    def at(self, index: Value) -> Value:
+    def at(self, index: LlvmValue) -> LlvmValue:
         return self.pointer + index * self.size
 
-    def key_at(self, index: Value) -> Value:
+    def key_at(self, index: LlvmValue) -> LlvmValue:
         return index.function.load(self.key, self.at(index))
 
-    def keys_at(self, index: Value, count: Value | None = None) -> Value:
+    def keys_at(self, index: LlvmValue, count: LlvmValue | None = None) -> LlvmValue:
         """A vector of keys, of which only `count` may exist."""
         step = 1 + self.indexed
         mask = None if count is None else first_lanes(count * step, self.lanes * step)
         words = index.function.load(self.key.vector(self.lanes * step), self.at(index), mask)
         return words.shuffle(range(0, self.lanes * step, step))
 
-    def get(self, index: Value) -> Value:
+    def get(self, index: LlvmValue) -> LlvmValue:
         return index.function.load(U64.vector(2) if self.indexed else self.key, self.at(index))
 
 
-def sort(f: Function, records: Records, spare: Value, target: Value, n: Value, threads: Value) -> None:
+def sort(
+    f: LlvmFunction, records: Records, spare: LlvmValue, target: LlvmValue, n: LlvmValue, threads: LlvmValue
+) -> None:
     """Sort n records into `target`, which is either where they are or `spare`. Both are overwritten."""
     name = f"anfray.radix.{records.key.bits}{'.indexed' * records.indexed}"
     if name not in f.module.functions:
@@ -65,7 +67,15 @@ def sort(f: Function, records: Records, spare: Value, target: Value, n: Value, t
     f.call(name, VOID, records.pointer, spare, target, n, threads)
 
 
-def _sort(model: Records, f: Function, source: Value, spare: Value, target: Value, n: Value, threads: Value) -> None:
+def _sort(
+    model: Records,
+    f: LlvmFunction,
+    source: LlvmValue,
+    spare: LlvmValue,
+    target: LlvmValue,
+    n: LlvmValue,
+    threads: LlvmValue,
+) -> None:
     given, spread = model._replace(pointer=source), model._replace(pointer=spare)
     with f.when(n <= model.short):
         _rank(f, given, spare, target, n)
@@ -84,7 +94,7 @@ def _sort(model: Records, f: Function, source: Value, spare: Value, target: Valu
     bounds = f.emit(PTR, f"alloca i64, {buckets + 1}")  # No more than is used, since only narrow digits recurse deeply.
     f.call("memset", PTR, bounds, f.const(I32, 0), (buckets + 1) * 8)
 
-    def take_slot(index: Value) -> Value:
+    def take_slot(index: LlvmValue) -> LlvmValue:
         counter = bounds + 8 + ((given.key_at(index) - least) >> shift).to(I64) * 8
         slot = f.load(I64, counter)
         f.store(counter, slot + 1)
@@ -100,7 +110,9 @@ def _sort(model: Records, f: Function, source: Value, spare: Value, target: Valu
     with f.range(0, n) as index:
         f.store(spread.at(take_slot(index)), given.get(index))
 
-    def finish(g: Function, run: Value, bounds: Value, source: Value, spare: Value, target: Value) -> None:
+    def finish(
+        g: LlvmFunction, run: LlvmValue, bounds: LlvmValue, source: LlvmValue, spare: LlvmValue, target: LlvmValue
+    ) -> None:
         start = g.load(I64, bounds + run * 8)
         offset, count = start * model.size, g.load(I64, bounds + run * 8 + 8) - start
         sort(g, model._replace(pointer=spare + offset), source + offset, target + offset, count, g.const(I64, 1))
@@ -109,7 +121,7 @@ def _sort(model: Records, f: Function, source: Value, spare: Value, target: Valu
     parallel_for(f, (n < THREADED).select(1, threads), runs, [bounds, source, spare, target], finish)
 
 
-def _survey(f: Function, records: Records, n: Value) -> tuple[Value, Value, Value]:
+def _survey(f: LlvmFunction, records: Records, n: LlvmValue) -> tuple[LlvmValue, LlvmValue, LlvmValue]:
     """The least key, the greatest, and whether they are in order."""
     wide = records.key.vector(records.lanes)
     least, greatest = (f.variable(wide, records.key_at(n - 1)) for _ in range(2))
@@ -127,7 +139,7 @@ def _survey(f: Function, records: Records, n: Value) -> tuple[Value, Value, Valu
     )
 
 
-def _join_small_buckets(f: Function, bounds: Value, buckets: Value) -> Value:
+def _join_small_buckets(f: LlvmFunction, bounds: LlvmValue, buckets: LlvmValue) -> LlvmValue:
     """Rewrite the bounds so that neighbours which can be ranked at once are one run. Returns the number of runs."""
     runs, start, previous = (f.variable(I64, 0) for _ in range(3))
     with f.range(1, buckets + 1) as bucket:
@@ -140,7 +152,7 @@ def _join_small_buckets(f: Function, bounds: Value, buckets: Value) -> Value:
     return runs.get() + 1
 
 
-def _rank(f: Function, records: Records, spare: Value, target: Value, n: Value) -> None:
+def _rank(f: LlvmFunction, records: Records, spare: LlvmValue, target: LlvmValue, n: LlvmValue) -> None:
     wide, size = records.key.vector(records.lanes), records.key.size
     at_once = min(_RANKED_AT_ONCE, 4 * wide.lanes)
     ranks, ties = f.stack(records.short * size), f.stack(records.short)
@@ -164,6 +176,6 @@ def _rank(f: Function, records: Records, spare: Value, target: Value, n: Value) 
         f.call("memcpy", PTR, target, spare, n * records.size)
 
 
-def _bit_length(x: Value) -> Value:
+def _bit_length(x: LlvmValue) -> LlvmValue:
     f = x.function
     return 64 - f.call("llvm.ctlz.i64", I64, x.to(I64), f.const(BOOL, False))

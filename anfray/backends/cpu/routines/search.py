@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from anfray.backends.cpu.emitter import BOOL, I64, U8, U64, VOID, Function, Type, Value
-from anfray.backends.cpu.routines.views import View, call_core, each_index, vector_of
+from anfray.backends.cpu.codegen.emitter import BOOL, I64, U8, U64, VOID, LlvmFunction, LlvmValue, Type
+from anfray.backends.cpu.routines.views import LlvmView, call_core, each_index, vector_of
 
 _CHAINS = 4  # Independent comparisons in flight.
 _BLOCK = 64  # Vectors between looks at the best so far.
 
 
-def emit_extreme(f: Function, name: str, out: View, a: View) -> None:
+def emit_extreme(f: LlvmFunction, name: str, out: LlvmView, a: LlvmView) -> None:
     if not out.shape:
         f.store(out.pointer, call_core(f, name, I64, functools.partial(_extreme, name), a))
         return
@@ -20,15 +20,15 @@ def emit_extreme(f: Function, name: str, out: View, a: View) -> None:
         call_core(f, f"{name}.rows", VOID, functools.partial(_extremes, name), out.row(*indices), a.row(*indices))
 
 
-def emit_nonzero(f: Function, out: View, mask: View) -> None:
+def emit_nonzero(f: LlvmFunction, out: LlvmView, mask: LlvmView) -> None:
     call_core(f, "nonzero", VOID, _nonzero, out, mask)
 
 
-def _beats(name: str, x: Value, y: Value) -> Value:
+def _beats(name: str, x: LlvmValue, y: LlvmValue) -> LlvmValue:
     return x > y if name == "argmax" else x < y
 
 
-def _extremes(name: str, f: Function, out: View, a: View) -> None:
+def _extremes(name: str, f: LlvmFunction, out: LlvmView, a: LlvmView) -> None:
     """Rows that lie side by side in memory take one lane each."""
     rows, n = a.shape
     wide = a.element.vector(2 * vector_of(I64).lanes)
@@ -50,10 +50,10 @@ def _extremes(name: str, f: Function, out: View, a: View) -> None:
             f.store(out.at(row), call_core(f, name, I64, functools.partial(_extreme, name), a.row(row)))
 
 
-def _extreme(name: str, f: Function, a: View) -> Value:
+def _extreme(name: str, f: LlvmFunction, a: LlvmView) -> LlvmValue:
     beats = functools.partial(_beats, name)
 
-    def load(pointer: Value, lanes: int = 1) -> Value:
+    def load(pointer: LlvmValue, lanes: int = 1) -> LlvmValue:
         value = f.load(a.element.vector(lanes), pointer)
         return value.to(U8) if a.element == BOOL else value
 
@@ -72,19 +72,19 @@ def _extreme(name: str, f: Function, a: View) -> Value:
             place.set(better.select(index, place.get()))
         f.ret(place.get())
 
-    def vector_at(index: Value) -> tuple[Value, Value]:
+    def vector_at(index: LlvmValue) -> tuple[LlvmValue, LlvmValue]:
         """One that would pass the end starts earlier instead. To see an element twice does no harm."""
         start = f.intrinsic("smin", index, n - lanes)
         return start, load(a.pointer + start * a.dtype.itemsize, lanes)
 
-    def return_first(start: Value, matches: Callable[[Value], Value]) -> None:
+    def return_first(start: LlvmValue, matches: Callable[[LlvmValue], LlvmValue]) -> None:
         with f.range(start, n, lanes) as index:
             start, values = vector_at(index)
             found = matches(values)
             with f.when(found.any()):
                 f.ret(start + _lowest_bit(_as_bits(found)))
 
-    def better_of(x: Value, y: Value) -> Value:
+    def better_of(x: LlvmValue, y: LlvmValue) -> LlvmValue:
         return beats(x, y).select(x, y)
 
     # First find the block that holds the extreme, which needs no indices, and then look for it there.
@@ -113,7 +113,7 @@ def _extreme(name: str, f: Function, a: View) -> Value:
     return place.get()  # Only if another thread is writing the array.
 
 
-def _nonzero(f: Function, out: View, mask: View) -> None:
+def _nonzero(f: LlvmFunction, out: LlvmView, mask: LlvmView) -> None:
     """It stops when `out` is full, so that it stays in bounds even if another thread is writing the mask."""
     (count,), (n,) = out.shape, mask.shape
     written = f.variable(I64, 0)
@@ -132,10 +132,10 @@ def _nonzero(f: Function, out: View, mask: View) -> None:
         written.set(written.get() + f.load(mask.element, mask.at(index)).to(BOOL).to(I64))
 
 
-def _as_bits(mask: Value) -> Value:
+def _as_bits(mask: LlvmValue) -> LlvmValue:
     return mask.bitcast(Type("u", mask.type.lanes)).to(U64)
 
 
-def _lowest_bit(bits: Value) -> Value:
+def _lowest_bit(bits: LlvmValue) -> LlvmValue:
     f = bits.function
     return f.call("llvm.cttz.i64", U64, bits, f.const(BOOL, True)).to(I64)

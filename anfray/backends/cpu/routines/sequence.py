@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 
-from anfray.backends.cpu.emitter import I64, VOID, Function, Value
-from anfray.backends.cpu.reductions import combined
-from anfray.backends.cpu.routines.views import View, call_core, each_index, each_vector, vector_of
+from anfray.backends.cpu.codegen.emitter import I64, VOID, LlvmFunction, LlvmValue
+from anfray.backends.cpu.codegen.reductions import combined
+from anfray.backends.cpu.routines.views import LlvmView, call_core, each_index, each_vector, vector_of
 
 
-def emit_scan(f: Function, out: View, a: View, combine: str) -> None:
+def emit_scan(f: LlvmFunction, out: LlvmView, a: LlvmView, combine: str) -> None:
     if len(out.shape) == 1:
         call_core(f, f"scan.{combine}", VOID, functools.partial(_scan, combine), out, a)
         return
@@ -18,14 +18,14 @@ def emit_scan(f: Function, out: View, a: View, combine: str) -> None:
         call_core(f, f"scan.rows.{combine}", VOID, functools.partial(_scan_rows, combine), *rows)
 
 
-def emit_scatter(f: Function, base: View, offsets: View, values: View, combine: str | None) -> None:
+def emit_scatter(f: LlvmFunction, base: LlvmView, offsets: LlvmView, values: LlvmView, combine: str | None) -> None:
     with each_index(f, offsets.shape) as indices:
         target = base.pointer + f.load(I64, offsets.at(*indices))
         value = f.load(values.element, values.at(*indices))
         f.store(target, value if combine is None else combined(combine, f.load(base.element, target), value))
 
 
-def _scan(combine: str, f: Function, out: View, a: View) -> None:
+def _scan(combine: str, f: LlvmFunction, out: LlvmView, a: LlvmView) -> None:
     with f.when(a.shape[0] > 0):
         total = f.variable(out.element, f.load(a.element, a.pointer).to(out.element))
         f.store(out.pointer, total.get())
@@ -34,7 +34,7 @@ def _scan(combine: str, f: Function, out: View, a: View) -> None:
             f.store(out.at(index), total.get())
 
 
-def _scan_rows(combine: str, f: Function, out: View, a: View) -> None:
+def _scan_rows(combine: str, f: LlvmFunction, out: LlvmView, a: LlvmView) -> None:
     """Where the rows lie side by side in memory, they all advance together, in vectors."""
     rows, length = a.shape
     wide = vector_of(out.element, 16)
@@ -42,7 +42,7 @@ def _scan_rows(combine: str, f: Function, out: View, a: View) -> None:
         with f.range(0, length) as column:
             target, source = out.transposed.at(column), a.transposed.at(column)
 
-            def step(row: Value, mask: Value | None) -> None:
+            def step(row: LlvmValue, mask: LlvmValue | None) -> None:
                 place = target + row * out.dtype.itemsize
                 value = f.load(a.element.vector(wide.lanes), source + row * a.dtype.itemsize, mask).to(wide)
                 with f.when(column.eq(0)) as later:

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from math import nan
 
 from anfray.backends.cpu import numpy_api
-from anfray.backends.cpu.emitter import BOOL, I32, I64, PTR, U8, U64, Function, Type, Value
+from anfray.backends.cpu.codegen.emitter import BOOL, I32, I64, PTR, U8, U64, LlvmFunction, LlvmValue, Type
 from anfray.backends.cpu.routines import radix
 from anfray.backends.cpu.routines.views import (
-    View,
+    LlvmView,
     allocate,
     call_core,
     copy,
@@ -29,13 +29,13 @@ _WORK_PER_ELEMENT = 8
 _THREADS_TO_OVERTAKE = 3
 
 
-def emit(f: Function, name: str, out: View, a: View, threads: Value) -> Value:
+def emit(f: LlvmFunction, name: str, out: LlvmView, a: LlvmView, threads: LlvmValue) -> LlvmValue:
     build = functools.partial(_with_scratch, name == "argsort")
     work = a.shape[-1] * _WORK_PER_ELEMENT
     return each_batch(f, len(a.shape) - 1, [out, a], threads, work, lambda g, *xs: call_core(g, name, BOOL, build, *xs))
 
 
-def _with_scratch(indexed: bool, f: Function, out: View, a: View, threads: Value) -> Value:
+def _with_scratch(indexed: bool, f: LlvmFunction, out: LlvmView, a: LlvmView, threads: LlvmValue) -> LlvmValue:
     (n,) = a.shape
     stack = f.stack(_STACK_BYTES)
     records = radix.Records(stack, U64 if indexed else Type("u", 8 * a.dtype.itemsize), indexed)
@@ -53,7 +53,9 @@ def _with_scratch(indexed: bool, f: Function, out: View, a: View, threads: Value
     return f.const(BOOL, False)
 
 
-def _argsort(f: Function, out: View, a: View, records: radix.Records, spare: Value, threads: Value) -> None:
+def _argsort(
+    f: LlvmFunction, out: LlvmView, a: LlvmView, records: radix.Records, spare: LlvmValue, threads: LlvmValue
+) -> None:
     (n,) = a.shape
     with f.range(0, n) as index:
         key = _key_of(f.load(a.element, a.at(index))).to(U64)
@@ -63,11 +65,13 @@ def _argsort(f: Function, out: View, a: View, records: radix.Records, spare: Val
         f.store(out.at(index), f.load(I64, spare + index * records.size + 8))
 
 
-def _sort(f: Function, out: View, a: View, records: radix.Records, spare: Value, threads: Value) -> None:
+def _sort(
+    f: LlvmFunction, out: LlvmView, a: LlvmView, records: radix.Records, spare: LlvmValue, threads: LlvmValue
+) -> None:
     (n,) = a.shape
     lossy = f.variable(BOOL, False)
 
-    def inspected(value: Value) -> Value:
+    def inspected(value: LlvmValue) -> LlvmValue:
         if value.type.kind == "f":
             negative_zero = value.bitcast(value.type.integer).eq(1 << (value.type.bits - 1))
             lossy.set(lossy.get() | (negative_zero | value.ne(value)).any())
@@ -92,10 +96,12 @@ def _sort(f: Function, out: View, a: View, records: radix.Records, spare: Value,
             _restore_ties(f, out, a)
 
 
-def _convert(f: Function, to: View, source: View, element: Type, change: Callable[[Value], Value]) -> None:
+def _convert(
+    f: LlvmFunction, to: LlvmView, source: LlvmView, element: Type, change: Callable[[LlvmValue], LlvmValue]
+) -> None:
     wide = vector_of(element, 16)
 
-    def step(index: Value, mask: Value | None) -> None:
+    def step(index: LlvmValue, mask: LlvmValue | None) -> None:
         offset = index * element.size
         f.store(to.pointer + offset, change(f.load(wide, source.pointer + offset, mask)), mask)
 
@@ -106,7 +112,7 @@ def _convert(f: Function, to: View, source: View, element: Type, change: Callabl
             f.store(to.at(index), change(f.load(element, source.at(index))))
 
 
-def _key_of(value: Value) -> Value:
+def _key_of(value: LlvmValue) -> LlvmValue:
     """Keys are in the values' order. Both zeros share one, and all NaNs the last."""
     type_ = value.type
     if type_.kind in "bu":
@@ -118,7 +124,7 @@ def _key_of(value: Value) -> Value:
     return value.ne(value).select(-1, bits ^ ((bits >> (type_.bits - 1)) | top)).to(type_.unsigned)
 
 
-def _value_of(key: Value, type_: Type) -> Value:
+def _value_of(key: LlvmValue, type_: Type) -> LlvmValue:
     if type_.kind in "bu":
         return key.to(type_)
     top = 1 << (type_.bits - 1)
@@ -126,7 +132,7 @@ def _value_of(key: Value, type_: Type) -> Value:
     return bits ^ top if type_.kind == "i" else (bits ^ ((~bits >> (type_.bits - 1)) | top)).bitcast(type_)
 
 
-def _restore_ties(f: Function, out: View, a: View) -> None:
+def _restore_ties(f: LlvmFunction, out: LlvmView, a: LlvmView) -> None:
     """Zeros and NaNs may have lost their signs and their order. They are copied again."""
     (n,) = a.shape
     keys = [_key_of(f.const(a.element, special)) for special in (0.0, nan)]

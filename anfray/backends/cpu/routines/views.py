@@ -9,8 +9,19 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from anfray.backends.cpu import host
-from anfray.backends.cpu.emitter import BOOL, I32, I64, PTR, VOID, Function, Operand, Type, Value, type_of
-from anfray.backends.cpu.parallel import parallel_for
+from anfray.backends.cpu.codegen.emitter import (
+    BOOL,
+    I32,
+    I64,
+    PTR,
+    VOID,
+    LlvmFunction,
+    LlvmValue,
+    Operand,
+    Type,
+    type_of,
+)
+from anfray.backends.cpu.codegen.parallel import parallel_for
 from anfray.ir.types import DType
 
 _CALL_WORK = 1 << 7
@@ -18,78 +29,78 @@ _TASK_WORK = 1 << 17
 _LARGE_WORK = 1 << 18  # From here on, a product or a sort finds work for threads by itself.
 
 
-class View(NamedTuple):
-    pointer: Value
+class LlvmView(NamedTuple):
+    pointer: LlvmValue
     dtype: DType
-    shape: tuple[Value, ...]
-    strides: tuple[Value, ...]  # In bytes.
+    shape: tuple[LlvmValue, ...]
+    strides: tuple[LlvmValue, ...]  # In bytes.
 
     @property
     def element(self) -> Type:
         return type_of(self.dtype)
 
     @property
-    def values(self) -> tuple[Value, ...]:
+    def values(self) -> tuple[LlvmValue, ...]:
         return (self.pointer, *self.shape, *self.strides)
 
     @property
-    def transposed(self) -> View:
-        return View(self.pointer, self.dtype, self.shape[::-1], self.strides[::-1])
+    def transposed(self) -> LlvmView:
+        return LlvmView(self.pointer, self.dtype, self.shape[::-1], self.strides[::-1])
 
-    def at(self, *indices: Value) -> Value:
+    def at(self, *indices: LlvmValue) -> LlvmValue:
         """The address of an element, or of the first one that has these leading indices."""
         pointer = self.pointer
         for index, stride in zip(indices, self.strides, strict=False):
             pointer += index * stride
         return pointer
 
-    def row(self, *indices: Value) -> View:
-        return View(self.at(*indices), self.dtype, self.shape[len(indices) :], self.strides[len(indices) :])
+    def row(self, *indices: LlvmValue) -> LlvmView:
+        return LlvmView(self.at(*indices), self.dtype, self.shape[len(indices) :], self.strides[len(indices) :])
 
-    def part(self, axis: int, start: Value, most: Operand) -> View:
+    def part(self, axis: int, start: LlvmValue, most: Operand) -> LlvmView:
         """At most so many positions of one axis."""
         length = self.pointer.function.intrinsic("smin", self.shape[axis] - start, most)
         shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
         return self._replace(pointer=self.pointer + start * self.strides[axis], shape=shape)
 
-    def is_unit(self, axis: int) -> Value:
+    def is_unit(self, axis: int) -> LlvmValue:
         """Whether neighbours along the axis are adjacent."""
         return self.strides[axis].eq(self.dtype.itemsize) | (self.shape[axis] <= 1)
 
-    def with_values(self, values: Iterator[Value]) -> View:
+    def with_values(self, values: Iterator[LlvmValue]) -> LlvmView:
         """A view of the same dtype and rank, made of the next `values`."""
         pointer, shape = next(values), tuple(next(values) for _ in self.shape)
-        return View(pointer, self.dtype, shape, tuple(next(values) for _ in self.strides))
+        return LlvmView(pointer, self.dtype, shape, tuple(next(values) for _ in self.strides))
 
 
-Argument = View | Value
+Argument = LlvmView | LlvmValue
 
 
-def dense(pointer: Value, dtype: DType, *shape: Value) -> View:
+def dense(pointer: LlvmValue, dtype: DType, *shape: LlvmValue) -> LlvmView:
     strides = [pointer.function.const(I64, dtype.itemsize)]
     for length in shape[:0:-1]:
         strides.insert(0, strides[0] * length)
-    return View(pointer, dtype, shape, tuple(strides))
+    return LlvmView(pointer, dtype, shape, tuple(strides))
 
 
-def _flatten(args: Sequence[Argument]) -> list[Value]:
-    return [value for arg in args for value in (arg.values if isinstance(arg, View) else [arg])]
+def _flatten(args: Sequence[Argument]) -> list[LlvmValue]:
+    return [value for arg in args for value in (arg.values if isinstance(arg, LlvmView) else [arg])]
 
 
-def _regroup(models: Sequence[Argument], values: Sequence[Value]) -> list[Argument]:
+def _regroup(models: Sequence[Argument], values: Sequence[LlvmValue]) -> list[Argument]:
     """The inverse of `_flatten`."""
     remaining = iter(values)
-    return [model.with_values(remaining) if isinstance(model, View) else next(remaining) for model in models]
+    return [model.with_values(remaining) if isinstance(model, LlvmView) else next(remaining) for model in models]
 
 
-def call_core(f: Function, name: str, result: Type, build: Callable[..., object], *args: Argument) -> Value:
+def call_core(f: LlvmFunction, name: str, result: Type, build: Callable[..., object], *args: Argument) -> LlvmValue:
     """Call `build(function, *args)` as a function that is compiled once per machine for these dtypes."""
     symbol, values = _mangle(name, args), _flatten(args)
     f.module.separate(symbol, result, [value.type for value in values], lambda g, *xs: build(g, *_regroup(args, xs)))
     return f.call(symbol, result, *values)
 
 
-def call_helper(f: Function, result: Type, build: Callable[..., object], *args: Argument) -> Value:
+def call_helper(f: LlvmFunction, result: Type, build: Callable[..., object], *args: Argument) -> LlvmValue:
     """Like `call_core`, for a function that is private to the caller's module."""
     values = _flatten(args)
     types = [value.type for value in values]
@@ -98,24 +109,31 @@ def call_helper(f: Function, result: Type, build: Callable[..., object], *args: 
 
 
 def _mangle(name: str, args: Sequence[Argument]) -> str:
-    return ".".join(["anfray", name, *(arg.dtype.name for arg in args if isinstance(arg, View))])
+    return ".".join(["anfray", name, *(arg.dtype.name for arg in args if isinstance(arg, LlvmView))])
 
 
 @contextmanager
-def each_index(f: Function, shape: Sequence[Value]) -> Iterator[list[Value]]:
+def each_index(f: LlvmFunction, shape: Sequence[LlvmValue]) -> Iterator[list[LlvmValue]]:
     """Loops in C order."""
     with ExitStack() as loops:
         yield [f.const(I64, 0) if size.constant == 1 else loops.enter_context(f.range(0, size)) for size in shape]
 
 
-def in_tasks(f: Function, threads: Value, tasks: Value, args: Sequence[Argument], body: Callable[..., object]) -> None:
+def in_tasks(
+    f: LlvmFunction, threads: LlvmValue, tasks: LlvmValue, args: Sequence[Argument], body: Callable[..., object]
+) -> None:
     """`parallel_for`, with views among the captures."""
     parallel_for(f, threads, tasks, _flatten(args), lambda g, task, *values: body(g, task, *_regroup(args, values)))
 
 
 def each_batch(
-    f: Function, rank: int, views: Sequence[View], threads: Value, work: Value, body: Callable[..., Value]
-) -> Value:
+    f: LlvmFunction,
+    rank: int,
+    views: Sequence[LlvmView],
+    threads: LlvmValue,
+    work: LlvmValue,
+    body: Callable[..., LlvmValue],
+) -> LlvmValue:
     """Run `body(function, *rows, threads)` at each index of `rank` leading axes. Returns whether any ran out of memory.
 
     `work` is that of one index, in multiplications or the like. Threads share the indices unless each is large.
@@ -128,10 +146,12 @@ def each_batch(
     failed = f.stack(1, 1)
     f.store(failed, f.const(BOOL, False))
 
-    def task(g: Function, number: Value, count: Value, per_task: Value, failed: Value, *rest: Any) -> None:
+    def task(
+        g: LlvmFunction, number: LlvmValue, count: LlvmValue, per_task: LlvmValue, failed: LlvmValue, *rest: Any
+    ) -> None:
         *views, threads = rest
         with g.range(number * per_task, g.intrinsic("smin", (number + 1) * per_task, count)) as flat:
-            indices: list[Value] = []
+            indices: list[LlvmValue] = []
             for length in views[0].shape[rank - 1 : 0 : -1]:
                 indices.insert(0, flat % length)
                 flat //= length
@@ -148,13 +168,17 @@ def vector_of(element: Type, most_lanes: int = 64) -> Type:
     return element.vector(min(most_lanes, host.processor().vector_bytes // element.size))
 
 
-def first_lanes(count: Value, lanes: int) -> Value:
+def first_lanes(count: LlvmValue, lanes: int) -> LlvmValue:
     """A mask. The count fits in 32 bits."""
     return count.function.lanes_of(I32, range(lanes)) < count.to(I32)
 
 
 def each_vector(
-    f: Function, count: Value, lanes: int, body: Callable[[Value, Value | None], object], skew: Value | None = None
+    f: LlvmFunction,
+    count: LlvmValue,
+    lanes: int,
+    body: Callable[[LlvmValue, LlvmValue | None], object],
+    skew: LlvmValue | None = None,
 ) -> None:
     """`body(index, mask)` for the vectors that cover range(count). The mask is None for whole ones.
 
@@ -172,7 +196,7 @@ def each_vector(
         body(whole, first_lanes(count - whole, lanes))
 
 
-def copy(f: Function, to: View, source: View) -> None:
+def copy(f: LlvmFunction, to: LlvmView, source: LlvmView) -> None:
     """Element by element, whatever the strides."""
     size = to.dtype.itemsize
     bits = Type("u", 8 * size)
@@ -180,14 +204,14 @@ def copy(f: Function, to: View, source: View) -> None:
         f.store(to.at(*indices), f.load(bits, source.at(*indices)))
 
 
-def allocate(f: Function, size: Value) -> Value:
+def allocate(f: LlvmFunction, size: LlvmValue) -> LlvmValue:
     """Scratch memory, or null."""
     return f.call("malloc", PTR, size)
 
 
-def free(f: Function, pointer: Value) -> None:
+def free(f: LlvmFunction, pointer: LlvmValue) -> None:
     f.call("free", VOID, pointer)
 
 
-def ceiling(x: Value, divisor: Operand) -> Value:
+def ceiling(x: LlvmValue, divisor: Operand) -> LlvmValue:
     return (x + divisor - 1) // divisor

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from anfray.backends.cpu import numpy_api
 from anfray.backends.cpu import signature as tags
-from anfray.backends.cpu.emitter import F64, I8, I32, I64, PTR, VOID, Function, Module, Value
-from anfray.backends.cpu.signature import RUN_TIME, WRITABLE
+from anfray.backends.cpu.codegen.emitter import F64, I8, I32, I64, PTR, VOID, LlvmFunction, LlvmModule, LlvmValue
+from anfray.backends.cpu.signature import RUN_TIME, WORD, WRITABLE
 from anfray.backends.cpu.support.buffers import IDLE_BYTES
-from anfray.backends.cpu.support.records import WORD, Field, Owner, call, export
-from anfray.kernels.form import DEAD_BYTES
+from anfray.backends.cpu.support.records import Field, Owner, call, export
+from anfray.kernels.loop_ir import DEAD_BYTES
 
 _CONTIGUOUS, _OWNS_DATA = 0x3, 0x4  # NumPy's flags.
 _HEAD = object.__basicsize__
@@ -51,40 +51,46 @@ class _Item:
     SHAPE = 48
 
 
-def _external(f: Function, name: str) -> Value:
+def _external(f: LlvmFunction, name: str) -> LlvmValue:
     return f.symbol(f.module.external(name))
 
 
-def _new_reference(f: Function, held: Value) -> Value:
+def _new_reference(f: LlvmFunction, held: LlvmValue) -> LlvmValue:
     call(f, "Py_IncRef", VOID, held)
     return held
 
 
-def _is_array(f: Function, held: Value) -> Value:
+def _is_array(f: LlvmFunction, held: LlvmValue) -> LlvmValue:
     return call(f, "PyType_IsSubtype", I32, _Array.cls.get(held), _external(f, "PyArray_Type")).ne(0)
 
 
-def _array_parts(item: Value, slots: Value) -> tuple[Value, Value, Value]:
+def _array_parts(item: LlvmValue, slots: LlvmValue) -> tuple[LlvmValue, LlvmValue, LlvmValue]:
     """The number of axes, and where the dimensions and the strides lie."""
     ndim = _Item.ndim.get(item)
     return ndim, slots + 2 * WORD, slots + (ndim + 2) * WORD
 
 
 def _new_array(
-    f: Function, dtype: Value, ndim: Value, shape: Value, strides: Value, data: Value, flags: Value
-) -> Value:
+    f: LlvmFunction,
+    dtype: LlvmValue,
+    ndim: LlvmValue,
+    shape: LlvmValue,
+    strides: LlvmValue,
+    data: LlvmValue,
+    flags: LlvmValue,
+) -> LlvmValue:
     parts = _new_reference(f, dtype), ndim.to(I32), shape, strides, data, flags.to(I32), f.const(PTR, 0)
     return call(f, "PyArray_NewFromDescr", PTR, _external(f, "PyArray_Type"), *parts)
 
 
-def _hand_over(f: Function, owner: Value, holder: Value) -> None:
+def _hand_over(f: LlvmFunction, owner: LlvmValue, holder: LlvmValue) -> None:
     """Make `holder`, an array on the whole buffer, the one that frees it. The owner takes the reference."""
     _Array.flags.set(holder, _Array.flags.get(holder) | _OWNS_DATA)
     _Array.allocator.set(holder, _new_reference(f, _Allocator.capsule.get(f.symbol("allocator"))))
     Owner.object.set(owner, holder)
 
 
-def _return_if_same(f: Function, item: Value, slots: Value, held: Value) -> None:
+def _return_if_same(f: LlvmFunction, item: LlvmValue, slots: LlvmValue, held: LlvmValue) -> None:
     """An array that comes back unchanged is the same object, as in Python."""
     ndim, shape, strides = _array_parts(item, slots)
     differs = f.label()
@@ -99,7 +105,7 @@ def _return_if_same(f: Function, item: Value, slots: Value, held: Value) -> None
     f.place(differs)
 
 
-def _box_array(f: Function, item: Value, slots: Value) -> Value:
+def _box_array(f: LlvmFunction, item: LlvmValue, slots: LlvmValue) -> LlvmValue:
     owner, data = f.load(PTR, slots), f.load(PTR, slots + WORD)
     ndim, shape, strides = _array_parts(item, slots)
     flags, held = f.variable(I64, _Item.flags.get(item)), Owner.object.get(owner)
@@ -127,7 +133,7 @@ def _box_array(f: Function, item: Value, slots: Value) -> Value:
     return view
 
 
-def _box_one(f: Function, item: Value, slots: Value) -> Value:
+def _box_one(f: LlvmFunction, item: LlvmValue, slots: LlvmValue) -> LlvmValue:
     tag = _Item.tag.get(item)
     with f.when(tag <= tags.OBJECT):
         owner = f.load(PTR, slots)
@@ -147,7 +153,7 @@ def _box_one(f: Function, item: Value, slots: Value) -> Value:
     return call(f, "PyArray_Scalar", PTR, slots, _Item.dtype.get(item), f.const(PTR, 0))
 
 
-def _unbox_one(f: Function, state: Value, item: Value, slots: Value, given: Value) -> None:
+def _unbox_one(f: LlvmFunction, state: LlvmValue, item: LlvmValue, slots: LlvmValue, given: LlvmValue) -> None:
     """Returns 0, or -1 with an exception set."""
     tag, mismatch = _Item.tag.get(item), f.label()
     with f.when(given.eq(_external(f, "_Py_NoneStruct"))):
@@ -185,19 +191,19 @@ def _unbox_one(f: Function, state: Value, item: Value, slots: Value, given: Valu
 class _Walk:
     """A place in a signature, and in the slots that it describes."""
 
-    def __init__(self, signature: Value, slots: Value) -> None:
+    def __init__(self, signature: LlvmValue, slots: LlvmValue) -> None:
         f = signature.function
         self.count = f.load(I64, signature)
         self._item, self._slots = f.variable(PTR, signature + WORD), f.variable(PTR, slots)
 
-    def step(self) -> tuple[Value, Value]:
+    def step(self) -> tuple[LlvmValue, LlvmValue]:
         item, slots = self._item.get(), self._slots.get()
         self._item.set(item + _Item.SHAPE + _Item.ndim.get(item) * WORD)
         self._slots.set(slots + _Item.slot_bytes.get(item))
         return item, slots
 
 
-def write_boxing(module: Module) -> None:
+def write_boxing(module: LlvmModule) -> None:
     module.imports |= dict.fromkeys(numpy_api.NAMES, numpy_api.address)
     _write_allocator(module)
     module.shared("box_array", PTR, [PTR, PTR], _box_array)
@@ -205,7 +211,7 @@ def write_boxing(module: Module) -> None:
     module.shared("unbox_one", I32, [PTR, PTR, PTR, PTR], _unbox_one)
 
     @export(module, "box", PTR, PTR, PTR)
-    def box(f: Function, signature: Value, slots: Value) -> Value:
+    def box(f: LlvmFunction, signature: LlvmValue, slots: LlvmValue) -> LlvmValue:
         """A tuple, or null with an exception set."""
         walk = _Walk(signature, slots)
         values = call(f, "PyTuple_New", PTR, walk.count)
@@ -218,7 +224,9 @@ def write_boxing(module: Module) -> None:
         return values
 
     @export(module, "unbox", I32, PTR, PTR, PTR, PTR, I64)
-    def unbox(f: Function, state: Value, signature: Value, slots: Value, objects: Value, count: Value) -> None:
+    def unbox(
+        f: LlvmFunction, state: LlvmValue, signature: LlvmValue, slots: LlvmValue, objects: LlvmValue, count: LlvmValue
+    ) -> None:
         """Returns 0, or -1 with an exception set."""
         walk = _Walk(signature, slots)
         with f.when(count.ne(walk.count)):
@@ -232,7 +240,7 @@ def write_boxing(module: Module) -> None:
         f.ret(0)
 
     @export(module, "release_slots", VOID, PTR, PTR, PTR)
-    def release_slots(f: Function, state: Value, signature: Value, slots: Value) -> None:
+    def release_slots(f: LlvmFunction, state: LlvmValue, signature: LlvmValue, slots: LlvmValue) -> None:
         walk = _Walk(signature, slots)
         with f.range(0, walk.count):
             item, place = walk.step()
@@ -240,28 +248,28 @@ def write_boxing(module: Module) -> None:
                 call(f, "anfray.release", VOID, state, f.load(PTR, place))
 
 
-def _write_allocator(module: Module) -> None:
+def _write_allocator(module: LlvmModule) -> None:
     """NumPy frees and resizes the arrays that own our buffers through these, so they behave like any fresh array."""
     module.zeros("allocator", _Allocator.BYTES)
 
-    def malloc(f: Function, _: Value, size: Value) -> Value:
+    def malloc(f: LlvmFunction, _: LlvmValue, size: LlvmValue) -> LlvmValue:
         block = call(f, "anfray.take", PTR, size)
         return block.eq(0).select(block, block + Owner.BYTES)
 
-    def calloc(f: Function, unused: Value, count: Value, itemsize: Value) -> Value:
+    def calloc(f: LlvmFunction, unused: LlvmValue, count: LlvmValue, itemsize: LlvmValue) -> LlvmValue:
         data = call(f, "array_malloc", PTR, unused, count * itemsize)
         with f.when(data.ne(0)):
             call(f, "memset", PTR, data, f.const(I32, 0), count * itemsize)
         return data
 
-    def realloc(f: Function, unused: Value, old: Value, size: Value) -> Value:
+    def realloc(f: LlvmFunction, unused: LlvmValue, old: LlvmValue, size: LlvmValue) -> LlvmValue:
         data = call(f, "array_malloc", PTR, unused, size)
         with f.when(data.ne(0) & old.ne(0)):
             call(f, "memcpy", PTR, data, old, f.intrinsic("smin", size, Owner.size.get(old + -Owner.BYTES)))
             call(f, "array_free", VOID, unused, old, 0)
         return data
 
-    def free(f: Function, _: Value, data: Value, size: Value) -> None:
+    def free(f: LlvmFunction, _: LlvmValue, data: LlvmValue, size: LlvmValue) -> None:
         with f.when(data.ne(0)):
             call(f, "anfray.give", VOID, data + -Owner.BYTES)
             call(f, "anfray.trim", VOID, IDLE_BYTES)
@@ -274,7 +282,7 @@ def _write_allocator(module: Module) -> None:
     ]
 
     @export(module, "start_allocator", VOID)
-    def start_allocator(f: Function) -> None:
+    def start_allocator(f: LlvmFunction) -> None:
         allocator, name = f.symbol("allocator"), "anfray"
         call(f, "memcpy", PTR, allocator, f.symbol(module.string("allocator_name", name)), len(name))
         _Allocator.version.set(allocator, 1)

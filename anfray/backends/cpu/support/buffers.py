@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import mmap
 
-from anfray.backends.cpu.emitter import BOOL, I32, I64, PTR, U64, VOID, Function, Module, Value
-from anfray.backends.cpu.support.records import WORD, Field, Owner, call, export
+from anfray.backends.cpu.codegen.emitter import BOOL, I32, I64, PTR, U64, VOID, LlvmFunction, LlvmModule, LlvmValue
+from anfray.backends.cpu.signature import WORD
+from anfray.backends.cpu.support.records import Field, Owner, call, export
 
 SLACK_BYTES = 8 << 20  # What a request that misses may leave in the pool.
 IDLE_BYTES = 64 << 20  # What the pool may hold between calls.
@@ -26,7 +27,7 @@ class _Pool:
     BYTES = HEADS + _CLASSES * WORD
 
 
-def _lock(f: Function) -> Value:
+def _lock(f: LlvmFunction) -> LlvmValue:
     pool = f.symbol("pool")
     with f.loop() as loop:
         f.jump_if(_Pool.lock.update_atomic(pool, "xchg", 1).eq(0), loop.done, likely=True)
@@ -34,7 +35,7 @@ def _lock(f: Function) -> Value:
     return pool
 
 
-def _pop(f: Function, size_class: Value) -> Value:
+def _pop(f: LlvmFunction, size_class: LlvmValue) -> LlvmValue:
     """With the lock held: a block of the class, or null."""
     pool = f.symbol("pool")
     head = pool + _Pool.HEADS + size_class * WORD
@@ -45,18 +46,18 @@ def _pop(f: Function, size_class: Value) -> Value:
     return block
 
 
-def _advise_huge_pages(f: Function, block: Value, capacity: Value) -> None:
+def _advise_huge_pages(f: LlvmFunction, block: LlvmValue, capacity: LlvmValue) -> None:
     if hasattr(mmap, "MADV_HUGEPAGE"):
         with f.when(capacity >= _HUGE_PAGES_FROM):
             page = ((block.to(I64) + mmap.PAGESIZE) & -mmap.PAGESIZE).to(PTR)
             call(f, "madvise", I32, page, capacity - mmap.PAGESIZE, f.const(I32, mmap.MADV_HUGEPAGE))
 
 
-def write_pool(module: Module) -> None:
+def write_pool(module: LlvmModule) -> None:
     module.zeros("pool", _Pool.BYTES)
 
     @export(module, "trim", VOID, I64)
-    def trim(f: Function, limit: Value) -> None:
+    def trim(f: LlvmFunction, limit: LlvmValue) -> None:
         """Free the largest blocks until the pool holds at most `limit` bytes."""
         size_class = f.variable(I64, _CLASSES - 1)
         with f.loop() as loop:
@@ -72,7 +73,7 @@ def write_pool(module: Module) -> None:
                 call(f, "free", VOID, Owner.allocation.get(block))
 
     @export(module, "take", PTR, I64)
-    def take(f: Function, size: Value) -> Value:
+    def take(f: LlvmFunction, size: LlvmValue) -> LlvmValue:
         """A block with room for `size` bytes after its header, or null. Any thread may call it."""
         with f.when(size.to(U64) > _LARGEST, likely=False):
             f.ret(0)
@@ -103,7 +104,7 @@ def write_pool(module: Module) -> None:
         return block.get()
 
     @export(module, "give", VOID, PTR)
-    def give(f: Function, block: Value) -> None:
+    def give(f: LlvmFunction, block: LlvmValue) -> None:
         pool = _lock(f)
         head = pool + _Pool.HEADS + Owner.size_class.get(block) * WORD
         Owner.next.set(block, f.load(PTR, head))
@@ -113,24 +114,24 @@ def write_pool(module: Module) -> None:
         _Pool.lock.unlock(pool)
 
     @export(module, "live_blocks", I64)
-    def live_blocks(f: Function) -> Value:
+    def live_blocks(f: LlvmFunction) -> LlvmValue:
         return _Pool.live.get_atomic(f.symbol("pool"))
 
     @export(module, "pooled_bytes", I64)
-    def pooled_bytes(f: Function) -> Value:
+    def pooled_bytes(f: LlvmFunction) -> LlvmValue:
         return _Pool.cached.get_atomic(f.symbol("pool"))
 
     @export(module, "reset_pool", VOID)
-    def reset_pool(f: Function) -> None:
+    def reset_pool(f: LlvmFunction) -> None:
         """After a fork. A thread that held the lock is gone, and may have left the lists half changed."""
         pool = f.symbol("pool")
         with f.when(_Pool.lock.get(pool).ne(0)):
             call(f, "memset", PTR, pool, f.const(I32, 0), _Pool.BYTES)
 
 
-def write_owners(module: Module) -> None:
+def write_owners(module: LlvmModule) -> None:
     @export(module, "allocate", PTR, PTR, I64)
-    def allocate(f: Function, state: Value, size: Value) -> Value:
+    def allocate(f: LlvmFunction, state: LlvmValue, size: LlvmValue) -> LlvmValue:
         owner = call(f, "anfray.take", PTR, size)
         with f.when(owner.ne(0), likely=True):
             Owner.count.set(owner, 1)
@@ -143,12 +144,12 @@ def write_owners(module: Module) -> None:
         return owner
 
     @export(module, "retain", VOID, PTR)
-    def retain(f: Function, owner: Value) -> None:
+    def retain(f: LlvmFunction, owner: LlvmValue) -> None:
         with f.when(owner.ne(0)):
             Owner.count.add(owner, 1)
 
     @export(module, "release", VOID, PTR, PTR)
-    def release(f: Function, state: Value, owner: Value) -> None:
+    def release(f: LlvmFunction, state: LlvmValue, owner: LlvmValue) -> None:
         with f.when(owner.eq(0)):
             f.ret()
         with f.when(Owner.count.add(owner, -1).ne(0)):
@@ -164,7 +165,7 @@ def write_owners(module: Module) -> None:
             call(f, "Py_DecRef", VOID, held)
 
     @export(module, "release_all", VOID, PTR)
-    def release_all(f: Function, state: Value) -> None:
+    def release_all(f: LlvmFunction, state: LlvmValue) -> None:
         with f.loop() as loop:
             owner = Owner.next.get(state)
             f.jump_if(owner.eq(state), loop.done)

@@ -8,28 +8,18 @@ from __future__ import annotations
 
 import time
 
-from anfray.backends.cpu.emitter import I32, I64, PTR, VOID, Function, Module, Value
+from anfray.backends.cpu.codegen.emitter import I32, I64, PTR, VOID, LlvmFunction, LlvmModule, LlvmValue
 from anfray.backends.cpu.failures import CANCELLED, RAISED
+from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support.buffers import IDLE_BYTES
-from anfray.backends.cpu.support.records import (
-    FAIL,
-    FUEL,
-    LIMITS,
-    PARALLEL_WORK,
-    WORD,
-    Field,
-    Owner,
-    State,
-    call,
-    export,
-)
+from anfray.backends.cpu.support.records import FAIL, FUEL, LIMITS, PARALLEL_WORK, Field, Owner, State, call, export
 
 _SIGNAL_NANOSECONDS = 50_000_000  # Taking the GIL from a busy thread costs 5 ms, so not much more often than this.
 _OVERDRAFT = 1 << 24  # Work after which code polls between kernels, without waiting for a back edge.
 _FASTCALL = 0x80
 
 
-class Plan:
+class CallPlan:
     """What the entry knows of a program. The slots of its outputs follow those of its inputs."""
 
     main = Field(0, PTR)
@@ -41,41 +31,43 @@ class Plan:
     CALLBACKS = 48
 
 
-class Callback:
+class CallbackRecord:
     function = Field(0, PTR)  # Takes the context and a tuple, and returns a tuple.
     args = Field(8, PTR)
     results = Field(16, PTR)
     BYTES = 24
 
 
-def _enter(f: Function, closure: Value, args: Value, count: Value) -> None:
+def _enter(f: LlvmFunction, closure: LlvmValue, args: LlvmValue, count: LlvmValue) -> None:
     """The built-in function `run(context, *inputs)`. Its closure is a tuple that starts with its plan's address."""
     plan = call(f, "PyLong_AsVoidPtr", PTR, call(f, "PyTuple_GetItem", PTR, closure, 0))
     state, failed = f.stack(State.BYTES, WORD), f.label()
     Owner.next.set(state, state)
     Owner.previous.set(state, state)
     State.fuel.set(state, FUEL)
-    State.threads.set(state, Plan.threads.get(plan))
-    State.callbacks.set(state, plan + Plan.CALLBACKS)
+    State.threads.set(state, CallPlan.threads.get(plan))
+    State.callbacks.set(state, plan + CallPlan.CALLBACKS)
     for field in (State.thread_state, State.next_signal_check, State.cancelled):
         field.set(state, 0)
-    frame = call(f, "anfray.allocate", PTR, state, Plan.slot_bytes.get(plan))
+    frame = call(f, "anfray.allocate", PTR, state, CallPlan.slot_bytes.get(plan))
     with f.when(frame.eq(0)):
         f.ret(call(f, "PyErr_NoMemory", PTR))
     inputs = frame + Owner.BYTES
-    outputs = inputs + Plan.input_bytes.get(plan)
-    f.jump_if(call(f, "anfray.unbox", I32, state, Plan.inputs.get(plan), inputs, args + WORD, count - 1).ne(0), failed)
+    outputs = inputs + CallPlan.input_bytes.get(plan)
+    f.jump_if(
+        call(f, "anfray.unbox", I32, state, CallPlan.inputs.get(plan), inputs, args + WORD, count - 1).ne(0), failed
+    )
     State.context.set(state, f.load(PTR, args))
-    status = f.call(Plan.main.get(plan), I32, state, inputs)
+    status = f.call(CallPlan.main.get(plan), I32, state, inputs)
     call(f, "anfray.take_gil", VOID, state)
     with f.when(status.ne(0)):
         f.jump_if(status.eq(RAISED), failed)
         State.status.set(state, status.to(I64))
         call(f, "anfray.callback", I32, state, FAIL, state + State.status.offset)
         f.jump(failed)
-    values = call(f, "anfray.box", PTR, Plan.outputs.get(plan), outputs)
-    call(f, "anfray.release_slots", VOID, state, Plan.outputs.get(plan), outputs)
-    call(f, "anfray.release_slots", VOID, state, Plan.inputs.get(plan), inputs)
+    values = call(f, "anfray.box", PTR, CallPlan.outputs.get(plan), outputs)
+    call(f, "anfray.release_slots", VOID, state, CallPlan.outputs.get(plan), outputs)
+    call(f, "anfray.release_slots", VOID, state, CallPlan.inputs.get(plan), inputs)
     call(f, "anfray.release", VOID, state, frame)
     call(f, "anfray.trim", VOID, IDLE_BYTES)
     f.ret(values)
@@ -85,17 +77,17 @@ def _enter(f: Function, closure: Value, args: Value, count: Value) -> None:
     f.ret(0)
 
 
-def _now(f: Function) -> Value:
+def _now(f: LlvmFunction) -> LlvmValue:
     clock = f.stack(2 * WORD, WORD)
     call(f, "clock_gettime", I32, f.const(I32, time.CLOCK_MONOTONIC), clock)
     return f.load(I64, clock) * 10**9 + f.load(I64, clock + WORD)
 
 
-def write_calls(module: Module) -> None:
+def write_calls(module: LlvmModule) -> None:
     module.shared("enter", PTR, [PTR, PTR, I64], _enter)
 
     @export(module, "new_runner", PTR, PTR)
-    def new_runner(f: Function, closure: Value) -> Value:
+    def new_runner(f: LlvmFunction, closure: LlvmValue) -> LlvmValue:
         method = f.symbol(module.zeros("method", 4 * WORD))  # A PyMethodDef.
         f.store(method, f.symbol(module.string("method_name", "run")))
         f.store(method + WORD, f.symbol("enter"))
@@ -103,19 +95,19 @@ def write_calls(module: Module) -> None:
         return call(f, "PyCFunction_NewEx", PTR, method, closure, f.const(PTR, 0))
 
     @export(module, "take_gil", VOID, PTR)
-    def take_gil(f: Function, state: Value) -> None:
+    def take_gil(f: LlvmFunction, state: LlvmValue) -> None:
         saved = State.thread_state.get(state)
         with f.when(saved.ne(0)):
             call(f, "PyEval_RestoreThread", VOID, saved)
             State.thread_state.set(state, 0)
 
     @export(module, "drop_gil", VOID, PTR)
-    def drop_gil(f: Function, state: Value) -> None:
+    def drop_gil(f: LlvmFunction, state: LlvmValue) -> None:
         with f.when(State.thread_state.get(state).eq(0)):
             State.thread_state.set(state, call(f, "PyEval_SaveThread", PTR))
 
     @export(module, "spend", I32, PTR, I64)
-    def spend(f: Function, state: Value, work: Value) -> None:
+    def spend(f: LlvmFunction, state: LlvmValue, work: LlvmValue) -> None:
         """Comes before work whose amount is large, or known only now. Returns a status."""
         with f.when(State.fuel.get(state) < -_OVERDRAFT):
             status = call(f, "anfray.poll", I32, state)
@@ -127,33 +119,33 @@ def write_calls(module: Module) -> None:
         f.ret(0)
 
     @export(module, "callback", I32, PTR, I64, PTR)
-    def callback(f: Function, state: Value, number: Value, slots: Value) -> Value:
+    def callback(f: LlvmFunction, state: LlvmValue, number: LlvmValue, slots: LlvmValue) -> LlvmValue:
         """The results take the place of the arguments. Returns a status."""
         call(f, "anfray.take_gil", VOID, state)
-        record = State.callbacks.get(state) + number * Callback.BYTES
-        args = call(f, "anfray.box", PTR, Callback.args.get(record), slots)
+        record = State.callbacks.get(state) + number * CallbackRecord.BYTES
+        args = call(f, "anfray.box", PTR, CallbackRecord.args.get(record), slots)
         with f.when(args.eq(0)):
             f.ret(RAISED)
         pair = f.stack(2 * WORD, WORD)
         f.store(pair, State.context.get(state))
         f.store(pair + WORD, args)
-        results = call(f, "PyObject_VectorcallDict", PTR, Callback.function.get(record), pair, 2, f.const(PTR, 0))
+        results = call(f, "PyObject_VectorcallDict", PTR, CallbackRecord.function.get(record), pair, 2, f.const(PTR, 0))
         call(f, "Py_DecRef", VOID, args)
         with f.when(results.eq(0)):
             f.ret(RAISED)
         items, count = results + tuple.__basicsize__, call(f, "PyTuple_Size", I64, results)
-        failed = call(f, "anfray.unbox", I32, state, Callback.results.get(record), slots, items, count).ne(0)
+        failed = call(f, "anfray.unbox", I32, state, CallbackRecord.results.get(record), slots, items, count).ne(0)
         call(f, "Py_DecRef", VOID, results)
         return failed.select(f.const(I32, RAISED), 0)
 
     @export(module, "fetch_limits", I32, PTR)
-    def fetch_limits(f: Function, state: Value) -> Value:
+    def fetch_limits(f: LlvmFunction, state: LlvmValue) -> LlvmValue:
         with f.when(State.cancelled.get(state).ne(0)):
             f.ret(0)
         return call(f, "anfray.callback", I32, state, LIMITS, state + State.cancelled.offset)
 
     @export(module, "poll", I32, PTR)
-    def poll(f: Function, state: Value) -> None:
+    def poll(f: LlvmFunction, state: LlvmValue) -> None:
         """Called when the fuel has run out. Returns a status."""
         State.fuel.set(state, FUEL)
         with f.when(call(f, "anfray.fetch_limits", I32, state).ne(0)):

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from anfray.backends.cpu import host
-from anfray.backends.cpu.emitter import I32, I64, PTR, VOID, Function, Module, Operand, Type, Value
+from anfray.backends.cpu.codegen.emitter import I32, I64, PTR, VOID, LlvmFunction, LlvmModule, LlvmValue, Operand, Type
 from anfray.backends.cpu.signature import WORD as WORD
-from anfray.kernels.form import MAX_DETAILS
+from anfray.kernels.loop_ir import MAX_DETAILS
 
 CACHE_LINE = 64
 
@@ -17,28 +17,28 @@ class Field(NamedTuple):
     offset: int
     type: Type = I64
 
-    def get(self, record: Value) -> Value:
+    def get(self, record: LlvmValue) -> LlvmValue:
         return record.function.load(self.type, record + self.offset)
 
-    def set(self, record: Value, value: Operand) -> None:
+    def set(self, record: LlvmValue, value: Operand) -> None:
         record.function.store(record + self.offset, record.function.coerce(value, self.type))
 
-    def add(self, record: Value, amount: Operand) -> Value:
+    def add(self, record: LlvmValue, amount: Operand) -> LlvmValue:
         total = self.get(record) + amount
         self.set(record, total)
         return total
 
-    def get_atomic(self, record: Value) -> Value:
+    def get_atomic(self, record: LlvmValue) -> LlvmValue:
         instruction = f"load atomic {self.type}, {record + self.offset} seq_cst, align {self.type.size}"
         return record.function.emit(self.type, instruction)
 
-    def update_atomic(self, record: Value, operation: str, operand: Operand) -> Value:
+    def update_atomic(self, record: LlvmValue, operation: str, operand: Operand) -> LlvmValue:
         """Returns what it held before. The operation is LLVM's: add, and, xchg."""
         f = record.function
         operand = f.coerce(operand, self.type)
         return f.emit(self.type, f"atomicrmw {operation} {record + self.offset}, {operand} seq_cst")
 
-    def unlock(self, record: Value) -> None:
+    def unlock(self, record: LlvmValue) -> None:
         record.function.do(f"store atomic {self.type} 0, {record + self.offset} release, align 8")
 
 
@@ -85,7 +85,7 @@ FUEL = 1 << 17  # Between polls.
 PARALLEL_WORK = 24_000  # Less than this is not worth other threads, nor giving up the GIL.
 
 
-def export(module: Module, name: str, result: Type, *parameters: Type) -> Callable[[Callable[..., object]], None]:
+def export(module: LlvmModule, name: str, result: Type, *parameters: Type) -> Callable[[Callable[..., object]], None]:
     """Decorates `build(function, *args)`, and writes it at once as the exported function anfray.<name>."""
 
     def write(build: Callable[..., object]) -> None:
@@ -94,12 +94,12 @@ def export(module: Module, name: str, result: Type, *parameters: Type) -> Callab
     return write
 
 
-def call(f: Function, name: str, result: Type, *args: Value | int) -> Value:
-    """`Function.call` where a Python int is an int64."""
-    return f.call(name, result, *(arg if isinstance(arg, Value) else f.const(I64, arg) for arg in args))
+def call(f: LlvmFunction, name: str, result: Type, *args: LlvmValue | int) -> LlvmValue:
+    """`LlvmFunction.call` where a Python int is an int64."""
+    return f.call(name, result, *(arg if isinstance(arg, LlvmValue) else f.const(I64, arg) for arg in args))
 
 
-def pause(f: Function) -> None:
+def pause(f: LlvmFunction) -> None:
     """Tell the processor that this is a spin loop."""
     if host.processor().x86:
         f.call("llvm.x86.sse2.pause", VOID)

@@ -8,8 +8,9 @@ The caller is one of the threads, and never waits for one that has not begun.
 
 from __future__ import annotations
 
-from anfray.backends.cpu.emitter import BOOL, I32, I64, PTR, VOID, Function, Module, Value
-from anfray.backends.cpu.support.records import CACHE_LINE, PARALLEL_WORK, WORD, Field, State, call, export, pause
+from anfray.backends.cpu.codegen.emitter import BOOL, I32, I64, PTR, VOID, LlvmFunction, LlvmModule, LlvmValue
+from anfray.backends.cpu.signature import WORD
+from anfray.backends.cpu.support.records import CACHE_LINE, PARALLEL_WORK, Field, State, call, export, pause
 
 MAX_THREADS = 128
 MAX_TASKS = 128
@@ -48,11 +49,11 @@ class _Launch:
     BYTES = 56
 
 
-def _share(f: Function, thread: Value) -> Value:
+def _share(f: LlvmFunction, thread: LlvmValue) -> LlvmValue:
     return f.symbol("team") + _Team.SHARES + thread * CACHE_LINE
 
 
-def _drain(f: Function, thread: Value) -> None:
+def _drain(f: LlvmFunction, thread: LlvmValue) -> None:
     team = f.symbol("team")
     threads, backwards = _Team.threads.get(team), (_Team.gate.get_atomic(team) & _GENERATION).ne(0)
     with f.range(thread, thread + threads) as turn:
@@ -64,19 +65,19 @@ def _drain(f: Function, thread: Value) -> None:
             f.call(_Team.function.get(team), VOID, _Team.environment.get(team), task)
 
 
-def _idle(f: Function, waited: Value) -> None:
+def _idle(f: LlvmFunction, waited: LlvmValue) -> None:
     with f.when(waited < _SPINS) as otherwise:
         pause(f)
         otherwise()
         call(f, "sched_yield", I32)
 
 
-def _work(f: Function, number: Value) -> None:
+def _work(f: LlvmFunction, number: LlvmValue) -> None:
     team, thread = f.symbol("team"), number.to(I64)
     mutex = team + _Team.MUTEX
     seen, waited = f.variable(I64, 0), f.variable(I64, 0)
 
-    def unchanged() -> Value:
+    def unchanged() -> LlvmValue:
         return (_Team.gate.get_atomic(team) & -_GENERATION).eq(seen.get())
 
     with f.loop() as loop:
@@ -101,7 +102,7 @@ def _work(f: Function, number: Value) -> None:
         _Team.gate.update_atomic(team, "add", -1)
 
 
-def _hire(f: Function, threads: Value) -> None:
+def _hire(f: LlvmFunction, threads: LlvmValue) -> None:
     """Start workers until there are enough. If the system refuses, the others take their shares."""
     team, handle = f.symbol("team"), f.stack(WORD, WORD)
     with f.range(_Team.workers.get(team) + 1, threads) as thread:
@@ -111,7 +112,7 @@ def _hire(f: Function, threads: Value) -> None:
         _Team.workers.set(team, thread)
 
 
-def _launch_task(f: Function, launch: Value, task: Value) -> None:
+def _launch_task(f: LlvmFunction, launch: LlvmValue, task: LlvmValue) -> None:
     step = _Launch.step.get(launch)
     start = task * step
     stop = f.intrinsic("smin", start + step, _Launch.extent.get(launch))
@@ -120,7 +121,7 @@ def _launch_task(f: Function, launch: Value, task: Value) -> None:
         _Launch.failed.update_atomic(launch, "xchg", 1)
 
 
-def write_threads(module: Module) -> None:
+def write_threads(module: LlvmModule) -> None:
     module.zeros("team", _Team.BYTES)
     module.shared("drain", VOID, [I64], _drain)
     module.shared("work", PTR, [PTR], _work)
@@ -128,7 +129,7 @@ def write_threads(module: Module) -> None:
     module.shared("launch_task", VOID, [PTR, I64], _launch_task)
 
     @export(module, "reset_threads", VOID)
-    def reset_threads(f: Function) -> None:
+    def reset_threads(f: LlvmFunction) -> None:
         """At the start, and after a fork, which leaves no workers."""
         team = f.symbol("team")
         call(f, "memset", PTR, team, f.const(I32, 0), _Team.BYTES)
@@ -136,7 +137,9 @@ def write_threads(module: Module) -> None:
         call(f, "pthread_cond_init", I32, team + _Team.CONDITION, f.const(PTR, 0))
 
     @export(module, "parallel", VOID, I64, I64, PTR, PTR)
-    def parallel(f: Function, threads: Value, tasks: Value, function: Value, environment: Value) -> None:
+    def parallel(
+        f: LlvmFunction, threads: LlvmValue, tasks: LlvmValue, function: LlvmValue, environment: LlvmValue
+    ) -> None:
         team, alone = f.symbol("team"), f.label()
         threads = f.intrinsic("smin", f.intrinsic("smin", threads, tasks), MAX_THREADS)
         f.jump_if(threads <= 1, alone)
@@ -168,7 +171,7 @@ def write_threads(module: Module) -> None:
             f.call(function, VOID, environment, task)
 
     @export(module, "launch", BOOL, PTR, PTR, PTR, PTR, PTR, I64, I64, I64, I64)
-    def launch(f: Function, *args: Value) -> Value:
+    def launch(f: LlvmFunction, *args: LlvmValue) -> LlvmValue:
         """Run `kernel(arguments, results, start, stop)` over range(extent), in pieces that are multiples of `grain`.
 
         The pieces depend on the work alone, and their results are merged in a fixed tree, so the number of threads

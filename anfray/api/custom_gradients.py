@@ -1,0 +1,42 @@
+"""What users' code calls to steer a gradient. Outside one, neither changes a value."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import numpy as np
+
+from anfray.api.resident import Resident
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def stop_gradient(value: Any) -> Any:
+    """The same value, through which no gradient passes. Arrays, in nested tuples, lists and dicts too, are copied."""
+    if isinstance(value, dict):
+        mapping = copy.copy(value)
+        mapping.update({key: stop_gradient(item) for key, item in value.items()})
+        return mapping
+    if isinstance(value, tuple | list):
+        return getattr(type(value), "_make", type(value))(map(stop_gradient, value))
+    return np.array(value, order="K") if isinstance(value, np.ndarray | Resident) else value
+
+
+class custom_vjp(Generic[P, R]):
+    """A decorator for a function whose gradient comes from a rule of your own, given with `defvjp`."""
+
+    def __init__(self, function: Callable[P, R]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._parts: tuple[Any, Any, Any] = (function, None, None)
+
+    def defvjp(self, forward: Callable[P, tuple[R, Any]], backward: Callable[[Any, Any], Any]) -> None:
+        """`forward(*args)` gives `(result, saved)`. `backward(saved, g)` gives each argument's gradient, or None."""
+        self._parts = (self._parts[0], forward, backward)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = self._parts[0](*args, **kwargs)
+        return result

@@ -1,0 +1,382 @@
+"""Renders a Kernel as a vectorised function: `out_of_memory = kernel(arguments, results, start, stop)`.
+
+Arguments and results lie in slots of eight bytes. The function does range(start, stop) of the split axis. Each sweep
+has a main loop of whole vectors, entered when the run-time strides along the row are unit, and a general loop for
+whatever that leaves.
+"""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from anfray.backends.cpu.codegen import reductions, scalars, strides
+from anfray.backends.cpu.codegen.emitter import (
+    BOOL,
+    I64,
+    PTR,
+    VOID,
+    LlvmFunction,
+    LlvmModule,
+    LlvmValue,
+    StackSlot,
+    Type,
+)
+from anfray.backends.cpu.codegen.schedule import (
+    ALIGNED_FROM,
+    SHORT_ROW,
+    KernelSchedule,
+    Widths,
+    known,
+    operands,
+    size_of,
+    subject,
+)
+from anfray.backends.cpu.signature import WORD
+from anfray.backends.cpu.support.records import Owner, call
+from anfray.kernels import loop_ir
+
+_STRIP = 16  # Additions to one lane of a sum before it joins the compensated total. NumPy's pairwise leaves have 16.
+_STACK_SCRATCH = 16 << 10
+
+
+@dataclass(frozen=True)
+class RenderedKernel:
+    schedule: KernelSchedule
+    function: LlvmFunction
+    merge: LlvmFunction | None  # merge(results, more): for the results of two pieces.
+    allocates: bool
+
+
+def render_kernel(module: LlvmModule, schedule: KernelSchedule, split: bool) -> RenderedKernel:
+    """Without `split`, the function ignores its range and does everything."""
+    f = module.function(module.fresh("kernel"), BOOL, [PTR, PTR, I64, I64], "noinline")
+    axis = schedule.split if split else None
+    writer = _KernelWriter(f, schedule, axis, schedule.widths, schedule.length)
+    if schedule.may_have_short_rows:
+        start, stop = writer.bounds[-1]
+        with f.when(stop - start <= SHORT_ROW):
+            _KernelWriter(f, schedule, axis, [Widths(1, 1)] * len(schedule.widths), SHORT_ROW).write()
+    writer.write()
+    merge = _render_merge(module, schedule) if split and schedule.kernel.results else None
+    return RenderedKernel(schedule, f, merge, writer.allocates)
+
+
+def _render_merge(module: LlvmModule, schedule: KernelSchedule) -> LlvmFunction:
+    f = module.function(module.fresh("merge"), VOID, [PTR, PTR])
+    combines = {e.result: e.combine for e in schedule.elements() if isinstance(e, loop_ir.Reduce)}
+    for number, result in enumerate(schedule.kernel.results):
+        ours, theirs = (results + number * WORD for results in f.args)
+        type_ = scalars.type_of_kind(result.kind)
+        f.store(ours, reductions.combined(combines[result], f.load(type_, ours), f.load(type_, theirs)))
+    return f
+
+
+class _KernelWriter:
+    def __init__(
+        self, f: LlvmFunction, schedule: KernelSchedule, split: int | None, widths: list[Widths], longest: int | None
+    ) -> None:
+        self.f = f
+        self.schedule = schedule
+        self.widths = widths
+        self.longest = longest  # A bound on the length of a row.
+        self.kernel = kernel = schedule.kernel
+        arguments, _, start, stop = f.args
+        self.uniform: dict[loop_ir.Value, LlvmValue] = {  # The values that hold for the whole row.
+            parameter: f.load(scalars.type_of_kind(parameter.kind), arguments + number * WORD)
+            for number, parameter in enumerate(kernel.parameters)
+        }
+        self.bounds = [
+            (start, stop) if axis == split else (f.const(I64, 0), self.scalar(extent))
+            for axis, extent in enumerate(kernel.extents)
+        ]
+        self.position: list[LlvmValue] = []  # Along the outer axes.
+        self.rows: dict[loop_ir.Access, LlvmValue] = {}
+        self.scratch: dict[loop_ir.Value, LlvmValue] = {}
+        self.totals: dict[loop_ir.Reduce, reductions.Total] = {}
+        self.allocates = False
+
+    def scalar(self, value: loop_ir.Value) -> LlvmValue:
+        return scalars.constant(self.f, value) if isinstance(value, loop_ir.Const) else self.uniform[value]
+
+    def write(self) -> None:
+        f, schedule = self.f, self.schedule
+        block = self._reserve_scratch()
+        for sweep, widths in zip(self.kernel.sweeps, self.widths, strict=True):
+            self._start_totals(sweep.body, widths.general, per_row=False)
+            self._start_totals(sweep.after, 1, per_row=False)
+        with ExitStack() as loops:
+            self.position = [loops.enter_context(f.range(*bounds)) for bounds in self.bounds[:-1]]
+            for number, sweep in enumerate(self.kernel.sweeps):
+                self._sweep(sweep, self.widths[number], schedule.borrowed[number])
+        results = {reduce.result: total for reduce, total in self.totals.items()}
+        for number, result in enumerate(self.kernel.results):
+            f.store(f.args[1] + number * WORD, results[result].result())
+        if block is not None:
+            call(f, "anfray.give", VOID, block)
+        f.ret(False)
+
+    def _reserve_scratch(self) -> LlvmValue | None:
+        """Give each kept value a row, padded so that it needs no mask. Returns the block, if it is the pool's."""
+        f, kept = self.f, self.schedule.kept
+        if not kept:
+            return None
+        length = self.bounds[-1][1] if self.longest is None else f.const(I64, self.longest)
+        padded, block = (length + 63) & -64, None
+        size = padded * sum(map(size_of, kept))
+        if size.constant is not None and size.constant <= _STACK_SCRATCH:
+            place = f.stack(int(size.constant))
+        else:
+            self.allocates = True
+            block = call(f, "anfray.take", PTR, size)
+            with f.when(block.eq(0), likely=False):
+                f.ret(True)
+            place = block + Owner.BYTES
+        for value in kept:
+            self.scratch[value] = place
+            place = place + padded * size_of(value)
+        return block
+
+    def _start_totals(self, elements: list[loop_ir.Element], lanes: int, per_row: bool) -> None:
+        length = self.longest
+        long = length is None or length > 2 * _STRIP * lanes or (not per_row and len(self.bounds) > 1)
+        for element in elements:
+            if isinstance(element, loop_ir.Reduce) and element.per_row == per_row:
+                self.totals[element] = reductions.Total(self.f, element.combine, self.type_of(element, lanes), long)
+
+    def type_of(self, reduce: loop_ir.Reduce, lanes: int) -> Type:
+        return scalars.type_of_kind(reduce.result.kind).vector(1 if reduce.value in self.schedule.counted else lanes)
+
+    def _row(self, access: loop_ir.Access) -> LlvmValue:
+        pointer = self.scalar(access.pointer)
+        for index, stride in zip(self.position, access.strides, strict=False):
+            pointer = pointer + index * self.scalar(stride)
+        return pointer
+
+    def _once(self, element: loop_ir.Element, exists: LlvmValue | None = None) -> None:
+        """Run an element for the whole row. Unless the row `exists`, it must neither touch its memory nor trap."""
+        f = self.f
+        args = [self.scalar(operand) for operand in operands(element)]
+        type_ = scalars.type_of_kind(subject(element).kind)
+        if isinstance(element, loop_ir.Compute):
+            if exists is not None and element.op in ("quot", "rem") and args[1].constant is None:
+                args[1] = exists.select(args[1], 1)
+            self.uniform[element.result] = scalars.compute(f, element.op, args, type_)
+        elif isinstance(element, loop_ir.Position):
+            self.uniform[element.result] = self.position[element.axis]
+        elif isinstance(element, loop_ir.Reduce):
+            self.totals[element].absorb(args[0])
+        elif isinstance(element, loop_ir.Write):
+            pointer, value = self._row(element.access), args[0]
+            if element.combine is not None:
+                value = reductions.combined(element.combine, f.load(type_, pointer), value)
+            f.store(pointer, value)
+        else:
+            pointer = self._row(element.access) if isinstance(element, loop_ir.Read) else args[0] + args[1]
+            self.uniform[element.result] = f.load(
+                type_, pointer if exists is None else exists.select(pointer, f.args[0])
+            )
+
+    def _sweep(self, sweep: loop_ir.Sweep, widths: Widths, borrowed: list[loop_ir.Value]) -> None:
+        schedule = self.schedule
+        start, stop = self.bounds[-1]
+        self._start_totals(sweep.body, widths.general, per_row=True)
+        body = [schedule.varying[value] for value in borrowed if value not in self.scratch]
+        exists = None if schedule.length else start < stop
+        for element in sweep.body:
+            if schedule.varies(element):
+                body.append(element)
+            else:
+                self._once(element, exists)
+        unit = None
+        for element in body:
+            if isinstance(element, loop_ir.Read | loop_ir.Write):
+                self.rows[element.access] = self._row(element.access)
+                stride = element.access.strides[-1]
+                if known(stride) is None:
+                    matches = self.scalar(stride).eq(size_of(subject(element)))
+                    unit = matches if unit is None else unit & matches
+        loops = _RowLoops(self, body, [value for value in borrowed if value in self.scratch])
+        if widths.main == 1:
+            loops.run(start, stop, 1, general=True, most=self.longest)
+        elif widths.general > 1 and (anchor := schedule.anchor(body)) is not None:
+            loops.run_aligned(start, stop, widths, unit, anchor)
+        else:
+            whole = (stop - start) & -widths.main
+            middle = start + whole if unit is None else unit.select(start + whole, start)
+            loops.run_main(start, middle, widths.main)
+            loops.run(middle, stop, widths.general, general=True, most=widths.main if unit is None else None)
+        for element in sweep.body:
+            if isinstance(element, loop_ir.Reduce) and element.per_row:
+                self.uniform[element.result] = self.totals[element].result()
+        for element in sweep.after:
+            self._once(element)
+
+
+class _RowLoops:
+    """The loops of one sweep along one row."""
+
+    def __init__(self, writer: _KernelWriter, body: list[loop_ir.Element], kept: list[loop_ir.Value]) -> None:
+        self.f = writer.f
+        self.writer = writer
+        self.body = body
+        self.kept = kept
+        self.reduces = [element for element in body if isinstance(element, loop_ir.Reduce)]
+
+    def run(self, start: LlvmValue, stop: LlvmValue, lanes: int, general: bool, most: int | None = None) -> None:
+        """`most` bounds a length that is known only at run time."""
+        f = self.f
+        length = (stop - start).constant
+        if length is not None and length <= 0:
+            return
+        if length is None and most == lanes > 1:
+            with f.when(start < stop):
+                self._strip(start, stop, lanes, general, once=True)
+            return
+        length = length or most
+        sums = any(reductions.rounds(r.combine, scalars.type_of_kind(r.result.kind)) for r in self.reduces)
+        if sums and (length is None or length > _STRIP * lanes):
+            with f.range(start, stop, _STRIP * lanes) as first:
+                self._strip(first, f.intrinsic("smin", first + _STRIP * lanes, stop), lanes, general)
+        else:
+            self._strip(start, stop, lanes, general)
+
+    def run_main(self, start: LlvmValue, stop: LlvmValue, lanes: int) -> None:
+        """The length is a multiple of `lanes`."""
+        wide, longest = self.writer.schedule.unrolled(self.body, lanes), self.writer.longest
+        if wide > lanes and (longest is None or longest >= 2 * wide):
+            middle = start + ((stop - start) & -wide)
+            self.run(start, middle, wide, general=False)
+            start = middle
+        self.run(start, stop, lanes, general=False)
+
+    def run_aligned(
+        self, start: LlvmValue, stop: LlvmValue, widths: Widths, unit: LlvmValue | None, anchor: loop_ir.Write
+    ) -> None:
+        """The general loop also does a head, so that the main loop's writes to `anchor` straddle no cache lines."""
+        f, size = self.f, size_of(anchor.value)
+        address = (self.writer.rows[anchor.access] + start * size).to(I64)
+        head = (-address & (widths.general * size - 1)) >> (size.bit_length() - 1)
+        first = f.variable(I64, start)
+        end = (stop - start >= ALIGNED_FROM * widths.general).select(start + head, start)
+        enters = stop - start >= 2 * widths.main
+        last = f.variable(I64, (enters if unit is None else enters & unit).select(end, stop))
+        with f.loop() as loop:
+            self.run(first.get(), last.get(), widths.general, general=True)
+            f.jump_if(last.get().eq(stop), loop.done)
+            first.set(last.get() + ((stop - last.get()) & -widths.main))
+            self.run_main(last.get(), first.get(), widths.main)
+            last.set(stop)
+
+    def _strip(self, start: LlvmValue, stop: LlvmValue, lanes: int, general: bool, once: bool = False) -> None:
+        f = self.f
+        partials = {}
+        for reduce in self.reduces:
+            type_ = reductions.held_as(self.writer.type_of(reduce, lanes))
+            partials[reduce] = f.variable(type_, reductions.identity(f, reduce.combine, type_))
+
+        def trip(index: LlvmValue) -> None:
+            mask = self._mask(stop - index, lanes) if general and lanes > 1 else None
+            _Trip(self.writer, index, lanes, mask, general, partials).run(self.body, self.kept)
+
+        length = lanes if once else (stop - start).constant
+        if length is not None and length <= (SHORT_ROW if lanes == 1 else lanes):
+            for step in range(0, int(length), lanes):
+                trip(start + step)
+        else:
+            with f.range(start, stop, lanes) as index:
+                trip(index)
+        for reduce, partial in partials.items():
+            self.writer.totals[reduce].absorb(partial.get())
+
+    def _mask(self, remaining: LlvmValue, lanes: int) -> LlvmValue:
+        f = self.f
+        if remaining.constant is not None:
+            return f.lanes_of(BOOL, [lane < remaining.constant for lane in range(lanes)])
+        narrow = Type("i", 32 if lanes <= 16 else 8)
+        return f.lanes_of(narrow, range(lanes)) < f.intrinsic("smin", remaining, lanes).to(narrow)
+
+
+class _Trip:
+    """One vector's worth of positions."""
+
+    def __init__(
+        self,
+        writer: _KernelWriter,
+        index: LlvmValue,
+        lanes: int,
+        mask: LlvmValue | None,
+        general: bool,
+        partials: dict[loop_ir.Reduce, StackSlot],
+    ) -> None:
+        self.f = writer.f
+        self.writer = writer
+        self.index = index
+        self.lanes = lanes
+        self.mask = mask
+        self.general = general  # Otherwise the run-time strides are unit.
+        self.partials = partials
+        self.values: dict[loop_ir.Value, LlvmValue] = {}
+
+    def run(self, body: list[loop_ir.Element], kept: list[loop_ir.Value]) -> None:
+        f, scratch = self.f, self.writer.scratch
+        for value in kept:
+            self.values[value] = f.load(self._type(value), scratch[value] + self.index * size_of(value))
+        for element in body:
+            result = self._element(element)
+            if result is not None:
+                value = subject(element)
+                self.values[value] = result
+                if value in scratch:
+                    f.store(scratch[value] + self.index * size_of(value), result)
+
+    def _type(self, value: loop_ir.Value) -> Type:
+        return scalars.type_of_kind(value.kind).vector(self.lanes)
+
+    def _vector(self, value: loop_ir.Value) -> LlvmValue:
+        if value not in self.values:
+            self.values[value] = self.writer.scalar(value).splat(self.lanes)
+        return self.values[value]
+
+    def _element(self, element: loop_ir.Element) -> LlvmValue | None:
+        f, mask = self.f, self.mask
+        args = [self._vector(operand) for operand in operands(element)]
+        type_ = self._type(subject(element))
+        if isinstance(element, loop_ir.Compute):
+            if element.result in self.writer.schedule.counted:
+                return args[0]
+            if mask is not None and element.op in ("quot", "rem") and args[1].constant is None:
+                args[1] = mask.select(args[1], 1)
+            return scalars.compute(f, element.op, args, type_.scalar)
+        if isinstance(element, loop_ir.Position):
+            return f.lanes_of(I64, range(self.lanes)) + self.index
+        if isinstance(element, loop_ir.Gather):
+            if (run := self.writer.schedule.as_run(element)) is None:
+                return f.load(type_, args[0] + args[1], mask)
+            pointer, first, stride = map(self.writer.scalar, (element.pointer, *run))
+            return strides.read(pointer + (first + self.index * stride), stride, type_, mask)
+        if isinstance(element, loop_ir.Read):
+            return self._read(element.access, type_)
+        if isinstance(element, loop_ir.Write):
+            value = args[0]
+            if element.combine is not None:
+                value = reductions.combined(element.combine, self._read(element.access, type_), value)
+            strides.write(*self._place(element.access, type_), value, mask)
+        elif element.value in self.writer.schedule.counted:
+            partial = self.partials[element]
+            partial.set(partial.get() + (args[0] if mask is None else args[0] & mask).count())
+        else:
+            partial = self.partials[element]
+            merged = reductions.combined(element.combine, args[0].to(partial.type), partial.get())
+            partial.set(merged if mask is None else mask.select(merged, partial.get()))
+        return None
+
+    def _place(self, access: loop_ir.Access, type_: Type) -> tuple[LlvmValue, LlvmValue]:
+        """The address of the first lane, and the stride."""
+        stride = self.writer.scalar(access.strides[-1])
+        if stride.constant is None and not self.general:
+            stride = stride.like(type_.size)
+        return self.writer.rows[access] + self.index * stride, stride
+
+    def _read(self, access: loop_ir.Access, type_: Type) -> LlvmValue:
+        return strides.read(*self._place(access, type_), type_, self.mask)

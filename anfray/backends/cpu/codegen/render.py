@@ -1,0 +1,427 @@
+"""Renders a LlvmModule of loop IR as LLVM text: `status = main(state, slots)`, and a function per recursive one."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from anfray.api.errors import Location
+from anfray.backends.cpu import routines, support
+from anfray.backends.cpu.codegen import scalars
+from anfray.backends.cpu.codegen.emitter import (
+    BOOL,
+    I32,
+    I64,
+    PTR,
+    VOID,
+    LlvmFunction,
+    LlvmModule,
+    LlvmValue,
+    StackSlot,
+)
+from anfray.backends.cpu.codegen.kernel import RenderedKernel, render_kernel
+from anfray.backends.cpu.codegen.pieces import PieceFrame, Sizes
+from anfray.backends.cpu.codegen.schedule import KernelSchedule
+from anfray.backends.cpu.failures import FIRST_SITE, Site, out_of_memory, too_deep
+from anfray.backends.cpu.signature import WORD, slot_bytes
+from anfray.backends.cpu.support.records import FAIL, PARALLEL_WORK, Owner, State, call
+from anfray.kernels import loop_ir
+from anfray.kernels.nests import all_blocks, values_of
+
+_STACK_SLOTS = 16 << 10  # Of one activation. The rest of its planned slots lie in one pooled block.
+_SIZE = np.dtype(np.int64)
+
+
+@dataclass
+class Rendering:
+    module: LlvmModule = field(default_factory=LlvmModule)
+    sites: list[Site] = field(default_factory=list)  # By status, from FIRST_SITE.
+    callbacks: list[loop_ir.Callback] = field(default_factory=list)  # By number, after FAIL.
+    rare_parts: dict[loop_ir.Value, loop_ir.Value] = field(default_factory=dict)
+    functions: dict[loop_ir.Function, LlvmFunction] = field(default_factory=dict)
+    schedules: dict[loop_ir.Kernel, KernelSchedule] = field(default_factory=dict)
+    kernels: dict[tuple[loop_ir.Kernel, bool], RenderedKernel] = field(default_factory=dict)
+
+
+def render(source: loop_ir.Module) -> Rendering:
+    rendering = Rendering(rare_parts=_rare_parts(source))
+    module = rendering.module
+    support.link(module)
+    for function in source.functions:
+        parameters = [scalars.type_of_kind(parameter.kind) for parameter in function.parameters]
+        rendering.functions[function] = module.function(module.fresh("function"), I32, [PTR, PTR, I64, *parameters])
+    for function, f in rendering.functions.items():
+        _FunctionWriter(rendering, f, Sizes(function.body), PieceFrame(f)).write_function(function)
+    main = module.function("main", I32, [PTR, PTR])
+    main.exported = True
+    _FunctionWriter(rendering, main, Sizes(source.body), PieceFrame(main)).write_main(source)
+    return rendering
+
+
+def _walk(block: loop_ir.Block) -> Iterator[loop_ir.Statement]:
+    return (statement for inner in all_blocks(block) for statement in inner.statements)
+
+
+def _rare_parts(source: loop_ir.Module) -> dict[loop_ir.Value, loop_ir.Value]:
+    """A check in an arm that has become a select fails on `arm and fault`. Testing `fault` first is nearly free."""
+    bodies = (source.body, *(function.body for function in source.functions))
+    computes = [each for body in bodies for each in _walk(body) if isinstance(each, loop_ir.Compute)]
+    arms = {each.args[0] for each in computes if each.op == "select"}
+    arms |= {each.result for each in computes if each.op == "not" and each.args[0] in arms}
+    conjunctions = (each for each in computes if each.op == "and" and len(arms.intersection(each.args)) == 1)
+    return {each.result: arg for each in conjunctions for arg in each.args if arg not in arms}
+
+
+def _places(boxes: Sequence[loop_ir.Boxed], start: int = 0) -> Iterator[tuple[loop_ir.Value, int]]:
+    """Each part of the values, and its offset in their slots."""
+    for boxed in boxes:
+        for number, part in enumerate(values_of(boxed)):
+            yield part, start + number * scalars.type_of_kind(part.kind).size
+        start += slot_bytes(boxed.type)
+
+
+def _bytes_of(boxes: Sequence[loop_ir.Boxed]) -> int:
+    return sum(slot_bytes(boxed.type) for boxed in boxes)
+
+
+def _product(factors: Sequence[LlvmValue], start: LlvmValue) -> LlvmValue:
+    return functools.reduce(operator.mul, factors, start)
+
+
+@dataclass
+class _Target:
+    """Where a Yield or a Repeat goes."""
+
+    label: str
+    variables: list[StackSlot]
+    work_before: int = 0
+
+
+class _FunctionWriter:
+    def __init__(self, rendering: Rendering, f: LlvmFunction, sizes: Sizes, frame: PieceFrame) -> None:
+        self.rendering = rendering
+        self.f = f
+        self.sizes = sizes
+        self.frame = frame
+        self.state = f.args[0]
+        self.values: dict[loop_ir.Value, LlvmValue] = {}
+        self.loops: list[_Target] = []
+        self.depth = f.const(I64, 0)  # How many more calls may nest.
+        self.work = 0  # Rough cycles of the statements so far, not counting those that spend fuel themselves.
+        self.fuel: StackSlot | None = None  # The state's fuel, while a loop of scalar work keeps it in a register.
+        self.areas: dict[int, LlvmValue] = {}
+
+    def write_main(self, source: loop_ir.Module) -> None:
+        slots = self.f.args[1]
+        self._receive(source.inputs, slots)
+        if source.functions:
+            self._pass_on(call(self.f, "anfray.fetch_limits", I32, self.state))
+            self.depth = State.depth_limit.get(self.state)
+        self._body(source.body, ())
+        if self.f.reachable:
+            self._send(source.outputs, slots + _bytes_of(source.inputs))
+            self.f.ret(0)
+        self.frame.close()
+
+    def write_function(self, function: loop_ir.Function) -> None:
+        _, results, self.depth, *args = self.f.args
+        self.values.update(zip(function.parameters, args, strict=True))
+        self._burn(4 * self.sizes[function.body])
+        for number, value in enumerate(self._body(function.body, function.results)):
+            self.f.store(results + number * WORD, value)
+        self.f.ret(0)
+        self.frame.close()
+
+    def _body(self, body: loop_ir.Block, kinds: Sequence[loop_ir.Kind]) -> list[LlvmValue]:
+        block = self._reserve(body)
+        end = self._target(kinds)
+        self._block(body, end)
+        if body.exit is None:
+            return []
+        self.f.place(end.label)
+        if block is not None:
+            call(self.f, "anfray.release", VOID, self.state, block)
+        return [variable.get() for variable in end.variables]
+
+    def _reserve(self, body: loop_ir.Block) -> LlvmValue | None:
+        """Place the planned slots, the smallest on the stack. Returns the owner of the others."""
+        statements = list(_walk(body))
+        slots = sorted((each for each in statements if isinstance(each, loop_ir.Reserve)), key=lambda slot: slot.size)
+        stacked, pooled, offsets = 0, 0, {}
+        for slot in slots:
+            size = (slot.size + 63) & -64
+            if stacked + size <= _STACK_SLOTS:
+                stacked += size
+                self.values[slot.pointer] = self.f.stack(size)
+            else:
+                offsets[slot.pointer] = pooled
+                pooled += size
+        if not pooled:
+            return None
+        location = next(
+            filter(None, (getattr(each, "location", None) for each in statements)), Location("<unknown>", 0)
+        )
+        owner = self._new_buffer(self.f.const(I64, pooled), location)
+        self.values |= {pointer: owner + (Owner.BYTES + offset) for pointer, offset in offsets.items()}
+        return owner
+
+    # Values
+
+    def _get(self, value: loop_ir.Value) -> LlvmValue:
+        if isinstance(value, loop_ir.Const):
+            return scalars.constant(self.f, value)
+        return self.values[value] if value in self.values else self.frame.fetch(self.f, value)
+
+    def _all(self, values: Sequence[loop_ir.Value]) -> list[LlvmValue]:
+        return [self._get(value) for value in values]
+
+    def _area(self, size: int) -> LlvmValue:
+        """Stack memory for passing values, which is free again after each statement."""
+        size = max(64, 1 << (size - 1).bit_length())
+        if size not in self.areas:
+            self.areas[size] = self.f.stack(size, WORD)
+        return self.areas[size]
+
+    def _load_all(self, values: Sequence[loop_ir.Value], slots: LlvmValue) -> None:
+        for number, value in enumerate(values):
+            self.values[value] = self.f.load(scalars.type_of_kind(value.kind), slots + number * WORD)
+
+    def _receive(self, boxes: Sequence[loop_ir.Boxed], slots: LlvmValue) -> None:
+        for part, offset in _places(boxes):
+            if not isinstance(part, loop_ir.Const):
+                self.values[part] = self.f.load(scalars.type_of_kind(part.kind), slots + offset)
+
+    def _send(self, boxes: Sequence[loop_ir.Boxed], slots: LlvmValue) -> None:
+        for part, offset in _places(boxes):
+            self.f.store(slots + offset, self._get(part))
+
+    # Failure. Nothing is freed on the way out: the entry frees whatever is in the state's ring.
+
+    def _fail_if(self, failed: LlvmValue, site: Site, details: Sequence[LlvmValue] = ()) -> None:
+        with self.f.when(failed, likely=False):
+            for number, detail in enumerate(details):
+                self.f.store(self.state + (State.DETAILS + number * WORD), detail)
+            self.f.ret(FIRST_SITE + len(self.rendering.sites))
+        self.rendering.sites.append(site)
+
+    def _pass_on(self, status: LlvmValue) -> None:
+        with self.f.when(status.ne(0), likely=False):
+            self.f.ret(status)
+
+    def _burn(self, work: int) -> None:
+        """Count work against the fuel, and poll when there is none left."""
+        f = self.f
+        if self.fuel is None:
+            left = State.fuel.add(self.state, -work)
+        else:
+            left = self.fuel.get() - work
+            self.fuel.set(left)
+        with f.when(left < 0, likely=False):
+            self._pass_on(call(f, "anfray.poll", I32, self.state))
+            if self.fuel is not None:
+                self.fuel.set(State.fuel.get(self.state))
+
+    # Statements
+
+    def _target(self, kinds: Sequence[loop_ir.Kind]) -> _Target:
+        return _Target(self.f.label(), [self.f.variable(scalars.type_of_kind(kind)) for kind in kinds], self.work)
+
+    def _go(self, target: _Target, values: Sequence[loop_ir.Value]) -> None:
+        for variable, value in zip(target.variables, values, strict=True):
+            variable.set(self._get(value))
+        self.f.jump(target.label)
+
+    def _arrive(self, target: _Target, values: Sequence[loop_ir.Value]) -> None:
+        self.f.place(target.label)
+        self.values.update(zip(values, (variable.get() for variable in target.variables), strict=True))
+
+    def _statement(self, statement: loop_ir.Statement | list[loop_ir.Statement]) -> None:
+        self.work += 1
+        _WRITERS[type(statement)](self, statement)
+
+    def _piece(self, statements: list[loop_ir.Statement]) -> None:
+        inner = _FunctionWriter(self.rendering, self.frame.open_piece(), self.sizes, self.frame)
+        inner.depth = inner.f.args[2]
+        for statement in statements:
+            inner._statement(statement)
+        self.work += inner.work
+        self._pass_on(self.frame.call_piece(inner.f, inner.values, self.values, self.state, self.depth))
+
+    def _block(self, block: loop_ir.Block, end: _Target) -> None:
+        for statement in self.sizes.grouped(block):
+            self._statement(statement)
+        if isinstance(block.exit, loop_ir.Repeat):
+            self._burn(1 + self.work - self.loops[-1].work_before)
+            self._go(self.loops[-1], block.exit.values)
+        elif block.exit is not None:
+            self._go(end, block.exit.values)
+        self.f.terminate("unreachable")
+
+    def _if(self, statement: loop_ir.If) -> None:
+        end, then = self._target([result.kind for result in statement.results]), self.f.label()
+        self.f.jump_if(self._get(statement.condition), then)
+        self._block(statement.otherwise, end)
+        self.f.place(then)
+        self._block(statement.then, end)
+        self._arrive(end, statement.results)
+
+    def _loop(self, loop: loop_ir.Loop) -> None:
+        spends = loop_ir.Launch | loop_ir.Routine | loop_ir.Call
+        in_register = self.fuel is None and not self.sizes.is_long(loop.body)
+        in_register = in_register and not any(isinstance(each, spends) for each in _walk(loop.body))
+        if in_register:
+            self.fuel = self.f.variable(I64, State.fuel.get(self.state))
+        head = self._target([parameter.kind for parameter in loop.parameters])
+        end = self._target([result.kind for result in loop.results])
+        self._go(head, loop.args)
+        self._arrive(head, loop.parameters)
+        self.loops.append(head)
+        self._block(loop.body, end)
+        self.loops.pop()
+        self._arrive(end, loop.results)
+        if in_register and self.fuel is not None:
+            State.fuel.set(self.state, self.fuel.get())
+            self.fuel = None
+
+    def _call(self, statement: loop_ir.Call) -> None:
+        f, results = self.f, self._area(WORD * len(statement.results))
+        exhausted = (self.depth <= 0) | (results < State.stack_floor.get(self.state).to(PTR))
+        self._fail_if(exhausted, Site(too_deep, (), statement.location))
+        callee = self.rendering.functions[statement.function]
+        self._pass_on(f.call(callee, I32, self.state, results, self.depth - 1, *self._all(statement.args)))
+        self._load_all(statement.results, results)
+
+    def _compute(self, statement: loop_ir.Compute) -> None:
+        type_ = scalars.type_of_kind(statement.result.kind)
+        self.values[statement.result] = scalars.compute(self.f, statement.op, self._all(statement.args), type_)
+
+    def _load(self, statement: loop_ir.Load) -> None:
+        type_ = scalars.type_of_kind(statement.result.kind)
+        self.values[statement.result] = self.f.load(type_, self._get(statement.pointer))
+
+    def _store(self, statement: loop_ir.Store) -> None:
+        self.f.store(self._get(statement.pointer), self._get(statement.value))
+
+    def _check(self, check: loop_ir.Check) -> None:
+        dtypes = tuple(_SIZE if isinstance(each.kind, loop_ir.Handle) else each.kind for each in check.details)
+        site = Site(check.error, dtypes, check.location)
+        if (rare := self.rendering.rare_parts.get(check.failed)) is None:
+            self._fail_if(self._get(check.failed), site, self._all(check.details))
+            return
+        with self.f.when(self._get(rare), likely=False):
+            self.f.do('call void asm sideeffect "", ""()')  # Keeps LLVM from joining the two tests again.
+            self._fail_if(self._get(check.failed), site, self._all(check.details))
+
+    def _new_buffer(self, size: LlvmValue, location: Location) -> LlvmValue:
+        owner = call(self.f, "anfray.allocate", PTR, self.state, size)
+        self._fail_if(owner.eq(0), Site(out_of_memory, (_SIZE,), location), [size])
+        return owner
+
+    def _allocate(self, statement: loop_ir.Allocate) -> None:
+        owner = self.values[statement.owner] = self._new_buffer(self._get(statement.size), statement.location)
+        self.values[statement.pointer] = owner + Owner.BYTES
+
+    def _retain(self, statement: loop_ir.Retain) -> None:
+        call(self.f, "anfray.retain", VOID, self._get(statement.owner))
+
+    def _release(self, statement: loop_ir.Release) -> None:
+        call(self.f, "anfray.release", VOID, self.state, self._get(statement.owner))
+
+    def _launch(self, launch: loop_ir.Launch) -> None:
+        f, kernel, rendering = self.f, launch.kernel, self.rendering
+        if kernel not in rendering.schedules:
+            rendering.schedules[kernel] = KernelSchedule(kernel)
+        schedule = rendering.schedules[kernel]
+        args = dict(zip(kernel.parameters, launch.args, strict=True))
+        *outer, length = extents = [self._get(args.get(extent, extent)) for extent in kernel.extents]
+        work = _product(outer, (length * schedule.cycles_per_64() >> 6) + schedule.cycles_per_row())
+        split = schedule.split if not self._is_small(work) else None
+        if (kernel, split is not None) not in rendering.kernels:
+            rendering.kernels[kernel, split is not None] = render_kernel(f.module, schedule, split is not None)
+        rendered = rendering.kernels[kernel, split is not None]
+
+        arguments = self._area(WORD * (len(launch.args) + len(launch.results)))
+        results = arguments + WORD * len(launch.args)
+        for number, arg in enumerate(launch.args):
+            f.store(arguments + number * WORD, self._get(arg))
+
+        def run(shared: bool) -> None:
+            extent = f.const(I64, 0) if split is None else extents[split]
+            if shared and split is not None:
+                merge = f.const(PTR, 0) if rendered.merge is None else f.symbol(rendered.merge.name)
+                pieces = WORD * len(launch.results), extent, schedule.grain, work
+                function = f.symbol(rendered.function.name)
+                failed = call(f, "anfray.launch", BOOL, self.state, function, merge, arguments, results, *pieces)
+            else:
+                failed = f.call(rendered.function, BOOL, arguments, results, f.const(I64, 0), extent)
+            if rendered.allocates:
+                self._fail_if(failed, Site(out_of_memory, (), launch.location))
+
+        self._spend(work, run)
+        self._load_all(launch.results, results)
+
+    @staticmethod
+    def _is_small(work: LlvmValue) -> bool:
+        return work.constant is not None and work.constant < PARALLEL_WORK
+
+    def _spend(self, work: LlvmValue, run: Callable[[bool], None] = lambda shared: None) -> None:
+        """Count the work, and `run` it, saying whether it may be large enough for threads to share."""
+
+        def large() -> None:
+            self._pass_on(call(self.f, "anfray.spend", I32, self.state, work))
+            run(True)
+
+        if self._is_small(work):
+            self.work += int(work.constant or 0)
+            run(False)
+        elif work.constant is None and self.loops:  # A back edge will poll, so small work needs no library call.
+            with self.f.when(work < PARALLEL_WORK) as otherwise:
+                State.fuel.add(self.state, -work)
+                run(False)
+                otherwise()
+                large()
+        else:
+            large()
+
+    def _routine(self, routine: loop_ir.Routine) -> None:
+        views = [
+            routines.LlvmView(
+                self._get(view.pointer), view.dtype, (*self._all(view.shape),), (*self._all(view.strides),)
+            )
+            for view in routine.views
+        ]
+        self._spend(functools.reduce(operator.add, (_product(view.shape, self.f.const(I64, 1)) for view in views)))
+        failed = routines.emit(self.f, routine.name, views, routine.combine, State.threads.get(self.state))
+        if failed is not None:
+            self._fail_if(failed, Site(out_of_memory, (), routine.location))
+
+    def _callback(self, callback: loop_ir.Callback) -> None:
+        self.rendering.callbacks.append(callback)
+        slots = self._area(max(_bytes_of(callback.args), _bytes_of(callback.results)))
+        self._send(callback.args, slots)
+        self._pass_on(call(self.f, "anfray.callback", I32, self.state, FAIL + len(self.rendering.callbacks), slots))
+        self._receive(callback.results, slots)
+
+
+_WRITERS: dict[type, Callable[[_FunctionWriter, Any], None]] = {
+    loop_ir.Compute: _FunctionWriter._compute,
+    loop_ir.Load: _FunctionWriter._load,
+    loop_ir.Store: _FunctionWriter._store,
+    loop_ir.Check: _FunctionWriter._check,
+    loop_ir.Allocate: _FunctionWriter._allocate,
+    loop_ir.Reserve: lambda writer, slot: None,  # Placed when the function starts.
+    loop_ir.Retain: _FunctionWriter._retain,
+    loop_ir.Release: _FunctionWriter._release,
+    loop_ir.Launch: _FunctionWriter._launch,
+    loop_ir.Routine: _FunctionWriter._routine,
+    loop_ir.Callback: _FunctionWriter._callback,
+    loop_ir.If: _FunctionWriter._if,
+    loop_ir.Loop: _FunctionWriter._loop,
+    loop_ir.Call: _FunctionWriter._call,
+    list: _FunctionWriter._piece,
+}

@@ -1,0 +1,114 @@
+"""Rewrites that fit a module's plan for memory to the GPU."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from anfray.api.errors import Location
+from anfray.backends.gpu.codegen.flow import values_of, walk
+from anfray.backends.gpu.codegen.nests import kept_for, longest_kept_row
+from anfray.backends.gpu.codegen.sizing import constant_product
+from anfray.kernels.loop_ir import (
+    Access,
+    Allocate,
+    Block,
+    Compute,
+    Const,
+    Element,
+    Function,
+    Handle,
+    Launch,
+    Module,
+    Read,
+    Release,
+    Reserve,
+    Retain,
+    Statement,
+    Sweep,
+    Value,
+    Write,
+)
+from anfray.kernels.nests import all_blocks, substitute, uses
+
+_INT64 = np.dtype("int64")
+_LARGEST_SLOT = 1 << 18
+
+
+def allocate_slots(function: Function, location: Location) -> None:
+    """Each activation of a recursive function needs slots of its own, so they become buffers."""
+    slots = {slot: Value(Handle.OWNER) for slot in walk(function.body) if isinstance(slot, Reserve)}
+    for block in all_blocks(function.body):
+        block.statements = [statement for statement in block.statements if not isinstance(statement, Reserve)]
+    function.body.statements = [
+        *(Allocate(owner, slot.pointer, Const(_INT64, slot.size), location) for slot, owner in slots.items()),
+        *function.body.statements,
+        *map(Release, slots.values()),
+    ]
+
+
+def reserve_temporaries(module: Module) -> None:
+    """Small buffers that are only ever released become slots, as far more fit here than on a CPU's stack."""
+    blocks = all_blocks(module.body)
+    passed = {value for block in blocks if block.exit for value in block.exit.values} | {*values_of(module.outputs)}
+    for statement in walk(module.body):
+        passed.update([statement.owner] if isinstance(statement, Retain) else uses(statement))
+    sizes = {s.owner: constant_product([s.size]) for s in walk(module.body) if isinstance(s, Allocate)}
+    slots = {owner: size for owner, size in sizes.items() if size and size <= _LARGEST_SLOT and owner not in passed}
+    for block in blocks:
+        block.statements = [
+            Reserve(s.pointer, slots[s.owner]) if isinstance(s, Allocate) and s.owner in slots else s
+            for s in block.statements
+            if not (isinstance(s, Release) and s.owner in slots)
+        ]
+
+
+def spill_rows(body: Block, threads: int) -> None:
+    """A sweep computes again what registers could not keep for it. If its sources may have changed, memory keeps it."""
+    for block in all_blocks(body):
+        block.statements = [
+            new
+            for statement in block.statements
+            for new in (_spilled(statement, threads) if isinstance(statement, Launch) else [statement])
+        ]
+
+
+def _spilled(launch: Launch, threads: int) -> list[Statement]:
+    kernel = launch.kernel
+    kept = [kept_for(kernel, number) for number in range(len(kernel.sweeps))]
+    last = max((number for number, values in enumerate(kept) if values), default=0)
+    length = constant_product(kernel.extents[-1:])
+    written = any(isinstance(e, Write) for sweep in kernel.sweeps[:last] for e in (*sweep.body, *sweep.after))
+    if not written or (length is not None and length <= longest_kept_row(kernel, threads)):
+        return [launch]
+
+    statements: list[Statement] = []
+    actual = dict(zip(kernel.parameters, launch.args, strict=True))
+    accesses: dict[Value, Access] = {}
+    owners: list[Value] = []
+    for value in dict.fromkeys(value for values in kept for value in values):
+        assert not isinstance(value.kind, Handle)
+        size: Value = Const(_INT64, value.kind.itemsize)
+        strides: list[Value] = []
+        for extent in reversed(kernel.extents):
+            strides.insert(0, Value(_INT64))
+            actual[strides[0]] = size
+            statements.append(Compute(product := Value(_INT64), "mul", (size, actual.get(extent, extent))))
+            size = product
+        owners.append(Value(Handle.OWNER))
+        accesses[value] = Access(Value(Handle.POINTER), tuple(strides))
+        actual[accesses[value].pointer] = pointer = Value(Handle.POINTER)
+        statements.append(Allocate(owners[-1], pointer, size, launch.location))
+
+    sweeps = []
+    for sweep, values in zip(kernel.sweeps, kept, strict=True):
+        fresh = {value: Value(value.kind) for value in values}
+        body: list[Element] = [Read(fresh[value], accesses[value]) for value in values]
+        body += [substitute(element, lambda value, fresh=fresh: fresh.get(value, value)) for element in sweep.body]
+        body += [
+            Write(accesses[e.result], e.result) for e in sweep.body if not isinstance(e, Write) and e.result in accesses
+        ]
+        sweeps.append(Sweep(body, sweep.after))
+    kernel = replace(kernel, parameters=tuple(actual), sweeps=tuple(sweeps))
+    return [*statements, replace(launch, kernel=kernel, args=tuple(actual.values())), *map(Release, owners)]

@@ -1,0 +1,335 @@
+"""Loop IR: scalars, pointers, counted buffers and loop nests, in SSA with nested control flow.
+
+No arrays are left. An array has become an owner, a pointer, and int64 dimensions and byte strides; a complex number
+has become two floats. float16 is only loaded, stored, selected and passed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, TypeAlias
+
+from anfray.api.errors import Location
+from anfray.ir.types import DType, Type
+from anfray.vm.sunk import Step
+
+
+class Handle(Enum):
+    POINTER = "pointer"
+    OWNER = "owner"  # A counted reference to a buffer or a Python object. Null is allowed, and counts nothing.
+
+
+Kind: TypeAlias = DType | Handle
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    kind: Kind
+
+
+@dataclass(eq=False, slots=True)
+class Const(Value):
+    """A Python bool, int or float. For a handle it is None: the null owner, or a dead array's pointer."""
+
+    value: Any
+
+
+# Every dead array points at the same block of this many zeros, so a small one may be loaded like any other.
+DEAD_BYTES = 4096
+MAX_DETAILS = 8
+
+
+@dataclass(eq=False, slots=True)
+class Compute:
+    """Pure and total: no operand traps, so it may be moved or speculated. Operands share a kind unless noted.
+
+    any number    add sub mul neg (integers wrap); eq ne lt le gt ge (bool; only ne holds for NaN; bools too);
+                  min max (NaN propagates)
+    floats        div sqrt abs floor ceil trunc rint copysign fma, and the C library's functions by their double names:
+                  exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh
+                  atanh pow fmod hypot cbrt erf erfc
+    integers      quot rem (truncating; the divisor is never 0, nor -1 for signed ones, even where the result is unused)
+                  shl shr (arithmetic if signed; the count is below the width)
+                  ipow (wrapping; a negative exponent gives any value)
+    int64         add_overflows sub_overflows mul_overflows (bool)
+    bits, bools   and or xor not
+    any kind      select(bool, x, y), but not of owners
+    conversions   cast (to the result's kind, as NumPy's astype; never poison), bitcast
+    pointers      offset(pointer, int64 bytes), address(pointer) -> int64
+    """
+
+    result: Value
+    op: str
+    args: tuple[Value, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Load:
+    result: Value
+    pointer: Value
+
+
+@dataclass(eq=False, slots=True)
+class Store:
+    pointer: Value
+    value: Value
+
+
+@dataclass(eq=False, slots=True)
+class Check:
+    """If `failed`, the call ends with Fault(error(*details), location), and its buffers are freed for it."""
+
+    failed: Value
+    error: Callable[..., BaseException]
+    details: tuple[Value, ...]  # At most MAX_DETAILS numbers. They reach `error` as Python bools, ints and floats.
+    location: Location
+
+
+@dataclass(eq=False, slots=True)
+class Allocate:
+    """A buffer, aligned to 64 bytes, with a count of 1. Failing to get it is an error at `location`."""
+
+    owner: Value
+    pointer: Value
+    size: Value
+    location: Location
+
+
+@dataclass(eq=False, slots=True)
+class Reserve:
+    """A planned slot: uncounted memory of constant size for this activation, the same on every trip of a loop."""
+
+    pointer: Value
+    size: int
+
+
+@dataclass(eq=False, slots=True)
+class Retain:
+    owner: Value
+
+
+@dataclass(eq=False, slots=True)
+class Release:
+    owner: Value
+
+
+@dataclass(eq=False, slots=True)
+class View:
+    owner: Value
+    pointer: Value  # To the element whose indices are all 0. If there is none, it may lie outside the buffer.
+    dtype: DType
+    shape: tuple[Value, ...]
+    strides: tuple[Value, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Boxed:
+    """A value as Python sees it: a View, an object's owner, a scalar, or the two parts of a complex scalar.
+
+    An array or object whose owner is null is dead, and is None. So an array that Python sees is never in a slot.
+    When one is received, every Value in it that is not a Const is defined by that, and its owner counts 1.
+    """
+
+    type: Type
+    parts: View | tuple[Value, ...]
+
+
+# Kernels
+
+
+@dataclass(eq=False, slots=True)
+class Access:
+    """An address for each position in a kernel's loop nest."""
+
+    pointer: Value
+    strides: tuple[Value, ...]  # In bytes, one per extent. Constant wherever that is certain.
+
+
+@dataclass(eq=False, slots=True)
+class Read:
+    result: Value
+    access: Access
+
+
+@dataclass(eq=False, slots=True)
+class Write:
+    """With `combine`, memory becomes combine(memory, value), and outer axes of constant stride 0 are reduced."""
+
+    access: Access
+    value: Value
+    combine: str | None = None  # add, mul, min, max, and, or.
+
+
+@dataclass(eq=False, slots=True)
+class Position:
+    result: Value  # int64
+    axis: int
+
+
+@dataclass(eq=False, slots=True)
+class Gather:
+    """A read at a computed byte offset, which is valid at every position of the nest."""
+
+    result: Value
+    pointer: Value
+    offset: Value
+
+
+@dataclass(eq=False, slots=True)
+class Reduce:
+    """Combines `value` in any order, but with sums about as accurate as pairwise ones. Over nothing: the identity.
+
+    Per row, the result is defined from the sweep's `after` on. Otherwise it is one of the kernel's results.
+    """
+
+    result: Value
+    combine: str
+    value: Value
+    per_row: bool
+
+
+Element: TypeAlias = Compute | Read | Write | Position | Gather | Reduce
+
+
+@dataclass(eq=False, slots=True)
+class Sweep:
+    """One pass along the last extent, then the work that is done once for the row.
+
+    A later sweep may use a value from the `body` of an earlier one; the backend keeps it for the row. In `after`,
+    accesses ignore the last stride, and only parameters and values that hold for the whole row may be used.
+    """
+
+    body: list[Element]
+    after: list[Element] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class Kernel:
+    """A closed loop nest of one or more axes, slowest first. Launches of equal structure share one Kernel object.
+
+    Positions are independent, but for reductions: a position reads no memory that another one writes. Within one,
+    elements run in the order listed. A kernel never fails.
+    """
+
+    parameters: tuple[Value, ...]
+    extents: tuple[Value, ...]  # Parameters or constants. Any may be 0.
+    sweeps: tuple[Sweep, ...]
+    results: tuple[Value, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Launch:
+    kernel: Kernel
+    args: tuple[Value, ...]
+    results: tuple[Value, ...]
+    location: Location
+
+
+@dataclass(eq=False, slots=True)
+class Routine:
+    """Array work that is no loop nest, which each backend does its own way. Shapes and indices are already checked.
+
+    The first view is written, and overlaps no other. All may have any strides, and be empty.
+
+    matmul       out[..., m, n], a[..., m, k], b[..., k, n], with equal batch dimensions; any dtype but float16
+    sort         out, a: stable, along the last axis, NaN last; real dtypes but float16, as are the rest
+    argsort      out (int64), a
+    argmax       out[...] (int64), a[..., n], with n > 0: the first extreme, or the first NaN
+    argmin       likewise
+    scan         out, a: `combine` in sequence along the last axis
+    nonzero      out[count] (int64), mask[n]
+    scatter      base (no axes), offsets (int64, in bytes), values (the same shape): writes or `combine`s each value
+                 at base + offset, as if in C order
+    """
+
+    name: str
+    views: tuple[View, ...]
+    location: Location
+    combine: str | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Callback:
+    """A step that has no lowering: the backend runs it in Python. Arguments are borrowed."""
+
+    step: Step
+    args: tuple[Boxed, ...]
+    results: tuple[Boxed, ...]
+
+
+# Control flow, as in the sunk form
+
+
+@dataclass(eq=False, slots=True)
+class If:
+    condition: Value
+    then: Block
+    otherwise: Block
+    results: tuple[Value, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Loop:
+    parameters: tuple[Value, ...]
+    args: tuple[Value, ...]
+    body: Block
+    results: tuple[Value, ...]
+    location: Location
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    function: Function
+    args: tuple[Value, ...]
+    results: tuple[Value, ...]
+    location: Location
+
+
+@dataclass(eq=False, slots=True)
+class Yield:
+    values: tuple[Value, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Repeat:
+    values: tuple[Value, ...]
+
+
+Statement: TypeAlias = (
+    Compute | Load | Store | Check | Allocate | Reserve | Retain | Release | Launch | Routine | Callback
+) | (If | Loop | Call)
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    statements: list[Statement] = field(default_factory=list)
+    exit: Yield | Repeat | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Function:
+    """Counts are explicit: a backend changes one only at Allocate, Retain and Release, and where Python is met.
+
+    Owners among the parameters are borrowed. Each owner among the results carries one count to the caller.
+    """
+
+    name: str
+    parameters: tuple[Value, ...]
+    results: tuple[Kind, ...]
+    body: Block
+
+
+@dataclass(eq=False, slots=True)
+class Module:
+    """A lowered Unit. The backend receives `inputs`, runs `body`, and boxes `outputs` if it yields.
+
+    The body borrows the inputs' owners and yields nothing. Outputs are made of values that are visible at its end,
+    and each output's owner carries one count.
+    """
+
+    inputs: tuple[Boxed, ...]
+    body: Block
+    outputs: tuple[Boxed, ...]
+    functions: tuple[Function, ...]

@@ -1,0 +1,1 @@
+"""A pipeline's data files: reading its inputs and writing its outputs."""

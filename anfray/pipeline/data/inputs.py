@@ -1,0 +1,151 @@
+"""Reading a pipeline's inputs. Each is a copy in memory, so no program can change a file."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from anfray.api.errors import Refusal
+from anfray.pipeline.data.array_files import ARRAY_FILES, BUNDLES, read_arrays
+from anfray.pipeline.data.numerals import NO_VALUE, is_number
+from anfray.pipeline.data.tables import read_table
+from anfray.pipeline.document import MAX_DEPTH, Keys
+from anfray.pipeline.files import TextFile, read_text, require_file
+from anfray.pipeline.problems import PipelineError, Place, brief, suggest
+
+MAX_TEXT_BYTES = 100_000_000
+TABLES = (".csv", ".tsv")
+SUFFIXES = (*ARRAY_FILES, ".json", *TABLES)
+
+_IN_YAML = {
+    "none": "null", "yes": "true", "on": "true", "no": "false", "off": "false",
+    "nan": ".nan", "inf": ".inf", "-inf": "-.inf",
+}  # fmt: skip
+
+
+def names_a_data_file(text: str) -> bool:
+    return text.lower().endswith(SUFFIXES)
+
+
+def suffix_of(path: Path) -> str:
+    if (suffix := path.suffix.lower()) not in SUFFIXES:
+        raise Refusal(f"the name {path.name!r} does not end in a known format", suggest(suffix, SUFFIXES))
+    return suffix
+
+
+def read_input(path: Path, dtype: str | None = None, decimal: str | None = None, member: str | None = None) -> object:
+    """`member` chooses one of the arrays of a file that holds several."""
+    suffix = suffix_of(require_file(path))
+    if suffix in TABLES:
+        return read_table(_text(path, any_encoding=True), np.dtype(dtype or "float64"), decimal)
+    if decimal is not None:
+        raise Refusal("`decimal` applies only to CSV files", "removing it.")
+    if suffix == ".json":
+        value = _read_json(_text(path))
+    else:
+        arrays = read_arrays(path, suffix, member)
+        value = arrays if suffix in BUNDLES and member is None else arrays[member or ""]
+    return value if dtype is None else _each_number(value, lambda number: _converted(number, np.dtype(dtype)))
+
+
+def _text(path: Path, *, any_encoding: bool = False) -> TextFile:
+    return read_text(path, MAX_TEXT_BYTES, "saving it as .npy, which has no limit.", any_encoding=any_encoding)
+
+
+def with_arrays(value: Any, keys: Keys = ()) -> Any:
+    """YAML or JSON data, in which each rectangular list of numbers has become an array."""
+    if len(keys) > MAX_DEPTH:
+        raise Refusal(f"values are nested more than {MAX_DEPTH} deep", "a flatter structure.")
+    if isinstance(value, dict):
+        return {key: with_arrays(item, (*keys, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        if set(map(type, value)) == {float}:  # The bulk of a large file.
+            return np.array(value)
+        items = [with_arrays(item, (*keys, index)) for index, item in enumerate(value)]
+        if not all(isinstance(item, int | float | np.ndarray) for item in items):
+            _check_no_gap(items, keys)
+        elif len({getattr(item, "shape", ()) for item in items}) <= 1:
+            return np.array(items)
+        return items
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise Refusal(f"the integer {brief(str(value))} does not fit in 64 bits", "writing it as a float: 1e20.")
+    return value
+
+
+def _check_no_gap(items: list[Any], keys: Keys) -> None:
+    """Numbers with a gap among them would stay a list, which `* 2` repeats and `+` joins."""
+    others = {index: item for index, item in enumerate(items) if not isinstance(item, int | float)}
+    if len(others) < len(items) and all(map(_stands_for_a_number, others.values())):
+        index, item = next(iter(others.items()))
+        where = "".join(f"[{brief(repr(key))}]" for key in (*keys, index))
+        problem = f"the item {where} of a list of numbers is {'null' if item is None else f'the text {brief(item)!r}'}"
+        raise Refusal(problem, "a number without quotes or, for a missing one, .nan in YAML and NaN in JSON.")
+
+
+def _stands_for_a_number(item: object) -> bool:
+    return not item or is_number(item) or bool(NO_VALUE.fullmatch(item)) if isinstance(item, str) else item is None
+
+
+def doubtful_text(value: object) -> str | None:
+    """A remark on the first text in an input that was perhaps not meant as text."""
+    if isinstance(value, dict | list):
+        return next(filter(None, map(doubtful_text, value.values() if isinstance(value, dict) else value)), None)
+    if not isinstance(value, str):
+        return None
+    if meant := _IN_YAML.get(value.lower()):
+        return f"{value!r} is text: YAML has {meant} for that"
+    return f'quotes make "{brief(value)}" text, not a number' if is_number(value) else None
+
+
+def _read_json(text: TextFile) -> object:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in mapping:
+                raise Refusal(f"the key {brief(key)!r} is repeated in one object", "keeping one of the two.")
+            mapping[key] = value
+        return mapping
+
+    try:
+        return with_arrays(json.loads(str(text), object_pairs_hook=without_repeats))
+    except json.JSONDecodeError as error:
+        place = text.place(error.lineno)
+        if not error.doc.strip():
+            raise PipelineError("the file is empty", "saving it again.", place) from None
+        advice = "double quotes around text, and no comments, trailing commas or Markdown fences."
+        raise PipelineError(f"invalid JSON: {error.msg}", advice, place) from None
+    except RecursionError:
+        problem, advice = f"values are nested more than {MAX_DEPTH} deep", "a flatter structure."
+    except ValueError:
+        problem, advice = "a number has too many digits", "a shorter one."
+    except Refusal as refusal:
+        problem, advice = refusal.args
+    raise PipelineError(problem, advice, Place(text.name))
+
+
+def _each_number(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: _each_number(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_each_number(item, change) for item in value]
+    return change(value) if isinstance(value, int | float | np.ndarray) else value
+
+
+def _converted(value: Any, dtype: np.dtype[Any]) -> Any:
+    """A float may be rounded to `dtype`. Any other change of a value is refused."""
+    array = np.asarray(value)
+    if array.dtype == dtype and isinstance(value, np.ndarray):
+        return value
+    source = array if dtype.kind == "c" else array.real
+    with np.errstate(all="ignore"):
+        result = source.astype(dtype, copy=False)
+    lost = (np.isinf(result) & np.isfinite(source) if dtype.kind in "fc" else result != source) | (
+        array.imag != 0 if source.dtype != array.dtype else False
+    )
+    if np.any(lost):
+        raise Refusal(f"the value {array[lost][0]} does not fit in {dtype}", "a wider dtype, or none.")
+    return result if isinstance(value, np.ndarray) else result[()]
