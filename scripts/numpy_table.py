@@ -19,7 +19,8 @@ from anfray.frontend.caller import Options
 from anfray.frontend.registry import FUNCTIONS
 from anfray.frontend.translate import translate
 from anfray.ir.nodes import reachable
-from anfray.ops import Operation, elementwise
+from anfray.ir.operation import Operation
+from anfray.ops import elementwise
 from anfray.passes.dead_code import remove_dead_code
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "numpy.md"

@@ -11,8 +11,9 @@ import numpy as np
 from anfray.api.errors import Fault
 from anfray.backends.device import Context, Runner
 from anfray.backends.host_memory import HostMemoryDevice
+from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType, conform
-from anfray.ops import Role, elementwise
+from anfray.ops import elementwise
 from anfray.partition.abilities import Abilities
 from anfray.vm.sunk import Block, Call, If, Literal, Loop, Operand, Procedure, Register, Repeat, Step, Unit
 

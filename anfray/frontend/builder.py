@@ -17,9 +17,10 @@ from anfray.api.targets import Target
 from anfray.frontend.hints import Expand, Hints, Retry, Unreachable
 from anfray.frontend.values import Cell, Identity, Ref, Struct, Text, Union, Value, fingerprint, type_of, with_keywords
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node
+from anfray.ir.operation import Operation, Role
 from anfray.ir.primitive import MAKE_TUPLE, SWITCH, SWITCH_LAYER
 from anfray.ir.types import FUNCTION, INT, NOTHING, ScalarType, TupleType, Type
-from anfray.ops import Operation, Role, host, python
+from anfray.ops import host, python
 
 PROGRAM_ERRORS = (ArithmeticError, LookupError, TypeError, ValueError, AttributeError)
 MAX_EXPANSION = 256  # Trips of a loop that is expanded to make its variable known.

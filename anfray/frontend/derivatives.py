@@ -18,10 +18,10 @@ from anfray.frontend.inputs import Derivative, Request, is_plain_class
 from anfray.frontend.merge import Scope
 from anfray.frontend.registry import Rule, rule
 from anfray.frontend.values import Ref, Struct, Union, Value, class_name, is_numeric, is_scalar, is_tuple, numeric_type
-from anfray.gradients import markers
 from anfray.ir.nodes import Apply, Graph, GraphKind, Node, Parameter
+from anfray.ir.operation import Operation
 from anfray.ir.types import NOTHING, ScalarType, TupleType
-from anfray.ops import Operation, python
+from anfray.ops import markers, python
 
 
 def derivative_rule(*, with_value: bool) -> Rule:

@@ -29,9 +29,10 @@ from anfray.frontend.values import (
     numeric_type,
     scalar_type,
 )
+from anfray.ir.indices import RUN_TIME, WHOLE, Index, Slice
 from anfray.ir.nodes import Node
 from anfray.ir.types import DTYPES, INT, ArrayType, DType, Flavor, ScalarType, Shape
-from anfray.ops import RUN_TIME, arrays, elementwise, python, reductions, views
+from anfray.ops import arrays, elementwise, python, reductions, views
 
 T = TypeVar("T")
 BOOL_DTYPE, INT64, UINT64, FLOAT64 = (np.dtype(name) for name in ("bool", "int64", "uint64", "float64"))
@@ -199,18 +200,18 @@ def as_axes(b: Builder, axes: Value, count: int) -> tuple[int, ...]:
 def view(b: Builder, array: Value, index: Sequence[Any]) -> Value:
     """Basic indexing. Entries are Python ints, None, or slices of them; missing axes are whole."""
     spec, values = split_index(index)
-    spec += (views.WHOLE,) * (ndim(array) - sum(entry is not None for entry in spec))
-    if all(entry == views.WHOLE for entry in spec):
+    spec += (WHOLE,) * (ndim(array) - sum(entry is not None for entry in spec))
+    if all(entry == WHOLE for entry in spec):
         return array
     return b.emit(views.view, array, *values, index=spec)
 
 
-def split_index(index: Sequence[Any]) -> tuple[views.Index, list[Value]]:
+def split_index(index: Sequence[Any]) -> tuple[Index, list[Value]]:
     values: list[Value] = []
 
     def entry(value: Any) -> Any:
         if isinstance(value, slice):
-            return views.Slice(entry(value.start), entry(value.stop), 1 if value.step is None else entry(value.step))
+            return Slice(entry(value.start), entry(value.stop), 1 if value.step is None else entry(value.step))
         if isinstance(value, Node):
             values.append(value)
             return RUN_TIME

@@ -52,8 +52,9 @@ from anfray.frontend.values import (
     type_of,
 )
 from anfray.ir.nodes import Apply, Node
+from anfray.ir.operation import Operation, Role
 from anfray.ir.types import BOOL, COMPLEX, FLOAT, INT, Flavor, ScalarType
-from anfray.ops import Operation, Role, python, reductions, views
+from anfray.ops import linalg, python, views
 
 
 @dataclass(frozen=True)
@@ -246,7 +247,7 @@ def matmul(b: Builder, x: Value, y: Value) -> Value:
     if is_scalar(x) or is_scalar(y):
         b.fail(ValueError("matmul: Input operand does not have enough dimensions"))
     dtype = numeric.result_dtype(b, x, y)
-    return b.emit(reductions.matmul, numeric.to_dtype(b, x, dtype), numeric.to_dtype(b, y, dtype))
+    return b.emit(linalg.matmul, numeric.to_dtype(b, x, dtype), numeric.to_dtype(b, y, dtype))
 
 
 def _by_special_method(b: Builder, op: Operator, operands: Sequence[Value]) -> Value:

@@ -7,12 +7,12 @@ from collections.abc import Container, Hashable, Iterable, Iterator
 from typing import NoReturn
 
 from anfray.api.errors import CompileError
-from anfray.gradients import markers, rules
 from anfray.gradients.memory import Memories, role_of
 from anfray.gradients.region import Region
 from anfray.ir.nodes import Apply, Constant, Graph, Node
+from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType, ObjectType, ScalarType
-from anfray.ops import Role
+from anfray.ops import markers
 from anfray.passes.families import operation_of, written_positions
 
 Edges = dict[Hashable, list[Hashable]]
@@ -82,7 +82,7 @@ class Activity:
         sources = node.args
         if op is markers.custom:
             sources = sources[node.attrs["outputs"] :][: node.attrs["inputs"]]
-        elif rules.is_flat(node):
+        elif op.is_flat(node.type):
             return
         destinations = [*results, *(self.memories.storage(each) for each in _written(node) if _carries(each))]
         yield from ((item(source), item(each)) for source in sources if _carries(source) for each in destinations)

@@ -12,13 +12,13 @@ from contextlib import AbstractContextManager
 from anfray.api.targets import Target
 from anfray.gradients.activity import Activity
 from anfray.gradients.arenas import Arenas
-from anfray.gradients.markers import adjoint_type
 from anfray.gradients.primals import Primals
-from anfray.gradients.terms import Term
 from anfray.gradients.variables import Variable
 from anfray.ir.nodes import Apply, Graph, Node
+from anfray.ir.terms import Term
 from anfray.ir.types import ArrayType, Numeric, ScalarType
 from anfray.ops import views
+from anfray.ops.markers import adjoint_type
 from anfray.passes.families import operation_of
 
 SMALL = 16  # A loop carries the sum for an array of up to this many elements, which then stays in registers.
@@ -40,10 +40,10 @@ class Adjoints:
 
     def zeros(self, node: Node) -> Term:
         type_ = adjoint_type(numeric_type(node))
-        return self.w.term(type_.dtype.type(0)).broadcast_to(self.primals.dims(node), getattr(type_, "order", ()))
+        return self.w.term(type_.dtype.type(0)).repeated_to(self.primals.dims(node), getattr(type_, "order", ()))
 
     def near(self, node: Node) -> AbstractContextManager[None]:
-        return self.w.on(self.primals.devices.of(node, self.graph))
+        return self.w.placed(self.primals.devices.of(node, self.graph))
 
     def variable(self, node: Node, owner: Graph) -> Variable:
         return Variable(self.w, adjoint_type(numeric_type(node)), owner)
@@ -92,8 +92,8 @@ class Adjoints:
         if not self.activity.has(node):
             return None
         if self.memories.is_mutable(node):
-            return self.window(node).copy() if self.memories.storage(node) is node else None
-        parts = [buffer.copy() for buffer in self._buffers.pop(node, {}).values()]
+            return self.window(node).snapshot() if self.memories.storage(node) is node else None
+        parts = [buffer.snapshot() for buffer in self._buffers.pop(node, {}).values()]
         parts += [self._carried.pop(node).get()] if node in self._carried else []
         parts += [self.sums[self.graph].pop(node)] if node in self.sums[self.graph] else []
         return sum(parts[1:], parts[0]) if parts else None

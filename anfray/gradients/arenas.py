@@ -7,23 +7,24 @@ arrays' adjoints overlap exactly where the arrays did.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 from anfray.api.errors import CompileError
 from anfray.gradients.activity import Activity
 from anfray.gradients.primals import Primals
 from anfray.gradients.region import Join
-from anfray.gradients.terms import Int, Term, node_of, select, size
 from anfray.gradients.variables import Variable
+from anfray.ir.indices import numpy_index
 from anfray.ir.nodes import Apply, Constant, Graph, Node
+from anfray.ir.terms import Int, Term, select, size_of
 from anfray.ir.types import INT, ArrayType, Packing
 from anfray.ops import views
 
 
 class ArenaPlace(NamedTuple):
     offset: Int
-    strides: list[Int]  # In elements.
+    strides: Sequence[Int]  # In elements.
 
 
 def _array_type(node: Node) -> ArrayType:
@@ -31,8 +32,8 @@ def _array_type(node: Node) -> ArrayType:
     return node.type
 
 
-def _dense_strides(dims: list[Int], order: tuple[int, ...]) -> list[Int]:
-    return [size([dims[faster] for faster in order[order.index(axis) + 1 :]]) for axis in range(len(dims))]
+def _dense_strides(dims: Sequence[Int], order: tuple[int, ...]) -> Sequence[Int]:
+    return [size_of([dims[faster] for faster in order[order.index(axis) + 1 :]]) for axis in range(len(dims))]
 
 
 class Arenas:
@@ -43,7 +44,7 @@ class Arenas:
         self._places: dict[Node, ArenaPlace] = {}  # Of roots. Dense ones have no strides.
         self._joins: dict[Join, list[Variable]] = {}
         for node in self.region.applies():
-            with self.w.for_(node), self.w.on(None):
+            with self.w.for_(node), self.w.placed(None):
                 for root in (*node.args, *self.region.results.get(node, [node])):
                     if self.memories.tangle(root) and self.memories.storage(root) is root and activity.has(root):
                         self._place_root(root)
@@ -78,7 +79,7 @@ class Arenas:
             self._lengths[tangle] = Variable(w, INT, region.top)  # It starts at zero, as all scalar variables do.
         with w.at(region.after(root)):
             self._places[root] = ArenaPlace(self._lengths[tangle].get(), [])
-            self._lengths[tangle].set(self._places[root].offset + size(w.term(root).dims))
+            self._lengths[tangle].set(self._places[root].offset + size_of(w.term(root).shape))
 
     def _hand_over(self, value: Node, join: Join, user: Apply) -> None:
         with self.w.at(self.region.before(user)):
@@ -93,7 +94,7 @@ class Arenas:
         if self.memories.storage(array) is array:
             self._place_root(array)
             offset, strides = self._places[array]
-            return ArenaPlace(offset, strides or _dense_strides(w.term(array).dims, type_.order))
+            return ArenaPlace(offset, strides or _dense_strides(w.term(array).shape, type_.order))
         assert isinstance(array, Apply)
         source, *values = array.args
         offset, strides = self._locate(source)
@@ -104,11 +105,11 @@ class Arenas:
         if array.primitive is views.reshape:
             unit = 1 if _array_type(source).c_contiguous else strides[0]
             return ArenaPlace(
-                offset, [unit * each for each in _dense_strides(w.term(array).dims, tuple(range(type_.ndim)))]
+                offset, [unit * each for each in _dense_strides(w.term(array).shape, tuple(range(type_.ndim)))]
             )
         if array.primitive is views.view:
-            given: list[Int] = [value.value if isinstance(value, Constant) else w.term(value) for value in values]
-            return _indexed(ArenaPlace(offset, strides), w.term(source), views.numpy_index(array.attrs["index"], given))
+            given: Sequence[Int] = [value.value if isinstance(value, Constant) else w.term(value) for value in values]
+            return _indexed(ArenaPlace(offset, strides), w.term(source), numpy_index(array.attrs["index"], given))
         raise CompileError(
             "a gradient cannot follow this view of an array that is written into a loop, a branch or a recursion",
             "take a .copy() of it",
@@ -121,17 +122,15 @@ class Arenas:
         if tangle not in self._arenas:
             with w.at(self.region.before(self.region.marker)):
                 self._arenas[tangle] = w.full(type_.dtype.type(0), [self._lengths[tangle].get()])
-        offset, *strides = (
-            primals.unchanged(node_of(part)) for part in (self._places[root][0], *self._places[root][1])
-        )
+        offset, *strides = (primals.unchanged(w.node(part)) for part in (self._places[root][0], *self._places[root][1]))
         arena, dims = self._arenas[tangle], primals.dims(root)
         if strides:
             return w.shaped(views.strided, arena, offset, *strides, dims=dims)
-        return arena.view([slice(offset, offset + size(dims))]).laid_out(dims, type_.order)
+        return arena.view([slice(offset, offset + size_of(dims))]).laid_out(dims, type_.order)
 
 
-def _indexed(place: ArenaPlace, array: Term, index: tuple[object, ...]) -> ArenaPlace:
-    offset, strides, axes = place.offset, [], iter(range(array.ndim))
+def _indexed(place: ArenaPlace, array: Term, index: tuple[Any, ...]) -> ArenaPlace:
+    offset, strides, axes = place.offset, list[Int](), iter(range(array.ndim))
     for entry in index:
         if entry is None:
             strides.append(0)

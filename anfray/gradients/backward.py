@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from anfray.api.errors import Location
-from anfray.gradients import markers
 from anfray.gradients.activity import Activity
 from anfray.gradients.adjoints import Adjoints, numeric_type
-from anfray.gradients.array_rules import RULES, Step
 from anfray.gradients.devices import AdjointDevices
 from anfray.gradients.memory import Memories
 from anfray.gradients.primals import Primals
 from anfray.gradients.region import Join, Region
-from anfray.gradients.terms import Block, Term, Writer
+from anfray.gradients.step import RuleStep
 from anfray.gradients.variables import Variable, count_down, end, enter, new_graph
+from anfray.gradients.writer import Insertion, Writer
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, reachable
 from anfray.ir.primitive import MAKE_TUPLE
+from anfray.ir.terms import Term
 from anfray.ir.types import INT, NOTHING, ArrayType, ScalarType
-from anfray.ops import arrays
+from anfray.ops import arrays, markers
 from anfray.passes.families import is_tail, operation_of
 
 
@@ -31,7 +31,7 @@ def backward_location(location: Location) -> Location:
 class Backward:
     def __init__(self, region: Region, overlapping: dict[Node, int], devices: AdjointDevices) -> None:
         self.region = region
-        self.blocks = {region.top: Block(region.top)}  # The backward graph of each forward one.
+        self.blocks = {region.top: Insertion(region.top)}  # The backward graph of each forward one.
         self.w = Writer(self.blocks[region.top])
         self.memories = Memories(region, overlapping)
         self.activity = Activity(region, self.memories)
@@ -85,7 +85,8 @@ class Backward:
             if op is markers.custom:
                 self._apply_custom_rule(node)
             else:
-                RULES[op](Step(node, self.adjoints))
+                assert op.gradient is not None, f"{op} has no gradient"
+                op.gradient(RuleStep(node, self.adjoints))
 
     def _is_passed(self, node: Node) -> bool:
         """The adjoints of tangled memory stay in their arena."""
@@ -124,7 +125,7 @@ class Backward:
             self._reverse_loop(call, callee)
         self._receive(call)
 
-    def _mirror(self, graph: Graph) -> Block:
+    def _mirror(self, graph: Graph) -> Insertion:
         self.blocks[graph] = new_graph(self.w, f"gradient of {graph.name}", graph.kind)
         return self.blocks[graph]
 
@@ -203,7 +204,7 @@ class Backward:
         if isinstance(returned := rule.output, Apply) and returned.primitive is MAKE_TUPLE:
             here.nodes.remove(returned)
             for argument, found in zip(marker.args[len(outputs) :][:count], returned.args, strict=True):
-                self.adjoints.add(argument, self.w.term(found).copy())
+                self.adjoints.add(argument, self.w.term(found).snapshot())
 
     def _private(self, value: Term, like: Node) -> Node:
         """A copy that the user's code may do with as it likes."""

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 
 from anfray.api.targets import Target
 from anfray.ir.nodes import Apply, Graph, Node, reachable
+from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType
-from anfray.ops import Role
 from anfray.passes.families import operation_of
 
 

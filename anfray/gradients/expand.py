@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from anfray.api.targets import Target
-from anfray.gradients import markers
 from anfray.gradients.backward import Backward
 from anfray.gradients.devices import AdjointDevices
 from anfray.gradients.region import Region
-from anfray.gradients.terms import Block, Writer
 from anfray.gradients.variables import promote
+from anfray.gradients.writer import Insertion, Writer
 from anfray.ir.nodes import Apply, Graph, Node, projection, reachable
 from anfray.ir.primitive import TUPLE_GETITEM
 from anfray.ir.types import ArrayType
-from anfray.ops import arrays
+from anfray.ops import arrays, markers
 from anfray.passes.aliases import find_aliases
 from anfray.passes.dead_arrays import dead_inputs
 from anfray.passes.dead_code import remove_dead_code
@@ -67,7 +66,7 @@ def _remove_call(rule: Graph) -> None:
 def _dissolve(nodes: Sequence[Apply], renamed: dict[Node, Node]) -> None:
     """Replace markers with the values that they stand for."""
     for node in nodes:
-        w, values = Writer(Block(node.graph)), node.args[: node.attrs.get("outputs", 1)]
+        w, values = Writer(Insertion(node.graph)), node.args[: node.attrs.get("outputs", 1)]
         if node.primitive is not markers.variable:
             with w.for_(node):
                 values = [

@@ -11,11 +11,11 @@ import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
-from anfray.gradients import markers
 from anfray.gradients.region import Region
 from anfray.ir.nodes import Apply, Graph, GraphKind, Node, is_apply
+from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType
-from anfray.ops import Role, views
+from anfray.ops import markers, views
 from anfray.passes.aliases import has_memory
 from anfray.passes.families import DisjointSets, operation_of, written_positions
 

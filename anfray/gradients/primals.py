@@ -7,12 +7,14 @@ from anfray.api.targets import Target
 from anfray.gradients.devices import AdjointDevices
 from anfray.gradients.memory import Memories, role_of
 from anfray.gradients.region import Region
-from anfray.gradients.sizes import Sizes
 from anfray.gradients.tape import Entry, Tapes
-from anfray.gradients.terms import Block, Int, Term, Writer
+from anfray.gradients.writer import Insertion, Writer
+from anfray.ir.dimensions import Dimensions
 from anfray.ir.nodes import Apply, Constant, Graph, Node
+from anfray.ir.operation import Role
+from anfray.ir.terms import Int, Term
 from anfray.ir.types import ArrayType, ScalarType
-from anfray.ops import Role, arrays, views
+from anfray.ops import arrays, views
 from anfray.passes.families import operation_of
 
 _CHEAP = (arrays.full, arrays.iota, arrays.copy, arrays.gather)
@@ -21,10 +23,10 @@ _WINDOWS = (views.view, views.diagonal, views.part)
 
 class Primals:
     def __init__(
-        self, w: Writer, region: Region, memories: Memories, backward: dict[Graph, Block], devices: AdjointDevices
+        self, w: Writer, region: Region, memories: Memories, backward: dict[Graph, Insertion], devices: AdjointDevices
     ) -> None:
         self.w, self.region, self.memories, self.backward, self.devices = w, region, memories, backward, devices
-        self.sizes, self.tapes = Sizes(), Tapes(w, region)
+        self.dimensions, self.tapes = Dimensions(), Tapes(w, region)
         self._seen: dict[tuple[Node, Target | None], Term] = {}
         self._snapshots: dict[tuple[Node, Apply], Node] = {}
         self._dims: dict[tuple[Node, int], Node] = {}
@@ -103,7 +105,9 @@ class Primals:
         return self._free[array]
 
     def forward_dim(self, array: Node, axis: int) -> Node:
-        source, own_axis = self.sizes.source(array, axis)
+        source, own_axis = self.dimensions.origin(array, axis)
+        if own_axis is None:
+            return source
         if (source, own_axis) not in self._dims:
             with self.w.at(self.region.after(source)):
                 self._dims[source, own_axis] = self.w.emit(views.dim, source, axis=own_axis).node

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 from anfray.api.errors import CompileError
-from anfray.gradients import markers
-from anfray.gradients.terms import Block
+from anfray.gradients.writer import Insertion
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, is_apply, projection
 from anfray.ir.primitive import MAKE_TUPLE, TUPLE_GETITEM
 from anfray.ir.types import INT, TupleType
+from anfray.ops import markers
 from anfray.passes.families import CallGraph, is_tail
 
 # Where values from several places meet: a parameter, or a family of graphs and a position among its results.
@@ -40,8 +40,8 @@ class Region:
         }
         self.customs: list[Apply] = []
         self._positions: dict[Node, int] = {}
-        self._before: dict[Apply, Block] = {}
-        self._after: dict[Node, Block] = {}
+        self._before: dict[Apply, Insertion] = {}
+        self._after: dict[Node, Insertion] = {}
         self._visit(self.top, body[self._start : self._stop])
 
     def _visit(self, graph: Graph, nodes: list[Apply]) -> None:
@@ -144,21 +144,21 @@ class Region:
 
     # Adding to the forward pass
 
-    def before(self, node: Apply) -> Block:
-        return self._before.setdefault(node, Block(node.graph))
+    def before(self, node: Apply) -> Insertion:
+        return self._before.setdefault(node, Insertion(node.graph))
 
-    def after(self, node: Node) -> Block:
+    def after(self, node: Node) -> Insertion:
         """Where a value has just become available."""
         if node not in self._positions:
             return self.start(self.owner(node))
         assert isinstance(node, Apply)
         anchor = projection(node)[0] if node.primitive is TUPLE_GETITEM else node
-        return self._after.setdefault(anchor, Block(node.graph))
+        return self._after.setdefault(anchor, Insertion(node.graph))
 
-    def start(self, graph: Graph) -> Block:
-        return self._after.setdefault(graph.return_, Block(graph))
+    def start(self, graph: Graph) -> Insertion:
+        return self._after.setdefault(graph.return_, Insertion(graph))
 
-    def splice(self, backward: Block) -> None:
+    def splice(self, backward: Insertion) -> None:
         """Rewrite the graphs with all that was added, and with the backward pass in place of the marker."""
         for graph, body in self.bodies.items():
             nodes = list(self.start(graph).nodes)

@@ -13,13 +13,14 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from anfray.api.targets import Target
-from anfray.gradients.markers import fresh_like
 from anfray.gradients.region import Region
-from anfray.gradients.terms import Block, Int, Term, Writer, size
 from anfray.gradients.variables import Variable, when
+from anfray.gradients.writer import Insertion, Writer
 from anfray.ir.nodes import Apply, Graph, Node
+from anfray.ir.terms import Int, Term, size_of
 from anfray.ir.types import INT, ArrayType, DType, ScalarType, array_type
 from anfray.ops import arrays
+from anfray.ops.markers import fresh_like
 from anfray.passes.families import is_tail
 
 FIRST_CAPACITY = 1024
@@ -53,13 +54,13 @@ class Tapes:
             frame[node, device] = Entry(node, (dtype, device), dims, Variable(self.w, fresh_like(node.type), backward))
         return frame[node, device]
 
-    def record(self, backward: dict[Graph, Block]) -> None:
+    def record(self, backward: dict[Graph, Insertion]) -> None:
         """Add the pushes and the pops, once the frames are complete."""
         w, region = self.w, self.region
         for tape in dict.fromkeys(entry.tape for frame in self.frames.values() for entry in frame.values()):
             array = Variable(w, array_type(tape[0], [None]), region.top)
             self._stacks[tape] = array, Variable(w, INT, region.top)
-            with w.at(region.start(region.top)), w.on(tape[1]):
+            with w.at(region.start(region.top)), w.placed(tape[1]):
                 array.set(w.empty(tape[0], [w.term(FIRST_CAPACITY)]))
                 self._stacks[tape][1].set(0)
         for graph, block in backward.items():
@@ -69,7 +70,7 @@ class Tapes:
             if isinstance(last, Apply) and (last.primitive is not None or region.is_back_edge(last)):
                 with w.at(region.before(last)), w.for_(last):
                     self._push_trip(graph)
-            with w.at(pops := Block(block.graph)), w.for_(region.entries[graph], block.graph.location):
+            with w.at(pops := Insertion(block.graph)), w.for_(region.entries[graph], block.graph.location):
                 self._pop(list(self.frames[graph].values()))
             block.nodes[:0] = pops.nodes
 
@@ -91,15 +92,15 @@ class Tapes:
                 break
             graph = entry.graph
         for tape, own in pieces.items():
-            with self.w.on(tape[1]):
+            with self.w.placed(tape[1]):
                 self._push(tape, own)
 
     def _push(self, tape: Key, pieces: list[list[Entry]]) -> None:
         w = self.w
         array, used = self._stacks[tape]
-        dims = {entry: w.term(entry.node).dims for piece in pieces for entry in piece}
+        dims = {entry: w.term(entry.node).shape for piece in pieces for entry in piece}
         start = used.get()
-        stop = start + sum(size(each) for each in dims.values())
+        stop = start + sum(size_of(each) for each in dims.values())
 
         def grow() -> None:
             larger = w.empty(tape[0], [stop * 2])
@@ -124,8 +125,8 @@ class Tapes:
         for piece in self._pieces(entries):
             array, used = self._stacks[piece[0].tape]
             shaped = [(entry, list(map(dim, entry.dims))) for entry in piece]
-            with w.on(piece[0].tape[1]):
-                start = used.get() - sum(size(dims) for _, dims in shaped)
+            with w.placed(piece[0].tape[1]):
+                start = used.get() - sum(size_of(dims) for _, dims in shaped)
                 used.set(start)
                 for entry, place in zip(piece, _places(array.get(), start, shaped)[0], strict=True):
                     type_ = entry.node.type
@@ -137,16 +138,16 @@ class Tapes:
                     entry.popped.set(place)
 
 
-def _places(array: Term, start: Int, entries: Sequence[tuple[Entry, list[Int]]]) -> tuple[list[Term], Int]:
+def _places(array: Term, start: Int, entries: Sequence[tuple[Entry, Sequence[Int]]]) -> tuple[list[Term], Int]:
     """A view for each entry, and their total size. One check of the whole piece's length serves for them all."""
-    length = sum(size(dims) for _, dims in entries)
+    length = sum(size_of(dims) for _, dims in entries)
     piece, offset, places = array.view([slice(start, start + length)]).reshape([length]), 0, []
     for entry, dims in entries:
         order = entry.node.type.order if isinstance(entry.node.type, ArrayType) else ()
         if not dims:
             places.append(piece.view([offset]))
         else:
-            own = piece if len(entries) == 1 else piece.view([slice(offset, offset + size(dims))])
+            own = piece if len(entries) == 1 else piece.view([slice(offset, offset + size_of(dims))])
             places.append(own.laid_out(dims, order))
         offset += entry.fixed_size or 0
     return places, length

@@ -10,9 +10,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from anfray.gradients.terms import Action, Block, Int, Term, Writer, node_of
+from anfray.gradients.writer import Insertion, Writer
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, is_apply, reachable
 from anfray.ir.primitive import MAKE_TUPLE, SWITCH, SWITCH_LAYER, TUPLE_GETITEM, Primitive
+from anfray.ir.terms import Int, Term
 from anfray.ir.types import BOOL, FUNCTION, INT, NOTHING, ArrayType, Numeric, Packing, ScalarType, TupleType
 from anfray.passes.families import CallGraph, is_tail
 
@@ -24,13 +25,13 @@ _numbers = itertools.count()
 class Variable:
     """Each activation of `owner` has its own, which the graphs nested in it see too. Arrays in it are dense."""
 
-    writer: Writer
+    builder: Writer
     type: Numeric
     owner: Graph
     number: int = field(default_factory=lambda: next(_numbers))
 
     def get(self) -> Term:
-        return self.writer.term(self.writer.add([READ], self.type, {"variable": self}))
+        return self.builder.term(self.builder.add([READ], self.type, {"variable": self}))
 
     def set(self, value: Term | int) -> None:
         if isinstance(value, Term) and isinstance(self.type, ArrayType):
@@ -39,20 +40,20 @@ class Variable:
             assert isinstance(given, ArrayType)
             long_axes = [axis for axis in self.type.order if given.shape[axis] != 1]
             if given.packing is not Packing.DENSE or long_axes != [a for a in given.order if a in long_axes]:
-                value = value.copy(self.type.order)
-        self.writer.add([WRITE, node_of(value)], NOTHING, {"variable": self})
+                value = value.snapshot(self.type.order)
+        self.builder.add([WRITE, self.builder.node(value)], NOTHING, {"variable": self})
 
 
-def new_graph(w: Writer, name: str, kind: GraphKind) -> Block:
+def new_graph(w: Writer, name: str, kind: GraphKind) -> Insertion:
     graph = Graph(name, kind, w.location, w.block.graph)
-    return Block(graph, graph.body)
+    return Insertion(graph, graph.body)
 
 
-def end(block: Block) -> None:
+def end(block: Insertion) -> None:
     block.graph.give([])
 
 
-def enter(w: Writer, selector: Term, arms: Sequence[Block]) -> Apply:
+def enter(w: Writer, selector: Term, arms: Sequence[Insertion]) -> Apply:
     """Call one of the arms: by a bool, the first if it is true, and by an int, the one at that position."""
     graphs = [arm.graph for arm in arms]
     if selector.type == BOOL:
@@ -62,11 +63,11 @@ def enter(w: Writer, selector: Term, arms: Sequence[Block]) -> Apply:
     return w.add([chosen], NOTHING)
 
 
-def _arms(w: Writer) -> list[Block]:
+def _arms(w: Writer) -> list[Insertion]:
     return [new_graph(w, f"{w.location.function}:{w.location.line}:{name}", GraphKind.ARM) for name in ("then", "else")]
 
 
-def when(w: Writer, condition: Term, action: Action) -> None:
+def when(w: Writer, condition: Term, action: Callable[[], object]) -> None:
     arms = _arms(w)
     with w.at(arms[0]):
         action()
@@ -75,14 +76,14 @@ def when(w: Writer, condition: Term, action: Action) -> None:
     enter(w, condition, arms)
 
 
-def count_down(w: Writer, loop: Block, first: Int, trip: Callable[[Term], object]) -> None:
+def count_down(w: Writer, loop: Insertion, first: Int, trip: Callable[[Term], object]) -> None:
     """Make `loop` run `trip` for `first`, and so on down to 0. It runs at least once."""
     counter = Variable(w, INT, w.block.graph)
     counter.set(first)
     with w.at(loop):
         index = counter.get()
         trip(index)
-        with w.on(None):
+        with w.placed(None):
             again, done = _arms(w)
             with w.at(again):
                 counter.set(index - 1)

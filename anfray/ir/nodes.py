@@ -148,8 +148,14 @@ class Graph:
         self.parameters.append(Parameter(type_, self, name))
         return self.parameters[-1]
 
-    def add(self, inputs: Sequence[Node | Primitive | Graph], type_: Type, location: Location | None = None) -> Apply:
-        self.body.append(Apply(inputs, type_, self, location or self.location))
+    def add(
+        self,
+        inputs: Sequence[Node | Primitive | Graph],
+        type_: Type,
+        location: Location | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> Apply:
+        self.body.append(Apply(inputs, type_, self, location or self.location, attrs))
         return self.body[-1]
 
     def give(self, results: Sequence[Node]) -> None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 
+from anfray.ir.dimensions import Dimensions, Name
 from anfray.ir.nodes import Apply, Constant, Graph, Node, Parameter, reachable
-from anfray.ir.types import FUNCTION, NOTHING, TOKEN
+from anfray.ir.types import FUNCTION, NOTHING, TOKEN, ArrayType
 
 
 class Names:
@@ -15,6 +16,7 @@ class Names:
     def __init__(self) -> None:
         self._names: dict[Node | Graph, str] = {}
         self._full_names: dict[Node, str] = {}
+        self._dimensions, self._lengths = Dimensions(), dict[Name, int]()
         self._counts: dict[str, itertools.count[int]] = defaultdict(itertools.count)
 
     def __call__(self, item: Node | Graph) -> str:
@@ -25,6 +27,13 @@ class Names:
         if item not in self._names:
             self._names[item] = self._fresh(item)
         return self._names[item]
+
+    def type_of(self, node: Node) -> str:
+        """With a name for each run-time dimension, such as `float64[n0, n1]`."""
+        text = str(node.type)
+        for name in filter(None, self._dimensions.of(node)) if isinstance(node.type, ArrayType) else ():
+            text = text.replace("?", f"n{self._lengths.setdefault(name, len(self._lengths))}", 1)
+        return text
 
     def full(self, node: Node, scope: str = "") -> str:
         """Such as `solve/step/add-op3`. A constant belongs to no graph, so it takes the scope of a user."""
@@ -65,10 +74,10 @@ def format_graphs(root: Graph) -> str:
     name = Names()
     lines = []
     for graph in reachable(root):
-        parameters = ", ".join(f"{name(parameter)}: {parameter.type}" for parameter in graph.parameters)
+        parameters = ", ".join(f"{name(parameter)}: {name.type_of(parameter)}" for parameter in graph.parameters)
         lines.append(f"{graph.kind.value} {name(graph)}({parameters}):")
         for node in graph.body:
-            type_ = "" if node.type in (FUNCTION, TOKEN, NOTHING) else f": {node.type}"
+            type_ = "" if node.type in (FUNCTION, TOKEN, NOTHING) else f": {name.type_of(node)}"
             place = f" on {node.device}" if node.device else ""
             lines.append(f"  {name(node)}{type_} = {format_node(node, 1, name)}{place}  # {_source(node, name)}")
         lines.append(f"  return {name(graph.output)}")
@@ -85,7 +94,7 @@ def format_dot(root: Graph) -> str:
     for graph in reachable(root):
         lines += [f"  subgraph {_quoted('cluster ' + name(graph))} {{", f"    label={_quoted(name(graph))};"]
         for parameter in graph.parameters:
-            label = _quoted(f"{name(parameter)}: {parameter.type}")
+            label = _quoted(f"{name(parameter)}: {name.type_of(parameter)}")
             lines.append(f"    {_quoted(name(parameter))} [shape=ellipse, label={label}];")
         for node in graph.body:
             label = _quoted(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, callee_nodes, callees, is_call, reachable
+from anfray.ir.operation import Operation
 from anfray.ir.primitive import DEPEND, MAKE_TUPLE, PARTIAL, Primitive
 from anfray.ir.printing import Names, format_node
 from anfray.ir.types import TOKEN, ArrayType, ScalarType, TupleType, Type
@@ -60,11 +61,14 @@ def _call_problem(call: Apply) -> str | None:
     return None
 
 
-def _type_problem(node: Apply, primitive: Primitive | None) -> str | None:
-    infer = getattr(primitive, "infer", None)
-    if infer is not None and not _fits(inferred := infer(*(arg.type for arg in node.args), **node.attrs), node.type):
-        return f"has type {node.type}, but its rule gives {inferred}"
-    return None
+def _type_problem(node: Apply, op: Primitive | None) -> str | None:
+    if not isinstance(op, Operation):
+        return None
+    types = [arg.type for arg in node.args]
+    if not op.signature.accepts(types, node.attrs):
+        return f"does not fit its signature, with operands of ({', '.join(map(str, types))})"
+    inferred = op.infer(*types, **node.attrs)
+    return None if _fits(inferred, node.type) else f"has type {node.type}, but its rule gives {inferred}"
 
 
 def _fits(actual: Type, declared: Type) -> bool:

@@ -5,6 +5,6 @@ The CPU and GPU backends both render the result.
 
 from anfray.kernels.lowering import lower
 from anfray.kernels.printer import format_module
-from anfray.kernels.support import has_machine_form
+from anfray.kernels.translation import OperationUse, lowering_for
 
-__all__ = ["format_module", "has_machine_form", "lower"]
+__all__ = ["OperationUse", "format_module", "lower", "lowering_for"]

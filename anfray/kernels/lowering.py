@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from anfray.ir.nesting import room_to_recurse
+from anfray.ir.operation import never
 from anfray.kernels import loop_ir
 from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.nests import all_blocks
@@ -22,8 +23,10 @@ from anfray.vm.sunk import Unit, UsualShape
 
 
 @room_to_recurse()
-def lower(unit: Unit, usual_shapes: Sequence[UsualShape] = ()) -> loop_ir.Module:
-    translation = UnitLowering(unit)
+def lower(
+    unit: Unit, usual_shapes: Sequence[UsualShape] = (), has_routine: Callable[[str], bool] = never
+) -> loop_ir.Module:
+    translation = UnitLowering(unit, has_routine)
     module, b = translation.module(usual_shapes), translation.b
     closing = Closing(b)
     for body in (module.body, *(function.body for function in module.functions)):

@@ -1,11 +1,10 @@
-"""Each operation once: its NumPy meaning, type rule, effects and scalar form.
+"""Each operation once, in its family's module: its signature, meaning, type and shape rules, gradient and saved name.
 
 The front end resolves promotion, defaults and negative axes, so operations are strict: operands already have the
-dtypes that the operation computes in. Whatever is known at compile time is an attribute. Where an attribute holds
-`RUN_TIME` (or a shape holds None), the value is the next argument, a Python int.
+dtypes that the operation computes in. Whatever is known at compile time is an attribute.
+docs/internals/operations.md shows how to add one.
 """
 
-from anfray.ops import arrays, elementwise, host, python, reductions, views
-from anfray.ops.operation import RUN_TIME, Operation, Role
+from anfray.ops import arrays, elementwise, host, linalg, markers, python, reductions, searching, views
 
-__all__ = ["RUN_TIME", "Operation", "Role", "arrays", "elementwise", "host", "python", "reductions", "views"]
+__all__ = ["arrays", "elementwise", "host", "linalg", "markers", "python", "reductions", "searching", "views"]

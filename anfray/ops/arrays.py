@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from anfray.ir.indices import fill
+from anfray.ir.operation import Operation, Role, Signature, Takes, always
+from anfray.ir.terms import Int, Term, size_of, where
 from anfray.ir.types import NOTHING, ArrayType, Dim, DType, Numeric, ScalarType, Shape, Type, array_type, result_order
-from anfray.ops.operation import Operation, Role, always, broadcast, check_fits, fill, has_run_time_dims
+from anfray.ops import elementwise, views
+from anfray.ops.backward import BackwardStep, both_adjoints, from_result
+from anfray.ops.shapes import alike, broadcast, check_fits, given_axes, has_run_time_dims, is_order, same_axes
 
 Order = tuple[int, ...]
 
@@ -29,10 +35,11 @@ def _dims_may_be_negative(*args: Type, shape: Shape, **attrs: Any) -> bool:
 
 empty = Operation(
     "empty",
-    None,
+    Signature(attributes="dtype shape order", requires=lambda dtype, shape, order: is_order(order, len(shape))),
     _infer_empty,
     lambda *dims, dtype, shape, order: empty_in_order(fill(shape, dims), dtype, order),
     _dims_may_be_negative,
+    axes=given_axes,
 )
 
 
@@ -42,36 +49,56 @@ def _filled(shape: Sequence[int], order: Order, source: Any) -> Any:
     return result
 
 
-# full(NumPy scalar, *dims)
 full = Operation(
     "full",
-    None,
+    Signature(
+        Takes.NUMPY_SCALAR, attributes="shape order", requires=lambda x, shape, order: is_order(order, len(shape))
+    ),
     lambda value, *dims, shape, order: _infer_empty(dtype=value.dtype, shape=shape, order=order),
     lambda value, *dims, shape, order: _filled(fill(shape, dims), order, value),
     _dims_may_be_negative,
+    axes=given_axes,
+    gradient=views.broadcast_to.gradient,
 )
 
 copy = Operation(
     "copy",
-    1,
+    Signature(Takes.ANY_ARRAY, attributes="order", requires=lambda array, order: is_order(order, array.ndim)),
     lambda array, *, order: array_type(array.dtype, array.shape, order),
     lambda array, *, order: _filled(array.shape, order, array),
+    axes=same_axes,
+    gradient=from_result(lambda step, g: step.add(step.args[0], g)),
 )
 
-# 0, 1, 2, ... as int64. The shape has one dimension, which is not negative.
+# 0, 1, 2, ... as int64.
 iota = Operation(
     "iota",
-    None,
+    Signature(attributes="shape", requires=lambda shape: len(shape) == 1 and (shape[0] or 0) >= 0),
     lambda *dims, shape: array_type(np.dtype("int64"), shape),
     lambda *dims, shape: np.arange(*fill(shape, dims), dtype=np.int64),
+    axes=given_axes,
 )
 
-# An array of constant shape from its elements, in C order: NumPy scalars of this dtype.
+
+def _packs(*items: Any, dtype: Any, shape: Sequence[Any]) -> bool:
+    is_sized = all(dim is not None and dim >= 0 for dim in shape)
+    return is_sized and len(items) == math.prod(shape) and all(item.dtype == dtype for item in items)
+
+
+@from_result
+def _pack_gradient(step: BackwardStep, g: Term) -> None:
+    for index, element in zip(np.ndindex(*step.attrs["shape"]), step.args, strict=True):
+        if step.wants(element):
+            step.add(element, step.builder.emit(views.item, g, index=index) if index else g)
+
+
+# An array of constant shape from its elements, in C order.
 pack = Operation(
     "pack",
-    None,
+    Signature(rest=Takes.NUMPY_SCALAR, attributes="dtype shape", requires=_packs),
     lambda *elements, dtype, shape: array_type(dtype, shape),
     lambda *elements, dtype, shape: np.array(elements, dtype).reshape(shape),
+    gradient=_pack_gradient,
 )
 
 
@@ -94,13 +121,28 @@ def _as_joined(array: ArrayType) -> ArrayType:
     return array_type(array.dtype, array.shape, array.copy_order if is_sure else array.order)
 
 
-# The arrays share a dtype and a number of axes.
+def _can_join(*arrays: ArrayType, axis: int) -> bool:
+    return len({(array.dtype, array.ndim) for array in arrays}) == 1 and axis < arrays[0].ndim
+
+
+@from_result
+def _concatenate_gradient(step: BackwardStep, g: Term) -> None:
+    axis = step.attrs["axis"]
+    start: Int = 0
+    for part in step.args[: 1 + max(i for i, part in enumerate(step.args) if step.wants(part))]:
+        stop = start + step.dim(part, axis)
+        if step.wants(part):
+            step.add(part, g.along(axis, slice(start, stop)))
+        start = stop
+
+
 concatenate = Operation(
     "concatenate",
-    None,
+    Signature(Takes.ARRAY, rest=Takes.ARRAY, attributes="axis", requires=_can_join),
     _infer_concatenate,
     lambda *arrays, axis: np.concatenate(arrays, axis),
     lambda *arrays, axis: arrays[0].ndim > 1 and has_run_time_dims(*arrays),
+    gradient=_concatenate_gradient,
 )
 
 
@@ -111,13 +153,24 @@ def _selected_shape(array: ArrayType, indices: Sequence[ArrayType]) -> Shape:
         raise IndexError("shape mismatch: indexing arrays could not be broadcast together") from None
 
 
+def _indexes(array: Any, *indices: Any) -> bool:
+    return len(indices) <= array.ndim and all(index.dtype == np.int64 for index in indices)
+
+
+@from_result
+def _gather_gradient(step: BackwardStep, g: Term) -> None:
+    array, *indices = step.args
+    step.builder.emit(scatter, step.window(array), g, *map(step.value, indices), combine="add")
+
+
 # array[indices]: int64 arrays of one or more axes, which broadcast together and index the leading axes.
 gather = Operation(
     "gather",
-    None,
+    Signature(Takes.ARRAY, Takes.ARRAY, rest=Takes.ARRAY, requires=_indexes),
     lambda array, *indices: array_type(array.dtype, _selected_shape(array, indices)),
     lambda array, *indices: np.ascontiguousarray(array[indices]),
     always,
+    gradient=_gather_gradient,
 )
 
 
@@ -135,9 +188,81 @@ def _run_scatter(array: Any, values: Any, *indices: Any, combine: str | None) ->
     return ()
 
 
+def _can_scatter(array: ArrayType, values: Numeric, *indices: ArrayType, combine: str | None) -> bool:
+    return alike(array, values) and _indexes(array, *indices)
+
+
+def _scatter_gradient(step: BackwardStep) -> None:
+    b, (array, values, *rest), combine = step.builder, step.args, step.attrs["combine"]
+    if combine in ("add", "subtract") and not step.wants(values):
+        return
+    window, indices = step.window(array), list(map(step.value, rest))
+    g = b.emit(gather, window, *indices)
+    if combine is None:
+        b.emit(scatter, window, window.dtype.type(0), *indices, combine=None)
+        if not step.wants(values):
+            return
+        # Of repeated indices, only the last one wrote. Writing their positions in the same way tells which.
+        selected = g.shape[: g.ndim - window.ndim + len(indices)]
+        positions = b.iota(size_of(selected)).reshape(selected)
+        winners = b.empty(positions.dtype, window.shape[: len(indices)])
+        b.emit(scatter, winners, positions, *indices, combine=None)
+        won = b.emit(gather, winners, *indices) == positions
+        g = where(won.view([*[slice(None)] * won.ndim, *[None] * (g.ndim - won.ndim)]), g, 0)
+    elif combine == "subtract":
+        g = -g
+    elif combine != "add":
+        g = _combined_in_turn(step, window, indices, g.shape)
+    if step.wants(values):
+        step.add_broadcast(values, g)
+
+
+def _combined_in_turn(step: BackwardStep, window: Term, indices: Sequence[Term], dims: Sequence[Int]) -> Term:
+    """`ufunc.at`, done again one index at a time, and then undone."""
+    b, op = step.builder, elementwise.UFUNCS[getattr(np, step.attrs["combine"])]
+    leading, rest = dims[: len(dims) - window.ndim + len(indices)], window.shape[len(indices) :]
+    count = size_of(leading)
+    flat = [index.repeated_to(leading).snapshot(range(len(leading))).reshape([count]) for index in indices]
+    values = step.value(step.args[1]).repeated_to(dims).snapshot(range(len(dims))).reshape([count, *rest])
+    state = step.value(step.args[0]).snapshot()
+    before, adjoint = b.empty(state.dtype, [count, *rest]), b.empty(state.dtype, [count, *rest])
+
+    def place(array: Term, turn: Term) -> Term:
+        return array.view([index[turn].converted(turn.type) for index in flat])  # type: ignore[arg-type]
+
+    def redo(left: Term) -> None:
+        turn = count - 1 - left
+        before.view([turn]).assign(place(state, turn))
+        place(state, turn).assign(b.emit(op, before[turn], values[turn]))
+
+    def undo(turn: Term) -> None:
+        to_old, to_value = both_adjoints(op, place(window, turn).snapshot(), before[turn], values[turn])
+        place(window, turn).assign(to_old)
+        adjoint.view([turn]).assign(to_value)
+
+    step.count_down(count, redo)
+    step.count_down(count, undo)
+    return adjoint.snapshot().reshape(dims)
+
+
 # array[indices] = values, where the last of repeated indices wins; or `ufunc.at`, if `combine` names a ufunc.
 # Every index is checked, and the values and indices are read, before anything is written.
-scatter = Operation("scatter", None, _infer_scatter, _run_scatter, always, Role.WRITE)
+scatter = Operation(
+    "scatter",
+    Signature(Takes.ARRAY, Takes.NUMPY, Takes.ARRAY, rest=Takes.ARRAY, attributes="combine", requires=_can_scatter),
+    _infer_scatter,
+    _run_scatter,
+    always,
+    Role.WRITE,
+    gradient=_scatter_gradient,
+    title=lambda combine: f"{combine}.at" if combine else "scatter",
+)
 
 # The positions of the true elements of a bool array with one axis.
-nonzero = Operation("nonzero", 1, lambda mask: array_type(np.dtype("int64"), (None,)), np.flatnonzero)
+nonzero = Operation(
+    "nonzero",
+    Signature(Takes.ARRAY, requires=lambda mask: mask.ndim == 1 and mask.dtype.kind == "b"),
+    lambda mask: array_type(np.dtype("int64"), (None,)),
+    np.flatnonzero,
+    title=lambda: "nonzero or indexing by a mask",
+)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import warnings
 from collections.abc import Callable
@@ -9,10 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from anfray.ir import terms
+from anfray.ir.operation import Operation, Signature, Takes, always, never
 from anfray.ir.types import ArrayType, DType, Numeric, ScalarType, array_type, result_order
 from anfray.ops import arithmetic
-from anfray.ops.operation import Operation, broadcast, broadcast_may_fail
+from anfray.ops.backward import Partials, same
 from anfray.ops.scalar import FLOAT64, Complex, Real, ScalarForm, choose, for_all
+from anfray.ops.shapes import alike, broadcast, broadcast_axes, broadcast_may_fail, same_axes
 
 
 def _result(dtype: DType, *operands: Numeric) -> Numeric:
@@ -24,13 +28,6 @@ def _result(dtype: DType, *operands: Numeric) -> Numeric:
 
 def _shapes_may_clash(*operands: Numeric) -> bool:
     return broadcast_may_fail(*(operand.shape for operand in operands))
-
-
-def _from_ufunc(ufunc: np.ufunc, form: ScalarForm) -> Operation:
-    def infer(*operands: Numeric) -> Numeric:
-        return _result(ufunc.resolve_dtypes((*(operand.dtype for operand in operands), None))[-1], *operands)
-
-    return Operation(ufunc.__name__, ufunc.nin, infer, ufunc, _shapes_may_clash, scalar=form)
 
 
 def _primitive(op: str, on_bools: str | None = None) -> Callable[..., Real]:
@@ -63,66 +60,178 @@ def _sign(x: Real) -> Real:
     return (x > 0).choose(1, negative)
 
 
-_C_NAMES = "cbrt exp2 expm1 log log2 log10 log1p sin cos tan hypot sinh cosh tanh copysign"
-_INVERSES = "sin cos tan tan2 sinh cosh tanh"
-_ORDERINGS = {np.less: "lt", np.less_equal: "le", np.greater: "gt", np.greater_equal: "ge"}
+def _complex_rint(x: Complex) -> Complex:
+    return Complex(x.real.apply("rint"), x.imag.apply("rint"))
 
-# The operands have the dtypes of one of the ufunc's own loops. No value makes these raise: the front end checks
-# for an integer to a negative power.
-_FORMS: dict[np.ufunc, ScalarForm] = {
-    np.add: ScalarForm(_primitive("add", "or"), operator.add),
-    np.subtract: for_all(operator.sub),
-    np.multiply: ScalarForm(_primitive("mul", "and"), operator.mul),
-    np.divide: ScalarForm(operator.truediv, arithmetic.complex_divide),
-    np.floor_divide: ScalarForm(lambda x, y: arithmetic.floor_divmod(x, y)[0]),
-    np.remainder: ScalarForm(lambda x, y: arithmetic.floor_divmod(x, y)[1]),
-    np.fmod: ScalarForm(arithmetic.truncated_remainder),
-    np.power: ScalarForm(_power),
-    np.float_power: ScalarForm(arithmetic.power),
-    np.negative: for_all(operator.neg),
-    np.positive: for_all(lambda x: x),
-    np.absolute: for_all(abs),
-    np.fabs: ScalarForm(abs),
-    np.sign: ScalarForm(_sign),
-    np.square: for_all(lambda x: x * x),
-    np.sqrt: ScalarForm(_primitive("sqrt"), arithmetic.complex_sqrt),
-    np.reciprocal: ScalarForm(_reciprocal, arithmetic.complex_reciprocal),
-    np.conjugate: ScalarForm(lambda x: x, lambda x: Complex(x.real, -x.imag)),
-    np.exp: ScalarForm(_primitive("exp"), arithmetic.complex_exp),
-    np.logaddexp: ScalarForm(arithmetic.log_add_exp),
-    **{getattr(np, name): ScalarForm(_primitive(name)) for name in _C_NAMES.split()},
-    **{getattr(np, f"arc{name}"): ScalarForm(_primitive(f"a{name}")) for name in _INVERSES.split()},
-    **dict.fromkeys((np.deg2rad, np.radians), _scaling(np.pi, 180)),
-    **dict.fromkeys((np.rad2deg, np.degrees), _scaling(180, np.pi)),
-    **{ufunc: ScalarForm(_rounding(ufunc.__name__)) for ufunc in (np.floor, np.ceil, np.trunc)},
-    np.rint: ScalarForm(_primitive("rint"), lambda x: Complex(x.real.apply("rint"), x.imag.apply("rint"))),
-    np.signbit: ScalarForm(lambda x: x.bitcast(np.dtype(f"i{x.dtype.itemsize}")) < 0),
-    np.heaviside: ScalarForm(lambda x, y: x.eq(0).choose(y, (x < 0).choose(0, (x > 0).choose(1, x)))),
-    np.isnan: for_all(lambda x: x.isnan()),
-    np.isinf: for_all(lambda x: x.isinf()),
-    np.isfinite: for_all(lambda x: x.isfinite()),
-    np.maximum: ScalarForm(_primitive("max", "or"), arithmetic.complex_extreme("ge", keeps_nan=True)),
-    np.minimum: ScalarForm(_primitive("min", "and"), arithmetic.complex_extreme("le", keeps_nan=True)),
-    np.fmax: ScalarForm(_ignoring_nan("max", "or"), arithmetic.complex_extreme("ge", keeps_nan=False)),
-    np.fmin: ScalarForm(_ignoring_nan("min", "and"), arithmetic.complex_extreme("le", keeps_nan=False)),
-    np.equal: ScalarForm(arithmetic.exact_comparison("eq"), Complex.eq),
-    np.not_equal: ScalarForm(arithmetic.exact_comparison("ne"), Complex.ne),
-    **{
-        ufunc: ScalarForm(arithmetic.exact_comparison(name), arithmetic.complex_order(name))
-        for ufunc, name in _ORDERINGS.items()
-    },
-    np.logical_and: for_all(lambda x, y: x.truth() & y.truth()),
-    np.logical_or: for_all(lambda x, y: x.truth() | y.truth()),
-    np.logical_xor: for_all(lambda x, y: x.truth() ^ y.truth()),
-    np.logical_not: for_all(lambda x: ~x.truth()),
-    np.bitwise_and: ScalarForm(operator.and_),
-    np.bitwise_or: ScalarForm(operator.or_),
-    np.bitwise_xor: ScalarForm(operator.xor),
-    np.invert: ScalarForm(operator.invert),
-    np.left_shift: ScalarForm(arithmetic.shift_left),
-    np.right_shift: ScalarForm(arithmetic.shift_right),
-}
-UFUNCS: dict[np.ufunc, Operation] = {ufunc: _from_ufunc(ufunc, form) for ufunc, form in _FORMS.items()}
+
+def _heaviside(x: Real, y: Real) -> Real:
+    return x.eq(0).choose(y, (x < 0).choose(0, (x > 0).choose(1, x)))
+
+
+def _half_if_tied(beats: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], ...]:
+    return (
+        lambda g, x, y: terms.where(x == y, g * 0.5, terms.where(beats(x, y), g, 0)),
+        lambda g, x, y: terms.where(x == y, g * 0.5, terms.where(beats(x, y), 0, g)),
+    )
+
+
+def _power_by_base(x: Any, y: Any) -> Any:
+    return (
+        y * x ** terms.where(y == 0, 1, y - 1)
+        if _is_known(y)
+        else terms.where((x == 0) & (y == 0), 0, y * x ** (y - 1))
+    )
+
+
+def _is_known(term: Any) -> bool:
+    return term.node.graph is None
+
+
+def _absolute(g: Any, x: Any) -> Any:
+    return g * (np.sign(x) if x.dtype.kind != "c" else x / terms.where(x == 0, 1, abs(x)))
+
+
+def _complex_sign(g: Any, x: Any, out: Any) -> Any:
+    return (g - out * (g * out.conj()).real) / terms.where(x == 0, np.inf, abs(x))
+
+
+UFUNCS: dict[np.ufunc, Operation] = {}
+
+
+def _ufunc(
+    ufunc: np.ufunc, form: ScalarForm, *partials: Callable[..., Any] | None, is_flat: Callable[[Numeric], bool] = never
+) -> None:
+    """Define the operation of a ufunc, by how one element is computed and by its partial derivatives.
+
+    The operands have the dtypes of one of the ufunc's own loops. No value makes it raise: the front end checks for an
+    integer to a negative power.
+    """
+
+    def is_loop(*operands: Numeric) -> bool:
+        dtypes = tuple(operand.dtype for operand in operands)
+        try:
+            return ufunc.resolve_dtypes((*dtypes, None))[:-1] == dtypes
+        except TypeError:
+            return False
+
+    def infer(*operands: Numeric) -> Numeric:
+        return _result(ufunc.resolve_dtypes((*(operand.dtype for operand in operands), None))[-1], *operands)
+
+    signature, gradient = (
+        Signature(*[Takes.ELEMENTS] * ufunc.nin, requires=is_loop),
+        Partials(*partials) if partials else None,
+    )
+    UFUNCS[ufunc] = Operation(
+        ufunc.__name__,
+        signature,
+        infer,
+        ufunc,
+        _shapes_may_clash,
+        axes=broadcast_axes,
+        scalar=form,
+        gradient=gradient,
+        is_flat=is_flat,
+    )
+
+
+def _of_c(name: str) -> ScalarForm:
+    """A function of the C library, for real numbers."""
+    return ScalarForm(_primitive(name))
+
+
+def _by_exponent(x: Any, out: Any) -> Any:
+    return terms.where(x == 0, 0, out * np.log(x))
+
+
+def _extreme(op: str, on_bools: str, keeps_nan: bool) -> ScalarForm:
+    real = _primitive(op, on_bools) if keeps_nan else _ignoring_nan(op, on_bools)
+    return ScalarForm(real, arithmetic.complex_extreme("ge" if op == "max" else "le", keeps_nan))
+
+
+def _leg(side: Any, length: Any) -> Any:
+    return side / terms.where(length == 0, 1, length)
+
+
+# Arithmetic
+_ufunc(np.add, ScalarForm(_primitive("add", "or"), operator.add), same, same)
+_ufunc(np.subtract, for_all(operator.sub), same, lambda g: -g)
+_ufunc(np.multiply, ScalarForm(_primitive("mul", "and"), operator.mul), lambda y: y, lambda x: x)
+_ufunc(np.divide, ScalarForm(operator.truediv, arithmetic.complex_divide), lambda y: 1 / y, lambda y, out: -out / y)
+_ufunc(np.floor_divide, ScalarForm(lambda x, y: arithmetic.floor_divmod(x, y)[0]), is_flat=always)
+_ufunc(np.remainder, ScalarForm(lambda x, y: arithmetic.floor_divmod(x, y)[1]), same, lambda x, y: -(x // y))
+_ufunc(np.fmod, ScalarForm(arithmetic.truncated_remainder), same, lambda x, y, out: -np.rint((x - out) / y))
+_ufunc(np.power, ScalarForm(_power), _power_by_base, _by_exponent)
+_ufunc(np.float_power, ScalarForm(arithmetic.power), _power_by_base, _by_exponent)
+_ufunc(np.negative, for_all(operator.neg), lambda g: -g)
+_ufunc(np.positive, for_all(lambda x: x), same)
+_ufunc(np.absolute, for_all(abs), _absolute)
+_ufunc(np.fabs, ScalarForm(abs), _absolute)
+_ufunc(np.square, for_all(lambda x: x * x), lambda x: 2 * x)
+_ufunc(np.sqrt, ScalarForm(_primitive("sqrt"), arithmetic.complex_sqrt), lambda out: 0.5 / out)
+_ufunc(np.cbrt, _of_c("cbrt"), lambda out: 1 / (3 * out * out))
+_ufunc(np.reciprocal, ScalarForm(_reciprocal, arithmetic.complex_reciprocal), lambda out: -out * out)
+_ufunc(np.conjugate, ScalarForm(lambda x: x, lambda x: Complex(x.real, -x.imag)), lambda g: g.conj())
+
+# Exponentials and logarithms
+_ufunc(np.exp, ScalarForm(_primitive("exp"), arithmetic.complex_exp), lambda out: out)
+_ufunc(np.exp2, _of_c("exp2"), lambda out: math.log(2) * out)
+_ufunc(np.expm1, _of_c("expm1"), lambda x: np.exp(x))
+_ufunc(np.log, _of_c("log"), lambda x: 1 / x)
+_ufunc(np.log2, _of_c("log2"), lambda x: 1 / math.log(2) / x)
+_ufunc(np.log10, _of_c("log10"), lambda x: 1 / math.log(10) / x)
+_ufunc(np.log1p, _of_c("log1p"), lambda x: 1 / (1 + x))
+_ufunc(np.logaddexp, ScalarForm(arithmetic.log_add_exp), lambda x, out: np.exp(x - out), lambda y, out: np.exp(y - out))
+
+# Angles
+_ufunc(np.sin, _of_c("sin"), lambda x: np.cos(x))
+_ufunc(np.cos, _of_c("cos"), lambda x: -np.sin(x))
+_ufunc(np.tan, _of_c("tan"), lambda out: 1 + out * out)
+_ufunc(np.sinh, _of_c("sinh"), lambda x: np.cosh(x))
+_ufunc(np.cosh, _of_c("cosh"), lambda x: np.sinh(x))
+_ufunc(np.tanh, _of_c("tanh"), lambda out: (1 - out) * (1 + out))
+_ufunc(np.arcsin, _of_c("asin"), lambda x: 1 / np.sqrt((1 - x) * (1 + x)))
+_ufunc(np.arccos, _of_c("acos"), lambda x: -1 / np.sqrt((1 - x) * (1 + x)))
+_ufunc(np.arctan, _of_c("atan"), lambda x: 1 / (1 + x * x))
+_ufunc(np.arcsinh, _of_c("asinh"), lambda x: 1 / np.sqrt(x * x + 1))
+_ufunc(np.arccosh, _of_c("acosh"), lambda x: 1 / (np.sqrt(x - 1) * np.sqrt(x + 1)))
+_ufunc(np.arctanh, _of_c("atanh"), lambda x: 1 / ((1 - x) * (1 + x)))
+_ufunc(np.arctan2, _of_c("atan2"), lambda x, y: y / (x * x + y * y), lambda x, y: -x / (x * x + y * y))
+_ufunc(np.hypot, _of_c("hypot"), lambda x, out: _leg(x, out), lambda y, out: _leg(y, out))
+for _to_radians, _to_degrees in (np.deg2rad, np.rad2deg), (np.radians, np.degrees):
+    _ufunc(_to_radians, _scaling(np.pi, 180), lambda g: g * (math.pi / 180))
+    _ufunc(_to_degrees, _scaling(180, np.pi), lambda g: g * (180 / math.pi))
+
+# Rounding, signs and extremes
+for _each in np.floor, np.ceil, np.trunc:
+    _ufunc(_each, ScalarForm(_rounding(_each.__name__)), is_flat=always)
+_ufunc(np.rint, ScalarForm(_primitive("rint"), _complex_rint), is_flat=always)
+_ufunc(np.sign, ScalarForm(_sign), _complex_sign, is_flat=lambda result: result.dtype.kind != "c")
+_ufunc(np.copysign, _of_c("copysign"), lambda x, out: np.sign(x) * np.sign(out), None)
+_ufunc(np.heaviside, ScalarForm(_heaviside), None, lambda g, x: terms.where(x == 0, g, 0))
+_ufunc(np.maximum, _extreme("max", "or", keeps_nan=True), *_half_if_tied(lambda x, y: (x > y) | np.isnan(x)))
+_ufunc(np.minimum, _extreme("min", "and", keeps_nan=True), *_half_if_tied(lambda x, y: (x < y) | np.isnan(x)))
+_ufunc(np.fmax, _extreme("max", "or", keeps_nan=False), *_half_if_tied(lambda x, y: (x > y) | np.isnan(y)))
+_ufunc(np.fmin, _extreme("min", "and", keeps_nan=False), *_half_if_tied(lambda x, y: (x < y) | np.isnan(y)))
+
+# Tests, logic and bits, which give no floats and so have no gradient
+_ufunc(np.signbit, ScalarForm(lambda x: x.bitcast(np.dtype(f"i{x.dtype.itemsize}")) < 0))
+_ufunc(np.isnan, for_all(lambda x: x.isnan()))
+_ufunc(np.isinf, for_all(lambda x: x.isinf()))
+_ufunc(np.isfinite, for_all(lambda x: x.isfinite()))
+_ufunc(np.equal, ScalarForm(arithmetic.exact_comparison("eq"), Complex.eq))
+_ufunc(np.not_equal, ScalarForm(arithmetic.exact_comparison("ne"), Complex.ne))
+for _test, _name in (np.less, "lt"), (np.less_equal, "le"), (np.greater, "gt"), (np.greater_equal, "ge"):
+    _ufunc(_test, ScalarForm(arithmetic.exact_comparison(_name), arithmetic.complex_order(_name)))
+_ufunc(np.logical_and, for_all(lambda x, y: x.truth() & y.truth()))
+_ufunc(np.logical_or, for_all(lambda x, y: x.truth() | y.truth()))
+_ufunc(np.logical_xor, for_all(lambda x, y: x.truth() ^ y.truth()))
+_ufunc(np.logical_not, for_all(lambda x: ~x.truth()))
+_ufunc(np.bitwise_and, ScalarForm(operator.and_))
+_ufunc(np.bitwise_or, ScalarForm(operator.or_))
+_ufunc(np.bitwise_xor, ScalarForm(operator.xor))
+_ufunc(np.invert, ScalarForm(operator.invert))
+_ufunc(np.left_shift, ScalarForm(arithmetic.shift_left))
+_ufunc(np.right_shift, ScalarForm(arithmetic.shift_right))
 
 
 def _run_where(condition: Any, x: Any, y: Any) -> Any:
@@ -130,14 +239,15 @@ def _run_where(condition: Any, x: Any, y: Any) -> Any:
     return chosen if chosen.ndim else chosen[()]
 
 
-# The condition is bool and the choices share a dtype.
 where = Operation(
     "where",
-    3,
+    Signature(*[Takes.ELEMENTS] * 3, requires=lambda c, x, y: c.dtype.kind == "b" and alike(x, y)),
     lambda c, x, y: _result(x.dtype, c, x, y),
     _run_where,
     _shapes_may_clash,
     scalar=for_all(choose, only_moves=True),
+    axes=broadcast_axes,
+    gradient=Partials(None, lambda g, x: terms.where(x, g, 0), lambda g, x: terms.where(x, 0, g)),
 )
 
 
@@ -154,7 +264,15 @@ def _infer_cast(x: Numeric, *, dtype: DType) -> Numeric:
 
 
 # `astype`: wraps, truncates, and drops an imaginary part.
-cast = Operation("cast", 1, _infer_cast, _run_cast, scalar=for_all(arithmetic.cast))
+cast = Operation(
+    "cast",
+    Signature(Takes.NUMPY, attributes="dtype"),
+    _infer_cast,
+    _run_cast,
+    scalar=for_all(arithmetic.cast),
+    axes=same_axes,
+    gradient=Partials(same),
+)
 
 
 def _run_make_complex(real: Any, imag: Any) -> Any:
@@ -163,12 +281,13 @@ def _run_make_complex(real: Any, imag: Any) -> Any:
     return result if result.ndim else result[()]
 
 
-# Both parts are float32, or both float64.
 make_complex = Operation(
     "make_complex",
-    2,
+    Signature(Takes.ELEMENTS, Takes.ELEMENTS, requires=lambda x, y: alike(x, y) and x.dtype.char in "fd"),
     lambda real, imag: _result(np.result_type(real.dtype, np.complex64), real, imag),
     _run_make_complex,
     _shapes_may_clash,
     scalar=ScalarForm(Complex),
+    axes=broadcast_axes,
+    gradient=Partials(lambda g: g.real, lambda g: g.imag),
 )

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import string
 from abc import ABC, abstractmethod
 from typing import Any, NoReturn
 
 from anfray.api.errors import UserRaise
+from anfray.ir.operation import Operation, Role, Signature, Takes, always
 from anfray.ir.types import NOTHING, TupleType, Type
-from anfray.ops.operation import Operation, Role, always
 
 
 def _nothing(*args: Type, **attrs: Any) -> Type:
@@ -20,8 +21,20 @@ def _run_check(holds: bool, *details: Any, error: type[Exception], message: str)
     return ()
 
 
+def _has_room(holds: Any, *details: Any, error: Any, message: str) -> bool:
+    return len(details) <= 4 and sum(field is not None for _, field, _, _ in string.Formatter().parse(message)) <= len(
+        details
+    )
+
+
 # check(bool, *Python ints): raises a built-in error, whose message is formatted with up to four ints.
-check = Operation("check", None, _nothing, _run_check, always)
+check = Operation(
+    "check",
+    Signature(Takes.BOOL, rest=Takes.INT, attributes="error message", requires=_has_room),
+    _nothing,
+    _run_check,
+    always,
+)
 
 
 def _run_fail(*values: Any, action: int) -> NoReturn:
@@ -29,7 +42,9 @@ def _run_fail(*values: Any, action: int) -> NoReturn:
 
 
 # The user's `raise`, with the run-time values that the exception is made from.
-fail = Operation("fail", None, _nothing, _run_fail, always)
+fail = Operation(
+    "fail", Signature(rest=Takes.ANYTHING, attributes="action"), _nothing, _run_fail, always, saved_as=None
+)
 
 
 def _run_on_host(*values: Any, action: int) -> NoReturn:
@@ -38,7 +53,15 @@ def _run_on_host(*values: Any, action: int) -> NoReturn:
 
 # A print, a summary, or a write to one of the caller's containers or globals. A device runs it as
 # `context.host(action, values)`, with NumPy values, and needs no answer.
-on_host = Operation("on_host", None, _nothing, _run_on_host, always, Role.HOST)
+on_host = Operation(
+    "on_host",
+    Signature(rest=Takes.ANYTHING, attributes="action"),
+    _nothing,
+    _run_on_host,
+    always,
+    Role.HOST,
+    saved_as=None,
+)
 
 
 class LibraryCall(ABC):
@@ -59,5 +82,12 @@ class LibraryCall(ABC):
 
 
 library = Operation(
-    "library", None, lambda *args, call: call.results, lambda *values, call: call(*values), always, Role.LIBRARY
+    "library",
+    Signature(rest=Takes.ANYTHING, attributes="call"),
+    lambda *args, call: call.results,
+    lambda *values, call: call(*values),
+    always,
+    Role.LIBRARY,
+    title=lambda call: call.name,
+    saved_as=None,
 )

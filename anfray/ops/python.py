@@ -11,10 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from anfray.ir import terms
+from anfray.ir.operation import Operation, Signature, Takes, always, never
 from anfray.ir.types import BOOL, FLOAT, INT, ScalarType
-from anfray.ops import arithmetic
-from anfray.ops.operation import Operation, always, never
+from anfray.ops import arithmetic, elementwise
+from anfray.ops.backward import Partials, same
+from anfray.ops.elementwise import UFUNCS
 from anfray.ops.scalar import FLOAT64, INT64, UINT64, Complex, Real, Scalar, ScalarForm, choose, for_all
+from anfray.ops.shapes import alike
 
 INT_MIN, INT_MAX = -(2**63), 2**63 - 1
 INT_OVERFLOW = "int result does not fit in 64 bits"
@@ -35,15 +39,25 @@ def _on_ints(x: ScalarType, *others: ScalarType) -> bool:
     return x == INT
 
 
+_NUMBER, _REAL, _BITS = Takes.INT | Takes.FLOAT | Takes.COMPLEX, Takes.INT | Takes.FLOAT, Takes.INT | Takes.BOOL
+
+
+def _pair(kinds: Takes) -> Signature:
+    return Signature(kinds, kinds, requires=alike)
+
+
 def _define(
     name: str,
-    arity: int,
+    signature: Signature,
     run: Callable[..., Any],
-    infer: Callable[..., ScalarType],
     may_raise: Callable[..., bool],
     form: ScalarForm,
+    like: np.ufunc | None = None,
+    infer: Callable[..., ScalarType] = _same,
 ) -> Operation:
-    return Operation(name, arity, infer, lambda *values: fit_int(run(*values)), may_raise, scalar=form)
+    """It has the gradient of the ufunc that it is `like`."""
+    rules = {} if like is None else {"gradient": UFUNCS[like].gradient, "is_flat": UFUNCS[like].is_flat}
+    return Operation(name, signature, infer, lambda *values: fit_int(run(*values)), may_raise, scalar=form, **rules)  # type: ignore[arg-type]
 
 
 def _checked(op: str) -> ScalarForm:
@@ -177,42 +191,56 @@ def _left_shift_form(x: Real, count: Real) -> Real:
     return result
 
 
-# Both operands have one type: int, float or complex. The bitwise ones take two bools as well.
-add = _define("py_add", 2, operator.add, _same, _on_ints, _checked("add"))
-sub = _define("py_sub", 2, operator.sub, _same, _on_ints, _checked("sub"))
-mul = _define("py_mul", 2, operator.mul, _same, _on_ints, _checked("mul"))
+add = _define("py_add", _pair(_NUMBER), operator.add, _on_ints, _checked("add"), np.add)
+sub = _define("py_sub", _pair(_NUMBER), operator.sub, _on_ints, _checked("sub"), np.subtract)
+mul = _define("py_mul", _pair(_NUMBER), operator.mul, _on_ints, _checked("mul"), np.multiply)
 truediv = _define(
-    "py_truediv", 2, operator.truediv, lambda x, y: FLOAT if x == INT else x, always, for_all(_truediv_form)
+    "py_truediv",
+    _pair(_NUMBER),
+    operator.truediv,
+    always,
+    for_all(_truediv_form),
+    np.divide,
+    lambda x, y: FLOAT if x == INT else x,
 )
-floordiv = _define("py_floordiv", 2, operator.floordiv, _same, always, ScalarForm(_floordiv_form))
-mod = _define("py_mod", 2, operator.mod, _same, always, ScalarForm(_mod_form))
-power = _define(
-    "py_pow", 2, _power, _same, always, ScalarForm(_power_form, _complex_power_form)
-)  # An int exponent is never negative.
-lshift = _define("py_lshift", 2, _left_shift, _same, always, ScalarForm(_left_shift_form))
-rshift = _define("py_rshift", 2, operator.rshift, _same, always, ScalarForm(_right_shift_form))
-and_ = _define("py_and", 2, operator.and_, _same, never, ScalarForm(operator.and_))
-or_ = _define("py_or", 2, operator.or_, _same, never, ScalarForm(operator.or_))
-xor = _define("py_xor", 2, operator.xor, _same, never, ScalarForm(operator.xor))
-neg = _define("py_neg", 1, operator.neg, _same, _on_ints, ScalarForm(_checked_unary(operator.neg), operator.neg))
-invert = _define("py_invert", 1, operator.invert, _same, never, ScalarForm(operator.invert))
+floordiv = _define("py_floordiv", _pair(_REAL), operator.floordiv, always, ScalarForm(_floordiv_form), np.floor_divide)
+mod = _define("py_mod", _pair(_REAL), operator.mod, always, ScalarForm(_mod_form), np.remainder)
+# An int exponent is never negative.
+power = _define("py_pow", _pair(_NUMBER), _power, always, ScalarForm(_power_form, _complex_power_form), np.power)
+lshift = _define("py_lshift", _pair(Takes.INT), _left_shift, always, ScalarForm(_left_shift_form))
+rshift = _define("py_rshift", _pair(Takes.INT), operator.rshift, always, ScalarForm(_right_shift_form))
+and_ = _define("py_and", _pair(_BITS), operator.and_, never, ScalarForm(operator.and_))
+or_ = _define("py_or", _pair(_BITS), operator.or_, never, ScalarForm(operator.or_))
+xor = _define("py_xor", _pair(_BITS), operator.xor, never, ScalarForm(operator.xor))
+neg = _define(
+    "py_neg",
+    Signature(_NUMBER),
+    operator.neg,
+    _on_ints,
+    ScalarForm(_checked_unary(operator.neg), operator.neg),
+    np.negative,
+)
+invert = _define("py_invert", Signature(Takes.INT), operator.invert, never, ScalarForm(operator.invert))
 absolute = _define(
     "py_abs",
-    1,
+    Signature(_NUMBER),
     abs,
-    lambda x: INT if x == INT else FLOAT,
     lambda x: x != FLOAT,
     ScalarForm(_checked_unary(abs), _complex_abs_form),
+    np.absolute,
+    lambda x: INT if x == INT else FLOAT,
 )
-not_ = _define("py_not", 1, operator.not_, _same, never, ScalarForm(operator.invert))  # Of a bool.
+not_ = _define("py_not", Signature(Takes.BOOL), operator.not_, never, ScalarForm(operator.invert))
 
 
 def _comparison(name: str) -> Operation:
+    """Of two numbers of one type, or of an int with a float, exactly."""
+    kinds = Takes.PYTHON_NUMBER if name in ("eq", "ne") else _REAL | Takes.BOOL
+    signature = Signature(kinds, kinds, requires=lambda x, y: x == y or {x, y} == {INT, FLOAT})
     form = ScalarForm(arithmetic.exact_comparison(name), getattr(Complex, name, None))
-    return _define(f"py_{name}", 2, getattr(operator, name), lambda x, y: BOOL, never, form)
+    return _define(f"py_{name}", signature, getattr(operator, name), never, form, infer=lambda x, y: BOOL)
 
 
-# An int may also be compared with a float, exactly.
 eq, ne, lt, le, gt, ge = map(_comparison, ("eq", "ne", "lt", "le", "gt", "ge"))
 
 
@@ -227,30 +255,37 @@ def _range_length_form(start: Real, stop: Real, step: Real) -> Real:
 # The number of values in range(start, stop, step).
 range_length = _define(
     "range_length",
-    3,
-    lambda start, stop, step: len(range(start, stop, step)),
-    _same,
+    Signature(*[Takes.INT] * 3),
+    lambda *bounds: len(range(*bounds)),
     always,
     ScalarForm(_range_length_form),
 )
 
-# select(bool, x, y), for two scalars of any one type.
 select = Operation(
     "select",
-    3,
+    Signature(Takes.BOOL, Takes.SCALAR, Takes.SCALAR, requires=lambda condition, x, y: x.cls is y.cls),
     lambda condition, x, y: x,
     lambda condition, x, y: x if condition else y,
     scalar=for_all(choose, only_moves=True),
+    gradient=elementwise.where.gradient,
 )
 
 
-def _part(name: str) -> Operation:
+def _part(name: str, adjoint: Callable[..., Any]) -> Operation:
     get = operator.attrgetter(name)
-    return Operation(f"scalar_{name}", 1, lambda x: replace(x, dtype=np.finfo(x.dtype).dtype), get, scalar=for_all(get))
+    signature = Signature(Takes.SCALAR, requires=lambda x: x.dtype.kind == "c")
+    return Operation(
+        f"scalar_{name}",
+        signature,
+        lambda x: replace(x, dtype=np.finfo(x.dtype).dtype),
+        get,
+        scalar=for_all(get),
+        gradient=Partials(adjoint),
+    )
 
 
 # Of a complex scalar, Python's or NumPy's.
-real, imag = _part("real"), _part("imag")
+real, imag = _part("real", same), _part("imag", lambda g: g * 1j)
 
 
 def _run_convert(value: Any, *, to: ScalarType) -> Any:
@@ -288,9 +323,15 @@ def _convert_may_raise(source: ScalarType, *, to: ScalarType) -> bool:
 
 
 # Any scalar as another, the way `int(x)` or `np.uint8(300)` does it: a float is truncated, NaN is a ValueError,
-# and a value that an integer type cannot hold is an OverflowError. A complex converts only to a complex or a bool.
+# and a value that an integer type cannot hold is an OverflowError.
 convert = Operation(
-    "convert", 1, lambda source, *, to: to, _run_convert, _convert_may_raise, scalar=for_all(_convert_form)
+    "convert",
+    Signature(Takes.SCALAR, attributes="to", requires=lambda x, to: x.dtype.kind != "c" or to.dtype.kind in "bc"),
+    lambda source, *, to: to,
+    _run_convert,
+    _convert_may_raise,
+    scalar=for_all(_convert_form),
+    gradient=Partials(same),
 )
 
 # The math module, from floats to a float, with its ValueError and OverflowError.
@@ -315,9 +356,42 @@ def _math_form(name: str, x: Real, *others: Real) -> Real:
     return result
 
 
+def _digamma(x: Any) -> Any:
+    """By reflection to the right of 1/2, eight steps of its recurrence, and its asymptotic series."""
+    is_left = x < 0.5
+    z = terms.where(is_left, 1 - x, x)
+    far = z + 8
+    r = 1 / (far * far)
+    series = r * (1 / 12 - r * (1 / 120 - r * (1 / 252 - r * (1 / 240 - r * (1 / 132 - r * 691 / 32760)))))
+    right = np.log(far) - 0.5 / far - series - sum(1 / (z + step) for step in range(8))
+    return right - terms.where(is_left, math.pi / np.tan(math.pi * x), 0)
+
+
+def _gaussian(x: Any) -> Any:
+    return 2 / math.sqrt(math.pi) * np.exp(-x * x)
+
+
+_NOT_IN_NUMPY = {
+    "erf": Partials(_gaussian),
+    "erfc": Partials(lambda x: -_gaussian(x)),
+    "gamma": Partials(lambda x, out: out * _digamma(x)),
+    "lgamma": Partials(_digamma),
+}
+
+
 def _math(name: str, arity: int) -> Operation:
     form = None if name.endswith("gamma") else ScalarForm(functools.partial(_math_form, name))
-    return Operation(f"math_{name}", arity, _same, getattr(math, name), always, scalar=form)
+    # NumPy 2 knows the inverse functions by C's names too.
+    gradient = _NOT_IN_NUMPY.get(name) or UFUNCS[getattr(np, name)].gradient
+    return Operation(
+        f"math_{name}",
+        Signature(*[Takes.FLOAT] * arity),
+        _same,
+        getattr(math, name),
+        always,
+        scalar=form,
+        gradient=gradient,
+    )
 
 
 MATH: dict[Callable[..., float], Operation] = {

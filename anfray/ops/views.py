@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from anfray.ir.dimensions import UNNAMED, Name, Names
+from anfray.ir.indices import RUN_TIME, WHOLE, Index, Slice, fill, inverse, numpy_index
+from anfray.ir.nodes import Node
+from anfray.ir.operation import Operation, Role, Signature, Takes, always
+from anfray.ir.terms import Term
 from anfray.ir.types import (
     INT,
     NOTHING,
@@ -25,40 +30,8 @@ from anfray.ir.types import (
     product,
     type_of_array,
 )
-from anfray.ops.operation import RUN_TIME, Int, Operation, Role, always, check_fits, describe, fill, fit_may_fail
-
-
-@dataclass(frozen=True, slots=True)
-class Slice:
-    start: Int | None = None
-    stop: Int | None = None
-    step: Int = 1
-
-    def __repr__(self) -> str:
-        bounds = ":".join("" if bound is None else repr(bound) for bound in (self.start, self.stop))
-        return bounds if self.step == 1 else f"{bounds}:{self.step!r}"
-
-    def length(self, dim: Dim) -> Dim:
-        if dim is None or self.start is RUN_TIME or self.stop is RUN_TIME or self.step is RUN_TIME:
-            return None
-        return len(range(dim)[self.start : self.stop : self.step])
-
-
-WHOLE = Slice()
-
-# One entry per axis of the array, and None wherever an axis is added.
-Index = tuple[Int | Slice | None, ...]
-
-
-def numpy_index(index: Index, values: Iterable[int]) -> tuple[Any, ...]:
-    remaining = iter(values)
-
-    def resolved(entry: Any) -> Any:
-        if isinstance(entry, Slice):
-            return slice(resolved(entry.start), resolved(entry.stop), resolved(entry.step))
-        return next(remaining) if entry is RUN_TIME else entry
-
-    return tuple(map(resolved, index))
+from anfray.ops.backward import BackwardStep, from_result
+from anfray.ops.shapes import alike, check_fits, describe, fit_may_fail, given_axes, has_axis, is_order, same_axes
 
 
 def _check_index(array: ArrayType, index: Index) -> None:
@@ -109,14 +82,33 @@ def _infer_view(array: ArrayType, *bounds: ScalarType, index: Index) -> ArrayTyp
     return array_type(array.dtype, shape, order, packing, array.writable, repeated)
 
 
+def _view_axes(array: Names, *bounds: Name, index: Index) -> Names:
+    own = iter(array)
+    entries = [(entry, UNNAMED if entry is None else next(own)) for entry in index]
+    return tuple(name if e == WHOLE else UNNAMED for e, name in entries if e is None or isinstance(e, Slice))
+
+
+@from_result
+def _window_gradient(step: BackwardStep, g: Term) -> None:
+    """Serves every view that shows each element of its array at most once."""
+    index = step.attrs.get("index", [0])
+    if all(entry is None or entry == WHOLE for entry in index):
+        step.add(step.args[0], g.view([0 if entry is None else slice(None) for entry in index]).operand())
+    else:
+        window = step.window(step.node)
+        window.assign(window + g)
+
+
 # Basic indexing. The result is an array even if it has no axes.
 view = Operation(
     "view",
-    None,
+    Signature(Takes.ANY_ARRAY, attributes="index", requires=lambda a, index: len(index) - index.count(None) == a.ndim),
     _infer_view,
     lambda array, *bounds, index: array[(*numpy_index(index, bounds), ...)],
     _index_may_raise,
     Role.VIEW,
+    axes=_view_axes,
+    gradient=_window_gradient,
 )
 
 
@@ -125,9 +117,33 @@ def _infer_item(array: ArrayType, *positions: ScalarType, index: Index) -> Scala
     return ScalarType(array.dtype)
 
 
+def _is_element(array: Any, *value: Any, index: Sequence[Any]) -> bool:
+    is_plain = not any(entry is None or isinstance(entry, Slice) for entry in index)
+    return is_plain and len(index) == array.ndim and alike(array, *value)
+
+
+def _element(step: BackwardStep, array: Node, positions: Sequence[Node]) -> Term:
+    window, index = step.window(array), step.attrs["index"]
+    return step.builder.emit(view, window, *map(step.unchanged, positions), index=index)
+
+
+@from_result
+def _item_gradient(step: BackwardStep, g: Term) -> None:
+    if not step.attrs["index"]:
+        step.add(step.args[0], g)
+        return
+    element = _element(step, step.args[0], step.args[1:])
+    element.assign(element + g)
+
+
 # One element. The index has an integer for every axis.
 item = Operation(
-    "item", None, _infer_item, lambda array, *positions, index: array[fill(index, positions)], _index_may_raise
+    "item",
+    Signature(Takes.ANY_ARRAY, attributes="index", requires=_is_element),
+    _infer_item,
+    lambda array, *positions, index: array[fill(index, positions)],
+    _index_may_raise,
+    gradient=_item_gradient,
 )
 
 
@@ -141,7 +157,26 @@ def _run_set_item(array: Any, value: Any, *positions: int, index: Index) -> tupl
     return ()
 
 
-set_item = Operation("set_item", None, _infer_set_item, _run_set_item, _index_may_raise, Role.WRITE)
+def _overwritten(step: BackwardStep, window: Term, source: Node, like: Node | None) -> None:
+    g = window.snapshot() if step.wants(source) else None
+    window.assign(0)
+    if g is not None:
+        step.add_broadcast(source, g, like)
+
+
+def _set_item_gradient(step: BackwardStep) -> None:
+    _overwritten(step, _element(step, step.args[0], step.args[2:]), step.args[1], None)
+
+
+set_item = Operation(
+    "set_item",
+    Signature(Takes.ANY_ARRAY, Takes.NUMPY_SCALAR, attributes="index", requires=_is_element),
+    _infer_set_item,
+    _run_set_item,
+    _index_may_raise,
+    Role.WRITE,
+    gradient=_set_item_gradient,
+)
 
 
 def _infer_assign(destination: ArrayType, source: Numeric) -> Type:
@@ -157,10 +192,23 @@ def _run_assign(destination: Any, source: Any) -> tuple[()]:
 
 # destination[...] = source, of one dtype. All of the source is read before anything is written.
 assign = Operation(
-    "assign", 2, _infer_assign, _run_assign, lambda to, source: fit_may_fail(source.shape, to.shape), Role.WRITE
+    "assign",
+    Signature(Takes.ANY_ARRAY, Takes.NUMPY, requires=alike),
+    _infer_assign,
+    _run_assign,
+    lambda to, source: fit_may_fail(source.shape, to.shape),
+    Role.WRITE,
+    gradient=lambda step: _overwritten(step, step.window(step.args[0]), step.args[1], step.args[0]),
 )
 
-dim = Operation("dim", 1, lambda array, *, axis: INT, lambda array, *, axis: array.shape[axis], role=Role.SHAPE)
+dim = Operation(
+    "dim",
+    Signature(Takes.ARRAY, attributes="axis", requires=has_axis),
+    lambda array, *, axis: INT,
+    lambda array, *, axis: array.shape[axis],
+    role=Role.SHAPE,
+    axes=lambda array, *, axis: [array[axis]],
+)
 
 
 def _infer_transpose(array: ArrayType, *, axes: tuple[int, ...]) -> ArrayType:
@@ -169,7 +217,15 @@ def _infer_transpose(array: ArrayType, *, axes: tuple[int, ...]) -> ArrayType:
     return array_type(array.dtype, shape, order, array.packing, array.writable, repeated)
 
 
-transpose = Operation("transpose", 1, _infer_transpose, lambda array, *, axes: array.transpose(axes), role=Role.VIEW)
+transpose = Operation(
+    "transpose",
+    Signature(Takes.ANY_ARRAY, attributes="axes", requires=lambda array, axes: is_order(axes, array.ndim)),
+    _infer_transpose,
+    lambda array, *, axes: array.transpose(axes),
+    role=Role.VIEW,
+    axes=lambda array, *, axes: [array[axis] for axis in axes],
+    gradient=from_result(lambda step, g: step.add(step.args[0], g.transpose(inverse(step.attrs["axes"])))),
+)
 
 
 def _infer_reshape(array: ArrayType, *dims: ScalarType, shape: Shape, dense: bool = False) -> ArrayType:
@@ -218,11 +274,12 @@ def _run_reshape(array: Any, *dims: int, shape: Shape, dense: bool = False) -> A
 # With `dense`, it is a view only of a C-contiguous array, like `ravel`.
 reshape = Operation(
     "reshape",
-    None,
+    Signature(Takes.ANY_ARRAY, attributes="shape", optional="dense"),
     _infer_reshape,
     _run_reshape,
     lambda array, *dims, shape, dense=False: shape != (-1,) and (None in shape or array.size is None),
     Role.VIEW,
+    gradient=from_result(lambda step, g: step.add(step.args[0], g.reshape(step.dims(step.args[0])).operand())),
 )
 
 
@@ -238,11 +295,13 @@ def _infer_broadcast_to(array: ArrayType, *dims: ScalarType, shape: Shape) -> Ar
 
 broadcast_to = Operation(
     "broadcast_to",
-    None,
+    Signature(Takes.ANY_ARRAY, attributes="shape"),
     _infer_broadcast_to,
     lambda array, *dims, shape: np.broadcast_to(array, fill(shape, dims)),
     lambda array, *dims, shape: None in shape or fit_may_fail(array.shape, shape),
     Role.VIEW,
+    axes=given_axes,
+    gradient=from_result(lambda step, g: step.add_broadcast(step.args[0], g)),
 )
 
 
@@ -259,7 +318,14 @@ def _run_diagonal(array: Any, *, writable: bool) -> Any:
 
 
 # The main diagonal of the last two axes.
-diagonal = Operation("diagonal", 1, _infer_diagonal, _run_diagonal, role=Role.VIEW)
+diagonal = Operation(
+    "diagonal",
+    Signature(Takes.ARRAY, attributes="writable", requires=lambda array, writable: array.ndim > 1),
+    _infer_diagonal,
+    _run_diagonal,
+    role=Role.VIEW,
+    gradient=_window_gradient,
+)
 
 
 def _run_strided(array: Any, offset: int, *numbers: int, shape: Shape) -> Any:
@@ -273,16 +339,22 @@ def _run_strided(array: Any, offset: int, *numbers: int, shape: Shape) -> Any:
     return as_strided(array[offset:], dims, [stride * array.strides[0] for stride in taken])
 
 
+def _is_window(array: Any, offset: Any, *strides: Any, shape: Sequence[int | None]) -> bool:
+    """Whether it stays inside the array is checked each time it runs."""
+    return array.ndim == 1 and len(strides) == len(shape) and all(dim is None or dim >= 0 for dim in shape)
+
+
 OUTSIDE_ITS_ARRAY = "a strided view reaches outside its array"
 
 # strided(array of one axis, offset, *strides, *dims): any window of it. The offset and the strides count elements.
 strided = Operation(
     "strided",
-    None,
+    Signature(Takes.ARRAY, Takes.INT, rest=Takes.INT, attributes="shape", requires=_is_window),
     lambda array, *numbers, shape: array_type(array.dtype, shape, None, Packing.STRIDED, array.writable),
     _run_strided,
     always,
     Role.VIEW,
+    gradient=_window_gradient,
 )
 
 
@@ -292,4 +364,12 @@ def _infer_part(array: ArrayType, *, name: str) -> ArrayType:
 
 
 # The "real" or "imag" part of a complex array.
-part = Operation("part", 1, _infer_part, lambda array, *, name: getattr(array, name), role=Role.VIEW)
+part = Operation(
+    "part",
+    Signature(Takes.ANY_ARRAY, attributes="name", requires=lambda array, name: array.dtype.kind == "c"),
+    _infer_part,
+    lambda array, *, name: getattr(array, name),
+    role=Role.VIEW,
+    axes=same_axes,
+    gradient=_window_gradient,
+)

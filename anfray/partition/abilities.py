@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from anfray.ir.operation import Operation
 from anfray.ir.types import Type
-from anfray.ops import Operation
 
 # Given an operation, its argument types, its result type and its attributes.
 Question = Callable[[Operation, Sequence[Type], Type, Mapping[str, Any]], Any]

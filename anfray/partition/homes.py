@@ -15,9 +15,10 @@ from anfray.api.errors import Location
 from anfray.api.targets import CPU0, Target
 from anfray.ir.manager import Manager
 from anfray.ir.nodes import AliasClass, Apply, Graph, GraphKind, Node, is_apply, projection
+from anfray.ir.operation import Role
 from anfray.ir.primitive import LOAD, TUPLE_GETITEM
 from anfray.ir.types import ArrayType, ObjectType, ScalarType, TupleType
-from anfray.ops import Role, views
+from anfray.ops import views
 from anfray.partition.abilities import Abilities
 from anfray.partition.snapshots import copy_of, give_snapshots
 from anfray.passes.dead_arrays import dead_inputs

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from anfray.api.targets import CPU0, Target
 from anfray.ir.manager import Manager
 from anfray.ir.nodes import AliasClass, Apply, Graph, GraphKind, Node, callee_nodes, is_apply, projection
+from anfray.ir.operation import Role
 from anfray.ir.primitive import DEPEND, LOAD, MAKE_TUPLE, PARTIAL, TUPLE_GETITEM
 from anfray.ir.types import FUNCTION, TOKEN, ArrayType, ObjectType, ScalarType
-from anfray.ops import Role
 from anfray.partition.homes import WINDOWS, Situation, loop_depths, only_scalars
 from anfray.passes.families import CallGraph, operation_of
 

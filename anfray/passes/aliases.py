@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 
 from anfray.ir.nodes import AliasClass, Apply, Constant, Graph, Node, projection, reachable
+from anfray.ir.operation import Role
 from anfray.ir.primitive import MAKE_TUPLE, TUPLE_GETITEM
 from anfray.ir.types import NOTHING, ArrayType, ObjectType, ScalarType, TupleType, Type
-from anfray.ops import Role
 from anfray.passes.families import CallGraph, DisjointSets, operation_of, written_positions
 
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Generic, TypeVar
 
 from anfray.ir.nodes import Apply, Graph, callees, is_call
-from anfray.ops import Operation, Role
+from anfray.ir.operation import Operation, Role
 
 T = TypeVar("T", bound=Hashable)
 

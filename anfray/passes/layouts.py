@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from anfray.api.errors import CompileError
 from anfray.ir.nodes import AliasClass, Apply, Graph, Node, reachable
+from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType, Packing
-from anfray.ops import Role, arrays, host, views
+from anfray.ops import arrays, host, views
 from anfray.passes.families import operation_of
 
 # These are left to the library only where they look at an array's layout, as `ravel("K")` does.

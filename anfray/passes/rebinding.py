@@ -5,17 +5,17 @@ So `y = a @ x; y /= norm` stays a chain of values, which may be fused, kept in r
 
 from __future__ import annotations
 
+from anfray.ir.dimensions import Dimensions
 from anfray.ir.manager import Manager
 from anfray.ir.nodes import Apply, Graph, Node, callees, is_call
+from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType
-from anfray.ops import Role, elementwise, views
+from anfray.ops import views
 from anfray.passes.families import may_raise, operation_of
-
-_ELEMENTWISE = {elementwise.cast, elementwise.where, *elementwise.UFUNCS.values()}
 
 
 def rebind_fresh_arrays(root: Graph) -> None:
-    users = Manager(root).users
+    users, dimensions = Manager(root).users, Dimensions()
     renamed: dict[Node, Node] = {}
     private: set[Node] = set()  # Fresh arrays that have only been read.
     visited = {root}
@@ -34,7 +34,7 @@ def rebind_fresh_arrays(root: Graph) -> None:
             return False
         if not all(array in private and array.graph is write.graph for array in (old, new)):
             return False
-        return not may_raise(write) or _has_shape_of(new, old)
+        return not may_raise(write) or dimensions.of(new) == dimensions.of(old)
 
     def visit(graph: Graph) -> None:
         body = []
@@ -59,11 +59,3 @@ def rebind_fresh_arrays(root: Graph) -> None:
         graph.body = body
 
     visit(root)
-
-
-def _has_shape_of(new: Node, old: Node) -> bool:
-    """Whether `new` is computed from `old` and scalars alone."""
-    if not isinstance(new, Apply) or new.primitive not in _ELEMENTWISE:
-        return False
-    arrays = [arg for arg in new.args if isinstance(arg.type, ArrayType)]
-    return set(arrays) == {old} or (new.primitive is elementwise.cast and _has_shape_of(arrays[0], old))

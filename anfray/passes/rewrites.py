@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from anfray.ir.dimensions import Dimensions
+from anfray.ir.indices import WHOLE, Slice
 from anfray.ir.manager import Manager
-from anfray.ir.nodes import Apply, Constant, Graph, Node
+from anfray.ir.nodes import Apply, Graph, Node
 from anfray.ir.patterns import Bindings, Pattern, SeqVar, Var, match, substitute
 from anfray.ir.primitive import SWITCH
-from anfray.ir.types import ArrayType, ScalarType
-from anfray.ops import arrays, elementwise, python, views
+from anfray.ir.types import INT, ScalarType
+from anfray.ops import python, views
 
 MAX_ROUNDS = 32
 
@@ -37,11 +40,6 @@ def rewrite(*inputs: Any) -> Callable[[Callable[[Apply, Bindings], Node | None]]
 
 X, Y, Z, INNER = map(Var, ("x", "y", "z", "inner"))
 XS, YS = SeqVar("xs"), SeqVar("ys")
-_KEEP_SHAPE = {arrays.copy, elementwise.cast, *elementwise.UFUNCS.values()}
-
-
-def _is_one_of(*primitives: Any) -> Var:
-    return Var("callee", lambda node: isinstance(node, Constant) and node.value in primitives)
 
 
 @rewrite(python.not_, Pattern(python.not_, X))
@@ -70,31 +68,20 @@ def transpose_of_transpose(node: Apply, found: Bindings) -> Node:
 @rewrite(views.item, Pattern(views.view, X, XS, as_=INNER), YS)
 def element_of_a_row(node: Apply, found: Bindings) -> Node | None:
     """`a[i][j]` is `a[i, j]`, so that a device that lacks `a` fetches one element."""
-    leading = [entry for entry in found[INNER].attrs["index"] if entry != views.WHOLE]
-    if any(entry is None or isinstance(entry, views.Slice) for entry in leading):
+    leading = [entry for entry in found[INNER].attrs["index"] if entry != WHOLE]
+    if any(entry is None or isinstance(entry, Slice) for entry in leading):
         return None
     if list(found[INNER].attrs["index"][: len(leading)]) != leading:
         return None
     return substitute(Pattern(views.item, X, XS, YS), found, node, attrs={"index": (*leading, *node.attrs["index"])})
 
 
-@rewrite(views.dim, Pattern(_is_one_of(arrays.empty, arrays.full, arrays.iota), XS, as_=INNER))
-def dimension_that_was_asked_for(node: Apply, found: Bindings) -> Node:
-    """So that nothing waits for the array, or for its device, just to know its size."""
-    later = found[INNER].attrs["shape"][node.attrs["axis"] :].count(None)
-    size: Node = found[XS][-later]
-    return size
-
-
-@rewrite(views.dim, Pattern(_is_one_of(*_KEEP_SHAPE), XS))
-def dimension_that_is_kept(node: Apply, found: Bindings) -> Node | None:
-    source = node.args[0]
-    while isinstance(source, Apply) and source.primitive in _KEEP_SHAPE:  # A round for each step would be too many.
-        first, *others = {operand for operand in source.args if isinstance(operand.type, ArrayType)}
-        if others:
-            break
-        source = first
-    return None if source is node.args[0] else substitute(Pattern(views.dim, source), found, node)
+def _dimension_from_its_origin(dimensions: Dimensions, node: Apply, found: Bindings) -> Node | None:
+    """So that nothing waits for an array, or for its device, just to know its size."""
+    if found[X].type.shape[node.attrs["axis"]] is not None:
+        return None
+    origin, axis = dimensions.origin(found[X], node.attrs["axis"])
+    return origin if axis is None else None if origin is found[X] else node.derive([views.dim, origin], INT, axis=axis)
 
 
 def simplify(root: Graph, rewrites: Sequence[Rewrite] = REWRITES) -> Counter[str]:
@@ -104,6 +91,8 @@ def simplify(root: Graph, rewrites: Sequence[Rewrite] = REWRITES) -> Counter[str
         by_callee[each.pattern.inputs[0]].append(each)
     manager, hits = Manager(root), Counter[str]()
     for _ in range(MAX_ROUNDS):
+        by_name = functools.partial(_dimension_from_its_origin, Dimensions())
+        by_callee[views.dim] = [Rewrite("dimension_from_its_origin", Pattern(views.dim, X), by_name)]
         fired = Counter[str]()
         replaced: set[Node] = set()
         needed: set[Node] = set()

@@ -6,9 +6,10 @@ from collections.abc import Hashable, Iterator
 
 from anfray.ir.manager import Manager
 from anfray.ir.nodes import AliasClass, Apply, Constant, Graph, Node, constant_key
+from anfray.ir.operation import Role
 from anfray.ir.primitive import LOAD, MAKE_TUPLE
 from anfray.ir.types import TupleType
-from anfray.ops import Role, arrays, host, views
+from anfray.ops import arrays, host, views
 from anfray.passes.families import operation_of
 from anfray.passes.tokens import state_equivalent
 

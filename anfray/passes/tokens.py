@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections import defaultdict
 
 from anfray.ir.nodes import AliasClass, Apply, Graph, GraphKind, Node, reachable
+from anfray.ir.operation import Role
 from anfray.ir.primitive import DEPEND, LOAD, UPDATE_STATE
 from anfray.ir.types import TOKEN, ArrayType
-from anfray.ops import Role, views
+from anfray.ops import views
 from anfray.passes.families import CallGraph, is_tail, may_raise, operation_of, written_positions
 
 IO = -1  # Other tokens go by the number of their alias class.

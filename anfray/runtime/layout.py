@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from anfray.ir.indices import inverse
 from anfray.ir.types import type_of_layout
 
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -75,10 +76,6 @@ def read_window(fields: Any) -> Window:
     """From a message, where tuples have become lists."""
     dtype, offset, shape, strides = fields
     return Window(dtype, offset, tuple(shape), tuple(strides))
-
-
-def inverse(order: Sequence[int]) -> list[int]:
-    return [order.index(axis) for axis in range(len(order))]
 
 
 def overlapping(windows: Mapping[int, Window]) -> list[list[int]]:

@@ -10,8 +10,9 @@ from typing import Any
 import msgpack
 import numpy as np
 
+from anfray.ir.indices import inverse
 from anfray.ir.types import DTYPES, DType
-from anfray.runtime.layout import Array, inverse, order_of
+from anfray.runtime.layout import Array, order_of
 
 _ALIGNMENT = 64
 _DTYPES = {dtype.str: dtype for dtype in DTYPES}

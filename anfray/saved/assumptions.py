@@ -8,12 +8,11 @@ from anfray.api.errors import CompileError
 from anfray.api.targets import Target
 from anfray.frontend.inputs import Leaf
 from anfray.frontend.translate import Translation
-from anfray.gradients import markers
 from anfray.gradients.expand import expand
 from anfray.gradients.region import Region
 from anfray.ir.nodes import Apply, Graph, reachable
 from anfray.ir.types import ArrayType
-from anfray.ops import views
+from anfray.ops import markers, views
 from anfray.passes.aliases import find_aliases
 from anfray.passes.dead_code import remove_dead_code
 from anfray.passes.families import CallGraph, written_positions

@@ -150,7 +150,7 @@ class _Reader:
     def step(self, data: Any, depth: int, loop: SavedGraph | None) -> SavedStep:
         fields = record(data, "op in at", "out on with graphs")
         op = typed(fields["op"], str)
-        is_known = op in operations.USES or op in (*_CONTROL, *_ENDINGS, *_OTHERS)
+        is_known = op in operations.SAVED or op in (*_CONTROL, *_ENDINGS, *_OTHERS)
         require(is_known, f"{op[:80]!r} is no operation that this release knows")
         inputs = tuple(values.read_expression(each, self.use, self.containers) for each in typed(fields["in"], list))
         target = read_target(fields["on"]) if "on" in fields else None
@@ -158,7 +158,7 @@ class _Reader:
         ends = "out" not in fields
         require(op in ("if", "switch") or ends == (op in _ENDINGS), f"{op} has the wrong outputs")
         require(("graphs" in fields) == (op in _CONTROL), f"{op} has the wrong graphs")
-        if op in (*_CONTROL, "repeat", *operations.USES):
+        if op in (*_CONTROL, "repeat", *operations.SAVED):
             require(all(map(_is_operand, inputs)), f"{op} takes only values and numbers")
         if op in _CONTROL:
             step.graphs = self.entered_graphs(step, typed(fields["graphs"], list), depth, loop if ends else None)
@@ -184,8 +184,8 @@ class _Reader:
         return graphs
 
     def attributes(self, op: str, data: Any, inputs: int) -> dict[str, Any]:
-        if op in operations.USES:
-            return operations.read_attributes(op, data)
+        if op in operations.SAVED:
+            return operations.read_attributes(operations.SAVED[op], data)
         if op == "effect":
             fields = record(data, "function keywords")
             function = names.EFFECTS[one_of(fields["function"], names.EFFECTS, "an effect")]

@@ -34,10 +34,11 @@ from anfray.frontend.recipes import (
 )
 from anfray.frontend.registry import rule, takes_unions
 from anfray.frontend.values import Struct, Text, Union, Value, is_scalar, type_of
+from anfray.ir.indices import fill, numpy_index, run_time_entries
 from anfray.ir.nodes import Node
+from anfray.ir.operation import Role
 from anfray.ir.types import BOOL, INT
-from anfray.ops import Role, host, python, views
-from anfray.ops.operation import fill
+from anfray.ops import host, python, views
 from anfray.saved import operations
 from anfray.saved.arguments import Matching
 from anfray.saved.checks import Invalid, require
@@ -183,7 +184,7 @@ class _Replay:
 
     def results(self, step: SavedStep) -> Any:
         it = self.it
-        if step.op in operations.USES:
+        if step.op in operations.SAVED:
             return control.each(it, self.operands(step), functools.partial(self.operation, step))
         if step.op == "library":
             return self.library(step)
@@ -223,11 +224,11 @@ class _Replay:
             del self.recursions[graph]
 
     def operation(self, step: SavedStep, *args: Value) -> tuple[Value, ...]:
-        it, op, attributes = self.it, operations.operation(step.op), step.attributes
+        it, op, attributes = self.it, operations.SAVED[step.op], step.attributes
         self.spend()
         if any(arg is None for arg in args):
             control.impossible(it)
-        operations.check_operands(step.op, list(map(type_of, args)), attributes)
+        operations.check_operands(op, list(map(type_of, args)), attributes)
         if op is views.dim:
             return (numeric.dim(it, args[0], attributes["axis"]),)
         if op is python.select and not isinstance(args[0], Node):
@@ -237,15 +238,15 @@ class _Replay:
             return ()
         if op.role is Role.WRITE:
             numeric.check_writable(it, args[0])
-        if count := operations.run_time_entries(attributes):  # Those that are now known become part of the attribute.
+        if count := run_time_entries(attributes):  # Those that are now known become part of the attribute.
             args, entries = args[:-count], args[-count:]
             known: tuple[Any, ...]
             if "shape" in attributes:
                 key, (known, left) = "shape", numeric.split_shape(fill(attributes["shape"], entries))
             else:
-                key, (known, left) = "index", numeric.split_index(views.numpy_index(attributes["index"], entries))
+                key, (known, left) = "index", numeric.split_index(numpy_index(attributes["index"], entries))
             args, attributes = (*args, *left), attributes | {key: known}
-            operations.check_operands(step.op, list(map(type_of, args)), attributes)
+            operations.check_operands(op, list(map(type_of, args)), attributes)
         # Work on scalars alone follows the work around it.
         is_work = not all(map(is_scalar, args)) or "shape" in attributes
         it.target = step.target or (self.target if is_work else None)

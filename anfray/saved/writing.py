@@ -19,9 +19,10 @@ from anfray.frontend.recipes import Assemble, FromInputs, FromObjects, FromValue
 from anfray.frontend.translate import Translation
 from anfray.frontend.values import Function
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, Parameter, callees, is_call, projection, reachable
+from anfray.ir.operation import Operation
 from anfray.ir.primitive import MAKE_TUPLE, SWITCH, TUPLE_GETITEM
 from anfray.ir.types import ArrayType, ObjectType, Packing, TupleType
-from anfray.ops import Operation, host
+from anfray.ops import host
 from anfray.passes.aliases import find_aliases
 from anfray.passes.dead_code import remove_dead_code
 from anfray.passes.rebinding import rebind_fresh_arrays
@@ -234,7 +235,7 @@ class _Writer:
         return step if is_last else step | {"out": self.outputs(node)}
 
     def operation(self, node: Apply) -> dict[str, Any]:
-        assert node.primitive is not None
+        assert isinstance(node.primitive, Operation)
         if node.primitive is host.library:
             return self.library(node, node.attrs["call"])
         if node.primitive is host.on_host:
@@ -244,9 +245,9 @@ class _Writer:
             if isinstance(action, Recipe):
                 return {"op": "raise", "in": [self.expression(action, node.args)]}
             return {"op": "fail", "in": [_write_error(action)]}
-        if node.primitive.name not in operations.USES:
+        if node.primitive.saved_as is None:
             raise Refusal(f"a saved program cannot use {node.primitive.name}", "do this outside the saved function")
-        step = {"op": node.primitive.name, "in": list(map(self.operand, node.args)), "out": self.outputs(node)}
+        step = {"op": node.primitive.saved_as, "in": list(map(self.operand, node.args)), "out": self.outputs(node)}
         return step | {"with": operations.write_attributes(node.attrs)} if node.attrs else step
 
     def effect(self, node: Apply, action: Recipe) -> dict[str, Any]:

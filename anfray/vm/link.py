@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from anfray.api.targets import Target
 from anfray.ir.nodes import AliasClass, Apply, Graph, Node, callees, is_call, reachable
+from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType, ScalarType, TupleType
-from anfray.ops import Role
 from anfray.partition.segments import Stretch, split
 from anfray.passes.families import may_raise, operation_of, written_positions
 from anfray.vm.codegen import generate

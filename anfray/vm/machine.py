@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from anfray.api.errors import Fault
-from anfray.ops import Operation
+from anfray.ir.operation import Operation
 from anfray.vm import instructions as i
 from anfray.vm.program import Program, Segment
 

@@ -15,8 +15,8 @@ from typing import Any, TypeAlias
 
 from anfray.api.errors import Location
 from anfray.ir.nodes import AliasClass as AliasClass
+from anfray.ir.operation import Operation, Role
 from anfray.ir.types import TupleType, Type
-from anfray.ops import Operation, Role
 
 
 @dataclass(eq=False, slots=True)

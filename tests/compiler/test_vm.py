@@ -15,8 +15,9 @@ from stages import after, instruction_names, program_of
 import anfray as af
 from anfray.api.errors import Location
 from anfray.ir.nodes import Constant, Graph, GraphKind, Parameter
+from anfray.ir.operation import Operation
 from anfray.ir.types import FLOAT, INT, TupleType
-from anfray.ops import Operation, python
+from anfray.ops import python
 from anfray.partition.segments import split
 from anfray.vm import instructions, machine, sink, sunk
 from anfray.vm.codegen import generate

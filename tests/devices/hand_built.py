@@ -5,8 +5,9 @@ import numpy as np
 from anfray.api.errors import Location
 from anfray.backends.device import Context
 from anfray.ir.nodes import AliasClass
+from anfray.ir.operation import Role
 from anfray.ir.types import BOOL, INT, SCALAR_TYPES, ArrayType, TupleType, array_type
-from anfray.ops import Role, elementwise, python
+from anfray.ops import elementwise, python
 from anfray.vm.sunk import Block, If, Literal, Loop, Procedure, Register, Repeat, Step, Unit, Yield
 
 F32 = np.dtype("float32")

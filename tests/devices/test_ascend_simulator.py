@@ -13,7 +13,7 @@ from anfray.backends import ascend
 from anfray.backends.ascend.table import TABLE
 from anfray.ir.primitive import PRIMITIVES
 from anfray.ir.types import BOOL, COMPLEX, FLOAT, INT, ObjectType, array_type
-from anfray.ops import arrays, elementwise, python, reductions, views
+from anfray.ops import arrays, elementwise, linalg, python, reductions, views
 from anfray.vm.sunk import Block, Call, If, Yield
 
 MANUAL = Path(__file__).parents[2] / "docs" / "ascend.md"
@@ -106,7 +106,7 @@ def test_a_reshape_takes_memory_only_if_it_copies():
         (elementwise.UFUNCS[np.sin], [VECTOR], {}, "no sin"),
         (reductions.scan, [VECTOR], {"combine": "add", "axis": 0}, "no cumsum"),
         (reductions.reduce, [VECTOR], {"combine": "multiply", "axes": (0,), "keepdims": False}, "no prod"),
-        (reductions.matmul, [array_type(np.dtype("i4"), (2,))] * 2, {}, "no matmul for int32 arrays"),
+        (linalg.matmul, [array_type(np.dtype("i4"), (2,))] * 2, {}, "no matmul for int32 arrays"),
     ],
 )
 def test_it_refuses_what_the_table_lacks(op, types, attrs, reason):
@@ -177,7 +177,7 @@ def test_the_clock_adds_up_the_configured_costs():
         0, launch_seconds=1000, kernel_seconds=100, transfer_seconds=10, transfer_bytes_per_second=8, flops_per_second=2
     )
     a, body = register(array_type(F32, (None, None))), Block()
-    product = step(body, reductions.matmul, a, step(body, views.transpose, a, axes=(1, 0)))
+    product = step(body, linalg.matmul, a, step(body, views.transpose, a, axes=(1, 0)))
     run = device.compile(unit([a], body, step(body, ADD, product, product), step(body, views.item, a, index=(0, 0))))
     device.download(run(context(), device.upload(np.ones((2, 3), F32)))[0])
     compute, transfer = 3 * 100 + (2 * 2 * 2 * 3 + 4 + 1) / 2, 2 * 10 + (24 + 16) / 8

@@ -12,8 +12,9 @@ from hand_built import swapping_loop as loop
 from anfray.api.errors import Fault, UserRaise
 from anfray.api.targets import Target
 from anfray.backends import open_device
+from anfray.ir.indices import RUN_TIME, Slice
 from anfray.ir.types import BOOL, FLOAT, INT, ScalarType, array_type, type_of_array
-from anfray.ops import RUN_TIME, arrays, elementwise, host, python, reductions, views
+from anfray.ops import arrays, elementwise, host, python, reductions, searching, views
 from anfray.vm.sunk import Block, If, Literal, Switch, Yield
 
 same = np.testing.assert_array_equal
@@ -96,7 +97,7 @@ def test_scalars_have_exactly_their_types(device):
         step(body, python.convert, less, to=BOOL),
         step(body, python.add, scale, 1e-12),
         step(body, views.dim, x, axis=0),
-        step(body, reductions.arg_reduce, x, function="argmax"),
+        step(body, searching.arg_reduce, x, function="argmax"),
     )
     found = device.compile(unit([x, scale], body, *outputs))(context(), device.upload(count(4)), 0.5)
     assert repr(found) == repr((np.float32(3), np.False_, False, 0.5 + 1e-12, 4, np.int64(3)))
@@ -113,7 +114,7 @@ def test_results_are_laid_out_as_their_types_say(device):
 
 def test_a_view_that_is_returned_shares_its_inputs_memory(device):
     x, start, body = register(VECTOR, WRITTEN), register(INT), Block()
-    tail = step(body, views.view, x, start, index=(views.Slice(RUN_TIME, None, 2),))
+    tail = step(body, views.view, x, start, index=(Slice(RUN_TIME, None, 2),))
     step(body, views.assign, tail, np.float32(-1))
     uploaded = device.upload(count(6))
     (found,) = device.compile(unit([x, start], body, tail))(context(), uploaded, 3)

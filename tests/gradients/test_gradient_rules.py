@@ -10,8 +10,7 @@ from numpy_functions.against_numpy import arguments, cases_in, define, function_
 from numpy_functions.numpy_cases import ARITHMETIC, MOVES, SIGNED
 
 import anfray as af
-from anfray.gradients.array_rules import RULES
-from anfray.gradients.rules import ELEMENTWISE
+from anfray.ir.types import FLOAT
 from anfray.ops import elementwise, python
 
 FLOATS = "abvucszx"
@@ -63,7 +62,7 @@ def operands(dtype=float):
     return {name: generator.uniform(0.2, 0.9, shape).astype(dtype) for name, shape in shapes.items()} | {"x": 0.63}
 
 
-DIFFERENTIABLE = [ufunc for ufunc, op in elementwise.UFUNCS.items() if op in ELEMENTWISE]
+DIFFERENTIABLE = [ufunc for ufunc, op in elementwise.UFUNCS.items() if op.gradient]
 
 
 def ufunc_case(ufunc, first, second):
@@ -120,8 +119,6 @@ def test_ties_share_the_gradient():
     np.testing.assert_array_equal(af.grad(f)(np.array([3.0, 3.0, 0.0])), [1, 1, 0])
 
 
-def test_every_operation_that_can_give_floats_has_a_rule_or_is_flat():
-    from anfray.gradients import rules
-
-    floats = {op for ufunc, op in elementwise.UFUNCS.items() if any(types.endswith("d") for types in ufunc.types)}
-    assert floats - RULES.keys() <= rules._STEPS
+def test_every_ufunc_that_can_give_floats_has_a_rule_or_is_flat():
+    floats = [op for ufunc, op in elementwise.UFUNCS.items() if any(types.endswith("d") for types in ufunc.types)]
+    assert [op for op in floats if not op.gradient and not op.is_flat(FLOAT)] == []

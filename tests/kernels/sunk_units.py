@@ -11,10 +11,10 @@ from anfray import backends
 from anfray.api.errors import Fault, Location
 from anfray.api.targets import Target
 from anfray.backends.device import Context
+from anfray.ir.operation import Role
 from anfray.ir.types import SCALAR_TYPES, ArrayType, TupleType, type_of_array, with_run_time_dims
 from anfray.kernels import lower
 from anfray.kernels.nests import all_blocks
-from anfray.ops import Role
 from anfray.ops.elementwise import UFUNCS
 from anfray.vm import sunk
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from sunk_units import census, check, check_unit, runner, unit_of
 
-from anfray.ops import RUN_TIME, arrays, elementwise, reductions, views
-from anfray.ops.views import WHOLE, Slice
+from anfray.ir.indices import RUN_TIME, WHOLE, Slice
+from anfray.ops import arrays, elementwise, linalg, reductions, searching, views
 
 
 def numbers(*shape, dtype="f8"):
@@ -129,7 +129,7 @@ def test_combiners(dtype):
 def test_empty_extremes_raise():
     for op, attrs in [
         (reductions.reduce, {"combine": "maximum", "axes": (1,), "keepdims": False}),
-        (reductions.arg_reduce, {"function": "argmin"}),
+        (searching.arg_reduce, {"function": "argmin"}),
     ]:
         unit = unit_of(lambda s, x, op=op, attrs=attrs: [s(op, x, **attrs)], [numbers(2, 2)], run_time_dims=True)
         check_unit(unit, lambda: [numbers(3, 0)], lambda: [numbers(0, 3)], lambda: [numbers(9, 30)])
@@ -139,8 +139,8 @@ def test_empty_extremes_raise():
 def test_sorting_and_searching(layout):
     def build(s, x):
         row = s(views.view, x, index=(1, WHOLE))
-        results = [s(op, x, axis=axis) for op in (reductions.sort, reductions.argsort) for axis in (0, 1)]
-        results += [s(reductions.arg_reduce, array, function="argmax") for array in (x, row)]
+        results = [s(op, x, axis=axis) for op in (searching.sort, searching.argsort) for axis in (0, 1)]
+        results += [s(searching.arg_reduce, array, function="argmax") for array in (x, row)]
         return [*results, s(arrays.nonzero, s(np.greater, row, np.float64(0)))]
 
     check(build, lambda: [LAYOUTS[layout](5, 23)])
@@ -151,7 +151,7 @@ def test_sorting_and_searching(layout):
 def test_products(dtype, m, k, n):
     def build(s, a, b, v, batch, other):
         pairs = [(a, b), (a, v), (v, b), (v, v), (batch, b), (batch, v), (v, other), (batch, other)]
-        return [s(reductions.matmul, *pair) for pair in pairs]
+        return [s(linalg.matmul, *pair) for pair in pairs]
 
     shapes = [(m, k), (k, n), (k,), (2, 1, m, k), (2, k, n)]
     check(build, lambda: [numbers(*shape, dtype=dtype) for shape in shapes], ulps=1)

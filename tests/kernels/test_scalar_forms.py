@@ -10,7 +10,8 @@ from sunk_units import assert_same, census, check_unit, runner, unit_of
 
 from anfray.api.errors import Fault
 from anfray.ir.types import BOOL, COMPLEX, DTYPES, FLOAT, INT, ScalarType
-from anfray.kernels import has_machine_form
+from anfray.kernels.translation import lowering_for
+from anfray.kernels.translation.lowerings import OperationUse
 from anfray.ops import elementwise, host, python
 
 INTS = [0, 1, -1, 2, -2, 3, 7, -7, 62, 63, 64, 65, 2**31, 2**53 + 1, -(2**53) - 1, 3037000500, 2**63 - 1, -(2**63)]
@@ -37,7 +38,7 @@ def samples(dtype):
 
 def is_native(op, *dtypes):
     types = [ScalarType(dtype) for dtype in dtypes]
-    return has_machine_form(op, types, op.infer(*types), {})
+    return lowering_for(OperationUse(op, types, op.infer(*types), {}), lambda name: False)
 
 
 @pytest.mark.parametrize("dtype", NUMBERS, ids=str)

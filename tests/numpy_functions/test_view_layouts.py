@@ -6,8 +6,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from anfray.ir.indices import RUN_TIME, WHOLE, Slice
 from anfray.ir.types import covers, type_of_array, with_run_time_dims
-from anfray.ops import RUN_TIME, views
+from anfray.ops import views
 from anfray.ops.arrays import empty_in_order
 
 BOUNDS = st.none() | st.integers(-5, 5)
@@ -29,10 +30,10 @@ def draw_view(draw, array, values):
         if size and not draw(st.integers(0, 3)):
             index.append(hidden(draw, draw(st.integers(-size, size - 1)), values, RUN_TIME))
         elif draw(st.booleans()):
-            index.append(views.WHOLE)
+            index.append(WHOLE)
         else:
             bounds = draw(BOUNDS), draw(BOUNDS), draw(st.sampled_from([1, 1, 1, -1, 2]))
-            index.append(views.Slice(*(hidden(draw, bound, values, RUN_TIME) for bound in bounds)))
+            index.append(Slice(*(hidden(draw, bound, values, RUN_TIME) for bound in bounds)))
     return views.view, {"index": tuple(index)}
 
 

@@ -11,6 +11,7 @@ from oracle import assert_same, observe
 from saved_files import KEPT, VERSION1_CALLS, sample, source_of_version1, unpacked
 
 import anfray as af
+from anfray.saved import operations
 
 SOURCE = source_of_version1()
 FILES = sorted(KEPT.glob("version1/*.anfray"))
@@ -70,3 +71,23 @@ def test_a_kept_file_is_of_version_1_and_names_no_folder(file):
     assert list(contents) == ["format", "version", "program", "buffers", "sha256"] and contents["version"] == 1
     assert {filename for filename, *_ in contents["program"]["locations"]} <= {"<source.py>", "<<built-in>>"}
     assert not re.search(r"/\w+/", str(contents["program"]))
+
+
+OPERATIONS_OF_VERSION_1 = """
+    absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh arg_reduce argsort assign bitwise_and
+    bitwise_or bitwise_xor broadcast_to cast cbrt ceil check concatenate conjugate convert copy copysign cos cosh
+    deg2rad degrees diagonal dim divide empty equal exp exp2 expm1 fabs float_power floor floor_divide fmax fmin
+    fmod full gather greater greater_equal heaviside hypot invert iota isfinite isinf isnan item left_shift less
+    less_equal log log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor make_complex math_acos
+    math_acosh math_asin math_asinh math_atan math_atan2 math_atanh math_cbrt math_cos math_cosh math_erf math_erfc
+    math_exp math_exp2 math_expm1 math_fmod math_gamma math_hypot math_lgamma math_log math_log10 math_log1p
+    math_log2 math_pow math_sin math_sinh math_sqrt math_tan math_tanh matmul maximum minimum multiply negative
+    nonzero not_equal pack part positive power py_abs py_add py_and py_eq py_floordiv py_ge py_gt py_invert py_le
+    py_lshift py_lt py_mod py_mul py_ne py_neg py_not py_or py_pow py_rshift py_sub py_truediv py_xor rad2deg
+    radians range_length reciprocal reduce remainder reshape right_shift rint scalar_imag scalar_real scan scatter
+    select set_item sign signbit sin sinh sort sqrt square strided subtract tan tanh transpose trunc view where
+"""
+
+
+def test_no_operation_of_version_1_has_lost_its_name():
+    assert set(OPERATIONS_OF_VERSION_1.split()) <= operations.SAVED.keys()

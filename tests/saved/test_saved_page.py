@@ -28,8 +28,10 @@ def name_rows():
 
 def operation_rows():
     groups = collections.defaultdict(list)
-    for name, use in operations.USES.items():
-        groups[", ".join(f"`{each}`" for each in use.attributes.replace("?", "").split()) or "None"].append(name)
+    for name, op in sorted(operations.SAVED.items()):
+        groups[", ".join(f"`{each}`" for each in (*op.signature.attributes, *op.signature.optional)) or "None"].append(
+            name
+        )
     return [row(attributes, members) for attributes, members in groups.items()]
 
 

@@ -12,9 +12,9 @@ from oracle import assert_same, marked_line, observe
 from saved_files import sample, unpacked
 
 import anfray as af
-from anfray.gradients import markers
+from anfray.ir.operation import Operation
 from anfray.ir.primitive import PRIMITIVES
-from anfray.ops import Operation, host
+from anfray.ops import host, markers
 from anfray.saved import operations
 
 
@@ -49,7 +49,7 @@ def relax(u, tol):
 def test_every_operation_has_a_place_in_the_format():
     own_steps = {host.library, host.on_host, host.fail, *markers.ALL}
     native = {name for name, op in PRIMITIVES.items() if isinstance(op, Operation) and op not in own_steps}
-    assert native == set(operations.USES)
+    assert native == set(operations.SAVED)
 
 
 @pytest.mark.parametrize("options", [{}, {"sink": False}, {"backend": "reference"}], ids=str)

@@ -17,9 +17,10 @@ from anfray.backends.ascend.table import STORED, lacks
 from anfray.backends.ascend.tasks import Assign, Branch, Finish, Free, Jump, Label, reads, task_list
 from anfray.backends.device import Context, Device, Runner
 from anfray.backends.reference import run_step
+from anfray.ir.indices import fill
+from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType, TupleType, conform
-from anfray.ops import Role, host, reductions, views
-from anfray.ops.operation import fill
+from anfray.ops import host, linalg, views
 from anfray.vm.sunk import Call, Literal, Operand, Step, Unit
 
 _USE_THE_CPU = 'place this line with af.on("CPU")'
@@ -152,7 +153,7 @@ class Simulator(Device):
         sizes = [value.size for value in (*args, *results) if isinstance(value, np.ndarray)]
         if not sizes or step.op.role in (Role.SHAPE, Role.HOST):
             return
-        if step.op is reductions.matmul:
+        if step.op is linalg.matmul:
             self._clock.kernel(2 * results[0].size * args[0].shape[-1])
         else:
             indexes = "index" in step.attrs or step.op.name in ("gather", "scatter")

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anfray.ir.operation import Operation, Role
 from anfray.ir.types import ArrayType, DType, ScalarType, TupleType, Type
-from anfray.ops import Operation, Role
 
 
 def _dtypes(names: str) -> tuple[DType, ...]:
@@ -24,7 +24,7 @@ STORED = _dtypes("float16 float32 int32 int64 bool uint8")
 
 class Row(NamedTuple):
     title: str
-    operations: str  # A reduction is listed under the name that users call it by.
+    operations: str  # By their titles.
     dtypes: tuple[DType, ...]  # Of the array arguments. Scalars of any real type go to the scalar unit.
 
 
@@ -41,32 +41,6 @@ TABLE = (
     Row("Errors and output", "check fail on_host", STORED),
 )
 _DTYPES_OF = {name: row.dtypes for row in TABLE for name in row.operations.split()}
-
-_REDUCTIONS = {
-    "add": "sum",
-    "multiply": "prod",
-    "maximum": "max",
-    "minimum": "min",
-    "logical_and": "all",
-    "logical_or": "any",
-}
-_SCANS = {"add": "cumsum", "multiply": "cumprod"}
-
-
-def _name(op: Operation, attrs: Mapping[str, Any]) -> str:
-    """The operation as its user would call it."""
-    combine = attrs.get("combine")
-    if op.role is Role.LIBRARY:
-        return str(attrs["call"].name)
-    if op.name == "reduce":
-        return _REDUCTIONS[attrs["combine"]]
-    if op.name == "scan":
-        return _SCANS.get(attrs["combine"], f"{combine}.accumulate")
-    if op.name == "scatter" and combine:
-        return f"{combine}.at"
-    if op.name == "nonzero":
-        return "nonzero or indexing by a mask"
-    return str(attrs["function"]) if op.name == "arg_reduce" else op.name
 
 
 def _unheld(type_: Type) -> str | None:
@@ -85,7 +59,7 @@ def holds(type_: Type) -> bool:
 
 
 def lacks(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str, Any]) -> str | None:
-    name = _name(op, attrs)
+    name = op.title_with(attrs)
     if op.role is Role.LIBRARY:
         return f"the Ascend simulator cannot call {name}"
     if unheld := _unheld(TupleType((*args, result))):

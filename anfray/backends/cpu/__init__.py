@@ -9,19 +9,25 @@ from typing import Any
 from anfray.backends.cpu import host
 from anfray.backends.device import Runner
 from anfray.backends.host_memory import HostMemoryDevice
+from anfray.ir.operation import Operation, Role
 from anfray.ir.types import Type
-from anfray.ops import Operation, Role
 from anfray.ops.host import fail, on_host
 from anfray.partition.abilities import Abilities
 from anfray.vm.sunk import Unit
 
 
+def has_routine(name: str) -> bool:
+    from anfray.backends.cpu.routines import ROUTINES
+
+    return name in ROUTINES
+
+
 def _calls_numpy(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str, Any]) -> bool:
-    from anfray.kernels import has_machine_form
+    from anfray.kernels import OperationUse, lowering_for
 
     if op.role is Role.LIBRARY:
         return bool(attrs["call"].listed)
-    return op not in (on_host, fail) and not has_machine_form(op, args, result, attrs)
+    return op not in (on_host, fail) and not lowering_for(OperationUse(op, args, result, attrs), has_routine)
 
 
 ABILITIES = Abilities(calls_numpy=_calls_numpy)

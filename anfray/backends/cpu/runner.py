@@ -18,7 +18,7 @@ import numpy as np
 
 from anfray.api.errors import Fault
 from anfray.backends import cache
-from anfray.backends.cpu import host, linker
+from anfray.backends.cpu import has_routine, host, linker
 from anfray.backends.cpu.failures import CANCELLED, FIRST_SITE
 from anfray.backends.cpu.signature import Signature, slot_bytes
 from anfray.backends.cpu.stack import stack_floor
@@ -53,7 +53,7 @@ def compile_unit(unit: Unit, threads: int) -> Runner:
     if code is None or not isinstance(interface, _Interface):
         from anfray.kernels import lower
 
-        image, interface = _compile(lower(unit, unit.usual_shapes), statements)
+        image, interface = _compile(lower(unit, unit.usual_shapes, has_routine), statements)
         code = linker.load(image)
         if described:
             cache.write(key, (image, interface))

@@ -10,8 +10,9 @@ from typing import Any
 
 from anfray.api.errors import DeviceError
 from anfray.backends.device import Device
+from anfray.ir.operation import Operation, Role
 from anfray.ir.types import ObjectType, Type
-from anfray.ops import Operation, Role, host
+from anfray.ops import host
 from anfray.partition.abilities import Abilities
 
 
@@ -19,10 +20,17 @@ def _lacks(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str
     return f"{attrs['call'].name} runs in Python" if op.role is Role.LIBRARY else None
 
 
-def _calls_numpy(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str, Any]) -> bool:
-    from anfray.kernels import has_machine_form
+def has_routine(name: str) -> bool:
+    """Whether cuda/routines.cuh defines a function of this name."""
+    from importlib.resources import files
 
-    return op not in (host.on_host, host.fail) and not has_machine_form(op, args, result, attrs)
+    return f" void {name}(Crew crew" in (files(__name__) / "cuda" / "routines.cuh").read_text()
+
+
+def _calls_numpy(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str, Any]) -> bool:
+    from anfray.kernels import OperationUse, lowering_for
+
+    return op not in (host.on_host, host.fail) and not lowering_for(OperationUse(op, args, result, attrs), has_routine)
 
 
 ABILITIES = Abilities(lacks=_lacks, calls_numpy=_calls_numpy, holds=lambda type_: not isinstance(type_, ObjectType))

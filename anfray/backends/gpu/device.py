@@ -9,6 +9,7 @@ import numpy as np
 
 from anfray.api.errors import DeviceError
 from anfray.backends.device import Device, Runner
+from anfray.backends.gpu import has_routine
 from anfray.backends.gpu.card import Card, array_at
 from anfray.backends.gpu.codegen.program import render
 from anfray.backends.gpu.runner import KernelRunner
@@ -24,7 +25,7 @@ class GpuDevice(Device):
         self.launches = 0
 
     def compile(self, unit: Unit) -> Runner:
-        return self.card.do(KernelRunner, self, render(lower(unit)))
+        return self.card.do(KernelRunner, self, render(lower(unit, has_routine=has_routine)))
 
     def upload(self, array: Any) -> Any:
         return self.card.do(self.transfers.upload, array)

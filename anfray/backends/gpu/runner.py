@@ -20,9 +20,9 @@ from anfray.backends.gpu.kernel import LoadedKernel
 from anfray.backends.gpu.messages import HEADER, NEAR_BUFFERS, PROGRESS, Layout, Reason, Site, words_of
 from anfray.backends.gpu.replay import RelayedLoop, Replay
 from anfray.backends.reference import run_step
+from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType, conform
 from anfray.kernels.loop_ir import Allocate, Call, Callback, Check, Routine, View
-from anfray.ops import Role
 
 if TYPE_CHECKING:
     from anfray.backends.gpu.device import GpuDevice

@@ -26,7 +26,7 @@ from anfray.frontend.numpy_rules.common import (
 from anfray.frontend.operators import operate, truth
 from anfray.frontend.registry import method, rule
 from anfray.frontend.values import Struct, Value, is_array, is_scalar
-from anfray.ops import reductions, views
+from anfray.ops import searching, views
 
 _WHOLE = Struct(slice, (None, None, None))
 
@@ -75,7 +75,7 @@ def _extreme_position(name: str) -> None:
     @function_and_method(name)
     def position(b: Builder, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
         array, chosen = _along(b, a, axis)
-        result = b.emit(reductions.arg_reduce, moved(b, array, chosen, ndim(array) - 1), function=name)
+        result = b.emit(searching.arg_reduce, moved(b, array, chosen, ndim(array) - 1), function=name)
         if not flag(b, keepdims, "keepdims"):
             return result
         if axis is None:
@@ -97,7 +97,7 @@ def _is_stable(b: Builder, kind: Value, stable: Value) -> bool:
 def _sort(b: Builder, a: Value, axis: Value = -1, kind: Value = None, *, stable: Value = None) -> Value:
     array, chosen = _along(b, a, axis)
     _is_stable(b, kind, stable)
-    return b.emit(reductions.sort, array, axis=chosen)
+    return b.emit(searching.sort, array, axis=chosen)
 
 
 @method(np.ndarray, "sort")
@@ -114,7 +114,7 @@ def _argsort(b: Builder, a: Value, axis: Value = -1, kind: Value = None, *, stab
     is_stable = _is_stable(b, kind, stable)
     if dtype_of(array).kind == "c":
         raise NoRule
-    order = b.emit(reductions.argsort, array, axis=chosen)
+    order = b.emit(searching.argsort, array, axis=chosen)
     if is_stable:
         return order
     # The order that NumPy's other sorts give equal elements depends on the processor, so only NumPy can tell it.

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from anfray.ir.indices import RUN_TIME, Index, Slice
 from anfray.ir.types import ArrayType, Shape
 from anfray.kernels import arrays
 from anfray.kernels.arrays import Array, Dims, Element, Formula, Operand, Point
 from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.facts import MAX_DIM
 from anfray.kernels.loop_ir import Const, Value
-from anfray.ops import RUN_TIME, views
+from anfray.kernels.translation.lowerings import lowers
+from anfray.ops import views
 from anfray.ops.arithmetic import floor_divmod
 from anfray.ops.scalar import UINT64, Real
 from anfray.vm.sunk import Step
@@ -83,7 +85,7 @@ def _slice(b: LoopBuilder, dim: Value, start: Value | None, stop: Value | None, 
     return first, length
 
 
-def _indexed(b: LoopBuilder, array: Array, index: views.Index, values: Iterable[Element]) -> Array:
+def _indexed(b: LoopBuilder, array: Array, index: Index, values: Iterable[Element]) -> Array:
     remaining, axes = iter(values), iter(enumerate(zip(array.shape, array.strides, strict=True)))
     pointer, shape, strides = array.pointer, [], []
     for entry in index:
@@ -92,7 +94,7 @@ def _indexed(b: LoopBuilder, array: Array, index: views.Index, values: Iterable[
             strides.append(b.zero)
             continue
         axis, (dim, stride) = next(axes)
-        if isinstance(entry, views.Slice):
+        if isinstance(entry, Slice):
             start, stop, step = (_entry(b, part, remaining) for part in (entry.start, entry.stop, entry.step))
             first, length = _slice(b, dim, start, stop, step)
             shape.append(length)
@@ -103,7 +105,7 @@ def _indexed(b: LoopBuilder, array: Array, index: views.Index, values: Iterable[
     return Array(array.dtype, tuple(shape), tuple(strides), pointer)
 
 
-def _view(b: LoopBuilder, step: Step, array: Array, *bounds: Element, index: views.Index) -> Array:
+def _view(b: LoopBuilder, step: Step, array: Array, *bounds: Element, index: Index) -> Array:
     return _indexed(b, array, index, bounds)
 
 
@@ -270,6 +272,7 @@ VIEWS: dict[Any, Any] = {
 }
 
 
+@lowers(*VIEWS)
 def lower_view(b: LoopBuilder, step: Step, source: Operand, *values: Element, **attrs: Any) -> Array:
     array = arrays.stored(b, source)
     result: Array = VIEWS[step.op](b, step, array, *values, **attrs)
@@ -281,13 +284,20 @@ def lower_view(b: LoopBuilder, step: Step, source: Operand, *values: Element, **
     return result
 
 
-def lower_item(b: LoopBuilder, step: Step, source: Operand, *positions: Element, index: views.Index) -> Element:
+@lowers(views.item)
+def lower_item(b: LoopBuilder, step: Step, source: Operand, *positions: Element, index: Index) -> Element:
     array = arrays.stored(b, source)
     pointer = _indexed(b, array, index, positions).pointer
     picked = _picked_elements(b, step, array, positions)
     return picked[0] if picked else arrays.load(b, pointer, array.dtype)
 
 
+@lowers(views.set_item)
 def lower_set_item(b: LoopBuilder, step: Step, to: Operand, value: Element, *positions: Element, index: Any) -> None:
     array = arrays.stored(b, to)
     arrays.store(b, _indexed(b, array, index, positions).pointer, array.dtype, value)
+
+
+@lowers(views.dim)
+def lower_dim(b: LoopBuilder, step: Step, array: Array | Formula, *, axis: int) -> Element:
+    return (array.shape[axis],)

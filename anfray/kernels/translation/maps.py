@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from anfray import ops
 from anfray.ir.types import DType, ScalarType, Shape
 from anfray.kernels import arrays
 from anfray.kernels.arrays import Array, Dims, Element, Formula, Operand, Point
@@ -12,6 +13,7 @@ from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.facts import INT64
 from anfray.kernels.loop_ir import Const
 from anfray.kernels.translation.indexing import array_type_of, copy_of, filled, refuse_negative
+from anfray.kernels.translation.lowerings import has_scalar_form, lowers
 from anfray.ops.scalar import Complex, Real, Scalar
 from anfray.vm.sunk import Step
 
@@ -37,6 +39,7 @@ def lower_elementwise(b: LoopBuilder, step: Step, *operands: Any, **attrs: Any) 
     return Formula(array_type_of(step.results[0]).dtype, shape, at, 1 + arrays.cost_of(*sources))
 
 
+@lowers(ops.python.convert, when=has_scalar_form)
 def lower_convert(b: LoopBuilder, step: Step, value: Element, *, to: ScalarType) -> Element:
     return apply_form(b, step.op.scalar, value, source=step.args[0].type, to=to)
 
@@ -62,27 +65,33 @@ def _new_shape(b: LoopBuilder, step: Step, shape: Shape, dims: tuple[Element, ..
     return tuple(map(b.facts.resolve, wanted))
 
 
+@lowers(ops.arrays.empty)
 def lower_empty(b: LoopBuilder, step: Step, *dims: Element, shape: Shape, **attrs: Any) -> Array:
     return new_array(b, step, _new_shape(b, step, shape, dims))
 
 
+@lowers(ops.arrays.full)
 def lower_full(b: LoopBuilder, step: Step, value: Element, *dims: Element, shape: Shape, **attrs: Any) -> Formula:
     return Formula(array_type_of(step.results[0]).dtype, _new_shape(b, step, shape, dims), lambda point: value, 0)
 
 
+@lowers(ops.arrays.iota)
 def lower_iota(b: LoopBuilder, step: Step, *dims: Element, shape: Shape) -> Formula:
     (length,) = _new_shape(b, step, shape, dims)
     return Formula(INT64, (length,), lambda point: (arrays.position(b, length, point[0]),), 0)
 
 
+@lowers(ops.arrays.copy)
 def lower_copy(b: LoopBuilder, step: Step, source: Array | Formula, **attrs: Any) -> Formula:
     return copy_of(b, source)
 
 
+@lowers(ops.arrays.pack)
 def lower_pack(b: LoopBuilder, step: Step, *elements: Element, dtype: DType, shape: Shape) -> Array:
     return from_elements(b, step, filled(b, shape, ()), list(elements))
 
 
+@lowers(ops.arrays.concatenate)
 def lower_concatenate(b: LoopBuilder, step: Step, *pieces: Array | Formula, axis: int) -> Array:
     message = "all the input array dimensions except for the concatenation axis must match exactly"
     total, starts = b.zero, []

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from anfray import ops
 from anfray.ir.nodes import AliasClass
 from anfray.ir.types import DType, ScalarType
 from anfray.kernels import arrays, loop_ir
@@ -16,6 +17,7 @@ from anfray.kernels.arrays import Array, Coordinate, Dims, Element, Formula, Ope
 from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.facts import INT64, MAX_DIM
 from anfray.kernels.translation.indexing import array_type_of, part_of, stretched, transposed
+from anfray.kernels.translation.lowerings import lowers, on_reals, when_combinable
 from anfray.kernels.translation.maps import MISMATCH, apply_form, from_elements, new_array
 from anfray.ops.elementwise import UFUNCS
 from anfray.vm.sunk import Step
@@ -83,6 +85,7 @@ def _rows_reduced(b: LoopBuilder, source: Array | Formula, combine: str, order: 
     return _Reduction(b, combine, axes, order, range(len(order)), order, arrays.TEMPORARY).of(source)
 
 
+@lowers(ops.reductions.reduce, when=when_combinable)
 def lower_reduce(
     b: LoopBuilder, step: Step, source: Array | Formula, *, combine: str, axes: tuple[int, ...], keepdims: bool
 ) -> Operand:
@@ -167,6 +170,8 @@ def _axis_last(array: Array, axis: int) -> Array:
     return transposed(array, [*(other for other in range(len(array.shape)) if other != axis), axis])
 
 
+@lowers(ops.searching.sort, ops.searching.argsort, when=on_reals)
+@lowers(ops.reductions.scan, when=when_combinable)
 def lower_along_axis(b: LoopBuilder, step: Step, source: Operand, *, axis: int, combine: str | None = None) -> Array:
     """A scan or a sort."""
     array = arrays.stored(b, source)
@@ -177,6 +182,7 @@ def lower_along_axis(b: LoopBuilder, step: Step, source: Operand, *, axis: int, 
     return result
 
 
+@lowers(ops.searching.arg_reduce, when=on_reals)
 def lower_arg_reduce(b: LoopBuilder, step: Step, source: Operand, *, function: str) -> Operand:
     array = arrays.stored(b, source)
     b.refuse(b.eq(array.shape[-1], 0), ValueError, f"attempt to get {function} of an empty sequence")
@@ -189,6 +195,7 @@ def lower_arg_reduce(b: LoopBuilder, step: Step, source: Operand, *, function: s
     return arrays.load(b, result.pointer, INT64)
 
 
+@lowers(ops.arrays.nonzero)
 def lower_nonzero(b: LoopBuilder, step: Step, source: Operand) -> Array:
     mask = arrays.stored(b, source)
     ones = Formula(INT64, mask.shape, lambda at: (b.compute("cast", *arrays.read(b, mask, at), kind=INT64),), 1)
@@ -207,6 +214,7 @@ def _with_axis(b: LoopBuilder, array: Array, axis: int) -> Array:
     return Array(array.dtype, shape, strides, array.pointer, array.elements)
 
 
+@lowers(ops.linalg.matmul, when=lambda use: use.is_computable)
 def lower_matmul(b: LoopBuilder, step: Step, left: Array | Formula, right: Array | Formula) -> Operand:
     dtype, length, other = left.dtype, left.shape[-1], right.shape[-min(2, len(right.shape))]
     message = "matmul: Input operand 1 has a mismatch in its core dimension 0 (size {} is different from {})"
@@ -238,4 +246,13 @@ def lower_matmul(b: LoopBuilder, step: Step, left: Array | Formula, right: Array
         out = _with_axis(b, out, len(batch))
     x, y = replace(x, shape=(*x.shape[:-1], length)), replace(y, shape=(*y.shape[:-2], length, columns))
     routine(b, "matmul", out, stretched(b, x, (*batch, rows, length)), stretched(b, y, (*batch, length, columns)))
+    return result
+
+
+def lower_routine(b: LoopBuilder, step: Step, *operands: Array | Formula) -> Array:
+    """For an operation on arrays that each backend computes its own way."""
+    assert step.op.axes is not None
+    sources = [arrays.stored(b, operand) for operand in operands]
+    result = new_array(b, step, tuple(step.op.axes(*(source.shape for source in sources))))
+    routine(b, step.op.name, result, *sources)
     return result

@@ -7,76 +7,21 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from anfray import ops
-from anfray.api.errors import UserRaise
-from anfray.ir.types import INT, ScalarType
+from anfray.ir.types import INT
 from anfray.kernels import arrays, loop_ir
-from anfray.kernels.arrays import Element, Formula, Operand
+from anfray.kernels.arrays import Formula, Operand
 from anfray.kernels.builder import Diverted, LoopBuilder
 from anfray.kernels.facts import LIMITS
 from anfray.kernels.loop_ir import Handle, Value
 from anfray.kernels.nests import values_of
-from anfray.kernels.support import has_machine_form
-from anfray.kernels.translation import indexing, maps, reductions, writes
+from anfray.kernels.translation import indexing, lowering_for
+from anfray.kernels.translation.lowerings import OperationUse
 from anfray.kernels.translation.passing import Passing
 from anfray.kernels.translation.survey import Survey
-from anfray.ops.scalar import Message
 from anfray.vm import sunk
 from anfray.vm.sunk import Literal, Register, Step
 
 _MAX_FORMULA_COST = 40  # Evaluating a formula recurses.
-
-
-@dataclass(frozen=True)
-class _Raise:
-    """Builds the error of a `fail` step."""
-
-    action: int
-    types: tuple[Any, ...]
-
-    def __call__(self, *details: Any) -> UserRaise:
-        parts = iter(details)
-
-        def value(declared: ScalarType) -> Any:
-            return declared.cls(complex(next(parts), next(parts)) if declared.dtype.kind == "c" else next(parts))
-
-        return UserRaise(self.action, tuple(map(value, self.types)))
-
-
-def _lower_fail(b: LoopBuilder, step: Step, *values: Element, action: int) -> None:
-    b.check(b.true, _Raise(action, tuple(arg.type for arg in step.args)), *(part for value in values for part in value))
-
-
-def _lower_check(b: LoopBuilder, step: Step, holds: Element, *details: Element, error: Any, message: str) -> None:
-    b.check(b.not_(*holds), Message(error, message), *(value for (value,) in details))
-
-
-# Each takes the builder, the step, its arguments and its attributes, and returns its result, if it has one.
-_LOWERINGS: dict[ops.Operation, Callable[..., Operand | None]] = {
-    **dict.fromkeys(indexing.VIEWS, indexing.lower_view),
-    ops.views.item: indexing.lower_item,
-    ops.views.set_item: indexing.lower_set_item,
-    ops.views.dim: lambda b, step, array, axis: (array.shape[axis],),
-    ops.views.assign: writes.lower_assign,
-    ops.arrays.gather: writes.lower_gather,
-    ops.arrays.scatter: writes.lower_scatter,
-    ops.arrays.empty: maps.lower_empty,
-    ops.arrays.full: maps.lower_full,
-    ops.arrays.copy: maps.lower_copy,
-    ops.arrays.iota: maps.lower_iota,
-    ops.arrays.pack: maps.lower_pack,
-    ops.arrays.concatenate: maps.lower_concatenate,
-    ops.arrays.nonzero: reductions.lower_nonzero,
-    ops.reductions.reduce: reductions.lower_reduce,
-    ops.reductions.arg_reduce: reductions.lower_arg_reduce,
-    ops.reductions.scan: reductions.lower_along_axis,
-    ops.reductions.sort: reductions.lower_along_axis,
-    ops.reductions.argsort: reductions.lower_along_axis,
-    ops.reductions.matmul: reductions.lower_matmul,
-    ops.python.convert: maps.lower_convert,
-    ops.host.check: _lower_check,
-    ops.host.fail: _lower_fail,
-}
 
 
 @dataclass(slots=True)
@@ -88,8 +33,8 @@ class _OpenLoop:
 
 
 class UnitLowering:
-    def __init__(self, unit: sunk.Unit) -> None:
-        self.unit = unit
+    def __init__(self, unit: sunk.Unit, has_routine: Callable[[str], bool]) -> None:
+        self.unit, self.has_routine = unit, has_routine
         self.b = LoopBuilder()
         self.survey = Survey(unit)
         self.passing = Passing(self.b, self.survey)
@@ -188,10 +133,10 @@ class UnitLowering:
 
     def _step(self, step: Step) -> None:
         b, args = self.b, list(map(self._read, step.args))
-        if not has_machine_form(step.op, [arg.type for arg in step.args], step.result_type, step.attrs):
+        use = OperationUse(step.op, [arg.type for arg in step.args], step.result_type, step.attrs)
+        if (lowering := lowering_for(use, self.has_routine)) is None:
             self._callback(step, args)
             return
-        lowering: Callable[..., Operand | None] = _LOWERINGS.get(step.op, maps.lower_elementwise)
         result = lowering(b, step, *args, **step.attrs)
         if result is None:
             return

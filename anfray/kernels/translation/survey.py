@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
+from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType
 from anfray.kernels.arrays import SMALL, memory_of
-from anfray.ops import Role, python
+from anfray.ops import python
 from anfray.vm import sunk
 from anfray.vm.sunk import Literal, Operand, Register, Step
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from anfray import ops
 from anfray.kernels import arrays
 from anfray.kernels.arrays import TEMPORARY, Array, Element, Formula, Operand, Point
 from anfray.kernels.builder import LoopBuilder
@@ -15,10 +16,12 @@ from anfray.kernels.loop_ir import Value
 from anfray.kernels.nests import Touch
 from anfray.kernels.overlap import distance, is_harmless
 from anfray.kernels.translation.indexing import OUT_OF_BOUNDS, array_type_of, copy_of, part_of, stretched, wrapped
+from anfray.kernels.translation.lowerings import lowers, when_combinable
 from anfray.kernels.translation.reductions import primitive, reduce_whole, routine
 from anfray.vm.sunk import Step
 
 
+@lowers(ops.views.assign)
 def lower_assign(b: LoopBuilder, step: Step, to: Operand, source: Operand) -> None:
     destination, order = arrays.stored(b, to), array_type_of(step.args[0]).order
     shape = destination.shape
@@ -90,6 +93,7 @@ def _check_indices(b: LoopBuilder, array: Array, indices: Sequence[Array]) -> No
         b.refuse(failed, IndexError, OUT_OF_BOUNDS.format(axis), b.select(too_high, highest, lowest), dim)
 
 
+@lowers(ops.arrays.gather)
 def lower_gather(b: LoopBuilder, step: Step, *operands: Operand) -> Formula:
     array, *indices = (arrays.stored(b, operand) for operand in operands)
     offsets = _selection(b, array, indices)
@@ -97,6 +101,7 @@ def lower_gather(b: LoopBuilder, step: Step, *operands: Operand) -> Formula:
     return Formula(array.dtype, offsets.shape, lambda at: arrays.read_at_offset(b, array, offsets.at(at)[0]), 2)
 
 
+@lowers(ops.arrays.scatter, when=when_combinable)
 def lower_scatter(
     b: LoopBuilder, step: Step, to: Operand, source: Operand, *rest: Operand, combine: str | None
 ) -> None:

@@ -7,7 +7,7 @@ import time
 from typing import Any, NamedTuple
 
 from anfray.api.errors import DeviceError, Fault, Location
-from anfray.ops import Role
+from anfray.ir.operation import Role
 from anfray.runtime.arrays import HeldArray
 from anfray.runtime.checkpoints.call import Checkpoints, State
 from anfray.runtime.cluster import protocol

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
 from anfray.backends.cpu.routines import matmul, search, sequence, sort
-from anfray.backends.cpu.routines.views import LlvmView
+from anfray.backends.cpu.routines.views import ROUTINES, LlvmView
 
-__all__ = ["LlvmView", "emit"]
+__all__ = ["ROUTINES", "LlvmView", "emit"]
 
 
 def emit(
@@ -33,5 +33,5 @@ def emit(
         case "scatter", [base, offsets, values], _:
             sequence.emit_scatter(f, base, offsets, values, combine)
         case _:
-            raise ValueError(f"there is no routine {name} of {len(views)} views that combines by {combine}")
+            ROUTINES[name](f, *views, threads)
     return None

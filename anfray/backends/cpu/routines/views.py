@@ -75,6 +75,9 @@ class LlvmView(NamedTuple):
 
 Argument = LlvmView | LlvmValue
 
+# For the operations that are routines, by name. Each takes the function, the result, the operands and the threads.
+ROUTINES: dict[str, Callable[..., None]] = {}
+
 
 def dense(pointer: LlvmValue, dtype: DType, *shape: LlvmValue) -> LlvmView:
     strides = [pointer.function.const(I64, dtype.itemsize)]

@@ -79,7 +79,7 @@ def render(routine: Routine) -> tuple[str, str, list[Value]]:
         "scan": f"scan<{kind}, {combiner}, {axes}>",
         "nonzero": "nonzero",
         "scatter": f"scatter<{kind}, {combiner}, {axes}>" if needs_order(routine) else f"add_at<u{kind[1:]}, {axes}>",
-    }[routine.name]
+    }.get(routine.name, routine.name)
     order = ["order"] * needs_order(routine)
     parameters = [
         "Crew crew",

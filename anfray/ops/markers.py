@@ -1,12 +1,12 @@
-"""What the front end leaves in a graph for `expand`. None of these reaches a device."""
+"""What the front end leaves in a graph for `gradients.expand`. None of these reaches a device."""
 
 from __future__ import annotations
 
 from typing import Any, NoReturn
 
+from anfray.ir.operation import Operation, Role, Signature, Takes, always
 from anfray.ir.types import ArrayType, Numeric, ScalarType, TupleType, array_type
-from anfray.ops import Operation, Role
-from anfray.ops.operation import always
+from anfray.ops.shapes import same_axes
 
 
 def _cannot_run(*values: Any, **attrs: Any) -> NoReturn:
@@ -23,29 +23,33 @@ def adjoint_type(type_: Numeric) -> Numeric:
 
 
 # The argument itself, as something to differentiate with respect to.
-variable = Operation("variable", 1, lambda x: x, _cannot_run, role=Role.VIEW)
+variable = Operation(
+    "variable", Signature(Takes.ANYTHING), lambda x: x, _cannot_run, role=Role.VIEW, axes=same_axes, saved_as=None
+)
 
 # gradient(result, *variables), for the code since the first variable, in the same graph. `level` counts the
 # gradients that enclose that code, itself included.
 gradient = Operation(
     "gradient",
-    None,
+    Signature(rest=Takes.ANYTHING, attributes="level"),
     lambda result, *variables, level: TupleType(tuple(map(fresh_like, variables))),
     _cannot_run,
+    saved_as=None,
 )
 
 # A copy that passes no gradient at any level.
-stop = Operation("stop_gradient", 1, fresh_like, _cannot_run)
+stop = Operation("stop_gradient", Signature(Takes.ANYTHING), fresh_like, _cannot_run, axes=same_axes, saved_as=None)
 
 # custom(*outputs, *inputs, *adjoints of the inputs) gives copies of the outputs. The adjoints are the results of a call
 # to the graph `rule`, which belongs in the backward pass of the gradient at `level`. Each of its parameters is named
 # by the position of the output whose adjoint it takes. `began` is the first node id of the code that made the outputs.
 custom = Operation(
     "custom_vjp",
-    None,
+    Signature(rest=Takes.ANYTHING, attributes="outputs inputs rule began level"),
     lambda *args, outputs, **attrs: TupleType(tuple(map(fresh_like, args[:outputs]))),
     _cannot_run,
     always,  # Or else it could be removed, and the call to the rule stay.
+    saved_as=None,
 )
 
 ALL = (variable, gradient, stop, custom)

@@ -1,0 +1,51 @@
+"""What the gradient rule of an operation is given: see `ops.backward.BackwardStep`."""
+
+from __future__ import annotations
+
+import functools
+
+from anfray.gradients.adjoints import Adjoints, numeric_type
+from anfray.gradients.variables import Variable, for_each_below, when
+from anfray.ir.nodes import Apply, Node
+from anfray.ir.terms import Int, Term
+from anfray.ir.types import array_type
+
+
+class RuleStep:
+    def __init__(self, node: Apply, adjoints: Adjoints) -> None:
+        self.node, self.args, self.attrs = node, node.args, node.attrs
+        self.primals, self.builder = adjoints.primals, adjoints.w
+        self.add, self.wants, self.window = adjoints.add, adjoints.activity.has, adjoints.window
+        self.dim, self.dims, self.unchanged = self.primals.dim, self.primals.dims, self.primals.unchanged
+        self.take = functools.partial(adjoints.take, node)
+        self.count_down = functools.partial(for_each_below, self.builder)
+
+    def value(self, node: Node) -> Term:
+        return self.primals.value(node, self.node).operand()
+
+    def add_broadcast(self, operand: Node, g: Term, like: Node | None = None, core: int = 0) -> None:
+        type_, names = numeric_type(operand), self.primals.dimensions.of
+        extra, axes = g.ndim - type_.ndim, range(type_.ndim - core)
+        g = g.reduce(
+            "add",
+            [extra + axis for axis in axes if type_.shape[axis] == 1 != g.type.shape[extra + axis]],
+            keepdims=True,
+        )
+        g = g.reduce("add", range(extra))
+        for axis in (axis for axis in axes if type_.shape[axis] is None):
+            back = None if like is None else numeric_type(like).ndim - type_.ndim + axis
+            if like is None or back is None or names(operand)[axis] != names(like)[back]:
+                g = self._summed_unless(g, axis, self.primals.dim(operand, axis))
+        self.add(operand, g.astype(type_.dtype))
+
+    def _summed_unless(self, g: Term, axis: int, dim: Int) -> Term:
+        """Only the run time knows whether this axis had length 1."""
+        shape = [None if each == axis else known for each, known in enumerate(g.type.shape)]
+        result = Variable(self.builder, array_type(g.dtype, shape, g.order), self.builder.block.graph)
+        result.set(g)
+        when(
+            self.builder,
+            self.builder.term(dim != g.dim(axis)),
+            lambda: result.set(g.reduce("add", [axis], keepdims=True)),
+        )
+        return result.get()
