@@ -16,7 +16,7 @@ import numpy as np
 from anfray import backends
 from anfray.api.errors import Location
 from anfray.frontend.caller import Options
-from anfray.frontend.registry import FUNCTIONS
+from anfray.frontend.library.registry import FUNCTIONS
 from anfray.frontend.translate import translate
 from anfray.ir.nodes import reachable
 from anfray.ir.operation import Operation

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 import functools
+import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
@@ -40,3 +42,34 @@ class custom_vjp(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self._parts[0](*args, **kwargs)
         return result
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What a call to a gradient gives."""
+
+    argnums: int | tuple[int, ...]
+    has_aux: bool
+    with_value: bool
+
+    @staticmethod
+    @functools.cache
+    def _one(*fields: Any) -> Request:
+        return Request(*fields)
+
+    @staticmethod
+    def read(argnums: Any, has_aux: Any, *, with_value: bool) -> Request:
+        """Equal requests are one object, as values that stand for themselves must be."""
+        numbers = tuple(map(operator.index, argnums)) if isinstance(argnums, tuple | list) else operator.index(argnums)
+        return Request._one(numbers, bool(has_aux), with_value)
+
+
+class Derivative:
+    """Stands for the gradient of a function, which only compiled code can call. Items: that and a Request."""
+
+    def __init__(self, function: Any, request: Request) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.parts = function, request
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError("a gradient runs only compiled")

@@ -12,13 +12,13 @@ from typing import Any
 from anfray import backends
 from anfray.api.errors import CompileError, Location
 from anfray.api.targets import Target
+from anfray.boundary.overlaps import overlapping_groups
+from anfray.boundary.scan import inputs_in
 from anfray.driver.gradient import grad, value_and_grad
-from anfray.driver.overlaps import overlapping_groups
 from anfray.driver.settings import Settings
 from anfray.frontend.caller import Options
-from anfray.frontend.derivatives import derivative_rule
-from anfray.frontend.inputs import Leaf
-from anfray.frontend.registry import rule
+from anfray.frontend.library.derivatives import derivative_rule
+from anfray.frontend.library.registry import rule
 from anfray.frontend.translate import Translation, translate
 from anfray.ir.nesting import room_to_recurse
 from anfray.ir.nodes import Graph, Node, reachable
@@ -127,7 +127,7 @@ def _situation(translation: Translation, settings: Settings, remap: dict[str, st
     for graph in reachable(translation.graph) if remap else ():
         for node in graph.body:
             node.target = node.target and remapped(node.target)
-    leaves = (token for token in translation.scan.tokens if isinstance(token, Leaf))
+    leaves = inputs_in(translation.scan.described)
     residents: dict[Node, Target] = {
         parameter: remapped(leaf.device)
         for parameter, leaf in zip(translation.graph.parameters, leaves, strict=False)

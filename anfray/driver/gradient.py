@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from anfray import runtime
+from anfray.api.custom_gradients import Derivative, Request
 from anfray.api.targets import CPU0
 from anfray.driver.jit import Jitted
 from anfray.driver.settings import Settings
-from anfray.frontend.inputs import Derivative, Request
 
 
 class Differentiated(Jitted[..., Any]):

@@ -12,9 +12,9 @@ from anfray import runtime
 from anfray.api.errors import CompileError
 from anfray.api.targets import CPU0, parse_target
 from anfray.backends import check_backend
+from anfray.boundary.scan import JitWrapper, Scan, plain_key
 from anfray.driver.settings import Settings
 from anfray.driver.version import Version
-from anfray.frontend.inputs import Compiled, Scan, plain_key
 from anfray.runtime.arrays import jit_disabled
 from anfray.runtime.invocation import Invocation, Remap
 
@@ -29,7 +29,7 @@ MAX_VERSIONS = 128  # Per function. The oldest is dropped.
 MAX_REMEMBERED_CALLS = 1024
 
 
-class Jitted(Compiled, Generic[P, R]):
+class Jitted(JitWrapper, Generic[P, R]):
     """A function that is compiled when it is called, once for each kind of arguments."""
 
     def __init__(self, settings: Settings) -> None:
@@ -38,7 +38,7 @@ class Jitted(Compiled, Generic[P, R]):
         self._function = settings.function
         self._asked_target = None if settings.target == CPU0 else settings.target
         self._versions: list[Version] = []
-        self._candidates: dict[Hashable, list[Version]] = {}  # By the exact tokens of the arguments.
+        self._candidates: dict[Hashable, list[Version]] = {}  # By the exact descriptions of the arguments.
         self._last_used: dict[Hashable, Version] = {}  # By `plain_key`, where the arguments are all of its inputs.
         self._varying: set[Hashable] = set()
         self._growing: set[Hashable] = set()
@@ -74,17 +74,17 @@ class Jitted(Compiled, Generic[P, R]):
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> Invocation:
         key = None if kwargs else plain_key(args, remap)
-        if (version := self._last_used.get(key)) is not None and version.holds(args):
+        if (version := self._last_used.get(key)) is not None and version.guards.hold(args):
             return version.invocation(args, ())
         version, scan = self._find(args, kwargs, remap)
-        if key is not None and not version.scanned and len(scan.leaves) == len(args):
+        if key is not None and not version.guards.scanned and len(scan.leaves) == len(args):
             self._last_used[key] = version
         return version.invocation(scan.leaves, scan.objects)
 
     def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> tuple[Version, Scan]:
         arguments = Scan(self._growing)
         arguments.add_arguments(args, kwargs)
-        key = (remap, *arguments.tokens)
+        key = (remap, *arguments.described)
         for version in self._candidates.get(key, ()):
             if (scan := version.admit(arguments)) is not None:
                 return version, scan
@@ -120,7 +120,7 @@ class Jitted(Compiled, Generic[P, R]):
             return stored.save(fresh[0]) or fresh
 
         similar = [version for version in self._versions if version.takes_arguments(arguments, remap, any_size=True)]
-        self._varying.update(key for version in similar for key in version.changed_variables())
+        self._varying.update(key for version in similar for key in version.guards.changed_variables())
         if _differs_only_in_size(arguments, similar):
             try:
                 return compiled(run_time_dims=True)

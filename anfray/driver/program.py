@@ -10,8 +10,8 @@ from typing import Any
 
 from anfray import runtime
 from anfray.api.errors import CompileError, Location, Refusal
+from anfray.boundary.overlaps import overlapping_groups
 from anfray.driver.jit import Jitted
-from anfray.driver.overlaps import overlapping_groups
 from anfray.driver.settings import Settings
 from anfray.frontend.caller import Options
 from anfray.frontend.translate import Translation, translate

@@ -24,10 +24,12 @@ import numpy as np
 
 from anfray.api.targets import Target
 from anfray.backends import cache
+from anfray.boundary.classes import LIBRARIES, is_library
+from anfray.boundary.guards import Guards
+from anfray.boundary.scan import Again, Leaf, Scan, Unsupported
+from anfray.boundary.structure import UNBOUND, Compound, ExactKeys, Fixed, Global, Identity, fingerprint
 from anfray.driver.settings import Settings
 from anfray.driver.version import Version
-from anfray.frontend.inputs import LIBRARIES, Known, Leaf, Scan, Variable, is_library
-from anfray.frontend.values import UNBOUND, Identity, fingerprint
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.invocation import Remap
 from anfray.vm.program import new_key
@@ -47,12 +49,10 @@ class StoredVersion:
     def __init__(self, settings: Settings, arguments: Scan, remap: Remap, run_time_dims: bool) -> None:
         self._function, self._arguments = settings.function, arguments
         self._key: str | None = None
-        call = Scan()
-        call.add(settings.function)
         with suppress(_Unstorable):
             options = settings.target, settings.sink, settings.backend, remap, run_time_dims
-            tokens = _Describer().all([*call.tokens, *arguments.tokens])
-            self._key = cache.key_of(cache.software_key(), repr((options, tokens)))
+            described = _Describer().all([Scan().describe(settings.function), *arguments.described])
+            self._key = cache.key_of(cache.software_key(), repr((options, described)))
 
     def load(self) -> tuple[Version, Scan] | None:
         """The version, if one is stored that suits the call, and the scan of its inputs."""
@@ -65,24 +65,24 @@ class StoredVersion:
         if not self._key or version.rebinds or any(isinstance(each, AttributeError) for each in version.actions):
             return None
         bare = copy.copy(version)
-        bare.argument_tokens, bare.variable_tokens, bare.functions = [], [], []
-        bare.fixed, bare.fixed_keys, bare.scanned = [], [], []
+        guards = version.guards
+        bare.guards = Guards(constants=guards.constants, apart=guards.apart)
         try:
-            fixed = [_place(namespace, name) for namespace, name, _ in version.fixed]
-            scanned = [_place(variable.namespace, variable.name) for variable in version.scanned]
-            entry = fixed, scanned, _description(version), _pickled(bare)
+            fixed = [_place(variable) for variable, _ in guards.fixed]
+            scanned = list(map(_place, guards.scanned))
+            entry = fixed, scanned, _description(guards), _pickled(bare)
         except _Unstorable:
             return None
         cache.write(self._key, entry)
         return self._revive(*entry)
 
-    def _variable(self, module: str | None, name: str) -> Variable:
+    def _variable(self, module: str | None, name: str) -> Global:
         if module is None:
-            return Variable({name: self._function}, name, (id(self._function), name))
+            return Global({name: self._function}, name, (id(self._function), name))
         if type(sys.modules.get(module)) is not ModuleType:
             raise _Unstorable
         namespace = vars(sys.modules[module])
-        return Variable(namespace, name, (id(namespace), name))
+        return Global(namespace, name, (id(namespace), name))
 
     def _revive(
         self, fixed: list[_Place], scanned: list[_Place], description: str, pickled: bytes
@@ -91,34 +91,32 @@ class StoredVersion:
             version: Version = pickle.loads(pickled)
         except (ImportError, AttributeError, TypeError, KeyError):  # It holds an error that cannot be made again, say.
             return None
+        guards, scan = version.guards, self._arguments.continued()
         try:
-            variables = [self._variable(*place) for place in fixed]
-            version.fixed = [(variable.namespace, variable.name, variable.get()) for variable in variables]
-            version.fixed_keys = [variable.key for variable in variables]
-            version.scanned = [self._variable(*place) for place in scanned]
-            scan = self._arguments.continued()
-            for variable in version.scanned:
-                scan.add_variable(variable.key, variable.get())
-            version.argument_tokens, version.variable_tokens = self._arguments.tokens, scan.tokens
-            if _description(version) != description:
+            guards.fixed = [(variable := self._variable(*place), variable.get()) for place in fixed]
+            guards.scanned = [self._variable(*place) for place in scanned]
+            for variable in guards.scanned:
+                scan.add_variable(variable)
+            guards.arguments, guards.variables = self._arguments.described, scan.described
+            if _description(guards) != description:
                 return None
         except _Unstorable:
             return None
-        version.functions = [(value, value.__code__) for *_, value in version.fixed if _is_users_function(value)]
+        guards.functions = [(value, value.__code__) for *_, value in guards.fixed if _is_users_function(value)]
         version.program = replace(version.program, key=new_key())
         admitted = version.admit(self._arguments)
         return None if admitted is None else (version, admitted)
 
 
-def _description(version: Version) -> str:
+def _description(guards: Guards) -> str:
     # A name that its module lacks is looked for among the built-in ones.
-    values = [(vars(builtins).get(name, UNBOUND),) if value is UNBOUND else value for _, name, value in version.fixed]
-    missing = [value is UNBOUND for *_, value in version.fixed]
-    return repr(_Describer().all([*values, *missing, *version.argument_tokens, *version.variable_tokens]))
+    values = [(vars(builtins).get(each.name, UNBOUND),) if value is UNBOUND else value for each, value in guards.fixed]
+    missing = [value is UNBOUND for *_, value in guards.fixed]
+    return repr(_Describer().all([*values, *missing, *guards.arguments, *guards.variables]))
 
 
-def _place(namespace: Any, name: str) -> _Place:
-    return (_module_name(namespace) if name else None), name
+def _place(variable: Global) -> _Place:
+    return (_module_name(variable.namespace) if variable.name else None), variable.name
 
 
 def _module_name(namespace: Any) -> str:
@@ -137,7 +135,7 @@ def _is_versioned(module: Any) -> bool:
 
 
 class _Describer:
-    """Describes values and tokens, in terms whose `repr` is exact and the same in every process."""
+    """Describes values and scans, in terms whose `repr` is exact and the same in every process."""
 
     def __init__(self) -> None:
         self._functions: dict[Any, int] = {}  # Two with the same code are still told apart by `is`.
@@ -147,7 +145,7 @@ class _Describer:
 
     def _one(self, value: Any) -> Any:
         cls: Any = type(value)
-        if cls is tuple:
+        if cls in (tuple, Compound, ExactKeys):
             return self.all(value)
         if cls in SCALAR_TYPES or cls in (str, bytes):
             return fingerprint(value)
@@ -155,7 +153,9 @@ class _Describer:
             return value
         if cls is Leaf:
             return value.type, value.device
-        if cls is Known:
+        if cls in (Again, Unsupported):
+            return value
+        if cls is Fixed:
             return "known", self._one(value.value)
         if cls is Identity and type(value.value) is CodeType:
             return "code", _code(value.value)

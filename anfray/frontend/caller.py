@@ -4,32 +4,26 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Collection, Container, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from types import CellType, CodeType, FunctionType, ModuleType
+from dataclasses import dataclass
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from anfray.api.resident import Resident
-from anfray.frontend.builder import Builder
-from anfray.frontend.forms import Compound, Form
-from anfray.frontend.inputs import Known, Leaf, Scan, Unsupported, Variable, attributes_of, cell_value
-from anfray.frontend.recipes import Cookbook, FromObjects, Ingredients, Itself, Pick, Recipe, object_number, object_ref
-from anfray.frontend.runtime_lists import learn_forms
-from anfray.frontend.source import Code, code_of
-from anfray.frontend.values import UNBOUND, Cell, Function, Identity, Ref, Struct, Union, Value, is_known
+from anfray.boundary.guards import Guards
+from anfray.boundary.reconstruct import FromObjects, Overwrite, Pick, Reconstruction
+from anfray.boundary.scan import Again, GrowingList, Leaf, Scan, Scanned, Unsupported
+from anfray.boundary.schema import Form
+from anfray.boundary.structure import Cell, Fixed, Function, Global, Identity, fingerprint, is_mutable, with_leaves
+from anfray.frontend.builder import Builder, ScalarInput
+from anfray.frontend.library.runtime_lists import learn_forms
+from anfray.frontend.reconstruct import Reconstructor
+from anfray.frontend.syntax.source import Code, code_of
+from anfray.frontend.values.base import Ref, Structure, Union, Value, reference, structure
+from anfray.frontend.values.queries import is_known, parts_of
 from anfray.ir.nodes import Node
-from anfray.ir.types import BOOL, SCALAR_TYPES, ArrayType, ObjectType, ScalarType, with_run_time_dims
-
-
-@dataclass
-class Dependencies:
-    """All that compiled code assumes of the caller, besides the tokens of the scan."""
-
-    fixed: list[tuple[Variable, Any]] = field(default_factory=list)  # Each must still be this very object.
-    functions: list[tuple[FunctionType, Any]] = field(default_factory=list)  # Each must still have this code.
-    scanned: list[Variable] = field(default_factory=list)  # These are scanned after the arguments, in order.
-    constants: list[int] = field(default_factory=list)  # The leaves that must keep their values.
+from anfray.ir.types import BOOL, SCALAR_TYPES, ArrayType, ObjectType, ScalarType, Type, with_run_time_dims
 
 
 @dataclass(frozen=True)
@@ -46,58 +40,56 @@ def _is_simple_function(value: Any) -> bool:
 class Caller:
     def __init__(self, b: Builder, scan: Scan, options: Options) -> None:
         self.b, self.scan, self.options = b, scan, options
-        self.dependencies = Dependencies()
+        self.guards = Guards(list(scan.described))
         self.parameters: dict[Node, int] = {}  # The position of each input among the scan's leaves.
+        self._objects: list[Value] = []  # By their numbers in the scan.
+        self._owners: dict[Ref, Reconstruction] = {}  # Where the real one is found, for each object and variable.
         self._variables: dict[Hashable, Ref] = {}
-        self._owners: dict[int, Variable] = {}
-        self._objects: list[Value] = []
         self._codes: dict[Hashable, Code] = {}
-        self._tokens_read = self._leaves_read = 0
-        self._place: tuple[Hashable, int] = (None, 0)
+        self._place: tuple[Hashable, int] = (None, 0)  # The variable being read, and the count of leaves before it.
 
-    def read(self, name: str = "") -> Value:
-        """The next value of the scan."""
-        token: Any = self.scan.tokens[self._tokens_read]
-        self._tokens_read += 1
-        if isinstance(token, Leaf):
-            return self._leaf(token, name)
-        if isinstance(token, Known):
-            return token.value
-        form, *rest = token
-        if form == "again":
-            return self._objects[rest[0]]
-        if form == "unsupported":
-            return Unsupported(*rest)
-        if form == "list":
-            return self._runtime_list(rest[0], name)
-        cls, detail, count = rest
-        if form == "object":
-            ref = object_ref(len(self._objects), cls)
-            self.b.tables.sites[ref.id] = (Identity(self.scan.objects[len(self._objects)]),)
+    def read(self, described: Scanned, name: str = "") -> Value:
+        """Call it in the order of the scan."""
+        match described:
+            case Leaf():
+                return self._leaf(described.type, name)
+            case Fixed():
+                return described.value
+            case Again(number):
+                return self._objects[number]
+            case GrowingList(levels):
+                return self._runtime_list(levels, name)
+            case Unsupported():
+                return described
+        cls, detail, items = described
+        if is_mutable(cls):
+            ref = self._new_ref(cls, FromObjects(len(self._objects)))
+            self.b.heap.sites[ref.id] = (Identity(self.scan.objects[len(self._objects)]),)
             self._objects.append(ref)
-            items = tuple(self.read(name) for _ in range(count))
-            self.b.tables.imported[ref.id] = Struct(cls, items, detail and detail[0])
+            self.b.heap.imported[ref.id] = structure(
+                cls, tuple(self.read(item, name) for item in items), detail and tuple(detail)
+            )
             return ref
-        items = tuple(self.read(name) for _ in range(count))
+        values = tuple(self.read(item, name) for item in items)
         if cls is Function:
             detail = self._code(detail[0].value, detail[1].value)
-        return items if cls is tuple else Struct(cls, items, detail)
+        return values if cls is tuple else structure(cls, values, detail)
+
+    def _new_ref(self, cls: Any, owner: Reconstruction) -> Ref:
+        ref = reference(-1 - len(self._owners), cls)
+        self._owners[ref] = owner
+        return ref
 
     def _runtime_list(self, levels: Sequence[Collection[Form]], name: str) -> Value:
-        site = Identity(self.scan.objects[len(self._objects)])
-        types = [
-            ObjectType(list, self.b.hints.lists.kind((site, depth) if depth else site)) for depth in range(len(levels))
-        ]
+        site, kinds = Identity(self.scan.objects[len(self._objects)]), self.b.guesses.lists
+        types = [ObjectType(list, kinds.kind((site, depth) if depth else site)) for depth in range(len(levels))]
 
-        def typed(form: Form) -> Form:
-            if isinstance(form, Compound):
-                return replace(form, items=tuple(map(typed, form.items)))
-            return types[form.detail] if isinstance(form, ObjectType) and form.cls is list else form
+        def typed(leaf: Type) -> Type:
+            return types[leaf.detail] if isinstance(leaf, ObjectType) and leaf.cls is list else leaf
 
         for type_, forms in zip(types, levels, strict=True):
-            learn_forms(self.b, type_, map(typed, sorted(forms, key=repr)))
-        self._tokens_read += 1
-        self._objects.append(self._leaf(Leaf(types[0]), name))
+            learn_forms(self.b, type_, (with_leaves(form, typed) for form in sorted(forms, key=repr)))
+        self._objects.append(self._leaf(types[0], name))
         return self._objects[-1]
 
     def _code(self, code: CodeType, namespace: dict[str, Any]) -> Code:
@@ -106,93 +98,87 @@ class Caller:
             self._codes[key] = code_of(code, namespace)
         return self._codes[key]
 
-    def _leaf(self, leaf: Leaf, name: str) -> Value:
-        position = self._leaves_read
-        self._leaves_read += 1
-        place = self._place[0], position - self._place[1]
-        type_ = leaf.type
+    def _leaf(self, type_: Type, name: str) -> Value:
+        position = len(self.parameters)
+        place, given = (self._place[0], position - self._place[1]), self.scan.leaves[position]
         if isinstance(type_, ArrayType) and self.options.run_time_dims:
             type_ = with_run_time_dims(type_)
         parameter = self.b.root.add_parameter(type_, name)
         self.parameters[parameter] = position
-        if place in self.b.hints.constant_inputs:
-            self.dependencies.constants.append(position)
-            return self.scan.leaves[position]
+        if place in self.b.guesses.constant_inputs:
+            self.guards.constants[position] = fingerprint(given)
+            return given
         if isinstance(type_, ScalarType):
-            self.b.tables.scalar_inputs[parameter] = place
+            self.b.memo.scalar_inputs[parameter] = ScalarInput(place, given)
         if type_ == BOOL:
-            self.b.hints.flags.add(place)
-        return parameter
+            self.b.guesses.flags.add(place)
+        return self.b.term(parameter)
 
     def variable(self, namespace: Mapping[str, Any], name: str, owner: Any = None) -> Ref:
         """The cell of a variable. `owner` stands for a namespace that is a new object each time, as a class's is."""
         key = (id(namespace if owner is None else owner), name)
         if key not in self._variables:
-            variable = Variable(namespace, name, key)
-            ref = self._variables[key] = Ref(-2 * len(self._owners) - 2, Cell)
-            self._owners[ref.id] = variable
-            self.b.tables.imported[ref.id] = Struct(Cell, (self._read_variable(variable),))
+            variable = Global(namespace, name, key)
+            ref = self._variables[key] = self._new_ref(Cell, Fixed(variable))
+            self.b.heap.imported[ref.id] = structure(Cell, (self._read_variable(variable),))
         return self._variables[key]
 
-    def _read_variable(self, variable: Variable) -> Value:
-        value = variable.get()
+    def _read_variable(self, variable: Global) -> Value:
+        value, guards = variable.get(), self.guards
         if variable.key not in self.options.varying:
             if _is_constant(value):
-                self.dependencies.fixed.append((variable, value))
+                guards.fixed.append((variable, value))
                 return value
             if _is_simple_function(value):
-                self.dependencies.fixed.append((variable, value))
-                self.dependencies.functions.append((value, value.__code__))
-                return Struct(Function, ((), ()), self._code(value.__code__, value.__globals__))
-        self.dependencies.scanned.append(variable)
-        self._place = (variable.key, self._leaves_read)
-        self.scan.add_variable(variable.key, value)
-        return self.read(variable.name)
+                guards.fixed.append((variable, value))
+                guards.functions.append((value, value.__code__))
+                return structure(Function, ((), ()), self._code(value.__code__, value.__globals__))
+        self._place = (variable.key, len(self.parameters))
+        self.scan.add_variable(variable)
+        guards.scanned.append(variable)
+        guards.variables.append(self.scan.described[-1])
+        return self.read(guards.variables[-1], variable.name)
 
-    def cookbook(self, *, as_numpy: bool) -> Cookbook:
-        """For recipes that the caller's process follows. With `as_numpy`, arrays on devices are fetched."""
+    def reconstructor(self, *, as_numpy: bool) -> Reconstructor:
+        """For what the caller's process will make. With `as_numpy`, arrays on devices are fetched."""
         leaves = self.scan.leaves
-        given = {
-            node: position
-            for node, position in self.parameters.items()
-            if not (as_numpy and isinstance(leaves[position], Resident))
+        inputs = {
+            node: at for node, at in self.parameters.items() if not (as_numpy and isinstance(leaves[at], Resident))
         }
-        return Cookbook(self.b, given)
+        objects = {ref: owner.position for ref, owner in self._owners.items() if isinstance(owner, FromObjects)}
+        return Reconstructor(self.b, inputs, objects)
 
-    def write_back(self, ref: Ref, cookbook: Cookbook) -> Recipe:
-        """A recipe whose making gives one of the caller's objects its current contents."""
-        owner = Itself(self._owners[ref.id]) if ref.id in self._owners else FromObjects(object_number(ref))
-        before = self.b.tables.imported[ref.id]
+    def write_back(self, ref: Ref, to: Reconstructor) -> Reconstruction:
+        """Making it gives one of the caller's objects its current contents."""
+        kept = {id(item): index for index, item in enumerate(self.b.heap.imported[ref.id].items) if not is_known(item)}
 
-        def update(contents: Value) -> Recipe:
+        def update(contents: Value) -> Reconstruction:
             if isinstance(contents, Union):
-                return Pick(cookbook.recipe(contents.tag), tuple(map(update, contents.options)))
-            kept = {id(item): index for index, item in enumerate(before.items) if not is_known(item)}
-            items = tuple(kept[id(item)] if id(item) in kept else cookbook.recipe(item) for item in contents.items)
-            return Overwrite(owner, contents.detail, items, ref.id)
+                return Pick(to.describe(contents.tag), tuple(map(update, contents.options)))
+            assert isinstance(contents, Structure)
+            items = tuple(kept[id(item)] if id(item) in kept else to.describe(item) for item in contents.items)
+            return Overwrite(self._owners[ref], contents.detail, items, ref.id)
 
-        return update(self.b.contents(ref))
+        return update(self.b.heap.contents(ref))
 
     def changed_objects(self) -> list[Ref]:
-        every = (ref for ref in (*self._objects, *self._variables.values()) if isinstance(ref, Ref))
-        imported = self.b.tables.imported
-        return [ref for ref in every if self.b.heap.get(ref.id, imported[ref.id]) is not imported[ref.id]]
+        now, before = self.b.heap.objects, self.b.heap.imported
+        return [ref for ref in self._owners if now.get(ref.id, before[ref.id]) is not before[ref.id]]
 
     def holders(self, ref: Ref) -> list[Ref]:
         """The caller's objects that show a change to `ref`: itself, or those that the program has put it in."""
 
         def reaches(value: Value, seen: set[Ref]) -> bool:
             if isinstance(value, Ref):
-                if value == ref or value.id < 0 or value in seen:
+                if value == ref or value.is_callers or value in seen:
                     return value == ref
                 seen.add(value)
-                value = self.b.heap[value.id]
-            parts = value.options if isinstance(value, Union) else value.items if isinstance(value, Struct) else value
-            return type(parts) is tuple and any(reaches(part, seen) for part in parts)
+                value = self.b.heap.objects[value.id]
+            return any(reaches(part, seen) for part in parts_of(value))
 
-        if ref.id < 0:
+        if ref.is_callers:
             return [ref]
-        return [holder for holder in self.changed_objects() if reaches(self.b.heap[holder.id], set())]
+        return [holder for holder in self.changed_objects() if reaches(self.b.heap.objects[holder.id], set())]
 
 
 def _is_constant(value: Any) -> bool:
@@ -201,48 +187,4 @@ def _is_constant(value: Any) -> bool:
         return all(map(_is_constant, value))
     if type(value) in SCALAR_TYPES or isinstance(value, ModuleType | type | str | np.dtype | enum.Enum | None):
         return True
-    scan = Scan()
-    if callable(value):
-        scan.add(value)
-    return bool(scan.tokens) and isinstance(scan.tokens[0], Known) and not scan.tokens[0].state
-
-
-@dataclass(frozen=True, slots=True)
-class Overwrite(Recipe):
-    """Gives one of the caller's objects new contents. An int stands for the item that was there when it called."""
-
-    owner: Recipe
-    keys: Any
-    items: tuple[Recipe | int, ...]
-    id: int
-
-    def make(self, using: Ingredients) -> None:
-        owner = self.owner.make(using)
-        original = using.originals.setdefault(self.id, _items_of(owner))
-        items = [original[item] if isinstance(item, int) else item.make(using) for item in self.items]
-        if isinstance(owner, list):
-            owner[:] = items
-        elif isinstance(owner, dict):
-            owner.clear()
-            owner.update(zip(self.keys, items, strict=True))
-        elif isinstance(owner, Variable):
-            owner.namespace[owner.name] = items[0]
-            if items[0] is UNBOUND:
-                del owner.namespace[owner.name]
-        elif self.keys is None:
-            owner.cell_contents = items[0]
-            if items[0] is UNBOUND:
-                del owner.cell_contents
-        else:
-            for name in attributes_of(owner).keys() - set(self.keys):
-                object.__delattr__(owner, name)
-            for name, item in zip(self.keys, items, strict=True):
-                object.__setattr__(owner, name, item)
-
-
-def _items_of(owner: Any) -> list[Any]:
-    if isinstance(owner, list | dict):
-        return list(owner.values() if isinstance(owner, dict) else owner)
-    if isinstance(owner, Variable):
-        return [owner.get()]
-    return [cell_value(owner)] if isinstance(owner, CellType) else list(attributes_of(owner).values())
+    return callable(value) and isinstance(described := Scan().describe(value), Fixed) and not described.state

@@ -7,37 +7,59 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from anfray.api.errors import CompileError, Location, Refusal
-from anfray.frontend import calls, control, generators, numpy_rules, python_rules, statements
-from anfray.frontend.caller import Caller, Dependencies, Options
-from anfray.frontend.forms import Form
-from anfray.frontend.hints import Hints, Retry
-from anfray.frontend.inputs import Scan
-from anfray.frontend.interpreter import Interpreter
-from anfray.frontend.merge import Scope, dead
-from anfray.frontend.recipes import Cookbook, Invoke, Itself, Recipe
-from anfray.frontend.source import Code, inner_code
-from anfray.frontend.values import Ref, Value
+from anfray.boundary.callbacks import first_of
+from anfray.boundary.guards import Guards
+from anfray.boundary.reconstruct import Invoke, Reconstruction
+from anfray.boundary.scan import Scan
+from anfray.boundary.schema import Form
+from anfray.boundary.structure import Fixed
+from anfray.frontend.caller import Caller, Options
+from anfray.frontend.flow import control
+from anfray.frontend.flow.merge import dead
+from anfray.frontend.flow.paths import Scope
+from anfray.frontend.guesses import Guesses, Retry
+from anfray.frontend.library import indexing, numeric, numpy, python
+from anfray.frontend.reconstruct import Reconstructor
+from anfray.frontend.syntax import generators, statements
+from anfray.frontend.syntax.interpreter import Interpreter
+from anfray.frontend.syntax.source import Code, inner_code
+from anfray.frontend.values import containers, functions, iterators, known, library_objects, lists, numbers, objects
+from anfray.frontend.values.base import Ref, Value, structure
+from anfray.frontend.values.operators import operate
+from anfray.frontend.values.protocols import usable
+from anfray.frontend.values.queries import type_of
 from anfray.ir.nodes import Graph, GraphKind
-from anfray.ir.types import NOTHING
+from anfray.ir.terms import Term
+from anfray.ir.types import BOOL, INT, NOTHING
 from anfray.ops import host
 
+# Importing these fills the tables of syntax, of kinds of value and of rules.
 _REGISTERED = (
     generators,
-    numpy_rules,
-    python_rules,
     statements,
-)  # Importing them fills the tables of rules and handlers.
+    numpy,
+    python,
+    containers,
+    functions,
+    iterators,
+    known,
+    library_objects,
+    lists,
+    numbers,
+    objects,
+)
 
 
 @dataclass
 class Translation:
     graph: Graph  # Its parameters are the scan's leaves.
     scan: Scan  # Of the call, then of the variables that the function reads.
-    argument_tokens: int  # How many of its tokens are the call's.
-    dependencies: Dependencies
-    result: Recipe  # Makes the result from the graph's outputs, and updates the caller's objects.
-    actions: list[Any]  # For `on_host`, a recipe. For `fail`, a recipe for the user's exception, or one to copy.
+    guards: Guards
+    result: Reconstruction  # Makes the result from the graph's outputs, and updates the caller's objects.
+    actions: list[Any]  # What `on_host` and `fail` make. For `fail` it may be an exception to copy.
     rebinds: bool  # Whether it changes the caller's globals or containers.
     has_markers: bool  # Of gradients.
     trusts_layout: bool
@@ -47,17 +69,23 @@ class Translation:
 def translate(
     function: Any, args: Sequence[Any], kwargs: dict[str, Any], where: Location, options: Options
 ) -> Translation:
-    hints = Hints()
+    guesses = Guesses()
     while True:
+        guesses.is_draft = False
+        guesses.lists.begin_translation()
         try:
-            return _Translator(function, args, kwargs, where, options, hints).translate()
-        except Retry:
-            continue
-        except (Refusal, CompileError) as refusal:
-            if (other := hints.after_refusal()) is not None:
-                hints = other
-            elif isinstance(refusal, Refusal):
-                raise CompileError(refusal.problem, refusal.advice, where) from None
+            translation = _Translator(function, args, kwargs, where, options, guesses).translate()
+            if not guesses.is_draft:
+                return translation
+        except Exception as error:
+            if guesses.is_draft or isinstance(error, Retry):  # What goes wrong in a draft may be of its own making.
+                continue
+            if not isinstance(error, Refusal | CompileError):
+                raise
+            if (other := guesses.after_refusal()) is not None:
+                guesses = other
+            elif isinstance(error, Refusal):
+                raise CompileError(error.problem, error.advice, where) from None
             else:
                 raise
 
@@ -70,51 +98,63 @@ class _Translator(Interpreter):
         kwargs: dict[str, Any],
         where: Location,
         options: Options,
-        hints: Hints,
+        guesses: Guesses,
     ) -> None:
-        super().__init__(Graph(where.function, GraphKind.ROOT, where), hints)
+        super().__init__(Graph(where.function, GraphKind.ROOT, where), guesses)
         self.frames = []
         self.rebinds = False
-        scan = Scan({*options.growing, *hints.lists.by_site})
+        scan = Scan({*options.growing, *guesses.lists.by_site})
         scan.add_arguments(args, kwargs)
-        self.argument_tokens = len(scan.tokens)
         self.caller = Caller(self, scan, options)
         code = getattr(function, "__code__", None)
         names = code.co_varnames[: code.co_argcount] if code else ()
-        self.args = [self.caller.read(names[i] if i < len(names) else "") for i in range(len(args))]
-        self.kwargs = {name: self.caller.read(name) for name in self.caller.read()} if kwargs else {}
-        self.function = self.contents(self.caller.variable({"": function}, "", owner=function)).items[0]
+        self.args = [self.caller.read(scan.described[i], names[i] if i < len(names) else "") for i in range(len(args))]
+        self.kwargs = {name: self.caller.read(scan.described[i], name) for i, name in enumerate(kwargs, len(args) + 1)}
+        self.function = self.held_by(self.caller.variable({"": function}, "", owner=function))
         self._inner_codes: dict[Hashable, Code] = {}
 
     def translate(self) -> Translation:
         scope = Scope.here(self)
         paths = control.attempt(self, scope.start, lambda: self.call(self.function, *self.args, **self.kwargs))
-        result: Recipe = Itself(None)
+        result: Reconstruction = Fixed(None)
         if paths:
             self.location = self.root.location
             value = control.finish(self, scope, paths)
-            cookbook = self.caller.cookbook(as_numpy=True)
-            result = cookbook.recipe(value)
-            if updates := [self.caller.write_back(ref, cookbook) for ref in self.caller.changed_objects()]:
-                result = Invoke(Itself(_first), (result, *updates))
-            self.root.give(list(cookbook.leaves))
+            reconstructor = self.caller.reconstructor(as_numpy=True)
+            result = reconstructor.describe(value)
+            if updates := [self.caller.write_back(ref, reconstructor) for ref in self.caller.changed_objects()]:
+                result = Invoke(Fixed(first_of), (result, *updates))
+            self.root.give(list(reconstructor.leaves))
         else:  # Every path raises. The root never ends in a tail call, as a segment cannot hand one on.
             self.root.output = dead(NOTHING)
         return Translation(
             self.root,
             self.caller.scan,
-            self.argument_tokens,
-            self.caller.dependencies,
+            self.caller.guards,
             result,
             self.actions,
             self.rebinds,
             self.has_markers,
             self.trusts_layout,
-            self.hints.lists.forms,
+            self.guesses.lists.forms,
         )
 
-    def call(self, function: Value, /, *args: Value, **kwargs: Value) -> Value:
-        return calls.call(self, function, args, kwargs)
+    def call(self, function: Value, /, *args: Value, **kwargs: Value) -> Any:
+        return control.each(self, [function], lambda each: usable(each).call(self, args, kwargs))
+
+    def operator(self, symbol: str, ufunc: np.ufunc, *operands: Any) -> Any:
+        """Work on sizes and positions is bookkeeping."""
+        with self.placed(None if all(type_of(x) in (INT, BOOL) for x in operands) else self.target):
+            return operate(self, symbol, *operands)
+
+    def ufunc(self, ufunc: np.ufunc, *operands: Any) -> Any:
+        return numeric.apply_ufunc(self, ufunc, *operands)
+
+    def subscript(self, array: Term, index: Any) -> Any:
+        def entry(each: Any) -> Value:
+            return structure(slice, (each.start, each.stop, each.step)) if isinstance(each, slice) else each
+
+        return indexing.read(self, array, tuple(map(entry, index)) if isinstance(index, tuple) else entry(index))
 
     def capture(self, owner: Any, name: str) -> Value:
         return self.held_by(self.caller.variable(vars(owner), name, owner if isinstance(owner, type) else None))
@@ -129,21 +169,17 @@ class _Translator(Interpreter):
         return self._inner_codes[key]
 
     def in_caller(self, function: Any, /, *args: Value, **kwargs: Value) -> None:
-        cookbook = Cookbook(self)
-        items = tuple(map(cookbook.recipe, (*args, *kwargs.values())))
-        self._on_host(Invoke(Itself(function), items, tuple(kwargs)), cookbook)
+        reconstructor = Reconstructor(self)
+        items = tuple(map(reconstructor.describe, (*args, *kwargs.values())))
+        self._on_host(Invoke(Fixed(function), items, tuple(kwargs)), reconstructor)
 
     def changed(self, ref: Ref) -> None:
         """The result updates the object too. This is for the caller to see the change if the program then raises."""
-        self.rebinds |= ref.id < 0
+        self.rebinds |= ref.is_callers
         for holder in self.caller.holders(ref) if self.rebinds else ():
-            cookbook = self.caller.cookbook(as_numpy=False)
-            self._on_host(self.caller.write_back(holder, cookbook), cookbook)
+            reconstructor = self.caller.reconstructor(as_numpy=False)
+            self._on_host(self.caller.write_back(holder, reconstructor), reconstructor)
 
-    def _on_host(self, recipe: Recipe, cookbook: Cookbook) -> None:
+    def _on_host(self, reconstruction: Reconstruction, reconstructor: Reconstructor) -> None:
         with self.placed(None):
-            self.emit(host.on_host, *cookbook.leaves, action=self.action(recipe))
-
-
-def _first(result: Any, *updates: None) -> Any:
-    return result
+            self.emit(host.on_host, *reconstructor.leaves, action=self.action(reconstruction))

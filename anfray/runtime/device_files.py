@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from anfray.api.targets import Target
-from anfray.frontend.recipes import Assemble, FromValues, Invoke, Recipe
+from anfray.boundary.reconstruct import FromValues, Invoke, everything_in
+from anfray.boundary.structure import Compound
 from anfray.ir.types import ArrayType
 from anfray.runtime.invocation import Invocation
 from anfray.runtime.layout import Array
@@ -24,30 +24,22 @@ class Delivery(NamedTuple):
 
 def deliverable(invocation: Invocation, wanted: Mapping[int, Delivery]) -> dict[int, Delivery]:
     """`wanted` is by item of the result. This is by output, for items that are an output which nothing else needs."""
-    whole = recipe = None if invocation.recipes is None else invocation.recipes.result
-    if isinstance(recipe, Invoke) and recipe.args:  # The result, then the changes to the caller's variables.
-        recipe = recipe.args[0]
-    if not isinstance(recipe, Assemble) or recipe.cls is not tuple:
+    whole = reconstruction = None if invocation.reconstructions is None else invocation.reconstructions.result
+    if (
+        isinstance(reconstruction, Invoke) and reconstruction.args
+    ):  # The result, then the changes to the caller's variables.
+        reconstruction = reconstruction.args[0]
+    if not isinstance(reconstruction, Compound) or reconstruction.cls is not tuple:
         return {}
-    used = list(_outputs_in(whole))
+    used = [part.position for part in everything_in(whole) if isinstance(part, FromValues)]
     return {
         item.position: wanted[index]
-        for index, item in enumerate(recipe.items)
+        for index, item in enumerate(reconstruction.items)
         if index in wanted
         and isinstance(item, FromValues)
         and used.count(item.position) == 1
         and isinstance(invocation.program.outputs[item.position], ArrayType)
     }
-
-
-def _outputs_in(part: Any) -> Iterator[int]:
-    if isinstance(part, FromValues):
-        yield part.position
-    elif isinstance(part, Recipe) and dataclasses.is_dataclass(part):
-        yield from _outputs_in(tuple(getattr(part, field.name) for field in dataclasses.fields(part)))
-    elif type(part) is tuple:
-        for item in part:
-            yield from _outputs_in(item)
 
 
 DELIVERED: Any = object()  # In place of an output that its device has written.

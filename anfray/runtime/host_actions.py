@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from anfray.api import summary
-from anfray.frontend.recipes import Invoke
+from anfray.boundary.reconstruct import Invoke
 from anfray.runtime.invocation import Invocation
 
 
@@ -13,7 +13,7 @@ class HostActions:
     """Actions come in program order, so a count tells which of them an earlier attempt has performed."""
 
     def __init__(self, invocation: Invocation) -> None:
-        self._perform, self._recipes = invocation.host, invocation.recipes
+        self._perform, self._reconstructions = invocation.host, invocation.reconstructions
         self._reached = self._performed = 0
         self._failure: tuple[int, Exception] | None = None
         self._rebindings: dict[int, tuple[Any, ...]] = {}  # The latest values of each such action, the last one last.
@@ -30,7 +30,7 @@ class HostActions:
         except Exception as error:
             self._failure = self._reached, error
             raise
-        if self._recipes is not None and not isinstance(self._recipes.actions[action], Invoke):
+        if self._reconstructions is not None and not isinstance(self._reconstructions.actions[action], Invoke):
             self._rebindings.pop(action, None)
             self._rebindings[action] = values
 

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from anfray.api.errors import Fault
-from anfray.frontend.recipes import Recipe
+from anfray.boundary.reconstruct import Reconstruction
 from anfray.vm.program import Program
 
 Remap: TypeAlias = tuple[tuple[str, str], ...]  # Pairs of kinds: (named in the source, used instead).
 
 
-class Recipes(Protocol):
+class Reconstructions(Protocol):
     """What `host` and `result` follow, for a runtime that must know what they will do."""
 
     actions: list[Any]
-    result: Recipe
+    result: Reconstruction
 
 
 @dataclass(slots=True)
@@ -29,7 +29,7 @@ class Invocation:
     error: Callable[[Fault], BaseException]  # Builds the exception to raise.
     # Its host actions change the caller's globals or containers, so later calls read their inputs after it ends.
     rebinds: bool = False
-    recipes: Recipes | None = None
+    reconstructions: Reconstructions | None = None
     deliveries: Mapping[int, Any] | None = None  # By output: see `device_files`. An engine may ignore them.
     last_use: bool = False  # Of its resident inputs, so what it writes to them needs no backup.
 

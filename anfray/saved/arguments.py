@@ -7,28 +7,29 @@ import keyword
 from collections.abc import Sequence
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from anfray.api.errors import Refusal
-from anfray.frontend import numeric, runtime_lists
+from anfray.boundary.schema import Form
+from anfray.boundary.structure import Compound, Fixed, fingerprint, is_mutable, leaves_of, with_leaves
 from anfray.frontend.builder import Builder
-from anfray.frontend.forms import Compound, Fixed, Form, leaf_types
-from anfray.frontend.hints import Retry
-from anfray.frontend.values import (
-    Ref,
-    Struct,
-    Value,
+from anfray.frontend.constants import require_known
+from anfray.frontend.guesses import Retry
+from anfray.frontend.library import runtime_lists
+from anfray.frontend.values.base import Ref, Structure, Value, refuse_unsupported, structure
+from anfray.frontend.values.queries import (
+    array_type_of,
     class_name,
     class_of,
-    fingerprint,
+    is_array,
     is_known,
     is_runtime_list,
     is_scalar,
+    object_type,
     type_of,
 )
-from anfray.ir.nodes import Node
+from anfray.ir.terms import Handle, Term
 from anfray.ir.types import ArrayType, Flavor, ObjectType, Packing, ScalarType, array_type, covers
-from anfray.ops import python
 from anfray.saved.model import Stored
 
 
@@ -93,13 +94,15 @@ class Matching:
 
         def assumed(form: Form) -> Value:
             if isinstance(form, Compound):
-                contents = Struct(form.cls, tuple(map(assumed, form.items)), form.detail)
-                if form.cls in (list, dict, SimpleNamespace):
-                    return self.b.allocate(contents)
+                contents = structure(form.cls, tuple(map(assumed, form.items)), form.detail)
+                if is_mutable(form.cls):
+                    return self.b.heap.allocate(contents)
                 return contents.items if form.cls is tuple else contents
             if isinstance(form, Fixed):
                 return form.value
-            return self.b.root.add_parameter(replace(form, writable=True) if isinstance(form, ArrayType) else form)
+            return self.b.term(
+                self.b.root.add_parameter(replace(form, writable=True) if isinstance(form, ArrayType) else form)
+            )
 
         for each in self.stored.parameters:
             self.match(each.form, assumed(self.form(each.form)), each.name)
@@ -107,19 +110,19 @@ class Matching:
     def match(self, form: Form, value: Value, place: str) -> None:
         b = self.b
         value = b.narrow(value)
-        numeric.refuse_unsupported(value)
+        refuse_unsupported(value)
         type_ = type_of(value)
-        if isinstance(type_, ScalarType) and type_.flavor is Flavor.EITHER and not b.hints.keep_apart:
-            b.keep_apart()
+        if isinstance(type_, ScalarType) and type_.flavor is Flavor.EITHER and not b.guesses.is_apart:
+            b.guesses.keep_apart()
         if isinstance(form, Compound):
             fits = self.match_items(form, value, place)
         elif isinstance(form, Fixed):
             if is_scalar(value) and type_of(form.value) == type_:
-                value = b.require_known(value, place)
+                value = require_known(b, value, place)
             fits = is_known(value) and fingerprint(value) == fingerprint(form.value)
         else:
             if isinstance(form, ArrayType):
-                fits = isinstance(type_, ArrayType) and self.match_array(form, value, type_, place)
+                fits = is_array(value) and self.match_array(form, value, array_type_of(value), place)
             elif isinstance(form, ObjectType) and form.cls is list:
                 fits = class_of(value) is list and self.match_list(form, value, place)
             else:
@@ -129,21 +132,21 @@ class Matching:
             self.reject(f"was compiled for {place} to be {_describe(form)}, but it is {self.found(value)}")
 
     def found(self, value: Value) -> str:
-        contents = self.b.contents(value) if isinstance(value, Ref) else value
+        contents = self.b.heap.contents(value) if isinstance(value, Ref) else value
         if type(contents) is tuple:
-            contents = Struct(tuple, contents)
-        if isinstance(contents, Struct) and contents.cls in (tuple, list, dict, SimpleNamespace):
+            contents = structure(tuple, contents)
+        if isinstance(contents, Structure) and contents.cls in (tuple, list, dict, SimpleNamespace):
             return _describe(Compound(contents.cls, contents.detail, contents.items))
-        if isinstance(value, Node):
-            return _describe(value.type)
+        if isinstance(value, Handle):
+            return _describe(value.node.type)
         return _describe(Fixed(value)) if is_known(value) else f"of type {class_name(value)}"
 
     def match_items(self, form: Compound, value: Value, place: str) -> bool:
         if isinstance(value, Ref):
             self.containers.append(value)
-            value = self.b.contents(value)
-        contents = Struct(tuple, value) if type(value) is tuple else value
-        if not isinstance(contents, Struct) or (contents.cls, len(contents.items)) != (form.cls, len(form.items)):
+            value = self.b.heap.contents(value)
+        contents = structure(tuple, value) if type(value) is tuple else value
+        if not isinstance(contents, Structure) or (contents.cls, len(contents.items)) != (form.cls, len(form.items)):
             return False
         if fingerprint(contents.detail or ()) != fingerprint(form.detail or ()):
             return False
@@ -151,7 +154,7 @@ class Matching:
             self.match(inner, item, f"{place}.{key}" if form.cls is SimpleNamespace else f"{place}[{key!r}]")
         return True
 
-    def match_array(self, form: ArrayType, array: Value, given: ArrayType, place: str) -> bool:
+    def match_array(self, form: ArrayType, array: Term, given: ArrayType, place: str) -> bool:
         if (given.dtype, given.ndim) != (form.dtype, form.ndim):
             return False
         for axis, (wanted, found) in enumerate(zip(form.shape, given.shape, strict=True)):
@@ -159,8 +162,8 @@ class Matching:
                 message = (
                     f"the saved program was compiled for axis {axis} of an argument to have size {wanted}, not {{}}"
                 )
-                size = numeric.dim(self.b, array, axis)
-                self.b.check(self.b.emit(python.eq, size, wanted), TypeError, message, size)
+                size = array.dim(axis)
+                self.b.check(size == wanted, TypeError, message, size)
             elif wanted not in (None, found):
                 return False
         # Whether a write through `ravel` or `ascontiguousarray` reaches the array was decided for the layout compiled.
@@ -180,17 +183,17 @@ class Matching:
 
     def match_list(self, form: ObjectType, value: Value, place: str) -> bool:
         if isinstance(value, Ref):
-            self.b.make_growing([value.id])
+            self.b.heap.make_growing([value.id])
         if not is_runtime_list(value):
             return False
-        self.match_kind(form.detail, value.type, place)
+        self.match_kind(form.detail, object_type(value), place)
         return True
 
     def match_kind(self, kind: int, given: ObjectType, place: str) -> None:
         b = self.b
         if kind in self.list_kinds:
             if self.list_kinds[kind] != given.detail:
-                b.hints.lists.unite({self.list_kinds[kind], given.detail})
+                b.guesses.lists.alike.append({self.list_kinds[kind], given.detail})
                 raise Retry
             return
         self.list_kinds[kind] = given.detail
@@ -201,21 +204,21 @@ class Matching:
         for form in held:
             if form not in allowed:
                 self.reject(f"was not compiled for {place} to hold an item that is {_describe(form)}")
-        runtime_lists.admit_forms(b, given, allowed)
+        runtime_lists.learn_forms(b, given, allowed)
 
     def form(self, form: Form) -> Form:
         """A form of the file, with the kinds of list that this compilation has."""
         if isinstance(form, Compound):
-            return replace(form, items=tuple(map(self.form, form.items)))
+            return cast(Form, with_leaves(form, self.form))
         if not isinstance(form, ObjectType) or form.cls is not list:
             return form
         if form.detail not in self.list_kinds:
-            kind = self.list_kinds[form.detail] = self.b.hints.lists.kind((self.site, "saved", form.detail))
+            kind = self.list_kinds[form.detail] = self.b.guesses.lists.kind((self.site, "saved", form.detail))
             runtime_lists.learn_forms(self.b, ObjectType(list, kind), map(self.form, self.stored.lists[form.detail]))
         return ObjectType(list, self.list_kinds[form.detail])
 
 
 def _lists_in(forms: Sequence[Form]) -> list[ObjectType]:
     """All that one list holds are of one kind, so the first stands for them."""
-    leaves = (leaf for form in forms for leaf in leaf_types(form))
+    leaves = (leaf for form in forms for leaf in leaves_of(form))
     return [leaf for leaf in leaves if isinstance(leaf, ObjectType) and leaf.cls is list][:1]

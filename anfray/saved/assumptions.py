@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from anfray.api.errors import CompileError
 from anfray.api.targets import Target
-from anfray.frontend.inputs import Leaf
+from anfray.boundary.scan import inputs_in
 from anfray.frontend.translate import Translation
 from anfray.gradients.expand import expand
 from anfray.gradients.region import Region
@@ -50,7 +50,7 @@ def expand_gradients(translation: Translation, overlapping: Sequence[Sequence[in
     simplify(root)
     remove_dead_code(root)
     find_aliases(root, overlapping)
-    count = sum(isinstance(token, Leaf) for token in translation.scan.tokens[: translation.argument_tokens])
+    count = len(inputs_in(translation.guards.arguments))
     arrays = [(node.memory, node.type.dtype) for node in root.parameters[:count] if isinstance(node.type, ArrayType)]
     may_overlap = {memory for memory, dtype in arrays if sum(dtype == other for _, other in arrays) > 1}
     calls = CallGraph(reachable(root))

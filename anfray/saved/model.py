@@ -7,14 +7,14 @@ from typing import Any
 
 from anfray.api.errors import Location
 from anfray.api.targets import Target
-from anfray.frontend.forms import Form
-from anfray.frontend.recipes import Recipe
+from anfray.boundary.reconstruct import Reconstruction
+from anfray.boundary.schema import Form
 
 
 @dataclass(eq=False, slots=True)
 class SavedStep:
     op: str
-    inputs: tuple[Recipe, ...]
+    inputs: tuple[Reconstruction, ...]
     outputs: tuple[int, ...] | None  # None: the graph ends with this step.
     location: Location
     target: Target | None

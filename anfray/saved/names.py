@@ -20,9 +20,7 @@ from typing import Any
 import numpy as np
 
 from anfray.api import summary
-from anfray.frontend import stand_ins, text
-from anfray.frontend.library import call_method
-from anfray.frontend.python_rules import output
+from anfray.boundary.callbacks import call_method, formatted, joined, order_of, print_to
 from anfray.ir.types import SCALAR_TYPES
 from anfray.saved.checks import Invalid, one_of, typed
 
@@ -110,7 +108,7 @@ METHODS = {
 OF_THE_LANGUAGE: dict[str, Callable[..., Any]] = {
     "list.__eq__": operator.eq,
     "list.__ne__": operator.ne,
-    "list.argsort": stand_ins.order_of,
+    "list.argsort": order_of,
     "list.deepcopy": copy.deepcopy,
     **{f"str.__{name}__": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
 }
@@ -158,7 +156,7 @@ def format_data(template: str, /, *args: Any, **kwargs: Any) -> str:
     return template.format(*args, **kwargs)
 
 
-def print_to(stream: str, /, *args: Any, sep: Any = None, end: Any = None, flush: Any = False) -> None:
+def print_plainly(stream: str, /, *args: Any, sep: Any = None, end: Any = None, flush: Any = False) -> None:
     print(*args, sep=sep, end=end, flush=flush, file=sys.stderr if stream == "stderr" else sys.stdout)
 
 
@@ -172,18 +170,18 @@ TEXT: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "*": operator.mul,
     "%": operator.mod,
-    "field": text.formatted,
-    "concatenate": text.joined,
+    "field": formatted,
+    "concatenate": joined,
 }
 EFFECTS: dict[str, Callable[..., Any]] = {
-    "print": print_to,
+    "print": print_plainly,
     **{f"summary.{name}": getattr(summary, name) for name in ("scalar", "tensor", "image", "histogram")},
 }
-_STAND_INS: dict[Any, Any] = {str.format: format_data, output._print_to: print_to}
+_SAFER: dict[Any, Any] = {str.format: format_data, print_to: print_plainly}
 
 
 def name_in(table: Mapping[str, Any], value: Any) -> str | None:
-    wanted = next((safe for own, safe in _STAND_INS.items() if own is value), value)
+    wanted = next((safe for own, safe in _SAFER.items() if own is value), value)
     return next((name for name, entry in table.items() if entry is wanted), None)
 
 

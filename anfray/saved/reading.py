@@ -9,8 +9,9 @@ from typing import Any
 from anfray.api.errors import Location
 from anfray.api.targets import KINDS, Target
 from anfray.backends import BACKENDS
-from anfray.frontend.forms import MAX_FORMS, Compound, Form, leaf_types
-from anfray.frontend.recipes import FromValues, Itself, Recipe
+from anfray.boundary.reconstruct import FromValues, Reconstruction
+from anfray.boundary.schema import MAX_FORMS, Form
+from anfray.boundary.structure import Compound, Fixed, leaves_of
 from anfray.saved import names, operations, values
 from anfray.saved.checks import entry, integer, one_of, record, require, row, typed
 from anfray.saved.model import SavedArgument, SavedGraph, SavedStep, Stored
@@ -93,7 +94,7 @@ class _Reader:
         lists = tuple(tuple(map(self.form, typed(forms, list))) for forms in fields["lists"])
         require(all(len(forms) <= MAX_FORMS for forms in lists), "a list holds too many forms of item")
         root = self.graph(0, 0, None)
-        leaves = sum(len(leaf_types(form)) for form in (*(each.form for each in parameters), *weights))
+        leaves = sum(len(leaves_of(form)) for form in (*(each.form for each in parameters), *weights))
         require(len(root.parameters) == leaves, "the first graph does not take the arguments and the weights")
         require(len(self.entered) == len(self.graphs), "a graph is never entered")
         return Stored(
@@ -205,7 +206,7 @@ class _Reader:
         return record(data, "")
 
 
-def _is_operand(recipe: Recipe) -> bool:
-    if isinstance(recipe, Itself):
-        return recipe.value is None or type(recipe.value) in names.SCALARS.values()
-    return isinstance(recipe, FromValues)
+def _is_operand(reconstruction: Reconstruction) -> bool:
+    if isinstance(reconstruction, Fixed):
+        return reconstruction.value is None or type(reconstruction.value) in names.SCALARS.values()
+    return isinstance(reconstruction, FromValues)

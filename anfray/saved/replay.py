@@ -12,31 +12,22 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from anfray.api.errors import Location, Refusal
-from anfray.frontend import control, numeric
-from anfray.frontend.builder import Exit, Path
-from anfray.frontend.forms import leaf_types
-from anfray.frontend.functions import Recursion
-from anfray.frontend.hints import Unreachable
-from anfray.frontend.interpreter import Interpreter
-from anfray.frontend.library import emit_call
-from anfray.frontend.merge import Scope
-from anfray.frontend.recipes import (
-    Assemble,
-    FromObjects,
-    FromValues,
-    Ingredients,
-    Invoke,
-    Itself,
-    Pick,
-    Recipe,
-    Shared,
-    raise_error,
-)
-from anfray.frontend.registry import rule, takes_unions
-from anfray.frontend.values import Struct, Text, Union, Value, is_scalar, type_of
-from anfray.ir.indices import fill, numpy_index, run_time_entries
-from anfray.ir.nodes import Node
+from anfray.boundary.reconstruct import FromObjects, FromValues, Invoke, Pick, Reconstruction, Shared, Sources
+from anfray.boundary.structure import Compound, Fixed, leaves_of
+from anfray.frontend.fallback.python_calls import emit_call
+from anfray.frontend.flow import control
+from anfray.frontend.flow.functions import Recursion
+from anfray.frontend.flow.paths import Exit, Path, Scope, fork, fork_many, path_here, resume
+from anfray.frontend.guesses import Unreachable
+from anfray.frontend.library import numeric
+from anfray.frontend.library.registry import rule, takes_unions
+from anfray.frontend.reconstruct import raise_error
+from anfray.frontend.syntax.interpreter import Interpreter
+from anfray.frontend.values.base import Structure, Text, Union, Value, structure
+from anfray.frontend.values.queries import is_scalar, type_of
+from anfray.ir.indices import fill, numpy_index, run_time_entries, split_index, split_shape
 from anfray.ir.operation import Role
+from anfray.ir.terms import Handle, Term
 from anfray.ir.types import BOOL, INT
 from anfray.ops import host, python, views
 from anfray.saved import operations
@@ -87,7 +78,7 @@ class _Replay:
     def __init__(self, it: Interpreter, matching: Matching) -> None:
         self.it, self.matching, self.stored = it, matching, matching.stored
         self.location, self.site, self.target = it.location, it.site, it.target
-        self.values: dict[int, Value] = {}
+        self.values: dict[int, Any] = {}
         self.recursions: dict[SavedGraph, Recursion] = {}
         self.locations: dict[Location | None, Location | None] = {None: it.location if it.frames else None}
         self.budget = MAX_REPLAYS * (self.stored.size + 100)
@@ -116,7 +107,7 @@ class _Replay:
     def paths(self, graph: SavedGraph, args: Sequence[Value], start: Path) -> list[Path]:
         """Replay a graph. Its paths CONTINUE if they repeat a loop, and else FALL with a tuple of its results."""
         it = self.it
-        it.resume(start)
+        resume(it, start)
         self.values.update(zip(graph.parameters, args, strict=True))
         try:
             for step in graph.steps:
@@ -139,19 +130,19 @@ class _Replay:
         self.budget -= 1
         require(self.budget > 0, "its types do not settle")
 
-    def operands(self, step: SavedStep) -> list[Value]:
-        return [self.values[x.position] if isinstance(x, FromValues) else x.make(Ingredients(())) for x in step.inputs]
+    def operands(self, step: SavedStep) -> list[Any]:
+        return [self.values[x.position] if isinstance(x, FromValues) else x.make(Sources(())) for x in step.inputs]
 
     def ending(self, step: SavedStep) -> list[Path]:
         it = self.it
         if step.graphs:
             return self.arms(step)
         if step.op == "repeat":
-            return [replace(it.path(Exit.CONTINUE), variables=_variables(self.operands(step)))]
+            return [replace(path_here(it, Exit.CONTINUE), variables=_variables(self.operands(step)))]
         if step.op == "return":
-            is_plain = all(isinstance(each, FromValues | Itself) for each in step.inputs)
+            is_plain = all(isinstance(each, FromValues | Fixed) for each in step.inputs)
             results = self.operands(step) if is_plain else self.expressions(step.inputs)
-            return [replace(it.path(Exit.FALL, tuple(results)), variables={})]
+            return [replace(path_here(it, Exit.FALL, tuple(results)), variables={})]
         self.raise_(step)
 
     def raise_(self, step: SavedStep) -> NoReturn:
@@ -159,27 +150,24 @@ class _Replay:
         if step.op == "raise":
             control.each(self.it, self.expressions([error]), functools.partial(raise_error, self.it))
         match error:
-            case Assemble(cls, _, items) if issubclass(cls, Exception) and all(map(_is_constant, items)):
-                self.it.fail(self.it.evaluate(error.make, Ingredients(())))
+            case Compound(cls, _, items) if issubclass(cls, Exception) and all(map(_is_constant, items)):
+                self.it.fail(self.it.evaluate(error.make, Sources(())))
         raise Invalid("fail takes an exception that is made of constants")
 
     def arms(self, step: SavedStep) -> list[Path]:
         it, (selector,) = self.it, self.operands(step)
         require(type_of(selector) == (BOOL if step.op == "if" else INT), f"{step.op} cannot choose by this type")
-        if isinstance(selector, Node) and step.op == "switch":
-            is_inside = (
-                it.emit(python.lt, it.emit(python.invert, selector), 0),
-                it.emit(python.lt, selector, len(step.graphs)),
-            )
-            it.check(it.emit(python.and_, *is_inside), SystemError, "the saved program chose an arm that it lacks")
-        if not isinstance(selector, Node):
+        if isinstance(selector, Term) and step.op == "switch":
+            is_inside = (selector >= 0) & (selector < len(step.graphs))
+            it.check(is_inside, SystemError, "the saved program chose an arm that it lacks")
+        if not isinstance(selector, Term):
             chosen = not selector if step.op == "if" else selector
             return (
-                self.paths(step.graphs[chosen], (), it.path())
+                self.paths(step.graphs[chosen], (), path_here(it))
                 if 0 <= chosen < len(step.graphs)
                 else control.impossible(it)
             )
-        starts = it.fork(selector) if step.op == "if" else it.fork_many(selector, len(step.graphs))
+        starts = fork(it, selector) if step.op == "if" else fork_many(it, selector, len(step.graphs))
         return [path for graph, start in zip(step.graphs, starts, strict=True) for path in self.paths(graph, (), start)]
 
     def results(self, step: SavedStep) -> Any:
@@ -200,20 +188,22 @@ class _Replay:
         names = list(it.variables)
 
         def trip() -> list[Path]:
-            return self.paths(step.graphs[0], [it.variables[name] for name in names], replace(it.path(), variables={}))
+            return self.paths(
+                step.graphs[0], [it.variables[name] for name in names], replace(path_here(it), variables={})
+            )
 
         ends = control.loop(it, names, trip, lambda: None)
         if not ends:
             raise Unreachable
-        it.resume(ends[0])
+        resume(it, ends[0])
         return ends[0].value
 
     def call(self, graph: SavedGraph, args: tuple[Value, ...]) -> Value:
         if graph in self.recursions:
             return self.recursions[graph].call_again(args)
 
-        def body(passed: Value) -> None:
-            ends = self.paths(graph, passed, self.it.path())
+        def body(passed: Any) -> None:
+            ends = self.paths(graph, passed, path_here(self.it))
             self.it.exits += [replace(path, exit=Exit.RETURN) for path in ends]
             raise Unreachable
 
@@ -223,15 +213,15 @@ class _Replay:
         finally:
             del self.recursions[graph]
 
-    def operation(self, step: SavedStep, *args: Value) -> tuple[Value, ...]:
+    def operation(self, step: SavedStep, *args: Any) -> tuple[Value, ...]:
         it, op, attributes = self.it, operations.SAVED[step.op], step.attributes
         self.spend()
         if any(arg is None for arg in args):
             control.impossible(it)
         operations.check_operands(op, list(map(type_of, args)), attributes)
         if op is views.dim:
-            return (numeric.dim(it, args[0], attributes["axis"]),)
-        if op is python.select and not isinstance(args[0], Node):
+            return (args[0].dim(attributes["axis"]),)
+        if op is python.select and not isinstance(args[0], Term):
             return (args[1] if args[0] else args[2],)
         if op is host.check:
             it.check(args[0], attributes["error"], attributes["message"], *args[1:])
@@ -242,15 +232,15 @@ class _Replay:
             args, entries = args[:-count], args[-count:]
             known: tuple[Any, ...]
             if "shape" in attributes:
-                key, (known, left) = "shape", numeric.split_shape(fill(attributes["shape"], entries))
+                key, (known, left) = "shape", split_shape(fill(attributes["shape"], entries))
             else:
-                key, (known, left) = "index", numeric.split_index(numpy_index(attributes["index"], entries))
+                key, (known, left) = "index", split_index(numpy_index(attributes["index"], entries))
             args, attributes = (*args, *left), attributes | {key: known}
             operations.check_operands(op, list(map(type_of, args)), attributes)
         # Work on scalars alone follows the work around it.
         is_work = not all(map(is_scalar, args)) or "shape" in attributes
         it.target = step.target or (self.target if is_work else None)
-        result = it.emit(op, *args, **attributes)
+        result = it.compute(op, *args, **attributes)
         return result if type(result) is tuple else (result,)
 
     def library(self, step: SavedStep) -> tuple[Value, ...]:
@@ -266,45 +256,45 @@ class _Replay:
             args,
             kwargs,
             forms=forms,
-            writes=lambda node: any(node is each for each in written),
+            writes=lambda node: any(isinstance(each, Handle) and each.node is node for each in written),
             aliases=details["aliases"],
             listed=details["listed"],
         )
         if len(forms) == 1:
             return results
         tag, *leaves = results
-        cases = [case for case, form in enumerate(forms) for _ in leaf_types(form)]
+        cases = [case for case, form in enumerate(forms) for _ in leaves_of(form)]
         return tag, *(
             leaf if is_scalar(leaf) else Union(tag, tuple(leaf if n == case else None for n in range(len(forms))))
             for case, leaf in zip(cases, leaves, strict=True)
         )
 
-    def expressions(self, recipes: Sequence[Recipe]) -> tuple[Value, ...]:
+    def expressions(self, reconstructions: Sequence[Reconstruction]) -> tuple[Value, ...]:
         it, made = self.it, dict[int, Value]()
 
-        def value(recipe: Recipe) -> Value:
-            match recipe:
+        def value(reconstruction: Reconstruction) -> Value:
+            match reconstruction:
                 case FromValues(number):
                     return _without_dead(self.values[number])
                 case FromObjects(number):
                     require(number < len(self.matching.containers), "the arguments have no such container")
                     return self.matching.containers[number]
-                case Assemble(cls, keys, items):
+                case Compound(cls, keys, items):
                     parts = tuple(map(value, items))
-                    return parts if cls is tuple else Struct(cls, parts, keys)
-                case Invoke(Itself(function), args, keywords):
-                    return Struct(Text, (function, *map(value, args)), keywords)
+                    return parts if cls is tuple else structure(cls, parts, keys)
+                case Invoke(Fixed(function), args, keywords):
+                    return structure(Text, (function, *map(value, args)), keywords)
                 case Pick(tag, options):
                     return picked(value(tag), options)
                 case Shared(number, contents):
                     if number not in made:
                         made[number] = allocated(value(contents))
                     return made[number]
-            return recipe.make(Ingredients(()))
+            return reconstruction.make(Sources(()))
 
-        def picked(tag: Value, options: Sequence[Recipe]) -> Value:
+        def picked(tag: Any, options: Sequence[Reconstruction]) -> Value:
             require(type_of(tag) == INT, "pick cannot choose by this type")
-            if not isinstance(tag, Node):  # Within an option that does not hold, it may be anything.
+            if not isinstance(tag, Term):  # Within an option that does not hold, it may be anything.
                 return value(options[tag]) if 0 <= tag < len(options) else None
             union = Union(tag, tuple(map(value, options)))
             is_nested = any(isinstance(option, Union) for option in union.options)
@@ -312,12 +302,12 @@ class _Replay:
 
         def allocated(contents: Value) -> Value:
             structs = _options(contents)
-            require(all(isinstance(each, Struct) for each in structs), "only a structure can be shared")
-            ref = it.allocate(structs[0])
-            it.heap[ref.id] = contents
+            require(all(isinstance(each, Structure) for each in structs), "only a structure can be shared")
+            ref = it.heap.allocate(structs[0])
+            it.heap.objects[ref.id] = contents
             return ref
 
-        return tuple(map(value, recipes))
+        return tuple(map(value, reconstructions))
 
 
 def _variables(values: Sequence[Value]) -> dict[str, Value]:
@@ -333,15 +323,17 @@ def _is_row(results: Value, length: int) -> bool:
     return type(results) is tuple and len(results) == length
 
 
-def _is_constant(recipe: Recipe) -> bool:
-    return isinstance(recipe, Itself) or (isinstance(recipe, Assemble) and all(map(_is_constant, recipe.items)))
+def _is_constant(reconstruction: Reconstruction) -> bool:
+    return isinstance(reconstruction, Fixed) or (
+        isinstance(reconstruction, Compound) and all(map(_is_constant, reconstruction.items))
+    )
 
 
-def _options(value: Value) -> tuple[Value, ...]:
+def _options(value: Value) -> tuple[Any, ...]:
     return value.options if isinstance(value, Union) else (value,)
 
 
-def _without_dead(value: Value) -> Value:
+def _without_dead(value: Any) -> Value:
     """For an expression, which only looks at a value where it is alive."""
     alive = [option for option in _options(value) if option is not None]
     if len(alive) < 2:

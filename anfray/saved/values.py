@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from anfray.api.errors import Refusal
-from anfray.frontend.forms import Compound, Fixed, Form
-from anfray.frontend.recipes import Assemble, FromObjects, FromValues, Ingredients, Invoke, Itself, Pick, Recipe, Shared
-from anfray.frontend.values import Cell, Function, Method, Placed
+from anfray.boundary.reconstruct import FromObjects, FromValues, Invoke, Pick, Reconstruction, Shared, Sources
+from anfray.boundary.schema import Form
+from anfray.boundary.structure import Cell, Compound, Fixed, Function, Method, Placed
 from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, DType, ObjectType, Packing, ScalarType, array_type
 from anfray.saved import names
 from anfray.saved.checks import integer, one_of, per_axis, permutation, require, row, tag_of, typed, unexpected
@@ -119,7 +119,7 @@ def read_constant(data: Any, depth: int = 0) -> Any:
         case ["make", "tuple" | "list" | "dict" | "slice" | "range", _, _]:
             cls, keys, items = _read_structure(data, read_constant, depth)
             require(cls is not range or ({*map(type, items)} == {int} and items[2]), "a range has wrong bounds")
-            return Assemble(cls, keys, tuple(map(Itself, items))).make(Ingredients(()))
+            return Compound(cls, keys, tuple(map(Fixed, items))).make(Sources(()))
     raise unexpected(data, "a constant")
 
 
@@ -165,33 +165,33 @@ def read_form(data: Any, list_kinds: int, depth: int = 0) -> Form:
 # Expressions
 
 
-def write_expression(recipe: Recipe, write_source: Callable[[Recipe], Any]) -> Any:
+def write_expression(reconstruction: Reconstruction, write_source: Callable[[Reconstruction], Any]) -> Any:
     """`write_source` is for the parts that refer to the running program or to the caller."""
 
-    def each(parts: Sequence[Recipe]) -> list[Any]:
+    def each(parts: Sequence[Reconstruction]) -> list[Any]:
         return [write_expression(part, write_source) for part in parts]
 
-    match recipe:
-        case Itself(value):
+    match reconstruction:
+        case Fixed(value):
             return write_constant(value)
-        case Assemble(cls, keys, items):
+        case Compound(cls, keys, items):
             return write_structure(cls, keys if isinstance(keys, tuple) else None, each(items))
         case Pick(tag, options):
             return ["pick", *each([tag]), each(options)]
         case Shared(number, contents):
             return ["shared", number, *each([contents])]
-        case Invoke(Itself(function), args, keywords) if name := names.name_in(names.TEXT, function):
-            if name == "str.format" and isinstance(args[0], Itself) and names.reads_attributes(args[0].value):
+        case Invoke(Fixed(function), args, keywords) if name := names.name_in(names.TEXT, function):
+            if name == "str.format" and isinstance(args[0], Fixed) and names.reads_attributes(args[0].value):
                 raise Refusal("in a saved program, str.format cannot read attributes", "use an f-string")
             return ["text", name, each(args), list(keywords)]
-    return write_source(recipe)
+    return write_source(reconstruction)
 
 
-def read_expression(data: Any, check_value: Callable[[Any], int], containers: int, depth: int = 0) -> Recipe:
+def read_expression(data: Any, check_value: Callable[[Any], int], containers: int, depth: int = 0) -> Reconstruction:
     """`check_value` knows which values are defined here. The arguments have so many `containers`."""
     require(depth < MAX_DEPTH, f"a value nests more than {MAX_DEPTH} deep")
 
-    def part(item: Any, deeper: int = depth + 1) -> Recipe:
+    def part(item: Any, deeper: int = depth + 1) -> Reconstruction:
         return read_expression(item, check_value, containers, deeper)
 
     match data if tag_of(data) else None:
@@ -200,15 +200,15 @@ def read_expression(data: Any, check_value: Callable[[Any], int], containers: in
         case ["container", number]:
             return FromObjects(integer(number, 0, containers))
         case ["make", *_]:
-            return Assemble(*_read_structure(data, part, depth))
+            return Compound(*_read_structure(data, part, depth))
         case ["pick", tag, list(options)] if options:
             return Pick(part(tag), tuple(map(part, options)))
         case ["shared", number, contents]:
             return Shared(integer(number), part(contents))
         case ["text", name, list(args), keywords]:
             function = names.TEXT[one_of(name, names.TEXT, "a way to make text")]
-            return Invoke(Itself(function), tuple(map(part, args)), read_keywords(keywords, len(args)))
-    return Itself(read_constant(data, depth))
+            return Invoke(Fixed(function), tuple(map(part, args)), read_keywords(keywords, len(args)))
+    return Fixed(read_constant(data, depth))
 
 
 def read_keywords(data: Any, arguments: int) -> tuple[str, ...]:

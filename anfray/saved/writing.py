@@ -11,13 +11,12 @@ from typing import Any
 
 from anfray.api.errors import CompileError, Location, Refusal
 from anfray.api.targets import Target
-from anfray.frontend.caller import Overwrite
-from anfray.frontend.forms import Compound, Fixed, Form
-from anfray.frontend.inputs import Known, Leaf
-from anfray.frontend.library import PythonCall
-from anfray.frontend.recipes import Assemble, FromInputs, FromObjects, FromValues, Invoke, Itself, Pick, Recipe
+from anfray.boundary.callbacks import PythonCall
+from anfray.boundary.reconstruct import FromInputs, FromObjects, FromValues, Invoke, Overwrite, Pick, Reconstruction
+from anfray.boundary.scan import Again, GrowingList, Leaf, Scanned, Unsupported
+from anfray.boundary.schema import Form
+from anfray.boundary.structure import Compound, Fixed, Function, is_mutable, leaves_of, with_leaves
 from anfray.frontend.translate import Translation
-from anfray.frontend.values import Function
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, Parameter, callees, is_call, projection, reachable
 from anfray.ir.operation import Operation
 from anfray.ir.primitive import MAKE_TUPLE, SWITCH, TUPLE_GETITEM
@@ -80,7 +79,7 @@ class _Writer:
         self.graphs: list[dict[str, Any]] = []
         self.containers: list[int] = []  # The arguments' own, by their numbers in the scan.
         self.objects = 0
-        self.tokens = iter(translation.scan.tokens[: translation.argument_tokens])
+        self.described = iter(translation.guards.arguments)
         self.inputs = iter(enumerate(self.root.parameters))
         self.same: dict[Node, Node] = {}  # Captured values that are one object are one weight.
 
@@ -88,9 +87,10 @@ class _Writer:
         translation, root = self.translation, self.root
         with _blaming(root.location):
             arguments: dict[Any, _Argument] = {number: self.argument() for number in range(positional)}
-            keywords: Any = next(self.tokens, Known((), ()))
+            keywords: Any = next(self.described, Fixed(()))
             arguments |= {name: self.argument() for name in keywords.value}
-            if any(_is_again(token, self.objects) for token in translation.scan.tokens):
+            scanned = (leaf for each in translation.scan.described for leaf in leaves_of(each))
+            if any(isinstance(leaf, Again) and leaf.number < self.objects for leaf in scanned):
                 raise Refusal(
                     "a list or dict is given twice, or is also a global that the function reads", "pass a copy"
                 )
@@ -133,36 +133,31 @@ class _Writer:
     def argument(self) -> _Argument:
         """The next in the scan."""
         argument = _Argument()
-        argument.form = self.form(argument)
+        argument.form = self.form(next(self.described), argument)
         return argument
 
-    def form(self, argument: _Argument) -> Form:
-        token: Any = next(self.tokens)
-        if isinstance(token, Known):
-            return Fixed(token.value)
-        if isinstance(token, Leaf):
-            position, node = next(self.inputs)
-            if position in self.translation.dependencies.constants:
-                return Fixed(self.translation.scan.leaves[position])
-            argument.inputs.append(node)
-            return node.type  # type: ignore[return-value]
-        match token:
-            case ("list", _):
-                self.objects += 1
-                return self.form(argument)
-            case ("unsupported", what, advice):
+    def form(self, described: Scanned, argument: _Argument) -> Any:
+        match described:
+            case Leaf() | GrowingList():
+                self.objects += isinstance(described, GrowingList)
+                position, node = next(self.inputs)
+                if position in self.translation.guards.constants:
+                    return Fixed(self.translation.scan.leaves[position])
+                argument.inputs.append(node)
+                return node.type
+            case Unsupported(what, advice):
                 raise Refusal(f"a saved program cannot take {what}", advice)
-            case (kind, cls, detail, count) if kind in ("object", "value"):
+            case Compound(cls, detail, items):
                 if names.name_in(names.structures(), cls) is None:
                     raise Refusal(
                         f"a saved program cannot take a {'function' if cls is Function else cls.__name__}",
                         "pass numbers, arrays, tuples, lists and dicts, and bind the rest with functools.partial",
                     )
-                if kind == "object":
+                if is_mutable(cls):
                     argument.containers.append(self.objects)
                     self.objects += 1
-                return Compound(cls, detail and detail[0], tuple(self.form(argument) for _ in range(count)))
-        return Fixed(None)  # An object that is given again, which `write` refuses.
+                return Compound(cls, detail and tuple(detail), tuple(self.form(item, argument) for item in items))
+        return Fixed(getattr(described, "value", None))  # `write` refuses an object that is given again.
 
     def number(self, key: Any) -> int:
         if isinstance(key, Apply) and key.primitive is TUPLE_GETITEM:
@@ -177,8 +172,8 @@ class _Writer:
         key = (_printable(location.filename), location.line, _printable(location.function), caller)
         return self.locations.setdefault(key, len(self.locations))
 
-    def expression(self, recipe: Recipe, leaves: Sequence[Node]) -> Any:
-        def source(part: Recipe) -> Any:
+    def expression(self, reconstruction: Reconstruction, leaves: Sequence[Node]) -> Any:
+        def source(part: Reconstruction) -> Any:
             if isinstance(part, FromValues | FromInputs):
                 return self.operand((leaves if isinstance(part, FromValues) else self.root.parameters)[part.position])
             if isinstance(part, FromObjects) and part.position in self.containers:
@@ -189,7 +184,7 @@ class _Writer:
                 )
             raise Refusal("a saved program cannot hold this value", "use numbers, text, arrays and containers of them")
 
-        return values.write_expression(recipe, source)
+        return values.write_expression(reconstruction, source)
 
     def graph(self, graph: Graph) -> int:
         if graph in self.places:
@@ -242,7 +237,7 @@ class _Writer:
             return self.effect(node, self.translation.actions[node.attrs["action"]])
         if node.primitive is host.fail:
             action = self.translation.actions[node.attrs["action"]]
-            if isinstance(action, Recipe):
+            if isinstance(action, Reconstruction):
                 return {"op": "raise", "in": [self.expression(action, node.args)]}
             return {"op": "fail", "in": [_write_error(action)]}
         if node.primitive.saved_as is None:
@@ -250,10 +245,10 @@ class _Writer:
         step = {"op": node.primitive.saved_as, "in": list(map(self.operand, node.args)), "out": self.outputs(node)}
         return step | {"with": operations.write_attributes(node.attrs)} if node.attrs else step
 
-    def effect(self, node: Apply, action: Recipe) -> dict[str, Any]:
+    def effect(self, node: Apply, action: Reconstruction) -> dict[str, Any]:
         if isinstance(action, Overwrite | Pick):
             raise _CALLERS_STATE
-        assert isinstance(action, Invoke) and isinstance(action.function, Itself)
+        assert isinstance(action, Invoke) and isinstance(action.function, Fixed)
         name = names.name_in(names.EFFECTS, action.function.value)
         if name is None:
             raise Refusal(
@@ -282,13 +277,9 @@ class _Writer:
         return {"op": "library", "in": inputs, "out": self.outputs(node), "with": details}
 
 
-def _items(recipe: Recipe) -> tuple[Recipe, ...]:
-    assert isinstance(recipe, Assemble)
-    return recipe.items
-
-
-def _is_again(token: Any, objects: int) -> bool:
-    return type(token) is tuple and token[0] == "again" and token[1] < objects
+def _items(reconstruction: Reconstruction) -> tuple[Reconstruction, ...]:
+    assert isinstance(reconstruction, Compound)
+    return reconstruction.items
 
 
 def _is_list(node: Node) -> bool:
@@ -304,20 +295,18 @@ def _write_error(error: BaseException) -> Any:
     return values.write_structure(cls, None, [str(error)])
 
 
-def _marked(written: set[Node], gaps_matter: bool, form: Any, nodes: Sequence[Node]) -> Form:
+def _marked(written: set[Node], gaps_matter: bool, form: Any, nodes: Sequence[Node]) -> Any:
     """The form of an input, in which an array is `writable` only if the program may write it."""
     remaining = iter(nodes)
 
     def marked(form: Form) -> Form:
-        if isinstance(form, Compound):
-            return replace(form, items=tuple(map(marked, form.items)))
-        is_written = not isinstance(form, Fixed) and next(remaining) in written
+        is_written = next(remaining) in written
         if not isinstance(form, ArrayType):
             return form
         packing = form.packing if is_written or gaps_matter or not form.ndim else Packing.STRIDED
         return replace(form, packing=packing, writable=is_written)
 
-    return marked(form)
+    return with_leaves(form, marked)
 
 
 def _passing(function: Any, arguments: dict[Any, _Argument]) -> Iterator[tuple[str, str, _Argument]]:

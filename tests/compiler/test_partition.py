@@ -172,7 +172,8 @@ def test_effects_keep_their_order_across_devices_and_calls():
                 show("y", y)
 
     for sink in True, False:
-        agree(af.jit(f, sink=sink), f, lambda: (X.copy(), np.zeros(2), 3))
+        agree(af.jit(f, sink=sink), f, lambda: (X.copy(), np.zeros(3), 3))
+        agree(af.jit(f, sink=sink), f, lambda: (X.copy(), np.zeros(2), 3), error=IndexError)
 
 
 def test_the_earliest_failure_wins_and_later_writes_do_not_happen():

@@ -11,6 +11,7 @@ from anfray import backends
 from anfray.api.errors import Fault, Location
 from anfray.api.targets import Target
 from anfray.backends.device import Context
+from anfray.ir.nodes import AliasClass
 from anfray.ir.operation import Role
 from anfray.ir.types import SCALAR_TYPES, ArrayType, TupleType, type_of_array, with_run_time_dims
 from anfray.kernels import lower
@@ -32,7 +33,7 @@ class Sketch:
         self.statements, self.registers = [], []
 
     def register(self, type_, like=None):
-        memory = like.memory if like else sunk.Memory(len(self.registers), written=False, visible=False)
+        memory = like.memory if like else AliasClass(len(self.registers), written=False, visible=False)
         self.registers.append(sunk.Register(type_, memory if isinstance(type_, ArrayType) else None))
         return self.registers[-1]
 
@@ -41,7 +42,7 @@ class Sketch:
         numbers = {array.memory.number for array in arrays}
         for register in self.registers:
             if register.memory and register.memory.number in numbers:
-                register.memory = sunk.Memory(min(numbers), written=True, visible=True)
+                register.memory = AliasClass(min(numbers), written=True, visible=True)
 
     def __call__(self, op, *args, **attrs):
         op = UFUNCS.get(op, op)

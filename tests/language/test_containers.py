@@ -22,7 +22,7 @@ def test_unpacking(items, a):
     return first, middle, last, x, y, z, p, q
 
 
-@cases((np.arange(2),), (np.arange(3),), (np.arange(1),))
+@cases((np.arange(2),), raises(ValueError, np.arange(3)), raises(ValueError, np.arange(1)))
 def test_unpacking_an_array_checks_its_length(a):
     x, y = a
     return x + y

@@ -13,6 +13,7 @@ from anfray.backends import reference
 from anfray.frontend.caller import Options
 from anfray.frontend.translate import translate
 from anfray.ir.nodes import reachable
+from anfray.ir.operation import Operation, Role
 from anfray.ir.types import DTYPES, ArrayType, covers, type_of_array
 
 GROUPS = MOVES | ARITHMETIC | {"signed": SIGNED, "ranges": RANGES}
@@ -29,7 +30,7 @@ def results_have_their_types(monkeypatch):
 
     def checked(step, args, context):
         results = run_step(step, args, context)
-        is_view = step.op.role is ops.Role.VIEW and fits(step.args[0].type, args[0])
+        is_view = step.op.role is Role.VIEW and fits(step.args[0].type, args[0])
         for register, value in zip(step.results, results, strict=True):
             type_ = register.type
             if isinstance(type_, ArrayType) and value is not None:
@@ -82,8 +83,8 @@ def test_every_operation_on_arrays_is_among_the_cases():
         function = function_of(cases_in(cases), inputs)
         root = translate(function, [*inputs.values()], {}, Location("cases", 1, "f"), Options(False, ())).graph
         used |= {node.primitive for graph in reachable(root) for node in graph.body}
-    modules = ops.arrays, ops.elementwise, ops.reductions, ops.views
-    every = {op for module in modules for op in vars(module).values() if isinstance(op, ops.Operation)}
+    modules = ops.arrays, ops.elementwise, ops.linalg, ops.reductions, ops.searching, ops.views
+    every = {op for module in modules for op in vars(module).values() if isinstance(op, Operation)}
     assert len(every) > 20
     assert [op.name for op in every - used] == []
 

@@ -1,0 +1,336 @@
+"""Scanning the caller's values, which every call does.
+
+A scan describes each argument and global, and collects the leaves that compiled code is given. Two calls with equal
+descriptions can run the same code.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import sys
+import zlib
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from types import CellType, FunctionType, MethodType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from anfray.api.custom_gradients import Derivative, custom_vjp
+from anfray.api.resident import Resident
+from anfray.api.targets import PLACED, Target
+from anfray.boundary.classes import is_generator_class, is_in, is_library, is_named_tuple, is_plain_class, is_standard
+from anfray.boundary.schema import Form, Formless, ListSurvey
+from anfray.boundary.structure import (
+    BuiltinMethod,
+    Cell,
+    Compound,
+    ExactKeys,
+    Fixed,
+    Function,
+    Global,
+    Identity,
+    Method,
+    Placed,
+    attributes_of,
+    fingerprint,
+    leaves_of,
+    take_apart,
+)
+from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, ObjectType, Type, array_type, type_of_layout
+
+MAX_FIXED_LIST = 256  # A list of more numbers than this is one run-time value, not a value per element.
+_DLPACK_CUDA = 2
+_INSIDE = -1
+
+
+@dataclass(eq=False, slots=True)
+class Leaf:
+    """A run-time input. Leaves are interned, so that they hash quickly."""
+
+    type: Type
+    device: Target | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Unsupported:
+    """Stands for a value that compiled code can pass along, but not use."""
+
+    what: str
+    advice: str
+
+
+@dataclass(frozen=True, slots=True)
+class Again:
+    """A mutable object that the scan has described already."""
+
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class GrowingList:
+    """A list that is one run-time input. `levels` has the forms of its items, of its lists' items, and so on."""
+
+    levels: tuple[frozenset[Form], ...]
+
+
+Scanned: TypeAlias = Compound | Fixed | Leaf | GrowingList | Again | Unsupported
+
+# NamedTuple's own constructor takes twice as long.
+_compound: Callable[[tuple[Any, ...]], Compound] = functools.partial(tuple.__new__, Compound)
+
+
+class JitWrapper:
+    """The base of jitted functions. Compiled code that calls one inlines its Python function."""
+
+    _function: Callable[..., Any]
+    _asked_target: Target | None
+
+
+_SCALAR_LEAVES = {cls: Leaf(type_) for cls, type_ in SCALAR_TYPES.items()}
+_array_leaves: dict[Hashable, Leaf] = {}
+_object_leaf = functools.cache(lambda cls: Leaf(ObjectType(cls)))
+
+
+class Scan:
+    """`growing` names the lists to take as run-time lists: by identity, or by place, which holds for later calls."""
+
+    __slots__ = ("described", "growing", "leaves", "numbers", "objects", "origin", "places")
+
+    def __init__(self, growing: Container[Hashable] = ()) -> None:
+        self.described: list[Scanned] = []  # One for each argument or variable. Keywords' names precede their values.
+        self.leaves: list[Any] = []
+        self.objects: list[Any] = []  # The mutable ones, which the program may change.
+        self.numbers: dict[int, int] = {}  # Their positions, by id. _INSIDE for those inside a run-time list.
+        self.growing = growing
+        self.origin: tuple[Hashable, int] = (None, 0)  # The variable being scanned, and the count of objects before it.
+        self.places: tuple[Hashable, ...] = ()  # Of the lists that `growing` named.
+
+    def continued(self) -> Scan:
+        """A scan that goes on from this one's leaves and objects, with descriptions of its own."""
+        scan = Scan(self.growing)
+        scan.leaves, scan.objects, scan.numbers = list(self.leaves), list(self.objects), dict(self.numbers)
+        return scan
+
+    def add_variable(self, variable: Global) -> None:
+        self.origin = variable.key, len(self.objects)
+        self.described.append(self.describe(variable.get()))
+
+    def add_arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.described += map(self.describe, args)
+        if kwargs:
+            self.described += Fixed(tuple(kwargs)), *map(self.describe, kwargs.values())
+
+    def describe(self, value: Any) -> Scanned:
+        cls: Any = type(value)
+        leaf = _SCALAR_LEAVES.get(cls)
+        if leaf is not None and (cls is not int or -0x8000000000000000 <= value <= 0x7FFFFFFFFFFFFFFF):
+            self.leaves.append(value)
+            return leaf
+        return self.array(value, value.flags.writeable, None) if cls is np.ndarray else _scanner(cls)(self, value)
+
+    def array(self, array: Any, writable: bool, device: Target | None) -> Scanned:
+        key = (array.dtype, array.shape, array.strides, writable, device)
+        leaf = _array_leaves.get(key)
+        if leaf is None:
+            if array.dtype not in DTYPES:
+                advice = "convert it to a native bool, integer, float or complex dtype with .astype()"
+                return Unsupported(f"an array of dtype {array.dtype}", advice)
+            if len(_array_leaves) > 4096:
+                _array_leaves.clear()
+            dtype = DTYPES[DTYPES.index(array.dtype)]
+            leaf = _array_leaves[key] = Leaf(type_of_layout(dtype, array.shape, array.strides, writable), device)
+        self.leaves.append(array)
+        return leaf
+
+    def leaf(self, leaf: Leaf, value: Any) -> Leaf:
+        self.leaves.append(value)
+        return leaf
+
+    def compound(self, cls: Any, items: Iterable[Any], detail: Hashable = None) -> Compound:
+        return _compound((cls, detail, tuple(map(self.describe, items))))
+
+    def mutable(self, value: Any, cls: Any, detail: Hashable, items: Iterable[Any]) -> Scanned:
+        """Number an object, or else refer to it again."""
+        number = self.numbers.setdefault(id(value), len(self.objects))
+        if number == len(self.objects):
+            self.objects.append(value)
+            return self.compound(cls, items, detail)
+        if number == _INSIDE:
+            return Unsupported(f"a {type(value).__name__} that is also inside a growing list", "pass it only once")
+        return Again(number)
+
+
+def inputs_in(described: Iterable[Scanned]) -> list[Leaf]:
+    """One for each of the scan's leaves."""
+    found = (leaf for each in described for leaf in leaves_of(each) if isinstance(leaf, Leaf | GrowingList))
+    return [leaf if isinstance(leaf, Leaf) else _object_leaf(list) for leaf in found]
+
+
+def plain_key(args: Sequence[Any], context: Hashable) -> Hashable:
+    """All that a scan of numbers and NumPy arrays depends on, found sooner. None if there is anything else."""
+    key = [context]
+    for value in args:
+        cls: Any = type(value)
+        if cls is np.ndarray:
+            key.append((value.dtype, value.shape, value.strides, value.flags.writeable))
+        elif cls in SCALAR_TYPES and (cls is not int or -0x8000000000000000 <= value <= 0x7FFFFFFFFFFFFFFF):
+            key.append(cls)
+        else:
+            return None
+    return tuple(key)
+
+
+def _scan_list(scan: Scan, value: list[Any]) -> Scanned:
+    place = scan.origin[0], len(scan.objects) - scan.origin[1]
+    is_asked = bool(scan.growing) and (place in scan.growing or Identity(value) in scan.growing)
+    size = len(value) * (len(value[0]) if value and type(value[0]) in (list, tuple) else 1)
+    if (is_asked or size > MAX_FIXED_LIST) and id(value) not in scan.numbers:
+        try:
+            survey = ListSurvey(value)
+        except Formless:
+            pass
+        else:
+            if (is_asked or not survey.arrays) and scan.numbers.keys().isdisjoint(survey.depths):
+                scan.numbers[id(value)] = len(scan.objects)
+                scan.objects.append(value)
+                scan.numbers = dict.fromkeys(survey.depths, _INSIDE) | scan.numbers
+                scan.places += (place,) * is_asked
+                scan.leaves.append(value)
+                return GrowingList(tuple(survey.levels))
+    return scan.mutable(value, list, None, value)
+
+
+def _scan_dict(scan: Scan, value: dict[Any, Any]) -> Scanned:
+    keys = tuple(value)
+    return scan.mutable(value, dict, keys if set(map(type, keys)) <= {str} else ExactKeys(keys), value.values())
+
+
+def _scan_function(scan: Scan, function: FunctionType) -> Scanned:
+    if function in PLACED:
+        return scan.compound(Placed, PLACED[function])
+    elif is_library(function.__globals__.get("__name__")) or is_standard(function.__globals__.get("__name__", "?")):
+        return Fixed(function)
+    else:
+        keywords = tuple(function.__kwdefaults__.items()) if function.__kwdefaults__ else ()
+        items = (function.__defaults__ or (), keywords, *(function.__closure__ or ()))
+        return scan.compound(Function, items, (Identity(function.__code__), Identity(function.__globals__)))
+
+
+def _scan_compiled(scan: Scan, function: JitWrapper) -> Scanned:
+    if function._asked_target is None:
+        return scan.describe(function._function)
+    else:
+        return scan.compound(Placed, (function._function, function._asked_target))
+
+
+@functools.lru_cache(maxsize=4096)
+def _resident_leaf(type_: ArrayType, device: Target | None) -> Leaf:
+    return Leaf(type_, device)
+
+
+def _scan_resident(scan: Scan, array: Resident) -> Scanned:
+    return scan.leaf(_resident_leaf(array_type(array.dtype, array.shape, array._order), array._target), array)
+
+
+@functools.cache
+def _card(index: int) -> Target:
+    return Target("GPU", index)
+
+
+def _scan_cupy_array(scan: Scan, array: Any) -> Scanned:
+    return scan.array(array, True, _card(array.data.device_id))
+
+
+def _scan_foreign_array(scan: Scan, array: Any) -> Scanned:
+    if array.__dlpack_device__()[0] == _DLPACK_CUDA:
+        return _scan_cupy_array(scan, __import__("cupy").from_dlpack(array))
+    else:
+        return Unsupported(f"a {type(array).__name__}", "convert it with np.asarray() first")
+
+
+def _scan_instance(scan: Scan, value: Any) -> Scanned:
+    attributes = attributes_of(value)
+    return scan.mutable(value, type(value), tuple(attributes), attributes.values())
+
+
+def _scan_library_object(scan: Scan, value: Any) -> Scanned:
+    """Such as a sparse matrix or a spline."""
+    return Fixed(value, _state_of(list(attributes_of(value).values())))
+
+
+def _state_of(value: Any) -> Hashable:
+    """Changes with the numbers and strings in it. Flags are left out, as libraries keep what they find out in them."""
+    if type(value) is np.ndarray and value.dtype in DTYPES:
+        return value.shape, value.dtype, zlib.crc32(np.ascontiguousarray(value).data)
+    if type(value) is dict:
+        value = list(value.items())
+    if type(value) in (list, tuple, np.ndarray):
+        states = map(_state_of, value.flat if type(value) is np.ndarray else value)
+        return tuple(state for state in states if state is not None)
+    is_data = type(value) is str or (type(value) in SCALAR_TYPES and not isinstance(value, bool | np.bool_))
+    return fingerprint(value) if is_data else None
+
+
+def _scan_bound(scan: Scan, method: Any) -> Scanned:
+    """`np.random.rand` and its like are methods of a generator, whose state the call changes."""
+    owner = getattr(method, "__self__", None)
+    if is_generator_class(type(owner)):
+        return scan.compound(Method, (getattr(type(owner), method.__name__), owner))
+    elif isinstance(method, MethodType):
+        return scan.compound(Method, (method.__func__, owner))
+    elif isinstance(owner, np.ndarray | list | dict):
+        return scan.compound(BuiltinMethod, (owner,), method.__name__)
+    else:
+        return Fixed(method)
+
+
+_SCANNERS: dict[type, Callable[[Scan, Any], Scanned]] = {
+    tuple: lambda scan, value: scan.compound(tuple, value),
+    list: _scan_list,
+    dict: _scan_dict,
+    set: lambda scan, value: Fixed(value, fingerprint(tuple(value))),
+    slice: lambda scan, value: scan.compound(slice, (value.start, value.stop, value.step)),
+    range: lambda scan, value: scan.compound(range, (value.start, value.stop, value.step)),
+    FunctionType: _scan_function,
+    Derivative: lambda scan, value: scan.compound(Derivative, value.parts),
+    custom_vjp: lambda scan, value: scan.compound(custom_vjp, value._parts),
+    staticmethod: lambda scan, value: scan.compound(staticmethod, (value.__func__,)),
+    classmethod: lambda scan, value: scan.compound(classmethod, (value.__func__,)),
+    property: lambda scan, value: scan.compound(property, (value.fget, value.fset)),
+    MethodType: _scan_bound,
+    type(len): _scan_bound,
+    CellType: lambda scan, cell: scan.mutable(cell, Cell, *take_apart(cell)),
+    np.memmap: lambda scan, value: scan.describe(np.asarray(value)),
+    functools.partial: lambda scan, value: scan.compound(
+        functools.partial, (value.func, *value.args, *value.keywords.values()), tuple(value.keywords)
+    ),
+}
+
+
+@functools.lru_cache(maxsize=1024)
+def _scanner(cls: Any) -> Callable[[Scan, Any], Scanned]:
+    if cls in _SCANNERS:
+        return _SCANNERS[cls]
+    if issubclass(cls, JitWrapper):
+        return _scan_compiled
+    if issubclass(cls, Resident):
+        return _scan_resident
+    if is_named_tuple(cls):
+        return lambda scan, value: scan.compound(cls, value)
+    if is_generator_class(cls):
+        return lambda scan, value: scan.leaf(_object_leaf(cls), value)
+    if issubclass(cls, np.ndarray):
+        return lambda scan, value: Unsupported(f"a {cls.__name__}", "convert it with np.asarray() first")
+    if hasattr(cls, "__dlpack_device__"):
+        return _scan_cupy_array if cls is getattr(sys.modules.get("cupy"), "ndarray", None) else _scan_foreign_array
+    if cls.__name__ == "cython_function_or_method":
+        return _scan_bound
+    if is_in(cls.__module__, "scipy", "numpy.polynomial") or cls is np.poly1d:
+        return _scan_library_object
+    return (
+        _scan_instance
+        if is_plain_class(cls) and not issubclass(cls, type | enum.Enum)
+        else lambda scan, value: Fixed(value)
+    )

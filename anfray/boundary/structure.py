@@ -1,0 +1,248 @@
+"""How Python's containers, objects and functions are described, taken apart, put together and overwritten.
+
+A description is a tree of `Compound`s. It ends in `Fixed` values, and in leaves that depend on what it is for.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from types import CellType, FunctionType, MethodType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anfray.api.targets import on
+from anfray.boundary.classes import is_in, is_plain_class
+from anfray.ir.types import SCALAR_TYPES
+
+
+class Marker(enum.Enum):
+    UNBOUND = "unbound"  # A variable that has no value.
+    MISSING = "missing"  # An argument that was left out.
+    SPENT = "spent"  # An iterator that has been looped over.
+
+
+UNBOUND, MISSING, SPENT = Marker.UNBOUND, Marker.MISSING, Marker.SPENT
+
+
+# These stand for the classes of things whose parts are not attributes.
+
+
+class Cell:
+    """The class of a captured variable or a global. One item: its value."""
+
+
+class Function:
+    """Detail: its code and globals. Items: the defaults, the keyword-only ones as pairs, then its cells."""
+
+
+class Method:
+    """Items: a function and its first argument."""
+
+
+class BuiltinMethod:
+    """A method of an array, a list or the like. Detail: its name. Item: its owner."""
+
+
+class Placed:
+    """A function under `af.on`. Items: the function and the target."""
+
+
+def fingerprint(value: Any) -> Hashable:
+    """Equal for two known values only if either can stand for the other: 0.0, -0.0, 0 and False all differ."""
+    cls: Any = type(value)
+    if cls is tuple:
+        return tuple(map(fingerprint, value))
+    if cls in (int, bool, str, bytes, frozenset) or isinstance(value, np.dtype):
+        return cls, value
+    if cls in SCALAR_TYPES:
+        return cls, np.array(value).tobytes()
+    return Identity(value)
+
+
+class Identity:
+    """Makes any object a dict key, by identity, and keeps it alive."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Identity and other.value is self.value
+
+
+class ExactKeys(tuple[Any, ...]):
+    """A dict's keys, where 1, 1.0 and True must not compare equal."""
+
+    def __hash__(self) -> int:
+        return hash(fingerprint(tuple(self)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, tuple) and fingerprint(tuple(self)) == fingerprint(tuple(other))
+
+
+class Fixed:
+    """Always this one value. For an object that can change, `state` says what it held."""
+
+    __slots__ = ("_key", "state", "value")
+    __match_args__ = ("value",)
+
+    def __init__(self, value: Any, state: Hashable = None) -> None:
+        self.value, self.state, self._key = value, state, (fingerprint(value), state)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Fixed and self._key == other._key
+
+    def __repr__(self) -> str:
+        return f"Fixed({self.value!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fixed, (self.value, self.state)
+
+    def make(self, using: Any) -> Any:
+        return self.value
+
+
+class Compound(NamedTuple):
+    """An instance of `cls` that consists of items."""
+
+    cls: Any
+    detail: Any  # What is no item: a dict's keys, an object's attribute names, a call's keywords.
+    items: tuple[Any, ...]
+
+    def with_items(self, items: Iterable[Any]) -> Compound:
+        return Compound(self.cls, self.detail, tuple(items))
+
+    def make(self, using: Any) -> Any:
+        items = [item.make(using) for item in self.items]
+        return tuple(items) if self.cls is tuple else put_together(self.cls, self.detail, items)
+
+
+def leaves_of(description: Any) -> list[Any]:
+    if type(description) is Compound:
+        return [leaf for item in description.items for leaf in leaves_of(item)]
+    return [] if type(description) is Fixed else [description]
+
+
+def with_leaves(description: Any, change: Callable[[Any], Any]) -> Any:
+    """The same structure, with `change` applied to each leaf in order."""
+    if type(description) is Compound:
+        return description.with_items([with_leaves(item, change) for item in description.items])
+    return description if type(description) is Fixed else change(description)
+
+
+def is_mutable(cls: Any) -> bool:
+    """Whether a compound of this class has an identity, which other references share."""
+    return cls in (list, dict, Cell) or is_plain_class(cls)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Global:
+    """A variable of a module or a class."""
+
+    namespace: Any
+    name: str
+    key: Hashable  # Tells it from others in every compilation.
+
+    def get(self) -> Any:
+        return self.namespace.get(self.name, UNBOUND)
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    slots = (name for cls in type(value).__mro__ for name in _slot_names(cls))
+    return {name: getattr(value, name) for name in slots if hasattr(value, name)} | getattr(value, "__dict__", {})
+
+
+def _slot_names(cls: type) -> Iterator[str]:
+    slots = vars(cls).get("__slots__", ())
+    for name in [slots] if isinstance(slots, str) else slots:
+        if not name.startswith("__"):
+            yield name
+        elif not name.endswith("__"):
+            yield f"_{cls.__name__.lstrip('_')}{name}"
+
+
+def take_apart(value: Any) -> tuple[Any, Collection[Any]]:
+    """The detail and the items of a container, a cell, a variable or a plain object."""
+    if isinstance(value, tuple | list):
+        return None, value
+    if isinstance(value, Global):
+        return None, (value.get(),)
+    if isinstance(value, CellType):
+        try:
+            return None, (value.cell_contents,)
+        except ValueError:
+            return None, (UNBOUND,)
+    entries = value if isinstance(value, dict) else attributes_of(value)
+    return tuple(entries), entries.values()
+
+
+def overwrite(owner: Any, detail: Any, items: list[Any]) -> Any:
+    """The inverse of `take_apart`, for what is mutable. It gives the owner."""
+    if isinstance(owner, list):
+        owner[:] = items
+    elif isinstance(owner, dict):
+        owner.clear()
+        owner.update(zip(detail, items, strict=True))
+    elif isinstance(owner, Global):
+        owner.namespace[owner.name] = items[0]
+        if items[0] is UNBOUND:
+            del owner.namespace[owner.name]
+    elif isinstance(owner, CellType):
+        owner.cell_contents = items[0]
+        if items[0] is UNBOUND:
+            del owner.cell_contents
+    else:
+        for name in attributes_of(owner).keys() - set(detail):
+            object.__delattr__(owner, name)
+        for name, item in zip(detail, items, strict=True):
+            object.__setattr__(owner, name, item)
+    return owner
+
+
+def with_keywords(function: Callable[..., Any], names: Sequence[str] | None, items: Sequence[Any]) -> Any:
+    """Call `function`. `names` are the keywords of the last items."""
+    count = len(items) - len(names or ())
+    return function(*items[:count], **dict(zip(names or (), items[count:], strict=True)))
+
+
+def _function(detail: tuple[Identity, Identity], items: list[Any]) -> Any:
+    (code, namespace), (defaults, keywords, *cells) = (each.value for each in detail), items
+    function = FunctionType(code, namespace, None, defaults or None, tuple(cells))
+    function.__kwdefaults__ = dict(keywords) or None
+    return function
+
+
+_MAKERS: dict[Any, Callable[[Any, list[Any]], Any]] = {
+    list: lambda detail, items: items,
+    dict: lambda keys, items: dict(zip(keys, items, strict=True)),
+    SimpleNamespace: lambda names, items: overwrite(SimpleNamespace(), names, items),
+    Cell: lambda detail, items: overwrite(CellType(None), detail, items),
+    Function: _function,
+    Method: lambda detail, items: MethodType(*items),
+    Placed: lambda detail, items: on(str(items[1]))(items[0]),
+}
+
+
+def can_put_together(cls: Any) -> bool:
+    return cls not in (BuiltinMethod, super, np.flatiter) and (cls in _MAKERS or not is_in(cls.__module__, "anfray"))
+
+
+def put_together(cls: Any, detail: Any, items: list[Any]) -> Any:
+    if cls in _MAKERS:
+        return _MAKERS[cls](detail, items)
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, items)
+    if issubclass(cls, (slice, range, functools.partial, BaseException)):
+        return with_keywords(cls, detail, items)
+    return overwrite(object.__new__(cls), detail, items)

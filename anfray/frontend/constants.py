@@ -1,0 +1,97 @@
+"""Values that are needed while compiling, such as an axis: by compiling inputs in, or by expanding short loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from anfray.api.errors import Refusal
+from anfray.boundary.structure import with_keywords
+from anfray.frontend.builder import Builder
+from anfray.frontend.guesses import Expand, Retry
+from anfray.frontend.values.base import Text, Value
+from anfray.frontend.values.queries import is_known, is_structure, parts_of
+from anfray.ir.nodes import Apply, Constant, Node
+from anfray.ir.operation import Operation
+from anfray.ir.terms import Handle, Term
+from anfray.ir.types import ScalarType
+
+MAX_EXPANSION = 256  # Trips of a loop that is expanded to make its variable known.
+MAX_COPIES = 512  # Of the innermost body, where nested loops are expanded by choice.
+
+
+def require_known(b: Builder, value: Value, what: str) -> Any:
+    """`value` as a Python object."""
+    value = b.narrow(value)
+    if type(value) is tuple:
+        return tuple(require_known(b, item, what) for item in value)
+    if is_structure(value, Text):
+        function, *parts = require_known(b, value.items, what)
+        return b.evaluate(with_keywords, function, value.detail, parts)
+    if isinstance(value, Handle) and _make_known(b, value, fix_inputs=True):
+        return _computed(b, value.node, {})
+    if not is_known(value):
+        raise Refusal(f"{what} must be known when the function is compiled", "use a constant or a plain argument")
+    return value
+
+
+def prefer_known(b: Builder, value: Value) -> None:
+    """Expand the short loops that `value` depends on, if that makes it known."""
+    _make_known(b, value, fix_inputs=False)
+
+
+def compile_in(b: Builder, values: Iterable[Value]) -> None:
+    """Translate again with those of these values as constants that can be."""
+    if any([_make_known(b, value, fix_inputs=True) for value in values]):  # noqa: C419 - each one must be noted.
+        raise Retry
+
+
+def _nodes_in(value: Value) -> list[Node]:
+    if isinstance(value, Handle):
+        return [value.node]
+    return (
+        [node for part in parts_of(value) for node in _nodes_in(part)]
+        if type(value) is tuple or is_structure(value, Text)
+        else []
+    )
+
+
+def _make_known(b: Builder, value: Value, fix_inputs: bool) -> bool:
+    """Whether it depends only on inputs, which will be constants from the next translation on."""
+    pending, seen = _nodes_in(value), set[Node]()
+    inputs, counters = [], []
+    while pending:
+        if isinstance(node := pending.pop(), Constant) or node in seen:
+            continue
+        seen.add(node)
+        if fix_inputs and node in b.memo.scalar_inputs:
+            inputs.append(b.memo.scalar_inputs[node].place)
+        elif (counter := b.memo.counters.get(node)) is not None:
+            start, stop = counter.bounds
+            if isinstance(start, Term) or isinstance(stop, Term):
+                pending += _nodes_in(counter.bounds)
+            elif stop - start > MAX_EXPANSION or (not fix_inputs and (stop - start) * counter.copies > MAX_COPIES):
+                return False
+            counters.append(counter)
+        elif isinstance(node, Apply) and isinstance(node.primitive, Operation):
+            pending += node.args
+            if not all(isinstance(item.type, ScalarType) for item in (node, *node.args)):
+                return False
+        else:
+            return False
+    if not b.guesses.constant_inputs.issuperset(inputs):
+        b.guesses.constant_inputs.update(inputs)
+        b.guesses.is_draft = True
+    if counters:
+        short = (each for each in counters if is_known(each.bounds))
+        raise Retry if inputs else Expand(next(short))
+    return bool(inputs)
+
+
+def _computed(b: Builder, node: Node, done: dict[Node, Any]) -> Any:
+    """For a draft: what the node will be, once its inputs are constants."""
+    if isinstance(node, Apply) and isinstance(node.primitive, Operation):
+        if node not in done:
+            done[node] = b.evaluate(node.primitive.run, *(_computed(b, arg, done) for arg in node.args), **node.attrs)
+        return done[node]
+    return node.value if isinstance(node, Constant) else b.memo.scalar_inputs[node].value

@@ -1,0 +1,108 @@
+"""What the interpreter guesses, and what it learns when a guess proves wrong.
+
+It is optimistic: lists have a fixed structure, functions do not recurse, and no argument must be a constant. A wrong
+guess spoils the graph so far, but starting again for each one would take quadratic time. So the translation becomes a
+*draft*: it goes on as if it had known, to find the other wrong guesses too, and is then done again with all of them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from anfray.api.errors import Refusal
+from anfray.boundary.schema import Form
+
+
+class ListKinds:
+    """Which lists are run-time lists. Those of one kind have one type, and may hold items of the same forms."""
+
+    def __init__(self) -> None:
+        self.by_site: dict[Hashable, int] = {}  # A site is where lists are made, or a list of the caller's.
+        self.forms: list[list[Form]] = []
+        self.read: set[int] = set()  # The kinds whose forms this translation has relied on.
+        self.alike: list[set[int]] = []  # Kinds that it has found must be one.
+
+    def kind(self, site: Hashable) -> int:
+        if site not in self.by_site:
+            self.by_site[site] = len(self.forms)
+            self.forms.append([])
+        return self.by_site[site]
+
+    def begin_translation(self) -> None:
+        self.read.clear()
+        while self.alike:
+            kinds = self.alike.pop()
+            self.by_site = {site: min(kinds) if kind in kinds else kind for site, kind in self.by_site.items()}
+            self.alike = [{min(kinds) if kind in kinds else kind for kind in others} for others in self.alike]
+            self.forms = [[] for _ in self.forms]  # Forms name kinds, so all of them must be learnt again.
+
+
+@dataclass
+class Guesses:
+    is_draft: bool = False  # Whether this translation has made a wrong guess.
+    is_apart: bool = False  # Paths that differ only in a scalar's flavor, or in writability, must not be merged.
+    recursive: set[Hashable] = field(default_factory=set)  # Call sites whose callee calls itself.
+    lists: ListKinds = field(default_factory=ListKinds)
+    constant_inputs: set[Hashable] = field(default_factory=set)  # Scalar inputs whose values the code depends on.
+    captured: dict[Hashable, set[str]] = field(default_factory=dict)  # Variables that lazy generators read after all.
+    samples: dict[Hashable, Any] = field(default_factory=dict)  # An object of each kind that library calls make.
+    sample_numbers: dict[Any, int] = field(default_factory=dict)  # The kinds, by place and class.
+    flags: set[Hashable] = field(default_factory=set)  # The inputs that are Python bools.
+    may_prefer_growing: bool = True
+    preferred_growing: bool = False  # Whether some list is a run-time list only because that seemed better.
+
+    def keep_apart(self) -> NoReturn:
+        assert not self.is_apart
+        self.is_apart = True
+        raise Retry
+
+    def after_refusal(self) -> Guesses | None:
+        """Other guesses, with which what was refused may not be reached."""
+        if self.preferred_growing:
+            return Guesses(constant_inputs=self.constant_inputs, may_prefer_growing=False)
+        if not self.flags <= self.constant_inputs:
+            return Guesses(constant_inputs=self.constant_inputs | self.flags)
+        return None
+
+
+class Retry(Exception):
+    """The guesses have changed: translate again."""
+
+
+class RetryStatement(Retry):
+    """The translation is now a draft, which can go on from the start of the statement at hand.
+
+    With a `depth`, that is the innermost statement in so many frames.
+    """
+
+    def __init__(self, depth: float = math.inf) -> None:
+        self.depth = depth
+
+
+class Unreachable(Exception):
+    """Control never gets past this point of the path being interpreted."""
+
+
+class Expand(Exception):
+    """The loop with this counter must be expanded, so that its variable is known."""
+
+    def __init__(self, counter: Any) -> None:
+        self.counter = counter
+
+
+class NoRule(Exception):
+    """A NumPy function's rule does not cover these arguments, so the library itself must be called.
+
+    A rule raises it before it has emitted any write.
+    """
+
+
+class Unconverted(Refusal):
+    """A run-time list is needed as an array, whose type depends on what is in it. See `control.without_unions`."""
+
+    def __init__(self, key: tuple[Any, str], convert: Callable[[], Any]) -> None:
+        super().__init__("a list that grows in a loop cannot be used here", "convert it with np.array() first")
+        self.key, self.convert = key, convert

@@ -1,0 +1,86 @@
+"""The mutable objects that the program makes or is given, as they are at this point of the path."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from anfray.api.errors import Refusal
+from anfray.boundary.structure import Cell, Identity
+from anfray.frontend.guesses import RetryStatement
+from anfray.frontend.values.base import Ref, Structure, Union, Value, reference
+
+if TYPE_CHECKING:
+    from anfray.frontend.builder import Builder
+
+
+class Heap:
+    def __init__(self, b: Builder) -> None:
+        self._b = b
+        self.objects: dict[int, Value] = {}  # The contents of each, by id. Every path has its own.
+        self.imported: dict[int, Structure] = {}  # Those of the caller's objects, as they are when it calls.
+        self.sites: dict[int, tuple[Hashable, ...]] = {}  # Where each may have been made.
+        self.newly_growing: set[Hashable] = set()  # The sites whose lists this translation took to be fixed, wrongly.
+        self.ids = itertools.count(1)
+
+    def allocate(self, contents: Structure) -> Ref:
+        ref = reference(next(self.ids), contents.cls)
+        self.objects[ref.id], self.sites[ref.id] = contents, (self._b.site,)
+        return ref
+
+    def contents(self, ref: Ref) -> Value:
+        return self._b.narrow(self.objects[ref.id] if ref.id in self.objects else self.imported[ref.id])
+
+    def only_contents(self, ref: Ref) -> Structure:
+        """Where paths have been parted so that no Union is left: see `control.without_unions`."""
+        contents = self.contents(ref)
+        assert isinstance(contents, Structure)
+        return contents
+
+    def update(self, ref: Ref, old: Structure, new: Structure) -> None:
+        if old.frozen:
+            if ref.cls is list:
+                self.make_growing([ref.id])
+            what = "captured variable" if ref.cls is Cell else ref.cls.__name__
+            raise Refusal(
+                f"this {what} is changed after it was put in a growing list or passed to a recursive call",
+                "build it completely first, or use a list or an array",
+            )
+        if ref.is_callers and ref.cls is list and len(new.items) != len(old.items):
+            self.prefer_growing(ref)  # Or else each call would find a new length, and be compiled again.
+        self.objects[ref.id] = new
+        self._b.changed(ref)
+
+    def freeze(self, number: int) -> None:
+        def frozen(contents: Value) -> Value:
+            if isinstance(contents, Union):
+                return contents.with_parts(map(frozen, contents.options))
+            return replace(contents, frozen=True) if isinstance(contents, Structure) else contents
+
+        self.objects[number] = frozen(self.objects.get(number) or self.imported[number])
+
+    def make_growing(self, lists: Iterable[int]) -> None:
+        """Translate again, with these lists as run-time lists. It returns only if there are none."""
+        guesses, sites = self._b.guesses, [site for key in lists for site in self.sites[key]]
+        if new := [site for site in sites if site not in guesses.lists.by_site]:
+            for site in new:
+                guesses.lists.kind(site)
+            self.newly_growing.update(new)
+            guesses.is_draft = True
+            raise RetryStatement
+        if any(isinstance(site, Identity) for site in sites):
+            raise Refusal(
+                "this list of the caller's changes at run time, but holds objects or too many kinds of item",
+                "keep only numbers, arrays, and tuples, lists or dicts of them in it",
+            )
+        if sites:
+            raise Refusal("this list, made by a library call, cannot grow", "copy it with list(items) first")
+
+    def prefer_growing(self, ref: Ref) -> None:
+        """Make it a run-time list, unless that has been tried."""
+        guesses = self._b.guesses
+        if guesses.may_prefer_growing and set(self.sites[ref.id]) - guesses.lists.by_site.keys():
+            guesses.preferred_growing = True
+            self.make_growing([ref.id])

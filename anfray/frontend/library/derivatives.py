@@ -1,0 +1,278 @@
+"""Calls to gradients, and to functions with rules of their own. They leave markers for `anfray.gradients`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from anfray.api.custom_gradients import Derivative, Request, stop_gradient
+from anfray.api.errors import Refusal
+from anfray.boundary.classes import is_plain_class
+from anfray.frontend.builder import Builder
+from anfray.frontend.constants import require_known
+from anfray.frontend.flow import control
+from anfray.frontend.flow.control import each, without_unions
+from anfray.frontend.flow.paths import Path, Scope, resume, subgraph
+from anfray.frontend.library import numeric
+from anfray.frontend.library.registry import Rule, rule
+from anfray.frontend.values.base import Operand, Ref, Structure, Union, Value, kind_of, refuse_unsupported, structure
+from anfray.frontend.values.queries import (
+    class_name,
+    is_numeric,
+    is_scalar,
+    is_tuple,
+    ndim,
+    numeric_type,
+    parts_of,
+    shape_of,
+)
+from anfray.ir.nodes import Apply, Graph, GraphKind, Parameter
+from anfray.ir.operation import Operation
+from anfray.ir.terms import Handle, Int
+from anfray.ir.types import NOTHING, ScalarType
+from anfray.ops import markers
+
+
+def derivative_rule(*, with_value: bool) -> Rule:
+    def make(b: Builder, fn: Value, argnums: Value = 0, *, has_aux: Value = False) -> Value:
+        numbers = numeric.items_of(b, argnums)
+        known = require_known(b, (argnums if numbers is None else numbers, has_aux), "argnums and has_aux")
+        return structure(Derivative, (fn, b.evaluate(Request.read, *known, with_value=with_value)))
+
+    return make
+
+
+def _mark(b: Builder, op: Operation, *args: Value, **attrs: Any) -> Any:
+    """Unlike `emit`, this neither folds constants nor reuses an equal node."""
+    nodes = list(map(b.node, args))
+    node = Apply([op, *nodes], op.infer(*(x.type for x in nodes), **attrs), b.graph, b.location, attrs, b.target)
+    b.graph.body.append(node)
+    return b.term(node)
+
+
+def _parts(b: Builder, value: Value) -> tuple[Value, ...] | None:
+    """The items of a tuple, a list, a dict or a plain object."""
+    if isinstance(value, Ref) and (value.cls in (list, dict) or is_plain_class(value.cls)):
+        value = b.heap.contents(value)
+    elif not is_tuple(value):
+        return None
+    return tuple(map(b.narrow, parts_of(value)))
+
+
+def _mapped(b: Builder, value: Value, action: Callable[[Value], Value], copies: dict[Ref, Ref] | None = None) -> Any:
+    """A new structure with `action` applied to each leaf. `copies` is given the original of each new container."""
+    value = b.narrow(value)
+    parts = _parts(b, value)
+    if parts is None:
+        return action(value)
+    items = tuple(_mapped(b, part, action, copies) for part in parts)
+    if not isinstance(value, Ref):
+        return kind_of(value).with_parts(items)
+    new = b.heap.allocate(replace(b.heap.only_contents(value).with_parts(items), frozen=False))
+    if copies is not None:
+        copies[new] = value
+    return new
+
+
+def _leaves(b: Builder, value: Value) -> list[Value]:
+    value = b.narrow(value)
+    parts = _parts(b, value)
+    return [value] if parts is None else [leaf for part in parts for leaf in _leaves(b, part)]
+
+
+def _is_inexact(value: Value) -> TypeGuard[Operand]:
+    return is_numeric(value) and numeric_type(value).dtype.kind in "fc"
+
+
+@contextmanager
+def _at_level(b: Builder, level: int) -> Iterator[None]:
+    outer, b.gradients = b.gradients, level
+    try:
+        yield
+    finally:
+        b.gradients = outer
+
+
+@rule(stop_gradient)
+def _stop_gradient(b: Builder, value: Value) -> Value:
+    def stop(leaf: Value) -> Value:
+        if isinstance(leaf, Handle) and not is_numeric(leaf):
+            raise Refusal(f"stop_gradient cannot copy this {class_name(leaf)}", "apply it to the numbers and arrays")
+        return _mark(b, markers.stop, leaf) if isinstance(leaf, Handle) else leaf
+
+    b.has_markers = True
+    return without_unions(b, [value], lambda: _mapped(b, value, stop))
+
+
+def call_derivative(b: Builder, fn: Value, request: Request, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    numbers = request.argnums if isinstance(request.argnums, tuple) else (request.argnums,)
+    if outside := [number for number in numbers if not -len(args) <= number < len(args)]:
+        b.fail(TypeError(f"argnums names argument {outside[0]}, but the call has {len(args)} positional arguments"))
+    positions = [number % len(args) for number in numbers]
+    if len(set(positions)) < len(positions):
+        b.fail(ValueError("argnums names an argument twice"))
+    b.has_markers = True
+    return without_unions(b, [args[i] for i in positions], lambda: _derive(b, fn, request, positions, args, kwargs))
+
+
+def _derive(
+    b: Builder, fn: Value, request: Request, positions: list[int], args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value:
+    variables: dict[Value, Value] = {}
+    copies: dict[Ref, Ref] = {}
+
+    def mark(leaf: Value) -> Value:
+        refuse_unsupported(leaf)
+        if is_numeric(leaf) and numeric_type(leaf).dtype.kind == "f":
+            variables[variable := _mark(b, markers.variable, leaf)] = leaf
+            return variable
+        if is_numeric(leaf):
+            what = class_name(leaf) if is_scalar(leaf) else f"an array of {numeric_type(leaf).dtype}"
+            raise Refusal(f"a gradient cannot be taken with respect to {what}", "pass floats, or change argnums")
+        if leaf is not None and not isinstance(leaf, str):
+            advice = "pass floats and arrays, or tuples, lists or dicts of fixed structure"
+            raise Refusal(f"a gradient cannot be taken with respect to this {class_name(leaf)}", advice)
+        return leaf
+
+    marked = {position: _mapped(b, args[position], mark, copies) for position in positions}
+    forms = _mapped(b, tuple(marked.values()), lambda leaf: leaf)
+    before = {copy: b.heap.only_contents(copy) for copy in copies}
+    with _at_level(b, b.gradients + 1):
+        returned = b.call(fn, *(marked.get(i, arg) for i, arg in enumerate(args)), **kwargs)
+        value = each(b, [returned], lambda pair: _scalar_of_pair(b, pair)) if request.has_aux else returned
+        result = _real_scalar(b, b.narrow(value))
+        gradients = _mark(b, markers.gradient, result, *variables, level=b.gradients) if variables else ()
+    _write_back(b, before, {**copies, **variables})
+    found = dict(zip(variables, gradients, strict=True))
+    gradient = _mapped(b, forms, lambda leaf: found[leaf] if isinstance(leaf, Handle) else None)
+    gradient = gradient if isinstance(request.argnums, tuple) else gradient[0]
+    if request.with_value:
+        return returned, gradient
+    return (gradient, each(b, [returned], lambda pair: (_parts(b, pair) or ())[1])) if request.has_aux else gradient
+
+
+def _write_back(b: Builder, before: dict[Ref, Structure], originals: dict[Any, Any]) -> None:
+    """The function was given copies of its arguments' containers, so what it changed in them is changed again."""
+    for copy, old in before.items():
+        if b.heap.contents(copy) is not old:
+
+            def update(new: Structure, own: Structure, ref: Ref = originals[copy]) -> None:
+                items = (originals.get(item, item) if isinstance(item, Ref | Handle) else item for item in new.items)
+                b.heap.update(ref, own, new.with_parts(items))
+
+            each(b, [b.heap.contents(copy), b.heap.contents(originals[copy])], update)
+
+
+def _scalar_of_pair(b: Builder, pair: Value) -> Value:
+    items = numeric.items_of(b, pair)
+    if items is None or len(items) != 2:
+        raise Refusal("with has_aux, the function must give a pair", "return the scalar and then anything else")
+    return items[0]
+
+
+def _real_scalar(b: Builder, value: Value) -> Value:
+    """A sum that begins as the int 0 is still one, on the path that adds nothing to it."""
+    options = list(b.possible(value).values()) if isinstance(value, Union) else [value]
+    floats = [option for option in options if is_numeric(option) and numeric_type(option).dtype.kind == "f"]
+    for option in options:
+        is_number = is_numeric(option) and numeric_type(option).ndim == 0
+        if not floats or not is_number or numeric_type(option).dtype.kind == "c":
+            what = class_name(option) if is_scalar(option) or not is_numeric(option) else str(numeric_type(option))
+            advice = "sum it to one float, and return anything else beside it with has_aux=True"
+            raise Refusal(f"a gradient needs a result that is a real scalar, not {what}", advice)
+    dtype = np.result_type(*(numeric_type(option).dtype for option in floats))
+    return each(b, [value], lambda option: numeric.convert(b, numeric.unwrap(b, option), ScalarType(dtype)))
+
+
+def call_custom(b: Builder, parts: Sequence[Value], args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    function, forward, backward = parts
+    b.has_markers = True  # Even if it leaves none: a saved program would lose the rule.
+    if not b.gradients:
+        return b.call(function, *args, **kwargs)
+    if forward is None:
+        raise Refusal("this custom_vjp function has no rule yet", "give it one with .defvjp(forward, backward)")
+    if kwargs:
+        raise Refusal("a function with a custom rule is given keyword arguments", "pass them by position")
+
+    def call() -> Value:
+        began, level = Parameter(NOTHING, b.graph).id, b.gradients
+        # What the rule does is itself differentiated by the enclosing gradients, and by them alone.
+        with _at_level(b, level - 1):
+            pair = b.call(forward, *args)
+            return without_unions(b, [pair], lambda: _with_rule(b, backward, args, b.narrow(pair), began, level))
+
+    return without_unions(b, args, call)
+
+
+def _with_rule(b: Builder, backward: Value, args: Sequence[Value], pair: Value, began: int, level: int) -> Value:
+    items = numeric.items_of(b, pair)
+    if items is None or len(items) != 2:
+        raise Refusal("the forward function of a custom rule must give a pair", "return the result and what to save")
+    result, saved = items
+    outputs = list(filter(_is_inexact, _leaves(b, result)))
+    inputs = list(filter(_is_inexact, _leaves(b, tuple(args))))
+    shapes = [shape_of(value) for value in inputs]
+
+    rule_graph = subgraph(b, "backward", GraphKind.ARM)
+    for position, output in enumerate(outputs):
+        rule_graph.add_parameter(markers.fresh_like(numeric_type(output)), str(position))
+    parameters = map(b.term, rule_graph.parameters)
+    g = _mapped(b, result, lambda leaf: next(parameters) if _is_inexact(leaf) else None)
+
+    def run_backward() -> None:
+        found = b.call(backward, saved, g)
+        given = without_unions(b, [found], lambda: tuple(_adjoints(b, tuple(args), found, iter(shapes))))
+        b.graph.give(list(map(b.node, given)))
+
+    _compile_apart(b, rule_graph, run_backward)
+    adjoints = b.graph.unpack(b.graph.add([rule_graph, *map(b.node, outputs)], rule_graph.output.type, b.location))
+    attrs = {"outputs": len(outputs), "inputs": len(inputs), "rule": rule_graph, "began": began, "level": level}
+    marked = iter(_mark(b, markers.custom, *outputs, *inputs, *adjoints, **attrs))
+    return _mapped(b, result, lambda leaf: next(marked) if _is_inexact(leaf) else leaf)
+
+
+def _compile_apart(b: Builder, graph: Graph, action: Callable[[], None]) -> None:
+    scope, location = Scope.here(b), b.location
+    for path in control.attempt(b, Path(graph, scope.start.variables, scope.start.objects), action):
+        if any(
+            key < scope.first_new_object and scope.start.objects.get(key) is not new
+            for key, new in path.objects.items()
+        ):
+            raise Refusal(
+                "the backward function of a custom rule changes a variable or a container outside it",
+                "write to an array, or record a summary",
+            )
+    resume(b, scope.start)
+    b.location = location
+
+
+def _adjoints(b: Builder, argument: Value, given: Value, shapes: Iterator[Sequence[Int]]) -> Iterator[Value]:
+    """What a backward function gave for each inexact leaf of an argument."""
+    argument, given = b.narrow(argument), b.narrow(given)
+    advice = "return a tuple that has, for each argument, a gradient of its shape and structure, or None"
+    if (parts := _parts(b, argument)) is not None:
+        theirs = (None,) * len(parts) if given is None else _parts(b, given)
+        keys = b.heap.only_contents(argument).detail if isinstance(argument, Ref) else None
+        if keys and theirs is not None and isinstance(given, Ref):
+            by_name = contents.as_dict() if (contents := b.heap.only_contents(given)).detail else {}
+            theirs = tuple(by_name[key] for key in keys) if by_name.keys() == set(keys) else None
+        if theirs is None or len(theirs) != len(parts):
+            raise Refusal("the backward function's result does not have the structure of the arguments", advice)
+        for part, their in zip(parts, theirs, strict=True):
+            yield from _adjoints(b, part, their, shapes)
+    elif _is_inexact(argument):
+        dims, dtype = next(shapes), numeric_type(argument).dtype
+        if given is None:
+            given = b.full(dtype.type(0), dims)
+        if not is_numeric(given) or ndim(given) != len(dims):
+            raise Refusal(
+                f"the backward function gives a gradient that is not like its {numeric_type(argument)}", advice
+            )
+        for wanted, found in zip(dims, shape_of(given), strict=True):
+            message = "the backward function gives a gradient with an axis of length {}, not {}"
+            b.check(found == wanted, ValueError, message, found, wanted)
+        yield numeric.to_dtype(b, numeric.unwrap(b, given), dtype)

@@ -1,0 +1,91 @@
+"""What many rules need: options, sizes and layouts."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from anfray.frontend.builder import Builder
+from anfray.frontend.constants import require_known
+from anfray.frontend.guesses import NoRule
+from anfray.frontend.library import numeric
+from anfray.frontend.library.numeric import as_dtype
+from anfray.frontend.library.registry import method, rule
+from anfray.frontend.values.base import Value
+from anfray.frontend.values.protocols import truth
+from anfray.frontend.values.queries import array_type_of, is_array, ndim
+from anfray.ir.terms import Int, Term
+from anfray.ir.types import DType, array_type
+
+ALL = slice(None)
+
+
+def function_and_method(name: str) -> Callable[[Any], Any]:
+    """Registers a rule for both `np.name(array)` and `array.name()`."""
+    return lambda function: rule(getattr(np, name))(method(np.ndarray, name)(function))
+
+
+def flag(b: Builder, value: Value, name: str) -> bool:
+    return bool(require_known(b, value, name))
+
+
+def dtype_or(b: Builder, dtype: Value, default: DType) -> DType:
+    return default if dtype is None else as_dtype(b, dtype)
+
+
+def on_sizes(b: Builder, builtin: Callable[..., Any], *sizes: Value) -> Any:
+    """Such as `max`. Like the operators on Python's ints, it is bookkeeping, which may run on any device."""
+    with b.placed(None):
+        return b.call(builtin, *sizes)
+
+
+def are_equal(xs: Iterable[Int], ys: Iterable[Int]) -> Int:
+    return functools.reduce(operator.and_, (x == y for x, y in zip(xs, ys, strict=True)), True)
+
+
+def require(b: Builder, holds: Value, error: type[Exception], message: str, *details: Value) -> None:
+    """`holds` is a scalar, or an array that must be true throughout."""
+    if is_array(holds):
+        holds = holds.reduce("logical_and")
+    b.check(truth(b, holds), error, message, *details)
+
+
+def as_length(b: Builder, value: Value, message: str = "negative dimensions are not allowed") -> Int:
+    length = numeric.as_index(b, value)
+    require(b, length >= 0, ValueError, message, length)
+    return length
+
+
+def axis_order(order: Value, axes: int, like: Value = None) -> Sequence[int]:
+    """The axes from slowest to fastest, for one of NumPy's order letters."""
+    if order == "K" and like is not None and ndim(like) == axes:
+        return array_type_of(like).copy_order
+    if order not in ("C", "F", "K"):
+        raise NoRule
+    return range(axes)[:: -1 if order == "F" else 1]
+
+
+def fortran_or_c(array: Term) -> Sequence[int]:
+    """The order of a result that is Fortran's for an array that is only Fortran-contiguous, and C's for any other."""
+    type_ = array_type_of(array)
+    backward = range(type_.ndim)[::-1]
+    is_fortran = type_ == array_type(type_.dtype, type_.shape, backward, writable=type_.writable)
+    return backward if is_fortran and not type_.c_contiguous else range(type_.ndim)
+
+
+def laid_out(b: Builder, fresh: Value, order: Sequence[int] | None = None) -> Any:
+    """A result that nothing else refers to, without gaps and in this order. The default is C's."""
+    if not is_array(fresh):
+        return fresh
+    type_ = array_type_of(fresh)
+    return fresh if type_ == array_type(type_.dtype, type_.shape, order) else fresh.copy(order)
+
+
+def moved(b: Builder, array: Term, source: int, destination: int) -> Value:
+    order = [axis for axis in range(array.ndim) if axis != source]
+    order.insert(destination, source)
+    return array.transpose(order)

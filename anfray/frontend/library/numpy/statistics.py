@@ -1,0 +1,200 @@
+"""Means, variances and histograms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from anfray.frontend.builder import Builder
+from anfray.frontend.flow.control import branch
+from anfray.frontend.guesses import NoRule
+from anfray.frontend.library import numeric
+from anfray.frontend.library.numeric import FLOAT64, INT64, apply_ufunc, as_array, to_dtype
+from anfray.frontend.library.numpy.common import (
+    are_equal,
+    as_length,
+    dtype_or,
+    flag,
+    function_and_method,
+    on_sizes,
+    require,
+)
+from anfray.frontend.library.numpy.ranges import linspace
+from anfray.frontend.library.numpy.reductions import reduce, reduced_axes, reduced_count
+from anfray.frontend.library.registry import rule
+from anfray.frontend.values.base import Value
+from anfray.frontend.values.operators import operate
+from anfray.frontend.values.protocols import truth
+from anfray.frontend.values.queries import dtype_of, is_scalar, ndim, shape_of
+from anfray.ir.terms import Int, Term, size_of
+from anfray.ir.types import DType
+from anfray.ops import arrays
+
+
+def _inexact(b: Builder, array: Term, dtype: Value) -> DType:
+    chosen = dtype_or(b, dtype, FLOAT64 if array.dtype.kind in "biu" else array.dtype)
+    if chosen.kind not in "fc" or chosen == np.float16:
+        raise NoRule
+    return chosen
+
+
+@function_and_method("mean")
+def _mean(b: Builder, a: Value, axis: Value = None, dtype: Value = None, *, keepdims: Value = False) -> Any:
+    array = as_array(b, a)
+    if dtype is None and array.dtype == np.float16:
+        return to_dtype(b, _mean(b, array, axis, np.float32, keepdims=keepdims), array.dtype)
+    total = reduce(b, np.add, array, axis, _inexact(b, array, dtype), keepdims=keepdims)
+    return total / reduced_count(b, array, axis)
+
+
+def squared_magnitude(b: Builder, array: Term) -> Term:
+    if array.dtype.kind != "c":
+        return cast(Term, np.square(array))
+    return cast(Term, np.square(b.call(np.real, array)) + np.square(b.call(np.imag, array)))
+
+
+@function_and_method("var")
+def _var(b: Builder, a: Value, axis: Value = None, *, ddof: Value = 0, keepdims: Value = False) -> Any:
+    array = as_array(b, a)
+    _inexact(b, array, None)
+    deviations = array - _mean(b, array, axis, keepdims=axis is not None)
+    total = reduce(b, np.add, squared_magnitude(b, deviations), axis, keepdims=keepdims)
+    freedom = reduced_count(b, array, axis)
+    if not isinstance(ddof, int) or ddof != 0:
+        freedom = b.call(max, operate(b, "-", freedom, b.call(float, ddof)), 0.0)
+    return total / freedom
+
+
+@function_and_method("std")
+def _std(b: Builder, a: Value, axis: Value = None, *, ddof: Value = 0, keepdims: Value = False) -> Value:
+    return np.sqrt(_var(b, a, axis, ddof=ddof, keepdims=keepdims))
+
+
+@rule(np.average)
+def _average(b: Builder, a: Value, axis: Value = None, weights: Value = None, *, keepdims: Value = False) -> Value:
+    array = as_array(b, a)
+    if weights is None:
+        mean = _mean(b, array, axis, keepdims=keepdims)
+        b.check(truth(b, size_of(shape_of(mean))), ZeroDivisionError, "division by zero")
+        return mean
+    weights, axes = as_array(b, weights), reduced_axes(b, array, axis)
+    dims = array.shape
+    if weights.ndim != array.ndim:
+        if weights.ndim != 1 or len(axes) != 1:
+            raise NoRule
+        dims = tuple(dim if each in axes else 1 for each, dim in enumerate(dims))
+        weights = weights.on_axis(axes[0], array.ndim)
+    error = TypeError if axis is None else ValueError
+    b.check(are_equal(dims, weights.shape), error, "Shape of weights must be consistent with shape of a")
+    dtype = np.result_type(array.dtype, weights.dtype, *[FLOAT64] * (array.dtype.kind in "biu"))
+    total = reduce(b, np.add, weights, axis, dtype, keepdims=keepdims)
+    require(b, total != 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
+    weighted = apply_ufunc(b, np.multiply, array, weights, dtype=dtype)
+    return reduce(b, np.add, weighted, axis, keepdims=keepdims) / total
+
+
+def _tally(b: Builder, positions: Term, weights: Value, length: Int) -> Term:
+    totals = b.full(dtype_of(weights).type(0), [length])
+    b.emit(arrays.scatter, totals, weights, positions, combine="add")
+    return totals
+
+
+@rule(np.bincount)
+def _bincount(b: Builder, x: Value, /, weights: Value = None, minlength: Value = 0) -> Value:
+    positions = as_array(b, x)
+    amounts: Any = np.int64(1) if weights is None else as_array(b, weights)
+    if positions.ndim != 1 or not np.can_cast(positions.dtype, INT64):
+        raise NoRule
+    if weights is not None:
+        if ndim(amounts) != 1 or dtype_of(amounts).kind == "c":
+            raise NoRule
+        is_matched = amounts.size == positions.size
+        b.check(is_matched, ValueError, "The weights and list don't have the same length.")
+        amounts = to_dtype(b, amounts, FLOAT64)
+    positions, least = to_dtype(b, positions, INT64), as_length(b, minlength, "'minlength' must not be negative")
+    require(b, positions >= 0, ValueError, "'list' argument must have no negative elements")
+
+    def tally() -> Value:
+        needed = numeric.as_index(b, positions.reduce("maximum")) + 1
+        return _tally(b, positions, amounts, on_sizes(b, max, needed, least))
+
+    # NumPy's result for no elements is of ints, even with weights.
+    return branch(b, truth(b, positions.size), tally, lambda: b.full(np.int64(0), [least]))
+
+
+def _even_edges(b: Builder, samples: Term, bins: Int, limits: Sequence[Value] | None) -> Term:
+    points = bins + 1
+
+    def between(first: Value, last: Value) -> Any:
+        is_finite = apply_ufunc(b, np.isfinite, first) & apply_ufunc(b, np.isfinite, last)
+        require(b, is_finite, ValueError, "the range of the histogram is not finite")
+        require(b, operate(b, "<=", first, last), ValueError, "max must be larger than min in range parameter.")
+        dtype = numeric.result_dtype(b, first, last, samples, 1.0)
+        margin = operate(b, "*", truth(b, operate(b, "==", first, last)), 0.5)
+        return linspace(b, operate(b, "-", first, margin), operate(b, "+", last, margin), points, dtype=dtype)
+
+    if limits is not None:
+        return cast(Term, between(*limits))
+    return cast(
+        Term,
+        branch(
+            b,
+            truth(b, samples.size),
+            lambda: between(*(samples.reduce(extreme) for extreme in ("minimum", "maximum"))),
+            lambda: between(0, 1),
+        ),
+    )
+
+
+def _even_bin_of(b: Builder, samples: Term, edges: Term, bins: Int) -> Term:
+    """The bins of samples that lie within the edges: a guess, which rounding may have put one bin off."""
+    first, last, top = edges[0], edges[-1], bins - 1
+    share = (samples - first) / (last - first)
+    guess = b.call(np.clip, to_dtype(b, share * bins, INT64), 0, top)
+    guess = guess - (samples < edges[guess])
+    return cast(Term, guess + (samples >= edges[guess + 1]))
+
+
+@rule(np.histogram)
+def _histogram(
+    b: Builder, a: Value, bins: Any = 10, range: Value = None, density: Value = None, weights: Value = None
+) -> Value:
+    array, bins = as_array(b, a), numeric.as_operand(b, bins)
+    amounts: Any = np.int64(1) if weights is None else as_array(b, weights)
+    limits = None if range is None else numeric.items_of(b, range) or ()
+    if array.dtype.char in "?eFD" or dtype_of(bins).kind not in "iuf" or ndim(bins) > 1:
+        raise NoRule
+    if limits is not None and not (len(limits) == 2 and all(is_scalar(x) and dtype_of(x).kind != "c" for x in limits)):
+        raise NoRule
+    if weights is not None:
+        if ndim(amounts) != array.ndim or dtype_of(amounts) not in (FLOAT64, INT64):
+            raise NoRule
+        b.check(are_equal(amounts.shape, array.shape), ValueError, "weights should have the same shape as a.")
+        amounts = amounts.flat()
+    samples = array.flat()
+    if is_even := is_scalar(bins):
+        bins = numeric.as_index(b, bins)
+        b.check(bins > 0, ValueError, "`bins` must be positive, when an integer")
+        edges = _even_edges(b, samples, bins, limits)
+    else:
+        edges, bins = bins, bins.size - 1
+    lower, upper = edges.along(0, slice(-1)), edges.along(0, slice(1, None))
+    if is_even:
+        require(b, lower < upper, ValueError, "Too many bins for data range.")
+    else:
+        require(b, ~(lower > upper), ValueError, "`bins` must increase monotonically")
+    first, last = edges[0], edges[-1]
+    is_inside = (samples >= first) & (samples <= last)
+    if is_even:
+        found = _even_bin_of(b, numeric.where(b, is_inside, to_dtype(b, samples, edges.dtype), first), edges, bins)
+    else:
+        found = b.call(np.searchsorted, edges, samples, "right") - 1
+    # The last bin includes its upper edge. What lies outside goes to a spare one.
+    found = numeric.where(b, is_inside, apply_ufunc(b, np.minimum, found, bins - 1), bins)
+    totals = _tally(b, found, amounts, bins + 1).along(0, slice(bins))
+    if flag(b, density, "density"):
+        widths = to_dtype(b, upper - lower, FLOAT64)
+        totals = totals / widths / totals.reduce("add")
+    return totals, edges

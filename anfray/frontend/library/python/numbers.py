@@ -1,0 +1,161 @@
+"""Conversions, the numeric built-ins, `operator` and `math`."""
+
+from __future__ import annotations
+
+import ast
+import math
+import numbers
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from anfray.boundary.structure import MISSING
+from anfray.frontend.builder import Builder
+from anfray.frontend.fallback.python_calls import call_python
+from anfray.frontend.guesses import NoRule
+from anfray.frontend.library import numeric
+from anfray.frontend.library.numeric import apply_ufunc, as_index, convert
+from anfray.frontend.library.registry import rule
+from anfray.frontend.values.base import Value, refuse_unsupported
+from anfray.frontend.values.operators import ABS, OPERATORS, Operator, operate
+from anfray.frontend.values.protocols import result_of, special_method, truth
+from anfray.frontend.values.queries import (
+    class_name,
+    class_of,
+    dtype_of,
+    flavor,
+    is_numeric,
+    is_plain_data,
+    is_scalar,
+    ndim,
+    refuse_foreign,
+    scalar_type,
+    type_of,
+)
+from anfray.ir.types import BOOL, COMPLEX, FLOAT, INT, Flavor, ScalarType
+from anfray.ops import elementwise, python
+
+
+def _as_python(b: Builder, value: Value, to: ScalarType) -> Value:
+    """`int(value)`, `float(value)` or `complex(value)`."""
+    if (method := special_method(b, value, f"__{to}__")) is not MISSING:
+        return _as_python(b, result_of(b, method, f"__{to}__", to.cls), to)
+    if is_plain_data(value) or isinstance(value, numbers.Number):
+        return b.evaluate(to.cls, value)
+    if class_of(value) is str:
+        raise NoRule
+    if not is_numeric(value) or ndim(value) > 0:
+        refuse_unsupported(value)
+        refuse_foreign(value, "index", "int", "float", "complex")
+        b.fail(TypeError(f"{to}() needs a number or an array of no axes, not this {class_name(value)}"))
+    return convert(b, numeric.unwrap(b, value), to)
+
+
+rule(int)(lambda b, value=0, /: _as_python(b, value, INT))
+rule(float)(lambda b, value=0.0, /: _as_python(b, value, FLOAT))
+rule(bool, operator.truth)(lambda b, value=False, /: truth(b, value))
+rule(operator.not_)(lambda b, value, /: b.compute(python.not_, truth(b, value)))
+rule(operator.index)(as_index)
+
+
+@rule(complex)
+def _complex(b: Builder, real: Value = 0, imag: Value = MISSING) -> Value:
+    if imag is MISSING:
+        return _as_python(b, real, COMPLEX)
+    if any(is_numeric(part) and dtype_of(part).kind == "c" for part in (real, imag)):
+        raise NoRule
+    parts = (numeric.to_dtype(b, _as_python(b, part, FLOAT), numeric.FLOAT64) for part in (real, imag))
+    return convert(b, b.compute(elementwise.make_complex, *parts), COMPLEX)
+
+
+def _operator_rule(op: Operator) -> Callable[..., Value]:
+    def apply(b: Builder, /, *operands: Value) -> Value:
+        if len(operands) != op.ufunc.nin:
+            raise NoRule
+        return operate(b, op, *operands)
+
+    return apply
+
+
+for _op in (*OPERATORS.values(), ABS):
+    rule(_op.function)(_operator_rule(_op))
+rule(abs)(_operator_rule(ABS))
+rule(divmod)(lambda b, x, y, /: (operate(b, "//", x, y), operate(b, "%", x, y)))
+
+
+@rule(pow)
+def _pow(b: Builder, base: Value, exp: Value, mod: Value = None) -> Value:
+    if mod is None:
+        return operate(b, OPERATORS[ast.Pow], base, exp)
+    if any(type_of(value) != INT for value in (base, exp, mod)):
+        raise NoRule
+    return call_python(b, "pow", pow, [base, exp, mod], forms=[INT])
+
+
+def _to_integer(ufunc: np.ufunc) -> Callable[[Builder, Value], Value]:
+    def rounded(b: Builder, value: Value, /) -> Value:
+        refuse_foreign(value, "floor", "ceil", "trunc")
+        if is_scalar(value) and dtype_of(value).kind in "biu" and (ufunc is np.rint or flavor(value) is Flavor.PYTHON):
+            return convert(b, value, INT)
+        return convert(b, apply_ufunc(b, ufunc, _real(b, value)), INT)
+
+    return rounded
+
+
+rule(math.floor)(_to_integer(np.floor))
+rule(math.ceil)(_to_integer(np.ceil))
+rule(math.trunc)(_to_integer(np.trunc))
+
+
+@rule(round)
+def _round(b: Builder, number: Value, ndigits: Value = None) -> Value:
+    if not is_scalar(number):
+        refuse_foreign(number, "round")
+        b.fail(TypeError(f"type {class_name(number)} doesn't define __round__ method"))
+    if ndigits is None:
+        return _to_integer(np.rint)(b, number)
+    if flavor(number) is Flavor.EITHER:
+        b.guesses.keep_apart()
+    return call_python(
+        b, "round", round, [number, ndigits], forms=[INT if type_of(number) == BOOL else scalar_type(number)]
+    )
+
+
+def _real(b: Builder, value: Value) -> Value:
+    if class_of(value) is str:
+        b.fail(TypeError("must be real number, not str"))
+    return _as_python(b, value, FLOAT)
+
+
+def _math_rule(function: Callable[..., float]) -> Callable[..., Value]:
+    def apply(b: Builder, /, *args: Value) -> Value:
+        op = python.MATH[function]
+        if is_plain_data(args):
+            return b.evaluate(function, *args)
+        if function is math.log and len(args) == 2:
+            return operate(b, "/", apply(b, args[0]), apply(b, args[1]))
+        if len(args) != op.arity:
+            raise NoRule
+        return b.compute(op, *(_real(b, arg) for arg in args))
+
+    return apply
+
+
+def _by_ufunc(ufunc: np.ufunc, to: ScalarType) -> Callable[..., Value]:
+    def apply(b: Builder, /, *args: Value) -> Value:
+        if len(args) != ufunc.nin:
+            raise NoRule
+        return convert(b, apply_ufunc(b, ufunc, *(_real(b, arg) for arg in args)), to)
+
+    return apply
+
+
+for _function in python.MATH:
+    rule(_function)(_math_rule(_function))
+for _name in "isnan", "isinf", "isfinite":
+    rule(getattr(math, _name))(_by_ufunc(getattr(np, _name), BOOL))
+for _name in "fabs", "copysign":
+    rule(getattr(math, _name))(_by_ufunc(getattr(np, _name), FLOAT))
+rule(math.radians)(lambda b, x, /: operate(b, "*", _real(b, x), math.pi / 180))
+rule(math.degrees)(lambda b, x, /: operate(b, "*", _real(b, x), 180 / math.pi))

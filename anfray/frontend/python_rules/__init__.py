@@ -1,5 +1,0 @@
-"""Rules for Python's built-ins and standard library. Importing the package registers them."""
-
-from anfray.frontend.python_rules import dicts, folds, iterators, lists, numbers, objects, output
-
-__all__ = ["dicts", "folds", "iterators", "lists", "numbers", "objects", "output"]

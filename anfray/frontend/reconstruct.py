@@ -1,0 +1,61 @@
+"""Describing values for their way out of compiled code: as a result, an exception or a library call's arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NoReturn
+
+from anfray.api.errors import Refusal
+from anfray.boundary.reconstruct import FromInputs, FromObjects, FromValues, Reconstruction, Shared
+from anfray.frontend.builder import Builder
+from anfray.frontend.guesses import Unreachable
+from anfray.frontend.values.base import Ref, Value, kind_of, structure
+from anfray.frontend.values.queries import class_of
+from anfray.ir.nodes import Node
+from anfray.ops import host
+
+
+class Reconstructor:
+    """Writes reconstructions that share one list of run-time leaves.
+
+    With `inputs` and `objects`, the positions of the call's own leaves and mutable objects, they are for the caller's
+    process, and refer to those rather than to copies.
+    """
+
+    def __init__(
+        self, b: Builder, inputs: Mapping[Node, int] | None = None, objects: Mapping[Ref, int] | None = None
+    ) -> None:
+        self._b, self._inputs, self._objects = b, inputs or {}, objects or {}
+        self.leaves: dict[Node, int] = {}
+        self._open: set[Ref] = set()
+
+    def describe(self, value: Value) -> Reconstruction:
+        return kind_of(self._b.narrow(value)).describe(self)
+
+    def leaf(self, node: Node) -> Reconstruction:
+        if node in self._inputs:
+            return FromInputs(self._inputs[node])
+        return FromValues(self.leaves.setdefault(node, len(self.leaves)))
+
+    def object(self, ref: Ref) -> Reconstruction:
+        if ref in self._objects:
+            return FromObjects(self._objects[ref])
+        if ref in self._open:
+            raise Refusal(f"a {ref.name} that contains itself cannot leave compiled code", "break the cycle")
+        self._open.add(ref)
+        contents = self.describe(self._b.heap.contents(ref))
+        self._open.remove(ref)
+        return Shared(ref.id, contents)
+
+
+def raise_error(b: Builder, error: Value) -> NoReturn:
+    """The program raises an exception that the caller's process will make."""
+    if isinstance(error, type) and issubclass(error, BaseException):
+        error = structure(error, ())
+    if not issubclass(class_of(error), BaseException):
+        b.fail(TypeError("exceptions must derive from BaseException"))
+    reconstructor = Reconstructor(b)
+    action = b.action(reconstructor.describe(error))
+    with b.placed(None):
+        b.emit(host.fail, *reconstructor.leaves, action=action)
+    raise Unreachable

@@ -1,0 +1,156 @@
+"""The builder inside a function: its frame, its variables, and the walk over its syntax tree."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from anfray.api.errors import CompileError, Location, Refusal
+from anfray.boundary.classes import builtin
+from anfray.boundary.structure import MISSING, UNBOUND, Cell
+from anfray.frontend.builder import Builder
+from anfray.frontend.flow import loops
+from anfray.frontend.flow.control import each
+from anfray.frontend.flow.paths import Scope
+from anfray.frontend.guesses import RetryStatement
+from anfray.frontend.library import polyfills
+from anfray.frontend.syntax.source import Code
+from anfray.frontend.values.base import Ref, Union, Value, structure
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+_HANDLERS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {}
+
+_UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
+    ast.Try: ("`try`", "test for the condition with `if`, or catch the exception outside the compiled function"),
+    ast.TryStar: ("`try`", "catch the exception outside the compiled function"),
+    ast.AsyncFunctionDef: ("`async`", "use a plain function"),
+    ast.Match: ("`match`", "use `if` and `elif`"),
+    ast.ClassDef: ("a class definition", "define the class outside the function"),
+    ast.Set: ("a set", "use a tuple, or an array of flags"),
+    ast.SetComp: ("a set", "use a list, or an array of flags"),
+}
+
+
+def handles(*kinds: type[ast.AST]) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        _HANDLERS.update(dict.fromkeys(kinds, handler))
+        return handler
+
+    return register
+
+
+@dataclass(eq=False)
+class Frame:
+    code: Code
+    called_from: Location | None
+    site: Hashable
+    key: Hashable  # The form of the call. A call of the same form from inside it is true recursion.
+    first_object: int  # Objects from this id on were made during the outermost call to the function.
+    # The site of that call. If each depth made lists of its own kind, no two calls would be alike.
+    first_site: Hashable
+    recursion: Any = None  # Set while it is compiled as a recursive function.
+    comprehension_names: list[str] = field(default_factory=list)
+
+
+class Interpreter(Builder):
+    frames: list[Frame]
+
+    @abstractmethod
+    def global_cell(self, namespace: dict[str, Any], name: str) -> Ref: ...
+
+    @abstractmethod
+    def inner_code(self, node: ast.FunctionDef | ast.Lambda, free_names: tuple[str, ...]) -> Code: ...
+
+    @property
+    def code(self) -> Code:
+        return self.frames[-1].code
+
+    def at(self, node: ast.expr | ast.stmt, line: int | None = None) -> None:
+        """What is emitted next belongs to `node`."""
+        frame = self.frames[-1]
+        if frame.code.namespace is vars(polyfills):
+            self.location = frame.called_from or self.root.location
+        else:
+            self.location = Location(frame.code.filename, line or node.lineno, frame.code.name, frame.called_from)
+        self.site = (frame.first_site, node)
+
+    def run(self, node: ast.expr | ast.stmt) -> Value:
+        handler = _HANDLERS.get(type(node))
+        if handler is None:
+            self.at(node)
+            what, advice = _UNSUPPORTED.get(
+                type(node), (f"this {type(node).__name__} construct", "use a plain function")
+            )
+            raise Refusal(f"{what} cannot be compiled", advice)
+        return handler(self, node)
+
+    def block(self, statements: Sequence[ast.stmt]) -> None:
+        scope, mark = Scope.here(self) if len(statements) > loops.MAX_NESTED_EXITS else None, len(self.exits)
+        try:
+            for statement in statements:
+                self._statement(statement)
+                if scope is not None:
+                    loops.keep_shallow(self, scope, mark)
+        except Refusal as refusal:
+            raise CompileError(refusal.problem, refusal.advice, self.location) from None
+
+    def _statement(self, node: ast.stmt) -> None:
+        """In a draft, what it did before a wrong guess is not all taken back: that graph is never used."""
+        state, depth = (self.graph, self.variables, self.heap.objects, self.exits, len(self.exits)), len(self.frames)
+        while True:
+            self.at(node)
+            try:
+                self.run(node)
+                return
+            except RetryStatement as retry:
+                if depth > retry.depth:
+                    raise
+            self.graph, self.variables, self.heap.objects, self.exits, exits = state
+            del self.exits[exits:]
+
+    def mangled(self, name: str) -> str:
+        private = self.code.owner and name.startswith("__") and not name.endswith("__")
+        return f"_{self.code.owner.lstrip('_')}{name}" if private else name
+
+    def new_variable(self, name: str, value: Value, captured: bool) -> None:
+        self.variables[name] = self.heap.allocate(structure(Cell, (value,))) if captured else value
+
+    def _cell(self, name: str) -> Ref | None:
+        """Where a captured or global variable is kept."""
+        held = self.variables.get(name, MISSING)
+        if isinstance(held, Ref) and held.cls is Cell:
+            return held
+        is_local = name in self.code.definition.locals or name in self.frames[-1].comprehension_names
+        return None if is_local else self.global_cell(self.code.namespace, self.mangled(name))
+
+    def load(self, name: str) -> Value:
+        cell = self._cell(name)
+        value = self.narrow(self.variables.get(name, UNBOUND) if cell is None else self.held_by(cell))
+
+        def bound(value: Value) -> Value:
+            if value is not UNBOUND:
+                return value
+            if name in self.code.definition.locals:
+                self.fail(
+                    UnboundLocalError(f"cannot access local variable '{name}' where it is not associated with a value")
+                )
+            if name not in self.variables and hasattr(builtins, name):
+                return builtin(name)
+            self.fail(NameError(f"name '{name}' is not defined"))
+
+        may_be_unbound = isinstance(value, Union) and any(option is UNBOUND for option in value.options)
+        return each(self, [value], bound) if may_be_unbound else bound(value)
+
+    def held_by(self, cell: Ref) -> Value:
+        return each(self, [self.heap.contents(cell)], lambda contents: contents.items[0])
+
+    def store(self, name: str, value: Value) -> None:
+        cell = self._cell(name)
+        if cell is None:
+            self.variables[name] = value
+        elif self.held_by(cell) is not value:
+            each(self, [self.heap.contents(cell)], lambda old: self.heap.update(cell, old, structure(Cell, (value,))))

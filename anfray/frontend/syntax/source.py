@@ -1,0 +1,149 @@
+"""Finding a function's syntax tree, and making sure that it is the code that Python would run."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import functools
+import itertools
+import linecache
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+from anfray.api.errors import Refusal
+from anfray.frontend.syntax.names import Definition, FunctionNode, definition_of
+
+
+@dataclass(frozen=True, eq=False)
+class Code:
+    """What all closures of one function share. Its source is looked for only if it is called."""
+
+    filename: str
+    name: str
+    free_names: tuple[str, ...]
+    namespace: dict[str, Any] = field(repr=False)
+    owner: str  # The class whose private names it mangles, if any.
+    compiled: CodeType | None
+    tree: FunctionNode | None = None
+
+    @functools.cached_property
+    def definition(self) -> Definition:
+        if self.tree is not None:
+            return definition_of(self.tree)
+        assert self.compiled is not None
+        return definition_of(_find(self.compiled, self.namespace))
+
+
+def code_of(code: CodeType, namespace: dict[str, Any]) -> Code:
+    pairs = itertools.pairwise(code.co_qualname.split("."))
+    classes = [outer for outer, inner in pairs if "<locals>" not in (outer, inner)]
+    return Code(code.co_filename, code.co_name, code.co_freevars, namespace, classes[-1] if classes else "", code)
+
+
+def inner_code(outer: Code, node: FunctionNode, free_names: tuple[str, ...]) -> Code:
+    """The code of a function that is defined inside compiled code."""
+    name = getattr(node, "name", "<lambda>")
+    inside = _nested(outer.compiled) if outer.compiled else ()
+    twins = [code for code in inside if code.co_firstlineno == _first_line(node) and code.co_name == name]
+    compiled = twins[0] if len(twins) == 1 and set(twins[0].co_freevars) <= set(free_names) else None
+    return Code(outer.filename, name, free_names, outer.namespace, outer.owner, compiled, node)
+
+
+def _first_line(node: FunctionNode) -> int:
+    return min(item.lineno for item in (node, *getattr(node, "decorator_list", ())))
+
+
+@functools.lru_cache(maxsize=64)
+def _parse(source: str, filename: str) -> tuple[dict[int, list[FunctionNode]], dict[int, list[CodeType]]]:
+    """A file's functions by their first line: as trees, and compiled."""
+    with warnings.catch_warnings(action="ignore"):
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        tree = ast.parse(source, filename)
+        module = compile(source, filename, "exec", flags, dont_inherit=True)
+    trees: dict[int, list[FunctionNode]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            trees.setdefault(_first_line(node), []).append(node)
+    compiled: dict[int, list[CodeType]] = {}
+    for code in _nested(module):
+        compiled.setdefault(code.co_firstlineno, []).append(code)
+    return trees, compiled
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from _nested(constant)
+
+
+def _instructions(code: CodeType) -> list[Any]:
+    """The code, less what depends on the statements that were compiled with it, as in a notebook."""
+    return [
+        (
+            step.opname.replace("LOAD_METHOD", "LOAD_ATTR"),
+            _instructions(step.argval)
+            if isinstance(step.argval, CodeType)
+            else None
+            if step.opcode in dis.hasjrel or step.opname.startswith("LOAD_SUPER")
+            else repr(step.argval),
+        )
+        for step in dis.get_instructions(code)
+        if step.opname not in ("PUSH_NULL", "EXTENDED_ARG", "NOP")
+    ]
+
+
+def _is_instrumented(code: CodeType) -> bool:
+    """Whether a tool rewrote the tree before Python compiled it, as pytest does to `assert`."""
+    return any(not name.isidentifier() for inner in (code, *_nested(code)) for name in inner.co_names)
+
+
+def _find(code: CodeType, namespace: dict[str, Any]) -> FunctionNode:
+    for refresh in (False, True):
+        if refresh:
+            linecache.checkcache(code.co_filename)
+        source = "".join(linecache.getlines(code.co_filename, namespace))
+        try:
+            trees, compiled = _parse(source, code.co_filename)
+        except SyntaxError:
+            continue
+        named = [
+            node for node in trees.get(code.co_firstlineno, []) if getattr(node, "name", "<lambda>") == code.co_name
+        ]
+        twins = compiled.get(code.co_firstlineno, [])
+        if named and (code in twins or _is_instrumented(code) or _instructions(code) in map(_instructions, twins)):
+            return named[0] if len(named) == 1 else _among_lambdas(code, named)
+    if not source:
+        raise Refusal(
+            f"the source of {code.co_name}() cannot be found",
+            "define it in a file or a notebook cell, not with exec(), `python -c` or standard input",
+        )
+    raise Refusal(
+        f"{code.co_name}() is async, or its source has changed since it was imported",
+        "use a plain function, and reload its module or restart Python after editing it",
+    )
+
+
+def _among_lambdas(code: CodeType, candidates: list[FunctionNode]) -> FunctionNode:
+    """The innermost lambda whose body holds all the code's instructions."""
+    spans = [
+        ((line, column), (last_line, last_column))
+        for line, last_line, column, last_column in code.co_positions()
+        if line and last_line and column is not None and last_column
+    ]
+    holding = [
+        node
+        for node in candidates
+        if isinstance(node, ast.Lambda)
+        if all(
+            (node.body.lineno, node.body.col_offset) <= start
+            and end <= (node.body.end_lineno or 0, node.body.end_col_offset or 0)
+            for start, end in spans
+        )
+    ]
+    if not holding or not spans:
+        raise Refusal("this lambda cannot be told from others on its line", "put it on a line of its own, or use def")
+    return max(holding, key=lambda node: node.col_offset)

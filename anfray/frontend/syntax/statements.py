@@ -1,0 +1,190 @@
+"""Statements."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import importlib
+from typing import Any
+
+import numpy as np
+
+from anfray.api.errors import Refusal
+from anfray.api.targets import on
+from anfray.boundary.structure import UNBOUND
+from anfray.frontend.flow import loops
+from anfray.frontend.flow.control import each
+from anfray.frontend.flow.paths import Exit
+from anfray.frontend.reconstruct import raise_error
+from anfray.frontend.syntax.expressions import assign, assigned_value, closure, condition
+from anfray.frontend.syntax.interpreter import Interpreter, handles
+from anfray.frontend.syntax.names import uses_in
+from anfray.frontend.values.base import Value
+from anfray.frontend.values.operators import OPERATORS, operate_in_place
+from anfray.frontend.values.protocols import get_attribute, get_item, set_attribute, set_item
+from anfray.frontend.values.queries import class_name
+
+
+@handles(ast.Pass, ast.Global, ast.Nonlocal)
+def _nothing(it: Interpreter, node: ast.stmt) -> None:
+    pass
+
+
+@handles(ast.Expr)
+def _expression(it: Interpreter, node: ast.Expr) -> None:
+    it.run(node.value)
+
+
+@handles(ast.Assign)
+def _assign(it: Interpreter, node: ast.Assign) -> None:
+    value = assigned_value(it, node.targets, node.value)
+    for target in node.targets:
+        assign(it, target, value)
+
+
+@handles(ast.AnnAssign)
+def _annotated(it: Interpreter, node: ast.AnnAssign) -> None:
+    if node.value is not None:
+        assign(it, node.target, it.run(node.value))
+
+
+@handles(ast.AugAssign)
+def _augmented(it: Interpreter, node: ast.AugAssign) -> None:
+    def updated(old: Value) -> Value:
+        operand = it.run(node.value)
+        it.at(node)
+        return operate_in_place(it, OPERATORS[type(node.op)], old, operand)
+
+    target = node.target
+    if isinstance(target, ast.Name):
+        it.store(target.id, updated(it.load(target.id)))
+    elif isinstance(target, ast.Attribute):
+        owner, name = it.run(target.value), it.mangled(target.attr)
+        set_attribute(it, owner, name, updated(get_attribute(it, owner, name)))
+    else:
+        owner, index = it.run(target.value), it.run(target.slice)
+        it.at(node)
+        set_item(it, owner, index, updated(get_item(it, owner, index)))
+
+
+@handles(ast.Delete)
+def _delete(it: Interpreter, node: ast.Delete) -> None:
+    pending = list(reversed(node.targets))
+    while pending:
+        target = pending.pop()
+        if isinstance(target, ast.Name):
+            it.load(target.id)
+            it.store(target.id, UNBOUND)
+        elif isinstance(target, ast.Attribute):
+            set_attribute(it, it.run(target.value), it.mangled(target.attr), UNBOUND)
+        elif isinstance(target, ast.Subscript):
+            it.call(get_attribute(it, it.run(target.value), "__delitem__"), it.run(target.slice))
+        elif isinstance(target, ast.Tuple | ast.List):
+            pending += reversed(target.elts)
+
+
+@handles(ast.FunctionDef)
+def _define(it: Interpreter, node: ast.FunctionDef) -> None:
+    decorators = [it.run(decorator) for decorator in node.decorator_list]
+    function = closure(it, node)
+    it.store(node.name, functools.reduce(lambda inner, outer: it.call(outer, inner), reversed(decorators), function))
+
+
+@handles(ast.Import, ast.ImportFrom)
+def _import(it: Interpreter, node: ast.Import | ast.ImportFrom) -> None:
+    def module(name: str) -> Any:
+        try:
+            return importlib.import_module(name, it.code.namespace.get("__package__"))
+        except ImportError as error:
+            it.fail(error)
+
+    for alias in node.names:
+        if isinstance(node, ast.Import):
+            found, top = module(alias.name), alias.name.partition(".")[0]
+            it.store(alias.asname or top, found if alias.asname else module(top))
+            continue
+        package = module("." * node.level + (node.module or ""))
+        if not hasattr(package, alias.name):
+            module(f"{package.__name__}.{alias.name}")
+        it.store(alias.asname or alias.name, get_attribute(it, package, alias.name))
+
+
+@handles(ast.If)
+def _if(it: Interpreter, node: ast.If) -> None:
+    test = condition(it, node.test)
+    it.at(node)
+    live = it.code.definition.liveness.after[node]
+    loops.conditional(it, test, lambda: it.block(node.body), lambda: it.block(node.orelse), live)
+
+
+def _loop_info(it: Interpreter, node: ast.While | ast.For) -> loops.LoopInfo:
+    liveness = it.code.definition.liveness
+    assigned = uses_in([node.target if isinstance(node, ast.For) else node.test, *node.body]).bound
+    orelse = functools.partial(it.block, node.orelse) if node.orelse else None
+    return loops.LoopInfo(assigned, liveness.at_head[node], liveness.after[node], orelse)
+
+
+@handles(ast.While)
+def _while(it: Interpreter, node: ast.While) -> None:
+    loops.while_loop(it, lambda: condition(it, node.test), lambda: it.block(node.body), _loop_info(it, node))
+
+
+@handles(ast.For)
+def _for(it: Interpreter, node: ast.For) -> None:
+    def trip(item: Value) -> None:
+        assign(it, node.target, item)
+        it.block(node.body)
+
+    iterable = it.run(node.iter)
+    it.at(node)
+    loops.for_each(it, iterable, trip, _loop_info(it, node))
+
+
+@handles(ast.Break, ast.Continue)
+def _jump(it: Interpreter, node: ast.Break | ast.Continue) -> None:
+    loops.leave(it, Exit.BREAK if isinstance(node, ast.Break) else Exit.CONTINUE)
+
+
+@handles(ast.Return)
+def _return(it: Interpreter, node: ast.Return) -> None:
+    loops.leave(it, Exit.RETURN, None if node.value is None else it.run(node.value))
+
+
+@handles(ast.With)
+def _with(it: Interpreter, node: ast.With) -> None:
+    with contextlib.ExitStack() as placements:
+        for item in node.items:
+            manager = it.narrow(it.run(item.context_expr))
+            if isinstance(manager, on):
+                placements.enter_context(it.placed(manager._target))
+            elif manager is not np.errstate:
+                raise Refusal(
+                    f"`with` on a {class_name(manager)} cannot be compiled",
+                    "use only af.on and np.errstate here, and enter others outside the compiled function",
+                )
+            if item.optional_vars is not None:
+                assign(it, item.optional_vars, None)
+        it.block(node.body)
+
+
+@handles(ast.Raise)
+def _raise(it: Interpreter, node: ast.Raise) -> None:
+    if node.exc is None:
+        it.fail(RuntimeError("No active exception to reraise"))
+    error = it.run(node.exc)
+    if node.cause is not None and it.run(node.cause) is not None:
+        raise Refusal("`raise ... from` an exception cannot be compiled", "leave out the `from` part")
+    it.at(node)
+    each(it, [error], functools.partial(raise_error, it))
+
+
+@handles(ast.Assert)
+def _assert(it: Interpreter, node: ast.Assert) -> None:
+    def fails() -> None:
+        error = it.call(AssertionError, *([it.run(node.msg)] if node.msg else []))
+        it.at(node)
+        raise_error(it, error)
+
+    if __debug__:
+        loops.conditional(it, condition(it, node.test), lambda: None, fails)

@@ -1,0 +1,232 @@
+"""Numbers and arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from anfray.api.errors import Refusal
+from anfray.boundary.schema import Form, of_any_size
+from anfray.boundary.structure import UNBOUND, fingerprint
+from anfray.frontend.builder import Builder
+from anfray.frontend.flow.control import branch, each, without_unions
+from anfray.frontend.guesses import NoRule
+from anfray.frontend.library import indexing, numeric
+from anfray.frontend.library.numeric import apply_ufunc, convert
+from anfray.frontend.library.registry import Rule
+from anfray.frontend.values.base import Kind, Operand, Plain, Precedence, RunTime, Value, kind_of_class
+from anfray.frontend.values.operators import BY_SYMBOL, Operator, fail_unsupported, operate
+from anfray.frontend.values.protocols import set_item, truth
+from anfray.frontend.values.queries import (
+    array_type_of,
+    dtype_of,
+    flavor,
+    is_array,
+    is_instance,
+    is_numeric,
+    is_scalar,
+    refuse_foreign,
+    scalar_type,
+    type_of,
+)
+from anfray.ir.terms import Int, Term
+from anfray.ir.types import BOOL, COMPLEX, FLOAT, INT, SCALAR_TYPES, Flavor, ScalarType
+from anfray.ops import linalg, python, views
+
+_BITWISE = ("&", "|", "^")
+_PYTHON_TYPES = (BOOL, INT, FLOAT, COMPLEX)
+
+
+class _Numeric(Kind):
+    precedence = Precedence.NUMBER
+
+    @property
+    def rules_class(self) -> Any:
+        return np.ndarray
+
+    def method_rule(self, name: str) -> tuple[Rule | None, str]:
+        return super().method_rule(name)[0], "ndarray"
+
+    def operate(self, b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
+        numbers = list(filter(is_numeric, operands))
+        if all(flavor(x) is Flavor.PYTHON for x in numbers):
+            return _on_python(b, op, numbers) if len(numbers) == len(operands) else NotImplemented
+        try:
+            return without_unions(b, operands, lambda: _on_numpy(b, op, operands))
+        except NoRule:
+            if any(map(is_array, operands)) and op.is_equality:
+                raise Refusal("an array is compared with something that is no number", "use `is None`") from None
+            for operand in operands:
+                refuse_foreign(operand, "array", "array_ufunc", "getitem" if is_instance(operand) else "array")
+        return NotImplemented
+
+
+class _Scalar(_Numeric):
+    def attribute(self, b: Builder, name: str) -> Value:
+        if flavor(self.value) is Flavor.EITHER and not hasattr(self.python_class(0).item(), name):
+            b.guesses.keep_apart()
+        return super().attribute(b, name)
+
+    def get_item(self, b: Builder, index: Value) -> Value:
+        if issubclass(self.python_class, np.generic):
+            return indexing.read(b, b.full(self.value, ()), index)
+        return super().get_item(b, index)
+
+    def truth(self, b: Builder) -> Int:
+        return cast(Int, convert(b, self.value, BOOL))
+
+    def merge_key(self, is_apart: bool) -> Hashable:
+        if _is_beyond_64_bits(self.value):
+            return fingerprint(self.value)
+        return scalar_type(self.value) if is_apart else dtype_of(self.value).name
+
+    def item_form(self, b: Builder) -> Form:
+        return scalar_type(self.value)
+
+
+@kind_of_class(*SCALAR_TYPES)
+class KnownNumber(_Scalar, Plain):
+    pass
+
+
+@kind_of_class(*SCALAR_TYPES)
+class ScalarValue(_Scalar, Term, RunTime):
+    def in_draft(self, b: Builder) -> Value:
+        given = b.memo.scalar_inputs.get(self.node)
+        return given.value if given and given.place in b.guesses.constant_inputs else self
+
+
+@kind_of_class(np.ndarray)
+class ArrayValue(_Numeric, Term, RunTime):
+    def set_attribute(self, b: Builder, name: str, value: Value) -> None:
+        if name in ("real", "imag") and self.dtype.kind == "c" and value is not UNBOUND:
+            set_item(b, self.attribute(b, name), ..., value)
+        else:
+            super().set_attribute(b, name, value)
+
+    def get_item(self, b: Builder, index: Value) -> Value:
+        return indexing.read(b, self, index)
+
+    def set_item(self, b: Builder, index: Value, value: Value) -> None:
+        indexing.write(b, self, index, value)
+
+    def contains(self, b: Builder, item: Value) -> Value:
+        return truth(b, b.call(np.any, operate(b, "==", self, item)))
+
+    def open(self, b: Builder) -> Value:
+        if self.ndim == 0:
+            b.fail(TypeError("iteration over a 0-d array"))
+        return self
+
+    def length(self, b: Builder) -> Int:
+        return self.dim(0)
+
+    def element(self, b: Builder, position: Int) -> Value:
+        with b.placed(None):
+            return self[position]
+
+    def truth(self, b: Builder) -> Int:
+        message = "The truth value of an array with {} elements is ambiguous. Use a.any() or a.all()"
+        b.check(self.size == 1, ValueError, message, self.size)
+        return cast(Int, numeric.convert(b, b.emit(views.item, self, index=(0,) * self.ndim), BOOL))
+
+    def operate_in_place(self, b: Builder, op: Operator, operand: Value) -> Value:
+        numeric.check_writable(b, self)
+        return each(b, [operate(b, op, self, operand)], lambda x: numeric.write_result(b, op.ufunc.__name__, self, x))
+
+    def merge_key(self, is_apart: bool) -> Hashable:
+        type_ = array_type_of(self)
+        return type_.dtype.name, type_.order, type_.repeated, is_apart and type_.writable
+
+    def item_form(self, b: Builder) -> Form:
+        return of_any_size(array_type_of(self))
+
+
+def _on_python(b: Builder, op: Operator, operands: Sequence[Operand]) -> Value:
+    types = [scalar_type(x) for x in operands]
+    b.evaluate(op.function, *(type_.cls(1) for type_ in types))
+    common = max(types, key=_PYTHON_TYPES.index)
+    if common == BOOL and op.symbol not in _BITWISE:
+        common = INT
+    if op.is_comparison and common == INT and any(map(_is_beyond_64_bits, operands)):
+        return op.function(*(x if _is_beyond_64_bits(x) else 0 for x in operands))
+    if op.is_comparison and set(types) == {INT, FLOAT}:
+        # The comparison is exact, so an int is converted only if no rounding can come of it.
+        exact = [convert(b, x, FLOAT) if type(x) is int and b.evaluate(float, x) == x else x for x in operands]
+        assert op.on_python is not None
+        return b.compute(op.on_python, *exact)
+    x, *others = (convert(b, operand, common) for operand in operands)
+    if op.on_python is None or _is_neutral(op, common, others):
+        return x
+    if op.symbol == "**" and common == INT:
+        return branch(
+            b,
+            b.compute(python.lt, others[0], 0),
+            lambda: b.compute(python.power, convert(b, x, FLOAT), convert(b, others[0], FLOAT)),
+            lambda: b.compute(python.power, x, others[0]),
+        )
+    return b.compute(op.on_python, x, *others)
+
+
+def _is_beyond_64_bits(value: Value) -> bool:
+    return type(value) is int and not python.INT_MIN <= value <= python.INT_MAX
+
+
+def _is_neutral(op: Operator, common: ScalarType, others: Sequence[Value]) -> bool:
+    neutral = {"+": 0, "-": 0, "*": 1, "//": 1}
+    return common == INT and op.symbol in neutral and type(others[0]) is int and others[0] == neutral[op.symbol]
+
+
+def _on_numpy(b: Builder, op: Operator, operands: Sequence[Any]) -> Value:
+    if op.symbol == "@":
+        return matmul(b, *operands)
+    scalars = all(map(is_scalar, operands))
+    either = scalars and all(flavor(x) is not Flavor.NUMPY for x in operands)
+    if either and not _same_in_both_flavors(op, operands):
+        b.guesses.keep_apart()
+    if scalars and type_of(operands[0]) == COMPLEX and dtype_of(operands[-1]) == numeric.FLOAT64:
+        return _on_python(b, op, [operands[0], convert(b, operands[1], FLOAT)])  # np.float64 is a float.
+    if op.symbol == "**" and is_array(operands[0]) and type_of(operands[1]) in (INT, FLOAT):
+        return _array_power(b, *operands)
+    return apply_ufunc(b, op.ufunc, *operands, either=either)
+
+
+def _same_in_both_flavors(op: Operator, operands: Sequence[Value]) -> bool:
+    kinds = {dtype_of(x).kind for x in operands}
+    if kinds == {"b"}:
+        return op.symbol in _BITWISE or op.is_comparison
+    if op.symbol == "**" and kinds <= {"b", "i"}:
+        return type(operands[1]) is int and operands[1] >= 0
+    return "c" not in kinds
+
+
+def _array_power(b: Builder, base: Value, exponent: Value) -> Value:
+    """NumPy takes shortcuts for a few Python exponents, and they show in the result."""
+    shortcuts: list[tuple[Any, np.ufunc]] = []
+    inexact = dtype_of(base).kind in "fc"
+    if type_of(exponent) == INT:
+        shortcuts = [(2, np.square), *([(-1, np.reciprocal)] if inexact else [])]
+    elif inexact and not (b.gradients and isinstance(exponent, Term)):  # They would hide it from a gradient.
+        shortcuts = [(2.0, np.square), (0.5, np.sqrt)]
+
+    def first_of(remaining: list[tuple[Any, np.ufunc]]) -> Value:
+        if not remaining:
+            return apply_ufunc(b, np.power, base, exponent)
+        (number, ufunc), *rest = remaining
+        return branch(
+            b, b.compute(python.eq, exponent, number), lambda: apply_ufunc(b, ufunc, base), lambda: first_of(rest)
+        )
+
+    return first_of(shortcuts)
+
+
+def matmul(b: Builder, x: Value, y: Value) -> Term:
+    if is_scalar(x) and is_scalar(y):
+        fail_unsupported(b, BY_SYMBOL["@"], (x, y))
+    x, y = numeric.as_operand(b, x), numeric.as_operand(b, y)
+    if is_scalar(x) or is_scalar(y):
+        b.fail(ValueError("matmul: Input operand does not have enough dimensions"))
+    dtype = numeric.result_dtype(b, x, y)
+    return b.emit(linalg.matmul, numeric.to_dtype(b, x, dtype), numeric.to_dtype(b, y, dtype))

@@ -1,0 +1,205 @@
+"""Instances of the user's classes, named tuples, and `super()`."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import inspect
+from collections.abc import Sequence
+from types import MemberDescriptorType, SimpleNamespace
+from typing import Any
+
+from anfray.api.custom_gradients import Derivative
+from anfray.api.errors import Refusal
+from anfray.boundary.classes import is_named_tuple, is_plain_class
+from anfray.boundary.schema import Form
+from anfray.boundary.structure import MISSING, UNBOUND, Function, Method, Placed
+from anfray.frontend.builder import Builder
+from anfray.frontend.constants import require_known
+from anfray.frontend.values import text
+from anfray.frontend.values.base import Kind, Ref, Structure, Value, kind_of_class, structure
+from anfray.frontend.values.containers import AnyTuple, compare_entries, copied_into_a_list
+from anfray.frontend.values.operators import Operator, class_attribute, is_generated
+from anfray.frontend.values.protocols import special_method, with_contents
+from anfray.frontend.values.queries import class_name, class_of, is_structure
+
+
+class HasUsersClass(Kind):
+    has_special_methods = True
+
+    def special_method(self, b: Builder, name: str) -> Value:
+        found = class_attribute(b, self.python_class, name)
+        return found if found is MISSING else bound(b, found, self.value, self.python_class)
+
+
+@kind_of_class(where=is_named_tuple)
+class NamedTupleValue(HasUsersClass, AnyTuple, Structure):
+    def attribute(self, b: Builder, name: str) -> Value:
+        if name in self.cls._fields:
+            return self.items[self.cls._fields.index(name)]
+        found = MISSING if name in ("_replace", "_asdict") else self.special_method(b, name)
+        return super().attribute(b, name) if found is MISSING else found
+
+
+@kind_of_class(where=is_plain_class)
+class Instance(HasUsersClass, Ref):
+    def attribute(self, b: Builder, name: str) -> Value:
+        return with_contents(b, self, lambda contents: self._attribute(b, contents, name))
+
+    def _attribute(self, b: Builder, contents: Structure, name: str) -> Value:
+        if name in contents.detail and not _intercepts(self.cls, name):
+            return contents.as_dict()[name]
+        if name == "__class__":
+            return self.cls
+        found = class_attribute(b, self.cls, name)
+        if found is not MISSING and not isinstance(found, MemberDescriptorType):
+            return bound(b, found, self, self.cls)
+        if hasattr(self.cls, "__getattr__") or (found is MISSING and (hasattr(self.cls, name) or name == "__dict__")):
+            raise Refusal(f"the attribute {name} of a {self.name} is not supported", "use a plain attribute")
+        return MISSING
+
+    def set_attribute(self, b: Builder, name: str, value: Value, *, initialising: bool = False) -> None:
+        cls = self.cls
+        found = class_attribute(b, cls, name)
+        if is_structure(found, property):
+            if value is UNBOUND:
+                raise Refusal("deleting a property is not supported", "call a method")
+            if found.items[1] is None:
+                b.fail(AttributeError(f"property '{name}' of '{cls.__name__}' object has no setter"))
+            b.call(found.items[1], self, value)
+            return
+        is_frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
+        if is_frozen and not initialising:
+            b.fail(dataclasses.FrozenInstanceError(f"cannot assign to field '{name}'"))
+        hook = "__delattr__" if value is UNBOUND else "__setattr__"
+        if not is_frozen and class_attribute(b, cls, hook) is not MISSING:
+            raise Refusal(f"{cls.__name__} has its own {hook}", "use a plain class or a dataclass")
+        if _intercepts(cls, name):
+            raise Refusal(f"the attribute {name} has a descriptor", "use a plain attribute or a property")
+        if not cls.__dictoffset__ and not isinstance(found, MemberDescriptorType):
+            b.fail(AttributeError(f"'{cls.__name__}' object has no attribute '{name}'"))
+        with_contents(b, self, lambda contents: _store(b, self, contents, name, value))
+
+    def operate(self, b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
+        return compare_entries(b, op, operands) if self.cls is SimpleNamespace else NotImplemented
+
+    def item_form(self, b: Builder) -> Form:
+        return copied_into_a_list(b, self)
+
+
+@kind_of_class(super)
+class Super(Structure):
+    """Items: the class to skip to, and the object or class that methods are bound to."""
+
+    def attribute(self, b: Builder, name: str) -> Value:
+        after, owner = self.items
+        assert isinstance(after, type)
+        cls = owner if isinstance(owner, type) else class_of(owner)
+        if (found := class_attribute(b, cls, name, after)) is not MISSING:
+            return bound(b, found, MISSING if owner is cls else owner, cls)
+        if name == "__init__":
+            return structure(Method, (object.__init__, owner))
+        if hasattr(object, name) or not is_plain_class(cls):
+            raise Refusal(f"super().{name} is not one of your own methods", "do without it, or call it outside")
+        return MISSING
+
+
+def bound(b: Builder, found: Value, owner: Value, cls: type) -> Value:
+    """Python's descriptor protocol. `owner` is MISSING for a lookup on the class."""
+    if isinstance(found, Structure):
+        if found.cls is staticmethod:
+            return found.items[0]
+        if found.cls is classmethod:
+            return structure(Method, (found.items[0], cls))
+        if found.cls is property and owner is not MISSING:
+            return b.call(found.items[0], owner)
+        if found.cls in (Function, Placed, Derivative) and owner is not MISSING:
+            return structure(Method, (found, owner))
+    elif hasattr(class_of(found), "__get__") and not isinstance(found, type):
+        raise Refusal(f"a {class_name(found)} attribute is not supported", "use a plain attribute, method or property")
+    return found
+
+
+def _intercepts(cls: type, name: str) -> bool:
+    """Whether the class has a descriptor, other than a slot, that goes before an instance's own attribute."""
+    found = inspect.getattr_static(cls, name, None)
+    return inspect.isdatadescriptor(found) and not isinstance(found, MemberDescriptorType)
+
+
+def _store(b: Builder, owner: Ref, contents: Structure, name: str, value: Value) -> None:
+    attributes = contents.as_dict()
+    if value is UNBOUND:
+        if attributes.pop(name, MISSING) is MISSING:
+            b.fail(AttributeError(name))
+    elif attributes.get(name, MISSING) is value:
+        return
+    else:
+        attributes[name] = value
+    b.heap.update(owner, contents, structure(owner.cls, tuple(attributes.values()), tuple(attributes)))
+
+
+def instantiate(b: Builder, cls: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    """None if it is no class whose instances the interpreter knows."""
+    if issubclass(cls, BaseException):
+        return structure(cls, text.snapshot(b, (*args, *kwargs.values())), tuple(kwargs))
+    if issubclass(cls, enum.Enum) and len(args) == 1 and not kwargs:
+        return b.evaluate(cls, require_known(b, args[0], f"the value of a {cls.__name__}"))
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        if any("__new__" in vars(base) and "_fields" not in vars(base) for base in cls.__mro__[:-2]):
+            raise Refusal(f"{cls.__name__} has its own __new__", "use a plain named tuple")
+        return structure(cls, tuple(b.evaluate(cls, *args, **kwargs)))
+    return _construct(b, cls, args, kwargs) if is_plain_class(cls) else None
+
+
+def _construct(b: Builder, cls: type, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    if cls is SimpleNamespace and not args:
+        return b.heap.allocate(structure(cls, tuple(kwargs.values()), tuple(kwargs)))
+    if class_attribute(b, cls, "__new__") is not MISSING or type(cls).__call__ is not type.__call__:
+        raise Refusal(f"{cls.__name__} has its own __new__ or metaclass", "make the object outside, and pass it")
+    if inspect.isabstract(cls):
+        b.evaluate(object.__new__, cls)
+    instance = b.heap.allocate(structure(cls, (), ()))
+    initialiser = special_method(b, instance, "__init__")
+    if initialiser is not MISSING:
+        b.call(initialiser, *args, **kwargs)
+    elif args or kwargs:
+        b.fail(TypeError(f"{cls.__name__}() takes no arguments"))
+    return instance
+
+
+def initialised_by(function: Structure, args: Sequence[Value]) -> Any:
+    """The dataclass whose generated `__init__` this is, if any."""
+    if not args or not is_generated(structure(Method, (function, args[0]))):
+        return None
+    code = getattr(function.detail, "compiled", None)
+    bases = class_of(args[0]).__mro__
+    return next((base for base in bases if getattr(vars(base).get("__init__"), "__code__", None) is code), None)
+
+
+def initialise_dataclass(b: Builder, cls: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> None:
+    """The generated `__init__` has no source."""
+    instance, signature = args[0], inspect.signature(cls.__init__)
+    assert isinstance(instance, Instance)
+    given = b.evaluate(signature.bind, *args, **kwargs).arguments
+    fields = dataclasses.fields(cls)
+    if set(list(signature.parameters)[1:]) - {field.name for field in fields}:
+        raise Refusal(f"{cls.__name__} has an InitVar", "make the object outside, and pass it")
+    for field in fields:
+        if field.name in given:
+            value = given[field.name]
+        elif field.default is not dataclasses.MISSING:
+            value = b.capture(_defaults(field), "default")
+        elif field.default_factory is not dataclasses.MISSING:
+            value = b.call(b.capture(_defaults(field), "default_factory"))
+        else:
+            continue
+        instance.set_attribute(b, field.name, value, initialising=True)
+    if hasattr(cls, "__post_init__"):
+        b.call(special_method(b, instance, "__post_init__"))
+
+
+@functools.lru_cache(maxsize=1024)
+def _defaults(field: dataclasses.Field[Any]) -> SimpleNamespace:
+    """A dataclass field's defaults, as the variables of a namespace."""
+    return SimpleNamespace(default=field.default, default_factory=field.default_factory)
