@@ -9,6 +9,7 @@ from anfray.driver.jit import jit
 from anfray.driver.load import load
 from anfray.observe.runtime import Runtime
 from anfray.runtime import DeviceArray, Parameter
+from anfray.runtime.checkpoints.reading import read_checkpoint
 
 __all__ = [
     "CompileError",
@@ -21,6 +22,7 @@ __all__ = [
     "jit",
     "load",
     "on",
+    "read_checkpoint",
     "stop_gradient",
     "summary",
     "value_and_grad",

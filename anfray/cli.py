@@ -1,5 +1,8 @@
 """The `anfray` command. Results go to standard output; progress and errors go to standard error."""
 
+from __future__ import annotations
+
+import itertools
 import json
 import os
 import signal
@@ -17,7 +20,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from anfray.api.errors import CompileError, DeviceError, Refusal
-from anfray.api.targets import Target
+from anfray.api.targets import KINDS, Target
 from anfray.atomic import replacing
 from anfray.backends import open_device
 from anfray.pipeline.problems import PipelineError, Place, RunError
@@ -199,26 +202,33 @@ def compile_(file: File, settings: Settings = None, output: ProgramFile = None) 
 @app.command()
 def devices() -> None:
     """List the devices of this machine."""
-    print(f"{'CPU':8}{len(os.sched_getaffinity(0))} cores, which several CPU devices share")
-    cards = 0
-    try:
-        while True:
-            open_device("native", Target("GPU", cards)).close()
-            print(f"{f'GPU:{cards}':8}ready")
-            cards += 1
-    except DeviceError as error:
-        if not cards:
-            print(f"{'GPU':8}none: {' '.join(str(error).split())}")
-    print(f"{'Ascend':8}a simulator, which runs on the CPU")
+    for kind in KINDS.values():
+        if kind.is_host:
+            print(f"{kind.name:8}{len(os.sched_getaffinity(0))} cores, which several {kind.name} devices share")
+        elif kind.is_simulated:
+            print(f"{kind.name:8}a simulator, which runs on the CPU")
+        else:
+            _list_cards(kind.name)
 
 
-def _read(file: Path, settings: list[str] | None, ray: str | None = None, output_dir: Path | None = None) -> "Pipeline":
+def _list_cards(kind: str) -> None:
+    for card in itertools.count():
+        try:
+            open_device("native", Target(kind, card)).close()
+        except DeviceError as error:
+            if not card:
+                print(f"{kind:8}none: {' '.join(str(error).split())}")
+            return
+        print(f"{f'{kind}:{card}':8}ready")
+
+
+def _read(file: Path, settings: list[str] | None, ray: str | None = None, output_dir: Path | None = None) -> Pipeline:
     from anfray.pipeline.pipeline import Pipeline
 
     return Pipeline(file, settings or (), ray, output_dir)
 
 
-def _claim(pipeline: "Pipeline", path: Path | None, option: str) -> None:
+def _claim(pipeline: Pipeline, path: Path | None, option: str) -> None:
     from anfray.pipeline.data.outputs import check_writable
 
     try:
@@ -240,7 +250,7 @@ def _writing(path: Path, option: str) -> Iterator[None]:
         raise OutputError(problem, CHECK_THE_DISK, Place(option)) from None
 
 
-def _write_trace(trace: "Trace", path: Path) -> None:
+def _write_trace(trace: Trace, path: Path) -> None:
     with _writing(path, "--trace"), replacing(path) as stream:
         trace.write(stream)
     cut = f", without the last {trace.left_out:,} Externals" if trace.left_out else ""

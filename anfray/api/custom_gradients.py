@@ -73,3 +73,15 @@ class Derivative:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError("a gradient runs only compiled")
+
+
+# `grad` and its like, which the front end comes before and so cannot import. For each: whether it gives the value too.
+DERIVATIVE_MAKERS: dict[Callable[..., Any], bool] = {}
+
+
+def makes_derivatives(*, with_value: bool) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    def register(function: Callable[P, R]) -> Callable[P, R]:
+        DERIVATIVE_MAKERS[function] = with_value
+        return function
+
+    return register

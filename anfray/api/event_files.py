@@ -14,6 +14,7 @@ from tensorboardX import record_writer
 from tensorboardX.proto import event_pb2, summary_pb2, tensor_pb2, types_pb2
 
 _TENSORBOARD_NAMES = {"float16": "half", "float32": "float", "float64": "double"}
+_UNNAMED_DTYPES = {"uint32": 22, "uint64": 23}  # TensorBoard has these, and tensorboardX has no names for them.
 _CLASS_OF_TENSORS = b"\x20\x02"  # `data_class: DATA_CLASS_TENSOR`, a field that tensorboardX has no name for.
 
 # tensorboardX would empty a file that it opens. This scheme makes it append.
@@ -46,7 +47,8 @@ def image(pixels: Any) -> dict[str, Any]:
 
 
 def tensor(array: Any) -> dict[str, Any]:
-    dtype = types_pb2.DataType.Value(f"DT_{_TENSORBOARD_NAMES.get(array.dtype.name, array.dtype.name).upper()}")
+    name = _TENSORBOARD_NAMES.get(array.dtype.name, array.dtype.name)
+    dtype = _UNNAMED_DTYPES.get(name) or types_pb2.DataType.Value(f"DT_{name.upper()}")
     elements = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
     shape = {"dim": [{"size": dim} for dim in array.shape]}
     # TensorBoard's data server keeps only values that name a plugin and a class of data.

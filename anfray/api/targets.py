@@ -1,4 +1,4 @@
-"""Device names, and the `on` marker that places work on them."""
+"""The kinds of device, their names, and the `on` marker that places work on them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,27 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
-KINDS = ("CPU", "GPU", "Ascend")
+
+@dataclass(frozen=True)
+class DeviceKind:
+    """All that anfray knows of a kind of device outside its package."""
+
+    name: str
+    package: str  # It has `ABILITIES` and `open_device`, and is imported when a program first names the kind.
+    hue: int  # Of its first device, in drawn plans.
+    is_host: bool = False  # It computes in the host's memory, and takes the option `cores`.
+    is_simulated: bool = False
+    cards: str | None = None  # For real cards, Ray's resource. Such a device takes a `share`, and is told its `card`.
+
+
+KINDS = {
+    kind.name: kind
+    for kind in (
+        DeviceKind("CPU", "anfray.backends.cpu", hue=255, is_host=True),
+        DeviceKind("GPU", "anfray.backends.gpu", hue=150, cards="GPU"),
+        DeviceKind("Ascend", "anfray.backends.ascend", hue=55, is_simulated=True),
+    )
+}
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -23,6 +43,10 @@ class Target:
     def __str__(self) -> str:
         return f"{self.kind}:{self.index}"
 
+    @property
+    def traits(self) -> DeviceKind:
+        return KINDS[self.kind]
+
 
 CPU0 = Target("CPU")
 
@@ -34,9 +58,9 @@ def parse_target(name: str, index: int = 0) -> Target:
     spelt, colon, digits = name.strip().partition(":")
     kind = next((kind for kind in KINDS if kind.lower() == spelt.lower()), None)
     if kind is None or (colon and not digits.isdecimal()):
-        raise ValueError(
-            f"unknown target {name!r}: the kinds are CPU, GPU and Ascend, with an optional index ('GPU:1')"
-        )
+        *others, last = KINDS
+        kinds = f"{', '.join(others)} and {last}"
+        raise ValueError(f"unknown target {name!r}: the kinds are {kinds}, with an optional index ('GPU:1')")
     index = operator.index(index)
     if index < 0:
         raise ValueError(f"a device index cannot be negative, got {index}")

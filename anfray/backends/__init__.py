@@ -1,4 +1,4 @@
-"""The devices. Each backend is a package or module with `ABILITIES` and `open_device`, imported when first needed."""
+"""The devices. Each kind is a package, which `api.targets.KINDS` registers. `reference` stands in for them all."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from anfray.api.targets import Target
+from anfray.api.targets import KINDS, Target
 from anfray.backends.device import Device
 from anfray.partition.abilities import Abilities
 
@@ -19,7 +19,7 @@ def check_backend(backend: str) -> None:
 
 
 def _module(backend: str, kind: str) -> ModuleType:
-    return import_module(f"{__name__}.{'reference' if backend == 'reference' else kind.lower()}")
+    return import_module(f"{__name__}.reference" if backend == "reference" else KINDS[kind].package)
 
 
 def abilities(backend: str, kind: str) -> Abilities:

@@ -6,5 +6,5 @@ scan         Describes a call's arguments and globals, and collects their leaves
 guards       Whether compiled code suits a scan.
 reconstruct  Descriptions whose leaves are a program's outputs, from which real values are made.
 callbacks    The Python that a running program calls.
-codec        Values and descriptions as plain data, for links and files.
+codec        Values as plain data, for links and files. `checks` takes apart data from outside.
 """

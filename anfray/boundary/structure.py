@@ -174,8 +174,10 @@ def _slot_names(cls: type) -> Iterator[str]:
 
 def take_apart(value: Any) -> tuple[Any, Collection[Any]]:
     """The detail and the items of a container, a cell, a variable or a plain object."""
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple | list | set | frozenset):
         return None, value
+    if isinstance(value, slice | range):
+        return None, (value.start, value.stop, value.step)
     if isinstance(value, Global):
         return None, (value.get(),)
     if isinstance(value, CellType):
@@ -225,6 +227,8 @@ def _function(detail: tuple[Identity, Identity], items: list[Any]) -> Any:
 
 _MAKERS: dict[Any, Callable[[Any, list[Any]], Any]] = {
     list: lambda detail, items: items,
+    set: lambda detail, items: set(items),
+    frozenset: lambda detail, items: frozenset(items),
     dict: lambda keys, items: dict(zip(keys, items, strict=True)),
     SimpleNamespace: lambda names, items: overwrite(SimpleNamespace(), names, items),
     Cell: lambda detail, items: overwrite(CellType(None), detail, items),

@@ -14,11 +14,8 @@ from anfray.api.errors import CompileError, Location
 from anfray.api.targets import Target
 from anfray.boundary.overlaps import overlapping_groups
 from anfray.boundary.scan import inputs_in
-from anfray.driver.gradient import grad, value_and_grad
 from anfray.driver.settings import Settings
 from anfray.frontend.caller import Options
-from anfray.frontend.library.derivatives import derivative_rule
-from anfray.frontend.library.registry import rule
 from anfray.frontend.translate import Translation, translate
 from anfray.ir.nesting import room_to_recurse
 from anfray.ir.nodes import Graph, Node, reachable
@@ -39,10 +36,6 @@ from anfray.vm.link import link
 from anfray.vm.program import Program
 
 OBSERVERS: list[Callable[[str, Graph], None]] = []  # The tests put the verifier here.
-
-# The front end cannot import these two, and they must not import it: `import anfray` would be slow.
-rule(grad)(derivative_rule(with_value=False))
-rule(value_and_grad)(derivative_rule(with_value=True))
 
 
 @dataclass

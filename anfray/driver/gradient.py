@@ -8,8 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from anfray import runtime
-from anfray.api.custom_gradients import Derivative, Request
+from anfray.api.custom_gradients import Derivative, Request, makes_derivatives
 from anfray.api.targets import CPU0
+from anfray.driver.function import CompiledFunction
 from anfray.driver.jit import Jitted
 from anfray.driver.settings import Settings
 
@@ -23,6 +24,7 @@ class Differentiated(Jitted[..., Any]):
         return Differentiated, (self._settings,)
 
 
+@makes_derivatives(with_value=False)
 def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False) -> Jitted[..., Any]:
     """The gradient of `fn`, which gives a real scalar, with respect to the positional arguments `argnums`.
 
@@ -32,6 +34,7 @@ def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: b
     return _differentiated(fn, Request.read(argnums, has_aux, with_value=False))
 
 
+@makes_derivatives(with_value=True)
 def value_and_grad(
     fn: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Jitted[..., Any]:
@@ -46,7 +49,7 @@ def _differentiated(fn: Any, request: Request) -> Differentiated:
 
 
 def _new(fn: Any, request: Request) -> Differentiated:
-    settings = fn._settings if isinstance(fn, Jitted) else Settings(fn, CPU0, True, "native")
+    settings = fn._settings if isinstance(fn, CompiledFunction) else Settings(fn, CPU0, True, "native")
     return Differentiated(replace(settings, function=Derivative(settings.function, request)))
 
 

@@ -2,153 +2,24 @@
 
 from __future__ import annotations
 
-import functools
-import threading
-from collections.abc import Callable, Hashable
-from types import MethodType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, overload
 
-from anfray import runtime
-from anfray.api.errors import CompileError
-from anfray.api.targets import CPU0, parse_target
+from anfray.api.targets import parse_target
 from anfray.backends import check_backend
-from anfray.boundary.scan import JitWrapper, Scan, plain_key
+from anfray.driver.function import CompiledFunction
 from anfray.driver.settings import Settings
-from anfray.driver.version import Version
-from anfray.runtime.arrays import jit_disabled
-from anfray.runtime.invocation import Invocation, Remap
-
-# The compiler is imported when it is needed, which it is not if the cache has every version that a process calls.
-if TYPE_CHECKING:
-    from anfray.observe.plan import Plan
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-MAX_VERSIONS = 128  # Per function. The oldest is dropped.
-MAX_REMEMBERED_CALLS = 1024
 
-
-class Jitted(JitWrapper, Generic[P, R]):
-    """A function that is compiled when it is called, once for each kind of arguments."""
-
-    def __init__(self, settings: Settings) -> None:
-        functools.update_wrapper(self, settings.function, updated=())
-        self._settings = settings
-        self._function = settings.function
-        self._asked_target = None if settings.target == CPU0 else settings.target
-        self._versions: list[Version] = []
-        self._candidates: dict[Hashable, list[Version]] = {}  # By the exact descriptions of the arguments.
-        self._last_used: dict[Hashable, Version] = {}  # By `plain_key`, where the arguments are all of its inputs.
-        self._varying: set[Hashable] = set()
-        self._growing: set[Hashable] = set()
-        self._lock = threading.RLock()
-
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = self._function(*args, **kwargs) if jit_disabled() else runtime.call(self, args, kwargs)
-        return result
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
-
-    def __repr__(self) -> str:
-        return f"<anfray.jit of {self._function!r}>"
-
-    def __reduce__(self) -> tuple[Any, ...] | str:
-        """By name if it was made by a decorator, as its function then cannot be found under that name."""
-        named = getattr(self, "__qualname__", "")
-        is_decorated = getattr(self._function, "__globals__", {}).get(named) is self
-        return named if is_decorated else (Jitted, (self._settings,))
-
-    def explain(self, *args: P.args, **kwargs: P.kwargs) -> Plan:
-        """How a call with these arguments would be split over devices. Nothing runs, and no device is needed."""
-        from anfray.driver.compiler import explain_call
-
-        return explain_call(self._settings, args, kwargs, runtime.current_remap())
-
+class Jitted(CompiledFunction[P, R]):
     def compile(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
         """A linked program for arguments like these, with arrays of any size. It can be called, and has `save`."""
         from anfray.driver.program import compile_program
 
         return compile_program(self._settings, args, kwargs)
-
-    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> Invocation:
-        key = None if kwargs else plain_key(args, remap)
-        if (version := self._last_used.get(key)) is not None and version.guards.hold(args):
-            return version.invocation(args, ())
-        version, scan = self._find(args, kwargs, remap)
-        if key is not None and not version.guards.scanned and len(scan.leaves) == len(args):
-            self._last_used[key] = version
-        return version.invocation(scan.leaves, scan.objects)
-
-    def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> tuple[Version, Scan]:
-        arguments = Scan(self._growing)
-        arguments.add_arguments(args, kwargs)
-        key = (remap, *arguments.described)
-        for version in self._candidates.get(key, ()):
-            if (scan := version.admit(arguments)) is not None:
-                return version, scan
-        with self._lock:
-            if len(self._candidates) >= MAX_REMEMBERED_CALLS:
-                self._forget_calls()
-            self._candidates[key] = [v for v in reversed(self._versions) if v.takes_arguments(arguments, remap)]
-            for version in self._candidates[key]:
-                if (scan := version.admit(arguments)) is not None:
-                    return version, scan
-            version, scan = self._compile(arguments, args, kwargs, remap)
-            self._versions = [*self._versions[1 - MAX_VERSIONS :], version]
-            self._forget_calls()
-        return version, scan
-
-    def _forget_calls(self) -> None:
-        self._candidates.clear()
-        self._last_used.clear()
-
-    def _compile(
-        self, arguments: Scan, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap
-    ) -> tuple[Version, Scan]:
-        """The first sizes seen are compiled in as constants. Any other size makes all of them run-time values."""
-        from anfray.driver.stored import StoredVersion
-
-        def compiled(run_time_dims: bool) -> tuple[Version, Scan]:
-            if self._varying or self._growing:  # Another process has not seen what this one has.
-                return self._translate(args, kwargs, remap, run_time_dims, similar)
-            stored = StoredVersion(self._settings, arguments, remap, run_time_dims)
-            if (found := stored.load()) is not None:
-                return found
-            fresh = self._translate(args, kwargs, remap, run_time_dims, similar)
-            return stored.save(fresh[0]) or fresh
-
-        similar = [version for version in self._versions if version.takes_arguments(arguments, remap, any_size=True)]
-        self._varying.update(key for version in similar for key in version.guards.changed_variables())
-        if _differs_only_in_size(arguments, similar):
-            try:
-                return compiled(run_time_dims=True)
-            except CompileError:
-                pass  # It needs some size to be known.
-        return compiled(run_time_dims=False)
-
-    def _translate(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap, run_time_dims: bool, similar: list[Version]
-    ) -> tuple[Version, Scan]:
-        from anfray.driver.compiler import compile_call
-        from anfray.frontend.caller import Options
-
-        options = Options(run_time_dims, self._varying, self._growing)
-        compilation = compile_call(self._settings, args, kwargs, remap, options)
-        version = Version(compilation, remap, run_time_dims)
-        if run_time_dims and similar:
-            version.favour_shapes_like(similar[-1])
-        # The compiler's graphs are cycles, which would keep the arguments alive until the next collection.
-        used = compilation.translation.scan
-        self._growing.update(used.places)
-        scan = used.continued()
-        used.leaves, used.objects, used.growing = [], [], ()
-        return version, scan
-
-
-def _differs_only_in_size(arguments: Scan, versions: list[Version]) -> bool:
-    return any(version.admit(arguments, any_size=True) for version in versions)
 
 
 @overload

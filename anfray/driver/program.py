@@ -10,8 +10,9 @@ from typing import Any
 
 from anfray import runtime
 from anfray.api.errors import CompileError, Location, Refusal
+from anfray.boundary.checks import Invalid, require
 from anfray.boundary.overlaps import overlapping_groups
-from anfray.driver.jit import Jitted
+from anfray.driver.function import CompiledFunction
 from anfray.driver.settings import Settings
 from anfray.frontend.caller import Options
 from anfray.frontend.translate import Translation, translate
@@ -19,7 +20,6 @@ from anfray.ir.nesting import room_to_recurse
 from anfray.ir.verifier import InvalidGraph, verify
 from anfray.runtime.arrays import jit_disabled
 from anfray.saved.arguments import signature_of
-from anfray.saved.checks import Invalid, require
 from anfray.saved.container import Unreadable, read_file, write_file
 from anfray.saved.model import Stored
 from anfray.saved.reading import read_document, without_paths
@@ -38,7 +38,13 @@ class _StoredSettings(Settings):
         return self.location
 
 
-class SavedProgram(Jitted[..., Any]):
+class _Program(CompiledFunction[..., Any]):
+    def compile(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A program for arguments like these, as `jit`'s functions give one."""
+        return compile_program(self._settings, args, kwargs)
+
+
+class SavedProgram(_Program):
     """A program that needs no source. It takes arguments like those it was compiled for, with arrays of any size."""
 
     def __init__(self, document: dict[str, Any], weights: Sequence[Any], stored: Stored | None = None) -> None:
@@ -70,12 +76,15 @@ class SavedProgram(Jitted[..., Any]):
         write_file(path, without_paths(self._document) | {"weights": weights}, buffers)
 
 
-class _SourceProgram(Jitted[..., Any]):
+class _SourceProgram(_Program):
     """A function that compiles, but that the format cannot hold."""
 
     def __init__(self, settings: Settings, refusal: CompileError) -> None:
         super().__init__(settings)
         self._refusal: tuple[Any, ...] = refusal.args
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _SourceProgram, (self._settings, CompileError(*self._refusal))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         raise CompileError(*self._refusal)

@@ -208,6 +208,6 @@ class Backward:
 
     def _private(self, value: Term, like: Node) -> Node:
         """A copy that the user's code may do with as it likes."""
-        if not isinstance(like.type, ArrayType):
-            return value.node
+        if not isinstance(like.type, ArrayType):  # An adjoint is NumPy's number, where the rule may expect Python's.
+            return (value.converted(like.type) if isinstance(like.type, ScalarType) else value).node
         return self.w.emit(arrays.copy, value.array(), order=like.type.order).node

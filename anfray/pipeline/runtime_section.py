@@ -62,7 +62,7 @@ class RuntimeArguments:
     def check_listed(self, target: Target) -> None:
         if self._devices is not None and target not in self._devices:
             problem = f"the program uses {target}, and the runtime has only {', '.join(map(str, self._devices))}"
-            stand_in = "" if target.kind == "CPU" else f", or `remap: {{{target.kind}: CPU}}`"
+            stand_in = "" if target.traits.is_host else f", or `remap: {{{target.kind}: CPU}}`"
             raise Refusal(problem, f"adding it to `devices`{stand_in}.")
 
     def for_planning(self) -> Runtime:

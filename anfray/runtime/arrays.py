@@ -25,7 +25,7 @@ _WRITING_FUNCTIONS = frozenset((np.copyto, np.fill_diagonal, np.place, np.put, n
 class Holding(ABC):
     """The memory of a resident array. Dropping it frees that memory."""
 
-    keeper: object = None  # The engine that holds it, if any.
+    keeper: object = None  # The transport that holds it, if any.
     target: Target | None = None
 
     @abstractmethod

@@ -30,7 +30,7 @@ class Invocation:
     # Its host actions change the caller's globals or containers, so later calls read their inputs after it ends.
     rebinds: bool = False
     reconstructions: Reconstructions | None = None
-    deliveries: Mapping[int, Any] | None = None  # By output: see `device_files`. An engine may ignore them.
+    deliveries: Mapping[int, Any] | None = None  # By output: see `device_files`.
     last_use: bool = False  # Of its resident inputs, so what it writes to them needs no backup.
 
 

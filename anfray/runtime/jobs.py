@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from anfray.api.errors import DeviceError
-from anfray.runtime.engine import Cancellation
+from anfray.runtime.calls.transport import Cancellation
 from anfray.runtime.ordering import BORROWS, Claim, Use
 
 MAX_IN_FLIGHT = 32

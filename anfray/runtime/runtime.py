@@ -22,24 +22,27 @@ from anfray.api.targets import Target, parse_target
 from anfray.backends.device import Context
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.arrays import AtHome, DeviceArray, HeldArray, jit_disabled, plain_array
+from anfray.runtime.calls.transit import cupy_window, is_cupy
+from anfray.runtime.calls.transport import Cancellation, Member, Setup, Transport
 from anfray.runtime.device_files import DELIVERED, Delivery, Reader, Writer, deliverable
-from anfray.runtime.engine import Cancellation, Engine, Member, Setup
+from anfray.runtime.engine import Engine
 from anfray.runtime.events import CallEnded, EventBus, InFlight, Listener, Prepared, Totals
 from anfray.runtime.invocation import Compiled, Invocation, Remap
 from anfray.runtime.jobs import Job, Jobs
 from anfray.runtime.layout import dense_copy, window_of
-from anfray.runtime.local.engine import LocalEngine
+from anfray.runtime.local.transport import LocalTransport
 from anfray.runtime.ordering import BORROWS, Use, use_of_object
 from anfray.runtime.specs import read_devices, read_remap, remapped
-from anfray.runtime.transit import cupy_window, is_cupy
 from anfray.vm.program import Program
 
 _open: list[Runtime] = []  # In the order started.
-_implicit = LocalEngine(Setup(None, (), EventBus()))
-_direct = _implicit.direct
+# Calls outside any runtime. A program of one segment skips the engine, and is a plain call of its native code.
+_in_process = LocalTransport(Setup(None, (), EventBus()))
+_implicit = Engine(_in_process)
+_direct = _in_process.direct
 _are_plain = frozenset((np.ndarray, *SCALAR_TYPES)).issuperset
 _NEVER_CANCELLED = ctypes.c_int32()  # Only a submitted call has a future to cancel it by.
-os.register_at_fork(after_in_child=_implicit.after_fork)
+os.register_at_fork(after_in_child=_in_process.after_fork)
 
 
 def call(compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -50,7 +53,7 @@ def call(compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     inputs = invocation.inputs
     runner = _direct.get(invocation.program.key)
     if runner is None or not _are_plain(map(type, inputs)):
-        runner = _implicit.runner_on_card(invocation)
+        runner = _in_process.runner_on_card(invocation)
     try:
         if runner is not None:
             outputs = runner(Context(invocation.host, sys.getrecursionlimit(), _NEVER_CANCELLED), *inputs)
@@ -110,19 +113,19 @@ class Runtime:
             if self._jobs.closed:
                 raise DeviceError("the runtime is closed: make a new one")
             if self._engine is not None:
-                self._engine.check_open()
+                self._engine.transport.check_open()
                 return self
             if self._checkpoints is not None:
                 _make_writable_folder(self._checkpoints)
             setup = Setup(self._specs, self._remap, self._emit, self._checkpoints)
             if self._ray is None:
-                engine: Engine = LocalEngine(setup)
+                engine = Engine(LocalTransport(setup))
             else:
-                from anfray.runtime.cluster.engine import ClusterEngine
+                from anfray.runtime.cluster.transport import RayTransport
 
-                engine = ClusterEngine(setup, self._ray)
+                engine = Engine(RayTransport(setup, self._ray))
             try:
-                engine.start()
+                engine.transport.start()
             except BaseException:
                 engine.close()
                 raise
@@ -133,7 +136,7 @@ class Runtime:
 
     def close(self) -> None:
         """Wait for pending calls, bring Parameters home, and stop whatever `start` started."""
-        if self._engine is not None and self._engine.pid != os.getpid():
+        if self._engine is not None and self._engine.transport.pid != os.getpid():
             _open[:] = [each for each in _open if each is not self]  # The rest is the parent process's to close.
             return
         with self._lock:
@@ -143,12 +146,12 @@ class Runtime:
             try:
                 self._jobs.close()
             finally:
-                if self._engine is not None and not self._engine.closed:
+                if self._engine is not None and not self._engine.transport.closed:
                     self._engine.close()
 
     def _abandon(self) -> None:
         """The interpreter is exiting: native code must not outlive it, and nobody is left to want Parameters back."""
-        if self._engine is not None and self._engine.pid == os.getpid():
+        if self._engine is not None and self._engine.transport.pid == os.getpid():
             self._jobs.cancel_all()
             self._engine.shut_down()
 
@@ -162,11 +165,11 @@ class Runtime:
 
     @property
     def devices(self) -> list[Member]:
-        return list(self._started().members.values())
+        return list(self._started().transport.members.values())
 
     @property
     def coordinator(self) -> Member:
-        return self._started().coordinator
+        return self._started().transport.coordinator
 
     def stats(self) -> dict[str, float]:
         """Totals since the start. A device's own are named like `Ascend:0.simulated_seconds`."""
@@ -174,7 +177,7 @@ class Runtime:
 
     def put(self, value: Any, device: str) -> Any:
         """`value` with each of its arrays, in nested tuples, lists and dicts too, copied to the device."""
-        return self._put(self._usable(), value, remapped(parse_target(device), self._remap), {})
+        return self._put(self._usable().transport, value, remapped(parse_target(device), self._remap), {})
 
     def submit(self, function: Compiled, /, *args: Any) -> Future[Any]:
         """Start a call of a compiled function. The future can be cancelled while it runs."""
@@ -195,7 +198,7 @@ class Runtime:
             held: DeviceArray = self.put(read(), device)
             return held
         target = remapped(parse_target(device), self._remap)
-        return DeviceArray(*self._usable().read_on(target, read), target)
+        return DeviceArray(*self._usable().transport.read_on(target, read), target)
 
     def _call_and_write(
         self, function: Compiled, args: tuple[Any, ...], writers: Mapping[int, tuple[str, Writer]]
@@ -204,25 +207,25 @@ class Runtime:
 
         No later call may use the resident arrays among `args`: they may be too large for the caller to back up.
         """
-        engine = self._usable()
+        transport = self._usable().transport
         wanted = {i: Delivery(remapped(parse_target(on), self._remap), write) for i, (on, write) in writers.items()}
         if jit_disabled() and callable(function):
             result = function(*args)
         else:
-            result = self._jobs.run(self._job(function, args, {}, wanted), here=engine.interruptible)
+            result = self._jobs.run(self._job(function, args, {}, wanted), here=transport.is_in_process)
         for index, (target, write) in wanted.items():
             if (item := result[index]) is DELIVERED:
                 continue
             if not isinstance(item, np.ndarray | HeldArray):
                 raise TypeError(f"a device can write only an array, not a {type(item).__name__}")
             holding = item._holding if isinstance(item, HeldArray) else None
-            if holding is None or holding.keeper is not engine or holding.target != target:
-                holding = engine.hold(np.asarray(item), target)
-            engine.write_from(holding, write)
+            if holding is None or holding.keeper is not transport or holding.target != target:
+                holding = transport.hold(np.asarray(item), target)
+            transport.write_from(holding, write)
         return tuple(None if index in wanted else item for index, item in enumerate(result))
 
     def _call(self, compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self._jobs.run(self._job(compiled, args, kwargs), here=self._started().interruptible)
+        return self._jobs.run(self._job(compiled, args, kwargs), here=self._started().transport.is_in_process)
 
     def _job(
         self,
@@ -257,22 +260,22 @@ class Runtime:
 
         return Job(work, _uses(invocation), invocation.rebinds)
 
-    def _put(self, engine: Engine, value: Any, target: Target, done: dict[int, DeviceArray]) -> Any:
+    def _put(self, transport: Transport, value: Any, target: Target, done: dict[int, DeviceArray]) -> Any:
         if isinstance(value, dict):
             mapping = copy(value)
-            mapping.update({key: self._put(engine, item, target, done) for key, item in value.items()})
+            mapping.update({key: self._put(transport, item, target, done) for key, item in value.items()})
             return mapping
         if isinstance(value, tuple | list):
-            items = [self._put(engine, item, target, done) for item in value]
+            items = [self._put(transport, item, target, done) for item in value]
             return getattr(type(value), "_make", type(value))(items)
         if not isinstance(value, np.ndarray | HeldArray) and not is_cupy(value):
             return value
         if id(value) not in done:
             with BORROWS.turn(BORROWS.claim([_use(value, False)])):
                 array = plain_array(value)
-                engine.spec(target, None)
+                transport.spec(target, None)
                 # Uncompiled code writes through views, which only this process's memory can give it.
-                holding = AtHome(dense_copy(array)) if jit_disabled() else engine.hold(array, target)
+                holding = AtHome(dense_copy(array)) if jit_disabled() else transport.hold(array, target)
             done[id(value)] = DeviceArray(array, holding, target)
         return done[id(value)]
 
@@ -283,7 +286,7 @@ class Runtime:
 
     def _usable(self) -> Engine:
         engine = self._started()
-        engine.check_open()
+        engine.transport.check_open()
         return engine
 
 

@@ -19,16 +19,16 @@ from anfray.runtime.invocation import Remap
 class DeviceSpec:
     target: Target
     cores: int | None = None
-    share: float = 1.0  # Of a GPU card.
+    share: float = 1.0  # Of a card.
     resources: Mapping[str, float] = field(default_factory=dict)  # Ray's custom resources.
     options: Mapping[str, Any] = field(default_factory=dict)  # The backend's own.
 
     def open(self, backend: str, card: int) -> Device:
-        """`card` is the number that this process knows a GPU by."""
+        """`card` is the number that this process knows its card by."""
         options = dict(self.options)
-        if self.target.kind == "CPU" and self.cores is not None:
+        if self.target.traits.is_host and self.cores is not None:
             options["cores"] = self.cores
-        if self.target.kind == "GPU":
+        if self.target.traits.cards:
             options["card"] = card
         return open_device(backend, self.target, **options)
 
@@ -55,7 +55,7 @@ def read_devices(entries: Iterable[str | Mapping[str, Any]]) -> list[DeviceSpec]
 
 
 def _read_options(target: Target, options: dict[str, Any]) -> DeviceSpec:
-    if "share" in options and target.kind != "GPU":
+    if "share" in options and not target.traits.cards:
         raise ValueError(f"{target}: only a GPU takes a share")
     cores, share, resources = options.pop("cores", None), options.pop("share", 1.0), options.pop("resources", {})
     if cores is not None and (type(cores) is not int or cores < 1):
@@ -87,8 +87,8 @@ def remapped(target: Target, remap: Remap) -> Target:
 
 
 def card_of(spec: DeviceSpec, specs: Iterable[DeviceSpec]) -> int:
-    """The card of a GPU when all are in one process: shares fill a card before the next is begun."""
-    shares = {other.target.index: other.share for other in specs if other.target.kind == "GPU"}
+    """The card of a device when all are in one process: shares fill a card before the next is begun."""
+    shares = {other.target.index: other.share for other in specs if other.target.kind == spec.target.kind}
     card, used = 0, 0.0
     for index in range(spec.target.index + 1):
         share = shares.get(index, 1.0)
@@ -102,6 +102,6 @@ def missing_device(target: Target, location: Location | None, present: Iterable[
     if location is not None and location.text:
         lines.append(f"    {location.text}")
     lines.append(f"The devices are: {', '.join(map(str, present)) or 'none yet'}")
-    stand_in = "" if target.kind == "CPU" else f", or run without it with af.Runtime(remap={{{target.kind!r}: 'CPU'}})"
+    stand_in = "" if target.traits.is_host else f", or run without it with af.Runtime(remap={{{target.kind!r}: 'CPU'}})"
     lines.append(f"Try: give the runtime that device{stand_in}")
     return DeviceError("\n".join(lines))

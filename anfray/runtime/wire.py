@@ -1,15 +1,18 @@
-"""How values are spelt on a link or in a checkpoint: msgpack, with the raw bytes of arrays beside it. No pickle."""
+"""Values on a link or in a checkpoint: `boundary.codec` in msgpack, with the raw bytes of arrays beside it."""
 
 from __future__ import annotations
 
 import functools
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import msgpack
 import numpy as np
 
+from anfray.boundary.checks import unexpected
+from anfray.boundary.classes import is_named_tuple
+from anfray.boundary.codec import Codec, bits_of, generator_name
 from anfray.ir.indices import inverse
 from anfray.ir.types import DTYPES, DType
 from anfray.runtime.layout import Array, order_of
@@ -18,8 +21,6 @@ _ALIGNMENT = 64
 _DTYPES = {dtype.str: dtype for dtype in DTYPES}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 _ARRAY, _OTHER = range(2)  # msgpack's extension types.
-_CONTAINERS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
-_BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
 class Box:
@@ -31,13 +32,16 @@ class Box:
         self.value = value
 
 
-class Encoder:
+class Wire(Codec):
     """Spells the messages of one frame at a time, and notes where each array goes in its payload."""
+
+    containers = (*Codec.containers, set, frozenset)
+    _classes: ClassVar = {cls.__name__: cls for cls in containers}
 
     def __init__(self) -> None:
         self._arrays: list[tuple[int, Array]] = []  # Offsets, and arrays whose axes are in memory order.
         self._size = 0
-        self._packer = msgpack.Packer(default=self._unbox)
+        self._packer = msgpack.Packer(default=self._write_box)
 
     def pack(self, messages: Sequence[Any]) -> tuple[bytes, list[tuple[int, Array]], int]:
         """The body, the arrays, and the size of the payload."""
@@ -46,12 +50,33 @@ class Encoder:
         finally:
             self._arrays, self._size = [], 0
 
-    def _unbox(self, box: Box) -> Any:
-        spelt = self._spell(box.value)
+    def unpack(self, body: bytes | bytearray, payload: Array | None) -> list[Any]:
+        read_box = functools.partial(self._read_box, payload)
+        messages: list[Any] = msgpack.unpackb(body, ext_hook=read_box, strict_map_key=False)
+        return messages
+
+    def _write_box(self, box: Box) -> Any:
+        spelt = self.write(box.value)
         return msgpack.ExtType(_OTHER, msgpack.packb(spelt)) if type(spelt) is list else spelt
 
-    def _spell(self, value: Any) -> Any:
-        kind = type(value)
+    def _read_box(self, payload: Array | None, code: int, data: bytes) -> Any:
+        if code != _ARRAY:
+            return self.read(self.unpack(data, payload))
+        dtype, shape, back, offset = _read_array_form(data)
+        memory = bytearray(1) if payload is None else payload  # Empty arrays need none.
+        array = np.ndarray(shape, dtype, memory, offset)  # NumPy checks that it fits.
+        return array if back is None else array.transpose(back)
+
+    def class_name(self, cls: type) -> str:
+        if (name := cls.__name__ if cls in self.containers else generator_name(cls)) is None:
+            raise TypeError(f"a {cls.__name__} cannot be sent to another process")
+        return name
+
+    def named_class(self, name: Any) -> Any:
+        return self._classes[name]
+
+    def write_other(self, value: Any) -> Any:
+        cls = type(value)
         if isinstance(value, np.ndarray) and value.dtype in _NAMES:
             order = None if value.flags.c_contiguous else order_of(value)
             turned = value if order is None else value.transpose(order)
@@ -59,21 +84,23 @@ class Encoder:
             self._arrays.append((offset, turned))
             self._size = offset + value.nbytes
             return _spell_array(value.dtype, turned.shape, order, offset)
-        if isinstance(value, np.generic) and value.dtype in _NAMES:
-            return ["scalar", _NAMES[value.dtype], value.tobytes()]
-        if kind is int:
-            return value if -(2**63) <= value < 2**64 else ["int", hex(value)]
-        if value is None or kind in (bool, float, str, bytes):
-            return value
-        if kind is complex:
-            return ["complex", value.real, value.imag]
-        if kind is dict:
-            return ["dict", *map(self._spell, value.items())]
-        if kind in _CONTAINERS.values():
-            return [kind.__name__, *map(self._spell, value)]
-        if isinstance(value, tuple) and hasattr(kind, "_make"):
-            return ["named", kind.__module__, kind.__qualname__, *map(self._spell, value)]
-        return ["random", self._spell(_describe_generator(value))]
+        if is_named_tuple(cls):
+            return ["named", cls.__module__, cls.__qualname__, *map(self.write, value)]
+        self.class_name(cls)  # Only generators are left. Their seeds go too, as `spawn` uses them.
+        return [*self.write_generator(value), self.write(getattr(bits_of(value).seed_seq, "state", None))]
+
+    def read_other(self, data: Any) -> Any:
+        if type(data) is np.ndarray:
+            return data
+        match data:
+            case ["named", module, name, *spelt]:
+                # Where the class is not loaded, the items go on as a plain tuple.
+                cls, items = getattr(sys.modules.get(module), name, None), tuple(map(self.read, spelt))
+                return tuple.__new__(cls, items) if isinstance(cls, type) and issubclass(cls, tuple) else items
+            case ["generator", name, state, spelt]:
+                seeds = self.read(spelt)
+                return self.read_generator(name, state, 0 if seeds is None else np.random.SeedSequence(**seeds))
+        raise unexpected(data, "a value")
 
 
 # A loop sends arrays of the same few forms again and again.
@@ -86,90 +113,3 @@ def _spell_array(dtype: DType, shape: tuple[int, ...], order: tuple[int, ...] | 
 def _read_array_form(data: bytes) -> tuple[DType, list[int], list[int] | None, int]:
     name, shape, order, offset = msgpack.unpackb(data)
     return _DTYPES[name], shape, order and inverse(order), offset
-
-
-def unpack(body: bytes | bytearray, payload: Array | None) -> list[Any]:
-    messages: list[Any] = msgpack.unpackb(body, ext_hook=functools.partial(_unbox, payload), strict_map_key=False)
-    return messages
-
-
-def _unbox(payload: Array | None, code: int, data: bytes) -> Any:
-    if code != _ARRAY:
-        return _read(unpack(data, payload))
-    dtype, shape, back, offset = _read_array_form(data)
-    memory = bytearray(1) if payload is None else payload  # Empty arrays need none.
-    array = np.ndarray(shape, dtype, memory, offset)  # NumPy checks that it fits.
-    return array if back is None else array.transpose(back)
-
-
-def _read(spelt: Any) -> Any:
-    if type(spelt) is not list:
-        return spelt
-    tag, *parts = spelt
-    if tag == "scalar":
-        return np.frombuffer(parts[1], _DTYPES[parts[0]])[0]
-    if tag == "int":
-        return int(parts[0], 16)
-    if tag == "complex":
-        return complex(*parts)
-    items = [_read(part) for part in parts]
-    if tag == "random":
-        return _build_generator(*items[0])
-    if tag == "named":
-        return _named_tuple(*items)
-    return dict(items) if tag == "dict" else _CONTAINERS[tag](items)
-
-
-def _named_tuple(module: str, name: str, *items: Any) -> Any:
-    """A link imports nothing. Where the class is not loaded, the items go on as a plain tuple."""
-    kind = getattr(sys.modules.get(module), name, None)
-    return tuple.__new__(kind, items) if isinstance(kind, type) and issubclass(kind, tuple) else items
-
-
-def _describe_generator(value: Any) -> tuple[str, dict[str, Any], dict[str, Any] | None]:
-    if type(value) is np.random.RandomState:
-        holder, state, seeds = "RandomState", value.get_state(legacy=False), None
-    else:
-        holder = "Generator" if type(value) is np.random.Generator else "bare"
-        bits = value.bit_generator if holder == "Generator" else value
-        if not isinstance(bits, np.random.BitGenerator):
-            raise TypeError(f"a {type(value).__name__} cannot be sent to another process")
-        state, seeds = dict(bits.state), getattr(bits.seed_seq, "state", None)
-    if state["bit_generator"] not in _BIT_GENERATORS:
-        raise TypeError(f"the bit generator {state['bit_generator']} cannot be sent to another process")
-    return holder, state, seeds
-
-
-def _build_generator(holder: str, state: dict[str, Any], seeds: dict[str, Any] | None) -> Any:
-    kind = _BIT_GENERATORS[_BIT_GENERATORS.index(state["bit_generator"])]
-    bits = getattr(np.random, kind)(0 if seeds is None else np.random.SeedSequence(**seeds))
-    if holder == "RandomState":
-        legacy = np.random.RandomState(bits)
-        legacy.set_state(state)
-        return legacy
-    bits.state = state
-    return np.random.Generator(bits) if holder == "Generator" else bits
-
-
-def restore(original: Any, changed: Any) -> None:
-    """Give the caller's object the state that its copy ended with."""
-    if isinstance(original, np.random.RandomState):
-        original.set_state(changed.get_state(legacy=False))
-    elif isinstance(original, np.random.Generator):
-        original.bit_generator.state = changed.bit_generator.state
-    elif isinstance(original, np.random.BitGenerator):
-        original.state = changed.state
-    elif isinstance(original, list):
-        original[:] = changed
-    elif isinstance(original, dict | set):
-        original.clear()
-        original.update(changed)
-
-
-def array_bytes(value: Any) -> int:
-    """The bytes of the arrays in a value."""
-    if isinstance(value, np.ndarray):
-        return value.nbytes
-    if isinstance(value, dict):
-        value = list(value.values())
-    return sum(map(array_bytes, value)) if isinstance(value, list | tuple) else 0

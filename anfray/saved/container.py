@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anfray.atomic import replacing
-from anfray.saved.checks import Invalid, integer, record, typed
+from anfray.boundary.checks import Invalid, integer, record, typed
 
 Buffer = NDArray[np.uint8]
 

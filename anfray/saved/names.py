@@ -21,8 +21,8 @@ import numpy as np
 
 from anfray.api import summary
 from anfray.boundary.callbacks import call_method, formatted, joined, order_of, print_to
+from anfray.boundary.checks import Invalid, typed
 from anfray.ir.types import SCALAR_TYPES
-from anfray.saved.checks import Invalid, one_of, typed
 
 # Functions, by module. Every ufunc of UFUNC_MODULES is allowed too.
 UFUNC_MODULES = ("numpy", "scipy.special")
@@ -123,15 +123,6 @@ EXCEPTIONS: dict[str, type[Exception]] = {name: getattr(builtins, name) for name
     "numpy.LinAlgError": np.linalg.LinAlgError,
 }
 
-# The classes of scalars.
-SCALARS: dict[str, type] = {
-    f"numpy.{type_.dtype}" if not type_.python else type_.cls.__name__: type_.cls for type_ in SCALAR_TYPES.values()
-}
-
-# Objects that only library calls look into.
-GENERATORS = ("Generator", "RandomState")
-BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
-
 
 @functools.cache
 def structures() -> dict[str, type]:
@@ -230,8 +221,3 @@ def library_name(function: Any, described: str = "") -> str | None:
             if found.get(short) is function and not short.startswith("_"):
                 return f"{module}.{short}"
     return None
-
-
-def generator_class(name: Any) -> Any:
-    known = [f"numpy.random.{short}" for short in (*GENERATORS, *BIT_GENERATORS)]
-    return library_function(one_of(name, known, "a class of random generator"))

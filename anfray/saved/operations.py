@@ -6,12 +6,24 @@ import string
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from anfray.boundary.checks import (
+    MAX_AXES,
+    Invalid,
+    integer,
+    one_of,
+    per_axis,
+    record,
+    require,
+    tag_of,
+    typed,
+    unexpected,
+)
+from anfray.boundary.codec import read_scalar_type, write_scalar_type
 from anfray.ir.indices import RUN_TIME, Slice
 from anfray.ir.operation import Operation, operations
 from anfray.ir.types import Type
 from anfray.ops.reductions import COMBINERS
 from anfray.saved import names, values
-from anfray.saved.checks import MAX_AXES, Invalid, integer, one_of, per_axis, record, require, tag_of, typed, unexpected
 
 SAVED: dict[str, Operation] = {op.saved_as: op for op in operations() if op.saved_as}
 
@@ -68,7 +80,7 @@ ATTRIBUTES: dict[str, _Attribute] = {
         lambda data: tuple(map(_read_index_entry, per_axis(data))), lambda index: list(map(_write_index_entry, index))
     ),
     "dtype": _Attribute(values.read_dtype, lambda dtype: dtype.name),
-    "to": _Attribute(values.read_scalar_type, values.write_scalar_type),
+    "to": _Attribute(read_scalar_type, write_scalar_type),
     "combine": _word(" ".join(COMBINERS), None),
     "function": _word("argmax argmin"),
     "name": _word("real imag"),

@@ -9,11 +9,12 @@ from typing import Any
 from anfray.api.errors import Location
 from anfray.api.targets import KINDS, Target
 from anfray.backends import BACKENDS
+from anfray.boundary.checks import entry, integer, one_of, record, require, row, typed
+from anfray.boundary.codec import SCALARS
 from anfray.boundary.reconstruct import FromValues, Reconstruction
 from anfray.boundary.schema import MAX_FORMS, Form
 from anfray.boundary.structure import Compound, Fixed, leaves_of
 from anfray.saved import names, operations, values
-from anfray.saved.checks import entry, integer, one_of, record, require, row, typed
 from anfray.saved.model import SavedArgument, SavedGraph, SavedStep, Stored
 
 MAX_NESTING = 1000  # Of graphs, and of the calls in a location.
@@ -208,5 +209,5 @@ class _Reader:
 
 def _is_operand(reconstruction: Reconstruction) -> bool:
     if isinstance(reconstruction, Fixed):
-        return reconstruction.value is None or type(reconstruction.value) in names.SCALARS.values()
+        return reconstruction.value is None or type(reconstruction.value) in SCALARS.values()
     return isinstance(reconstruction, FromValues)

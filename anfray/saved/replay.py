@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from anfray.api.errors import Location, Refusal
+from anfray.boundary.checks import Invalid, require
 from anfray.boundary.reconstruct import FromObjects, FromValues, Invoke, Pick, Reconstruction, Shared, Sources
 from anfray.boundary.structure import Compound, Fixed, leaves_of
 from anfray.frontend.fallback.python_calls import emit_call
@@ -32,7 +33,6 @@ from anfray.ir.types import BOOL, INT
 from anfray.ops import host, python, views
 from anfray.saved import operations
 from anfray.saved.arguments import Matching
-from anfray.saved.checks import Invalid, require
 from anfray.saved.model import SavedGraph, SavedStep, Stored
 
 MAX_REPLAYS = 200  # Of each step, on average. A loop is replayed until its types settle.

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from anfray.api.resident import Resident
+from anfray.boundary.checks import entry, integer, per_axis, require, row, tag_of, unexpected
+from anfray.boundary.classes import is_generator_class
 from anfray.runtime.arrays import Parameter, plain_array
 from anfray.runtime.layout import dense_copy, overlapping, window_of
-from anfray.saved import names, values
-from anfray.saved.checks import Invalid, entry, integer, per_axis, require, row, tag_of, typed, unexpected
+from anfray.saved import values
 from anfray.saved.container import Buffer
 from anfray.saved.reading import read_target
+from anfray.saved.values import CONSTANTS
 
 _ALIGNMENT = 16
-# Positions in a generator's state, which NumPy uses as indices without checking them.
-_POSITIONS = {"pos": 624, "buffer_pos": 4}
 
 
 def write_weights(weights: Sequence[Any]) -> tuple[list[Any], list[Buffer]]:
@@ -62,19 +62,9 @@ def _write_weight(weight: Any, view: Any) -> Any:
         return view
     if weight is np.random.mtrand._rand:
         return ["global generator"]
-    if type(weight).__name__ in names.GENERATORS:
-        is_new = isinstance(weight, np.random.Generator)
-        state = weight.bit_generator.state if is_new else weight.get_state(legacy=False)
-        if state["bit_generator"] not in names.BIT_GENERATORS:
-            raise values.unstorable(type(weight.bit_generator if is_new else weight._bit_generator))
-        return ["generator", f"numpy.random.{type(weight).__name__}", values.write_constant(_with_lists(state))]
-    return values.write_constant(weight)
-
-
-def _with_lists(state: Any) -> Any:
-    if isinstance(state, dict):
-        return {key: _with_lists(item) for key, item in state.items()}
-    return state.tolist() if isinstance(state, np.ndarray) else state
+    if is_generator_class(type(weight)):
+        return CONSTANTS.write_generator(weight)
+    return CONSTANTS.write(weight)
 
 
 def read_weights(entries: Sequence[Any], buffers: Sequence[Buffer]) -> list[Any]:
@@ -93,8 +83,8 @@ def _read_weight(data: Any, buffers: Sequence[Buffer]) -> Any:
         case ["global generator"]:
             return np.random.mtrand._rand
         case ["generator", "numpy.random.Generator" | "numpy.random.RandomState" as name, state]:
-            return _read_generator(names.generator_class(name), values.read_constant(state))
-    return values.read_constant(data)
+            return CONSTANTS.read_generator(name, state)
+    return CONSTANTS.read(data)
 
 
 def _read_view(data: Any, buffers: Sequence[Buffer]) -> Any:
@@ -111,20 +101,3 @@ def _read_view(data: Any, buffers: Sequence[Buffer]) -> Any:
             require(math.prod(filter(None, shape)) < 2**48, "a weight is too large")
             return np.ndarray(shape, dtype, buffer.data, offset, strides)
     raise unexpected(data, "a view of a buffer")
-
-
-def _read_generator(cls: Any, state: Any) -> Any:
-    bits = names.generator_class(f"numpy.random.{typed(typed(state, dict).get('bit_generator'), str)}")
-    require(bits.__name__ in names.BIT_GENERATORS, "a generator has no source of bits")
-    for part in state, typed(state.get("state"), dict):
-        for key in part.keys() & _POSITIONS.keys():
-            integer(part[key], 0, _POSITIONS[key] + 1)
-    generator = cls(bits(0))
-    try:
-        if cls is np.random.Generator:
-            generator.bit_generator.state = state
-        else:
-            generator.set_state(state)
-    except (TypeError, ValueError, LookupError, OverflowError):
-        raise Invalid("a generator has a state that NumPy cannot take") from None
-    return generator

@@ -27,6 +27,7 @@ from anfray.passes.dead_code import remove_dead_code
 from anfray.passes.rebinding import rebind_fresh_arrays
 from anfray.saved import names, operations, values
 from anfray.saved.assumptions import asks_about_layouts, expand_gradients, takes_any_layout
+from anfray.saved.values import CONSTANTS
 
 _CALLERS_STATE = Refusal(
     "a saved program cannot change a global, or a dict, list or object that it did not make",
@@ -165,7 +166,7 @@ class _Writer:
         return self.numbers.setdefault(self.same.get(key, key), len(self.numbers))
 
     def operand(self, node: Node) -> Any:
-        return values.write_constant(node.value) if isinstance(node, Constant) else ["value", self.number(node)]
+        return CONSTANTS.write(node.value) if isinstance(node, Constant) else ["value", self.number(node)]
 
     def location(self, location: Location) -> int:
         caller = None if location.caller is None else self.location(location.caller)
@@ -291,8 +292,8 @@ def _write_error(error: BaseException) -> Any:
     cls = next(base for base in type(error).__mro__ if base in names.EXCEPTIONS.values())
     with suppress(Refusal):
         if cls is type(error):
-            return values.write_structure(cls, None, list(map(values.write_constant, error.args)))
-    return values.write_structure(cls, None, [str(error)])
+            return CONSTANTS.write_compound(cls, None, list(map(CONSTANTS.write, error.args)))
+    return CONSTANTS.write_compound(cls, None, [str(error)])
 
 
 def _marked(written: set[Node], gaps_matter: bool, form: Any, nodes: Sequence[Node]) -> Any:

@@ -11,7 +11,7 @@ from prerequisites import need_module
 
 from anfray.backends.cpu import blas, engine, linker, routines
 from anfray.backends.cpu.codegen.emitter import I64, PTR, LlvmModule
-from anfray.kernels.loop_ir import View
+from anfray.backends.cpu.routines.views import LlvmView
 
 REAL = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64"]
 SOME_REAL = ["bool", "int8", "uint32", "int64", "float32", "float64"]
@@ -34,7 +34,7 @@ def build(name, combine, signature, library):
         pointer = f.load(PTR, next(words))
         numbers = [f.load(I64, next(words)) for _ in range(2 * rank)]
         numbers = [f.const(I64, constant) for constant in constants] if constants else numbers
-        views.append(View(pointer, dtype, tuple(numbers[:rank]), tuple(numbers[rank:])))
+        views.append(LlvmView(pointer, dtype, tuple(numbers[:rank]), tuple(numbers[rank:])))
     failed = routines.emit(f, name, views, combine, f.args[1])
     f.ret(0 if failed is None else failed.to(I64))
     code = engine.load(module)

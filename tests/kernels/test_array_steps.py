@@ -114,7 +114,7 @@ def test_reductions_over_any_axes(layout, shape):
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u4", "i8", "f4", "c8"])
 def test_combiners(dtype):
-    combiners = reductions.COMBINERS if dtype == "?" else reductions.COMBINERS[:4]
+    combiners = reductions.COMBINERS if dtype == "?" else list(reductions.COMBINERS)[:4]
 
     def build(s, x):
         results = [s(reductions.scan, x, combine=combine, axis=0) for combine in combiners]

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
+from anfray.runtime.calls.transit import Fresh, pack, rejoin
 from anfray.runtime.layout import dense_copy, order_of, rebase, view_at, window_of
 from anfray.runtime.ordering import Use, conflict
-from anfray.runtime.transit import Fresh, pack, rejoin
 
 
 def some_view(data, array):

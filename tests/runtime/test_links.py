@@ -9,9 +9,9 @@ import time
 import numpy as np
 import pytest
 
-from anfray.runtime.cluster import handshake, links
-from anfray.runtime.cluster.hub import Hub
-from anfray.runtime.wire import Box
+from anfray.runtime.cluster.network import handshake, links
+from anfray.runtime.cluster.network.connections import Connections
+from anfray.runtime.cluster.network.protocol import Value
 
 SECRET = b"s" * 32
 
@@ -19,15 +19,17 @@ SECRET = b"s" * 32
 class End:
     def __init__(self, me, node):
         self.messages, self.lost = [], {}
-        self.hub = Hub(me, node, SECRET, lambda peer, message: self.messages.append(message), self.lost.__setitem__)
+        self.connections = Connections(
+            me, node, SECRET, lambda peer, message: self.messages.append([message.contents]), self.lost.__setitem__
+        )
 
     def send(self, peer, value):
-        with self.hub.lock:
-            self.hub.send(peer, [Box(value)])
+        with self.connections.lock:
+            self.connections.send(peer, Value(0, 0, value))
 
     def until(self, ready):
-        with self.hub.lock:
-            self.hub.wait(ready)
+        with self.connections.lock:
+            self.connections.wait(ready)
 
     def take(self):
         self.until(lambda: self.messages)
@@ -37,11 +39,11 @@ class End:
 @pytest.fixture(params=["same node", "other node"])
 def pair(request):
     near, far = End(1, "same node"), End(2, request.param)
-    far.address = far.hub.listen("127.0.0.1")
-    near.hub.connect(2, far.address)
+    far.address = far.connections.listen("127.0.0.1")
+    near.connections.connect(2, far.address)
     yield near, far
-    near.hub.close()
-    far.hub.close()
+    near.connections.close()
+    far.connections.close()
 
 
 def same(a, b):
@@ -107,7 +109,7 @@ def test_shared_memory_is_used_again_only_once_its_arrays_are_dropped(pair):
         far.send(1, "done")  # The sender learns that a segment is free when it next reads.
         near.take()
     assert not kept.any()
-    assert 2 <= len(near.hub._links[2]._mine) < 20
+    assert 2 <= len(near.connections._links[2]._mine) < 20
 
 
 def test_strangers_are_dropped_and_disturb_nothing(pair):
@@ -154,7 +156,7 @@ def test_idle_hubs_do_not_spin(pair):
     far.take()
     time.sleep(0.1)
     reads = []
-    for hub in (near.hub, far.hub):
-        hub._read = lambda read=hub._read: (reads.append(1), read())
+    for connections in (near.connections, far.connections):
+        connections._read = lambda read=connections._read: (reads.append(1), read())
     time.sleep(0.2)
     assert len(reads) <= 2

@@ -3,8 +3,9 @@
 from anfray.api.errors import Location
 from anfray.api.targets import Target
 from anfray.ir.types import DTYPES, array_type
-from anfray.runtime.cluster.protocol import DRIVER, FREE, NOTIFY, RUN, SEND
-from anfray.runtime.cluster.schedule import BATCH, Failure, Schedule
+from anfray.runtime.calls.messages import DRIVER, Send
+from anfray.runtime.cluster.network.protocol import Free, Notify, RunSegment
+from anfray.runtime.cluster.roles.schedule import BATCH, Failure, Schedule
 from anfray.vm.program import Input, Program, Segment
 from anfray.vm.sunk import Block, Procedure, Register, Unit
 
@@ -22,7 +23,7 @@ def schedule():
 
 
 def told(plan):
-    return {peer: [(kind, *fields) for kind, _, *fields in messages] for peer, messages in plan.take_messages()}
+    return {peer: [(type(message), *message[1:]) for message in messages] for peer, messages in plan.take_messages()}
 
 
 def test_a_value_goes_to_a_device_once_and_is_freed_after_its_last_use():
@@ -31,9 +32,9 @@ def test_a_value_goes_to_a_device_once_and_is_freed_after_its_last_use():
     kept = [plan.dispatch(segment(1, B), [made]), plan.dispatch(segment(1, B), [made])]
     del made
     assert told(plan) == {
-        DRIVER: [(SEND, 0, A)],
-        A: [(RUN, 1, 0, [0], 1, ()), (SEND, 1, B), (FREE, 1)],
-        B: [(RUN, 2, 1, [1], 2, ()), (RUN, 3, 1, [1], 3, ()), (FREE, 1)],
+        DRIVER: [(Send, 0, A)],
+        A: [(RunSegment, 1, 0, [0], 1, ()), (Send, 1, B), (Free, 1)],
+        B: [(RunSegment, 2, 1, [1], 2, ()), (RunSegment, 3, 1, [1], 3, ()), (Free, 1)],
     }
     assert len(kept) == 2
 
@@ -44,7 +45,7 @@ def test_a_small_value_goes_at_once_where_the_one_before_it_went():
         plan.dispatch(segment(1, B), plan.dispatch(segment(0, A, size), []))
         told(plan)
         kept = plan.dispatch(segment(0, A, size), [])
-        return (SEND, kept[0].number, B) in told(plan)[A]
+        return (Send, kept[0].number, B) in told(plan)[A]
 
     assert sent_ahead(4) and not sent_ahead(1 << 20)
 
@@ -55,8 +56,8 @@ def test_only_visible_work_waits_for_the_checks_of_other_devices():
     for each in order:
         plan.dispatch(each, [])
     messages = told(plan)
-    assert (NOTIFY, 1, B) in messages[A]
-    assert [list(message[-1]) for message in messages[B] if message[0] == RUN] == [[], [(A, 1)], []]
+    assert (Notify, 1, B) in messages[A]
+    assert [list(message[-1]) for message in messages[B] if message[0] == RunSegment] == [[], [(A, 1)], []]
 
 
 def test_the_earliest_failure_wins_and_earlier_work_is_awaited():

@@ -9,7 +9,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from anfray.api.custom_gradients import Derivative, Request, stop_gradient
+from anfray.api.custom_gradients import DERIVATIVE_MAKERS, Derivative, Request, stop_gradient
 from anfray.api.errors import Refusal
 from anfray.boundary.classes import is_plain_class
 from anfray.frontend.builder import Builder
@@ -37,13 +37,17 @@ from anfray.ir.types import NOTHING, ScalarType
 from anfray.ops import markers
 
 
-def derivative_rule(*, with_value: bool) -> Rule:
+def _derivative_rule(with_value: bool) -> Rule:
     def make(b: Builder, fn: Value, argnums: Value = 0, *, has_aux: Value = False) -> Value:
         numbers = numeric.items_of(b, argnums)
         known = require_known(b, (argnums if numbers is None else numbers, has_aux), "argnums and has_aux")
         return structure(Derivative, (fn, b.evaluate(Request.read, *known, with_value=with_value)))
 
     return make
+
+
+for _function, _with_value in DERIVATIVE_MAKERS.items():
+    rule(_function)(_derivative_rule(_with_value))
 
 
 def _mark(b: Builder, op: Operation, *args: Value, **attrs: Any) -> Any:

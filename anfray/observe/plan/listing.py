@@ -46,7 +46,7 @@ class Excerpt(NamedTuple):
 
 
 def device_label(target: Target | None) -> str:
-    return "VM" if target is None else f"{target} (simulator)" if target.kind == "Ascend" else str(target)
+    return "VM" if target is None else f"{target} (simulator)" if target.traits.is_simulated else str(target)
 
 
 def locations_of(segment: Segment) -> Iterator[Location]:

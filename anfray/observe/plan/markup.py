@@ -7,11 +7,9 @@ from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element, SubElement
 
 from anfray.api.errors import Location
-from anfray.api.targets import Target
+from anfray.api.targets import KINDS, Target
 from anfray.observe.plan.listing import NO_LINE, Listing, users_line
 
-# Hues. The first device of each kind always has the same one, and further devices take the spare ones in turn.
-_FIRST_HUES = {"CPU": 255, "GPU": 150, "Ascend": 55}
 _SPARE_HUES = (325, 195, 15, 105, 290)
 
 
@@ -37,9 +35,9 @@ class Legend:
     """The colour of each device, and the short name and the anchor of each line."""
 
     def __init__(self, devices: Iterable[Target], listing: Listing) -> None:
-        self.devices = sorted(set(devices), key=lambda target: (list(_FIRST_HUES).index(target.kind), target.index))
+        self.devices = sorted(set(devices), key=lambda target: (list(KINDS).index(target.kind), target.index))
         further = [target for target in self.devices if target.index]
-        self._hues = {target: _FIRST_HUES[target.kind] for target in self.devices}
+        self._hues = {target: target.traits.hue for target in self.devices}
         self._hues |= {target: _SPARE_HUES[i % len(_SPARE_HUES)] for i, target in enumerate(further)}
         self._files = list(dict.fromkeys(excerpt.filename for excerpt in listing.excerpts))
 

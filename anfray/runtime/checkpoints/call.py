@@ -11,11 +11,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from anfray.backends.cache import software_key
+from anfray.runtime.calls.host_actions import HostActions
 from anfray.runtime.checkpoints import files
 from anfray.runtime.checkpoints.identity import CallIdentity
 from anfray.runtime.checkpoints.memory import Snapshot
 from anfray.runtime.events import Checkpointed, Listener, Resumed
-from anfray.runtime.host_actions import HostActions
 from anfray.runtime.invocation import Invocation
 from anfray.runtime.layout import Array
 
@@ -23,6 +24,7 @@ INTERVAL_SECONDS = 2.0  # At least.
 WORK_PER_SAVE = 20  # The interval is this many times what the last save took, if that is more.
 _NAME_BYTES = 8
 _LOG = logging.getLogger("anfray")
+_MENTIONED: set[Path] = set()  # Each file of another installation is worth one warning in a process.
 
 
 class State(NamedTuple):
@@ -34,15 +36,18 @@ class State(NamedTuple):
 
 
 class Checkpoints:
-    """A context manager around all the attempts at a call. If the call succeeds, its files are deleted."""
+    """A context manager around all the attempts at a call. If the call succeeds, the files that it could use go."""
 
-    def __init__(self, folder: Path, invocation: Invocation, engine: str, actions: HostActions, emit: Listener) -> None:
-        self.identity = CallIdentity(invocation, engine)
+    def __init__(
+        self, folder: Path, invocation: Invocation, transport: str, actions: HostActions, emit: Listener
+    ) -> None:
+        self.identity = CallIdentity(invocation, transport)
         self.saves = 0
         self.first_interval = INTERVAL_SECONDS
         self._folder, self._name, self._actions, self._emit = folder, invocation.program.name, actions, emit
         self._owned: tuple[Path, BinaryIO] | None = None
         self._has_files = self._has_warned = False
+        self._unusable: set[Path] = set()  # These are kept, as they may hold the only copy of long work.
 
     def __enter__(self) -> Checkpoints:
         return self
@@ -50,7 +55,7 @@ class Checkpoints:
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         self._own(None)
         for path in self._files() if kind is None and self._has_files else ():
-            if (file := files.claim(path)) is not None:
+            if path not in self._unusable and (file := files.claim(path)) is not None:
                 with file, contextlib.suppress(OSError):
                     path.unlink()
 
@@ -83,13 +88,29 @@ class Checkpoints:
             try:
                 content = files.read(file, self.identity.of_call)
             except (files.Unusable, OSError) as why:
-                _LOG.warning("anfray is not using the checkpoint %s: %s", path, why)
+                self._own(None)
+                self._keep(path, why)
                 continue
             self._actions.rewind(content["host"])
             self._emit(Resumed(self._name, str(path)))
             return State(content["machine"], content["memories"], content["written"])
+        self._mention_other_installations()
         self._actions.rewind(None)
         return None
+
+    def _keep(self, path: Path, why: object) -> None:
+        if path not in self._unusable:
+            self._unusable.add(path)
+            advice = "The file is kept, and af.read_checkpoint opens a whole one"
+            _LOG.warning("anfray is not using the checkpoint %s: %s. %s starts over. %s", path, why, self._name, advice)
+
+    def _mention_other_installations(self) -> None:
+        """A file knows its program by the compiled code, so one of another compiler's cannot tell whose it is."""
+        with contextlib.suppress(OSError):
+            for path in sorted(self._folder.glob(f"*{files.SUFFIX}")):
+                if not path.stem.endswith(_installation()) and path not in _MENTIONED:
+                    _MENTIONED.add(path)
+                    self._keep(path, "another installation of anfray wrote it, for other compiled code or other inputs")
 
     def save(self, capture: Callable[[], State]) -> float:
         """The seconds until the next is due. The call goes on whether or not this one can be saved."""
@@ -97,7 +118,7 @@ class Checkpoints:
             return INTERVAL_SECONDS
         began = time.perf_counter()
         try:
-            new = f"{self._prefix()}{secrets.token_hex(4)}{files.SUFFIX}"
+            new = f"{self._prefix()}{secrets.token_hex(4)}-{_installation()}{files.SUFFIX}"
             path = self._folder / new if self._owned is None else self._owned[0]
             content = {**capture()._asdict(), "host": self._actions.state()}
             file = files.replace(path, self.identity.of_call, content)
@@ -117,3 +138,7 @@ def _changed_at(path: Path) -> float:
         return path.stat().st_mtime
     except OSError:
         return 0.0
+
+
+def _installation() -> str:
+    return software_key()[:_NAME_BYTES]

@@ -17,10 +17,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from anfray.runtime.wire import Box, Encoder, unpack
+from anfray.ir.types import DTYPES
+from anfray.runtime.wire import Box, Wire
 
 MAGIC = b"anfray checkpoint\n"
-VERSION = 1
+VERSION = 2  # Version 1 differs only in the tags of its values.
 HEADER = struct.Struct("<I32sQQ")  # Version, the call's identity, bytes of body, bytes of payload.
 SUFFIX = ".checkpoint"
 _SEAL = hashlib.sha256().digest_size
@@ -30,8 +31,30 @@ class Unusable(Exception):
     """The file is torn, altered, of another version, or another call's."""
 
 
+class _WireOfVersion1(Wire):
+    def read(self, data: Any, depth: int = 0) -> Any:
+        match data if type(data) is list else None:
+            case ["scalar", dtype, bits]:
+                return np.frombuffer(bits, DTYPES[DTYPES.index(np.dtype(dtype))])[0]
+            case ["int", digits]:
+                return int(digits, 16)
+            case ["complex", real, imag]:
+                return complex(real, imag)
+            case ["dict" | "list" | "tuple" | "set" | "frozenset" as name, *items]:
+                return self.named_class(name)(map(self.read, items))
+            case ["random", ["tuple", holder, state, seeds]]:
+                bits = self.read(state)["bit_generator"]
+                return self.read_other(
+                    ["generator", f"numpy.random.{bits if holder == 'bare' else holder}", state, seeds]
+                )
+        return super().read(data, depth)
+
+
+_WIRES = {1: _WireOfVersion1, VERSION: Wire}
+
+
 def _pieces(identity: bytes, content: Any) -> Iterator[Any]:
-    body, arrays, size = Encoder().pack([Box(content)])
+    body, arrays, size = Wire().pack([Box(content)])
     yield MAGIC + HEADER.pack(VERSION, identity, len(body), size) + body
     end = 0
     for offset, array in arrays:
@@ -48,16 +71,17 @@ def write(file: BinaryIO, identity: bytes, content: Any) -> None:
     file.write(seal.digest())
 
 
-def read(file: BinaryIO, identity: bytes) -> Any:
+def read(file: BinaryIO, identity: bytes | None = None) -> Any:
+    """Without an `identity`, it may be any call's."""
     length = file.seek(0, os.SEEK_END)
     file.seek(0)
     head = file.read(len(MAGIC) + HEADER.size)
     if len(head) < len(MAGIC) + HEADER.size or not head.startswith(MAGIC):
         raise Unusable("it is not a checkpoint")
     version, whose, body_size, payload_size = HEADER.unpack_from(head, len(MAGIC))
-    if version != VERSION:
-        raise Unusable(f"its version is {version}, and this anfray reads version {VERSION}")
-    if whose != identity:
+    if version not in _WIRES:
+        raise Unusable(f"its version is {version}, and this anfray reads up to version {VERSION}")
+    if identity not in (None, whose):
         raise Unusable("it is of another program or other inputs")
     if length != len(head) + body_size + payload_size + _SEAL:
         raise Unusable("it is not of the length that it states")
@@ -68,7 +92,7 @@ def read(file: BinaryIO, identity: bytes) -> Any:
     if seal.digest() != file.read(_SEAL):
         raise Unusable("its checksum is wrong")
     try:
-        return unpack(body, payload)[0]
+        return _WIRES[version]().unpack(body, payload)[0]
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
         raise Unusable(f"it is malformed: {error}") from None
 

@@ -10,10 +10,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from anfray.runtime.arrays import HeldArray
+from anfray.runtime.calls.transit import is_cupy, pack
 from anfray.runtime.invocation import Invocation
 from anfray.runtime.layout import checksum
-from anfray.runtime.transit import is_cupy, pack
-from anfray.runtime.wire import Box, Encoder
+from anfray.runtime.wire import Box, Wire
 from anfray.vm.digest import digest
 from anfray.vm.program import Program
 
@@ -21,16 +21,16 @@ _DIGESTS: WeakKeyDictionary[Program, str] = WeakKeyDictionary()
 
 
 class CallIdentity:
-    def __init__(self, invocation: Invocation, engine: str) -> None:
-        """The engines lay inputs out differently on their devices, so neither resumes the other's checkpoints."""
+    def __init__(self, invocation: Invocation, transport: str) -> None:
+        """The transports lay inputs out differently on their devices, so neither resumes the other's checkpoints."""
         self._inputs, self._declared = invocation.inputs, invocation.program.inputs
         if invocation.program not in _DIGESTS:
             _DIGESTS[invocation.program] = digest(invocation.program)
-        self.of_program = hashlib.sha256(f"{engine} {_DIGESTS[invocation.program]}".encode()).digest()
+        self.of_program = hashlib.sha256(f"{transport} {_DIGESTS[invocation.program]}".encode()).digest()
         self._read_early: dict[int, bytes] = {}
 
     def read_written_inputs(self) -> None:
-        """For an engine that is about to write them in place."""
+        """For a call that is about to write them in place."""
         for number, declared in enumerate(self._declared):
             if declared.written or declared.home is not None:
                 self._read_early[number] = _checksum_of(self._inputs[number])
@@ -54,5 +54,5 @@ def _checksum_of(value: Any) -> bytes:
         return value._holding.checksum()
     if isinstance(value, np.ndarray) or is_cupy(value):
         return checksum(value.get(order="A") if is_cupy(value) else value)
-    body, arrays, _ = Encoder().pack([Box(value)])
+    body, arrays, _ = Wire().pack([Box(value)])
     return hashlib.sha256(body + b"".join(checksum(array) for _, array in arrays)).digest()

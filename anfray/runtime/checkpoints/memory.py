@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from anfray.backends.device import Device
 from anfray.ir.types import DTYPES, SCALAR_TYPES
+from anfray.runtime.calls.transit import OnDevice, restore, unpack
 from anfray.runtime.layout import Array, Window, cover, overlapping, window_of
-from anfray.runtime.transit import OnDevice, unpack
-from anfray.runtime.wire import restore
 
 # The dense array on the device that holds an input: its number, and for a copy made on use, the order of its axes.
 Base: TypeAlias = tuple[int, tuple[int, ...] | None]
@@ -90,20 +89,24 @@ def rebuild(
         unpack(device, base(source) if type(source) is tuple else blocks[source], Window(*window))
         for source, window in snapshot["views"]
     ]
+    read = reader(snapshot, arrays if device.shares_host_memory else list(map(OnDevice, arrays)), objects.__getitem__)
+    for number, spelt in snapshot["written"].items():
+        restore(objects[number], read(spelt))
+    return {number: read(spelt) for number, spelt in snapshot["values"].items()}
+
+
+def reader(snapshot: Snapshot, arrays: Sequence[Any], input_: Callable[[int], Any]) -> Callable[[Any], Any]:
+    """A function that makes a value from its spelling, given what stands for each array and each input."""
     made: dict[int, Any] = {}
 
     def read(spelt: tuple[Any, ...]) -> Any:
         form, *parts = spelt
-        if form == "array":
-            return arrays[parts[0]] if device.shares_host_memory else OnDevice(arrays[parts[0]])
         if form in ("list", "tuple"):
             return (list if form == "list" else tuple)(map(read, parts))
         if form == "object":
             if parts[0] not in made:
                 made[parts[0]] = read(snapshot["objects"][parts[0]])
             return made[parts[0]]
-        return objects[parts[0]] if form == "input" else parts[0]
+        return arrays[parts[0]] if form == "array" else input_(parts[0]) if form == "input" else parts[0]
 
-    for number, spelt in snapshot["written"].items():
-        restore(objects[number], read(spelt))
-    return {number: read(spelt) for number, spelt in snapshot["values"].items()}
+    return read

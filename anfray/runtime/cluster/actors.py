@@ -17,12 +17,12 @@ from ray.exceptions import RayError, RayTaskError
 
 from anfray.api.errors import DeviceError, Location
 from anfray.api.targets import Target
-from anfray.runtime.cluster.coordinator import Coordinator
-from anfray.runtime.cluster.hub import Hub
-from anfray.runtime.cluster.peer import Hello, Peer
-from anfray.runtime.cluster.protocol import DRIVER
+from anfray.runtime.calls.messages import DRIVER
+from anfray.runtime.cluster.network.connections import Connections
+from anfray.runtime.cluster.roles.coordinator import Coordinator
+from anfray.runtime.cluster.roles.peer import Hello, Peer
+from anfray.runtime.cluster.roles.worker import Worker
 from anfray.runtime.cluster.session import SESSION
-from anfray.runtime.cluster.worker import Worker
 from anfray.runtime.events import Listener, Recovered, Restarted
 from anfray.runtime.specs import DeviceSpec, missing_device
 
@@ -53,7 +53,7 @@ class Actor:
     peer: int
     spec: DeviceSpec | None  # None for the coordinator.
     handle: Any
-    hub: Hub
+    connections: Connections
     cores: int = 0
     hello: Hello = field(init=False)
     programs: set[str] = field(default_factory=set)
@@ -65,8 +65,8 @@ class Actor:
         return self.handle.call.remote(method, *args)
 
     def abandon(self, why: str) -> None:
-        with self.hub.lock:
-            self.hub.drop(self.peer, why)
+        with self.connections.lock:
+            self.connections.drop(self.peer, why)
             self.lost = self.lost or why
 
     def loss(self) -> Lost:
@@ -99,14 +99,15 @@ def answer(actor: Actor, pending: Any, give_up: Callable[[], None] = lambda: Non
 
 def needs(spec: DeviceSpec) -> dict[str, float]:
     """A device reserves cores only if it was given some, so that a small machine can run many."""
-    wanted = {"CPU": spec.cores or 0, "GPU": spec.share if spec.target.kind == "GPU" else 0, **spec.resources}
+    cards = {spec.target.traits.cards: spec.share} if spec.target.traits.cards else {}
+    wanted = {"CPU": spec.cores or 0, **cards, **spec.resources}
     return {name: amount for name, amount in wanted.items() if amount}
 
 
 class Actors:
     """The living actors of one runtime, all linked to each other and to the driver."""
 
-    def __init__(self, receive: Callable[[int, list[Any]], None], emit: Listener) -> None:
+    def __init__(self, receive: Callable[[int, Any], None], emit: Listener) -> None:
         self.by_name: dict[str, Actor] = {}
         self.by_peer: dict[int, Actor] = {}
         self._emit = emit
@@ -115,14 +116,14 @@ class Actors:
         self._peers = itertools.count(DRIVER + 1)
         self._node = ray.get_runtime_context().get_node_id()
         # Results must not lie in shared memory: the caller keeps them, and may fork.
-        self.hub = Hub(DRIVER, self._node, self._secret, receive, self._lost, lends=False)
+        self.connections = Connections(DRIVER, self._node, self._secret, receive, self._lost, lends=False)
 
     def _lost(self, peer: int, why: str) -> None:
         if (actor := self.by_peer.get(peer)) is not None:
             actor.lost = actor.lost or why
 
     def close(self) -> None:
-        self.hub.close()
+        self.connections.close()
         for actor in self.by_name.values():
             _kill(actor)
 
@@ -186,7 +187,7 @@ class Actors:
         peer = next(self._peers)
         remote: Any = ray.remote(AnfrayActor)
         handle = remote.options(**options).remote(Worker if spec else Coordinator, peer, self._secret)
-        return Actor(name, peer, spec, handle, self.hub)
+        return Actor(name, peer, spec, handle, self.connections)
 
     def _greet(self, started: Sequence[Actor], lines: Lines, give_up: Callable[[], None]) -> None:
         """Wait for Ray to start them, and link each to the driver, after which it is watched."""
@@ -204,7 +205,7 @@ class Actors:
             actor.hello = answer(actor, pending, partial(check, actor))
             with _linking(actor):
                 self.by_peer[actor.peer] = actor
-                self.hub.connect(actor.peer, actor.hello.address)
+                self.connections.connect(actor.peer, actor.hello.address)
 
     def _bring_up(self, started: Sequence[Actor], lines: Lines, give_up: Callable[[], None]) -> None:
         everyone = [*self.by_name.values(), *started]
@@ -236,11 +237,11 @@ def _share_cores(actors: Sequence[Actor]) -> dict[Actor, int]:
     """The CPU devices of a node that were given no cores share those that the others leave."""
     free = {node["NodeID"]: int(node["Resources"].get("CPU", 1)) for node in ray.nodes()}
     devices = [(actor, actor.spec, actor.hello.address.node) for actor in actors if actor.spec is not None]
-    sharers = Counter(node for _, spec, node in devices if spec.target.kind == "CPU" and spec.cores is None)
+    sharers = Counter(node for _, spec, node in devices if spec.target.traits.is_host and spec.cores is None)
     for _, spec, node in devices:
         free[node] = free.get(node, 1) - (spec.cores or 0)
     return {
-        actor: spec.cores or (max(1, free[node] // sharers[node]) if spec.target.kind == "CPU" else 1)
+        actor: spec.cores or (max(1, free[node] // sharers[node]) if spec.target.traits.is_host else 1)
         for actor, spec, node in devices
     }
 

@@ -24,9 +24,9 @@ from anfray.api.targets import Target
 from anfray.ir.indices import inverse
 from anfray.ir.operation import Role
 from anfray.ir.types import SCALAR_TYPES
+from anfray.runtime.calls.transit import pack
 from anfray.runtime.device_files import Reader
 from anfray.runtime.layout import Array, Window, checksum, dense_copy, order_of
-from anfray.runtime.transit import pack
 from anfray.vm.program import Program
 from anfray.vm.sunk import Step
 

@@ -10,22 +10,21 @@ from weakref import WeakSet
 from anfray.api.errors import DeviceError, Fault
 from anfray.api.targets import Target
 from anfray.runtime.arrays import DeviceArray, Holding
-from anfray.runtime.cluster import protocol
+from anfray.runtime.calls.transport import Cancellation
 from anfray.runtime.cluster.actors import Actor, answer
 from anfray.runtime.cluster.backups import Backup, Copy, FileSource, Held, Outcome, Record, history, with_private_arrays
-from anfray.runtime.cluster.post import Post
+from anfray.runtime.cluster.network.protocol import Drop, Fetch, Hold
+from anfray.runtime.cluster.router import Router
 from anfray.runtime.device_files import Reader, Writer
-from anfray.runtime.engine import Cancellation
 from anfray.runtime.events import HOST, EventBus, Moved
 from anfray.runtime.layout import Array, Window, dense_copy, window_of
-from anfray.runtime.wire import Box
 from anfray.vm.program import Program
 
 T = TypeVar("T")
 
 
 class Keeper(Protocol):
-    """What this needs of the engine."""
+    """What this needs of the transport."""
 
     emit: EventBus
 
@@ -38,21 +37,21 @@ class Keeper(Protocol):
     def replay(self, program: Program, inputs: list[Any], cancellation: Cancellation, depth_limit: int) -> None: ...
 
 
-class Residence:
+class RemoteArray:
     """An array in one life of a device. Dropping it frees the array."""
 
-    def __init__(self, post: Post, actor: Actor) -> None:
-        self.actor, self.number, self._post = actor, next(post.numbers), post
+    def __init__(self, router: Router, actor: Actor) -> None:
+        self.actor, self.peer, self.key, self._router = actor, actor.peer, next(router.numbers), router
 
     def store(self, array: Array) -> None:
-        self._post.request(self.actor, protocol.HOLD, self.number, Box(array))
+        self._router.request(self.actor, Hold, self.key, array)
 
     def fetch(self) -> Array:
-        array: Array = self._post.request(self.actor, protocol.FETCH, self.number)
+        array: Array = self._router.request(self.actor, Fetch, self.key)
         return array
 
     def __del__(self) -> None:
-        self._post.tell_soon(self.actor, protocol.DROP, self.number)
+        self._router.tell_soon(self.actor, Drop(self.key))
 
 
 class RemoteHolding(Holding):
@@ -63,7 +62,7 @@ class RemoteHolding(Holding):
         self.keeper, self.target, self.form = residents.keeper, target, form
         # Only `Residents` sets these. There is no backup while records are replayed, after a last use, or once closed.
         self.backup: Backup | None = None
-        self.placement: Residence | None = None
+        self.placement: RemoteArray | None = None
         self._residents = residents
 
     @property
@@ -74,7 +73,7 @@ class RemoteHolding(Holding):
         assert self.backup is not None
         return Held(self.backup, self.target, self.form)
 
-    def locate(self) -> Residence:
+    def locate(self) -> RemoteArray:
         return self._residents.locate([self], Cancellation())[self]
 
     def fetch(self) -> Array:
@@ -95,7 +94,7 @@ class RemoteHolding(Holding):
     def write(self, write: Writer) -> None:
         def attempt() -> None:
             placement = self.locate()
-            answer(placement.actor, placement.actor.ask("write_resident", placement.number, write))
+            answer(placement.actor, placement.actor.ask("write_resident", placement.key, write))
 
         self.keeper.persist(attempt)
 
@@ -105,8 +104,8 @@ class RemoteHolding(Holding):
 
 
 class Residents:
-    def __init__(self, keeper: Keeper, post: Post) -> None:
-        self.keeper, self._post = keeper, post
+    def __init__(self, keeper: Keeper, router: Router) -> None:
+        self.keeper, self._router = keeper, router
         self._holdings: WeakSet[RemoteHolding] = WeakSet()
         self._changing = threading.RLock()  # A backup and its placement change together.
         self._replaying = threading.Lock()
@@ -136,12 +135,12 @@ class Residents:
             self._holdings.add(holding)
         return holding
 
-    def update(self, holding: RemoteHolding, backup: Backup | None, placement: Residence | None) -> None:
+    def update(self, holding: RemoteHolding, backup: Backup | None, placement: RemoteArray | None) -> None:
         """With no placement, what the device has is given up, and the backup is used when it is next needed."""
         with self._changing:
             holding.backup, holding.placement = backup, placement
 
-    def locate(self, holdings: Iterable[RemoteHolding], cancellation: Cancellation) -> dict[RemoteHolding, Residence]:
+    def locate(self, holdings: Iterable[RemoteHolding], cancellation: Cancellation) -> dict[RemoteHolding, RemoteArray]:
         """Where they lie, once the lost ones have been made again. The caller has the use of them all."""
         holdings = list(holdings)
         if any(not each.intact and type(each.backup) is Outcome for each in holdings):
@@ -153,26 +152,29 @@ class Residents:
         self.keeper.check_open()
         return {each: each.placement for each in holdings if each.placement is not None}
 
-    def _adopt(self, made: Mapping[Backup, Residence], holdings: Iterable[RemoteHolding]) -> None:
+    def _adopt(self, made: Mapping[Backup, RemoteArray], holdings: Iterable[RemoteHolding]) -> None:
         with self._changing:
             for holding in holdings:
                 if not holding.intact and holding.backup is not None and holding.backup in made:
                     holding.placement = made[holding.backup]
 
-    def _read(self, target: Target, read: Reader, cancellation: Cancellation) -> tuple[Residence, Window, bytes]:
-        placement = Residence(self._post, self.keeper.actor_for(target, cancellation))
-        pending = placement.actor.ask("read_resident", placement.number, read)
+    def _read(self, target: Target, read: Reader, cancellation: Cancellation) -> tuple[RemoteArray, Window, bytes]:
+        placement = RemoteArray(self._router, self.keeper.actor_for(target, cancellation))
+        pending = placement.actor.ask("read_resident", placement.key, read)
         form, checksum = answer(placement.actor, pending, cancellation.check)
         return placement, form, checksum
 
-    def _place(self, held: Held, cancellation: Cancellation) -> Residence:
+    def _place(self, held: Held, cancellation: Cancellation) -> RemoteArray:
         if type(held.backup) is FileSource:
             placement, _, checksum = self._read(held.target, held.backup.read, cancellation)
             if checksum != held.backup.checksum:
                 raise DeviceError(f"{held.target} has lost an array, and the file that it read it from has changed")
             return placement
         assert type(held.backup) is Copy
-        placement, array = Residence(self._post, self.keeper.actor_for(held.target, cancellation)), held.backup.array()
+        placement, array = (
+            RemoteArray(self._router, self.keeper.actor_for(held.target, cancellation)),
+            held.backup.array(),
+        )
         placement.store(array)
         self.keeper.emit(Moved(HOST, str(held.target), 1, array.nbytes))
         return placement
@@ -190,7 +192,7 @@ class Residents:
             self._replay_one(record, made, cancellation)
         self._adopt(made, self._holdings)
 
-    def _replay_one(self, record: Record, made: dict[Backup, Residence], cancellation: Cancellation) -> None:
+    def _replay_one(self, record: Record, made: dict[Backup, RemoteArray], cancellation: Cancellation) -> None:
         arrays: dict[Backup, DeviceArray] = {}
         for held in record.held():
             if held.backup not in made:

@@ -17,7 +17,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from anfray.runtime.cluster.actors import Actor, Actors
-from anfray.runtime.cluster.protocol import PING
+from anfray.runtime.cluster.network.protocol import Ping
 from anfray.runtime.events import REPORT_SECONDS
 
 SILENT_SECONDS = 8.0
@@ -53,13 +53,13 @@ class Watchdog:
         self._thread.join()
 
     def _watch(self) -> None:
-        hub = self._actors.hub
+        connections = self._actors.connections
         while not self._closed.wait(REPORT_SECONDS):
-            with hub.lock:
+            with connections.lock:
                 linked = [actor for actor in list(self._actors.by_peer.values()) if actor.lost is None]
                 for actor in linked:
                     actor.unanswered += 1
-                    hub.send(actor.peer, (PING, 0))
+                    connections.send(actor.peer, Ping())
             silent = [actor for actor in linked if actor.unanswered * REPORT_SECONDS > SILENT_SECONDS]
             self._looks = {actor: look for actor, look in self._looks.items() if actor in silent}
             for actor in silent:

@@ -1,7 +1,6 @@
-"""The in-process engine: the VM and every device on the calling thread, one External after another.
+"""The transport inside this process: the VM and every device on the calling thread, one segment after another.
 
-engine    Devices, programs and the reports of their work.
-memories  Where arrays lie, moving them, and resident arrays.
-call      One call.
-saving    One call with checkpoints.
+transport  Devices, programs and the reports of their work.
+memories   Where arrays lie, and resident arrays.
+line       One call. A message is delivered by calling its receiver.
 """

@@ -1,66 +1,84 @@
-"""Where the arrays of the in-process engine lie, and moving them."""
+"""Where arrays lie in this process, and those that stay there between calls."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from anfray.api.targets import Target
-from anfray.backends.device import Device
+from anfray.api.targets import CPU0, Target
+from anfray.backends.device import Device, Runner
+from anfray.backends.host_memory import HostMemoryDevice
 from anfray.runtime.arrays import Holding
-from anfray.runtime.engine import Engine
-from anfray.runtime.events import HOST, Listener, Moved
+from anfray.runtime.calls.transport import Transport
+from anfray.runtime.events import HOST, Moved
 from anfray.runtime.layout import Array, dense, dense_copy, order_of
+from anfray.vm.sunk import Unit
 
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """A device's own memory. Wherever one is expected, None is the host's, which all CPU devices share."""
+    """A peer of the in-process transport: the memory of one device, or the host's, which CPU devices share."""
 
     name: str
+    target: Target
     device: Device
 
 
-def move(array: Any, source: Memory | None, destination: Memory | None, order: Sequence[int], emit: Listener) -> Any:
-    if source is destination:
-        return array
-    array = dense(array if source is None else source.device.download(array), order)
-    size = array.nbytes
-    if destination is not None:
-        array = destination.device.upload(array)
-    emit(Moved(source.name if source else HOST, destination.name if destination else HOST, 1, size))
-    return array
+class _Host(HostMemoryDevice):
+    def compile(self, unit: Unit) -> Runner:
+        raise TypeError("the devices that share the host's memory each compile for themselves")
+
+
+HOST_MEMORY = Memory(HOST, CPU0, _Host())
+
+
+class CallersArray(NamedTuple):
+    """The `Residence` of a NumPy or CuPy argument that is used in place."""
+
+    peer: Memory
+    key: Any
+
+    def store(self, array: Array) -> None:
+        if self.key.flags.writeable:
+            self.key[...] = array
 
 
 class LocalHolding(Holding):
-    keeper: Engine
+    """It is its own `Residence`."""
+
+    keeper: Transport
 
     def __init__(
-        self, engine: Engine, target: Target, memory: Memory | None, array: Array, report: Callable[[], None]
+        self, keeper: Transport, target: Target, memory: Memory, array: Array, report: Callable[[], None]
     ) -> None:
         """In the host's memory it holds `array` itself. `report` follows each use of the device."""
-        self.keeper, self.target, self.memory = engine, target, memory
+        self.keeper, self.target, self.peer = keeper, target, memory
         self._order, self._report = order_of(array), report
-        self.array = self._move(array, None, memory)
+        self.key = array if memory is HOST_MEMORY else self._upload(array)
 
-    def _move(self, array: Any, source: Memory | None, destination: Memory | None) -> Any:
-        moved = move(array, source, destination, self._order, self.keeper.emit)
+    def _upload(self, array: Array) -> Any:
+        uploaded = self.peer.device.upload(dense(array, self._order))
+        self._moved(HOST, self.peer.name, array)
+        return uploaded
+
+    def _moved(self, source: str, destination: str, array: Array) -> None:
+        self.keeper.emit(Moved(source, destination, 1, array.nbytes))
         self._report()
-        return moved
 
     def fetch(self) -> Array:
-        self.keeper.check_open()
-        array: Array = dense_copy(self.array) if self.memory is None else self._move(self.array, self.memory, None)
+        if (array := self.in_host_memory()) is not None:
+            return dense_copy(array)
+        array = dense(self.peer.device.download(self.key), self._order)
+        self._moved(self.peer.name, HOST, array)
         return array
 
     def store(self, array: Array) -> None:
-        self.keeper.check_open()
-        if self.memory is None:
-            self.array[...] = array
+        if (own := self.in_host_memory()) is not None:
+            own[...] = array
         else:
-            self.array = self._move(array, None, self.memory)
+            self.key = self._upload(array)
 
     def in_host_memory(self) -> Array | None:
         self.keeper.check_open()
-        return self.array if self.memory is None else None
+        return self.key if self.peer is HOST_MEMORY else None

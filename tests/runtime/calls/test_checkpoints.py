@@ -106,11 +106,50 @@ def test_the_same_call_goes_on_where_it_was_cut_and_deletes_its_checkpoint(folde
     assert not list(folder.iterdir())
 
 
-def test_a_checkpoint_of_an_earlier_release_is_resumed(folder, request):
-    """It knows `wander` by its compiled code. Never replace a kept file: if this fails, so do users' checkpoints."""
-    engine = "on_ray" if request.node.callspec.params["saving"] else "in_process"
-    shutil.copytree(KEPT / "version1" / engine, folder, dirs_exist_ok=True)
-    assert attempt(compiled) == ([3, 4, 5], attempt(wander)[1])
+def test_a_checkpoint_of_an_earlier_compiler_is_kept_and_the_call_starts_over(folder, request, caplog):
+    transport = "on_ray" if request.node.callspec.params["saving"] else "in_process"
+    shutil.copytree(KEPT / "version1" / transport, folder, dirs_exist_ok=True)
+    (path,) = folder.iterdir()
+    before = path.read_bytes()
+    for _ in range(2):
+        assert attempt(compiled) == attempt(wander)
+    assert caplog.text.count(f"not using the checkpoint {path}") == 1
+    assert "wander starts over" in caplog.text and "af.read_checkpoint" in caplog.text
+    assert list(folder.iterdir()) == [path] and path.read_bytes() == before
+
+
+def assert_holds_wander_at_step_3(path):
+    """It was saved after that step's work, and before its print."""
+    x, weight, rng = floats(4, 3), floats(3), np.random.default_rng(0)
+    fresh, y, trail = wander(x, weight, rng, 4)
+    saved = af.read_checkpoint(path)
+    assert saved.effects == 3 and 3 in saved.stack
+    assert sorted(saved.inputs) == [0, 1, 2]
+    assert np.array_equal(saved.inputs[0], x) and np.array_equal(saved.inputs[1], weight)
+    assert saved.inputs[2].bit_generator.state == rng.bit_generator.state
+    arrays = {number: value for number, value in saved.values.items() if isinstance(value, np.ndarray)}
+    (whole,) = (array for array in arrays.values() if np.array_equal(array, fresh))
+    assert whole.strides == fresh.strides
+    assert any(np.array_equal(array, fresh[1]) and np.shares_memory(array, whole) for array in arrays.values())
+    assert [saved.devices[number] for number, array in arrays.items() if np.array_equal(array, y)] == ["Ascend:0"]
+    assert any(np.array_equal(value, trail) for value in saved.values.values() if isinstance(value, list))
+    assert (0, "<f4", 24, (2, 3), (12, 4)) in [value for value in saved.values.values() if isinstance(value, tuple)]
+
+
+@pytest.mark.parametrize("transport", ["in_process", "on_ray"])
+def test_a_checkpoint_of_version_1_opens_whole(transport):
+    """Never replace a kept file: if this fails, so do users' checkpoints."""
+    assert_holds_wander_at_step_3(*(KEPT / "version1" / transport).iterdir())
+
+
+def test_a_new_checkpoint_opens_whole(folder):
+    assert_holds_wander_at_step_3(cut_short(folder, 3))
+
+
+def test_a_damaged_file_is_not_opened(tmp_path):
+    (tmp_path / "notes").write_text("notes")
+    with pytest.raises(ValueError, match="notes cannot be read as a checkpoint: it is not a checkpoint"):
+        af.read_checkpoint(tmp_path / "notes")
 
 
 def test_a_resumed_call_can_be_cut_and_resumed_again(folder):
@@ -139,12 +178,12 @@ def test_a_foreign_checkpoint_under_the_right_name_is_not_used(folder, caplog, t
     assert "it is of another program or other inputs" in caplog.text
 
 
-def test_a_torn_checkpoint_is_not_used(folder, caplog):
+def test_a_torn_checkpoint_is_kept_and_not_used(folder, caplog):
     path = cut_short(folder)
     path.write_bytes(path.read_bytes()[:-40])
     assert attempt(compiled) == attempt(wander)
     assert f"not using the checkpoint {path}: it is not of the length" in caplog.text
-    assert not list(folder.iterdir())
+    assert list(folder.iterdir()) == [path]
 
 
 def test_a_checkpoint_that_a_running_call_holds_is_neither_used_nor_deleted(folder):

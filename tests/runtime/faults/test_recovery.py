@@ -15,7 +15,7 @@ from chaos import frequent_checkpoints, survive
 from prerequisites import missing
 
 import anfray as af
-from anfray.runtime.cluster import actors, engine, watchdog
+from anfray.runtime.cluster import actors, transport, watchdog
 from anfray.runtime.events import Resumed
 from faults.nodes import DEVICES, is_on_loopback, kill, member, three_nodes, wait_until_ended
 from faults.training import COMPILED, Training, outcome, train
@@ -126,7 +126,7 @@ def test_an_exception_after_a_recovery_keeps_the_earlier_writes_once(runtime):
 
 
 def test_retries_are_bounded_and_name_the_cause(runtime, monkeypatch):
-    monkeypatch.setattr(engine, "RETRIES", 1)
+    monkeypatch.setattr(transport, "RETRIES", 1)
     training, expected = Training(runtime), Training()
     kills = dict.fromkeys((1, 5), partial(kill, runtime, "CPU:0"))
     with pytest.raises(af.DeviceError, match=r"gave up after 1 retr.*CPU:0 \(process \d+ on .*\) was lost"):

@@ -69,7 +69,7 @@ class Source:
 
 @functools.cache
 def _cuda(*names: str) -> str:
-    return "".join((files(__package__) / "cuda" / f"{name}.cuh").read_text() for name in names)
+    return "".join((files("anfray.backends.gpu") / "cuda" / f"{name}.cuh").read_text() for name in names)
 
 
 def relay_source() -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from anfray.api import summary
 from anfray.api.errors import Refusal
-from anfray.api.targets import on
+from anfray.api.targets import KINDS, on
 from anfray.boundary.callbacks import print_to, warn_at
 from anfray.boundary.classes import builtin
 from anfray.frontend.builder import Builder
@@ -86,7 +86,7 @@ def _on(b: Builder, target: Value, index: Value = 0) -> Value:
     try:
         return on(name, number)
     except (TypeError, ValueError) as error:
-        raise Refusal(str(error), "name one of 'CPU', 'GPU' and 'Ascend'") from None
+        raise Refusal(str(error), f"name one of {', '.join(map(repr, KINDS))}") from None
 
 
 @rule(np.errstate)

@@ -1,4 +1,4 @@
-"""The driver's side of a Ray runtime: it keeps actors and programs ready, and tries again when an actor is lost."""
+"""The driver's side of Ray: it keeps actors and programs ready, and tries again when an actor is lost."""
 
 from __future__ import annotations
 
@@ -16,18 +16,17 @@ from anfray.api.errors import DeviceError, Location
 from anfray.api.targets import Target
 from anfray.ir.nesting import room_to_recurse
 from anfray.runtime.arrays import Holding
-from anfray.runtime.checkpoints.call import Checkpoints
+from anfray.runtime.calls.attempt import Attempt
+from anfray.runtime.calls.host_actions import HostActions
+from anfray.runtime.calls.transport import Cancellation, Line, Member, Order, Setup, Transport
 from anfray.runtime.cluster.actors import Actor, Lost, answer
-from anfray.runtime.cluster.post import Post
-from anfray.runtime.cluster.remote_call import Order, RemoteCall
+from anfray.runtime.cluster.line import RayLine
 from anfray.runtime.cluster.residents import RemoteHolding, Residents
+from anfray.runtime.cluster.router import Router
 from anfray.runtime.cluster.session import SESSION
-from anfray.runtime.cluster.supply import Supply
 from anfray.runtime.cluster.watchdog import Watchdog
 from anfray.runtime.device_files import Reader, Writer
-from anfray.runtime.engine import Cancellation, Engine, Member, Setup, targets_of
 from anfray.runtime.events import Loaded
-from anfray.runtime.host_actions import HostActions
 from anfray.runtime.invocation import Invocation
 from anfray.runtime.jobs import Threads, settle
 from anfray.runtime.layout import Array, Window
@@ -38,8 +37,8 @@ T = TypeVar("T")
 RETRIES = 5  # Of one call, counted from its latest checkpoint.
 
 
-class ClusterEngine(Engine):
-    interruptible = False  # Half a frame would ruin a link.
+class RayTransport(Transport):
+    name, is_in_process = "ray", False
 
     def __init__(self, setup: Setup, address: str) -> None:
         super().__init__(setup)
@@ -51,14 +50,14 @@ class ClusterEngine(Engine):
     def start(self) -> None:
         SESSION.join(self._address)
         self._undo.callback(SESSION.leave)
-        self._post = Post(self.emit)
-        self._undo.callback(self._post.actors.close)
-        self._undo.callback(Watchdog(self._post.actors).close)
-        self._residents = Residents(self, self._post)
+        self._router = Router(self.emit)
+        self._undo.callback(self._router.actors.close)
+        self._undo.callback(Watchdog(self._router.actors).close)
+        self._residents = Residents(self, self._router)
         self._undo.callback(self._residents.close)
         self._actors_for(dict.fromkeys(self.specs), Cancellation())
 
-    def _release(self) -> None:
+    def release(self) -> None:
         with self.lock:  # A request that Ctrl-C left behind may be starting an actor. It gives up now.
             self._undo.close()
 
@@ -69,7 +68,7 @@ class ClusterEngine(Engine):
     def _actors_for(self, lines: Mapping[Target, Location | None], cancellation: Cancellation) -> list[Actor]:
         """The coordinator, then these devices. A lost one is replaced."""
         specs = [self.spec(target, line) for target, line in lines.items()]
-        names, actors = ["coordinator", *map(str, lines)], self._post.actors
+        names, actors = ["coordinator", *map(str, lines)], self._router.actors
         found = [actor for name in names if (actor := actors.by_name.get(name)) is not None and actor.lost is None]
         if len(found) == len(names):
             return found
@@ -97,13 +96,12 @@ class ClusterEngine(Engine):
                 found, missed = answer(actor, pending, partial(self._check, cancellation))
                 hits, misses = hits + found, misses + missed
                 actor.programs.add(program.key)
-                weakref.finalize(program, self._post.unload, actor, program.key).atexit = False
-            if program.key not in self._post.programs:
-                self._post.programs[program.key] = program
+                weakref.finalize(program, self._router.unload, actor, program.key).atexit = False
+            if program.key not in self._router.programs:
+                self._router.programs[program.key] = program
                 self.emit(Loaded(program.name, time.perf_counter() - began, hits, misses))
 
     def persist(self, attempt: Callable[[], T], progress: Callable[[], int] = int) -> T:
-        """Make attempts until one loses no actor. The count of retries starts again when `progress` changes."""
         if threading.current_thread() is threading.main_thread():  # Where KeyboardInterrupt could cut a frame.
             self.check_open()
             future: Future[T] = Future()
@@ -122,30 +120,18 @@ class ClusterEngine(Engine):
                 if retries > RETRIES:
                     raise DeviceError(f"gave up after {RETRIES} retries: {loss}") from None
 
-    def run(self, invocation: Invocation, cancellation: Cancellation, depth_limit: int) -> tuple[Any, ...]:
-        actions = HostActions(invocation)
-        order = Order(invocation, actions, cancellation, depth_limit)
-        if self.checkpoints is None or invocation.program.direct:
-            return self.persist(lambda: self._attempt(order))
-        with Checkpoints(self.checkpoints, invocation, "ray", actions, self.emit) as checkpoints:
-            order = order._replace(checkpoints=checkpoints)
-            return self.persist(lambda: self._attempt(order), lambda: checkpoints.saves)
-
     def replay(self, program: Program, inputs: list[Any], cancellation: Cancellation, depth_limit: int) -> None:
         """A finished call again, only for its writes to resident arrays."""
         invocation = Invocation(program, inputs, lambda action, values: None, tuple, lambda fault: fault)
-        self._attempt(Order(invocation, HostActions(invocation), cancellation, depth_limit))
+        order = Order(invocation, HostActions(invocation), cancellation, depth_limit)
+        Attempt(self, self.connect(order), order, place=lambda parameter, target: None).run()
 
-    def _attempt(self, order: Order) -> tuple[Any, ...]:
-        invocation, cancellation = order.invocation, order.cancellation
-        writers = {delivery.target: None for delivery in (invocation.deliveries or {}).values()}
-        actors = self._actors_for(writers | targets_of(invocation.program), cancellation)
-        self._load(invocation.program, actors, cancellation)
-        self.place_parameters(invocation)
-        supply = Supply(self, self._post, self._residents, actors[1:], invocation, cancellation)
-        return RemoteCall(self.emit, self._post, actors[0], supply, order).run()
+    def connect(self, order: Order) -> Line:
+        actors = self._actors_for(order.targets, order.cancellation)
+        self._load(order.invocation.program, actors, order.cancellation)
+        return RayLine(self, self._router, self._residents, actors, order)
 
-    def hold(self, array: Array, target: Target) -> RemoteHolding:
+    def hold(self, array: Array, target: Target, *, may_keep: bool = False) -> RemoteHolding:
         return self._residents.hold(array, target)
 
     def read_on(self, target: Target, read: Reader) -> tuple[Window, Holding]:

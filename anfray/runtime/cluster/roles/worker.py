@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import Any
@@ -14,16 +14,14 @@ from anfray.backends.cache import LOOKUPS
 from anfray.backends.device import Device
 from anfray.ir.nesting import room_to_recurse
 from anfray.runtime.arrays import owned
-from anfray.runtime.checkpoints.memory import Snapshot
-from anfray.runtime.cluster import protocol
-from anfray.runtime.cluster.device_call import DeviceCall, LoadedProgram
-from anfray.runtime.cluster.peer import Peer
-from anfray.runtime.cluster.protocol import DRIVER
+from anfray.runtime.calls.messages import DRIVER, Bind, End, Request, Restore
+from anfray.runtime.cluster.network.protocol import Answer, Drop, Fetch, Hold, Open, Report, Trouble, Unload
+from anfray.runtime.cluster.roles.device_call import DeviceCall, LoadedProgram
+from anfray.runtime.cluster.roles.peer import Peer
 from anfray.runtime.device_files import Reader, Writer
-from anfray.runtime.layout import Array, Window, checksum, window_of
+from anfray.runtime.layout import Window, checksum, window_of
 from anfray.runtime.specs import DeviceSpec
 from anfray.runtime.tally import DeviceTally
-from anfray.runtime.wire import Box
 from anfray.vm.program import Program
 
 
@@ -71,18 +69,14 @@ class Worker(Peer):
     def write_resident(self, key: int, write: Writer) -> None:
         write(self._devices["native"].download(self._residents[key]))
 
-    def write_value(self, call: int, number: int, write: Writer) -> None:
-        write(self._call_with(call, [number]).values.elements(number))
-
-    def capture(self, call: int, numbers: list[int], written: list[int]) -> tuple[Snapshot, dict[int, Array]]:
-        values = self._call_with(call, written).values
-        return values.capture(numbers), {number: values.elements(number) for number in written}
-
-    def restore(self, call: int, snapshot: Snapshot) -> None:
-        found = self._call_with(call, snapshot["needs"])
-        restored = found.values.rebuild(snapshot)
-        with self.hub.lock:
-            found.by_number.update(restored)
+    def answer(self, request: Request) -> Any:
+        call = self._call_with(request.call, request.needs)
+        answer = call.values.answer(request)
+        if not isinstance(request, Restore):
+            return answer
+        with self.connections.lock:
+            call.by_number.update(answer)
+        return None
 
     def _call_with(self, number: int, values: Iterable[int]) -> DeviceCall:
         """A request through Ray may overtake what it needs on the links."""
@@ -91,62 +85,59 @@ class Worker(Peer):
             call = self._calls.get(number)
             return number <= self._latest_opened and (call is None or all(each in call.by_number for each in values))
 
-        with self.hub.lock:
-            self.hub.wait(is_settled)
+        with self.connections.lock:
+            self.connections.wait(is_settled)
             call = self._calls.get(number)
-        self.hub.hand_back()
+        self.connections.hand_back()
         if call is None:
             raise CancelledError
         return call
 
-    def _figures(self, full: bool) -> dict[str, Any]:
+    def report(self, full: bool = False) -> Report:
         if (device := self._devices.get("native")) is None:
-            return {}
-        figures = {"work": self._tally.take(), "sent": dict(self._sent), "totals": Box(device.stats())}
+            return Report()
+        sent = list(self._sent.items())
         self._sent.clear()
-        if full:
-            figures["load"] = sum(len(call.unfinished) for call in self._calls.values()), device.memory_in_use()
-        return figures
+        load = (sum(len(call.unfinished) for call in self._calls.values()), device.memory_in_use()) if full else ()
+        return Report(0, self._tally.take(), sent, device.stats(), load)
 
-    def _receive(self, peer: int, message: list[Any]) -> None:
-        kind, number = message[0], message[1]
-        if kind >= protocol.HOLD:
-            self._serve(kind, number, *message[2:])
-            return
-        call = self._calls.get(number)
-        if call is None:
+    def _receive(self, peer: int, message: Any) -> None:
+        kind = type(message)
+        if kind not in (Unload, Drop, Hold, Fetch):
+            self._to_call(peer, message)
+        elif kind is Unload:
+            self._programs.pop(message.program, None)
+        elif kind is Drop:
+            self._residents.pop(message.resident, None)
+        else:
+            self.threads.start(lambda: self._hold_or_fetch(message))
+
+    def _to_call(self, peer: int, message: Any) -> None:
+        number = message.call
+        if (call := self._calls.get(number)) is None:
             # The driver opens calls in order. So a peer is early for a later number, and too late for another.
             if number <= self._latest_opened:
                 return
             call = self._calls[number] = DeviceCall(self, number, self._tally, self._sent)
-        if kind == protocol.OPEN:
+        if isinstance(message, Open):
             self._latest_opened = number
-            call.open(self._programs.get(message[2]) or LoadedProgram(self._devices["native"], {}), *message[2:])
-        elif kind == protocol.BIND:
-            call.values.add_resident(message[2], self._residents[message[3]])
+            call.open(self._programs.get(message.program) or LoadedProgram(self._devices["native"], {}), message)
+        elif isinstance(message, Bind):
+            call.receive(peer, message._replace(array=self._residents[message.array]))
         else:
             call.receive(peer, message)
-            if kind == protocol.END:
+            if isinstance(message, End):
                 del self._calls[number]
 
-    def _serve(self, kind: int, request: int, key: Any, array: Any = None) -> None:
+    def _hold_or_fetch(self, request: Hold | Fetch) -> None:
         device = self._devices["native"]
-        if kind == protocol.UNLOAD:
-            self._programs.pop(key, None)
-        elif kind == protocol.DROP:
-            self._residents.pop(key, None)
-        elif kind == protocol.HOLD:
-            self._answer(request, lambda: self._residents.update({key: device.upload(array)}))
-        else:
-            self._answer(request, lambda: device.download(self._residents[key]))
-
-    def _answer(self, request: int, work: Callable[[], Any]) -> None:
-        def answer() -> None:
-            try:
-                value, problem = work(), None
-            except Exception as error:
-                value, problem = None, str(error) or repr(error)
-            with self.hub.lock:
-                self.hub.send(DRIVER, self.report(), (protocol.ANSWER, request, Box(value), problem))
-
-        self.threads.start(answer)
+        reply: Answer | Trouble = Answer(request.call, None)
+        try:
+            if isinstance(request, Hold):
+                self._residents[request.resident] = device.upload(request.array)
+            else:
+                reply = Answer(request.call, device.download(self._residents[request.resident]))
+        except Exception as error:
+            reply = Trouble(request.call, str(error) or repr(error), is_last=True)
+        with self.connections.lock:
+            self.connections.send(DRIVER, self.report(), reply)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from anfray.runtime.layout import Array, Window, view_at, window_of
-from anfray.runtime.wire import Encoder, unpack
+from anfray.runtime.wire import Wire
 
 HEADER = struct.Struct("<BIQI")  # Kind, bytes of msgpack, bytes of payload, shared segment.
 INLINE, SHARED, NEW_SEGMENT, SEGMENT_FREE, SEGMENT_GONE = range(5)
@@ -55,7 +55,7 @@ class Link:
         self._same_node = connection.family == socket.AF_UNIX
         self._defer = defer
         self._lends = lends  # Whether arrays received may stay in the sender's shared memory.
-        self._encoder = Encoder()
+        self._wire = Wire()
         self._numbers = itertools.count(1)
         self._mine: dict[int, Array] = {}
         self._idle: list[int] = []  # Fresh pages cost more than the copy, so segments are used again.
@@ -72,7 +72,7 @@ class Link:
             held.clear()
 
     def send(self, messages: list[Any]) -> None:
-        body, arrays, size = self._encoder.pack(messages)
+        body, arrays, size = self._wire.pack(messages)
         if len(body) > MAX_BODY:
             raise ValueError(f"a value of {len(body)} bytes, arrays apart, is too large to send to another process")
         if size >= SHARED_FROM and self._same_node and self._send_shared(body, arrays, size):
@@ -141,7 +141,7 @@ class Link:
         if not count:
             raise BrokenLink("it closed the link")
         self._partial = (body, payload, filled + count) if filled + count < len(payload) else None
-        return [] if self._partial else unpack(body, payload)
+        return [] if self._partial else self._wire.unpack(body, payload)
 
     def _read_frames(self) -> list[Any]:
         data, ancillary, _, _ = self.socket.recvmsg(_READ_SIZE, _DESCRIPTOR_SPACE)
@@ -169,7 +169,7 @@ class Link:
                 payload = self._take_shared(kind, number, size)
             del inbox[:end]
             if length and self._partial is None:
-                messages += unpack(body, payload)
+                messages += self._wire.unpack(body, payload)
         return messages
 
     def _take_shared(self, kind: int, number: int, size: int) -> Array | None:

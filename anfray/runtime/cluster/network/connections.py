@@ -17,15 +17,15 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from anfray.runtime.cluster import handshake
-from anfray.runtime.cluster.links import BrokenLink, Link
+from anfray.runtime.cluster.network import handshake, protocol
+from anfray.runtime.cluster.network.links import BrokenLink, Link
 
 _POLLING_SECONDS = 0.001
 _STANDBY_SECONDS = 0.01
 _STANDBY_SECONDS_WHILE_WRITING = 0.001  # A peer may be waiting for the rest of a large array.
 
 
-class Hub:
+class Connections:
     """`lock` guards the links and whatever the handlers touch. It is held while `receive` or `lost` runs."""
 
     def __init__(
@@ -33,7 +33,7 @@ class Hub:
         me: int,
         node: str,
         secret: bytes,
-        receive: Callable[[int, list[Any]], None],
+        receive: Callable[[int, Any], None],
         lost: Callable[[int, str], None],
         lends: bool = True,
     ) -> None:
@@ -115,7 +115,7 @@ class Hub:
 
     def send(self, peer: int, *messages: Any) -> None:
         """It never blocks. Messages to a lost peer are dropped: the driver ends the calls that need it."""
-        self._use(peer, Link.send, messages)
+        self._use(peer, Link.send, list(map(protocol.spell, messages)))
 
     def run_deferred(self) -> None:
         while self._deferred:
@@ -206,7 +206,7 @@ class Hub:
         if mask & selectors.EVENT_READ:
             for message in link.receive():
                 try:
-                    self._receive(peer, message)
+                    self._receive(peer, protocol.read(message))
                 except Exception as error:  # Ending the link ends the calls that use it, where ignoring would hang.
                     raise BrokenLink(f"it sent a message that could not be handled: {error!r}") from None
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anfray.backends.device import Device
+from anfray.boundary.codec import generator_name, generator_state, set_generator_state
 from anfray.ir.types import ArrayType, Type
 from anfray.runtime.arrays import HeldArray
 from anfray.runtime.events import HOST, Listener, Moved
@@ -178,3 +179,25 @@ class Staged:
                 with value.device:
                     value[...] = cupy.asarray(staged)
                 self._emit(Moved(HOST, f"GPU:{value.device.id}", 1, value.nbytes))
+
+
+def restore(original: Any, changed: Any) -> None:
+    """Give the caller's object the state that its copy ended with."""
+    if original is changed:
+        return
+    if generator_name(type(original)):
+        set_generator_state(original, generator_state(changed))
+    elif isinstance(original, list):
+        original[:] = changed
+    elif isinstance(original, dict | set):
+        original.clear()
+        original.update(changed)
+
+
+def array_bytes(value: Any) -> int:
+    """The bytes of the arrays in a value."""
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    if isinstance(value, dict):
+        value = list(value.values())
+    return sum(map(array_bytes, value)) if isinstance(value, list | tuple) else 0

@@ -11,13 +11,12 @@ from typing import Any
 
 from anfray.api.errors import Fault, Location
 from anfray.ir.nesting import room_to_recurse
+from anfray.runtime.calls.messages import DRIVER, End, Paused, Returned, Start
 from anfray.runtime.checkpoints.machine import PausingRun
-from anfray.runtime.cluster import protocol
-from anfray.runtime.cluster.peer import Peer
-from anfray.runtime.cluster.protocol import DRIVER
-from anfray.runtime.cluster.schedule import Failure, Handle, Schedule
+from anfray.runtime.cluster.network.protocol import Failed, GoOn, Passed, Raised, Report, Unload, Value
+from anfray.runtime.cluster.roles.peer import Peer
+from anfray.runtime.cluster.roles.schedule import Failure, Handle, Schedule
 from anfray.runtime.tally import InstructionTally
-from anfray.runtime.wire import Box
 from anfray.vm.machine import Run
 from anfray.vm.program import Program, Segment
 
@@ -42,52 +41,55 @@ class Coordinator(Peer):
         self._programs[program.key] = program
         return 0, 0
 
-    def _figures(self, full: bool) -> dict[str, Any]:
-        return {"instructions": self.instructions.take()}
+    def report(self, full: bool = False) -> Report:
+        return Report(instructions=self.instructions.take())
 
-    def _receive(self, peer: int, message: list[Any]) -> None:
-        kind, number = message[:2]
-        if kind == protocol.START:
-            key, depth_limit, peers, inputs, holders, largest_input, saving = message[2:]
-            program = self._programs[key]
-            schedule = Schedule(number, self.me, program, peers, largest_input)
-            started = _Call(self, number, schedule) if saving is None else _SavingCall(self, number, schedule, *saving)
-            self._calls[number] = started
-            self.threads.start(lambda: started.run(program, inputs, holders, depth_limit))
-        elif kind == protocol.UNLOAD:
-            self._programs.pop(message[2], None)
-        elif (call := self._calls.get(number)) is None:
-            return  # It has ended, and this was on its way.
-        elif kind == protocol.VALUE:
-            call.arrived[message[2]] = message[3]
-        elif kind == protocol.PASSED:
-            call.schedule.passed(peer, message[2])
-        elif kind == protocol.FAILED:
-            call.schedule.failed(peer, message[2])
-        elif kind == protocol.GO_ON and isinstance(call, _SavingCall):
-            call.due = time.monotonic() + message[2]
-        elif kind == protocol.END:
-            self._calls.pop(number).ended = True
-            self.faults.pop(number, None)
+    def _receive(self, peer: int, message: Any) -> None:
+        if isinstance(message, Unload):
+            self._programs.pop(message.program, None)
+        elif (call := self._calls.get(message.call)) is None:
+            self._begin(message)
+        elif isinstance(message, Value):
+            call.arrived[message.value] = message.contents
+        elif isinstance(message, Passed):
+            call.schedule.passed(peer, message.external)
+        elif isinstance(message, Failed):
+            call.schedule.failed(peer, message.external)
+        elif isinstance(message, GoOn) and isinstance(call, _SavingCall):
+            call.due = time.monotonic() + message.save_after
+        elif isinstance(message, End):
+            self._calls.pop(message.call).ended = True
+            self.faults.pop(message.call, None)
+
+    def _begin(self, message: Any) -> None:
+        """Any other message is for a call that has ended, and was on its way."""
+        if isinstance(message, Start):
+            program = self._programs[message.program]
+            schedule = Schedule(message.call, self.me, program, message.peers, message.largest_input)
+            call = self._calls[message.call] = (_Call if message.save_after is None else _SavingCall)(
+                self, message, schedule
+            )
+            self.threads.start(lambda: call.run(program))
 
 
 class _Call:
-    """The VM's `Devices`. The VM runs without the hub's lock; handlers only record what has passed or arrived."""
+    """The VM's `Devices`. The VM runs without the lock, and handlers only record what has passed or arrived."""
 
-    def __init__(self, coordinator: Coordinator, number: int, schedule: Schedule) -> None:
+    def __init__(self, coordinator: Coordinator, start: Start, schedule: Schedule) -> None:
         self.schedule = schedule
         self.arrived: dict[int, Any] = {}
         self.ended = False
-        self._coordinator, self._hub, self._number = coordinator, coordinator.hub, number
+        self._coordinator, self._connections, self._number = coordinator, coordinator.connections, start.call
+        self._start = start
         self._polls = 0
 
-    def run(self, program: Program, inputs: list[Any], holders: Mapping[int, list[int]], depth_limit: int) -> None:
-        handles = {number: self.schedule.input(number, peers) for number, peers in holders.items()}
-        values = [handles[operand] if type(operand) is int else operand[0] for operand in inputs]
+    def run(self, program: Program) -> None:
+        handles = {number: self.schedule.input(number, peers) for number, peers in self._start.holders.items()}
+        values = [handles[operand] if type(operand) is int else operand[0] for operand in self._start.operands]
         fault = None
         try:
             try:
-                run = self._machine(program, values, depth_limit)
+                run = self._machine(program, values, self._start.depth_limit)
                 with self._coordinator.instructions.counting(run):
                     outputs = run.execute()
             except CancelledError:
@@ -97,36 +99,36 @@ class _Call:
             self.finish()  # An External that came before the VM's own error may fail too, and then it wins.
             if fault is None:
                 sources = {value.number: value.source for value in outputs if type(value) is Handle}
-                operands = [value.number if type(value) is Handle else [Box(value)] for value in outputs]
-                self._report((protocol.RETURNED, self._number, operands, sources))
+                operands = [value.number if type(value) is Handle else [value] for value in outputs]
+                self._report(Returned(self._number, operands, sources))
             else:
-                self._report((protocol.RAISED, self._number, self._coordinator.me), fault)
+                self._report(Raised(self._number, self._coordinator.me), fault)
         except _DeviceFailed:
             self._report_earliest_failure()
         except CancelledError:
             pass
         finally:
-            self._hub.hand_back()
+            self._connections.hand_back()
 
     def _machine(self, program: Program, inputs: list[Any], depth_limit: int) -> Run:
         return Run(program, inputs, self, depth_limit)
 
     def _report(self, message: tuple[Any, ...], fault: Fault | None = None) -> None:
-        with self._hub.lock:
+        with self._connections.lock:
             if not self.ended:
                 if fault is not None:
                     self._coordinator.faults[self._number] = fault.with_traceback(None)
-                self._hub.send(DRIVER, self._coordinator.report(), message)
+                self._connections.send(DRIVER, self._coordinator.report(), message)
 
     def _report_earliest_failure(self) -> None:
         schedule, failure = self.schedule, None
-        with self._hub.lock:
+        with self._connections.lock:
             while failure != schedule.failure and not self.ended:
                 failure, mark = schedule.failure, schedule.mark()
                 self._flush()
-                self._hub.wait(partial(self._settled, failure, mark))
+                self._connections.wait(partial(self._settled, failure, mark))
         assert schedule.failure is not None
-        self._report((protocol.RAISED, self._number, schedule.failure.peer))
+        self._report(Raised(self._number, schedule.failure.peer))
 
     def _settled(self, failure: Failure | None, mark: Mapping[int, int]) -> bool:
         return self.ended or self.schedule.failure != failure or self.schedule.reached(mark)
@@ -134,12 +136,12 @@ class _Call:
     def _flush(self) -> None:
         self._polls = 0
         for peer, messages in self.schedule.take_messages():
-            self._hub.send(peer, *messages)
+            self._connections.send(peer, *messages)
 
     def _wait(self, ready: Callable[[], object]) -> None:
-        with self._hub.lock:
+        with self._connections.lock:
             self._flush()
-            self._hub.wait(lambda: ready() or self.ended or self.schedule.failure)
+            self._connections.wait(lambda: ready() or self.ended or self.schedule.failure)
         self._check()
 
     def _check(self) -> None:
@@ -171,7 +173,7 @@ class _Call:
     def poll(self) -> None:
         self._polls += 1
         if self._polls >= _POLLS_PER_FLUSH:
-            with self._hub.lock:
+            with self._connections.lock:
                 self._flush()
         self._check()
 
@@ -182,19 +184,17 @@ class _SavingCall(_Call):
     Before an External it waits for those that it depends on, unless their segments have proved quick.
     """
 
-    def __init__(self, coordinator: Coordinator, number: int, schedule: Schedule, interval: float, start: Any) -> None:
-        super().__init__(coordinator, number, schedule)
-        self.due: float | None = time.monotonic() + interval  # None while the driver saves.
-        self._start = start
+    def __init__(self, coordinator: Coordinator, start: Start, schedule: Schedule) -> None:
+        super().__init__(coordinator, start, schedule)
+        self.due: float | None = time.monotonic() + (start.save_after or 0)  # None while the driver saves.
         self._quick: set[int] = set()
-        self._slow: dict[
-            int, tuple[int, float]
-        ] = {}  # By peer: its latest segment if that may be slow, and since when.
+        # By peer: its latest segment if that may be slow, and since when.
+        self._slow: dict[int, tuple[int, float]] = {}
 
     def _machine(self, program: Program, inputs: list[Any], depth_limit: int) -> Run:
         run = PausingRun(program, inputs, self, depth_limit, self._pause)
-        if self._start is not None:
-            state, sources = self._start
+        if self._start.resume is not None:
+            state, sources = self._start.resume
             restored = {number: self.schedule.restored(number, peer) for number, peer in sources.items()}
             run.resume(state, dict(enumerate(inputs)) | restored)
         return run
@@ -225,5 +225,5 @@ class _SavingCall(_Call):
 
         self.finish()
         self.due, self._quick, self._slow = None, set(), {}
-        self._report((protocol.PAUSED, self._number, Box(run.describe(number_of)), sources))
+        self._report(Paused(self._number, run.describe(number_of), sources))
         self._wait(lambda: self.due is not None)

@@ -10,9 +10,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from anfray.api.errors import Fault
-from anfray.runtime.cluster.handshake import Address
-from anfray.runtime.cluster.hub import Hub
-from anfray.runtime.cluster.protocol import DRIVER, LOST, PING, REPORT
+from anfray.runtime.calls.messages import DRIVER
+from anfray.runtime.cluster.network.connections import Connections
+from anfray.runtime.cluster.network.handshake import Address
+from anfray.runtime.cluster.network.protocol import LinkLost, Ping, Report
 from anfray.runtime.jobs import Threads
 
 _GRACE_SECONDS = 2.0  # For Ray to end the actor first, which it does without a warning.
@@ -28,15 +29,15 @@ class Peer(ABC):
         self.me = me
         self.threads = Threads("anfray-call")
         self.faults: dict[int, Fault] = {}  # By call, until it ends.
-        self.hub = Hub(me, node, secret, self._dispatch, self._lost)
-        self._address = self.hub.listen(host)
+        self.connections = Connections(me, node, secret, self._dispatch, self._lost)
+        self._address = self.connections.listen(host)
 
     def hello(self) -> Hello:
         return Hello(self._address, os.getpid())
 
     def connect(self, peers: Mapping[int, Address]) -> None:
         for peer, address in peers.items():
-            self.hub.connect(peer, address)
+            self.connections.connect(peer, address)
 
     def fault(self, call: int) -> bytes:
         fault = self.faults[call]
@@ -53,23 +54,20 @@ class Peer(ABC):
         """Take a program. Returns the hits and misses in the cache of compiled code."""
 
     @abstractmethod
-    def _figures(self, full: bool) -> dict[str, Any]: ...
+    def report(self, full: bool = False) -> Report:
+        """It needs the connections' lock."""
 
-    def report(self, full: bool = False) -> tuple[Any, ...]:
-        """A message for the driver, of the work since the last one. It needs the hub's lock."""
-        return REPORT, 0, self._figures(full)
-
-    def _dispatch(self, peer: int, message: list[Any]) -> None:
-        if message[0] == PING:
-            self.hub.send(DRIVER, self.report(full=True))
+    def _dispatch(self, peer: int, message: Any) -> None:
+        if isinstance(message, Ping):
+            self.connections.send(DRIVER, self.report(full=True))
         else:
             self._receive(peer, message)
 
     @abstractmethod
-    def _receive(self, peer: int, message: list[Any]) -> None: ...
+    def _receive(self, peer: int, message: Any) -> None: ...
 
     def _lost(self, peer: int, why: str) -> None:
-        self.hub.send(DRIVER, (LOST, peer, why))
+        self.connections.send(DRIVER, LinkLost(peer, why))
         if peer == DRIVER:  # It has died, or given this actor up. Ray may be unable to reach this node to say so.
             leaving = threading.Timer(_GRACE_SECONDS, os._exit, (0,))
             leaving.daemon = True

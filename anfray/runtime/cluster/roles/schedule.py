@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from anfray.ir.types import ArrayType, Type
-from anfray.runtime.cluster.protocol import DRIVER, FREE, NOTIFY, RUN, SEND
+from anfray.runtime.calls.messages import DRIVER, Send
+from anfray.runtime.cluster.network.protocol import Free, Notify, RunSegment
 from anfray.runtime.wire import Box
 from anfray.vm.program import Program, Segment
 
@@ -107,7 +108,7 @@ class Schedule:
         self._last[peer] = self._externals
         if segment.may_fail:
             self._last_fallible[peer] = self._externals
-        self._tell(peer, (RUN, self._call, self._externals, segment.number, operands, self._values, after))
+        self._tell(peer, RunSegment(self._call, self._externals, segment.number, operands, self._values, after))
         outputs = [Handle(self._values + i, peer, [peer], route, self._dropped) for i, route in enumerate(routes)]
         self._values += len(outputs)
         for value in outputs:
@@ -126,17 +127,17 @@ class Schedule:
     def _route(self, value: Handle, peer: int) -> None:
         if peer not in value.holders:
             value.holders.append(peer)
-            self._tell(value.source, (SEND, self._call, value.number, peer))
+            self._tell(value.source, Send(self._call, value.number, peer))
 
     def fetch(self, value: Handle) -> None:
-        self._tell(value.source, (SEND, self._call, value.number, self._me))
+        self._tell(value.source, Send(self._call, value.number, self._me))
 
     def _earlier_checks(self, peer: int) -> list[tuple[int, int]]:
         checks = []
         for other, external in self._last_fallible.items():
             if other != peer and external > max(self._told.get((peer, other), 0), self._passed[other]):
                 self._told[peer, other] = external
-                self._tell(other, (NOTIFY, self._call, external, peer))
+                self._tell(other, Notify(self._call, external, peer))
                 checks.append((other, external))
         return checks
 
@@ -149,7 +150,7 @@ class Schedule:
             number, holders, route, users = self._dropped.popleft()
             route.users = users
             for peer in holders:
-                self._outbox[peer].append((FREE, self._call, number))
+                self._outbox[peer].append(Free(self._call, number))
                 if route.size >= _BYTES_PER_WEIGHT:
                     self._urgent[peer] = None
 
@@ -176,7 +177,7 @@ class Schedule:
         latest = {peer: min(self._last[peer], limit) for peer in peers or self._last}
         mark = {peer: external for peer, external in latest.items() if self._passed[peer] < external}
         for peer, external in mark.items():
-            self._tell(peer, (NOTIFY, self._call, external, self._me))
+            self._tell(peer, Notify(self._call, external, self._me))
         return mark
 
     def reached(self, mark: Mapping[int, int]) -> bool:

@@ -1,4 +1,4 @@
-"""The in-process engine's devices and programs, and the reports of their work."""
+"""The devices and programs of this process, and the reports of their work."""
 
 from __future__ import annotations
 
@@ -7,36 +7,35 @@ import platform
 import threading
 import time
 import weakref
-from typing import Any
 
 from anfray.api.errors import DeviceError, Location
 from anfray.api.targets import CPU0, Target
 from anfray.backends.cache import LOOKUPS
-from anfray.backends.device import Context, Device, Runner
+from anfray.backends.device import Device, Runner
 from anfray.ir.nesting import room_to_recurse
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.arrays import Holding, owned
+from anfray.runtime.calls.transit import is_cupy
+from anfray.runtime.calls.transport import Line, Member, Order, Setup, Transport, targets_of
 from anfray.runtime.device_files import Reader, Writer
-from anfray.runtime.engine import Cancellation, Engine, Member, Setup, targets_of
 from anfray.runtime.events import REPORT_SECONDS, DeviceLoad, DeviceTotals, Interpreted, Loaded, Ran, Span
 from anfray.runtime.invocation import Invocation
 from anfray.runtime.layout import Array, Window, dense_copy, window_of
-from anfray.runtime.local.call import LoadedProgram, LocalCall
-from anfray.runtime.local.memories import LocalHolding, Memory
+from anfray.runtime.local.line import LoadedProgram, LocalLine
+from anfray.runtime.local.memories import HOST_MEMORY, LocalHolding, Memory
 from anfray.runtime.specs import card_of, missing_device
 from anfray.runtime.tally import DeviceTally, InstructionTally
-from anfray.runtime.transit import is_cupy
 from anfray.vm.program import Program
 
 
-class LocalEngine(Engine):
-    interruptible = True
+class LocalTransport(Transport):
+    name, is_in_process = "local", True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.coordinator = Member("coordinator", platform.node(), self.pid)
-        self.direct: dict[str, Runner] = {}  # By key, the programs that are one External in the host's memory.
-        self.direct_on_card: dict[str, tuple[int, Runner]] = {}  # Those that are one External on a GPU.
+        self.direct: dict[str, Runner] = {}  # By key, the programs that are one segment in the host's memory.
+        self.direct_on_card: dict[str, tuple[int, Runner]] = {}  # Those that are one segment on a card.
         self._devices: dict[tuple[str, Target], Device] = {}
         self._memories: dict[Device, Memory] = {}
         self._programs: dict[str, LoadedProgram] = {}
@@ -59,7 +58,7 @@ class LocalEngine(Engine):
         self._instructions.after_fork()
         self._reporting = threading.Lock()
 
-    def _release(self) -> None:
+    def release(self) -> None:
         self._released.set()
         if self._reporter.is_alive():
             self._reporter.join()
@@ -75,18 +74,18 @@ class LocalEngine(Engine):
             if (backend, target) not in self._devices:
                 spec = self.spec(target, location)
                 try:
-                    device = spec.open(backend, card_of(spec, self.specs.values()))
+                    device = spec.open(backend, self._card(target))
                 except DeviceError as error:
                     present = [other for other in self.members if other != target] or [CPU0]
                     raise missing_device(target, location, present, str(error)) from None
                 if not device.shares_host_memory:
-                    self._memories[device] = Memory(str(target), device)
+                    self._memories[device] = Memory(str(target), target, device)
                 self._tallies.setdefault(target, DeviceTally())
                 self._devices[backend, target] = device
                 self.members.setdefault(target, Member(str(target), self.coordinator.node, self.pid))
             return self._devices[backend, target]
 
-    def load(self, program: Program) -> LoadedProgram:
+    def _load(self, program: Program) -> LoadedProgram:
         if (loaded := self._programs.get(program.key)) is not None:
             return loaded
         with self.lock, room_to_recurse():
@@ -94,30 +93,32 @@ class LocalEngine(Engine):
                 began, hits, misses = time.perf_counter(), LOOKUPS.hits, LOOKUPS.misses
                 devices = {t: self._open(program.backend, t, line) for t, line in targets_of(program).items()}
                 runners = [devices[segment.target].compile(segment.unit) for segment in program.segments]
-                memories = {target: self._memories.get(device) for target, device in devices.items()}
-                self._programs[program.key] = LoadedProgram(memories, runners, self._tallies, self._instructions)
-                if program.direct and not any(memories.values()):
+                memories = {target: self._memories.get(device, HOST_MEMORY) for target, device in devices.items()}
+                peers = {str(target): memory for target, memory in memories.items()}
+                on_cards = [each for each in memories.values() if each.target.traits.cards]
+                cards = {self._card(each.target): each for each in reversed(on_cards)}
+                loaded = LoadedProgram(memories, peers, runners, cards, self._tallies, self._instructions, self.report)
+                self._programs[program.key] = loaded
+                if program.direct and set(memories.values()) == {HOST_MEMORY}:
                     self.direct[program.key] = runners[0]
-                elif program.direct and (target := program.segments[0].target).kind == "GPU":
-                    self.direct_on_card[program.key] = card_of(self.spec(target, None), self.specs.values()), runners[0]
+                elif program.direct and (target := program.segments[0].target).traits.cards:
+                    self.direct_on_card[program.key] = self._card(target), runners[0]
                 for table in (self._programs, self.direct, self.direct_on_card):
                     weakref.finalize(program, table.pop, program.key, None).atexit = False
                 seconds = time.perf_counter() - began
                 self.emit(Loaded(program.name, seconds, LOOKUPS.hits - hits, LOOKUPS.misses - misses))
             return self._programs[program.key]
 
-    def run(self, invocation: Invocation, cancellation: Cancellation, depth_limit: int) -> tuple[Any, ...]:
-        loaded = self.load(invocation.program)
-        self.place_parameters(invocation)
-        context = Context(invocation.host, depth_limit, cancellation.flag)
-        try:
-            if self.checkpoints is None or invocation.program.direct or any(map(is_cupy, invocation.inputs)):
-                return LocalCall(self, loaded, invocation, context).run()
-            from anfray.runtime.local.saving import SavingCall
+    def _card(self, target: Target) -> int:
+        return card_of(self.spec(target, None), self.specs.values())
 
-            return SavingCall(self, loaded, invocation, context).run()
-        finally:
-            self.report()
+    def _memory(self, target: Target) -> Memory:
+        return self._memories.get(self._open("native", target, None), HOST_MEMORY)
+
+    def connect(self, order: Order) -> Line:
+        loaded, writers = self._load(order.invocation.program), (order.invocation.deliveries or {}).values()
+        peers = {str(each.target): self._memory(each.target) for each in writers} | loaded.peers
+        return LocalLine(loaded, peers, order, self.emit)
 
     def runner_on_card(self, invocation: Invocation) -> Runner | None:
         """For a direct program whose arrays are all CuPy's on its own card, so that nothing moves either way."""
@@ -150,15 +151,14 @@ class LocalEngine(Engine):
             for target, device in {target: device for (_, target), device in list(self._devices.items())}.items():
                 self.emit(DeviceLoad(str(target), self._tallies[target].running, device.memory_in_use()))
 
-    def hold(self, array: Array, target: Target) -> Holding:
-        return self._take(dense_copy(array) if target.kind == "CPU" else array, target)
-
-    def _take(self, array: Array, target: Target) -> Holding:
-        return LocalHolding(self, target, self._memories.get(self._open("native", target, None)), array, self.report)
+    def hold(self, array: Array, target: Target, *, may_keep: bool = False) -> Holding:
+        memory = self._memory(target)
+        kept = dense_copy(array) if memory is HOST_MEMORY and not may_keep else array
+        return LocalHolding(self, target, memory, kept, self.report)
 
     def read_on(self, target: Target, read: Reader) -> tuple[Window, Holding]:
         array = owned(read())
-        return window_of(array, 0), self._take(array, target)
+        return window_of(array, 0), self.hold(array, target, may_keep=True)
 
     def write_from(self, holding: Holding, write: Writer) -> None:
         array = holding.in_host_memory()

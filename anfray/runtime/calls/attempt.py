@@ -1,0 +1,128 @@
+"""One attempt at a call, as the driver sees it: start it, save it, end it everywhere, and gather the results."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from anfray.api.errors import Fault
+from anfray.runtime.arrays import HeldArray
+from anfray.runtime.calls.call_inputs import CallInputs, Place
+from anfray.runtime.calls.messages import DRIVER, Capture, Paused, PeerId, Restore, Result, Send, Start, WriteValue
+from anfray.runtime.calls.transit import Fresh, InputView, as_declared, rejoin
+from anfray.runtime.calls.transport import Line, Order, Transport
+from anfray.runtime.device_files import DELIVERED
+from anfray.runtime.events import HOST
+from anfray.runtime.layout import read_window
+
+if TYPE_CHECKING:
+    from anfray.runtime.checkpoints.call import State
+
+
+class Attempt:
+    def __init__(self, transport: Transport, line: Line, order: Order, place: Place) -> None:
+        self._line, self._order, self._program = line, order, order.invocation.program
+        self._writes_in_place = transport.is_in_process
+        self._inputs = CallInputs(transport, line, order.invocation, place)
+        self.supply = self._inputs.supply
+
+    def run(self) -> tuple[Any, ...]:
+        """If a device is lost it raises, and has then changed nothing but through host actions."""
+        self._line.open(self._inputs.items)
+        try:
+            _, operands, sources = self._line.run(self._start(), self)
+            if self._order.invocation.deliveries:
+                self._deliver(operands, sources)
+        except BaseException as error:
+            # Writes made before an exception reach the caller. After a cancel or a loss they would be partial, so
+            # they are dropped, unless others have been made in place.
+            self._end(None, commit=isinstance(error, Fault) or self._writes_in_place)
+            raise
+        return self._assemble(operands, self._end(sources, commit=True))
+
+    def _start(self) -> Start:
+        line, inputs, program, checkpoints = self._line, self._inputs, self._program, self._order.checkpoints
+        if checkpoints is None:
+            self._order.actions.rewind(None)
+        state = checkpoints.latest() if checkpoints else None
+        operands = inputs.begin(state.written if state else {})
+        if program.direct:  # It needs them all, so the VM need not ask.
+            target = program.segments[0].target
+            for number in inputs.holders:
+                inputs.supply(number, line.peers[str(target)], target)
+        saving = checkpoints.first_interval if checkpoints else None, self._restore(state) if state else None
+        return Start(line.call, program.key, self._order.depth_limit, operands, inputs.holders, line.peers, *saving)
+
+    def _restore(self, state: State) -> tuple[dict[str, Any], dict[int, PeerId]]:
+        """Give the devices their values again. Returns the VM's state, and the peer that has each value."""
+        line = self._line
+        snapshots = {peer: state.memories[name] for peer, name in line.names.items() if name in state.memories}
+        for peer, snapshot in snapshots.items():
+            for number in snapshot["needs"] & self._inputs.holders.keys():
+                self.supply(number, peer, line.targets[peer])
+        line.ask({peer: Restore(line.call, list(each["needs"]), each) for peer, each in snapshots.items()})
+        return state.machine, {number: peer for peer, snapshot in snapshots.items() for number in snapshot["values"]}
+
+    def save(self, paused: Paused) -> float:
+        assert self._order.checkpoints is not None
+        return self._order.checkpoints.save(lambda: self._capture(paused))
+
+    def _capture(self, paused: Paused) -> State:
+        from anfray.runtime.checkpoints.call import State
+
+        line = self._line
+        live = {peer: [number for number, source in paused.sources.items() if source == peer] for peer in line.names}
+        parts = line.ask({peer: Capture(line.call, self._inputs.written_arrays(peer), live[peer]) for peer in live})
+        memories = {line.names[peer]: part[0] for peer, part in parts.items() if live[peer] or part[0]["needs"]}
+        return State(
+            paused.machine, memories, {n: array for _, arrays in parts.values() for n, array in arrays.items()}
+        )
+
+    def _deliver(self, operands: list[Any], sources: dict[int, PeerId]) -> None:
+        """Have devices write the outputs that they were asked to, which then do not come back."""
+        line = self._line
+        for position, (target, write) in (self._order.invocation.deliveries or {}).items():
+            number, peer = operands[position], line.peers[str(target)]
+            if type(number) is not int:
+                continue
+            if sources[number] == DRIVER:  # An input. Unless it is resident, the caller has it anyway.
+                if number not in self._inputs.bound:
+                    continue
+                self.supply(number, peer, target)
+            elif sources[number] != peer:
+                line.send(sources[number], Send(line.call, number, peer))
+            line.ask({peer: WriteValue(line.call, [number], write)})
+            operands[position] = [DELIVERED]
+            if number not in [operand for operand in operands if type(operand) is int]:
+                del sources[number]
+
+    def _end(self, outputs: Mapping[int, PeerId] | None, commit: bool) -> Collection[Result]:
+        results, written = self._line.end(outputs, commit), dict[int, Any]()
+        if commit:
+            for peer, result in results.items():
+                for value in (*result.outputs.values(), *result.written.values()):
+                    self._inputs.count(self._line.names[peer], HOST, value)
+                written |= result.written
+            self._inputs.commit(written)
+        return results.values()
+
+    def _assemble(self, operands: list[Any], results: Iterable[Result]) -> tuple[Any, ...]:
+        inputs, parcels = self._inputs.items, self._inputs.parcels
+        values: dict[int, Any] = {}
+        for result in results:
+            fetched: dict[int, Fresh] = {}
+            for number, (form, *parts) in result.outputs.items():
+                if form == "fresh":
+                    fetched[number] = Fresh(parts[0], read_window(parts[1]))
+                elif form == "view":
+                    source = parcels[parts[0]].block if parts[0] in parcels else inputs[parts[0]]
+                    values[number] = InputView(parts[0], read_window(parts[1])).of(source, inputs)
+                else:
+                    values[number] = inputs[parts[0]] if form == "input" else parts[0]
+            if fetched:
+                values.update(rejoin(fetched))
+        for number in {operand for operand in operands if type(operand) is int} - values.keys():
+            item = self._inputs.staged.inputs[number]
+            values[number] = item._holding.fetch() if isinstance(item, HeldArray) else item
+        outputs = [values[operand] if type(operand) is int else operand[0] for operand in operands]
+        return as_declared(outputs, self._program.outputs)

@@ -1,0 +1,126 @@
+"""The messages that serve a call on either transport, in the order of a call. Each names its call first.
+
+A call's values are numbered: its inputs first, then the outputs of its segments. An *operand* is the number of a value,
+or a list that holds a constant. A *peer* is whatever the transport knows a device's memory by.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Final, NamedTuple, TypeAlias
+
+from anfray.runtime.device_files import Writer
+from anfray.runtime.layout import Window
+
+PeerId: TypeAlias = Any
+Boxed: TypeAlias = Any  # A field that holds a program's values, and so must cross a link with exactly its types.
+
+DRIVER: Final = 0  # The caller's side, as a peer.
+
+
+class GiveArray(NamedTuple):
+    """An input, or a parcel of inputs that lie in `array`."""
+
+    call: int
+    value: int
+    array: Boxed
+    original: Window  # Where it lies in the caller's memory.
+    members: dict[int, Window] | None
+    written: bool
+
+
+class GiveObject(NamedTuple):
+    call: int
+    value: int
+    contents: Boxed
+    written: bool
+
+
+class Bind(NamedTuple):
+    """An input that the peer has already."""
+
+    call: int
+    value: int
+    array: Any  # Over a link, the number of a resident array.
+    is_resident: bool  # If not, it is the caller's own, and results may be views of it.
+
+
+class Start(NamedTuple):
+    """To the VM."""
+
+    call: int
+    program: str
+    depth_limit: int
+    operands: Boxed
+    holders: dict[int, list[PeerId]]  # For each input that is no scalar: the peers that have it.
+    peers: dict[str, PeerId]  # By the names of the devices.
+    save_after: float | None  # Seconds. None if the call has no checkpoints.
+    resume: Boxed  # None, or the VM's state and the peer that has each of its values.
+    largest_input: int = 0  # For a VM that runs ahead: a guess at the bytes of values of unknown size.
+
+
+class Send(NamedTuple):
+    """Pass a value to another peer, as soon as it exists. The driver is asked this for inputs."""
+
+    call: int
+    value: int
+    peer: PeerId
+
+
+class Paused(NamedTuple):
+    """From the VM: a checkpoint is due, and the devices are idle."""
+
+    call: int
+    machine: Boxed
+    sources: dict[int, PeerId]
+
+
+class Returned(NamedTuple):
+    """From the VM."""
+
+    call: int
+    operands: Boxed
+    sources: dict[int, PeerId]  # The peer that made each value among them.
+
+
+class End(NamedTuple):
+    """Only the driver ends a call, so it can always clean up after a lost peer."""
+
+    call: int
+    outputs: list[int]
+    commit: bool  # Whether it wants the written inputs back.
+    backups: list[int]  # The resident arrays that it wants copies of.
+
+
+class Result(NamedTuple):
+    """A device's answer to End. Each field is by the number of a value."""
+
+    call: int
+    outputs: Boxed  # As `DeviceValues.describe` gives them.
+    written: Boxed
+    backups: Boxed
+
+
+# Requests that a device answers once it has the values in `needs`. They may be large or hold code, so Ray carries them.
+
+
+class Capture(NamedTuple):
+    """For a snapshot of `values`, and the elements of the written inputs, which are the needs."""
+
+    call: int
+    needs: list[int]
+    values: list[int]
+
+
+class Restore(NamedTuple):
+    call: int
+    needs: list[int]
+    snapshot: dict[str, Any]
+
+
+class WriteValue(NamedTuple):
+    call: int
+    needs: list[int]  # The one value.
+    write: Writer
+
+
+Request: TypeAlias = Capture | Restore | WriteValue

@@ -1,0 +1,238 @@
+"""One call on one device: a thread that runs the Externals in order, as their inputs arrive."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anfray.api.errors import Fault
+from anfray.backends.device import Context, Device, Runner
+from anfray.boundary.structure import MISSING
+from anfray.runtime.calls.device_values import Arrived, DeviceValues
+from anfray.runtime.calls.messages import DRIVER, End, Result, Send
+from anfray.runtime.calls.transit import OnDevice, array_bytes
+from anfray.runtime.cluster.network.links import COPIED_BELOW
+from anfray.runtime.cluster.network.protocol import (
+    Action,
+    Failed,
+    Free,
+    Notify,
+    Open,
+    Passed,
+    Refused,
+    RunSegment,
+    Sync,
+    Synced,
+    Trouble,
+    Value,
+)
+from anfray.runtime.cluster.roles.peer import Peer
+from anfray.runtime.tally import DeviceTally
+from anfray.vm.program import Segment
+
+_ACTIONS_PER_SYNC = 256  # So that a loop that prints cannot run away from the driver.
+
+
+class LoadedProgram(NamedTuple):
+    device: Device
+    segments: dict[int, tuple[Segment, Runner]]
+
+
+class DeviceCall:
+    """All of its state is under the connections' lock, which is let go while the device works."""
+
+    def __init__(self, worker: Peer, number: int, tally: DeviceTally, sent: defaultdict[int, list[int]]) -> None:
+        self._worker, self._connections, self._number, self._tally, self._sent = (
+            worker,
+            worker.connections,
+            number,
+            tally,
+            sent,
+        )
+        self.by_number: dict[int, Any] = {}
+        self.unfinished: deque[int] = deque()
+        self._queue: deque[RunSegment | Free] = deque()  # A segment stays until it has succeeded.
+        self._wanted: defaultdict[int, list[int]] = defaultdict(list)
+        self._unwanted: set[int] = set()  # Values sent on a guess, and freed before they came.
+        self._watchers: list[Notify] = []
+        self._passed: defaultdict[int, int] = defaultdict(int)
+        self._actions = 0  # Since the driver last confirmed them.
+        self._failed = self._refused = False
+        self._end: End | None = None
+
+    def open(self, program: LoadedProgram, opened: Open) -> None:
+        self._device, self._segments = program
+        self._opened = opened
+        self._context = Context(self._host, opened.depth_limit)
+        self.values = DeviceValues(self._device, self.by_number)
+        self._worker.threads.start(self._run)
+
+    def receive(self, peer: int, message: Any) -> None:
+        match message:
+            case RunSegment():
+                self._queue.append(message)
+                self.unfinished.append(message.external)
+            case Free():
+                self._queue.append(message)
+            case Value(_, number, _) if number in self._unwanted:
+                self._unwanted.remove(number)
+            case Value(_, number, contents):
+                self.by_number[number] = Arrived(contents) if type(contents) is np.ndarray else contents
+            case Send(_, number, user) if number in self.by_number:
+                self._send(number, user)
+            case Send(_, number, user):
+                self._wanted[number].append(user)
+            case Notify():
+                self._watchers.append(message)
+                self._notify()
+            case Passed():
+                self._passed[peer] = max(self._passed[peer], message.external)
+            case Synced():
+                self._actions = 0
+            case Refused():
+                self._refused, self._context.cancelled.value = True, 1
+            case End():
+                self._end, self._context.cancelled.value = message, 1
+            case _:
+                self.values.receive(message)
+
+    def _send(self, number: int, peer: int) -> None:
+        value = self.by_number[number]
+        if type(value) is OnDevice:  # A download may wait for the device, which the reader of the links must not.
+            self._worker.threads.start(lambda: self._download_and_send(number, value.array, peer))
+        else:
+            self._deliver(number, value, peer)
+
+    def _download_and_send(self, number: int, array: Any, peer: int) -> None:
+        try:
+            value = self._device.download(array)
+        except Exception as error:
+            with self._connections.lock:
+                self._give_up(error)
+        else:
+            with self._connections.lock:
+                self._deliver(number, value, peer)
+
+    def _deliver(self, number: int, value: Any, peer: int) -> None:
+        try:
+            self._connections.send(peer, Value(self._number, number, value))
+        except Exception as error:
+            self._give_up(error)
+        if size := array_bytes(value):
+            sent = self._sent[peer]
+            sent[0] += 1
+            sent[1] += size
+
+    def _give_up(self, error: Exception) -> None:
+        self._connections.send(DRIVER, Trouble(self._number, str(error) or repr(error), is_last=False))
+
+    def _notify(self) -> None:
+        first = self.unfinished[0] if self.unfinished else float("inf")
+        for watcher in [each for each in self._watchers if each.external < first]:
+            self._watchers.remove(watcher)
+            self._connections.send(watcher.peer, Passed(self._number, watcher.external))
+
+    def _ready(self) -> bool:
+        if self._end is not None:
+            return True
+        if self._failed or not self._queue:
+            return False
+        head = self._queue[0]
+        if isinstance(head, Free):
+            return True
+        for operand in head.operands:
+            if type(operand) is int and operand not in self.by_number:
+                return False
+        return not head.after or all(self._passed[peer] >= external for peer, external in head.after)
+
+    def _run(self) -> None:
+        with self._connections.lock:
+            while True:
+                self._connections.wait(self._ready)
+                if self._end is not None:
+                    break
+                if isinstance(head := self._queue[0], RunSegment):
+                    self._run_external(head)
+                    continue
+                self._queue.popleft()
+                if self.by_number.pop(head.value, MISSING) is MISSING:
+                    self._unwanted.add(head.value)
+            self._worker.faults.pop(self._number, None)
+        self._connections.hand_back()
+        self._return(self._end)
+
+    def _run_external(self, message: RunSegment) -> None:
+        _, external, index, operands, first, _ = message
+        segment, runner = self._segments[index]
+        inputs = [self.by_number[operand] if type(operand) is int else operand[0] for operand in operands]
+        self._connections.lock.release()
+        began = self._tally.begin()
+        try:
+            outputs = self._execute(segment, runner, inputs)
+        except Exception as error:
+            fault = error if isinstance(error, Fault) else Fault(error, segment.location)
+            outputs, self._worker.faults[self._number] = None, _without_frames(fault)
+        finally:
+            self._tally.end(began, (self._opened.program, index) if self._opened.wants_spans else None)
+            self._connections.lock.acquire()
+        if outputs is None:
+            self._failed = True
+            self._connections.send(self._opened.coordinator, Failed(self._number, external))
+            return
+        self._queue.popleft()
+        self.unfinished.popleft()
+        self.by_number.update(enumerate(outputs, first))
+        if self._wanted:
+            # The latest request first: it is the condition that the VM waits for, if there is one.
+            for number in reversed([each for each in self._wanted if each < first + len(outputs)]):
+                for peer in self._wanted.pop(number):
+                    self._send(number, peer)
+        if self._watchers:
+            self._notify()
+
+    def _execute(self, segment: Segment, runner: Runner, inputs: list[Any]) -> Sequence[Any]:
+        outputs = self.values.run(segment, runner, self._context, inputs)
+        if self._actions:
+            self._sync()
+        return outputs
+
+    def _host(self, action: int, values: tuple[Any, ...]) -> None:
+        with self._connections.lock:
+            self._connections.send(DRIVER, Action(self._number, action, values))
+            self._actions += 1
+        # The link reads a large array later, so the program must not go on to write it.
+        if self._actions >= _ACTIONS_PER_SYNC or array_bytes(values) >= COPIED_BELOW // 2:
+            self._sync()
+
+    def _sync(self) -> None:
+        with self._connections.lock:
+            self._connections.send(DRIVER, Sync(self._number))
+            self._connections.wait(lambda: not self._actions or self._refused or self._end is not None)
+        if self._actions:
+            raise CancelledError
+
+    def _return(self, end: End) -> None:
+        def send(message: Result | Trouble) -> None:
+            self._forget()  # First, so that the device's totals no longer count this call's memory.
+            with self._connections.lock:
+                self._connections.send(DRIVER, self._worker.report(), message)
+
+        try:
+            send(self.values.end(end))
+        except Exception as error:
+            send(Trouble(self._number, str(error) or repr(error), is_last=True))
+
+    def _forget(self) -> None:
+        self.by_number = {}
+        self.values = DeviceValues(self._device, self.by_number)
+        self._queue.clear()
+
+
+def _without_frames(fault: Fault) -> Fault:
+    """A traceback would keep the External's arrays alive."""
+    fault.error.__traceback__ = fault.error.__context__ = None
+    return Fault(fault.error, fault.location)

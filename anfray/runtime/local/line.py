@@ -1,0 +1,205 @@
+"""One call in this process. A message is delivered by calling its receiver, and a segment has ended when it returns."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from anfray.api.targets import Target
+from anfray.backends.device import Context, Runner
+from anfray.runtime.arrays import HeldArray
+from anfray.runtime.calls.device_values import Arrived, DeviceValues
+from anfray.runtime.calls.messages import DRIVER, End, Paused, PeerId, Request, Restore, Result, Returned, Send, Start
+from anfray.runtime.calls.transit import OnDevice, is_cupy
+from anfray.runtime.calls.transport import Driver, Line, Order, Residence
+from anfray.runtime.events import EventBus, Moved
+from anfray.runtime.local.memories import HOST_MEMORY, CallersArray, LocalHolding, Memory
+from anfray.runtime.tally import DeviceTally, InstructionTally
+from anfray.vm.machine import Run
+from anfray.vm.program import Segment
+
+
+@dataclass
+class LoadedProgram:
+    memories: dict[Target, Memory]
+    peers: dict[str, Memory]  # The same, by name.
+    runners: list[Runner]
+    cards: dict[int, Memory]  # By CuPy's number for each.
+    tallies: dict[Target, DeviceTally]
+    instructions: InstructionTally
+    report: Callable[[], None]
+
+
+@dataclass(eq=False, slots=True)
+class _Handle:
+    """An array as the VM holds it. Its copies in other memories go when the VM drops it."""
+
+    memory: Memory | None  # None for an input, which peers know by its number.
+    value: Any
+    copies: dict[Memory, Arrived] | None = None
+
+
+class LocalLine(Line):
+    call, host = 0, HOST_MEMORY
+
+    def __init__(self, loaded: LoadedProgram, peers: dict[str, Memory], order: Order, emit: EventBus) -> None:
+        self.peers, self.names, self.targets = peers, {}, {}
+        self._loaded, self._emit, self._program = loaded, emit, order.invocation.program
+        self._values: dict[Memory, DeviceValues] = {}
+        self._driver: Driver | None = None
+        # Nothing is ever tried again here, so only checkpoints need the actions counted.
+        actions = order.actions if order.checkpoints else order.invocation.host
+        self._context = Context(actions, order.depth_limit, order.cancellation.flag)
+
+    def can_use(self, value: Any, home: Target | None) -> bool:
+        residence = self.residence(value._holding if isinstance(value, HeldArray) else value)
+        return residence is not None and (home is None or self._loaded.memories[home] is residence.peer)
+
+    def residence(self, item: Any) -> Residence | None:
+        if isinstance(item, np.ndarray):
+            return CallersArray(HOST_MEMORY, item)
+        if isinstance(item, LocalHolding):
+            return item
+        memory = self._loaded.cards.get(item.device.id) if is_cupy(item) else None
+        return None if memory is None else CallersArray(memory, item)
+
+    def open(self, inputs: list[Any]) -> None:
+        for memory in (HOST_MEMORY, *self.peers.values()):
+            self._values_in(memory)
+
+    def _values_in(self, memory: Memory) -> DeviceValues:
+        """A resident input may lie on a device that the program does not name."""
+        if memory not in self._values:
+            self.names[memory], self.targets[memory] = memory.name, memory.target
+            self._values[memory] = DeviceValues(memory.device, {}, is_callers=memory is HOST_MEMORY)
+        return self._values[memory]
+
+    def send(self, peer: Memory, *messages: Any) -> None:
+        values = self._values_in(peer)
+        for message in messages:
+            if isinstance(message, Send):
+                moved = self._move(values.by_number[message.value], peer, message.peer)
+                self._values[message.peer].by_number[message.value] = moved
+            else:
+                values.receive(message)
+
+    def _move(self, value: Any, source: Memory, destination: Memory) -> Arrived:
+        array = self._values[source].elements(value)
+        self._emit(Moved(source.name, destination.name, 1, array.nbytes))
+        return Arrived(array)
+
+    def ask(self, requests: Mapping[Memory, Request]) -> dict[Memory, Any]:
+        answers = {memory: self._values[memory].answer(request) for memory, request in requests.items()}
+        for memory, request in requests.items():
+            if isinstance(request, Restore):
+                self._values[memory].by_number.update(answers[memory])
+        return answers
+
+    def run(self, start: Start, driver: Driver) -> Returned:
+        self._driver = driver
+        objects = self._values[HOST_MEMORY].objects  # Every device in this process can use them as they are.
+        inputs = [x[0] if type(x) is list else objects[x] if x in objects else _Handle(None, x) for x in start.operands]
+        if self._program.direct:
+            outputs = self.external(self._program.segments[0], inputs)
+        else:
+            machine = self._machine(start, inputs, driver)
+            with self._loaded.instructions.counting(machine):
+                outputs = machine.execute()
+        sources: dict[int, PeerId] = {}
+        number_of = self._numbering(sources, {})
+        return Returned(0, [number_of(x) if type(x) is _Handle else [x] for x in outputs], sources)
+
+    def _numbering(self, sources: dict[int, PeerId], numbers: dict[int, int]) -> Callable[[Any], int]:
+        """Values get numbers only when the driver must name them. `sources` is told where each one lies."""
+
+        def number_of(item: Any) -> int:
+            handle = item if type(item) is _Handle else _Handle(HOST_MEMORY, item)
+            if handle.memory is None:
+                numbers[id(item)], sources[handle.value] = handle.value, DRIVER
+            elif id(item) not in numbers:
+                number = numbers[id(item)] = len(self._program.inputs) + len(numbers)
+                self._values[handle.memory].by_number[number], sources[number] = handle.value, handle.memory
+            return numbers[id(item)]
+
+        return number_of
+
+    def _machine(self, start: Start, inputs: list[Any], driver: Driver) -> Run:
+        if start.save_after is None:
+            return Run(self._program, inputs, self, start.depth_limit)
+        from anfray.runtime.checkpoints.machine import PausingRun
+
+        due = time.monotonic() + start.save_after
+
+        def save_if_due(run: PausingRun, segment: Segment, taken: list[Any]) -> None:
+            nonlocal due
+            if time.monotonic() >= due:
+                sources: dict[int, PeerId] = {}
+                machine = run.describe(self._numbering(sources, {id(item): n for n, item in enumerate(inputs)}))
+                interval = driver.save(Paused(0, machine, sources))
+                due = time.monotonic() + interval
+                self._take_back(sources)
+
+        run = PausingRun(self._program, inputs, self, start.depth_limit, save_if_due)
+        if start.resume is not None:
+            run.resume(start.resume[0], dict(enumerate(inputs)) | self._take_back(start.resume[1]))
+        return run
+
+    def _take_back(self, sources: Mapping[int, PeerId]) -> dict[int, Any]:
+        """Numbered values as the VM holds them. Left with their peers, they would outlive their last use."""
+        made = {number: memory for number, memory in sources.items() if memory is not DRIVER}
+        return {number: _held(memory, self._values[memory].by_number.pop(number)) for number, memory in made.items()}
+
+    def end(self, outputs: Mapping[int, PeerId] | None, commit: bool) -> dict[Memory, Result]:
+        try:
+            return {
+                memory: values.end(End(0, [n for n, source in (outputs or {}).items() if source is memory], commit, []))
+                for memory, values in self._values.items()
+            }
+        finally:
+            # The driver refers to this line, and a cycle would keep the arguments alive.
+            self._values, self._driver = {}, None
+            self._loaded.report()
+
+    # The VM's `Devices`
+
+    def external(self, segment: Segment, inputs: list[Any]) -> Sequence[Any]:
+        memory, tally = self._loaded.memories[segment.target], self._loaded.tallies[segment.target]
+        began = tally.begin()
+        try:
+            taken = [self._bring(x, memory, segment) if type(x) is _Handle else x for x in inputs]
+            outputs = self._values[memory].run(segment, self._loaded.runners[segment.number], self._context, taken)
+        finally:
+            tally.end(began, segment if self._emit.wants_spans else None)
+        return [_held(memory, output) for output in outputs]
+
+    def _bring(self, handle: _Handle, memory: Memory, segment: Segment) -> Any:
+        if handle.memory is memory:
+            return handle.value
+        if handle.memory is None:
+            if handle.value not in (present := self._values[memory].by_number):
+                assert self._driver is not None
+                self._driver.supply(handle.value, memory, segment.target)
+            return present[handle.value]
+        handle.copies = handle.copies or {}
+        if memory not in handle.copies:
+            handle.copies[memory] = self._move(handle.value, handle.memory, memory)
+        return handle.copies[memory]
+
+    def scalar(self, value: Any) -> Any:
+        return value
+
+    def finish(self) -> None:
+        """Each segment has ended by the time that it returns."""
+
+    def poll(self) -> None:
+        if self._context.cancelled.value:
+            raise CancelledError
+
+
+def _held(memory: Memory, value: Any) -> Any:
+    return _Handle(memory, value) if isinstance(value, OnDevice | np.ndarray) else value
