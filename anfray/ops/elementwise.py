@@ -68,6 +68,14 @@ def _heaviside(x: Real, y: Real) -> Real:
     return x.eq(0).choose(y, (x < 0).choose(0, (x > 0).choose(1, x)))
 
 
+def _next_after(x: Real, y: Real) -> Real:
+    """Read as integers, the bits of floats of one sign count away from zero."""
+    bits = x.bitcast(np.dtype(f"i{x.dtype.itemsize}"))
+    neighbour = ((x < y) ^ (x < 0)).choose(bits + 1, bits - 1).bitcast(x.dtype)
+    smallest = x.like(float(np.finfo(x.dtype).smallest_subnormal)).apply("copysign", y)
+    return (x.isnan() | y.isnan()).choose(x + y, x.eq(y).choose(y, x.eq(0).choose(smallest, neighbour)))
+
+
 def _half_if_tied(beats: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], ...]:
     return (
         lambda g, x, y: terms.where(x == y, g * 0.5, terms.where(beats(x, y), g, 0)),
@@ -207,6 +215,7 @@ for _each in np.floor, np.ceil, np.trunc:
 _ufunc(np.rint, ScalarForm(_primitive("rint"), _complex_rint), is_flat=always)
 _ufunc(np.sign, ScalarForm(_sign), _complex_sign, is_flat=lambda result: result.dtype.kind != "c")
 _ufunc(np.copysign, _of_c("copysign"), lambda x, out: np.sign(x) * np.sign(out), None)
+_ufunc(np.nextafter, ScalarForm(_next_after), same, None)
 _ufunc(np.heaviside, ScalarForm(_heaviside), None, lambda g, x: terms.where(x == 0, g, 0))
 _ufunc(np.maximum, _extreme("max", "or", keeps_nan=True), *_half_if_tied(lambda x, y: (x > y) | np.isnan(x)))
 _ufunc(np.minimum, _extreme("min", "and", keeps_nan=True), *_half_if_tied(lambda x, y: (x < y) | np.isnan(x)))
