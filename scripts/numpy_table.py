@@ -19,7 +19,7 @@ from anfray.frontend.caller import Options
 from anfray.frontend.library.registry import FUNCTIONS
 from anfray.frontend.translate import translate
 from anfray.ir.nodes import reachable
-from anfray.ir.operation import Operation
+from anfray.ir.operation import Operation, operations
 from anfray.ops import elementwise
 from anfray.passes.dead_code import remove_dead_code
 
@@ -81,6 +81,7 @@ OTHERS = {
 
 def examples():
     given = {name: arguments for arguments, names in ARGUMENTS.items() for name in names.split()}
+    given |= {op.numpy.function.__name__: op.numpy.example for op in operations() if op.numpy}
     found = {ufunc.__name__: f"np.{ufunc.__name__}({', '.join('a' * ufunc.nin)})" for ufunc in elementwise.UFUNCS}
     for function in FUNCTIONS:
         module, name = getattr(function, "__module__", None) or "", getattr(function, "__name__", "")

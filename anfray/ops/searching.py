@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from anfray.ir.operation import Operation, Signature, Takes
+from anfray.ir import terms
+from anfray.ir.builder import GraphBuilder
+from anfray.ir.operation import NumPyCall, Operation, Signature, Takes
 from anfray.ir.terms import Term
 from anfray.ir.types import ArrayType, Numeric, ScalarType, array_type
 from anfray.ops import arrays
 from anfray.ops.backward import BackwardStep, from_result
 from anfray.ops.shapes import has_axis, same_axes
 
-_INT64 = np.dtype("int64")
+_INT64, _FLOAT64 = np.dtype("int64"), np.dtype("float64")
 
 
 def _infer_arg_reduce(array: ArrayType, *, function: str) -> Numeric:
@@ -55,4 +59,76 @@ argsort = Operation(
     lambda array, *, axis: array_type(_INT64, array.shape),
     lambda array, *, axis: np.argsort(array, axis, stable=True),
     axes=same_axes,
+)
+
+
+def _run_interp(x: Any, knots: Any, values: Any, ends: Any) -> Any:
+    count = min(len(knots), len(values))
+    return np.interp(x, knots[:count], values[:count], *ends) if count else np.full(len(x), ends[0])
+
+
+def _call_interp(
+    b: GraphBuilder, x: Term, xp: Term, fp: Term, left: Term | None = None, right: Term | None = None
+) -> Any:
+    given = [x, xp, fp, *(end for end in (left, right) if end is not None)]
+    if any(each is None or each.dtype.kind == "c" for each in given):
+        return NotImplemented
+    if [each.ndim for each in given[1:]] != [1, 1, 0, 0][: len(given) - 1]:
+        return NotImplemented
+    b.check(xp.dim(0) > 0, ValueError, "array of sample points is empty")
+    b.check(xp.dim(0) == fp.dim(0), ValueError, "fp and xp are not of the same length.")
+    ends = b.alike([fp[0] if left is None else left, fp[-1] if right is None else right], _FLOAT64)
+    packed = b.emit(arrays.pack, *ends, dtype=_FLOAT64, shape=(2,))
+    result = b.emit(interp, *b.alike([x.flat(), xp, fp], _FLOAT64), packed)
+    return result if x.ndim == 1 else result.reshape(x.shape).operand()
+
+
+@from_result
+def _interp_gradient(step: BackwardStep, g: Term) -> None:
+    """At a knot it is that of the piece to the right, and at the last knot that of the last piece."""
+    b, (x, knots, values) = step.builder, map(step.value, step.args[:3])
+    count = knots.dim(0)
+
+    def at(array: Term, index: Term) -> Term:
+        return b.emit(arrays.gather, array, index)
+
+    def within(index: Term, top: Any) -> Term:
+        return b.ufunc(np.maximum, b.ufunc(np.minimum, index, top), 0)
+
+    # Interpolating the knots' own positions finds each piece, or by rounding the next one.
+    positions = b.iota(count).astype(_FLOAT64)
+    guess = within(b.emit(interp, x, knots, positions, b.full(np.float64(0), [2])).astype(_INT64), count - 1)
+    low = within(guess - (at(knots, guess) > x).astype(_INT64), count - 2)
+    high = within(low + 1, count - 1)
+
+    is_below, is_above = x < knots[0], x > knots[-1]
+    width = at(knots, high) - at(knots, low)
+    has_slope = (width > 0) & ~(is_below | is_above)
+    share = terms.where(has_slope, (x - at(knots, low)) / width, 1)
+    by_x = terms.where(has_slope, g * (at(values, high) - at(values, low)) / width, 0)
+    if step.wants(step.args[0]):
+        step.add(step.args[0], by_x)
+    for table, amount in zip(step.args[1:3], (-by_x, terms.where(is_below | is_above, 0, g)), strict=True):
+        if step.wants(table):
+            for index, part in (low, 1 - share), (high, share):
+                b.emit(arrays.scatter, step.window(table), amount * part, index, combine="add")
+    if step.wants(step.args[3]):
+        outside = (terms.where(side, g, 0).reduce() for side in (is_below, is_above))
+        step.add(step.args[3], b.emit(arrays.pack, *outside, dtype=_FLOAT64, shape=(2,)))
+
+
+# interp(x, knots, values, ends): `np.interp` on vectors, where `ends` holds its `left` and `right`. It never raises, so
+# it uses only as many knots as have values, and with none it gives `left`.
+interp = Operation(
+    "interp",
+    Signature(
+        *[Takes.ARRAY] * 4,
+        requires=lambda *types: all(x.ndim == 1 and x.dtype == _FLOAT64 for x in types) and types[3].shape == (2,),
+    ),
+    lambda x, *others: array_type(_FLOAT64, x.shape),
+    _run_interp,
+    axes=lambda x, *others: x,
+    is_routine=True,
+    gradient=_interp_gradient,
+    numpy=NumPyCall(np.interp, _call_interp, "a, a[0], a[1]"),
 )

@@ -18,6 +18,7 @@ SAMPLE = [
     "test_gpu_graphs.py::test_loops_with_products[branches]",
     "test_gpu_results.py::test_array_work_of_every_shape[relaxed]",
     "test_gpu_results.py::test_a_kernel_may_pause_at_every_trip_and_call",
+    "../numpy_functions/test_interp_and_nextafter.py::test_interp_gives_numpys_bits[GPU]",
 ]
 
 

@@ -1,15 +1,17 @@
-"""argmax, argmin and nonzero."""
+"""argmax, argmin, nonzero and interp."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 from anfray.backends.cpu.codegen.emitter import BOOL, I64, U8, U64, VOID, LlvmFunction, LlvmValue, Type
-from anfray.backends.cpu.routines.views import LlvmView, call_core, each_index, vector_of
+from anfray.backends.cpu.routines.views import ROUTINES, LlvmView, call_core, call_helper, each_index, vector_of
 
 _CHAINS = 4  # Independent comparisons in flight.
 _BLOCK = 64  # Vectors between looks at the best so far.
+_NEAR = 8  # Knots on either side of the last answer that are searched before the rest.
 
 
 def emit_extreme(f: LlvmFunction, name: str, out: LlvmView, a: LlvmView) -> None:
@@ -139,3 +141,74 @@ def _as_bits(mask: LlvmValue) -> LlvmValue:
 def _lowest_bit(bits: LlvmValue) -> LlvmValue:
     f = bits.function
     return f.call("llvm.cttz.i64", U64, bits, f.const(BOOL, True)).to(I64)
+
+
+def _emit_interp(f: LlvmFunction, *views_and_threads: Any) -> None:
+    call_core(f, "interp", VOID, _interp, *views_and_threads[:-1])
+
+
+ROUTINES["interp"] = _emit_interp
+
+
+def _interp(f: LlvmFunction, out: LlvmView, x: LlvmView, knots: LlvmView, values: LlvmView, ends: LlvmView) -> None:
+    def read(view: LlvmView, index: LlvmValue | int) -> LlvmValue:
+        return f.load(view.element, view.at(f.coerce(index, I64)))
+
+    count, piece = f.intrinsic("smin", knots.shape[0], values.shape[0]), f.variable(I64, 0)
+    with f.range(0, out.shape[0]) as index:
+        key, place = read(x, index), out.at(index)
+        with f.when(key.ne(key) & (count > 1)) as otherwise:
+            f.store(place, key)
+            otherwise()
+            piece.set(low := call_helper(f, I64, _find_piece, knots.part(0, f.const(I64, 0), count), key, piece.get()))
+            with f.when((low < 0) | (low >= count)) as inside:
+                f.store(place, read(ends, (low >= 0).to(I64)))
+                inside()
+                high = f.intrinsic("smin", low + 1, count - 1)
+                x0, x1, y0, y1 = (read(view, at) for view in (knots, values) for at in (low, high))
+                slope = (y1 - y0) / (x1 - x0)
+                # An infinity spoils the line from one end, and perhaps not that from the other.
+                y, from_the_right = slope * (key - x0) + y0, slope * (key - x1) + y1
+                y = y.eq(y).select(y, (from_the_right.ne(from_the_right) & y0.eq(y1)).select(y0, from_the_right))
+                f.store(place, (low.eq(high) | x0.eq(key)).select(y0, y))
+
+
+def _find_piece(f: LlvmFunction, knots: LlvmView, key: LlvmValue, last: LlvmValue) -> LlvmValue:
+    """The last knot that is not above the key: -1 if it is below them all, and their count if it is above.
+
+    It looks near the `last` answer first, at the same knots as NumPy, so that even unsorted ones give NumPy's result.
+    """
+    (count,) = knots.shape
+
+    def knot(index: LlvmValue) -> LlvmValue:
+        return f.load(knots.element, knots.at(f.intrinsic("smax", f.intrinsic("smin", index, count - 1), 0)))
+
+    def answer_if(condition: LlvmValue, answer: LlvmValue | int) -> None:
+        with f.when(condition):
+            f.ret(answer)
+
+    answer_if(count.eq(0), -1)
+    answer_if(key > knot(count - 1), count)
+    answer_if(key < knot(count * 0), -1)
+    with f.when(count <= 4):
+        with f.range(1, count) as index:
+            answer_if(~(key >= knot(index)), index - 1)
+        f.ret(count - 1)
+    near = f.intrinsic("smax", f.intrinsic("smin", last, count - 3), 1)
+    low, high = f.variable(I64), f.variable(I64)
+    with f.when(key < knot(near)) as otherwise:
+        answer_if(~(key < knot(near - 1)), near - 1)
+        low.set(((near > _NEAR) & (key >= knot(near - _NEAR))).select(near - _NEAR, 0))
+        high.set(near - 1)
+        otherwise()
+        answer_if(key < knot(near + 1), near)
+        answer_if(key < knot(near + 2), near + 1)
+        low.set(near + 2)
+        high.set(((near + _NEAR < count - 1) & (key < knot(near + _NEAR))).select(near + _NEAR, count))
+    with f.loop() as loop:
+        f.jump_if(low.get() >= high.get(), loop.done)
+        middle = (low.get() + high.get()) >> 1
+        is_passed = key >= f.load(knots.element, knots.at(middle))
+        low.set(is_passed.select(middle + 1, low.get()))
+        high.set(is_passed.select(high.get(), middle))
+    return low.get() - 1

@@ -285,6 +285,62 @@ INLINE void nonzero(Crew crew, View<1> out, View<1> mask) {
     grid_barrier();
 }
 
+// The last knot that is not above the key: -1 if it is below them all, and their count if it is above. It looks near
+// the `last` answer first, at the same knots as NumPy, so that even unsorted ones give NumPy's result.
+INLINE i64 find_piece(View<1> knots, i64 count, f64 key, i64 last) {
+    constexpr int NEAR = 8;
+    const auto knot = [&](i64 index) { return load<f64>(knots.at(index, 1)); };
+    if (count && key > knot(count - 1)) return count;
+    if (!count || key < knot(0)) return -1;
+    i64 low = 1, high = count;
+    if (count <= 4) {
+        while (low < count && key >= knot(low)) low++;
+        return low - 1;
+    }
+    const i64 near = last < 1 ? 1 : minimum(last, count - 3);
+    if (key < knot(near)) {
+        if (!(key < knot(near - 1))) return near - 1;
+        low = near > NEAR && key >= knot(near - NEAR) ? near - NEAR : 0, high = near - 1;
+    } else {
+        if (key < knot(near + 1)) return near;
+        if (key < knot(near + 2)) return near + 1;
+        low = near + 2, high = near + NEAR < count - 1 && key < knot(near + NEAR) ? near + NEAR : count;
+    }
+    while (low < high) {
+        const i64 middle = (low + high) / 2;
+        if (key >= knot(middle)) low = middle + 1;
+        else high = middle;
+    }
+    return low - 1;
+}
+
+// Among unsorted knots each answer depends on the one before, so one thread then finds them all.
+INLINE void interp(Crew crew, View<1> out, View<1> x, View<1> knots, View<1> values, View<1> ends) {
+    const auto read = [](View<1> view, i64 index) { return load<f64>(view.at(index, 1)); };
+    const i64 count = minimum(knots.shape[0], values.shape[0]), n = out.shape[0];
+    i64 descents = 0, low = 0;
+    for (i64 j = threadIdx.x + 1; j < count; j += THREADS) descents += !(read(knots, j - 1) <= read(knots, j));
+    const i64 workers = reduce_block<Add>(descents) ? 1 : crew.threads();
+    for (i64 j = crew.thread() < workers ? crew.thread() : n; j < n; j += workers) {
+        const f64 key = read(x, j);
+        f64 y = key;
+        if (key == key || count < 2) {
+            low = find_piece(knots, count, key, low);
+            y = low < 0 || low >= count ? read(ends, low >= 0) : read(values, low);
+            if (low >= 0 && low < count - 1 && read(knots, low) != key) {
+                const f64 x0 = read(knots, low), x1 = read(knots, low + 1), y0 = y, y1 = read(values, low + 1);
+                const f64 slope = (y1 - y0) / (x1 - x0);
+                // An infinity spoils the line from one end, and perhaps not that from the other.
+                y = slope * (key - x0) + y0;
+                if (y != y) y = slope * (key - x1) + y1;
+                if (y != y && y0 == y1) y = y0;
+            }
+        }
+        store(out.at(j, 1), y);
+    }
+    grid_barrier();
+}
+
 // Work in a fixed order
 
 // A warp moves a stretch of a row at a time, and each of its threads combines the whole stretch in sequence.
