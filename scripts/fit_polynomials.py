@@ -1,11 +1,12 @@
 """Derive the polynomials of the CPU backend's vector functions.
 
-    python scripts/fit_polynomials.py > anfray/backends/cpu/math/polynomials.py && ruff format anfray
+    python scripts/fit_polynomials.py > anfray/backends/cpu/math/polynomials.json
 
 A weighted least-squares fit at Chebyshev nodes comes close to the minimax polynomial. Coefficients are rounded one at
 a time, lowest first, and the rest fitted again, so that they make up for the rounding.
 """
 
+import json
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -87,15 +88,15 @@ def split(number, bits):
 
 
 def main():
-    print('"""Coefficients, lowest first, by the width of the float. Written by scripts/fit_polynomials.py."""\n')
-    print("ByWidth = dict[int, tuple[float, ...]]\n\n# Each constant is the sum of its parts.")
+    table = {}
     for name, number in CONSTANTS.items():
-        print(f"{name}: ByWidth =", {bits: split(number, bits) for bits in (32, 64)})
+        table[name] = {"about": "a constant, as the sum of its parts", 32: split(number, 32), 64: split(number, 64)}
     for name, fit in FITS.items():
         solved = {bits: solve(fit, bits) for bits in fit.terms}
         errors = " and ".join(f"{float(error):.1e}" for _, error in solved.values())
-        print(f"\n# {fit.formula} for |x| <= {float(fit.bound):.4g}, within {errors}.")
-        print(f"{name}: ByWidth =", {bits: coefficients for bits, (coefficients, _) in solved.items()})
+        table[name] = {"about": f"{fit.formula} for |x| <= {float(fit.bound):.4g}, within {errors}"}
+        table[name] |= {bits: coefficients for bits, (coefficients, _) in solved.items()}
+    print("{", ",\n".join(f" {json.dumps(name)}: {json.dumps(entry)}" for name, entry in table.items()), "}", sep="\n")
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ def _sources(package: str) -> Iterator[tuple[str, int, int]]:
     """Each file's size and time, which is what Python's own cache goes by. Reading them all would slow a first call."""
     with contextlib.suppress(OSError), os.scandir(package) as listing:
         for entry in listing:
-            if entry.name.endswith((".py", ".pyc")):
+            if entry.name.endswith((".py", ".pyc", ".json")):
                 with contextlib.suppress(OSError):
                     status = entry.stat()
                     yield entry.path, status.st_size, status.st_mtime_ns

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from anfray.vm.sunk import Unit
 
 
@@ -63,3 +65,21 @@ class Device(ABC):
 
     def close(self) -> None:  # noqa: B027 - most devices hold nothing to give back.
         """Give back threads and memory."""
+
+
+class HostMemoryDevice(Device):
+    """What is the same wherever arrays are NumPy's own."""
+
+    shares_host_memory = True
+
+    def upload(self, array: Any) -> Any:
+        return np.array(array, order="K")
+
+    def download(self, array: Any) -> Any:
+        return array
+
+    def alias(self, array: Any, dtype: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        return np.ndarray(shape, dtype, array.ravel(order="K"), offset, strides)
+
+    def address(self, array: Any) -> int:
+        return int(array.__array_interface__["data"][0])

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from anfray.api.errors import Fault
-from anfray.backends.device import Context, Runner
-from anfray.backends.host_memory import HostMemoryDevice
+from anfray.backends.device import Context, HostMemoryDevice, Runner
 from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType, conform
 from anfray.ops import elementwise

@@ -76,9 +76,7 @@ def print_to(stream: str, /, *args: Any, **kwargs: Any) -> None:
 def warn_at(message: Any, category: type[Warning], filename: str, line: int) -> None:
     """With the module's own record of what has been shown, as if its code had warned."""
     modules = (vars(module) for module in list(sys.modules.values()) if isinstance(module, ModuleType))
-    scope: dict[str, Any] = next(
-        (each for each in modules if each.get("__file__") == filename), {"__name__": "__main__"}
-    )
+    scope: Any = next((each for each in modules if each.get("__file__") == filename), {"__name__": "__main__"})
     shown = scope.setdefault("__warningregistry__", {})
     warnings.warn_explicit(message, category, filename, line, scope["__name__"], shown)
 

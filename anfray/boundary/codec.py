@@ -146,9 +146,8 @@ def bits_of(generator: Any) -> Any:
 
 
 def generator_state(generator: Any) -> Any:
-    return (
-        generator.get_state(legacy=False) if isinstance(generator, np.random.RandomState) else bits_of(generator).state
-    )
+    is_legacy = isinstance(generator, np.random.RandomState)
+    return generator.get_state(legacy=False) if is_legacy else bits_of(generator).state
 
 
 def set_generator_state(generator: Any, state: Any) -> None:

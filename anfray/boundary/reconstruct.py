@@ -82,9 +82,8 @@ class Overwrite(NamedTuple):
         return overwrite(owner, self.detail, [original[i] if isinstance(i, int) else i.make(using) for i in self.items])
 
 
-Reconstruction: TypeAlias = (
-    Fixed | Compound | FromValues | FromInputs | FromObjects | Pick | Shared | Invoke | Overwrite
-)
+Source: TypeAlias = FromValues | FromInputs | FromObjects
+Reconstruction: TypeAlias = Fixed | Compound | Source | Pick | Shared | Invoke | Overwrite
 
 
 def everything_in(part: object) -> Iterator[object]:

@@ -20,24 +20,10 @@ import numpy as np
 from anfray.api.custom_gradients import Derivative, custom_vjp
 from anfray.api.resident import Resident
 from anfray.api.targets import PLACED, Target
+from anfray.boundary import structure
 from anfray.boundary.classes import is_generator_class, is_in, is_library, is_named_tuple, is_plain_class, is_standard
 from anfray.boundary.schema import Form, Formless, ListSurvey
-from anfray.boundary.structure import (
-    BuiltinMethod,
-    Cell,
-    Compound,
-    ExactKeys,
-    Fixed,
-    Function,
-    Global,
-    Identity,
-    Method,
-    Placed,
-    attributes_of,
-    fingerprint,
-    leaves_of,
-    take_apart,
-)
+from anfray.boundary.structure import Cell, Compound, Fixed, Identity, Method, Placed, attributes_of, fingerprint
 from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, ObjectType, Type, array_type, type_of_layout
 
 MAX_FIXED_LIST = 256  # A list of more numbers than this is one run-time value, not a value per element.
@@ -113,7 +99,7 @@ class Scan:
         scan.leaves, scan.objects, scan.numbers = list(self.leaves), list(self.objects), dict(self.numbers)
         return scan
 
-    def add_variable(self, variable: Global) -> None:
+    def add_variable(self, variable: structure.Global) -> None:
         self.origin = variable.key, len(self.objects)
         self.described.append(self.describe(variable.get()))
 
@@ -164,7 +150,7 @@ class Scan:
 
 def inputs_in(described: Iterable[Scanned]) -> list[Leaf]:
     """One for each of the scan's leaves."""
-    found = (leaf for each in described for leaf in leaves_of(each) if isinstance(leaf, Leaf | GrowingList))
+    found = (leaf for each in described for leaf in structure.leaves_of(each) if isinstance(leaf, Leaf | GrowingList))
     return [leaf if isinstance(leaf, Leaf) else _object_leaf(list) for leaf in found]
 
 
@@ -204,25 +190,25 @@ def _scan_list(scan: Scan, value: list[Any]) -> Scanned:
 
 def _scan_dict(scan: Scan, value: dict[Any, Any]) -> Scanned:
     keys = tuple(value)
-    return scan.mutable(value, dict, keys if set(map(type, keys)) <= {str} else ExactKeys(keys), value.values())
+    return scan.mutable(
+        value, dict, keys if set(map(type, keys)) <= {str} else structure.ExactKeys(keys), value.values()
+    )
 
 
 def _scan_function(scan: Scan, function: FunctionType) -> Scanned:
     if function in PLACED:
         return scan.compound(Placed, PLACED[function])
-    elif is_library(function.__globals__.get("__name__")) or is_standard(function.__globals__.get("__name__", "?")):
+    if is_library(function.__globals__.get("__name__")) or is_standard(function.__globals__.get("__name__", "?")):
         return Fixed(function)
-    else:
-        keywords = tuple(function.__kwdefaults__.items()) if function.__kwdefaults__ else ()
-        items = (function.__defaults__ or (), keywords, *(function.__closure__ or ()))
-        return scan.compound(Function, items, (Identity(function.__code__), Identity(function.__globals__)))
+    keywords = tuple(function.__kwdefaults__.items()) if function.__kwdefaults__ else ()
+    items = (function.__defaults__ or (), keywords, *(function.__closure__ or ()))
+    return scan.compound(structure.Function, items, (Identity(function.__code__), Identity(function.__globals__)))
 
 
 def _scan_compiled(scan: Scan, function: JitWrapper) -> Scanned:
     if function._asked_target is None:
         return scan.describe(function._function)
-    else:
-        return scan.compound(Placed, (function._function, function._asked_target))
+    return scan.compound(Placed, (function._function, function._asked_target))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -246,8 +232,7 @@ def _scan_cupy_array(scan: Scan, array: Any) -> Scanned:
 def _scan_foreign_array(scan: Scan, array: Any) -> Scanned:
     if array.__dlpack_device__()[0] == _DLPACK_CUDA:
         return _scan_cupy_array(scan, __import__("cupy").from_dlpack(array))
-    else:
-        return Unsupported(f"a {type(array).__name__}", "convert it with np.asarray() first")
+    return Unsupported(f"a {type(array).__name__}", "convert it with np.asarray() first")
 
 
 def _scan_instance(scan: Scan, value: Any) -> Scanned:
@@ -278,12 +263,11 @@ def _scan_bound(scan: Scan, method: Any) -> Scanned:
     owner = getattr(method, "__self__", None)
     if is_generator_class(type(owner)):
         return scan.compound(Method, (getattr(type(owner), method.__name__), owner))
-    elif isinstance(method, MethodType):
+    if isinstance(method, MethodType):
         return scan.compound(Method, (method.__func__, owner))
-    elif isinstance(owner, np.ndarray | list | dict):
-        return scan.compound(BuiltinMethod, (owner,), method.__name__)
-    else:
-        return Fixed(method)
+    if isinstance(owner, np.ndarray | list | dict):
+        return scan.compound(structure.BuiltinMethod, (owner,), method.__name__)
+    return Fixed(method)
 
 
 _SCANNERS: dict[type, Callable[[Scan, Any], Scanned]] = {
@@ -301,7 +285,7 @@ _SCANNERS: dict[type, Callable[[Scan, Any], Scanned]] = {
     property: lambda scan, value: scan.compound(property, (value.fget, value.fset)),
     MethodType: _scan_bound,
     type(len): _scan_bound,
-    CellType: lambda scan, cell: scan.mutable(cell, Cell, *take_apart(cell)),
+    CellType: lambda scan, cell: scan.mutable(cell, Cell, *structure.take_apart(cell)),
     np.memmap: lambda scan, value: scan.describe(np.asarray(value)),
     functools.partial: lambda scan, value: scan.compound(
         functools.partial, (value.func, *value.args, *value.keywords.values()), tuple(value.keywords)
@@ -329,8 +313,5 @@ def _scanner(cls: Any) -> Callable[[Scan, Any], Scanned]:
         return _scan_bound
     if is_in(cls.__module__, "scipy", "numpy.polynomial") or cls is np.poly1d:
         return _scan_library_object
-    return (
-        _scan_instance
-        if is_plain_class(cls) and not issubclass(cls, type | enum.Enum)
-        else lambda scan, value: Fixed(value)
-    )
+    is_instance = is_plain_class(cls) and not issubclass(cls, type | enum.Enum)
+    return _scan_instance if is_instance else lambda scan, value: Fixed(value)

@@ -88,9 +88,8 @@ def has_form(form: Form, value: Any, leaves: list[Any]) -> bool:
         if type(value) is not form.cls:
             return False
         detail, items = take_apart(value)
-        return (detail, len(items)) == (form.detail, len(form.items)) and all(
-            map(has_form, form.items, items, [leaves] * len(items))
-        )
+        is_alike = (detail, len(items)) == (form.detail, len(form.items))
+        return is_alike and all(map(has_form, form.items, items, [leaves] * len(items)))
     if isinstance(form, ArrayType):
         if type(value) is not np.ndarray or value.dtype != form.dtype or value.ndim != form.ndim:
             return False

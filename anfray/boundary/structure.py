@@ -51,6 +51,17 @@ class Placed:
     """A function under `af.on`. Items: the function and the target."""
 
 
+class DictView:
+    """Stands for the classes of a dict's keys, values and items."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+
+class Text:
+    """Stands for `str`, in a string that is made only when Python needs it."""
+
+
 def fingerprint(value: Any) -> Hashable:
     """Equal for two known values only if either can stand for the other: 0.0, -0.0, 0 and False all differ."""
     cls: Any = type(value)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from anfray import backends
-from anfray.api.errors import CompileError, Location
+from anfray.api.errors import Location
 from anfray.api.targets import Target
 from anfray.boundary.overlaps import overlapping_groups
 from anfray.boundary.scan import inputs_in
@@ -74,12 +74,7 @@ def compile_call(
             each(step, graph)
 
     with room_to_recurse(), _collector_paused():
-        try:
-            translation = translate(settings.function, args, kwargs, settings.where, options)
-        except RecursionError:
-            raise CompileError(
-                "this function nests too deeply", "flatten its expressions or data", settings.where
-            ) from None
+        translation = translate(settings.function, args, kwargs, settings.where, options)
         root = translation.graph
         inspect("front end", root)
         rebind_fresh_arrays(root)
@@ -121,11 +116,8 @@ def _situation(translation: Translation, settings: Settings, remap: dict[str, st
         for node in graph.body:
             node.target = node.target and remapped(node.target)
     leaves = inputs_in(translation.scan.described)
-    residents: dict[Node, Target] = {
-        parameter: remapped(leaf.device)
-        for parameter, leaf in zip(translation.graph.parameters, leaves, strict=False)
-        if leaf.device is not None
-    }
+    inputs = zip(translation.graph.parameters, leaves, strict=False)
+    residents: dict[Node, Target] = {node: remapped(leaf.device) for node, leaf in inputs if leaf.device}
     abilities = functools.cache(functools.partial(backends.abilities, settings.backend))
     return Situation(remapped(settings.target), abilities, residents)
 
@@ -137,5 +129,5 @@ def explain_call(settings: Settings, args: Sequence[Any], kwargs: dict[str, Any]
         if step == "placement":
             dumps.extend([format_graphs(graph), format_dot(graph)])
 
-    compilation = compile_call(settings, args, kwargs, remap, Options(run_time_dims=False, varying=()), inspect)
+    compilation = compile_call(settings, args, kwargs, remap, Options(run_time_dims=False), inspect)
     return Plan(compilation.program, compilation.vm_graphs, compilation.notes, compilation.residents, *dumps)

@@ -1,14 +1,18 @@
-"""The public `jit`."""
+"""The public `jit` and `load`. Saved programs are imported only when they are used."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 from anfray.api.targets import parse_target
 from anfray.backends import check_backend
 from anfray.driver.function import CompiledFunction
 from anfray.driver.settings import Settings
+
+if TYPE_CHECKING:
+    from anfray.driver.program import SavedProgram
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -41,3 +45,10 @@ def jit(fn: Any = None, *, target: str = "CPU", sink: bool = True, backend: str 
         return Jitted(Settings(function, default, bool(sink), backend))
 
     return wrap if fn is None else wrap(fn)
+
+
+def load(path: str | os.PathLike[str]) -> SavedProgram:
+    """The program that `f.compile(...).save(path)` wrote. A file that is damaged or too new raises ValueError."""
+    from anfray.driver.program import load_program
+
+    return load_program(path)

@@ -15,7 +15,7 @@ from anfray.boundary.overlaps import overlapping_groups
 from anfray.driver.function import CompiledFunction
 from anfray.driver.settings import Settings
 from anfray.frontend.caller import Options
-from anfray.frontend.translate import Translation, translate
+from anfray.frontend.translate import translate
 from anfray.ir.nesting import room_to_recurse
 from anfray.ir.verifier import InvalidGraph, verify
 from anfray.runtime.arrays import jit_disabled
@@ -49,7 +49,7 @@ class SavedProgram(_Program):
 
     def __init__(self, document: dict[str, Any], weights: Sequence[Any], stored: Stored | None = None) -> None:
         self._document, self._weights = document, tuple(weights)
-        stored = stored or _read(document)
+        stored = stored or read_document(document)
         function = functools.partial(run_stored, stored, self._weights)
         super().__init__(_StoredSettings(function, stored.target, stored.sink, stored.backend, stored.location))
         self.__name__ = self.__qualname__ = stored.location.function
@@ -90,15 +90,15 @@ class _SourceProgram(_Program):
         raise CompileError(*self._refusal)
 
 
+@room_to_recurse()
 def compile_program(settings: Settings, args: tuple[Any, ...], kwargs: dict[str, Any]) -> SavedProgram | _SourceProgram:
     try:
-        translation = _translate(settings.function, args, kwargs, settings.where, any_size=True)
+        translation = translate(settings.function, args, kwargs, settings.where, Options(run_time_dims=True))
     except CompileError:  # It may need some size to be known.
-        translation = _translate(settings.function, args, kwargs, settings.where, any_size=False)
+        translation = translate(settings.function, args, kwargs, settings.where, Options(run_time_dims=False))
     overlapping = overlapping_groups(translation.scan.leaves)
     try:
-        with room_to_recurse():
-            document, weights = write_program(translation, settings.function, len(args), overlapping, settings.target)
+        document, weights = write_program(translation, settings.function, len(args), overlapping, settings.target)
         program = SavedProgram(document | {"sink": settings.sink, "backend": settings.backend, "code": ""}, weights)
         linked = program._prepare(args, kwargs, runtime.current_remap()).program
     except CompileError as error:
@@ -106,18 +106,18 @@ def compile_program(settings: Settings, args: tuple[Any, ...], kwargs: dict[str,
     except Invalid as error:
         refusal = CompileError(f"the program is beyond a saved file's limits: {error}", "simplify it", settings.where)
     else:
-        with room_to_recurse():
-            program._document["code"] = format_program(linked)
+        program._document["code"] = format_program(linked)
         return program
     from_source = _SourceProgram(settings, refusal)
     from_source._prepare(args, kwargs, runtime.current_remap())
     return from_source
 
 
+@room_to_recurse()
 def load_program(path: str | os.PathLike[str]) -> SavedProgram:
     try:
         document, buffers = read_file(path)
-        stored = _read(document)
+        stored = read_document(document)
         require(document["locations"] == without_paths(document)["locations"], "a location has a path")
         weights = read_weights([each["value"] for each in document["weights"]], buffers)
         _try(stored, tuple(weights))
@@ -129,28 +129,11 @@ def load_program(path: str | os.PathLike[str]) -> SavedProgram:
     return SavedProgram(document, weights, stored)
 
 
-def _read(document: Any) -> Stored:
-    with room_to_recurse():
-        return read_document(document)
-
-
 def _try(stored: Stored, weights: tuple[Any, ...]) -> None:
     """Infer every type now, so that a wrong file is refused when it is loaded rather than when it is called."""
     try:
-        graph = _translate(try_stored, (stored, weights), {}, stored.location, any_size=False).graph
-        with room_to_recurse():
-            verify(graph)
+        verify(translate(try_stored, (stored, weights), {}, stored.location, Options(run_time_dims=False)).graph)
     except CompileError as error:
         raise Invalid(error.args[0]) from None
     except InvalidGraph as error:
         raise Invalid(str(error)) from None
-
-
-def _translate(
-    function: Any, args: Sequence[Any], kwargs: dict[str, Any], where: Location, any_size: bool
-) -> Translation:
-    with room_to_recurse():
-        try:
-            return translate(function, args, kwargs, where, Options(run_time_dims=any_size, varying=()))
-        except RecursionError:
-            raise CompileError("this function nests too deeply", "flatten its expressions or data", where) from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +11,9 @@ from anfray.api.errors import Fault, UserRaise, name_line, traceback_at
 from anfray.boundary.guards import matches
 from anfray.boundary.reconstruct import FromValues, Reconstruction, Sources
 from anfray.boundary.scan import Scan, inputs_in
-from anfray.driver.shapes import usual_shapes
-from anfray.ir.types import ObjectType, ScalarType, Shape
+from anfray.ir.types import Dim, ObjectType, ScalarType, Shape
 from anfray.runtime.invocation import Invocation, Remap
+from anfray.vm.sunk import UsualShape
 
 if TYPE_CHECKING:
     from anfray.driver.compiler import Compilation
@@ -31,12 +32,8 @@ class _Call:
         self._make(self.version.actions[action], values)
 
     def result(self, values: tuple[Any, ...]) -> Any:
-        reconstruction = self.version.result
-        return (
-            values[reconstruction.position]
-            if type(reconstruction) is FromValues
-            else self._make(reconstruction, values)
-        )
+        result = self.version.result
+        return values[result.position] if type(result) is FromValues else self._make(result, values)
 
     def _make(self, reconstruction: Reconstruction, values: tuple[Any, ...]) -> Any:
         return reconstruction.make(Sources(values, self.leaves, self.objects, self.originals))
@@ -53,13 +50,8 @@ class Version:
         lists = (each for each in self.program.inputs if isinstance(each.type, ObjectType) and each.type.cls is list)
         self.rebinds = translation.rebinds or any(each.written for each in lists)
         inputs = [(i, each) for i, each in enumerate(self.program.inputs) if not isinstance(each.type, ScalarType)]
-        self.guards.apart = [
-            (i, j)
-            for i, written in inputs
-            if written.written
-            for j, other in inputs
-            if other.group != written.group and (i < j or not other.written)
-        ]
+        pairs = ((i, j, x, y) for i, x in inputs if x.written for j, y in inputs)
+        self.guards.apart = [(i, j) for i, j, x, y in pairs if x.group != y.group and (i < j or not y.written)]
 
     def takes_arguments(self, scan: Scan, remap: Remap, *, any_size: bool = False) -> bool:
         return remap == self.remap and matches(self.guards.arguments, scan.described, any_size or self.run_time_dims)
@@ -88,3 +80,26 @@ class Version:
         else:
             name_line(error, fault.location)
         return error.with_traceback(traceback_at(fault.location))
+
+
+_SHORT_AXIS = 64  # Beyond this, code gains little by knowing a length.
+
+
+def usual_shapes(now: Sequence[Shape], before: Sequence[Shape]) -> tuple[UsualShape, ...]:
+    """A short axis that kept its length holds coordinates or channels, and axes that changed together will again.
+
+    Gives nothing where that says too little to be worth code of its own.
+    """
+    if list(map(len, now)) != list(map(len, before)):
+        return ()
+    shapes = tuple(tuple(map(_usual, *pair)) for pair in zip(now, before, strict=True))
+    arrays_with = Counter(dim for shape in shapes for dim in set(shape) - {None})
+    return shapes if any(isinstance(dim, int) or count > 1 for dim, count in arrays_with.items()) else ()
+
+
+def _usual(now: Dim, before: Dim) -> int | str | None:
+    if not now or not before:
+        return None
+    if now == before <= _SHORT_AXIS:
+        return now
+    return f"{before} then {now}" if now > 1 else None

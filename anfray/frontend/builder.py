@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+# Of a call that is being compiled.
+Args: TypeAlias = Sequence[Value]
+Kwargs: TypeAlias = dict[str, Value]
 PROGRAM_ERRORS = (ArithmeticError, LookupError, TypeError, ValueError, AttributeError)
 _LOOK_UP = 8  # Enclosing graphs that are searched for a node to reuse. With no limit, deep nesting would be quadratic.
 

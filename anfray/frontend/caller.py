@@ -29,7 +29,7 @@ from anfray.ir.types import BOOL, SCALAR_TYPES, ArrayType, ObjectType, ScalarTyp
 @dataclass(frozen=True)
 class Options:
     run_time_dims: bool  # Whether to compile for arrays of any size, or for the sizes at hand.
-    varying: Container[Hashable]  # The variables that have been seen to change between calls.
+    varying: Container[Hashable] = ()  # The variables that have been seen to change between calls.
     growing: Collection[Hashable] = ()  # The places of the caller's lists that have been run-time lists before.
 
 
@@ -66,9 +66,8 @@ class Caller:
             ref = self._new_ref(cls, FromObjects(len(self._objects)))
             self.b.heap.sites[ref.id] = (Identity(self.scan.objects[len(self._objects)]),)
             self._objects.append(ref)
-            self.b.heap.imported[ref.id] = structure(
-                cls, tuple(self.read(item, name) for item in items), detail and tuple(detail)
-            )
+            contents = tuple(self.read(item, name) for item in items)
+            self.b.heap.imported[ref.id] = structure(cls, contents, detail and tuple(detail))
             return ref
         values = tuple(self.read(item, name) for item in items)
         if cls is Function:
@@ -142,9 +141,7 @@ class Caller:
     def reconstructor(self, *, as_numpy: bool) -> Reconstructor:
         """For what the caller's process will make. With `as_numpy`, arrays on devices are fetched."""
         leaves = self.scan.leaves
-        inputs = {
-            node: at for node, at in self.parameters.items() if not (as_numpy and isinstance(leaves[at], Resident))
-        }
+        inputs = {x: at for x, at in self.parameters.items() if not (as_numpy and isinstance(leaves[at], Resident))}
         objects = {ref: owner.position for ref, owner in self._owners.items() if isinstance(owner, FromObjects)}
         return Reconstructor(self.b, inputs, objects)
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from anfray.api.errors import Refusal
-from anfray.boundary.structure import with_keywords
+from anfray.boundary.structure import Text, with_keywords
 from anfray.frontend.builder import Builder
 from anfray.frontend.guesses import Expand, Retry
-from anfray.frontend.values.base import Text, Value
+from anfray.frontend.values.base import Value
 from anfray.frontend.values.queries import is_known, is_structure, parts_of
 from anfray.ir.nodes import Apply, Constant, Node
 from anfray.ir.operation import Operation
@@ -49,11 +49,8 @@ def compile_in(b: Builder, values: Iterable[Value]) -> None:
 def _nodes_in(value: Value) -> list[Node]:
     if isinstance(value, Handle):
         return [value.node]
-    return (
-        [node for part in parts_of(value) for node in _nodes_in(part)]
-        if type(value) is tuple or is_structure(value, Text)
-        else []
-    )
+    parts = parts_of(value) if type(value) is tuple or is_structure(value, Text) else ()
+    return [node for part in parts for node in _nodes_in(part)]
 
 
 def _make_known(b: Builder, value: Value, fix_inputs: bool) -> bool:

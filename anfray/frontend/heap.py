@@ -44,10 +44,8 @@ class Heap:
             if ref.cls is list:
                 self.make_growing([ref.id])
             what = "captured variable" if ref.cls is Cell else ref.cls.__name__
-            raise Refusal(
-                f"this {what} is changed after it was put in a growing list or passed to a recursive call",
-                "build it completely first, or use a list or an array",
-            )
+            problem = f"this {what} is changed after it was put in a growing list or passed to a recursive call"
+            raise Refusal(problem, "build it completely first, or use a list or an array")
         if ref.is_callers and ref.cls is list and len(new.items) != len(old.items):
             self.prefer_growing(ref)  # Or else each call would find a new length, and be compiled again.
         self.objects[ref.id] = new
@@ -71,10 +69,8 @@ class Heap:
             guesses.is_draft = True
             raise RetryStatement
         if any(isinstance(site, Identity) for site in sites):
-            raise Refusal(
-                "this list of the caller's changes at run time, but holds objects or too many kinds of item",
-                "keep only numbers, arrays, and tuples, lists or dicts of them in it",
-            )
+            problem = "this list of the caller's changes at run time, but holds objects or too many kinds of item"
+            raise Refusal(problem, "keep only numbers, arrays, and tuples, lists or dicts of them in it")
         if sites:
             raise Refusal("this list, made by a library call, cannot grow", "copy it with list(items) first")
 

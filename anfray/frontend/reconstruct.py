@@ -10,7 +10,7 @@ from anfray.boundary.reconstruct import FromInputs, FromObjects, FromValues, Rec
 from anfray.frontend.builder import Builder
 from anfray.frontend.guesses import Unreachable
 from anfray.frontend.values.base import Ref, Value, kind_of, structure
-from anfray.frontend.values.queries import class_of
+from anfray.frontend.values.types import class_of
 from anfray.ir.nodes import Node
 from anfray.ops import host
 

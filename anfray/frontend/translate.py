@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import pkgutil
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -21,36 +23,23 @@ from anfray.frontend.flow import control
 from anfray.frontend.flow.merge import dead
 from anfray.frontend.flow.paths import Scope
 from anfray.frontend.guesses import Guesses, Retry
-from anfray.frontend.library import indexing, numeric, numpy, python
+from anfray.frontend.library import indexing, numeric
 from anfray.frontend.reconstruct import Reconstructor
-from anfray.frontend.syntax import generators, statements
 from anfray.frontend.syntax.interpreter import Interpreter
 from anfray.frontend.syntax.source import Code, inner_code
-from anfray.frontend.values import containers, functions, iterators, known, library_objects, lists, numbers, objects
 from anfray.frontend.values.base import Ref, Value, structure
 from anfray.frontend.values.operators import operate
 from anfray.frontend.values.protocols import usable
-from anfray.frontend.values.queries import type_of
+from anfray.frontend.values.types import type_of
 from anfray.ir.nodes import Graph, GraphKind
 from anfray.ir.terms import Term
 from anfray.ir.types import BOOL, INT, NOTHING
 from anfray.ops import host
 
-# Importing these fills the tables of syntax, of kinds of value and of rules.
-_REGISTERED = (
-    generators,
-    statements,
-    numpy,
-    python,
-    containers,
-    functions,
-    iterators,
-    known,
-    library_objects,
-    lists,
-    numbers,
-    objects,
-)
+# Importing these fills the tables of syntax, of kinds of value and of rules, so a new module needs no other mention.
+for _package in "syntax", "values", "library.numpy", "library.python":
+    for _module in pkgutil.iter_modules(import_module(f"anfray.frontend.{_package}").__path__):
+        import_module(f"anfray.frontend.{_package}.{_module.name}")
 
 
 @dataclass
@@ -74,12 +63,14 @@ def translate(
         guesses.is_draft = False
         guesses.lists.begin_translation()
         try:
-            translation = _Translator(function, args, kwargs, where, options, guesses).translate()
+            translation = _Translator(function, (args, kwargs), where, options, guesses).translate()
             if not guesses.is_draft:
                 return translation
         except Exception as error:
             if guesses.is_draft or isinstance(error, Retry):  # What goes wrong in a draft may be of its own making.
                 continue
+            if isinstance(error, RecursionError):
+                raise CompileError("this function nests too deeply", "flatten its expressions or data", where) from None
             if not isinstance(error, Refusal | CompileError):
                 raise
             if (other := guesses.after_refusal()) is not None:
@@ -92,14 +83,9 @@ def translate(
 
 class _Translator(Interpreter):
     def __init__(
-        self,
-        function: Any,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        where: Location,
-        options: Options,
-        guesses: Guesses,
+        self, function: Any, call: tuple[Any, Any], where: Location, options: Options, guesses: Guesses
     ) -> None:
+        args, kwargs = call
         super().__init__(Graph(where.function, GraphKind.ROOT, where), guesses)
         self.frames = []
         self.rebinds = False
@@ -127,17 +113,8 @@ class _Translator(Interpreter):
             self.root.give(list(reconstructor.leaves))
         else:  # Every path raises. The root never ends in a tail call, as a segment cannot hand one on.
             self.root.output = dead(NOTHING)
-        return Translation(
-            self.root,
-            self.caller.scan,
-            self.caller.guards,
-            result,
-            self.actions,
-            self.rebinds,
-            self.has_markers,
-            self.trusts_layout,
-            self.guesses.lists.forms,
-        )
+        found = self.rebinds, self.has_markers, self.trusts_layout, self.guesses.lists.forms
+        return Translation(self.root, self.caller.scan, self.caller.guards, result, self.actions, *found)
 
     def call(self, function: Value, /, *args: Value, **kwargs: Value) -> Any:
         return control.each(self, [function], lambda each: usable(each).call(self, args, kwargs))

@@ -98,11 +98,8 @@ class Activity:
         memories = self.memories
         for first, second, write in memories.clashes:
             if self.has(first) or self.has(second):
-                _refuse(
-                    write,
-                    "the array written here may overlap another that the differentiated function is given",
-                    "pass it a .copy()",
-                )
+                problem = "the array written here may overlap another that the differentiated function is given"
+                _refuse(write, problem, "pass it a .copy()")
         for node in self.region.applies():
             if role_of(node) is Role.LIBRARY:
                 self._check_library_call(node)
@@ -130,11 +127,8 @@ class Activity:
             return
         for item in _reached(map(self._item, outputs), self._backward, inputs) & self._varied:
             if isinstance(item, Node) and item.id < began:
-                _refuse(
-                    node,
-                    "this function has a custom rule, but depends on a differentiated value that it captures",
-                    "pass that value as an argument",
-                )
+                problem = "this function has a custom rule, but depends on a differentiated value that it captures"
+                _refuse(node, problem, "pass that value as an argument")
         for write in (write for arg in node.args[count:] if self.has(arg) for write in self.memories.writes(arg)):
             if began <= write.id < node.id:
                 _refuse(write, "a function with a custom rule writes its argument", "write to a .copy() of it")

@@ -104,17 +104,13 @@ class Arenas:
             return ArenaPlace(offset, [*strides[:-2], strides[-2] + strides[-1]])
         if array.primitive is views.reshape:
             unit = 1 if _array_type(source).c_contiguous else strides[0]
-            return ArenaPlace(
-                offset, [unit * each for each in _dense_strides(w.term(array).shape, tuple(range(type_.ndim)))]
-            )
+            strides = _dense_strides(w.term(array).shape, tuple(range(type_.ndim)))
+            return ArenaPlace(offset, [unit * each for each in strides])
         if array.primitive is views.view:
             given: Sequence[Int] = [value.value if isinstance(value, Constant) else w.term(value) for value in values]
             return _indexed(ArenaPlace(offset, strides), w.term(source), numpy_index(array.attrs["index"], given))
-        raise CompileError(
-            "a gradient cannot follow this view of an array that is written into a loop, a branch or a recursion",
-            "take a .copy() of it",
-            array.location,
-        )
+        problem = "a gradient cannot follow this view of an array that is written into a loop, a branch or a recursion"
+        raise CompileError(problem, "take a .copy() of it", array.location)
 
     def window(self, root: Node) -> Term:
         """The adjoint of a root, in the graph where the writer is."""

@@ -183,9 +183,8 @@ class Backward:
         values: dict[Node, Node] = {}
         for parameter in rule.parameters:
             g = given[int(parameter.name)]
-            values[parameter] = self._private(
-                self.adjoints.zeros(outputs[int(parameter.name)]) if g is None else g, parameter
-            )
+            adjoint = self.adjoints.zeros(outputs[int(parameter.name)]) if g is None else g
+            values[parameter] = self._private(adjoint, parameter)
         own = set(graphs)
         for node in (node for graph in graphs for node in graph.body):
             for item in node.inputs:

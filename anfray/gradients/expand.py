@@ -13,7 +13,7 @@ from anfray.gradients.writer import Insertion, Writer
 from anfray.ir.nodes import Apply, Graph, Node, projection, reachable
 from anfray.ir.primitive import TUPLE_GETITEM
 from anfray.ir.types import ArrayType
-from anfray.ops import arrays, markers
+from anfray.ops import markers
 from anfray.passes.aliases import find_aliases
 from anfray.passes.dead_arrays import dead_inputs
 from anfray.passes.dead_code import remove_dead_code
@@ -69,12 +69,7 @@ def _dissolve(nodes: Sequence[Apply], renamed: dict[Node, Node]) -> None:
         w, values = Writer(Insertion(node.graph)), node.args[: node.attrs.get("outputs", 1)]
         if node.primitive is not markers.variable:
             with w.for_(node):
-                values = [
-                    w.emit(arrays.copy, value, order=value.type.order).node
-                    if isinstance(value.type, ArrayType)
-                    else value
-                    for value in values
-                ]
+                values = [w.term(x).copy(x.type.order).node if isinstance(x.type, ArrayType) else x for x in values]
         renamed |= _take_results(node, values) if node.primitive is markers.custom else {node: values[0]}
         position = node.graph.body.index(node)
         node.graph.body[position : position + 1] = w.block.nodes

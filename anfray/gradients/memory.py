@@ -49,9 +49,8 @@ class Memories:
                 self._classes.unite(place, self.storage(value))
                 escapes.append((self.storage(value), node))
             for result in filter(has_memory, region.results.get(node, ())):
-                self._classes.unite(
-                    region.join_of(result) or node if self._is_received(result, node) else result, result
-                )
+                source = region.join_of(result) or node if self._is_received(result, node) else result
+                self._classes.unite(source, result)
             for position in written_positions(node):
                 if isinstance(node.args[position].type, ArrayType):
                     self._writes[self.storage(node.args[position])].append(node)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from anfray.api.errors import CompileError
 from anfray.api.targets import Target
 from anfray.gradients.devices import AdjointDevices
@@ -62,11 +64,8 @@ class Primals:
 
     def _entry(self, node: Node, device: Target, graph: Graph) -> Entry:
         if not isinstance(node.type, ScalarType | ArrayType):
-            raise CompileError(
-                f"the backward pass needs a {node.type} that is made in a loop or a branch",
-                "save only numbers and arrays for it",
-                self.w.location,
-            )
+            problem = f"the backward pass needs a {node.type} that is made in a loop or a branch"
+            raise CompileError(problem, "save only numbers and arrays for it", self.w.location)
         dims: list[int | Node | Entry] = []
         for axis, known in enumerate(node.type.shape):
             dim = self.forward_dim(node, axis) if known is None else known
@@ -97,11 +96,8 @@ class Primals:
             return True
         if array not in self._free:
             is_window = role_of(array) is Role.VIEW
-            self._free[array] = (
-                isinstance(array, Apply)
-                and self._is_better_redone(array)
-                and (not is_window or self._outlasts(array.args[0], graph))
-            )
+            is_redone = isinstance(array, Apply) and self._is_better_redone(array)
+            self._free[array] = is_redone and (not is_window or self._outlasts(cast(Apply, array).args[0], graph))
         return self._free[array]
 
     def forward_dim(self, array: Node, axis: int) -> Node:

@@ -33,11 +33,8 @@ class Region:
         self.results: dict[Apply, list[Apply]] = {}
         self.entries: dict[Graph, Apply] = {}  # The call in its parent.
         self.rules: dict[Graph, Apply] = {}  # The graphs of this gradient's custom rules, which are no part of it.
-        self.result_types = {
-            calls.family(call): call.type.items
-            for call in calls.calls
-            if not is_tail(call) and isinstance(call.type, TupleType)
-        }
+        types = {calls.family(call): call.type for call in calls.calls if not is_tail(call)}
+        self.result_types = {family: each.items for family, each in types.items() if isinstance(each, TupleType)}
         self.customs: list[Apply] = []
         self._positions: dict[Node, int] = {}
         self._before: dict[Apply, Insertion] = {}
@@ -79,11 +76,8 @@ class Region:
         if callee in self.entries:
             return
         if callee.parent is not call.graph:
-            raise CompileError(
-                "this recursive call leaves the function whose gradient is taken",
-                "take the gradient outside the recursion",
-                call.location,
-            )
+            problem = "this recursive call leaves the function whose gradient is taken"
+            raise CompileError(problem, "take the gradient outside the recursion", call.location)
         self.entries[callee] = call
         self._visit(callee, callee.body)
 

@@ -26,11 +26,8 @@ class RuleStep:
     def add_broadcast(self, operand: Node, g: Term, like: Node | None = None, core: int = 0) -> None:
         type_, names = numeric_type(operand), self.primals.dimensions.of
         extra, axes = g.ndim - type_.ndim, range(type_.ndim - core)
-        g = g.reduce(
-            "add",
-            [extra + axis for axis in axes if type_.shape[axis] == 1 != g.type.shape[extra + axis]],
-            keepdims=True,
-        )
+        stretched = [extra + axis for axis in axes if type_.shape[axis] == 1 != g.type.shape[extra + axis]]
+        g = g.reduce("add", stretched, keepdims=True)
         g = g.reduce("add", range(extra))
         for axis in (axis for axis in axes if type_.shape[axis] is None):
             back = None if like is None else numeric_type(like).ndim - type_.ndim + axis
@@ -43,9 +40,6 @@ class RuleStep:
         shape = [None if each == axis else known for each, known in enumerate(g.type.shape)]
         result = Variable(self.builder, array_type(g.dtype, shape, g.order), self.builder.block.graph)
         result.set(g)
-        when(
-            self.builder,
-            self.builder.term(dim != g.dim(axis)),
-            lambda: result.set(g.reduce("add", [axis], keepdims=True)),
-        )
+        is_stretched = self.builder.term(dim != g.dim(axis))
+        when(self.builder, is_stretched, lambda: result.set(g.reduce("add", [axis], keepdims=True)))
         return result.get()

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from anfray.api.errors import Location
 from anfray.ir.builder import GraphBuilder
-from anfray.ir.nodes import Apply, Graph, Node
+from anfray.ir.nodes import Apply, Graph, Inputs, Node
 from anfray.ir.operation import Operation
-from anfray.ir.primitive import Primitive
 from anfray.ir.types import BOOL, INT, Type
 
 
@@ -27,31 +26,18 @@ class Writer(GraphBuilder):
     def __init__(self, block: Insertion) -> None:
         super().__init__(block.graph)
         self.block = block
-        self.origin: Apply | None = None  # The forward operation that new nodes stand for.
 
-    @contextmanager
-    def at(self, block: Insertion) -> Iterator[None]:
-        outer, self.block = self.block, block
-        try:
-            yield
-        finally:
-            self.block = outer
+    def at(self, block: Insertion) -> AbstractContextManager[None]:
+        return self.having("block", block)
 
     @contextmanager
     def for_(self, primal: Apply, location: Location | None = None) -> Iterator[None]:
-        outer = self.origin, self.location
-        self.origin, self.location = primal, location or primal.location
-        try:
-            with self.placed(primal.target):
-                yield
-        finally:
-            self.origin, self.location = outer
+        """New nodes get the line and the device of this forward operation."""
+        with self.having("location", location or primal.location), self.placed(primal.target):
+            yield
 
-    def add(
-        self, inputs: Sequence[Node | Primitive | Graph], type_: Type, attrs: Mapping[str, Any] | None = None
-    ) -> Apply:
+    def add(self, inputs: Inputs, type_: Type, attrs: Mapping[str, Any] | None = None) -> Apply:
         node = Apply(inputs, type_, self.block.graph, self.location, attrs)
-        node.origin = self.origin
         self.block.nodes.append(node)
         return node
 

@@ -1,1 +1,1 @@
-"""ANF graphs: types, nodes, the manager that edits them, patterns, printing and the verifier."""
+"""ANF graphs: types, nodes, what an operation declares, building them, their users, printing and the verifier."""

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from anfray.api.targets import Target
 from anfray.ir.indices import split_shape
-from anfray.ir.nodes import Apply, Constant, Graph, Node
+from anfray.ir.nodes import Apply, Constant, Graph, Inputs, Node
 from anfray.ir.operation import Operation, Role
-from anfray.ir.primitive import PRIMITIVES, Primitive
+from anfray.ir.primitive import PRIMITIVES
 from anfray.ir.terms import Handle, Int, Term
 from anfray.ir.types import BOOL, INT, SCALAR_TYPES, DType, ScalarType, Type
 
@@ -31,17 +31,20 @@ class GraphBuilder:
         self.target: Target | None = None
 
     @contextmanager
-    def placed(self, target: Target | None) -> Iterator[None]:
-        """None is for the compiler's own bookkeeping, which may run wherever it is needed."""
-        outer, self.target = self.target, target
+    def having(self, name: str, value: object) -> Iterator[None]:
+        """Set one of its attributes for a while."""
+        outer = getattr(self, name)
+        setattr(self, name, value)
         try:
             yield
         finally:
-            self.target = outer
+            setattr(self, name, outer)
 
-    def add(
-        self, inputs: Sequence[Node | Primitive | Graph], type_: Type, attrs: Mapping[str, Any] | None = None
-    ) -> Apply:
+    def placed(self, target: Target | None) -> AbstractContextManager[None]:
+        """None is for the compiler's own bookkeeping, which may run wherever it is needed."""
+        return self.having("target", target)
+
+    def add(self, inputs: Inputs, type_: Type, attrs: Mapping[str, Any] | None = None) -> Apply:
         return self.graph.add(inputs, type_, self.location, attrs)
 
     def node(self, value: object) -> Node:

@@ -6,12 +6,15 @@ import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, TypeAlias
 
 from anfray.api.errors import Location
 from anfray.api.targets import Target
 from anfray.ir.primitive import MAKE_TUPLE, PARTIAL, RETURN, SWITCH, SWITCH_LAYER, TUPLE_GETITEM, Primitive
 from anfray.ir.types import FUNCTION, INT, NOTHING, TOKEN, ScalarType, TupleType, Type
+
+Inputs: TypeAlias = "Sequence[Node | Primitive | Graph]"
+Attrs: TypeAlias = Mapping[str, Any]
 
 _ids = itertools.count()
 
@@ -58,17 +61,17 @@ class Parameter(Node):
 class Apply(Node):
     """A call: input 0 is the callee. Effect tokens are the trailing arguments."""
 
-    __slots__ = ("attrs", "device", "fused", "inputs", "label", "location", "origin", "primitive", "target")
+    __slots__ = ("attrs", "device", "fused", "inputs", "label", "location", "primitive", "target")
     graph: Graph
     primitive: Primitive | None  # The callee, unless that is a function.
 
     def __init__(
         self,
-        inputs: Sequence[Node | Primitive | Graph],
+        inputs: Inputs,
         type_: Type,
         graph: Graph,
         location: Location,
-        attrs: Mapping[str, Any] | None = None,
+        attrs: Attrs | None = None,
         target: Target | None = None,
     ) -> None:
         super().__init__(type_, graph)
@@ -76,7 +79,6 @@ class Apply(Node):
         self.attrs: Mapping[str, Any] = attrs or {}
         self.target = target  # What `af.on` asked for.
         self.device: Target | None = None  # Where it runs, once partitioned. None is the VM.
-        self.origin: Apply | None = None  # The apply that a pass made it from.
         self.fused: frozenset[Location] = frozenset()  # The lines of the applies whose work it has taken over.
         self.label = ""  # A full name of its own, as a summary has.
         self.set_inputs([item if isinstance(item, Node) else Constant(item) for item in inputs])
@@ -97,10 +99,10 @@ class Apply(Node):
         """The arguments that carry data."""
         return [item for item in self.inputs[1:] if item.type is not TOKEN]
 
-    def derive(self, inputs: Sequence[Node | Primitive | Graph], type_: Type, **attrs: Any) -> Apply:
+    def derive(self, inputs: Inputs, type_: Type, **attrs: Any) -> Apply:
         """A new apply in the same graph, with this one's line and placement."""
         derived = Apply(inputs, type_, self.graph, self.location, attrs, self.target)
-        derived.device, derived.origin, derived.fused = self.device, self, self.fused
+        derived.device, derived.fused = self.device, self.fused
         return derived
 
     def absorb(self, other: Apply) -> None:
@@ -148,13 +150,7 @@ class Graph:
         self.parameters.append(Parameter(type_, self, name))
         return self.parameters[-1]
 
-    def add(
-        self,
-        inputs: Sequence[Node | Primitive | Graph],
-        type_: Type,
-        location: Location | None = None,
-        attrs: Mapping[str, Any] | None = None,
-    ) -> Apply:
+    def add(self, inputs: Inputs, type_: Type, location: Location | None = None, attrs: Attrs | None = None) -> Apply:
         self.body.append(Apply(inputs, type_, self, location or self.location, attrs))
         return self.body[-1]
 

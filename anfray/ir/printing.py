@@ -97,9 +97,8 @@ def format_dot(root: Graph) -> str:
             label = _quoted(f"{name(parameter)}: {name.type_of(parameter)}")
             lines.append(f"    {_quoted(name(parameter))} [shape=ellipse, label={label}];")
         for node in graph.body:
-            label = _quoted(
-                f"{name(node)} = {format_node(node, 1, name)}\n{node.device or 'VM'}, {_source(node, name)}"
-            )
+            place = f"{node.device or 'VM'}, {_source(node, name)}"
+            label = _quoted(f"{name(node)} = {format_node(node, 1, name)}\n{place}")
             lines.append(f"    {_quoted(name(node))} [label={label}];")
             for item in node.inputs:
                 if not isinstance(item, Constant):

@@ -224,12 +224,9 @@ def memory_order(ndim: int, operands: Sequence[Sequence[int]]) -> tuple[int, ...
 
 def result_order(ndim: int, operands: Iterable[Numeric]) -> tuple[int, ...]:
     """`memory_order` for operands that broadcast to `ndim` axes."""
-    ranks = [
-        [0] * (ndim - operand.ndim)
-        + _ranks(operand.ndim, [a for a in operand.order if operand.shape[a] != 1 and a not in operand.repeated])
-        for operand in operands
-        if isinstance(operand, ArrayType)
-    ]
+    arrays = [operand for operand in operands if isinstance(operand, ArrayType)]
+    telling = [(x.ndim, [axis for axis in x.order if x.shape[axis] != 1 and axis not in x.repeated]) for x in arrays]
+    ranks = [[0] * (ndim - count) + _ranks(count, axes) for count, axes in telling]
     return memory_order(ndim, ranks)
 
 

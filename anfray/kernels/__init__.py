@@ -4,7 +4,6 @@ The CPU and GPU backends both render the result.
 """
 
 from anfray.kernels.lowering import lower
-from anfray.kernels.printer import format_module
 from anfray.kernels.translation import OperationUse, lowering_for
 
-__all__ = ["OperationUse", "format_module", "lower", "lowering_for"]
+__all__ = ["OperationUse", "lower", "lowering_for"]

@@ -282,9 +282,8 @@ class LoopBuilder:
             return list(first.exit.values)
         pairs = list(zip(first.exit.values, second.exit.values, strict=True))
         different = [(x, y) for x, y in pairs if x is not y]
-        if _is_speculable(first.statements + second.statements) and not any(
-            isinstance(x.kind, Handle) for x, _ in different
-        ):
+        has_handles = any(isinstance(x.kind, Handle) for x, _ in different)
+        if _is_speculable(first.statements + second.statements) and not has_handles:
             self._speculate(condition, first)
             self._speculate(self.not_(condition), second)
             merged = {pair: self.select(condition, *pair) for pair in different}

@@ -84,15 +84,9 @@ def _half_if_tied(beats: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any],
 
 
 def _power_by_base(x: Any, y: Any) -> Any:
-    return (
-        y * x ** terms.where(y == 0, 1, y - 1)
-        if _is_known(y)
-        else terms.where((x == 0) & (y == 0), 0, y * x ** (y - 1))
-    )
-
-
-def _is_known(term: Any) -> bool:
-    return term.node.graph is None
+    if y.node.graph is None:  # A constant.
+        return y * x ** terms.where(y == 0, 1, y - 1)
+    return terms.where((x == 0) & (y == 0), 0, y * x ** (y - 1))
 
 
 def _absolute(g: Any, x: Any) -> Any:
@@ -125,21 +119,9 @@ def _ufunc(
     def infer(*operands: Numeric) -> Numeric:
         return _result(ufunc.resolve_dtypes((*(operand.dtype for operand in operands), None))[-1], *operands)
 
-    signature, gradient = (
-        Signature(*[Takes.ELEMENTS] * ufunc.nin, requires=is_loop),
-        Partials(*partials) if partials else None,
-    )
-    UFUNCS[ufunc] = Operation(
-        ufunc.__name__,
-        signature,
-        infer,
-        ufunc,
-        _shapes_may_clash,
-        axes=broadcast_axes,
-        scalar=form,
-        gradient=gradient,
-        is_flat=is_flat,
-    )
+    signature = Signature(*[Takes.ELEMENTS] * ufunc.nin, requires=is_loop)
+    rules: Any = {"scalar": form, "gradient": Partials(*partials) if partials else None, "is_flat": is_flat}
+    UFUNCS[ufunc] = Operation(ufunc.__name__, signature, infer, ufunc, _shapes_may_clash, axes=broadcast_axes, **rules)
 
 
 def _of_c(name: str) -> ScalarForm:

@@ -22,9 +22,8 @@ def _run_check(holds: bool, *details: Any, error: type[Exception], message: str)
 
 
 def _has_room(holds: Any, *details: Any, error: Any, message: str) -> bool:
-    return len(details) <= 4 and sum(field is not None for _, field, _, _ in string.Formatter().parse(message)) <= len(
-        details
-    )
+    fields = sum(field is not None for _, field, _, _ in string.Formatter().parse(message))
+    return fields <= len(details) <= 4
 
 
 # check(bool, *Python ints): raises a built-in error, whose message is formatted with up to four ints.

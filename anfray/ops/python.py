@@ -35,6 +35,14 @@ def _same(x: ScalarType, *others: ScalarType) -> ScalarType:
     return x
 
 
+def _quotient(x: ScalarType, y: ScalarType) -> ScalarType:
+    return FLOAT if x == INT else x
+
+
+def _of_a_part(x: ScalarType) -> ScalarType:
+    return replace(x, dtype=np.finfo(x.dtype).dtype) if x.dtype.kind == "c" else x
+
+
 def _on_ints(x: ScalarType, *others: ScalarType) -> bool:
     return x == INT
 
@@ -194,15 +202,7 @@ def _left_shift_form(x: Real, count: Real) -> Real:
 add = _define("py_add", _pair(_NUMBER), operator.add, _on_ints, _checked("add"), np.add)
 sub = _define("py_sub", _pair(_NUMBER), operator.sub, _on_ints, _checked("sub"), np.subtract)
 mul = _define("py_mul", _pair(_NUMBER), operator.mul, _on_ints, _checked("mul"), np.multiply)
-truediv = _define(
-    "py_truediv",
-    _pair(_NUMBER),
-    operator.truediv,
-    always,
-    for_all(_truediv_form),
-    np.divide,
-    lambda x, y: FLOAT if x == INT else x,
-)
+truediv = _define("py_truediv", _pair(_NUMBER), operator.truediv, always, for_all(_truediv_form), np.divide, _quotient)
 floordiv = _define("py_floordiv", _pair(_REAL), operator.floordiv, always, ScalarForm(_floordiv_form), np.floor_divide)
 mod = _define("py_mod", _pair(_REAL), operator.mod, always, ScalarForm(_mod_form), np.remainder)
 # An int exponent is never negative.
@@ -212,24 +212,11 @@ rshift = _define("py_rshift", _pair(Takes.INT), operator.rshift, always, ScalarF
 and_ = _define("py_and", _pair(_BITS), operator.and_, never, ScalarForm(operator.and_))
 or_ = _define("py_or", _pair(_BITS), operator.or_, never, ScalarForm(operator.or_))
 xor = _define("py_xor", _pair(_BITS), operator.xor, never, ScalarForm(operator.xor))
-neg = _define(
-    "py_neg",
-    Signature(_NUMBER),
-    operator.neg,
-    _on_ints,
-    ScalarForm(_checked_unary(operator.neg), operator.neg),
-    np.negative,
-)
+_NEGATION = ScalarForm(_checked_unary(operator.neg), operator.neg)
+neg = _define("py_neg", Signature(_NUMBER), operator.neg, _on_ints, _NEGATION, np.negative)
 invert = _define("py_invert", Signature(Takes.INT), operator.invert, never, ScalarForm(operator.invert))
-absolute = _define(
-    "py_abs",
-    Signature(_NUMBER),
-    abs,
-    lambda x: x != FLOAT,
-    ScalarForm(_checked_unary(abs), _complex_abs_form),
-    np.absolute,
-    lambda x: INT if x == INT else FLOAT,
-)
+_SIZE = ScalarForm(_checked_unary(abs), _complex_abs_form)
+absolute = _define("py_abs", Signature(_NUMBER), abs, lambda x: x != FLOAT, _SIZE, np.absolute, _of_a_part)
 not_ = _define("py_not", Signature(Takes.BOOL), operator.not_, never, ScalarForm(operator.invert))
 
 
@@ -253,13 +240,8 @@ def _range_length_form(start: Real, stop: Real, step: Real) -> Real:
 
 
 # The number of values in range(start, stop, step).
-range_length = _define(
-    "range_length",
-    Signature(*[Takes.INT] * 3),
-    lambda *bounds: len(range(*bounds)),
-    always,
-    ScalarForm(_range_length_form),
-)
+_BOUNDS = Signature(Takes.INT, Takes.INT, Takes.INT)
+range_length = _define("range_length", _BOUNDS, lambda *x: len(range(*x)), always, ScalarForm(_range_length_form))
 
 select = Operation(
     "select",
@@ -274,14 +256,7 @@ select = Operation(
 def _part(name: str, adjoint: Callable[..., Any]) -> Operation:
     get = operator.attrgetter(name)
     signature = Signature(Takes.SCALAR, requires=lambda x: x.dtype.kind == "c")
-    return Operation(
-        f"scalar_{name}",
-        signature,
-        lambda x: replace(x, dtype=np.finfo(x.dtype).dtype),
-        get,
-        scalar=for_all(get),
-        gradient=Partials(adjoint),
-    )
+    return Operation(f"scalar_{name}", signature, _of_a_part, get, scalar=for_all(get), gradient=Partials(adjoint))
 
 
 # Of a complex scalar, Python's or NumPy's.
@@ -383,15 +358,8 @@ def _math(name: str, arity: int) -> Operation:
     form = None if name.endswith("gamma") else ScalarForm(functools.partial(_math_form, name))
     # NumPy 2 knows the inverse functions by C's names too.
     gradient = _NOT_IN_NUMPY.get(name) or UFUNCS[getattr(np, name)].gradient
-    return Operation(
-        f"math_{name}",
-        Signature(*[Takes.FLOAT] * arity),
-        _same,
-        getattr(math, name),
-        always,
-        scalar=form,
-        gradient=gradient,
-    )
+    signature = Signature(*[Takes.FLOAT] * arity)
+    return Operation(f"math_{name}", signature, _same, getattr(math, name), always, scalar=form, gradient=gradient)
 
 
 MATH: dict[Callable[..., float], Operation] = {

@@ -52,9 +52,8 @@ def _combines(array: Any, combine: str | None) -> bool:
 
 
 def _reduces(array: Any, *, combine: str | None, axes: tuple[int, ...], keepdims: bool) -> bool:
-    return (
-        _combines(array, combine) and 0 < len(axes) == len({*axes} & {*range(array.ndim)}) and axes == (*sorted(axes),)
-    )
+    are_distinct = len(axes) == len({*axes} & {*range(array.ndim)})
+    return _combines(array, combine) and bool(axes) and are_distinct and axes == (*sorted(axes),)
 
 
 def _reduced_axes(array: Names, *, combine: str, axes: tuple[int, ...], keepdims: bool) -> Names:

@@ -62,6 +62,10 @@ argsort = Operation(
 )
 
 
+def _are_interps_vectors(*types: ArrayType) -> bool:
+    return all(x.ndim == 1 and x.dtype == _FLOAT64 for x in types) and types[3].shape == (2,)
+
+
 def _run_interp(x: Any, knots: Any, values: Any, ends: Any) -> Any:
     count = min(len(knots), len(values))
     return np.interp(x, knots[:count], values[:count], *ends) if count else np.full(len(x), ends[0])
@@ -121,10 +125,7 @@ def _interp_gradient(step: BackwardStep, g: Term) -> None:
 # it uses only as many knots as have values, and with none it gives `left`.
 interp = Operation(
     "interp",
-    Signature(
-        *[Takes.ARRAY] * 4,
-        requires=lambda *types: all(x.ndim == 1 and x.dtype == _FLOAT64 for x in types) and types[3].shape == (2,),
-    ),
+    Signature(*[Takes.ARRAY] * 4, requires=_are_interps_vectors),
     lambda x, *others: array_type(_FLOAT64, x.shape),
     _run_interp,
     axes=lambda x, *others: x,

@@ -11,30 +11,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from anfray.ir import types
 from anfray.ir.dimensions import UNNAMED, Name, Names
 from anfray.ir.indices import RUN_TIME, WHOLE, Index, Slice, fill, inverse, numpy_index
 from anfray.ir.nodes import Node
 from anfray.ir.operation import Operation, Role, Signature, Takes, always
 from anfray.ir.terms import Term
-from anfray.ir.types import (
-    INT,
-    NOTHING,
-    ArrayType,
-    Dim,
-    Numeric,
-    Packing,
-    ScalarType,
-    Shape,
-    Type,
-    array_type,
-    product,
-    type_of_array,
-)
 from anfray.ops.backward import BackwardStep, from_result
 from anfray.ops.shapes import alike, check_fits, describe, fit_may_fail, given_axes, has_axis, is_order, same_axes
 
 
-def _check_index(array: ArrayType, index: Index) -> None:
+def _check_index(array: types.ArrayType, index: Index) -> None:
     for axis, (entry, dim) in enumerate(zip((e for e in index if e is not None), array.shape, strict=True)):
         if isinstance(entry, int) and dim is not None and not -dim <= entry < dim:
             raise IndexError(f"index {entry} is out of bounds for axis {axis} with size {dim}")
@@ -42,16 +29,16 @@ def _check_index(array: ArrayType, index: Index) -> None:
             raise ValueError("slice step cannot be zero")
 
 
-def _index_may_raise(array: ArrayType, *others: Type, index: Index) -> bool:
+def _index_may_raise(array: types.ArrayType, *others: types.Type, index: Index) -> bool:
     return any(
         entry.step is RUN_TIME if isinstance(entry, Slice) else entry is RUN_TIME or dim is None
         for entry, dim in zip((e for e in index if e is not None), array.shape, strict=True)
     )
 
 
-def _infer_view(array: ArrayType, *bounds: ScalarType, index: Index) -> ArrayType:
+def _infer_view(array: types.ArrayType, *bounds: types.ScalarType, index: Index) -> types.ArrayType:
     _check_index(array, index)
-    shape: list[Dim] = []
+    shape: list[types.Dim] = []
     kept: dict[int, tuple[int, Slice]] = {}  # Axis of the array -> its axis in the view, if that may be longer than 1.
     axes = iter(range(array.ndim))
     for entry in index:
@@ -73,13 +60,13 @@ def _infer_view(array: ArrayType, *bounds: ScalarType, index: Index) -> ArrayTyp
         dim = array.shape[axis]
         return steps_by_one(axis) and (kept[axis][1] == WHOLE or (dim is not None and shape[kept[axis][0]] == dim))
 
-    packing = min(array.packing, Packing.UNIT) if steps_by_one(array.inner) else Packing.STRIDED
+    packing = min(array.packing, types.Packing.UNIT) if steps_by_one(array.inner) else types.Packing.STRIDED
     if packing and steps_by_one(long_axes[first]) and all(map(is_whole, long_axes[first + 1 :])):
         packing = array.packing
     # An axis of length 1 that is sliced at run time stays short, so it counts as the slowest.
     order = [kept[axis][0] for axis in sorted(array.order, key=lambda axis: array.shape[axis] != 1) if axis in kept]
     repeated = (kept[axis][0] for axis in array.repeated if axis in kept)
-    return array_type(array.dtype, shape, order, packing, array.writable, repeated)
+    return types.array_type(array.dtype, shape, order, packing, array.writable, repeated)
 
 
 def _view_axes(array: Names, *bounds: Name, index: Index) -> Names:
@@ -112,9 +99,9 @@ view = Operation(
 )
 
 
-def _infer_item(array: ArrayType, *positions: ScalarType, index: Index) -> ScalarType:
+def _infer_item(array: types.ArrayType, *positions: types.ScalarType, index: Index) -> types.ScalarType:
     _check_index(array, index)
-    return ScalarType(array.dtype)
+    return types.ScalarType(array.dtype)
 
 
 def _is_element(array: Any, *value: Any, index: Sequence[Any]) -> bool:
@@ -147,9 +134,11 @@ item = Operation(
 )
 
 
-def _infer_set_item(array: ArrayType, value: ScalarType, *positions: ScalarType, index: Index) -> Type:
+def _infer_set_item(
+    array: types.ArrayType, value: types.ScalarType, *positions: types.ScalarType, index: Index
+) -> types.Type:
     _check_index(array, index)
-    return NOTHING
+    return types.NOTHING
 
 
 def _run_set_item(array: Any, value: Any, *positions: int, index: Index) -> tuple[()]:
@@ -179,9 +168,9 @@ set_item = Operation(
 )
 
 
-def _infer_assign(destination: ArrayType, source: Numeric) -> Type:
+def _infer_assign(destination: types.ArrayType, source: types.Numeric) -> types.Type:
     check_fits(source.shape, destination.shape)
-    return NOTHING
+    return types.NOTHING
 
 
 def _run_assign(destination: Any, source: Any) -> tuple[()]:
@@ -204,17 +193,17 @@ assign = Operation(
 dim = Operation(
     "dim",
     Signature(Takes.ARRAY, attributes="axis", requires=has_axis),
-    lambda array, *, axis: INT,
+    lambda array, *, axis: types.INT,
     lambda array, *, axis: array.shape[axis],
     role=Role.SHAPE,
     axes=lambda array, *, axis: [array[axis]],
 )
 
 
-def _infer_transpose(array: ArrayType, *, axes: tuple[int, ...]) -> ArrayType:
+def _infer_transpose(array: types.ArrayType, *, axes: tuple[int, ...]) -> types.ArrayType:
     shape = [array.shape[axis] for axis in axes]
     order, repeated = (list(map(axes.index, each)) for each in (array.order, array.repeated))
-    return array_type(array.dtype, shape, order, array.packing, array.writable, repeated)
+    return types.array_type(array.dtype, shape, order, array.packing, array.writable, repeated)
 
 
 transpose = Operation(
@@ -228,45 +217,47 @@ transpose = Operation(
 )
 
 
-def _infer_reshape(array: ArrayType, *dims: ScalarType, shape: Shape, dense: bool = False) -> ArrayType:
+def _infer_reshape(
+    array: types.ArrayType, *dims: types.ScalarType, shape: types.Shape, dense: bool = False
+) -> types.ArrayType:
     unknown = [axis for axis, dim in enumerate(shape) if dim is not None and dim < 0]
     if len(unknown) > 1:
         raise ValueError("can only specify one unknown dimension")
     result = [None if axis in unknown else dim for axis, dim in enumerate(shape)]
-    rest = product(dim for axis, dim in enumerate(shape) if axis not in unknown)
+    rest = types.product(dim for axis, dim in enumerate(shape) if axis not in unknown)
     if array.size is not None and rest is not None and None not in shape:
         if (rest == 0 or array.size % rest) if unknown else rest != array.size:
             raise ValueError(f"cannot reshape array of size {array.size} into shape {describe(shape)}")
         if unknown:
             result[unknown[0]] = array.size // rest
     if array.c_contiguous:
-        return array_type(array.dtype, result, writable=array.writable)
-    if array.packing is Packing.DENSE and None not in (*array.shape, *result):
+        return types.array_type(array.dtype, result, writable=array.writable)
+    if array.packing is types.Packing.DENSE and None not in (*array.shape, *result):
         exact = None if dense and array.size else _view_of_layout(array, result, gap=1)
-        return exact or array_type(array.dtype, result)
+        return exact or types.array_type(array.dtype, result)
     if dense:
-        return array_type(array.dtype, result, writable=array.writable or None)
+        return types.array_type(array.dtype, result, writable=array.writable or None)
     if array.ndim <= 1:
-        return array_type(array.dtype, result, packing=Packing.STRIDED, writable=array.writable)
+        return types.array_type(array.dtype, result, packing=types.Packing.STRIDED, writable=array.writable)
     split = None if None in (*array.shape, *result) else _view_of_layout(array, result, gap=2)
     order, repeated = (split.order, split.repeated) if split else (None, ())
-    return array_type(array.dtype, result, order, Packing.STRIDED, array.writable or None, repeated)
+    return types.array_type(array.dtype, result, order, types.Packing.STRIDED, array.writable or None, repeated)
 
 
-def _view_of_layout(array: ArrayType, shape: Sequence[Any], gap: int) -> ArrayType | None:
+def _view_of_layout(array: types.ArrayType, shape: Sequence[Any], gap: int) -> types.ArrayType | None:
     """Asks NumPy, with an array whose memory is never touched. With gaps, only axes that are split give a view."""
     dims: tuple[Any, ...] = array.shape
     faster = [array.order[array.order.index(axis) + 1 :] for axis in range(array.ndim)]
     strides = [array.dtype.itemsize * math.prod(gap * dims[axis] for axis in axes) for axes in faster]
-    if array.packing is not Packing.DENSE:
+    if array.packing is not types.Packing.DENSE:
         strides = [0 if axis in array.repeated else stride for axis, stride in enumerate(strides)]
     with suppress(ValueError):
         reshaped = as_strided(np.empty(1, array.dtype), dims, strides).reshape(shape, copy=False)
-        return replace(type_of_array(reshaped), writable=array.writable)
+        return replace(types.type_of_array(reshaped), writable=array.writable)
     return None
 
 
-def _run_reshape(array: Any, *dims: int, shape: Shape, dense: bool = False) -> Any:
+def _run_reshape(array: Any, *dims: int, shape: types.Shape, dense: bool = False) -> Any:
     return (array.ravel() if dense else array).reshape(fill(shape, dims))
 
 
@@ -283,14 +274,14 @@ reshape = Operation(
 )
 
 
-def _infer_broadcast_to(array: ArrayType, *dims: ScalarType, shape: Shape) -> ArrayType:
+def _infer_broadcast_to(array: types.ArrayType, *dims: types.ScalarType, shape: types.Shape) -> types.ArrayType:
     if any(dim is not None and dim < 0 for dim in shape):
         raise ValueError("all elements of broadcast shape must be non-negative")
     check_fits(array.shape, shape)
     added = len(shape) - array.ndim
     order = [*range(added), *(added + axis for axis in array.order)]
     stretched = (added + axis for axis, dim in enumerate(array.shape) if dim == 1 or axis in array.repeated)
-    return array_type(array.dtype, shape, order, Packing.STRIDED, False, (*range(added), *stretched))
+    return types.array_type(array.dtype, shape, order, types.Packing.STRIDED, False, (*range(added), *stretched))
 
 
 broadcast_to = Operation(
@@ -305,10 +296,12 @@ broadcast_to = Operation(
 )
 
 
-def _infer_diagonal(array: ArrayType, *, writable: bool) -> ArrayType:
+def _infer_diagonal(array: types.ArrayType, *, writable: bool) -> types.ArrayType:
     *batch, rows, columns = array.shape
     length = None if rows is None or columns is None else min(rows, columns)
-    return array_type(array.dtype, (*batch, length), packing=Packing.STRIDED, writable=writable and array.writable)
+    return types.array_type(
+        array.dtype, (*batch, length), packing=types.Packing.STRIDED, writable=writable and array.writable
+    )
 
 
 def _run_diagonal(array: Any, *, writable: bool) -> Any:
@@ -328,7 +321,7 @@ diagonal = Operation(
 )
 
 
-def _run_strided(array: Any, offset: int, *numbers: int, shape: Shape) -> Any:
+def _run_strided(array: Any, offset: int, *numbers: int, shape: types.Shape) -> Any:
     strides, dims = numbers[: len(shape)], fill(shape, numbers[len(shape) :])
     reaches = [(dim - 1) * stride for dim, stride in zip(dims, strides, strict=True)]
     lowest, highest = (offset + sum(end(reach, 0) for reach in reaches) for end in (min, max))
@@ -350,7 +343,7 @@ OUTSIDE_ITS_ARRAY = "a strided view reaches outside its array"
 strided = Operation(
     "strided",
     Signature(Takes.ARRAY, Takes.INT, rest=Takes.INT, attributes="shape", requires=_is_window),
-    lambda array, *numbers, shape: array_type(array.dtype, shape, None, Packing.STRIDED, array.writable),
+    lambda array, *numbers, shape: types.array_type(array.dtype, shape, None, types.Packing.STRIDED, array.writable),
     _run_strided,
     always,
     Role.VIEW,
@@ -358,9 +351,9 @@ strided = Operation(
 )
 
 
-def _infer_part(array: ArrayType, *, name: str) -> ArrayType:
+def _infer_part(array: types.ArrayType, *, name: str) -> types.ArrayType:
     dtype = np.finfo(array.dtype).dtype
-    return array_type(dtype, array.shape, array.order, Packing.STRIDED, array.writable, array.repeated)
+    return types.array_type(dtype, array.shape, array.order, types.Packing.STRIDED, array.writable, array.repeated)
 
 
 # The "real" or "imag" part of a complex array.

@@ -153,13 +153,8 @@ def _choose_homes(manager: Manager, depths: dict[Graph | None, int], situation: 
 
 def _revive_what_is_shown(manager: Manager, homes: dict[AliasClass, Target]) -> None:
     """A print is given every option of a union. Those that are copied to its device must exist."""
-    copied = {
-        arg.memory
-        for node in manager.applies()
-        if (op := operation_of(node)) and op.role not in (Role.COMPUTE, Role.VIEW, Role.WRITE, Role.SHAPE)
-        for arg in node.args
-        if arg.memory in homes and homes[arg.memory] != node.device
-    }
+    shown = (x for x in manager.applies() if (op := operation_of(x)) and op.role in (Role.HOST, Role.LIBRARY))
+    copied = {x.memory for node in shown for x in node.args if x.memory in homes and homes[x.memory] != node.device}
     if copied:
         for dead in dead_inputs(manager.graphs):
             if (memory := dead.memory) and memory in copied:
@@ -169,18 +164,19 @@ def _revive_what_is_shown(manager: Manager, homes: dict[AliasClass, Target]) -> 
 
 
 def _copy_across_devices(manager: Manager, homes: dict[AliasClass, Target], values: Iterator[AliasClass]) -> None:
-    with manager.transaction() as transaction:
-        for node in manager.applies():
-            if node.memory not in homes or not isinstance(node.type, ArrayType):
-                continue
-            assert node.memory is not None
-            home, value = homes[node.memory], next(values)
-            producer = projection(node)[0] if is_apply(node, TUPLE_GETITEM) else node
-            if node.primitive is LOAD:
-                window = copy_of(node, value, home)
-                for user, index in manager.users[node]:
-                    if user.device != home:
-                        transaction.set_edge(user, index, window)
-            elif operation_of(producer) and producer.device != home:
-                transaction.replace(node, copy_of(node, node.memory, home))
-                node.memory = value
+    def copies_after(node: Apply) -> Iterator[Apply]:
+        if node.memory is None or node.memory not in homes or not isinstance(node.type, ArrayType):
+            return
+        home, value = homes[node.memory], next(values)
+        producer = projection(node)[0] if is_apply(node, TUPLE_GETITEM) else node
+        if node.primitive is LOAD and any(user.device != home for user, _ in manager.users[node]):
+            yield (window := copy_of(node, value, home))
+            manager.redirect(node, window, where=lambda user: user.device != home)
+        elif operation_of(producer) and producer.device != home:
+            copy, node.memory = copy_of(node, node.memory, home), value
+            manager.redirect(node, copy)
+            yield from [copy] if manager.users[node] else []
+
+    for graph in manager.graphs:
+        graph.body = [each for node in graph.body for each in (node, *copies_after(node))]
+    manager.refresh()

@@ -77,9 +77,7 @@ def _give_snapshot(call: Apply, graphs: list[Graph], memory: AliasClass, value: 
 
 
 def _make_values(graph: Graph, memory: AliasClass, value: AliasClass) -> None:
-    loads: dict[Node, Node] = {
-        node: node.inputs[1] for node in graph.body if node.primitive is LOAD and node.memory == memory
-    }
+    loads: dict[Node, Node] = {x: x.inputs[1] for x in graph.body if x.primitive is LOAD and x.memory == memory}
     graph.body = [node for node in graph.body if node not in loads]
     for node in graph.body:
         node.set_inputs([loads.get(item, item) for item in node.inputs])

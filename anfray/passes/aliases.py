@@ -35,9 +35,8 @@ def find_aliases(root: Graph, overlapping_inputs: Iterable[Sequence[int]]) -> No
     memories: dict[Hashable, AliasClass] = {}
     for node in filter(has_memory, nodes):
         key = classes.find(node)
-        node.memory = memories.setdefault(
-            key, AliasClass(len(memories), key in written, key in written and key in inputs)
-        )
+        new = AliasClass(len(memories), key in written, key in written and key in inputs)
+        node.memory = memories.setdefault(key, new)
     types = {calls.family(call): call.type for call in calls.calls}
     for graph in calls.graphs:
         family = calls.family(graph)

@@ -40,12 +40,8 @@ class DeadInput(NamedTuple):
 
 def dead_inputs(graphs: Sequence[Graph]) -> list[DeadInput]:
     users = (node for graph in graphs for node in graph.body if is_call(node) or node.primitive is MAKE_TUPLE)
-    return [
-        DeadInput(user, position, item.type)
-        for user in users
-        for position, item in enumerate(user.inputs)
-        if isinstance(item, Constant) and isinstance(item.type, ArrayType)
-    ]
+    constants = ((user, i, x.type) for user in users for i, x in enumerate(user.inputs) if isinstance(x, Constant))
+    return [DeadInput(user, position, type_) for user, position, type_ in constants if isinstance(type_, ArrayType)]
 
 
 def maybe_dead_classes(graphs: Sequence[Graph]) -> set[AliasClass | None]:

@@ -66,11 +66,8 @@ def refuse_doubtful_reshapes(root: Graph) -> None:
     doubtful = _of_doubtful_order(applies) if reshapes else set()
     for node in reshapes:
         if node.memory in doubtful and _has_axes(node.args[0].type):
-            raise CompileError(
-                "whether this reshape gives a view depends on the sizes, and its array is written",
-                "apply np.ascontiguousarray() to the array where it is computed",
-                node.location,
-            )
+            problem = "whether this reshape gives a view depends on the sizes, and its array is written"
+            raise CompileError(problem, "apply np.ascontiguousarray() to the array where it is computed", node.location)
 
 
 def _has_axes(type_: object) -> bool:
@@ -78,12 +75,8 @@ def _has_axes(type_: object) -> bool:
 
 
 def _of_doubtful_order(applies: list[Apply]) -> set[AliasClass | None]:
-    maps = [
-        node
-        for node in applies
-        if (op := operation_of(node)) and op.role is Role.COMPUTE and _has_axes(node.type)
-        if op.scalar or op is arrays.concatenate
-    ]
+    computed = ((x, op) for x in applies if (op := operation_of(x)) and op.role is Role.COMPUTE and _has_axes(x.type))
+    maps = [node for node, op in computed if op.scalar or op is arrays.concatenate]
     reshaped = {node for node in applies if node.primitive is views.reshape and _is_unusual(node.args[0].type)}
     doubtful = {node.memory for node in maps if _may_be_outvoted(node) or not reshaped.isdisjoint(node.args)}
     while more := {node.memory for node in maps if any(arg.memory in doubtful for arg in node.args)} - doubtful:

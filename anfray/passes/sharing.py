@@ -37,9 +37,8 @@ def share_repeated_work(root: Graph) -> None:
                 earlier.absorb(node)
             else:
                 seen[key] = node
-    with manager.transaction() as transaction:
-        for repeat, first in replacements.items():
-            transaction.replace(repeat, first)
+    for repeat, first in replacements.items():
+        manager.redirect(repeat, first)
     for graph in manager.graphs if replacements else ():
         graph.body = [node for node in graph.body if node not in replacements]
 

@@ -63,9 +63,8 @@ def read_text(path: Path, limit: int, too_large: str, *, any_encoding: bool = Fa
             raise PipelineError(problem, too_large, Place(str(path)))
         data = path.read_bytes()
     except OSError as error:
-        raise PipelineError(
-            f"cannot read it: {error.strerror}", "checking its permissions.", Place(str(path))
-        ) from None
+        problem = f"cannot read it: {error.strerror}"
+        raise PipelineError(problem, "checking its permissions.", Place(str(path))) from None
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])  # Unless a byte-order mark names another.
     text = decoded.unicode_markup or ""
     if not (any_encoding or (decoded.original_encoding or "").startswith("utf")):

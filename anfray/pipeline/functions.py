@@ -17,7 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from anfray.api.errors import Refusal
-from anfray.driver.load import load
+from anfray.driver.jit import load
 from anfray.pipeline.files import require_file, resolve
 from anfray.pipeline.problems import PipelineError, Place, suggest
 

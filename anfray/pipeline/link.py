@@ -21,15 +21,8 @@ WRONG_COUNT = "a stage returned the wrong number of values"
 
 def link(stages: list[Stage], inputs: list[str], outputs: list[Output], *, bare: bool = False) -> Callable[..., Any]:
     """It takes the inputs in order, and returns a tuple of the outputs or, with `bare`, the only one."""
-    steps = tuple(
-        (
-            on(stage.target)(stage.function) if stage.target else stage.function,
-            stage.positional,
-            stage.keywords,
-            stage.returns,
-        )
-        for stage in stages
-    )
+    placed = [on(stage.target)(stage.function) if stage.target else stage.function for stage in stages]
+    steps = tuple((function, x.positional, x.keywords, x.returns) for function, x in zip(placed, stages, strict=True))
     given = tuple(inputs)
     # No bool is captured, as the compiler would leave its value to run time.
     wanted = tuple((output.name, output.device) for output in outputs)

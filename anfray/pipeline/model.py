@@ -6,17 +6,8 @@ import json
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Discriminator,
-    Field,
-    Tag,
-    ValidationError,
-    model_validator,
-)
+import pydantic
+from pydantic import BaseModel, Field
 from pydantic_core import ErrorDetails
 
 from anfray.api.targets import KINDS, parse_target
@@ -93,16 +84,16 @@ def _also_text(schema: dict[str, Any]) -> None:
 
 
 Name = Annotated[str, Field(min_length=1)]
-Names = Annotated[list[Name], BeforeValidator(_listed), Field(json_schema_extra=_also_text)]
-TargetName = Annotated[str, AfterValidator(_check_target)]
-_BY_FORM = Discriminator(_form)
-_MAPPING, _OTHER = Tag("<mapping>"), Tag("<other>")
+Names = Annotated[list[Name], pydantic.BeforeValidator(_listed), Field(json_schema_extra=_also_text)]
+TargetName = Annotated[str, pydantic.AfterValidator(_check_target)]
+_BY_FORM = pydantic.Discriminator(_form)
+_MAPPING, _OTHER = pydantic.Tag("<mapping>"), pydantic.Tag("<other>")
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, use_attribute_docstrings=True)
+    model_config = pydantic.ConfigDict(extra="forbid", strict=True, frozen=True, use_attribute_docstrings=True)
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _check_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
@@ -118,7 +109,7 @@ class _Section(BaseModel):
 class RuntimeSection(_Section):
     """The arguments of af.Runtime."""
 
-    ray: Annotated[str, AfterValidator(_check_ray)] | None = "local"
+    ray: Annotated[str, pydantic.AfterValidator(_check_ray)] | None = "local"
     """`local` starts Ray, `auto` or HOST:PORT joins it, and `none` stays in this process."""
     devices: list[Annotated[Annotated[dict[str, Any], _MAPPING] | Annotated[TargetName, _OTHER], _BY_FORM]] | None = (
         None
@@ -139,7 +130,7 @@ class RuntimeSection(_Section):
 class InputFile(_Section):
     file: Name
     """A .npy, .npz, .safetensors, .json, .csv or .tsv file."""
-    dtype: Annotated[DType, BeforeValidator(_lowercase)] | None = None
+    dtype: Annotated[DType, pydantic.BeforeValidator(_lowercase)] | None = None
     """Converts the file's numbers. Without it, a table gives float64."""
     decimal: Literal[".", ","] | None = None
     """A table's decimal mark. Needed only where its cells leave that in doubt."""
@@ -156,7 +147,7 @@ class OutputFile(_Section):
 
 class StageSection(_Section):
     name: Name
-    call: Annotated[str, AfterValidator(_check_call)]
+    call: Annotated[str, pydantic.AfterValidator(_check_call)]
     """file.py:function, package.module:function, or a saved program: file.anfray."""
     target: TargetName | None = None
     """CPU, GPU or Ascend, with an optional index: GPU:1."""
@@ -168,13 +159,13 @@ class StageSection(_Section):
     """One name for the whole result, or one for each of its items."""
 
 
-Value = Annotated[bool | int | float | str | list[Any] | None, BeforeValidator(_check_value)]
+Value = Annotated[bool | int | float | str | list[Any] | None, pydantic.BeforeValidator(_check_value)]
 
 
 class PipelineModel(_Section):
     """Stages of plain Python that anfray links into one program."""
 
-    model_config = ConfigDict(title="anfray pipeline")
+    model_config = pydantic.ConfigDict(title="anfray pipeline")
 
     version: Literal[1]
     runtime: RuntimeSection | None = None
@@ -202,10 +193,9 @@ def validate(document: Document) -> PipelineModel:
         problem = f"this anfray reads pipelines of version {VERSION}, not {brief(repr(version))}"
         raise PipelineError(problem, f"`version: {VERSION}`, or a newer anfray.", document.place("version"))
     try:
-        return PipelineModel.model_validate(
-            document.data | ({"version": VERSION} if "version" in document.data else {})
-        )
-    except ValidationError as error:
+        version = {"version": VERSION} if "version" in document.data else {}
+        return PipelineModel.model_validate(document.data | version)
+    except pydantic.ValidationError as error:
         errors = [_explained(details, document) for details in error.errors()]
         raise min(errors, key=lambda each: each.place.line or 0) from None
 

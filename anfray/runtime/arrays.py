@@ -69,9 +69,8 @@ def plain_array(value: Any) -> Array:
         raise TypeError(f"a device cannot hold a {type(value).__name__}: convert it with np.asarray")
     array = np.asarray(value.get() if hasattr(value, "__cuda_array_interface__") else value)
     if array.dtype not in DTYPES:
-        raise TypeError(
-            f"a device holds bool, integer, float and complex arrays in native byte order, not {array.dtype}"
-        )
+        kinds = "bool, integer, float and complex arrays in native byte order"
+        raise TypeError(f"a device holds {kinds}, not {array.dtype}")
     return array
 
 
@@ -214,9 +213,7 @@ class DeviceArray(HeldArray):
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
 
     def __reduce__(self) -> Any:
-        raise TypeError(
-            "a DeviceArray belongs to its runtime and cannot be copied or pickled: fetch it with np.asarray"
-        )
+        raise TypeError("a DeviceArray cannot be copied or pickled: fetch it from its runtime with np.asarray")
 
 
 class Parameter(HeldArray):

@@ -25,21 +25,15 @@ class Delivery(NamedTuple):
 def deliverable(invocation: Invocation, wanted: Mapping[int, Delivery]) -> dict[int, Delivery]:
     """`wanted` is by item of the result. This is by output, for items that are an output which nothing else needs."""
     whole = reconstruction = None if invocation.reconstructions is None else invocation.reconstructions.result
-    if (
-        isinstance(reconstruction, Invoke) and reconstruction.args
-    ):  # The result, then the changes to the caller's variables.
+    # The result comes before the changes to the caller's variables.
+    if isinstance(reconstruction, Invoke) and reconstruction.args:
         reconstruction = reconstruction.args[0]
     if not isinstance(reconstruction, Compound) or reconstruction.cls is not tuple:
         return {}
     used = [part.position for part in everything_in(whole) if isinstance(part, FromValues)]
-    return {
-        item.position: wanted[index]
-        for index, item in enumerate(reconstruction.items)
-        if index in wanted
-        and isinstance(item, FromValues)
-        and used.count(item.position) == 1
-        and isinstance(invocation.program.outputs[item.position], ArrayType)
-    }
+    outputs = {index: item.position for index, item in enumerate(reconstruction.items) if isinstance(item, FromValues)}
+    arrays = {i: output for i, output in outputs.items() if isinstance(invocation.program.outputs[output], ArrayType)}
+    return {output: wanted[index] for index, output in arrays.items() if index in wanted and used.count(output) == 1}
 
 
 DELIVERED: Any = object()  # In place of an output that its device has written.

@@ -29,11 +29,8 @@ class Engine:
         transport, order = self.transport, Order(invocation, HostActions(invocation), cancellation, depth_limit)
         attempt = functools.partial(self._attempt, order)
         # One segment has no place to pause at, and a CuPy array that is written in place has no way back.
-        if (
-            self._folder is None
-            or invocation.program.direct
-            or (transport.is_in_process and any(map(is_cupy, invocation.inputs)))
-        ):
+        can_save = self._folder and not (transport.is_in_process and any(map(is_cupy, invocation.inputs)))
+        if self._folder is None or not can_save or invocation.program.direct:
             return transport.persist(attempt)
         from anfray.runtime.checkpoints.call import Checkpoints
 

@@ -24,13 +24,8 @@ def use_of_object(value: object, written: bool) -> Use:
 
 
 def conflict(first: Sequence[Use], second: Sequence[Use]) -> bool:
-    return any(
-        write.low < use.high and use.low < write.high
-        for writer, user in ((first, second), (second, first))
-        for write in writer
-        if write.written
-        for use in user
-    )
+    pairs = ((x, y) for xs, ys in ((first, second), (second, first)) for x in xs if x.written for y in ys)
+    return any(x.low < y.high and y.low < x.high for x, y in pairs)
 
 
 @dataclass(eq=False)

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import CancelledError, Future
 from copy import copy
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 from weakref import WeakSet
 
 import numpy as np
@@ -35,6 +35,7 @@ from anfray.runtime.ordering import BORROWS, Use, use_of_object
 from anfray.runtime.specs import read_devices, read_remap, remapped
 from anfray.vm.program import Program
 
+_Wanted: TypeAlias = Mapping[int, Delivery] | None
 _open: list[Runtime] = []  # In the order started.
 # Calls outside any runtime. A program of one segment skips the engine, and is a plain call of its native code.
 _in_process = LocalTransport(Setup(None, (), EventBus()))
@@ -227,13 +228,7 @@ class Runtime:
     def _call(self, compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._jobs.run(self._job(compiled, args, kwargs), here=self._started().transport.is_in_process)
 
-    def _job(
-        self,
-        compiled: Compiled,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        wanted: Mapping[int, Delivery] | None = None,
-    ) -> Job:
+    def _job(self, compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any], wanted: _Wanted = None) -> Job:
         engine = self._usable()
         BORROWS.wait_for_rebinding()
         asked = time.perf_counter()

@@ -12,22 +12,13 @@ from typing import Any, NoReturn, cast
 from anfray.api.errors import Refusal
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import Compound, Fixed, fingerprint, is_mutable, leaves_of, with_leaves
-from anfray.frontend.builder import Builder
+from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.constants import require_known
 from anfray.frontend.guesses import Retry
 from anfray.frontend.library import runtime_lists
 from anfray.frontend.values.base import Ref, Structure, Value, refuse_unsupported, structure
-from anfray.frontend.values.queries import (
-    array_type_of,
-    class_name,
-    class_of,
-    is_array,
-    is_known,
-    is_runtime_list,
-    is_scalar,
-    object_type,
-    type_of,
-)
+from anfray.frontend.values.queries import is_array, is_known, is_runtime_list, is_scalar
+from anfray.frontend.values.types import array_type_of, class_name, class_of, object_type, type_of
 from anfray.ir.terms import Handle, Term
 from anfray.ir.types import ArrayType, Flavor, ObjectType, Packing, ScalarType, array_type, covers
 from anfray.saved.model import Stored
@@ -73,7 +64,7 @@ class Matching:
     def reject(self, problem: str) -> NoReturn:
         self.b.fail(TypeError(f"{self.stored.location.function}() {problem}"))
 
-    def bind(self, args: Sequence[Value], kwargs: dict[str, Value]) -> None:
+    def bind(self, args: Args, kwargs: Kwargs) -> None:
         parameters, left = self.stored.parameters, dict(kwargs)
         takes = f"was compiled to take {signature_of(self.stored)}"
         if len(args) > sum(each.by_position for each in parameters):
@@ -100,9 +91,8 @@ class Matching:
                 return contents.items if form.cls is tuple else contents
             if isinstance(form, Fixed):
                 return form.value
-            return self.b.term(
-                self.b.root.add_parameter(replace(form, writable=True) if isinstance(form, ArrayType) else form)
-            )
+            type_ = replace(form, writable=True) if isinstance(form, ArrayType) else form
+            return self.b.term(self.b.root.add_parameter(type_))
 
         for each in self.stored.parameters:
             self.match(each.form, assumed(self.form(each.form)), each.name)
@@ -159,11 +149,9 @@ class Matching:
             return False
         for axis, (wanted, found) in enumerate(zip(form.shape, given.shape, strict=True)):
             if wanted is not None and found is None:
-                message = (
-                    f"the saved program was compiled for axis {axis} of an argument to have size {wanted}, not {{}}"
-                )
+                message = f"the saved program was compiled for axis {axis} of an argument to have size {wanted}"
                 size = array.dim(axis)
-                self.b.check(size == wanted, TypeError, message, size)
+                self.b.check(size == wanted, TypeError, message + ", not {}", size)
             elif wanted not in (None, found):
                 return False
         # Whether a write through `ravel` or `ascontiguousarray` reaches the array was decided for the layout compiled.

@@ -57,9 +57,6 @@ def expand_gradients(translation: Translation, overlapping: Sequence[Sequence[in
     for marker in (node for node in _applies(root) if node.primitive is markers.gradient):
         for node in Region(marker, calls).applies():
             if any(node.args[position].memory in may_overlap for position in written_positions(node)):
-                raise CompileError(
-                    "a saved gradient cannot write into an argument, since a later call's arguments may overlap",
-                    "write into a .copy() of it",
-                    node.location,
-                )
+                problem = "a saved gradient cannot write into an argument, since a later call's arguments may overlap"
+                raise CompileError(problem, "write into a .copy() of it", node.location)
     expand(root, overlapping, default)

@@ -6,18 +6,7 @@ import string
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from anfray.boundary.checks import (
-    MAX_AXES,
-    Invalid,
-    integer,
-    one_of,
-    per_axis,
-    record,
-    require,
-    tag_of,
-    typed,
-    unexpected,
-)
+from anfray.boundary import checks
 from anfray.boundary.codec import read_scalar_type, write_scalar_type
 from anfray.ir.indices import RUN_TIME, Slice
 from anfray.ir.operation import Operation, operations
@@ -30,7 +19,7 @@ SAVED: dict[str, Operation] = {op.saved_as: op for op in operations() if op.save
 
 def check_operands(op: Operation, types: Sequence[Type | None], attributes: Mapping[str, Any]) -> None:
     if not op.signature.accepts(types, attributes):
-        raise Invalid(f"{op.saved_as} cannot take ({', '.join(map(str, types[:8]))}) with its attributes")
+        raise checks.Invalid(f"{op.saved_as} cannot take ({', '.join(map(str, types[:8]))}) with its attributes")
 
 
 # Attributes
@@ -44,21 +33,21 @@ def _write_index_entry(entry: Any) -> Any:
 
 def _read_index_entry(data: Any) -> Any:
     def bound(data: Any) -> Any:
-        return RUN_TIME if data == "?" else None if data is None else integer(data, 1 - 2**63)
+        return RUN_TIME if data == "?" else None if data is None else checks.integer(data, 1 - 2**63)
 
-    if tag_of(data) != "slice":
+    if checks.tag_of(data) != "slice":
         return bound(data)
     if len(data) != 4 or data[3] is None:
-        raise unexpected(data, "a slice")
+        raise checks.unexpected(data, "a slice")
     return Slice(*map(bound, data[1:]))
 
 
 def _read_message(data: Any) -> str:
     try:
-        fields = [field[1:] for field in string.Formatter().parse(typed(data, str))]
+        fields = [field[1:] for field in string.Formatter().parse(checks.typed(data, str))]
     except ValueError:
-        raise unexpected(data, "a message") from None
-    require(set(fields) <= {("", "", None), (None, None, None)}, "a message has a field other than {}")
+        raise checks.unexpected(data, "a message") from None
+    checks.require(set(fields) <= {("", "", None), (None, None, None)}, "a message has a field other than {}")
     return str(data)
 
 
@@ -68,16 +57,19 @@ class _Attribute(NamedTuple):
 
 
 def _word(words: str, *others: None) -> _Attribute:
-    return _Attribute(lambda data: data if data in others else one_of(data, words.split(), f"one of {words}"))
+    return _Attribute(lambda data: data if data in others else checks.one_of(data, words.split(), f"one of {words}"))
 
 
 ATTRIBUTES: dict[str, _Attribute] = {
-    "axis": _Attribute(lambda data: integer(data, 0, MAX_AXES)),
-    **dict.fromkeys(("axes", "order"), _Attribute(lambda data: tuple(map(integer, per_axis(data))), list)),
-    **dict.fromkeys(("dense", "keepdims", "writable"), _Attribute(lambda data: typed(data, bool), bool)),
+    "axis": _Attribute(lambda data: checks.integer(data, 0, checks.MAX_AXES)),
+    **dict.fromkeys(
+        ("axes", "order"), _Attribute(lambda data: tuple(map(checks.integer, checks.per_axis(data))), list)
+    ),
+    **dict.fromkeys(("dense", "keepdims", "writable"), _Attribute(lambda data: checks.typed(data, bool), bool)),
     "shape": _Attribute(lambda data: values.read_shape(data, -(2**63)), list),
     "index": _Attribute(
-        lambda data: tuple(map(_read_index_entry, per_axis(data))), lambda index: list(map(_write_index_entry, index))
+        lambda data: tuple(map(_read_index_entry, checks.per_axis(data))),
+        lambda index: list(map(_write_index_entry, index)),
     ),
     "dtype": _Attribute(values.read_dtype, lambda dtype: dtype.name),
     "to": _Attribute(read_scalar_type, write_scalar_type),
@@ -86,7 +78,7 @@ ATTRIBUTES: dict[str, _Attribute] = {
     "name": _word("real imag"),
     "message": _Attribute(_read_message),
     "error": _Attribute(
-        lambda data: names.EXCEPTIONS[one_of(data, names.EXCEPTIONS, "a class of exception")],
+        lambda data: names.EXCEPTIONS[checks.one_of(data, names.EXCEPTIONS, "a class of exception")],
         lambda cls: names.name_in(names.EXCEPTIONS, cls),
     ),
 }
@@ -97,5 +89,5 @@ def write_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_attributes(op: Operation, data: Any) -> dict[str, Any]:
-    given = record(data, " ".join(op.signature.attributes), " ".join(op.signature.optional))
+    given = checks.record(data, " ".join(op.signature.attributes), " ".join(op.signature.optional))
     return {key: ATTRIBUTES[key].read(value) for key, value in given.items()}

@@ -14,6 +14,7 @@ from anfray.boundary.codec import SCALARS
 from anfray.boundary.reconstruct import FromValues, Reconstruction
 from anfray.boundary.schema import MAX_FORMS, Form
 from anfray.boundary.structure import Compound, Fixed, leaves_of
+from anfray.ir.nesting import room_to_recurse
 from anfray.saved import names, operations, values
 from anfray.saved.model import SavedArgument, SavedGraph, SavedStep, Stored
 
@@ -26,6 +27,7 @@ _OTHERS = ("effect", "library")
 _PASSING = {"position": (True, False), "keyword": (False, True), "either": (True, True)}
 
 
+@room_to_recurse()
 def read_document(document: Any) -> Stored:
     fields = record(
         document, "at target sink backend any_layout differentiable parameters weights lists locations graphs code"
@@ -98,18 +100,11 @@ class _Reader:
         leaves = sum(len(leaves_of(form)) for form in (*(each.form for each in parameters), *weights))
         require(len(root.parameters) == leaves, "the first graph does not take the arguments and the weights")
         require(len(self.entered) == len(self.graphs), "a graph is never entered")
+        at, target = entry(fields["at"], self.locations), read_target(fields["target"])
+        backend = one_of(fields["backend"], BACKENDS, "a backend")
+        sink, any_layout, differentiable = (typed(fields[k], bool) for k in ("sink", "any_layout", "differentiable"))
         return Stored(
-            entry(fields["at"], self.locations),
-            read_target(fields["target"]),
-            typed(fields["sink"], bool),
-            one_of(fields["backend"], BACKENDS, "a backend"),
-            typed(fields["any_layout"], bool),
-            typed(fields["differentiable"], bool),
-            parameters,
-            weights,
-            lists,
-            root,
-            self.size,
+            at, target, sink, backend, any_layout, differentiable, parameters, weights, lists, root, self.size
         )
 
     def form(self, data: Any) -> Form:

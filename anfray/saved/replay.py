@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from anfray.api.errors import Location, Refusal
 from anfray.boundary.checks import Invalid, require
 from anfray.boundary.reconstruct import FromObjects, FromValues, Invoke, Pick, Reconstruction, Shared, Sources
-from anfray.boundary.structure import Compound, Fixed, leaves_of
+from anfray.boundary.structure import Compound, Fixed, Text, leaves_of
 from anfray.frontend.fallback.python_calls import emit_call
 from anfray.frontend.flow import control
 from anfray.frontend.flow.functions import Recursion
@@ -24,8 +24,9 @@ from anfray.frontend.library import numeric
 from anfray.frontend.library.registry import rule, takes_unions
 from anfray.frontend.reconstruct import raise_error
 from anfray.frontend.syntax.interpreter import Interpreter
-from anfray.frontend.values.base import Structure, Text, Union, Value, structure
-from anfray.frontend.values.queries import is_scalar, type_of
+from anfray.frontend.values.base import Structure, Union, Value, structure
+from anfray.frontend.values.queries import is_scalar
+from anfray.frontend.values.types import type_of
 from anfray.ir.indices import fill, numpy_index, run_time_entries, split_index, split_shape
 from anfray.ir.operation import Role
 from anfray.ir.terms import Handle, Term
@@ -51,10 +52,8 @@ def try_stored(stored: Stored, weights: tuple[Any, ...]) -> Any:
 @takes_unions
 def _run(it: Interpreter, stored: Stored, weights: tuple[Value, ...], /, *args: Value, **kwargs: Value) -> Value:
     if it.gradients and not stored.differentiable:
-        raise Refusal(
-            "this saved program has used gradients or their rules, so it cannot be differentiated",
-            "take the gradient before saving",
-        )
+        problem = "this saved program has used gradients or their rules, so it cannot be differentiated"
+        raise Refusal(problem, "take the gradient before saving")
     # What is saved with this one inside it has the same limits.
     it.has_markers |= not stored.differentiable
     it.trusts_layout |= not stored.any_layout
@@ -162,11 +161,9 @@ class _Replay:
             it.check(is_inside, SystemError, "the saved program chose an arm that it lacks")
         if not isinstance(selector, Term):
             chosen = not selector if step.op == "if" else selector
-            return (
-                self.paths(step.graphs[chosen], (), path_here(it))
-                if 0 <= chosen < len(step.graphs)
-                else control.impossible(it)
-            )
+            if not 0 <= chosen < len(step.graphs):
+                control.impossible(it)
+            return self.paths(step.graphs[chosen], (), path_here(it))
         starts = fork(it, selector) if step.op == "if" else fork_many(it, selector, len(step.graphs))
         return [path for graph, start in zip(step.graphs, starts, strict=True) for path in self.paths(graph, (), start)]
 
@@ -188,9 +185,8 @@ class _Replay:
         names = list(it.variables)
 
         def trip() -> list[Path]:
-            return self.paths(
-                step.graphs[0], [it.variables[name] for name in names], replace(path_here(it), variables={})
-            )
+            args = [it.variables[name] for name in names]
+            return self.paths(step.graphs[0], args, replace(path_here(it), variables={}))
 
         ends = control.loop(it, names, trip, lambda: None)
         if not ends:
@@ -246,20 +242,13 @@ class _Replay:
     def library(self, step: SavedStep) -> tuple[Value, ...]:
         it, details = self.it, step.attributes
         args, kwargs = _split(self.expressions(step.inputs), details["keywords"])
-        written = [option for number in details["writes"] for option in _options(self.values[number])]
+        written = {
+            x.node for number in details["writes"] for x in _options(self.values[number]) if isinstance(x, Handle)
+        }
         forms = tuple(map(self.matching.form, details["results"]))
         it.target = step.target or self.target
-        results = emit_call(
-            it,
-            details["name"],
-            details["function"],
-            args,
-            kwargs,
-            forms=forms,
-            writes=lambda node: any(isinstance(each, Handle) and each.node is node for each in written),
-            aliases=details["aliases"],
-            listed=details["listed"],
-        )
+        options = {"writes": written.__contains__, "aliases": details["aliases"], "listed": details["listed"]}
+        results = emit_call(it, details["name"], details["function"], args, kwargs, forms=forms, **options)
         if len(forms) == 1:
             return results
         tag, *leaves = results
@@ -323,10 +312,8 @@ def _is_row(results: Value, length: int) -> bool:
     return type(results) is tuple and len(results) == length
 
 
-def _is_constant(reconstruction: Reconstruction) -> bool:
-    return isinstance(reconstruction, Fixed) or (
-        isinstance(reconstruction, Compound) and all(map(_is_constant, reconstruction.items))
-    )
+def _is_constant(part: Reconstruction) -> bool:
+    return all(map(_is_constant, part.items)) if isinstance(part, Compound) else isinstance(part, Fixed)
 
 
 def _options(value: Value) -> tuple[Any, ...]:

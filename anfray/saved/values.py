@@ -25,10 +25,8 @@ _CLASSES = {**SCALARS, **names.EXCEPTIONS, "Ellipsis": Ellipsis}
 
 def unstorable(cls: Any) -> Refusal:
     what = "function" if cls in (Cell, Function, Method, Placed) else cls.__name__
-    return Refusal(
-        f"a saved program cannot hold a {what}, as it keeps no code of yours",
-        "use numbers, text, arrays, tuples, lists and dicts, and raise built-in exceptions",
-    )
+    problem = f"a saved program cannot hold a {what}, as it keeps no code of yours"
+    return Refusal(problem, "use numbers, text, arrays, tuples, lists and dicts, and raise built-in exceptions")
 
 
 def read_dtype(data: Any) -> DType:

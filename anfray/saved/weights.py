@@ -22,11 +22,7 @@ _ALIGNMENT = 16
 
 
 def write_weights(weights: Sequence[Any]) -> tuple[list[Any], list[Buffer]]:
-    arrays = {
-        number: plain_array(weight)
-        for number, weight in enumerate(weights)
-        if isinstance(weight, np.ndarray | Resident) or hasattr(weight, "__cuda_array_interface__")
-    }
+    arrays = {number: plain_array(weight) for number, weight in enumerate(weights) if _is_array(weight)}
     groups = [group for group in overlapping({n: window_of(a) for n, a in arrays.items() if a.size}) if len(group) > 1]
     groups += ([number] for number in sorted(arrays.keys() - {number for group in groups for number in group}))
     buffers: list[Buffer] = []
@@ -38,6 +34,10 @@ def write_weights(weights: Sequence[Any]) -> tuple[list[Any], list[Buffer]]:
             views[number] = ["view", len(buffers), offset, array.dtype.name, list(array.shape), list(strides)]
         buffers.append(buffer)
     return [_write_weight(weight, views.get(number)) for number, weight in enumerate(weights)], buffers
+
+
+def _is_array(weight: Any) -> bool:
+    return isinstance(weight, np.ndarray | Resident) or hasattr(weight, "__cuda_array_interface__")
 
 
 def _laid_out(arrays: list[Any]) -> tuple[Buffer, list[tuple[int, Sequence[int]]]]:

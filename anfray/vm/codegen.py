@@ -54,9 +54,8 @@ class _Emitter:
         self.last_use = {node: piece for piece in (*pieces, self.graph.return_) for node in piece.inputs}
         for piece in pieces:
             if isinstance(piece, Stretch):
-                self.add(
-                    i.External(len(self.runs), self.offsets(piece.inputs), release=self.released(piece)), *piece.outputs
-                )
+                external = i.External(len(self.runs), self.offsets(piece.inputs), release=self.released(piece))
+                self.add(external, *piece.outputs)
                 self.runs.append(piece)
             elif piece.primitive is None:
                 self.call(piece)
@@ -85,9 +84,7 @@ class _Emitter:
 
     def released(self, piece: Stretch | Apply) -> tuple[int, ...]:
         done = (node for node in dict.fromkeys(piece.inputs) if self.last_use[node] is piece)
-        return self.offsets(
-            [node for node in done if not isinstance(node, Constant) and not isinstance(node.type, ScalarType)]
-        )
+        return self.offsets([x for x in done if not isinstance(x, Constant) and not isinstance(x.type, ScalarType)])
 
     def primitive(self, node: Apply) -> None:
         primitive = node.primitive

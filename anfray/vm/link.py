@@ -50,15 +50,8 @@ def _segment(number: int, run: Stretch, name: str, is_whole_program: bool) -> Se
     target = run.nodes[0].device
     assert target is not None
     first = next((node for node in operations if node.target == target), run.nodes[0])
-    return Segment(
-        number,
-        target,
-        sink(run, name),
-        first.location,
-        sunk=bool(entered) or is_whole_program,
-        may_fail=bool(entered) or any(map(may_raise, operations)),
-        visible=any(map(_is_visible, operations)),
-    )
+    sunk, may_fail = bool(entered) or is_whole_program, bool(entered) or any(map(may_raise, operations))
+    return Segment(number, target, sink(run, name), first.location, sunk, may_fail, any(map(_is_visible, operations)))
 
 
 def _is_visible(node: Apply) -> bool:

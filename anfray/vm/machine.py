@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -59,18 +60,27 @@ class Machine:
             instruction = code[self.pc]
             self.pc += 1
             self.executed += 1
-            handlers[type(instruction)](instruction)
+            handlers[type(instruction)](self, instruction)
         return self.stack.pop()
 
-    def handlers(self) -> dict[type[i.Instruction], Callable[[Any], None]]:
-        stack = self.stack
-        return {
-            i.PadStack: lambda instruction: None,  # A Python list grows by itself.
-            i.Push: lambda instruction: stack.append(instruction.value),
-            i.Input: lambda instruction: stack.append(stack[instruction.slot]),
-            i.Tuple: lambda instruction: stack.append(tuple(self.take(instruction, instruction.items))),
-            i.Partial: self.partial,
-        }
+    @classmethod
+    @functools.cache
+    def handlers(cls) -> dict[type[i.Instruction], Any]:
+        """Each instruction has a method of its name, as `tail_call` is TailCall's and `return_` is Return's."""
+        methods = {name.replace("_", ""): getattr(cls, name) for name in dir(cls)}
+        return {kind: methods.get(kind.__name__.lower()) for kind in i.Instruction.__subclasses__()}
+
+    def pad_stack(self, instruction: i.PadStack) -> None:
+        """A Python list grows by itself."""
+
+    def push(self, instruction: i.Push) -> None:
+        self.stack.append(instruction.value)
+
+    def input(self, instruction: i.Input) -> None:
+        self.stack.append(self.stack[instruction.slot])
+
+    def tuple_(self, instruction: i.Tuple) -> None:
+        self.stack.append(tuple(self.take(instruction, instruction.items)))
 
     def take(self, instruction: i.Instruction, slots: Sequence[int]) -> list[Any]:
         stack = self.stack
@@ -110,17 +120,6 @@ class Run(Machine):
             outputs: tuple[Any, ...] = super().execute()
         return outputs
 
-    def handlers(self) -> dict[type[i.Instruction], Callable[[Any], None]]:
-        return super().handlers() | {
-            i.Call: self.call,
-            i.TailCall: self.tail_call,
-            i.Return: self.return_,
-            i.Switch: self.switch,
-            i.SwitchLayer: self.switch_layer,
-            i.External: self.external,
-            i.Prim: self.prim,
-        }
-
     def call(self, instruction: i.Call) -> None:
         if instruction.counted:
             self.devices.poll()
@@ -147,10 +146,8 @@ class Run(Machine):
         self.calls_left += counted
 
     def switch(self, instruction: i.Switch) -> None:
-        condition, then, otherwise = self.take(
-            instruction, (instruction.condition, instruction.then, instruction.otherwise)
-        )
-        self.stack.append(then if self.devices.scalar(condition) else otherwise)
+        condition, *arms = self.take(instruction, (instruction.condition, instruction.then, instruction.otherwise))
+        self.stack.append(arms[0 if self.devices.scalar(condition) else 1])
 
     def switch_layer(self, instruction: i.SwitchLayer) -> None:
         index, branches = self.take(instruction, (instruction.index, instruction.branches))

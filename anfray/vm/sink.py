@@ -124,19 +124,6 @@ class _Simulation(Machine):
         if value is not None:
             self.procedure.body.exit = Yield(value)
 
-    def handlers(self) -> dict[type[i.Instruction], Callable[[Any], None]]:
-        return super().handlers() | {
-            i.Push: self.push,
-            i.Call: self.call,
-            i.TailCall: self.tail_call,
-            i.Return: self.return_,
-            i.Switch: self.switch,
-            i.SwitchLayer: self.switch_layer,
-            i.SwitchReturn: self.switch_return,
-            i.External: self.external,
-            i.Prim: self.project,
-        }
-
     def take(self, instruction: i.Instruction, slots: Sequence[int]) -> list[Any]:
         return [self.stack[slot] for slot in slots]
 
@@ -144,7 +131,7 @@ class _Simulation(Machine):
         value = instruction.value
         self.stack.append(value if isinstance(value, i.Address) else Literal(value, instruction.type))
 
-    def project(self, instruction: i.Prim) -> None:
+    def prim(self, instruction: i.Prim) -> None:
         items, position = self.take(instruction, instruction.args)
         self.stack.append(items[position.value])
 
@@ -158,9 +145,7 @@ class _Simulation(Machine):
                 values[node] = values[producer][position]
                 values[node].memory = node.memory
                 continue
-            args = tuple(
-                Literal(arg.value, arg.type) if isinstance(arg, Constant) else values[arg] for arg in node.args
-            )
+            args = tuple(Literal(x.value, x.type) if isinstance(x, Constant) else values[x] for x in node.args)
             if isinstance(node.type, TupleType):
                 values[node] = results = tuple(Register(item, unused_memory(item)) for item in node.type.items)
             else:

@@ -8,8 +8,7 @@ import anfray as af
 from anfray.api.errors import Location
 from anfray.ir.manager import Manager
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Parameter, constant_key
-from anfray.ir.patterns import Pattern, SeqVar, Var, match, substitute
-from anfray.ir.primitive import LOAD, MAKE_TUPLE, SWITCH
+from anfray.ir.primitive import LOAD, SWITCH
 from anfray.ir.printing import Names, format_graphs, format_node
 from anfray.ir.types import BOOL, FLOAT, FUNCTION, INT, TOKEN
 from anfray.ir.verifier import InvalidGraph, verify
@@ -71,33 +70,21 @@ def test_a_derived_apply_keeps_its_metadata(graph):
     product.location = HERE._replace(line=4)
     total.absorb(product)
     derived = total.derive([python.neg, total], FLOAT)
-    assert (derived.origin, derived.location, derived.fused) == (total, HERE, {product.location})
+    assert (derived.location, derived.fused) == (HERE, {product.location})
     assert derived.id != total.id
 
 
-def test_replace_rewrites_existing_uses_only(graph):
+def test_redirect_rewrites_existing_uses_only(graph):
     manager = Manager(graph)
     total, product, _ = graph.body
     assert manager.users[total] == [(product, 1), (product, 2)]
     negated = total.derive([python.neg, total], FLOAT)
-    with manager.transaction() as transaction:
-        transaction.replace(total, negated)
-        assert product.args == [total, total], "nothing changes before the commit"
+    graph.body.insert(1, negated)
+    manager.redirect(total, negated)
+    manager.refresh()
     assert (product.args, negated.args) == ([negated, negated], [total])
     assert manager.users[total] == [(negated, 1)]
     verify(graph)
-
-
-def test_a_transaction_commits_its_edits_together(graph):
-    manager = Manager(graph)
-    x, y = graph.parameters
-    total, product, _ = graph.body
-    with manager.transaction() as transaction:
-        transaction.set_edge(product, 1, x)
-        transaction.set_edge(product, 2, y)
-    assert (product.args, manager.users[total]) == ([x, y], [])
-    with pytest.raises(ValueError, match="return"), manager.transaction() as transaction:
-        transaction.replace(graph.return_, x)
 
 
 def test_free_variables_include_those_of_inner_graphs(graph):
@@ -108,31 +95,6 @@ def test_free_variables_include_those_of_inner_graphs(graph):
     outer.add([inner], FUNCTION)
     graph.add([SWITCH, Constant(True, BOOL), outer, outer], FUNCTION)
     assert Manager(graph).free_variables() == {graph: [], outer: [x, y], inner: [x, outer.body[0]]}
-
-
-def test_variables_and_repeats(graph):
-    total, product, _ = graph.body
-    a = Var("a")
-    assert match(Pattern(python.mul, a, a), product) == {a: total}
-    assert match(Pattern(python.add, a, a), total) is None
-    assert match(Pattern(python.mul, Var("p", lambda node: isinstance(node, Parameter)), a), product) is None
-    assert match(Pattern(python.mul, a), product) is None
-
-
-def test_a_sequence_variable_is_spliced_flat(graph):
-    """`f(xs, c)` with `xs = [a, b]` is `f(a, b, c)`."""
-    a, b = graph.parameters
-    c, xs, last = graph.body[0], SeqVar("xs"), Var("last")
-    triple = graph.add([MAKE_TUPLE, a, b, c], FUNCTION)
-    found = match(Pattern(MAKE_TUPLE, xs, last), triple)
-    assert found == {xs: (a, b), last: c}
-    assert substitute(Pattern(MAKE_TUPLE, last, xs, last), found, triple).args == [c, a, b, c]
-    assert match(Pattern(MAKE_TUPLE, a, b, c, xs), triple) == {xs: ()}
-    assert match(Pattern(MAKE_TUPLE, a, b, c, xs, last), triple) is None
-    with pytest.raises(ValueError, match="one SeqVar"):
-        match(Pattern(MAKE_TUPLE, xs, SeqVar("ys")), triple)
-    with pytest.raises(TypeError, match="must be a node"):
-        substitute(Pattern(MAKE_TUPLE, 3), found, triple)
 
 
 def test_the_verifier_finds_faults(graph):

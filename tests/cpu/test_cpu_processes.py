@@ -13,7 +13,8 @@ from hand_written_ir import total_runner
 
 from anfray.backends import cache
 from anfray.backends.cpu import engine, linker
-from anfray.backends.cpu.codegen.emitter import F64, LlvmModule
+from anfray.backends.cpu.codegen.emitter import LlvmModule
+from anfray.backends.cpu.codegen.types import F64
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = """

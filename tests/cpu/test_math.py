@@ -10,7 +10,8 @@ import pytest
 
 from anfray.backends.cpu import engine, host
 from anfray.backends.cpu import math as native_math
-from anfray.backends.cpu.codegen.emitter import I64, PTR, VOID, LlvmModule, type_of
+from anfray.backends.cpu.codegen.emitter import LlvmModule
+from anfray.backends.cpu.codegen.types import I64, PTR, VOID, type_of
 
 BINARY = {"pow", "atan2", "hypot", "fmod"}
 NUMPY_NAMES = {"pow": "power", "atan2": "arctan2"} | {

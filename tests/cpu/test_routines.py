@@ -10,7 +10,8 @@ import threadpoolctl
 from prerequisites import need_module
 
 from anfray.backends.cpu import blas, engine, linker, routines
-from anfray.backends.cpu.codegen.emitter import I64, PTR, LlvmModule
+from anfray.backends.cpu.codegen.emitter import LlvmModule
+from anfray.backends.cpu.codegen.types import I64, PTR
 from anfray.backends.cpu.routines.views import LlvmView
 
 REAL = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64"]

@@ -9,13 +9,14 @@ import numpy as np
 import pytest
 import random_array_programs
 import random_integer_programs
+from loop_ir_text import format_module
 from native_memory import live_buffers
 from sunk_units import assert_same
 
 import anfray as af
 from anfray.driver.compiler import compile_call
 from anfray.frontend.caller import Options
-from anfray.kernels import format_module, loop_ir, lower
+from anfray.kernels import loop_ir, lower
 from anfray.kernels.nests import all_blocks
 from benchmarks import workloads
 

@@ -12,11 +12,8 @@ class Pool:
     """Counts the bytes in use. The elements themselves lie in NumPy arrays that only the simulator reads."""
 
     def __init__(self, device: str, capacity: float) -> None:
-        if (
-            isinstance(capacity, bool)
-            or not isinstance(capacity, int | float)
-            or not (capacity > 0 and capacity % 1 == 0)
-        ):
+        is_number = isinstance(capacity, int | float) and not isinstance(capacity, bool)
+        if not (is_number and capacity > 0 and capacity % 1 == 0):
             raise ValueError(f"the Ascend simulator's memory must be a whole number of bytes above 0, not {capacity!r}")
         self._device = device
         self._lock = threading.RLock()  # The garbage collector may free a buffer while this thread holds the lock.

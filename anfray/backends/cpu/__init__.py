@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from anfray.backends.cpu import host
-from anfray.backends.device import Runner
-from anfray.backends.host_memory import HostMemoryDevice
+from anfray.backends.device import HostMemoryDevice, Runner
 from anfray.ir.operation import Operation, Role
 from anfray.ir.types import Type
 from anfray.ops.host import fail, on_host

@@ -42,9 +42,7 @@ def _round_up(size: int, alignment: int) -> int:
 def load(code: bytes, resolve: Callable[[str], int]) -> tuple[mmap.mmap, dict[str, int]]:
     """The memory, which is unmapped when it is dropped, and the addresses of the global symbols in it."""
     table, count = struct.unpack_from("<Q12xH", code, 0x28)
-    sections = [
-        _Section._make(fields) for fields in struct.iter_unpack("<IIQQQQIIQQ", code[table : table + 64 * count])
-    ]
+    sections = list(map(_Section._make, struct.iter_unpack("<IIQQQQIIQQ", code[table : table + 64 * count])))
 
     def contents(section: _Section) -> bytes:
         return code[section.offset : section.offset + section.size]

@@ -150,19 +150,12 @@ class _Call:
             self.far_buffers = device.transfers.upload(np.tile(np.frombuffer(table, np.uint8), (blocks, 1)))
         else:
             self.buffers.write(mailbox.table)
-        HEADER.pack_into(
-            mailbox.message,
-            0,
-            0,
-            mailbox.reply_address if self.loop is None else self.loop.reply_address,
-            0 if self.workspace is None else self.workspace.ptr,
-            self.context.depth_limit,
-            self.work_limit,
-            count,
-            0 if self.far_buffers is None else self.far_buffers.data.ptr,
-            0 if self.stacks is None else self.stacks.data.ptr,
-            0 if self.stacks is None else self.stacks.shape[1],
-        )
+        reply = mailbox.reply_address if self.loop is None else self.loop.reply_address
+        workspace = 0 if self.workspace is None else self.workspace.ptr
+        far_buffers = 0 if self.far_buffers is None else self.far_buffers.data.ptr
+        stacks = (0, 0) if self.stacks is None else (self.stacks.data.ptr, self.stacks.shape[1])
+        limits = self.context.depth_limit, self.work_limit
+        HEADER.pack_into(mailbox.message, 0, 0, reply, workspace, *limits, count, far_buffers, *stacks)
         stream = device.card.stream
         if self.loop is None:
             runner.kernel.launch(blocks, mailbox.parameter, stream.ptr)

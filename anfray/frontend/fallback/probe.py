@@ -20,14 +20,15 @@ from anfray.boundary.classes import is_in
 from anfray.boundary.reconstruct import Sources, everything_in
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import Compound, Fixed, leaves_of, with_leaves
-from anfray.frontend.builder import Builder
+from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.constants import compile_in
 from anfray.frontend.fallback import samples
 from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.flow.control import without_unions
 from anfray.frontend.reconstruct import Reconstructor
 from anfray.frontend.values.base import Ref, Value, kind_of
-from anfray.frontend.values.queries import dtype_of, is_scalar
+from anfray.frontend.values.queries import is_scalar
+from anfray.frontend.values.types import dtype_of
 from anfray.ir.nodes import Node
 from anfray.ir.terms import Handle
 from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, ObjectType, Packing, ScalarType, array_type, type_of_array
@@ -58,9 +59,7 @@ _SCIMATH = ("numpy.lib.scimath.", "numpy.lib._scimath_impl.")
 _AXIS_KEYWORDS = _names("axis axes axis1 axis2 keepdims")
 
 
-def call_library(
-    b: Builder, name: str, function: Callable[..., Any], args: Sequence[Value], kwargs: dict[str, Value]
-) -> Value:
+def call_library(b: Builder, name: str, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Value:
     module, _, short = name.rpartition(".")
     if short in _OUTSIDE_WORLD or name.startswith(_OUTSIDE_MODULES) or name == "ndarray.resize":
         raise Refusal(f"{name}() cannot be called from compiled code", "call it before or after the compiled function")
@@ -96,9 +95,7 @@ class _Trial:
 
 
 class _Probe:
-    def __init__(
-        self, b: Builder, name: str, function: Callable[..., Any], args: Sequence[Value], kwargs: dict[str, Value]
-    ) -> None:
+    def __init__(self, b: Builder, name: str, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> None:
         self.b, self.name, self.function, self.args, self.kwargs = b, name, function, args, kwargs
         self.short = name.rpartition(".")[2]
         reconstructor = Reconstructor(b)
@@ -113,10 +110,8 @@ class _Probe:
         objects += [b.guesses.samples.get(type_.detail) for type_ in self.types if isinstance(type_, ObjectType)]
         self.lengths = samples.lengths_of([getattr(function, "__self__", None), *objects])
         if any(map(_runs_other_code, [Fixed(function), *parts])):
-            raise Refusal(
-                f"{name}() would call one of your functions, which compiled code cannot hand to a library",
-                "write the loop yourself, or make this call outside the compiled function",
-            )
+            problem = f"{name}() would call one of your functions, which compiled code cannot hand to a library"
+            raise Refusal(problem, "write the loop yourself, or make this call outside the compiled function")
         for value in objects:  # A device would keep its copy of one, and so miss the caller's changes.
             if hasattr(type(value), "__setitem__") and not is_in(type(value).__module__, "numpy", "scipy"):
                 raise Refusal(f"{name}() is given a {type(value).__name__}", "convert it to an array or a list outside")
@@ -255,9 +250,7 @@ class _Probe:
 
     def _outline(self, value: Any) -> Any:
         """Its form, but for layouts."""
-        return _each_leaf(
-            self._form_of(value, True), lambda leaf: array_type(leaf.dtype, leaf.shape) if leaf.ndim else leaf
-        )
+        return _each_leaf(self._form_of(value, True), lambda x: array_type(x.dtype, x.shape) if x.ndim else x)
 
     def _forms(self, trials: Sequence[_Trial], fresh: bool) -> list[Form]:
         distinct = {self._outline(trial.result): trial.result for trial in reversed(trials)}
@@ -291,9 +284,8 @@ class _Probe:
             self.b.guesses.samples[cls.__name__, number] = value
             return ObjectType(cls, (cls.__name__, number))
         what = f"an array of {value.dtype}" if cls is np.ndarray else f"a {cls.__name__}"
-        raise Refusal(
-            f"{self.name}() gives {what}, which compiled code cannot hold", "call it outside the compiled function"
-        )
+        advice = "call it outside the compiled function"
+        raise Refusal(f"{self.name}() gives {what}, which compiled code cannot hold", advice)
 
 
 def _is_object(value: Any) -> bool:
@@ -304,7 +296,7 @@ def _is_object(value: Any) -> bool:
     return is_in(cls.__module__, "numpy", "scipy") and not (is_data or acts)
 
 
-def _sure_target(b: Builder, name: str, args: Sequence[Value], kwargs: dict[str, Value]) -> Node | None:
+def _sure_target(b: Builder, name: str, args: Args, kwargs: Kwargs) -> Node | None:
     """What `ufunc.at` or `generator.shuffle` writes, though a sample may happen to stay as it was."""
     if name not in ("at", "shuffle"):
         return None

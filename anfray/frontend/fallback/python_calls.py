@@ -34,16 +34,9 @@ def emit_call(
     reconstructor = Reconstructor(b)
     arguments = reconstructor.describe((tuple(args), tuple((kwargs or {}).items())))
     memory = [(i, node) for i, node in enumerate(reconstructor.leaves) if not isinstance(node.type, ScalarType)]
-    call = PythonCall(
-        name,
-        function,
-        arguments,
-        tuple(forms),
-        TupleType((INT,) * (len(forms) != 1) + tuple(type_ for form in forms for type_ in leaves_of(form))),
-        tuple(position for position, node in memory if writes(node)),
-        tuple(position for position, node in memory if aliases),
-        listed,
-    )
+    results = TupleType((INT,) * (len(forms) != 1) + tuple(type_ for form in forms for type_ in leaves_of(form)))
+    written, aliased = tuple(i for i, node in memory if writes(node)), tuple(i for i, _ in memory if aliases)
+    call = PythonCall(name, function, arguments, tuple(forms), results, written, aliased, listed)
     return tuple(b.compute(host.library, *reconstructor.leaves, call=call))
 
 

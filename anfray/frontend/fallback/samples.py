@@ -32,9 +32,8 @@ def lengths_of(objects: Iterable[Any]) -> list[int]:
 
 def sizes_to_try(types: Sequence[Type], constants: Iterable[int], lengths: Sequence[int], shrink: bool) -> list[Sizes]:
     """Shrinking keeps which dimensions are equal and which is larger. `constants` are the call's known ints."""
-    known: dict[Dim, int] = {
-        dim: min(dim, _SMALL + rank) if shrink else dim for rank, dim in enumerate(known_dims(types))
-    }
+    dims = known_dims(types)
+    known: dict[Dim, int] = {dim: min(dim, _SMALL + rank) if shrink else dim for rank, dim in enumerate(dims)}
     if not any(None in type_.shape if isinstance(type_, ArrayType) else _is_list(type_) for type_ in types):
         return [{**known, None: _SMALL}]
     fitting = (abs(constant) + extra for constant in constants for extra in (0, 1))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 from anfray.api.errors import Refusal
 from anfray.boundary.classes import is_plain_class
@@ -19,7 +19,8 @@ from anfray.frontend.flow.merge import Merge, dead
 from anfray.frontend.flow.paths import Exit, Path, Scope, fork, fork_many, path_here, resume, subgraph, undo
 from anfray.frontend.guesses import Unconverted, Unreachable
 from anfray.frontend.values.base import Ref, Union, Value
-from anfray.frontend.values.queries import is_runtime_list, parts_of, type_of
+from anfray.frontend.values.queries import is_runtime_list, parts_of
+from anfray.frontend.values.types import type_of
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, Parameter
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import INT, NOTHING, TupleType
@@ -31,7 +32,10 @@ MAX_GROWTH = 200  # Values by which widening may enlarge the state. A tree would
 MAX_LIST_LENGTHS = 5  # A list with this many possible lengths after a branch becomes a run-time list.
 
 
-def attempt(b: Builder, path: Path, action: Callable[[], Value]) -> list[Path]:
+Action: TypeAlias = Callable[[], Value]
+
+
+def attempt(b: Builder, path: Path, action: Action) -> list[Path]:
     """Continue `path` with `action`. Gives the path at its end, if control gets there."""
     resume(b, path)
     try:
@@ -91,7 +95,7 @@ def finish(b: Builder, scope: Scope, paths: Sequence[Path]) -> Any:
     return path.value
 
 
-def branch(b: Builder, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Any:
+def branch(b: Builder, condition: Value, then: Action, otherwise: Action) -> Any:
     """`then() if condition else otherwise()`, for a Python bool."""
     if not isinstance(condition, Term):
         return then() if condition else otherwise()
@@ -100,7 +104,7 @@ def branch(b: Builder, condition: Value, then: Callable[[], Value], otherwise: C
     return finish(b, scope, attempt(b, taken, then) + attempt(b, not_taken, otherwise))
 
 
-def switch(b: Builder, selector: Int, cases: Sequence[Callable[[], Value]]) -> Value:
+def switch(b: Builder, selector: Int, cases: Sequence[Action]) -> Value:
     """`cases[selector]()`, for a Python int in range."""
     if len(cases) == 1:
         return cases[0]()
@@ -124,14 +128,8 @@ def cases(b: Builder, union: Union, action: Callable[[Value], Value]) -> Any:
     possible = b.possible(union)
     if len(possible) == 1:
         return action(*possible.values())
-    return switch(
-        b,
-        union.tag,
-        [
-            functools.partial(action, option) if case in possible else functools.partial(impossible, b)
-            for case, option in enumerate(union.options)
-        ],
-    )
+    arms = {case: functools.partial(action, option) for case, option in possible.items()}
+    return switch(b, union.tag, [arms.get(case, lambda: impossible(b)) for case in range(len(union.options))])
 
 
 def each(b: Builder, values: Sequence[Value], action: Callable[..., Value]) -> Any:
@@ -154,7 +152,7 @@ def _parts(b: Builder, value: Value, seen: set[Ref]) -> Iterator[Value]:
         yield from _parts(b, item, seen)
 
 
-def without_unions(b: Builder, values: Sequence[Value], action: Callable[[], Value]) -> Any:
+def without_unions(b: Builder, values: Sequence[Value], action: Action) -> Any:
     """Run `action` on paths where `b.narrow` resolves every Union in `values`, at any depth.
 
     If it turns a run-time list among them into an array, it starts again on a path for each type of that array.
@@ -208,15 +206,11 @@ def never_settles(sizes: Sequence[int]) -> bool:
 
 
 def unsettled(what: str) -> Refusal:
-    return Refusal(
-        f"the structure of a value keeps changing from one {what} to the next",
-        "keep the same tuple lengths, dict keys and strings throughout, and hold what grows in a list or an array",
-    )
+    advice = "keep the same tuple lengths, dict keys and strings throughout, and hold what grows in a list or an array"
+    return Refusal(f"the structure of a value keeps changing from one {what} to the next", advice)
 
 
-def loop(
-    b: Builder, assigned: Iterable[str], trip: Callable[[], list[Path]], on_growth: Callable[[], None]
-) -> list[Path]:
+def loop(b: Builder, assigned: Iterable[str], trip: Callable[[], list[Path]], on_growth: Action) -> list[Path]:
     """Compile a real loop, widening the types at its head until a trip changes nothing. Gives the paths out of it.
 
     `trip` interprets one trip and gives its paths; those that CONTINUE are back edges. `on_growth` is told first if a

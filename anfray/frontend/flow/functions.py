@@ -9,23 +9,23 @@ from typing import Any, cast
 
 from anfray.api.errors import CompileError, Location
 from anfray.boundary.structure import UNBOUND, fingerprint
+from anfray.frontend.builder import Args, Kwargs
 from anfray.frontend.flow import control, loops
 from anfray.frontend.flow.merge import Merge
 from anfray.frontend.flow.paths import Exit, Path, Scope, resume, subgraph
 from anfray.frontend.guesses import RetryStatement, Unreachable
-from anfray.frontend.syntax.binding import bind
 from anfray.frontend.syntax.interpreter import Frame, Interpreter
 from anfray.frontend.syntax.source import Code
 from anfray.frontend.values import containers
 from anfray.frontend.values.base import Ref, Structure, Union, Value
-from anfray.frontend.values.queries import type_of
+from anfray.frontend.values.types import type_of
 from anfray.ir.nodes import Apply, Graph, GraphKind, Node, Parameter
 from anfray.ir.types import NOTHING, ArrayType, ScalarType, TupleType
 
 MAX_INLINE_DEPTH = 150
 
 
-def call_function(it: Interpreter, function: Structure, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+def call_function(it: Interpreter, function: Structure, args: Args, kwargs: Kwargs) -> Value:
     code = function.detail
     assert isinstance(code, Code)
     definition = code.definition
@@ -34,9 +34,9 @@ def call_function(it: Interpreter, function: Structure, args: Sequence[Value], k
         location = Location(code.filename, line, code.name, it.location if it.frames else None)
         raise CompileError("a generator cannot be compiled", "append to a list and return it", location)
     defaults, keyword_defaults, *cells = cast(Any, function.items)
-    bound, surplus = it.evaluate(bind, code.name, definition.arguments, defaults, dict(keyword_defaults), args, kwargs)
-    if definition.arguments.kwarg is not None:
-        bound[definition.arguments.kwarg.arg] = containers.new_dict(it, surplus)
+    bound = it.evaluate(definition.bind, code.name, defaults, keyword_defaults, args, kwargs)
+    if (surplus := definition.arguments.kwarg) is not None:
+        bound[surplus.arg] = containers.new_dict(it, bound[surplus.arg])
     names = sorted(bound)
     values = (tuple(cells), tuple(it.narrow(bound[name]) for name in names))
 

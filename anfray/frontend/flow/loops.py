@@ -14,17 +14,18 @@ from anfray.boundary.structure import Cell
 from anfray.frontend.builder import Builder, Counter
 from anfray.frontend.constants import MAX_COPIES
 from anfray.frontend.flow import control
-from anfray.frontend.flow.control import attempt
+from anfray.frontend.flow.control import Action, attempt
 from anfray.frontend.flow.paths import Exit, Path, Scope, fork, path_here, resume
 from anfray.frontend.guesses import Expand, Unreachable
-from anfray.frontend.values.base import Ref, Union, Value, kind_of
+from anfray.frontend.values.base import Union, Value, kind_of
 from anfray.frontend.values.iterators import Chain, Generator, acts_at_its_end, lenient, run_out
 from anfray.frontend.values.protocols import element, length, most_elements, opened
 from anfray.frontend.values.queries import is_exactly, is_structure, parts_of
+from anfray.frontend.values.types import class_of
 from anfray.ir.terms import Term
 from anfray.ops import python
 
-Action = Callable[[], object]
+Body = Callable[[Value], object]  # Of a loop. It is given each item.
 Live = Collection[str] | None  # The variables that may still be read. None: all of them.
 
 MAX_GROWTH_EXPANSION = 64  # A loop this short that builds a list is expanded, so that the list has a fixed structure.
@@ -46,11 +47,8 @@ def hidden_name(b: Builder) -> str:
 
 
 def pruned(path: Path, live: Live, exit_: Exit | None = None) -> Path:
-    variables = {
-        name: value
-        for name, value in path.variables.items()
-        if live is None or name in live or name[0] == "#" or (isinstance(value, Ref) and value.cls is Cell)
-    }
+    live = path.variables if live is None else live
+    variables = {name: x for name, x in path.variables.items() if name in live or name[0] == "#" or class_of(x) is Cell}
     exit_ = path.exit if exit_ is None else exit_
     return Path(path.graph, variables, path.objects, exit_, path.value if exit_ is Exit.RETURN else None)
 
@@ -113,12 +111,10 @@ def until_return(b: Builder, body: Callable[[], Value]) -> Value:
 
 
 def while_loop(b: Builder, test: Callable[[], Value], body: Action, info: LoopInfo) -> None:
-    _loop_statement(b, info, lambda: _real_loop(b, test, body, info, lambda: None, None))
+    _loop_statement(b, info, lambda: _real_loop(b, test, body, info, lambda: None, ""))
 
 
-def for_each(
-    b: Builder, iterable: Value, body: Callable[[Value], object], info: LoopInfo, *, eager: bool = False
-) -> None:
+def for_each(b: Builder, iterable: Value, body: Body, info: LoopInfo, *, eager: bool = False) -> None:
     """A loop over a fixed structure is expanded. With `eager`, so is any short one of constant length."""
     if isinstance(iterable, Generator):
         iterable.run(body, tuple(info.assigned))
@@ -185,14 +181,7 @@ def _at_the_end(b: Builder, source: Value, orelse: Action | None) -> None:
         orelse()
 
 
-def _over_each_option(
-    b: Builder,
-    tag: Term,
-    options: list[tuple[int, Value]],
-    body: Callable[[Value], object],
-    info: LoopInfo,
-    eager: bool,
-) -> None:
+def _over_each_option(b: Builder, tag: Term, options: list[Any], body: Body, info: LoopInfo, eager: bool) -> None:
     """A loop of its own for each source, as some of them have no positions."""
     (case, source), *others = options
     site = b.site
@@ -206,7 +195,7 @@ def _over_each_option(
     conditional(b, is_this, loop, lambda: _over_each_option(b, tag, others, body, info, eager), info.after)
 
 
-def _chained(b: Builder, iterables: Value, body: Callable[[Value], object], info: LoopInfo, eager: bool) -> None:
+def _chained(b: Builder, iterables: Value, body: Body, info: LoopInfo, eager: bool) -> None:
     """Two loops, of which a `break` leaves both."""
     inner = replace(info, after=info.at_head, orelse=lambda: leave(b, Exit.CONTINUE))
     site = b.site
@@ -258,14 +247,7 @@ def _loop_statement(b: Builder, info: LoopInfo, iterate: Callable[[], list[Path]
     settle(b, scope, mark, falls, info.after)
 
 
-def _real_loop(
-    b: Builder,
-    test: Callable[[], Value],
-    body: Action,
-    info: LoopInfo,
-    on_growth: Callable[[], None],
-    counter: str | None,
-) -> list[Path]:
+def _real_loop(b: Builder, test: Action, body: Action, info: LoopInfo, on_growth: Action, counter: str) -> list[Path]:
     def trip() -> list[Path]:
         mark, paths = len(b.exits), []
         for tested in attempt(b, path_here(b), test):
@@ -287,14 +269,14 @@ def _real_loop(
             path = pruned(path, info.at_head)
         else:
             path = pruned(path, info.after, Exit.BREAK)
-        path.variables.pop(counter or "", None)
+        path.variables.pop(counter, None)
         return path
 
     resume(b, pruned(path_here(b), info.at_head))
     return control.loop(b, info.assigned, trip, on_growth)
 
 
-def _expanded(b: Builder, source: Value, body: Callable[[Value], object], info: LoopInfo) -> list[Path]:
+def _expanded(b: Builder, source: Value, body: Body, info: LoopInfo) -> list[Path]:
     whole, mark, location = Scope.here(b), len(b.exits), b.location
     done: list[Path] = []
     copies = b.copies

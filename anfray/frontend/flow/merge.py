@@ -15,7 +15,8 @@ from anfray.boundary.structure import MISSING, UNBOUND, fingerprint
 from anfray.frontend.builder import Builder
 from anfray.frontend.flow.paths import Path, Scope
 from anfray.frontend.values.base import Kind, Ref, Structure, Union, Value, kind_of, reference
-from anfray.frontend.values.queries import class_of, parts_of, type_of
+from anfray.frontend.values.queries import parts_of
+from anfray.frontend.values.types import class_of, type_of
 from anfray.ir.nodes import Apply, Constant, Graph, Node
 from anfray.ir.terms import Handle
 from anfray.ir.types import BOOL, INT, ArrayType, Flavor, ScalarType, Type, array_type
@@ -61,6 +62,10 @@ class _Retag:
     cases: list[int]
 
 
+def _is_list(form: Any) -> bool:
+    return isinstance(form, _Parts) and form.example.python_class is list
+
+
 def join_types(types: Sequence[Type]) -> Type:
     first = types[0]
     if all(type_ == first for type_ in types):
@@ -97,16 +102,10 @@ class Merge:
             self.variables[self._name] = _Same(None, before) if unchanged else self._merge(column)
         self._name = ""
         self.value = self._merge([path.value for path in paths])
-        changed = {
-            key
-            for path in paths
-            for key, contents in path.objects.items()
-            if key < scope.first_new_object and contents is not start.objects.get(key)
-        }
-        self.old_objects = {
-            key: self._merge([path.objects.get(key) or b.heap.imported[key] for path in paths])
-            for key in sorted(changed)
-        }
+        older = (entry for path in paths for entry in path.objects.items() if entry[0] < scope.first_new_object)
+        changed = sorted({key for key, contents in older if contents is not start.objects.get(key)})
+        columns = {key: [path.objects.get(key) or b.heap.imported[key] for path in paths] for key in changed}
+        self.old_objects = {key: self._merge(column) for key, column in columns.items()}
         self.new_objects = []
         while self._merged_pairs < len(self._pairs):
             pair = self._pairs[self._merged_pairs]
@@ -125,24 +124,15 @@ class Merge:
         """The ids of the lists that now have at least `count` possible lengths."""
         objects: list[tuple[Sequence[int | None], Any]] = [([key], form) for key, form in self.old_objects.items()]
         objects += zip(self._pairs, self.new_objects, strict=True)
-        return [
-            key
-            for keys, form in objects
-            if isinstance(form, _Choice) and len(form.options) >= count
-            if all(isinstance(option, _Parts) and option.example.python_class is list for option in form.options)
-            for key in keys
-            if key is not None
-        ]
+        choices = [(keys, form.options) for keys, form in objects if isinstance(form, _Choice)]
+        lists = [(keys, options) for keys, options in choices if all(map(_is_list, options))]
+        return [key for keys, options in lists if len(options) >= count for key in keys if key is not None]
 
     def _pair(self, position: int, ref: Ref, beside: Sequence[Hashable]) -> _NewObject:
         paired = self._paired[position]
         if ref.id not in paired:
-            free = (
-                key.position
-                for key in beside
-                if isinstance(key, _NewObject) and key.cls is ref.cls
-                if key.position >= self._merged_pairs and self._pairs[key.position][position] is None
-            )
+            alike = (key.position for key in beside if isinstance(key, _NewObject) and key.cls is ref.cls)
+            free = (place for place in alike if place >= self._merged_pairs and self._pairs[place][position] is None)
             paired[ref.id] = next(free, len(self._pairs))
             if paired[ref.id] == len(self._pairs):
                 self._pairs.append([None] * len(self.paths))
@@ -244,13 +234,9 @@ class Merge:
             return form.example.with_parts(map(value, form.items))
 
         merged = (*self.old_objects.items(), *zip(ids, self.new_objects, strict=True))
-        return Path(
-            graph,
-            {name: value(form) for name, form in self.variables.items()},
-            (self.scope.start.objects if objects is None else objects) | {key: value(form) for key, form in merged},
-            self.paths[0].exit,
-            value(self.value),
-        )
+        variables = {name: value(form) for name, form in self.variables.items()}
+        heap = (self.scope.start.objects if objects is None else objects) | {key: value(form) for key, form in merged}
+        return Path(graph, variables, heap, self.paths[0].exit, value(self.value))
 
 
 def dead(type_: Type) -> Constant:

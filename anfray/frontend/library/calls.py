@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,15 @@ import numpy as np
 from anfray.api.errors import Refusal
 from anfray.boundary.callbacks import call_method
 from anfray.boundary.classes import is_generator_class, is_in
-from anfray.frontend.builder import Builder
+from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.fallback.probe import call_library
 from anfray.frontend.flow.control import each, without_unions
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library.numpy.ufuncs import call_ufunc
 from anfray.frontend.library.registry import FUNCTIONS, TAKE_UNIONS, Rule, apply_rule
 from anfray.frontend.values.base import Value, kind_of
-from anfray.frontend.values.queries import class_of, is_plain_data, is_scalar
+from anfray.frontend.values.queries import is_plain_data, is_scalar
+from anfray.frontend.values.types import class_of
 
 _CALLABLE_LIBRARIES = ("numpy", "scipy", "math", "cmath")
 
@@ -30,9 +31,7 @@ def _name_of(function: Any) -> str:
     return f"{module.lstrip('_')}.{name}" if module not in ("", "__main__") else str(name)
 
 
-def _by_rule(
-    b: Builder, rule: Rule | None, name: str, fallback: Any, args: Sequence[Value], kwargs: dict[str, Value]
-) -> Value:
+def _by_rule(b: Builder, rule: Rule | None, name: str, fallback: Any, args: Args, kwargs: Kwargs) -> Value:
     """Apply the rule, or else call `fallback` in the library."""
     values = (*args, *kwargs.values())
     is_numpy = is_in(name, *_CALLABLE_LIBRARIES, "ndarray")
@@ -56,7 +55,7 @@ def _by_rule(
     return each(b, values, apply)
 
 
-def call_known(b: Builder, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+def call_known(b: Builder, function: Any, args: Args, kwargs: Kwargs) -> Value:
     rule = FUNCTIONS.get(function) if isinstance(function, Hashable) else None
     if rule is None and isinstance(function, np.ufunc):
         rule = functools.partial(call_ufunc, function)
@@ -68,7 +67,7 @@ def call_known(b: Builder, function: Any, args: Sequence[Value], kwargs: dict[st
     return _by_rule(b, rule, _name_of(function), function, args, kwargs)
 
 
-def call_builtin_method(b: Builder, owner: Value, name: str, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+def call_builtin_method(b: Builder, owner: Value, name: str, args: Args, kwargs: Kwargs) -> Value:
     if is_plain_data((owner, *args, *kwargs.values())) and not is_scalar(owner):
         result = b.evaluate(getattr(owner, name), *args, **kwargs)
         return b.call(list, tuple(result)) if type(result) is list else result

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeGuard
 
@@ -12,7 +11,7 @@ import numpy as np
 from anfray.api.custom_gradients import DERIVATIVE_MAKERS, Derivative, Request, stop_gradient
 from anfray.api.errors import Refusal
 from anfray.boundary.classes import is_plain_class
-from anfray.frontend.builder import Builder
+from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.constants import require_known
 from anfray.frontend.flow import control
 from anfray.frontend.flow.control import each, without_unions
@@ -20,16 +19,8 @@ from anfray.frontend.flow.paths import Path, Scope, resume, subgraph
 from anfray.frontend.library import numeric
 from anfray.frontend.library.registry import Rule, rule
 from anfray.frontend.values.base import Operand, Ref, Structure, Union, Value, kind_of, refuse_unsupported, structure
-from anfray.frontend.values.queries import (
-    class_name,
-    is_numeric,
-    is_scalar,
-    is_tuple,
-    ndim,
-    numeric_type,
-    parts_of,
-    shape_of,
-)
+from anfray.frontend.values.queries import is_numeric, is_scalar, is_tuple, parts_of
+from anfray.frontend.values.types import class_name, ndim, numeric_type, shape_of
 from anfray.ir.nodes import Apply, Graph, GraphKind, Parameter
 from anfray.ir.operation import Operation
 from anfray.ir.terms import Handle, Int
@@ -92,15 +83,6 @@ def _is_inexact(value: Value) -> TypeGuard[Operand]:
     return is_numeric(value) and numeric_type(value).dtype.kind in "fc"
 
 
-@contextmanager
-def _at_level(b: Builder, level: int) -> Iterator[None]:
-    outer, b.gradients = b.gradients, level
-    try:
-        yield
-    finally:
-        b.gradients = outer
-
-
 @rule(stop_gradient)
 def _stop_gradient(b: Builder, value: Value) -> Value:
     def stop(leaf: Value) -> Value:
@@ -112,7 +94,7 @@ def _stop_gradient(b: Builder, value: Value) -> Value:
     return without_unions(b, [value], lambda: _mapped(b, value, stop))
 
 
-def call_derivative(b: Builder, fn: Value, request: Request, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+def call_derivative(b: Builder, fn: Value, request: Request, args: Args, kwargs: Kwargs) -> Value:
     numbers = request.argnums if isinstance(request.argnums, tuple) else (request.argnums,)
     if outside := [number for number in numbers if not -len(args) <= number < len(args)]:
         b.fail(TypeError(f"argnums names argument {outside[0]}, but the call has {len(args)} positional arguments"))
@@ -123,9 +105,7 @@ def call_derivative(b: Builder, fn: Value, request: Request, args: Sequence[Valu
     return without_unions(b, [args[i] for i in positions], lambda: _derive(b, fn, request, positions, args, kwargs))
 
 
-def _derive(
-    b: Builder, fn: Value, request: Request, positions: list[int], args: Sequence[Value], kwargs: dict[str, Value]
-) -> Value:
+def _derive(b: Builder, fn: Value, request: Request, positions: list[int], args: Args, kwargs: Kwargs) -> Value:
     variables: dict[Value, Value] = {}
     copies: dict[Ref, Ref] = {}
 
@@ -145,7 +125,7 @@ def _derive(
     marked = {position: _mapped(b, args[position], mark, copies) for position in positions}
     forms = _mapped(b, tuple(marked.values()), lambda leaf: leaf)
     before = {copy: b.heap.only_contents(copy) for copy in copies}
-    with _at_level(b, b.gradients + 1):
+    with b.having("gradients", b.gradients + 1):
         returned = b.call(fn, *(marked.get(i, arg) for i, arg in enumerate(args)), **kwargs)
         value = each(b, [returned], lambda pair: _scalar_of_pair(b, pair)) if request.has_aux else returned
         result = _real_scalar(b, b.narrow(value))
@@ -192,7 +172,7 @@ def _real_scalar(b: Builder, value: Value) -> Value:
     return each(b, [value], lambda option: numeric.convert(b, numeric.unwrap(b, option), ScalarType(dtype)))
 
 
-def call_custom(b: Builder, parts: Sequence[Value], args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+def call_custom(b: Builder, parts: Sequence[Value], args: Args, kwargs: Kwargs) -> Value:
     function, forward, backward = parts
     b.has_markers = True  # Even if it leaves none: a saved program would lose the rule.
     if not b.gradients:
@@ -205,7 +185,7 @@ def call_custom(b: Builder, parts: Sequence[Value], args: Sequence[Value], kwarg
     def call() -> Value:
         began, level = Parameter(NOTHING, b.graph).id, b.gradients
         # What the rule does is itself differentiated by the enclosing gradients, and by them alone.
-        with _at_level(b, level - 1):
+        with b.having("gradients", level - 1):
             pair = b.call(forward, *args)
             return without_unions(b, [pair], lambda: _with_rule(b, backward, args, b.narrow(pair), began, level))
 
@@ -242,14 +222,10 @@ def _with_rule(b: Builder, backward: Value, args: Sequence[Value], pair: Value, 
 def _compile_apart(b: Builder, graph: Graph, action: Callable[[], None]) -> None:
     scope, location = Scope.here(b), b.location
     for path in control.attempt(b, Path(graph, scope.start.variables, scope.start.objects), action):
-        if any(
-            key < scope.first_new_object and scope.start.objects.get(key) is not new
-            for key, new in path.objects.items()
-        ):
-            raise Refusal(
-                "the backward function of a custom rule changes a variable or a container outside it",
-                "write to an array, or record a summary",
-            )
+        older = {key: contents for key, contents in path.objects.items() if key < scope.first_new_object}
+        if any(scope.start.objects.get(key) is not contents for key, contents in older.items()):
+            problem = "the backward function of a custom rule changes a variable or a container outside it"
+            raise Refusal(problem, "write to an array, or record a summary")
     resume(b, scope.start)
     b.location = location
 
@@ -269,14 +245,12 @@ def _adjoints(b: Builder, argument: Value, given: Value, shapes: Iterator[Sequen
         for part, their in zip(parts, theirs, strict=True):
             yield from _adjoints(b, part, their, shapes)
     elif _is_inexact(argument):
-        dims, dtype = next(shapes), numeric_type(argument).dtype
+        dims, like = next(shapes), numeric_type(argument)
         if given is None:
-            given = b.full(dtype.type(0), dims)
+            given = b.full(like.dtype.type(0), dims)
         if not is_numeric(given) or ndim(given) != len(dims):
-            raise Refusal(
-                f"the backward function gives a gradient that is not like its {numeric_type(argument)}", advice
-            )
+            raise Refusal(f"the backward function gives a gradient that is not like its {like}", advice)
         for wanted, found in zip(dims, shape_of(given), strict=True):
             message = "the backward function gives a gradient with an axis of length {}, not {}"
             b.check(found == wanted, ValueError, message, found, wanted)
-        yield numeric.to_dtype(b, numeric.unwrap(b, given), dtype)
+        yield numeric.to_dtype(b, numeric.unwrap(b, given), like.dtype)

@@ -15,20 +15,8 @@ from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import numeric
 from anfray.frontend.library.numeric import BOOL_DTYPE, INT64
 from anfray.frontend.values.base import Operand, Structure, Value
-from anfray.frontend.values.queries import (
-    array_type_of,
-    class_name,
-    class_of,
-    dtype_of,
-    is_array,
-    is_numeric,
-    is_scalar,
-    is_structure,
-    is_tuple,
-    ndim,
-    refuse_foreign,
-    shape_of,
-)
+from anfray.frontend.values.queries import is_array, is_numeric, is_scalar, is_structure, is_tuple, refuse_foreign
+from anfray.frontend.values.types import array_type_of, class_name, class_of, dtype_of, ndim, shape_of
 from anfray.ir.indices import split_index
 from anfray.ir.nodes import Apply
 from anfray.ir.terms import Int, Term, size_of
@@ -100,13 +88,9 @@ def _parse(b: Builder, array: Term, index: Value) -> Subscript:
     if taken > array.ndim:
         b.fail(IndexError(f"too many indices for array: array is {ndim(array)}-dimensional, but {taken} were indexed"))
     advanced = [position for position, entry in enumerate(entries) if is_numeric(entry)]
-    subscript = Subscript(
-        [],
-        {},
-        adjacent=not advanced or advanced[-1] - advanced[0] < len(advanced),
-        is_element=len(entries) == array.ndim and all(map(is_scalar, entries)),
-        copies=any(is_array(item) and item.ndim == 0 for item in given),
-    )
+    adjacent = not advanced or advanced[-1] - advanced[0] < len(advanced)
+    is_element = len(entries) == array.ndim and all(map(is_scalar, entries))
+    subscript = Subscript([], {}, adjacent, is_element, copies=any(is_array(x) and x.ndim == 0 for x in given))
     for entry in entries if ellipses else [*entries, Ellipsis]:
         if entry is Ellipsis:
             subscript.basic += [slice(None)] * (array.ndim - taken)
@@ -186,10 +170,8 @@ def _as_array(b: Builder, value: Value, array: Term) -> Term:
     try:
         return numeric.as_array(b, value, array.dtype)
     except NoRule:
-        raise Refusal(
-            f"a {class_name(b.narrow(value))} cannot be stored in an array",
-            "convert it with int(), float() or np.asarray(), and use np.nan for a missing value",
-        ) from None
+        advice = "convert it with int(), float() or np.asarray(), and use np.nan for a missing value"
+        raise Refusal(f"a {class_name(b.narrow(value))} cannot be stored in an array", advice) from None
 
 
 def _as_source(b: Builder, value: Value, array: Term, axes: int) -> Operand:

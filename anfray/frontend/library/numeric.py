@@ -14,24 +14,10 @@ from anfray.frontend.constants import require_known
 from anfray.frontend.flow.control import without_unions
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import runtime_lists
+from anfray.frontend.values import queries
 from anfray.frontend.values.base import Operand, Ref, Structure, Union, Value, refuse_unsupported
-from anfray.frontend.values.queries import (
-    array_type_of,
-    class_name,
-    dtype_of,
-    flavor,
-    is_array,
-    is_exactly,
-    is_numeric,
-    is_runtime_list,
-    is_scalar,
-    is_structure,
-    is_tuple,
-    ndim,
-    parts_of,
-    refuse_foreign,
-    scalar_type,
-)
+from anfray.frontend.values.queries import is_array, is_exactly, is_numeric, is_runtime_list, is_scalar, is_structure
+from anfray.frontend.values.types import array_type_of, class_name, dtype_of, flavor, ndim, scalar_type
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import DTYPES, INT, DType, Flavor, ScalarType
 from anfray.ops import arrays, elementwise, python, views
@@ -75,7 +61,7 @@ def as_index(b: Builder, value: Value) -> Int:
     if isinstance(value, int):  # Of a subclass, such as an IntEnum.
         return int(value)
     refuse_unsupported(value)
-    refuse_foreign(value, "index")
+    queries.refuse_foreign(value, "index")
     b.fail(TypeError(f"'{class_name(value)}' object cannot be interpreted as an integer"))
 
 
@@ -166,9 +152,9 @@ def items_of(b: Builder, value: Value) -> tuple[Value, ...] | None:
         value = b.heap.contents(value)
         if not isinstance(value, Structure):
             raise Refusal("the length of this list depends on the path taken", "convert it with np.array() first")
-    elif not is_tuple(value):
+    elif not queries.is_tuple(value):
         return None
-    return tuple(map(b.narrow, parts_of(value)))
+    return tuple(map(b.narrow, queries.parts_of(value)))
 
 
 def arange(b: Builder, numbers: Structure) -> Term:
@@ -239,10 +225,8 @@ def resolve(b: Builder, operands: Sequence[Value], rule: Callable[[list[Any]], T
     """
 
     def kinds(weak: tuple[Flavor, ...]) -> list[Any]:
-        return [
-            type(dtype_of(x).type(0).item()) if flavor(x) in weak and dtype_of(x) != BOOL_DTYPE else dtype_of(x)
-            for x in operands
-        ]
+        typed = ((flavor(x) in weak, dtype_of(x)) for x in operands)
+        return [type(dtype.type(0).item()) if is_weak and dtype != BOOL_DTYPE else dtype for is_weak, dtype in typed]
 
     if any(flavor(operand) is Flavor.EITHER for operand in operands):
         answers = []
@@ -322,12 +306,9 @@ def where(b: Builder, condition: Value, x: Value, y: Value) -> Any:
     condition, x, y = (as_operand(b, value) for value in (condition, x, y))
     dtype = result_dtype(b, x, y)
     # Unlike a ufunc, np.where wraps a Python int that does not fit.
-    x, y = (
-        to_dtype(b, v, default_dtype(v)) if dtype.kind in "iu" and flavor(v) is Flavor.PYTHON else v for v in (x, y)
-    )
-    return b.compute(
-        elementwise.where, to_dtype(b, condition, BOOL_DTYPE), to_dtype(b, x, dtype), to_dtype(b, y, dtype)
-    )
+    if dtype.kind in "iu":
+        x, y = (to_dtype(b, v, default_dtype(v)) if flavor(v) is Flavor.PYTHON else v for v in (x, y))
+    return b.compute(elementwise.where, to_dtype(b, condition, BOOL_DTYPE), *(to_dtype(b, v, dtype) for v in (x, y)))
 
 
 def as_mask(b: Builder, value: Value) -> Operand:

@@ -25,9 +25,7 @@ def polyfill(*originals: Any) -> Callable[[Any], Any]:
     def register(function: Any) -> Any:
         defaults = (function.__defaults__ or (), tuple((function.__kwdefaults__ or {}).items()))
         code = code_of(function.__code__, globals())
-        rule(function, *originals)(
-            lambda b, /, *args, **kwargs: b.call(structure(Function, defaults, code), *args, **kwargs)
-        )
+        rule(function, *originals)(lambda b, /, *args, **kw: b.call(structure(Function, defaults, code), *args, **kw))
         return function
 
     return register

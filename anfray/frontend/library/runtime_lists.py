@@ -16,7 +16,7 @@ from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.flow.control import without_unions
 from anfray.frontend.guesses import NoRule, Unconverted
 from anfray.frontend.values.base import Value, kind_of, structure
-from anfray.frontend.values.queries import object_type
+from anfray.frontend.values.types import object_type
 from anfray.ir.terms import Handle, Term
 from anfray.ir.types import ArrayType, DType, ObjectType, ScalarType, array_type
 

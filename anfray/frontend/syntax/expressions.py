@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,7 +12,7 @@ from anfray.api.errors import Refusal
 from anfray.boundary.callbacks import formatted, joined
 from anfray.boundary.structure import MISSING, UNBOUND, BuiltinMethod, Cell, Function
 from anfray.frontend.flow import loops
-from anfray.frontend.flow.control import branch
+from anfray.frontend.flow.control import Action, branch
 from anfray.frontend.library.runtime_lists import new_list
 from anfray.frontend.syntax.interpreter import Interpreter, handles
 from anfray.frontend.syntax.names import Comprehension, comprehension_names, definition_of, uses_in
@@ -72,17 +72,15 @@ def condition(it: Interpreter, node: ast.expr) -> Value:
     return truth(it, value)
 
 
-def _short_circuit(
-    it: Interpreter, node: ast.BoolOp, operands: Sequence[ast.expr], evaluate: Callable[[Interpreter, ast.expr], Value]
-) -> Value:
-    first = evaluate(it, operands[0])
+def _short_circuit(it: Interpreter, node: ast.BoolOp, operands: list[ast.expr], run: Callable[..., Value]) -> Value:
+    first = run(it, operands[0])
     if len(operands) == 1:
         return first
     it.at(node)
     is_and = isinstance(node.op, ast.And)
     arms = (
-        lambda: _short_circuit(it, node, operands[1:], evaluate),
-        lambda: not is_and if evaluate is condition else first,
+        lambda: _short_circuit(it, node, operands[1:], run),
+        lambda: not is_and if run is condition else first,
     )
     return branch(it, truth(it, first), *(arms if is_and else arms[::-1]))
 
@@ -259,9 +257,7 @@ def _own_variables(it: Interpreter, node: Comprehension) -> Iterator[set[str]]:
     frame = it.frames[-1]
     outer = {name: it.variables.get(name, MISSING) for name in own}
     for name in sorted(own):
-        it.new_variable(
-            name, UNBOUND, name in uses.captured or name in it.guesses.captured.get(frame.code.definition, ())
-        )
+        it.new_variable(name, UNBOUND, name in {*uses.captured, *it.guesses.captured.get(frame.code.definition, ())})
     for name in (uses.bound - own) & frame.code.definition.locals:
         it.variables.setdefault(name, UNBOUND)
     frame.comprehension_names += own
@@ -276,7 +272,7 @@ def _own_variables(it: Interpreter, node: Comprehension) -> Iterator[set[str]]:
 
 
 def _clauses(
-    it: Interpreter, node: Comprehension, first: Value, body: Callable[[], object], assigned: Sequence[str], eager: bool
+    it: Interpreter, node: Comprehension, first: Value, body: Action, assigned: Iterable[str], eager: bool
 ) -> None:
     def clause(position: int, changed: set[str]) -> None:
         if position == len(node.generators):

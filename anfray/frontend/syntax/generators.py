@@ -12,7 +12,7 @@ from anfray.frontend.syntax.expressions import closure
 from anfray.frontend.syntax.interpreter import Interpreter, handles
 from anfray.frontend.syntax.names import comprehension_names, definition_of
 from anfray.frontend.values.base import Value
-from anfray.frontend.values.queries import class_of
+from anfray.frontend.values.types import class_of
 
 _steps: WeakKeyDictionary[ast.GeneratorExp, ast.FunctionDef] = WeakKeyDictionary()
 

@@ -82,9 +82,8 @@ class Interpreter(Builder):
         handler = _HANDLERS.get(type(node))
         if handler is None:
             self.at(node)
-            what, advice = _UNSUPPORTED.get(
-                type(node), (f"this {type(node).__name__} construct", "use a plain function")
-            )
+            usual = f"this {type(node).__name__} construct", "use a plain function"
+            what, advice = _UNSUPPORTED.get(type(node), usual)
             raise Refusal(f"{what} cannot be compiled", advice)
         return handler(self, node)
 
@@ -135,9 +134,8 @@ class Interpreter(Builder):
             if value is not UNBOUND:
                 return value
             if name in self.code.definition.locals:
-                self.fail(
-                    UnboundLocalError(f"cannot access local variable '{name}' where it is not associated with a value")
-                )
+                problem = f"cannot access local variable '{name}' where it is not associated with a value"
+                self.fail(UnboundLocalError(problem))
             if name not in self.variables and hasattr(builtins, name):
                 return builtin(name)
             self.fail(NameError(f"name '{name}' is not defined"))

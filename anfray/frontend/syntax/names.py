@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import ast
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from types import CodeType, FunctionType
+from typing import Any
 from weakref import WeakKeyDictionary
 
 FunctionNode = ast.FunctionDef | ast.Lambda
@@ -76,9 +80,8 @@ class Definition:
     def __init__(self, node: FunctionNode) -> None:
         self.arguments = node.args
         self.line = node.lineno
-        self.body: list[ast.stmt] = (
-            [ast.copy_location(ast.Return(node.body), node.body)] if isinstance(node, ast.Lambda) else node.body
-        )
+        body = node.body
+        self.body: list[ast.stmt] = body if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)]
         uses = uses_in(self.body)
         self.yields = uses.yields
         self.globals = frozenset(uses.globals)
@@ -86,13 +89,25 @@ class Definition:
         self.receiver = next(parameters(node.args), None) if "super" in uses.read else None  # super() reads it.
         self.cells = self.locals & {*uses.captured, self.receiver}
         self.free = frozenset(uses.read | uses.captured | uses.nonlocals) - self.locals - uses.globals
-        self._liveness: Liveness | None = None
 
-    @property
+    @cached_property
     def liveness(self) -> Liveness:
-        if self._liveness is None:
-            self._liveness = Liveness(self.body, self.locals)
-        return self._liveness
+        return Liveness(self.body, self.locals)
+
+    @cached_property
+    def _binder(self) -> CodeType:
+        """The code of a function with these parameters, which gives their values."""
+        bare = copy.copy(self.arguments)
+        bare.defaults, bare.kw_defaults = [], [None] * len(bare.kwonlyargs)
+        values = ast.Tuple([ast.Name(name, ast.Load()) for name in parameters(bare)], ast.Load())
+        tree = ast.fix_missing_locations(ast.Expression(ast.Lambda(bare, values)))
+        return next(each for each in compile(tree, "<parameters>", "eval").co_consts if isinstance(each, CodeType))
+
+    def bind(self, name: str, defaults: Any, keyword_defaults: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+        """The value of each parameter. Python itself finds them, and raises its own TypeError."""
+        binder = FunctionType(self._binder, {}, name, defaults)
+        binder.__qualname__, binder.__kwdefaults__ = name, dict(keyword_defaults)
+        return dict(zip(parameters(self.arguments), binder(*args, **kwargs), strict=True))
 
 
 _definitions: WeakKeyDictionary[ast.AST, Definition] = WeakKeyDictionary()

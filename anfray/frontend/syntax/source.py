@@ -82,18 +82,14 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 def _instructions(code: CodeType) -> list[Any]:
     """The code, less what depends on the statements that were compiled with it, as in a notebook."""
-    return [
-        (
-            step.opname.replace("LOAD_METHOD", "LOAD_ATTR"),
-            _instructions(step.argval)
-            if isinstance(step.argval, CodeType)
-            else None
-            if step.opcode in dis.hasjrel or step.opname.startswith("LOAD_SUPER")
-            else repr(step.argval),
-        )
-        for step in dis.get_instructions(code)
-        if step.opname not in ("PUSH_NULL", "EXTENDED_ARG", "NOP")
-    ]
+
+    def argument(step: dis.Instruction) -> Any:
+        if isinstance(step.argval, CodeType):
+            return _instructions(step.argval)
+        return None if step.opcode in dis.hasjrel or step.opname.startswith("LOAD_SUPER") else repr(step.argval)
+
+    steps = (step for step in dis.get_instructions(code) if step.opname not in ("PUSH_NULL", "EXTENDED_ARG", "NOP"))
+    return [(step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), argument(step)) for step in steps]
 
 
 def _is_instrumented(code: CodeType) -> bool:
@@ -110,21 +106,15 @@ def _find(code: CodeType, namespace: dict[str, Any]) -> FunctionNode:
             trees, compiled = _parse(source, code.co_filename)
         except SyntaxError:
             continue
-        named = [
-            node for node in trees.get(code.co_firstlineno, []) if getattr(node, "name", "<lambda>") == code.co_name
-        ]
+        named = [x for x in trees.get(code.co_firstlineno, []) if getattr(x, "name", "<lambda>") == code.co_name]
         twins = compiled.get(code.co_firstlineno, [])
         if named and (code in twins or _is_instrumented(code) or _instructions(code) in map(_instructions, twins)):
             return named[0] if len(named) == 1 else _among_lambdas(code, named)
     if not source:
-        raise Refusal(
-            f"the source of {code.co_name}() cannot be found",
-            "define it in a file or a notebook cell, not with exec(), `python -c` or standard input",
-        )
-    raise Refusal(
-        f"{code.co_name}() is async, or its source has changed since it was imported",
-        "use a plain function, and reload its module or restart Python after editing it",
-    )
+        problem = f"the source of {code.co_name}() cannot be found"
+        raise Refusal(problem, "define it in a file or a notebook cell, not with exec(), `python -c` or standard input")
+    problem = f"{code.co_name}() is async, or its source has changed since it was imported"
+    raise Refusal(problem, "use a plain function, and reload its module or restart Python after editing it")
 
 
 def _among_lambdas(code: CodeType, candidates: list[FunctionNode]) -> FunctionNode:
@@ -134,16 +124,12 @@ def _among_lambdas(code: CodeType, candidates: list[FunctionNode]) -> FunctionNo
         for line, last_line, column, last_column in code.co_positions()
         if line and last_line and column is not None and last_column
     ]
-    holding = [
-        node
-        for node in candidates
-        if isinstance(node, ast.Lambda)
-        if all(
-            (node.body.lineno, node.body.col_offset) <= start
-            and end <= (node.body.end_lineno or 0, node.body.end_col_offset or 0)
-            for start, end in spans
-        )
-    ]
+
+    def holds(body: ast.expr) -> bool:
+        first, last = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
+        return all(first <= start and end <= last for start, end in spans)
+
+    holding = [node for node in candidates if isinstance(node, ast.Lambda) and holds(node.body)]
     if not holding or not spans:
         raise Refusal("this lambda cannot be told from others on its line", "put it on a line of its own, or use def")
     return max(holding, key=lambda node: node.col_offset)

@@ -23,7 +23,7 @@ from anfray.frontend.syntax.names import uses_in
 from anfray.frontend.values.base import Value
 from anfray.frontend.values.operators import OPERATORS, operate_in_place
 from anfray.frontend.values.protocols import get_attribute, get_item, set_attribute, set_item
-from anfray.frontend.values.queries import class_name
+from anfray.frontend.values.types import class_name
 
 
 @handles(ast.Pass, ast.Global, ast.Nonlocal)
@@ -159,10 +159,8 @@ def _with(it: Interpreter, node: ast.With) -> None:
             if isinstance(manager, on):
                 placements.enter_context(it.placed(manager._target))
             elif manager is not np.errstate:
-                raise Refusal(
-                    f"`with` on a {class_name(manager)} cannot be compiled",
-                    "use only af.on and np.errstate here, and enter others outside the compiled function",
-                )
+                advice = "use only af.on and np.errstate here, and enter others outside the compiled function"
+                raise Refusal(f"`with` on a {class_name(manager)} cannot be compiled", advice)
             if item.optional_vars is not None:
                 assign(it, item.optional_vars, None)
         it.block(node.body)

@@ -136,9 +136,8 @@ class Kind:
 
     def open(self, b: Builder) -> Value:
         """Like `iter(value)`, but the result is immutable."""
-        if hasattr(self.python_class, "__iter__") or (
-            self.has_special_methods and hasattr(self.python_class, "__getitem__")
-        ):
+        cls = self.python_class
+        if hasattr(cls, "__iter__") or (self.has_special_methods and hasattr(cls, "__getitem__")):
             raise Refusal(f"looping over a {self.name} is not supported", "use a list, a tuple, a range or an array")
         b.fail(TypeError(f"'{self.name}' object is not iterable"))
 
@@ -367,14 +366,3 @@ def refuse_unsupported(*values: Value) -> None:
     for value in values:
         if isinstance(value, Unsupported):
             raise Refusal(f"{value.what} cannot be used in compiled code", value.advice)
-
-
-class DictView:
-    """Stands for the classes of a dict's keys, values and items."""
-
-    def __len__(self) -> int:
-        raise NotImplementedError
-
-
-class Text:
-    """Stands for `str`, in a string that is made only when Python needs it."""

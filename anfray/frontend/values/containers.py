@@ -11,7 +11,7 @@ import numpy as np
 from anfray.api.errors import Refusal
 from anfray.boundary.reconstruct import Reconstruction
 from anfray.boundary.schema import Form
-from anfray.boundary.structure import MISSING, Compound, put_together, take_apart
+from anfray.boundary.structure import MISSING, Compound, DictView, put_together, take_apart
 from anfray.frontend.builder import Builder
 from anfray.frontend.constants import prefer_known, require_known
 from anfray.frontend.flow import loops
@@ -20,30 +20,13 @@ from anfray.frontend.library import indexing, numeric
 from anfray.frontend.library.numeric import items_of
 from anfray.frontend.library.runtime_lists import new_list
 from anfray.frontend.reconstruct import Reconstructor, raise_error
-from anfray.frontend.values.base import (
-    DictView,
-    Kind,
-    Plain,
-    Precedence,
-    Ref,
-    Structure,
-    Value,
-    kind_of,
-    kind_of_class,
-    structure,
-)
+from anfray.frontend.values import base
+from anfray.frontend.values.base import Kind, Plain, Precedence, Ref, Structure, Value, kind_of_class, structure
 from anfray.frontend.values.iterators import Chain, acts_at_its_end, checked_position
 from anfray.frontend.values.operators import Operator, operate, operate_in_place, same_or_equal
 from anfray.frontend.values.protocols import element, length, opened, special_method, truth, with_contents
-from anfray.frontend.values.queries import (
-    class_name,
-    class_of,
-    is_plain_data,
-    is_scalar,
-    is_structure,
-    is_tuple,
-    parts_of,
-)
+from anfray.frontend.values.queries import is_plain_data, is_scalar, is_structure, is_tuple, parts_of
+from anfray.frontend.values.types import class_name, class_of
 from anfray.ir.terms import Int, Term
 
 
@@ -243,7 +226,7 @@ def contains(b: Builder, container: Value, item: Value) -> Value:
             return b.evaluate(operator.contains, container, item)
         if (method := special_method(b, container, "__contains__")) is not MISSING:
             return truth(b, b.call(method, item))
-        if (answer := kind_of(container).contains(b, item)) is not NotImplemented:
+        if (answer := base.kind_of(container).contains(b, item)) is not NotImplemented:
             return answer
         return loops.search(b, container, lambda candidate: same_or_equal(b, candidate, item))
 
@@ -283,9 +266,8 @@ def compare_entries(b: Builder, op: Operator, operands: Sequence[Value]) -> Valu
 def _compare_items(b: Builder, op: Operator, xs: tuple[Value, ...], ys: tuple[Value, ...]) -> Value:
     if not xs or not ys or (op.is_equality and len(xs) != len(ys)):
         return op.function(len(xs), len(ys))
-    return branch(
-        b,
-        same_or_equal(b, xs[0], ys[0]),
-        lambda: _compare_items(b, op, xs[1:], ys[1:]),
-        lambda: op.symbol == "!=" if op.is_equality else operate(b, op, xs[0], ys[0]),
-    )
+
+    def by_first() -> Value:
+        return op.symbol == "!=" if op.is_equality else operate(b, op, xs[0], ys[0])
+
+    return branch(b, same_or_equal(b, xs[0], ys[0]), lambda: _compare_items(b, op, xs[1:], ys[1:]), by_first)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 
 from anfray.api.custom_gradients import Derivative, Request, custom_vjp
 from anfray.api.errors import Refusal
 from anfray.api.targets import Target
 from anfray.boundary.reconstruct import Reconstruction
 from anfray.boundary.structure import BuiltinMethod, Compound, Function, Identity, Method, Placed
-from anfray.frontend.builder import Builder
+from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.flow.control import each
 from anfray.frontend.flow.functions import call_function
 from anfray.frontend.library.calls import call_builtin_method
@@ -27,10 +26,10 @@ class _Callable(Structure):
     def is_callable(self) -> bool:
         return True
 
-    def call(self, b: Builder, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    def call(self, b: Builder, args: Args, kwargs: Kwargs) -> Value:
         return each(b, self.items, lambda *items: self.with_parts(items).enter(b, args, kwargs))
 
-    def enter(self, b: Builder, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    def enter(self, b: Builder, args: Args, kwargs: Kwargs) -> Value:
         """`call`, where no item is a Union."""
         raise NotImplementedError
 
@@ -42,7 +41,7 @@ class FunctionValue(_Callable):
     def attribute(self, b: Builder, name: str) -> Value:
         raise Refusal("the attributes of a function are not supported", "keep the value in a variable")
 
-    def enter(self, b: Builder, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    def enter(self, b: Builder, args: Args, kwargs: Kwargs) -> Value:
         if (cls := initialised_by(self, args)) is not None:
             initialise_dataclass(b, cls, args, kwargs)
             return None
@@ -60,26 +59,26 @@ class FunctionValue(_Callable):
 
 @kind_of_class(Method)
 class BoundMethod(_Callable):
-    def call(self, b: Builder, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    def call(self, b: Builder, args: Args, kwargs: Kwargs) -> Value:
         return b.call(*self.items, *args, **kwargs)
 
 
 @kind_of_class(functools.partial)
 class Partial(_Callable):
-    def call(self, b: Builder, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    def call(self, b: Builder, args: Args, kwargs: Kwargs) -> Value:
         count = len(self.items) - len(self.detail)
         return b.call(*self.items[:count], *args, **dict(zip(self.detail, self.items[count:], strict=True)) | kwargs)
 
 
 @kind_of_class(BuiltinMethod)
 class MethodOfBuiltin(_Callable):
-    def enter(self, b: Builder, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    def enter(self, b: Builder, args: Args, kwargs: Kwargs) -> Value:
         return call_builtin_method(b, self.items[0], self.detail, args, kwargs)
 
 
 @kind_of_class(Placed)
 class PlacedFunction(_Callable):
-    def enter(self, b: Builder, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    def enter(self, b: Builder, args: Args, kwargs: Kwargs) -> Value:
         function, target = self.items
         assert isinstance(target, Target)
         with b.placed(target):
@@ -88,7 +87,7 @@ class PlacedFunction(_Callable):
 
 @kind_of_class(Derivative)
 class Gradient(_Callable):
-    def enter(self, b: Builder, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    def enter(self, b: Builder, args: Args, kwargs: Kwargs) -> Value:
         function, request = self.items
         assert isinstance(request, Request)
         return call_derivative(b, function, request, args, kwargs)
@@ -96,5 +95,5 @@ class Gradient(_Callable):
 
 @kind_of_class(custom_vjp)
 class WithCustomRule(_Callable):
-    def enter(self, b: Builder, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    def enter(self, b: Builder, args: Args, kwargs: Kwargs) -> Value:
         return call_custom(b, self.items, args, kwargs)

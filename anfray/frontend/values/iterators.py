@@ -12,13 +12,13 @@ import numpy as np
 
 from anfray.api.errors import Refusal
 from anfray.boundary.reconstruct import Reconstruction
-from anfray.boundary.structure import SPENT
+from anfray.boundary.structure import SPENT, DictView
 from anfray.frontend.builder import Builder
 from anfray.frontend.constants import prefer_known
 from anfray.frontend.flow.control import branch, each
 from anfray.frontend.library import numeric, polyfills
 from anfray.frontend.reconstruct import Reconstructor
-from anfray.frontend.values.base import DictView, Kind, Ref, Structure, Value, kind_of, kind_of_class
+from anfray.frontend.values.base import Kind, Ref, Structure, Value, kind_of, kind_of_class
 from anfray.frontend.values.operators import select
 from anfray.frontend.values.protocols import element, length, most_elements, opened
 from anfray.frontend.values.queries import is_structure

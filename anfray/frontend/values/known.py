@@ -16,7 +16,7 @@ from anfray.api.errors import Refusal
 from anfray.api.targets import on
 from anfray.boundary.classes import is_generator_class, is_in, is_library, is_users
 from anfray.boundary.structure import MISSING, UNBOUND, BuiltinMethod, Function, Method, Placed
-from anfray.frontend.builder import Builder
+from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.fallback.probe import call_on_object
 from anfray.frontend.flow.control import pick
 from anfray.frontend.library.calls import call_known
@@ -27,8 +27,9 @@ from anfray.frontend.values.containers import known_slice
 from anfray.frontend.values.iterators import checked_position
 from anfray.frontend.values.objects import bound, instantiate
 from anfray.frontend.values.operators import Operator, class_attribute, operate
-from anfray.frontend.values.queries import class_name, flavor, is_numeric, is_plain_data, is_structure
+from anfray.frontend.values.queries import is_numeric, is_plain_data, is_structure
 from anfray.frontend.values.text import AnyString
+from anfray.frontend.values.types import class_name, flavor
 from anfray.ir.terms import Int
 from anfray.ir.types import SCALAR_TYPES, Flavor
 
@@ -57,10 +58,8 @@ class Known(Plain):
         from_library = isinstance(owner, ModuleType) or is_library(getattr(owner, "__module__", None))
         if (from_library or is_plain_data(owner)) and not isinstance(found, np.ndarray | list | dict | set):
             return found
-        raise Refusal(
-            f"the attribute {name} of a {class_name(owner)} is not supported",
-            "read it outside the compiled function, and pass it as an argument",
-        )
+        problem = f"the attribute {name} of a {class_name(owner)} is not supported"
+        raise Refusal(problem, "read it outside the compiled function, and pass it as an argument")
 
     def method_rule(self, name: str) -> tuple[Rule | None, str]:
         if isinstance(self.value, np.ufunc):
@@ -71,7 +70,7 @@ class Known(Plain):
     def is_callable(self) -> bool:
         return callable(self.value)
 
-    def call(self, b: Builder, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    def call(self, b: Builder, args: Args, kwargs: Kwargs) -> Value:
         if not callable(self.value):
             return super().call(b, args, kwargs)
         if isinstance(self.value, on) and len(args) == 1:
@@ -131,7 +130,7 @@ class KnownClass(Known):
             found = bound(b, found, MISSING, cls)
         return super().attribute(b, name) if found is MISSING else found
 
-    def call(self, b: Builder, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    def call(self, b: Builder, args: Args, kwargs: Kwargs) -> Value:
         made = None if self.value in FUNCTIONS else instantiate(b, self.value, args, kwargs)
         return super().call(b, args, kwargs) if made is None else made
 
@@ -149,7 +148,7 @@ class EnumMember(Known):
             return found
         return b.capture(self.value, name) if name in vars(self.value) else super().attribute(b, name)
 
-    def call(self, b: Builder, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    def call(self, b: Builder, args: Args, kwargs: Kwargs) -> Value:
         return Kind.call(self, b, args, kwargs)
 
     def operate(self, b: Builder, op: Operator, operands: Sequence[Value]) -> Value:

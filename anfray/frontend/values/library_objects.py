@@ -9,14 +9,14 @@ import numpy as np
 
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import MISSING, BuiltinMethod
-from anfray.frontend.builder import Builder
+from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.fallback import samples
 from anfray.frontend.fallback.probe import call_on_object
 from anfray.frontend.library.calls import call_builtin_method
 from anfray.frontend.values.base import Precedence, RunTime, Value, kind_of_class, structure
 from anfray.frontend.values.operators import Operator
-from anfray.frontend.values.queries import object_type
 from anfray.frontend.values.text import AnyString
+from anfray.frontend.values.types import object_type
 from anfray.ir.terms import Int
 from anfray.ir.types import SCALAR_TYPES
 
@@ -35,7 +35,7 @@ class LibraryObject(RunTime):
         is_there = hasattr(samples.of_object(b, object_type(self)), name)
         return call_on_object(b, getattr, self, name) if is_there else MISSING
 
-    def call(self, b: Builder, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    def call(self, b: Builder, args: Args, kwargs: Kwargs) -> Value:
         return call_builtin_method(b, self, "__call__", args, kwargs)
 
     def get_item(self, b: Builder, index: Value) -> Value:

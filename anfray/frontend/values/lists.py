@@ -14,22 +14,14 @@ from anfray.boundary.structure import Fixed
 from anfray.frontend.builder import Builder
 from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.library.runtime_lists import admit, element_forms, learn_forms, new_list
-from anfray.frontend.values.base import (
-    Kind,
-    Precedence,
-    RunTime,
-    Structure,
-    Union,
-    Value,
-    kind_of,
-    kind_of_class,
-    structure,
-)
+from anfray.frontend.values import base
+from anfray.frontend.values.base import Kind, RunTime, Structure, Union, Value, kind_of, kind_of_class, structure
 from anfray.frontend.values.containers import Editable, FixedItems, all_items, compare_sequences, known_slice, repeated
 from anfray.frontend.values.iterators import checked_position
 from anfray.frontend.values.operators import Operator, operate, operate_in_place
 from anfray.frontend.values.protocols import length, set_item, with_contents
-from anfray.frontend.values.queries import is_numeric, is_runtime_list, is_structure, object_type, parts_of
+from anfray.frontend.values.queries import is_numeric, is_runtime_list, is_structure, parts_of
+from anfray.frontend.values.types import object_type
 from anfray.ir.nodes import Parameter
 from anfray.ir.terms import Handle, Int, Term
 from anfray.ir.types import BOOL, INT, ObjectType
@@ -38,7 +30,7 @@ MAX_ROWS = 8  # A list of more lists than this is not indexed by a branch for ea
 
 
 class AnyList(Kind):
-    precedence = Precedence.CONTAINER
+    precedence = base.Precedence.CONTAINER
 
     def open(self, b: Builder) -> Value:
         return self
@@ -114,10 +106,8 @@ class FixedList(AnyList, Editable):
         site = next((each for each in b.heap.sites[self.id] if each in b.heap.newly_growing), None)
         if site is None:
             return self
-        type_, contents = (
-            ObjectType(list, b.guesses.lists.kind(site)),
-            b.heap.objects.get(self.id) or b.heap.imported[self.id],
-        )
+        type_ = ObjectType(list, b.guesses.lists.kind(site))
+        contents = b.heap.objects.get(self.id) or b.heap.imported[self.id]
         # Other items may have another form once they are made for a run-time list, as strings do.
         learn_forms(b, type_, [kind_of(item).item_form(b) for item in parts_of(contents) if is_numeric(item)])
         return b.term(Parameter(type_, b.root))
@@ -136,11 +126,7 @@ class RuntimeList(AnyList, RunTime):
     ) -> Any:
         """Call one of its methods, whose result has one of these forms."""
         method = functools.partial(call_method, name)
-        options: dict[str, Any] = {
-            "writes": lambda node: changes and node is self.node,
-            "aliases": True,
-            "copies": True,
-        }
+        options: Any = {"writes": lambda node: changes and node is self.node, "aliases": True, "copies": True}
         return call_python(b, f"list.{name}", method, [self, *args], keywords, forms=forms, **options)
 
     def change(self, b: Builder, name: str, *args: Value, **keywords: Value) -> None:

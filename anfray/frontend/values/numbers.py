@@ -19,18 +19,8 @@ from anfray.frontend.library.registry import Rule
 from anfray.frontend.values.base import Kind, Operand, Plain, Precedence, RunTime, Value, kind_of_class
 from anfray.frontend.values.operators import BY_SYMBOL, Operator, fail_unsupported, operate
 from anfray.frontend.values.protocols import set_item, truth
-from anfray.frontend.values.queries import (
-    array_type_of,
-    dtype_of,
-    flavor,
-    is_array,
-    is_instance,
-    is_numeric,
-    is_scalar,
-    refuse_foreign,
-    scalar_type,
-    type_of,
-)
+from anfray.frontend.values.queries import is_array, is_instance, is_numeric, is_scalar, refuse_foreign
+from anfray.frontend.values.types import array_type_of, dtype_of, flavor, scalar_type, type_of
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import BOOL, COMPLEX, FLOAT, INT, SCALAR_TYPES, Flavor, ScalarType
 from anfray.ops import linalg, python, views
@@ -161,12 +151,11 @@ def _on_python(b: Builder, op: Operator, operands: Sequence[Operand]) -> Value:
     if op.on_python is None or _is_neutral(op, common, others):
         return x
     if op.symbol == "**" and common == INT:
-        return branch(
-            b,
-            b.compute(python.lt, others[0], 0),
-            lambda: b.compute(python.power, convert(b, x, FLOAT), convert(b, others[0], FLOAT)),
-            lambda: b.compute(python.power, x, others[0]),
-        )
+
+        def as_floats() -> Value:
+            return b.compute(python.power, convert(b, x, FLOAT), convert(b, others[0], FLOAT))
+
+        return branch(b, b.compute(python.lt, others[0], 0), as_floats, lambda: b.compute(python.power, x, others[0]))
     return b.compute(op.on_python, x, *others)
 
 
@@ -215,9 +204,8 @@ def _array_power(b: Builder, base: Value, exponent: Value) -> Value:
         if not remaining:
             return apply_ufunc(b, np.power, base, exponent)
         (number, ufunc), *rest = remaining
-        return branch(
-            b, b.compute(python.eq, exponent, number), lambda: apply_ufunc(b, ufunc, base), lambda: first_of(rest)
-        )
+        is_this = b.compute(python.eq, exponent, number)
+        return branch(b, is_this, lambda: apply_ufunc(b, ufunc, base), lambda: first_of(rest))
 
     return first_of(shortcuts)
 

@@ -15,14 +15,15 @@ from anfray.api.errors import Refusal
 from anfray.boundary.classes import is_named_tuple, is_plain_class
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import MISSING, UNBOUND, Function, Method, Placed
-from anfray.frontend.builder import Builder
+from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.constants import require_known
 from anfray.frontend.values import text
 from anfray.frontend.values.base import Kind, Ref, Structure, Value, kind_of_class, structure
 from anfray.frontend.values.containers import AnyTuple, compare_entries, copied_into_a_list
 from anfray.frontend.values.operators import Operator, class_attribute, is_generated
 from anfray.frontend.values.protocols import special_method, with_contents
-from anfray.frontend.values.queries import class_name, class_of, is_structure
+from anfray.frontend.values.queries import is_structure
+from anfray.frontend.values.types import class_name, class_of
 
 
 class HasUsersClass(Kind):
@@ -139,7 +140,7 @@ def _store(b: Builder, owner: Ref, contents: Structure, name: str, value: Value)
     b.heap.update(owner, contents, structure(owner.cls, tuple(attributes.values()), tuple(attributes)))
 
 
-def instantiate(b: Builder, cls: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+def instantiate(b: Builder, cls: Any, args: Args, kwargs: Kwargs) -> Value:
     """None if it is no class whose instances the interpreter knows."""
     if issubclass(cls, BaseException):
         return structure(cls, text.snapshot(b, (*args, *kwargs.values())), tuple(kwargs))
@@ -152,7 +153,7 @@ def instantiate(b: Builder, cls: Any, args: Sequence[Value], kwargs: dict[str, V
     return _construct(b, cls, args, kwargs) if is_plain_class(cls) else None
 
 
-def _construct(b: Builder, cls: type, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+def _construct(b: Builder, cls: type, args: Args, kwargs: Kwargs) -> Value:
     if cls is SimpleNamespace and not args:
         return b.heap.allocate(structure(cls, tuple(kwargs.values()), tuple(kwargs)))
     if class_attribute(b, cls, "__new__") is not MISSING or type(cls).__call__ is not type.__call__:
@@ -177,7 +178,7 @@ def initialised_by(function: Structure, args: Sequence[Value]) -> Any:
     return next((base for base in bases if getattr(vars(base).get("__init__"), "__code__", None) is code), None)
 
 
-def initialise_dataclass(b: Builder, cls: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> None:
+def initialise_dataclass(b: Builder, cls: Any, args: Args, kwargs: Kwargs) -> None:
     """The generated `__init__` has no source."""
     instance, signature = args[0], inspect.signature(cls.__init__)
     assert isinstance(instance, Instance)

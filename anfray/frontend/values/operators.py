@@ -14,28 +14,16 @@ import numpy as np
 
 from anfray.api.errors import Refusal
 from anfray.boundary.classes import is_users
-from anfray.boundary.structure import MISSING, UNBOUND, Method, fingerprint
+from anfray.boundary.structure import MISSING, UNBOUND, DictView, Method, fingerprint
 from anfray.frontend.builder import Builder
 from anfray.frontend.flow.control import branch, each
 from anfray.frontend.library.numeric import BOOL_DTYPE, convert
 from anfray.frontend.syntax.source import Code
-from anfray.frontend.values.base import DictView, Ref, Structure, Union, Value, kind_of
+from anfray.frontend.values import queries
+from anfray.frontend.values.base import Ref, Structure, Union, Value, kind_of
 from anfray.frontend.values.protocols import get_attribute, special_method, truth, usable
-from anfray.frontend.values.queries import (
-    class_name,
-    class_of,
-    dtype_of,
-    flavor,
-    is_array,
-    is_instance,
-    is_known,
-    is_numeric,
-    is_plain_data,
-    is_scalar,
-    is_structure,
-    refuse_foreign,
-    type_of,
-)
+from anfray.frontend.values.queries import is_array, is_instance, is_known, is_numeric, is_plain_data, is_scalar
+from anfray.frontend.values.types import class_name, class_of, dtype_of, flavor, type_of
 from anfray.ir.nodes import Apply, Node
 from anfray.ir.operation import Operation, Role
 from anfray.ir.terms import Int, Term
@@ -100,10 +88,8 @@ def operate(b: Builder, op: Operator | str, *operands: Value) -> Any:
 
 def _operate(b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
     kinds = list(map(usable, operands))
-    if (
-        any(kind.has_special_methods for kind in kinds)
-        and (result := _by_special_method(b, op, operands)) is not NotImplemented
-    ):
+    may_be_special = any(kind.has_special_methods for kind in kinds)
+    if may_be_special and (result := _by_special_method(b, op, operands)) is not NotImplemented:
         return result
     if is_plain_data(tuple(operands)) and not _is_huge(op, operands):
         return b.evaluate(op.function, *operands)
@@ -152,7 +138,7 @@ def _by_special_method(b: Builder, op: Operator, operands: Sequence[Value]) -> V
     if is_numeric(x) and flavor(x) is not Flavor.PYTHON and special_method(b, y, f"__{reflected}__") is not MISSING:
         if is_array(x):  # NumPy would apply the method to each element.
             raise Refusal(f"an array {op.symbol} a {class_name(y)} is not supported", "swap the operands")
-        refuse_foreign(y, "array", "getitem")
+        queries.refuse_foreign(y, "array", "getitem")
     tries = [(op.name, x, y), (reflected, y, x)]
     if op.symbol not in _COMPARISONS and left is right:
         del tries[1]
@@ -173,9 +159,8 @@ def _special(b: Builder, name: str, owner: Value, *others: Value) -> Value:
         if class_of(others[0]) is not class_of(owner):
             return NotImplemented
         names = [field.name for field in dataclasses.fields(class_of(owner)) if field.compare]
-        return b.call(
-            getattr(operator, name), *(tuple(get_attribute(b, x, n) for n in names) for x in (owner, *others))
-        )
+        fields = (tuple(get_attribute(b, x, field) for field in names) for x in (owner, *others))
+        return b.call(getattr(operator, name), *fields)
     result = b.narrow(b.call(method, *others))
     if isinstance(result, Union) and any(option is NotImplemented for option in result.options):
         raise Refusal(f"__{name}__ returns NotImplemented for only some values", "decide by the operand's class")
@@ -189,7 +174,7 @@ def same_or_equal(b: Builder, x: Value, y: Value) -> Int:
 
 def is_generated(method: Value) -> bool:
     """Whether it is a bound method that `dataclass` wrote, which has no source."""
-    if not is_structure(method, Method):
+    if not queries.is_structure(method, Method):
         return False
     function, owner = method.items
     code = getattr(function, "detail", None)

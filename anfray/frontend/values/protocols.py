@@ -13,7 +13,8 @@ from anfray.frontend.builder import Builder
 from anfray.frontend.flow.control import cases, each
 from anfray.frontend.library.registry import rule
 from anfray.frontend.values.base import Kind, Ref, Union, Value, kind_of, refuse_unsupported
-from anfray.frontend.values.queries import class_name, is_plain_data
+from anfray.frontend.values.queries import is_plain_data
+from anfray.frontend.values.types import class_name
 from anfray.ir.terms import Int
 
 

@@ -1,4 +1,4 @@
-"""Short questions about any value, which emit nothing."""
+"""What kind of thing a value is. These questions emit nothing."""
 
 from __future__ import annotations
 
@@ -10,16 +10,12 @@ import numpy as np
 
 from anfray.api.errors import Refusal
 from anfray.boundary.classes import is_plain_class
-from anfray.frontend.values.base import Kind, Operand, Ref, RunTime, Structure, Value, kind_of
-from anfray.ir.terms import Handle, Int, Term
-from anfray.ir.types import SCALAR_TYPES, ArrayType, DType, Flavor, ObjectType, ScalarType, Type
+from anfray.frontend.values.base import Kind, Operand, Ref, RunTime, Structure, Value
+from anfray.frontend.values.types import class_name, class_of, type_of
+from anfray.ir.terms import Handle, Term
+from anfray.ir.types import SCALAR_TYPES, ArrayType, ScalarType
 
 _PLAIN_CLASSES = {*SCALAR_TYPES, str, np.str_, bytes, frozenset, UnionType, type(None), type(...), np.finfo, np.iinfo}
-
-
-def type_of(value: Value) -> Type | None:
-    """The type of a run-time value or of a known scalar."""
-    return value.node.type if isinstance(value, Handle) else SCALAR_TYPES.get(type(value))
 
 
 def is_scalar(value: Value) -> TypeGuard[Operand]:
@@ -68,59 +64,11 @@ def is_instance(value: Value) -> TypeGuard[Ref]:
     return isinstance(value, Ref) and is_plain_class(value.cls)
 
 
-def class_of(value: Value) -> Any:
-    return value.python_class if isinstance(value, Kind) else type(value)
-
-
-def class_name(value: Value) -> str:
-    return kind_of(value).name
-
-
 def parts_of(value: Value) -> tuple[Value, ...]:
     return value if type(value) is tuple else value.parts if isinstance(value, Kind) else ()
-
-
-def numeric_type(value: Value) -> ScalarType | ArrayType:
-    found = type_of(value)
-    assert isinstance(found, ScalarType | ArrayType), value
-    return found
-
-
-def scalar_type(value: Value) -> ScalarType:
-    found = type_of(value)
-    assert isinstance(found, ScalarType), value
-    return found
-
-
-def array_type_of(value: Value) -> ArrayType:
-    found = type_of(value)
-    assert isinstance(found, ArrayType), value
-    return found
-
-
-def object_type(value: Handle) -> ObjectType:
-    assert isinstance(value.node.type, ObjectType)
-    return value.node.type
-
-
-def flavor(value: Value) -> Flavor:
-    type_ = numeric_type(value)
-    return type_.flavor if isinstance(type_, ScalarType) else Flavor.NUMPY
-
-
-def ndim(value: Value) -> int:
-    return numeric_type(value).ndim
-
-
-def dtype_of(value: Value) -> DType:
-    return numeric_type(value).dtype
 
 
 def refuse_foreign(value: Value, *methods: str) -> None:
     """Before failing with Python's error for a value of the wrong class: with these methods, it would not fail."""
     if not is_numeric(value) and any(hasattr(class_of(value), f"__{name}__") for name in methods):
         raise Refusal(f"a {class_name(value)} cannot be used here", "convert it with int(), float() or np.asarray()")
-
-
-def shape_of(value: Operand) -> tuple[Int, ...]:
-    return value.shape if isinstance(value, Term) else ()

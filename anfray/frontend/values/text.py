@@ -9,23 +9,15 @@ from typing import Any
 from anfray.api.errors import Refusal
 from anfray.boundary.reconstruct import Invoke, Reconstruction
 from anfray.boundary.schema import Form
-from anfray.boundary.structure import with_keywords
+from anfray.boundary.structure import Text, with_keywords
 from anfray.frontend.builder import Builder
 from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.flow.control import cases
 from anfray.frontend.reconstruct import Reconstructor
-from anfray.frontend.values.base import Kind, Precedence, Ref, Structure, Text, Union, Value, kind_of_class, structure
+from anfray.frontend.values.base import Kind, Precedence, Ref, Structure, Union, Value, kind_of_class, structure
 from anfray.frontend.values.operators import Operator
-from anfray.frontend.values.queries import (
-    class_of,
-    flavor,
-    is_array,
-    is_plain_data,
-    is_runtime_list,
-    is_scalar,
-    object_type,
-    scalar_type,
-)
+from anfray.frontend.values.queries import is_array, is_plain_data, is_runtime_list, is_scalar
+from anfray.frontend.values.types import class_of, flavor, object_type, scalar_type
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import BOOL, Flavor, ObjectType
 

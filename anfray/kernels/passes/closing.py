@@ -51,11 +51,8 @@ class Closing:
                 for access in accesses
             ):
                 continue
-            nest.extents = (
-                *extents[: inner - 1],
-                self.b.mul(*extents[inner - 1 : inner + 1]),
-                *extents[inner + 1 :],
-            )
+            joined = self.b.mul(*extents[inner - 1 : inner + 1])
+            nest.extents = (*extents[: inner - 1], joined, *extents[inner + 1 :])
             for access in accesses:
                 access.strides = access.strides[: inner - 1] + access.strides[inner:]
             for position in positions:
@@ -84,12 +81,10 @@ class Closing:
             def copied(value: Value) -> Value:
                 return copies.get(value, value)
 
-            sweeps = tuple(
-                loop_ir.Sweep(
-                    *([substitute(element, copied) for element in part] for part in (sweep.body, sweep.after))
-                )
-                for sweep in nest.sweeps
+            parts = (
+                [[substitute(x, copied) for x in part] for part in (each.body, each.after)] for each in nest.sweeps
             )
+            sweeps = tuple(loop_ir.Sweep(*both) for both in parts)
             parameters, extents, results = (tuple(map(copied, values)) for values in (args, nest.extents, nest.results))
             self.kernels[key] = loop_ir.Kernel(parameters, extents, sweeps, results)
         return loop_ir.Launch(self.kernels[key], tuple(args), nest.results, nest.location)

@@ -36,9 +36,8 @@ def _trip(loop: loop_ir.Loop) -> tuple[loop_ir.If, list[Any], loop_ir.Repeat]:
     if not isinstance(test, loop_ir.If) or not isinstance(test.then.exit, loop_ir.Repeat):
         raise Irregular
     trip = statements[:index] + test.then.statements
-    if len(trip) > _LONGEST_TRIP or not all(
-        isinstance(s, Compute | loop_ir.Load | loop_ir.Store | loop_ir.Check) for s in trip
-    ):
+    is_plain = all(isinstance(s, Compute | loop_ir.Load | loop_ir.Store | loop_ir.Check) for s in trip)
+    if len(trip) > _LONGEST_TRIP or not is_plain:
         raise Irregular
     return test, trip, test.then.exit
 
@@ -52,9 +51,8 @@ class CountedLoop:
         self.b = b
         self._guarded = guarded
         test, self.trip, back_edge = _trip(loop)
-        self._definitions: dict[Value, Any] = {value: s for s in self.trip for value in defines(s)} | dict.fromkeys(
-            loop.parameters
-        )
+        self._definitions: dict[Value, Any] = {value: s for s in self.trip for value in defines(s)}
+        self._definitions |= dict.fromkeys(loop.parameters)
         self.counter, self.stop = self._operands(test.condition, "lt") or (b.zero, b.zero)
         if self.counter not in loop.parameters or self._changes(self.stop):
             raise Irregular

@@ -34,9 +34,8 @@ class _Group:
 
     def depends(self, values: Sequence[Value], touches: Sequence[Touch]) -> bool:
         """Whether a statement must come after the group."""
-        return not self.results.isdisjoint(values) or any(
-            t.conflicts(own) for t in touches for own in self.nest.touches
-        )
+        conflicts = (touch.conflicts(own) for touch in touches for own in self.nest.touches)
+        return not self.results.isdisjoint(values) or any(conflicts)
 
     def writes_visibly(self) -> bool:
         return any(t.writes and t.buffer.memory.visible for t in self.nest.touches)
@@ -147,11 +146,8 @@ def fuse(block: Block, buffers: Mapping[Value, Buffer], zero: Value) -> None:
         if isinstance(statement, loop_ir.If | loop_ir.Loop | loop_ir.Call | loop_ir.Callback):
             emit(waiting[:])
         elif waiting:
-            values, touches, is_check = (
-                uses(statement),
-                _touches(statement, buffers),
-                isinstance(statement, loop_ir.Check),
-            )
+            values, touches = uses(statement), _touches(statement, buffers)
+            is_check = isinstance(statement, loop_ir.Check)
             emit([g for g in waiting if g.depends(values, touches) or (is_check and g.writes_visibly())])
         done.append(statement)
     if block.exit is not None:

@@ -48,9 +48,7 @@ def _invariants(block: Block, changing: set[Value]) -> Iterator[loop_ir.Compute]
 
 
 def reuse_array_work(b: LoopBuilder, body: Block) -> None:
-    loops = [
-        statement for block in all_blocks(body) for statement in block.statements if isinstance(statement, loop_ir.Loop)
-    ]
+    loops = [each for block in all_blocks(body) for each in block.statements if isinstance(each, loop_ir.Loop)]
     for loop in loops:
         changing, reused = set(loop.parameters), 0
         for block, statement in list(trip_statements(loop.body)):

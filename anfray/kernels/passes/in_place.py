@@ -37,12 +37,8 @@ def write_in_place(b: LoopBuilder, block: Block) -> None:
             continue
         for old in (b.buffers[pointer] for element in nest.elements() for pointer in handles(element)):
             dies = old in made and old not in heirs and old.owner not in passed_on and users[old][-1:] == [nest]
-            if (
-                dies
-                and places[old] < places[new]
-                and made[old].size is allocation.size
-                and _may_overwrite(b, nest, old, new)
-            ):
+            fits = dies and places[old] < places[new] and made[old].size is allocation.size
+            if fits and _may_overwrite(b, nest, old, new):
                 heirs[old] = new
                 for element in nest.elements():
                     if isinstance(element, loop_ir.Read) and element.access.pointer is old.root:

@@ -79,19 +79,13 @@ def _may_swap(b: LoopBuilder, loop: loop_ir.Loop, copy: _CopyBack) -> bool:
     life = life[next(index for index, each in enumerate(life) if each is copy.nest or _writes_to(b, temporary, each)) :]
     if [write for statement in life for write in _writes_to(b, array, statement)] != [copy.write]:
         return False
-    alike = {
-        element
-        for nest in life
-        if isinstance(nest, Nest) and nest.extents == copy.nest.extents
-        for element in nest.elements()
-        if isinstance(element, loop_ir.Read | loop_ir.Write)
-        and (element.access.pointer, element.access.strides) == (temporary.root, source.strides)
-    }
+    nests = (nest for nest in life if isinstance(nest, Nest) and nest.extents == copy.nest.extents)
+    accesses = (x for nest in nests for x in nest.elements() if isinstance(x, loop_ir.Read | loop_ir.Write))
+    alike = {x for x in accesses if (x.access.pointer, x.access.strides) == (temporary.root, source.strides)}
 
     for item in items(loop):
-        may_fail_or_look = isinstance(
-            item, loop_ir.Call | loop_ir.Callback | loop_ir.Allocate
-        ) and temporary.root not in defines(item)
+        acts = isinstance(item, loop_ir.Call | loop_ir.Callback | loop_ir.Allocate)
+        may_fail_or_look = acts and temporary.root not in defines(item)
         as_large = isinstance(item, Nest) and item is not copy.nest and len(item.extents) >= len(copy.nest.extents)
         if (may_fail_or_look and array.memory.visible) or (as_large and _writes_to(b, array, item)):
             return False

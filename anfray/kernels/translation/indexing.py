@@ -121,9 +121,8 @@ def transposed(array: Array, axes: Iterable[int]) -> Array:
 def stretched(b: LoopBuilder, array: Array, shape: Dims) -> Array:
     """The array, broadcast to a shape that it fits."""
     added = len(shape) - len(array.shape)
-    strides = (
-        arrays.broadcast_stride(b, *axis) for axis in zip(array.shape, array.strides, shape[added:], strict=True)
-    )
+    axes = zip(array.shape, array.strides, shape[added:], strict=True)
+    strides = (arrays.broadcast_stride(b, *axis) for axis in axes)
     return Array(array.dtype, shape, (*(b.zero,) * added, *strides), array.pointer)
 
 

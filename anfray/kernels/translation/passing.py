@@ -59,12 +59,8 @@ class Passing:
         if not isinstance(declared, ArrayType):
             return [b.value(Handle.OWNER)]
         dims = [b.value(INT64, (0, MAX_DIM)) for _ in _open_dims(declared)]
-        return [
-            b.value(Handle.OWNER),
-            b.value(Handle.POINTER),
-            *dims,
-            *(b.value(INT64) for _ in _open_strides(declared)),
-        ]
+        strides = (b.value(INT64) for _ in _open_strides(declared))
+        return [b.value(Handle.OWNER), b.value(Handle.POINTER), *dims, *strides]
 
     def new_parts(self, register: Register) -> list[Value]:
         if not self.survey.in_registers(register):
@@ -86,10 +82,8 @@ class Passing:
             origin = [operand.origin or b.int(-1)] * self._has_origin(register)
             return [part for element in elements for part in element] + origin
         array = self._original(operand)
-        dims, strides = (
-            (array.shape[a] for a in _open_dims(declared)),
-            (array.strides[a] for a in _open_strides(declared)),
-        )
+        dims = (array.shape[axis] for axis in _open_dims(declared))
+        strides = (array.strides[axis] for axis in _open_strides(declared))
         return [b.buffers[array.pointer].owner, array.pointer, *dims, *strides]
 
     def _original(self, array: Array) -> Array:
@@ -108,9 +102,8 @@ class Passing:
     def _join_in_memory(self, register: Register, parts: Iterator[Value]) -> Operand:
         b, declared = self.b, register.type
         if not isinstance(declared, ArrayType):
-            return tuple(
-                next(parts) for _ in range(1 + (isinstance(declared, ScalarType) and declared.dtype.kind == "c"))
-            )
+            is_complex = isinstance(declared, ScalarType) and declared.dtype.kind == "c"
+            return tuple(next(parts) for _ in range(1 + is_complex))
         owner, pointer = next(parts), next(parts)
         if pointer not in b.buffers:
             b.add_buffer(owner, pointer, arrays.memory_of(register))

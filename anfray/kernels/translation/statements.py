@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -157,11 +158,8 @@ class UnitLowering:
     def _if(self, statement: sunk.If) -> None:
         condition: Any = self._read(statement.condition)
         results = statement.results
-        parts = self.b.branch(
-            condition[0],
-            lambda: self._yielded(statement.then, results),
-            lambda: self._yielded(statement.otherwise, results),
-        )
+        arms = (functools.partial(self._yielded, arm, results) for arm in (statement.then, statement.otherwise))
+        parts = self.b.branch(condition[0], *arms)
         self._bind(results, parts)
 
     def _switch(self, statement: sunk.Switch) -> None:

@@ -57,13 +57,9 @@ class Plan:
     ) -> None:
         self._program, self._vm_graphs, self._notes, self._residents = program, vm_graphs, notes, residents
         self.ir, self.dot = ir, dot
-        self.segments = [
-            PlannedSegment(str(segment.target), _lines(locations_of(segment)), segment.sunk)
-            for segment in program.segments
-        ]
-        self.numpy_calls = _lines(
-            step.location for segment in program.segments for step in numpy_steps(segment, program.backend)
-        )
+        self.segments = [PlannedSegment(str(x.target), _lines(locations_of(x)), x.sunk) for x in program.segments]
+        steps = (step for segment in program.segments for step in numpy_steps(segment, program.backend))
+        self.numpy_calls = _lines(step.location for step in steps)
 
     @property
     def code(self) -> str:

@@ -142,9 +142,7 @@ def _passed_values(graphs: Sequence[Graph]) -> dict[_Value, list[_Value]]:
                     passed[graph, position].append(item)
             elif is_apply(node, TUPLE_GETITEM):
                 producer, position = projection(node)
-                passed[node] += (
-                    [(callee, position) for callee in callees(producer)] if is_call(producer) else [producer]
-                )
+                passed[node] += [(graph, position) for graph in callees(producer)] if is_call(producer) else [producer]
             elif operation_of(node):
                 passed[node] += node.args
     return passed

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
+from typing import Any
 from xml.etree.ElementTree import Element
 
 from anfray.api.targets import Target
@@ -30,14 +31,8 @@ def draw(parent: Element, flow: Flow, legend: Legend) -> None:
     centres = {device: LANE * i + LANE // 2 for i, device in enumerate(legend.devices)}
     width, height = LANE * len(centres), max(bottom for _, bottom, _ in frames.values())
 
-    svg = add(
-        parent,
-        "svg",
-        viewBox=f"0 0 {width} {height}",
-        width=width,
-        style=f"min-width: {width * 2 // 3}px",
-        aria_label="The segment graph",
-    )
+    size: Any = {"viewBox": f"0 0 {width} {height}", "width": width, "style": f"min-width: {width * 2 // 3}px"}
+    svg = add(parent, "svg", **size, aria_label="The segment graph")
     arrow = add(
         svg, "marker", id="arrow", viewBox="0 0 8 8", refX=7, refY=4, orient="auto", markerUnits="userSpaceOnUse"
     )
@@ -51,13 +46,8 @@ def draw(parent: Element, flow: Flow, legend: Legend) -> None:
         if region is not None:
             frame = add(svg, "a", css="region", href=f"#{legend.anchor(region.location)}")
             add(frame, "rect", x=2 + 4 * depth, y=top, width=width - 4 - 8 * depth, height=bottom - top, rx=8)
-            add(
-                frame,
-                "text",
-                f"VM {_REGIONS[region.kind]}, line {users_line(region.location).line}",
-                x=10 + 4 * depth,
-                y=top + 15,
-            )
+            title = f"VM {_REGIONS[region.kind]}, line {users_line(region.location).line}"
+            add(frame, "text", title, x=10 + 4 * depth, y=top + 15)
     for (source, destination), edges in links.items():
         _link(svg, source, destination, edges, tops, centres, legend)
     for segment, top in tops.items():

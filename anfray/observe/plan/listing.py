@@ -164,8 +164,5 @@ def _definitions(filename: str) -> list[tuple[str, int, int]]:
         tree = ast.parse("".join(linecache.getlines(filename)))
     except (SyntaxError, ValueError):
         return []
-    return [
-        (node.name, min([node.lineno, *(each.lineno for each in node.decorator_list)]), node.end_lineno or node.lineno)
-        for node in ast.walk(tree)
-        if isinstance(node, ast.FunctionDef)
-    ]
+    found = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    return [(f.name, min([f.lineno, *(d.lineno for d in f.decorator_list)]), f.end_lineno or 0) for f in found]

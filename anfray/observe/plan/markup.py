@@ -47,9 +47,8 @@ class Legend:
     def colours(self, devices: Sequence[Target]) -> str:
         """For a line that several devices run: it shades from one to the next."""
         shades = ", ".join(f"oklch(var(--wash-light) var(--wash-chroma) {self._hues[each]})" for each in devices)
-        return self.colour(next(iter(devices), None)) + f"; background: linear-gradient(90deg, {shades})" * (
-            len(devices) > 1
-        )
+        stripes = f"; background: linear-gradient(90deg, {shades})" if len(devices) > 1 else ""
+        return self.colour(next(iter(devices), None)) + stripes
 
     def file(self, filename: str) -> str:
         name = os.path.basename(filename)

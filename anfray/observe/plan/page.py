@@ -103,13 +103,9 @@ def _excerpt(parent: Element, excerpt: Excerpt, legend: Legend) -> None:
 
 
 def _findings(parent: Element, topic: Topic, heading: str, listing: Listing, legend: Legend) -> None:
-    found = [
-        (Location(excerpt.filename, line.number, excerpt.function), remark)
-        for excerpt in listing.excerpts
-        for line in excerpt.lines
-        for remark, about in line.marks.remarks.items()
-        if about == topic
-    ]
+    lines = ((excerpt, line) for excerpt in listing.excerpts for line in excerpt.lines)
+    marked = ((Location(excerpt.filename, line.number, excerpt.function), line.marks) for excerpt, line in lines)
+    found = [(place, remark) for place, marks in marked for remark, about in marks.remarks.items() if about == topic]
     if found:
         items = add(_section(parent, topic, heading), "dl")
         for location, remark in found:

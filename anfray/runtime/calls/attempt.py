@@ -74,9 +74,8 @@ class Attempt:
         live = {peer: [number for number, source in paused.sources.items() if source == peer] for peer in line.names}
         parts = line.ask({peer: Capture(line.call, self._inputs.written_arrays(peer), live[peer]) for peer in live})
         memories = {line.names[peer]: part[0] for peer, part in parts.items() if live[peer] or part[0]["needs"]}
-        return State(
-            paused.machine, memories, {n: array for _, arrays in parts.values() for n, array in arrays.items()}
-        )
+        written = {number: array for _, arrays in parts.values() for number, array in arrays.items()}
+        return State(paused.machine, memories, written)
 
     def _deliver(self, operands: list[Any], sources: dict[int, PeerId]) -> None:
         """Have devices write the outputs that they were asked to, which then do not come back."""

@@ -120,9 +120,7 @@ class CallInputs:
             self._transport.emit(Moved(source, destination, 1, size))
 
     def written_arrays(self, peer: PeerId) -> list[int]:
-        sent = (
-            number for parcel in self.parcels.values() for number in parcel.windows if self._declared[number].written
-        )
+        sent = (n for parcel in self.parcels.values() for n in parcel.windows if self._declared[n].written)
         return [number for number in (*sent, *self._written_in_place) if self.holders[number][0] == peer]
 
     def commit(self, returned: Mapping[int, Any]) -> None:

@@ -38,13 +38,11 @@ class State(NamedTuple):
 class Checkpoints:
     """A context manager around all the attempts at a call. If the call succeeds, the files that it could use go."""
 
-    def __init__(
-        self, folder: Path, invocation: Invocation, transport: str, actions: HostActions, emit: Listener
-    ) -> None:
-        self.identity = CallIdentity(invocation, transport)
+    def __init__(self, folder: Path, call: Invocation, transport: str, actions: HostActions, emit: Listener) -> None:
+        self.identity = CallIdentity(call, transport)
         self.saves = 0
         self.first_interval = INTERVAL_SECONDS
-        self._folder, self._name, self._actions, self._emit = folder, invocation.program.name, actions, emit
+        self._folder, self._name, self._actions, self._emit = folder, call.program.name, actions, emit
         self._owned: tuple[Path, BinaryIO] | None = None
         self._has_files = self._has_warned = False
         self._unusable: set[Path] = set()  # These are kept, as they may hold the only copy of long work.

@@ -44,9 +44,8 @@ class _WireOfVersion1(Wire):
                 return self.named_class(name)(map(self.read, items))
             case ["random", ["tuple", holder, state, seeds]]:
                 bits = self.read(state)["bit_generator"]
-                return self.read_other(
-                    ["generator", f"numpy.random.{bits if holder == 'bare' else holder}", state, seeds]
-                )
+                name = f"numpy.random.{bits if holder == 'bare' else holder}"
+                return self.read_other(["generator", name, state, seeds])
         return super().read(data, depth)
 
 

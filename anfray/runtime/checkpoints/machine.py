@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
 from anfray.ir.types import SCALAR_TYPES
 from anfray.vm import instructions as i
 from anfray.vm.machine import Closure, Devices, Run
 from anfray.vm.program import Program, Segment
 
+Pause: TypeAlias = Callable[["PausingRun", Segment, list[Any]], None]
+
 
 class PausingRun(Run):
     """Calls `pause(run, segment, inputs)` before each External. Only there may it be described."""
 
-    def __init__(
-        self,
-        program: Program,
-        inputs: Sequence[Any],
-        devices: Devices,
-        depth_limit: int,
-        pause: Callable[[PausingRun, Segment, list[Any]], None],
-    ) -> None:
+    def __init__(self, program: Program, inputs: list[Any], devices: Devices, depth_limit: int, pause: Pause) -> None:
         super().__init__(program, inputs, devices, depth_limit)
         self._pause, self._depth_limit = pause, depth_limit
 

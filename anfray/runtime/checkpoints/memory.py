@@ -14,15 +14,12 @@ from anfray.runtime.layout import Array, Window, cover, overlapping, window_of
 
 # The dense array on the device that holds an input: its number, and for a copy made on use, the order of its axes.
 Base: TypeAlias = tuple[int, tuple[int, ...] | None]
+ByNumber: TypeAlias = Mapping[int, Any]
 Snapshot: TypeAlias = dict[str, Any]
 
 
 def capture(
-    device: Device,
-    values: Mapping[int, Any],
-    bases: Mapping[Base, Any],
-    objects: Mapping[int, Any],
-    written: Iterable[int],
+    device: Device, values: ByNumber, bases: Mapping[Base, Any], objects: ByNumber, written: Iterable[int]
 ) -> Snapshot:
     """`objects` are the inputs here that are not arrays, of which the `written` ones are saved. Bases are not."""
     arrays: dict[int, tuple[int, Any]] = {}  # By id: its place in the snapshot, and itself.
@@ -80,9 +77,7 @@ def _capture_arrays(device: Device, arrays: list[Any], bases: Mapping[Base, Any]
     return blocks, views
 
 
-def rebuild(
-    device: Device, snapshot: Snapshot, base: Callable[[Base], Any], objects: Mapping[int, Any]
-) -> dict[int, Any]:
+def rebuild(device: Device, snapshot: Snapshot, base: Callable[[Base], Any], objects: ByNumber) -> dict[int, Any]:
     """The values again. The written `objects` get their saved state."""
     blocks = [device.upload(block) for block in snapshot["blocks"]]
     arrays = [

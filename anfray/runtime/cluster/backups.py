@@ -135,11 +135,7 @@ def record_call(
     known = {item.backup for record in earlier for item in record.held()}
     new = [item for item in held if earlier and type(item.backup) is Copy and item.backup not in known]
     size = sum(item.form.span()[1] for item in new) + sum(parcel.block.nbytes for parcel in pack(_arrays_of(inputs)))
-    before = (
-        ReplayCost(*map(max, zip(ReplayCost(), *(record.cost for record in earlier), strict=True)))
-        if earlier
-        else ReplayCost()
-    )
+    before = ReplayCost(*map(max, zip(ReplayCost(), *(record.cost for record in earlier), strict=True)))
     cost = ReplayCost(before.records + 1, before.size + size, before.seconds + seconds)
     if cost.records > MAX_RECORDS or cost.size > budget or cost.seconds > MAX_REPLAY_SECONDS:
         return None

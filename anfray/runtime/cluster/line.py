@@ -18,18 +18,15 @@ from anfray.runtime.cluster.actors import Actor, answer
 from anfray.runtime.cluster.backups import Backup, Copy, Outcome, Record, record_call
 from anfray.runtime.cluster.network.protocol import Action, GoOn, Open, Raised, Refused, Sync, Synced, Trouble
 from anfray.runtime.cluster.residents import RemoteHolding, Residents
-from anfray.runtime.cluster.router import Router
 from anfray.runtime.events import HOST, Moved
 from anfray.vm.sunk import Step
 
 
 class RayLine(Line):
-    def __init__(
-        self, transport: Transport, router: Router, residents: Residents, actors: Sequence[Actor], order: Order
-    ) -> None:
+    def __init__(self, transport: Transport, residents: Residents, actors: Sequence[Actor], order: Order) -> None:
         """The coordinator is the first of `actors`."""
-        self._transport, self._router, self._residents, self._order = transport, router, residents, order
-        self._connections, self._program = router.connections, order.invocation.program
+        self._transport, self._router, self._residents, self._order = transport, residents.router, residents, order
+        self._connections, self._program = residents.router.connections, order.invocation.program
         self._coordinator, self._devices = actors[0], {actor.peer: actor for actor in actors[1:]}
         self._written: dict[int, RemoteHolding] = {}  # Those that need a new backup.
         self._host_fault: Fault | None = None

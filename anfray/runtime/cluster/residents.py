@@ -105,7 +105,7 @@ class RemoteHolding(Holding):
 
 class Residents:
     def __init__(self, keeper: Keeper, router: Router) -> None:
-        self.keeper, self._router = keeper, router
+        self.keeper, self.router = keeper, router
         self._holdings: WeakSet[RemoteHolding] = WeakSet()
         self._changing = threading.RLock()  # A backup and its placement change together.
         self._replaying = threading.Lock()
@@ -159,7 +159,7 @@ class Residents:
                     holding.placement = made[holding.backup]
 
     def _read(self, target: Target, read: Reader, cancellation: Cancellation) -> tuple[RemoteArray, Window, bytes]:
-        placement = RemoteArray(self._router, self.keeper.actor_for(target, cancellation))
+        placement = RemoteArray(self.router, self.keeper.actor_for(target, cancellation))
         pending = placement.actor.ask("read_resident", placement.key, read)
         form, checksum = answer(placement.actor, pending, cancellation.check)
         return placement, form, checksum
@@ -171,10 +171,8 @@ class Residents:
                 raise DeviceError(f"{held.target} has lost an array, and the file that it read it from has changed")
             return placement
         assert type(held.backup) is Copy
-        placement, array = (
-            RemoteArray(self._router, self.keeper.actor_for(held.target, cancellation)),
-            held.backup.array(),
-        )
+        placement = RemoteArray(self.router, self.keeper.actor_for(held.target, cancellation))
+        array = held.backup.array()
         placement.store(array)
         self.keeper.emit(Moved(HOST, str(held.target), 1, array.nbytes))
         return placement
@@ -183,11 +181,8 @@ class Residents:
         """Run the records again, on arrays of their own. Any lost array that this happens to make is kept too."""
         records = history(each.held().backup for each in holdings if not each.intact)
         overwritten = {held.backup for record in records for held in record.written.values()}
-        made = {
-            each.backup: each.placement
-            for each in holdings
-            if each.intact and each.backup is not None and each.placement is not None and each.backup not in overwritten
-        }
+        intact = ((each.backup, each.placement) for each in holdings if each.intact)
+        made = {backup: place for backup, place in intact if backup and place and backup not in overwritten}
         for record in records:
             self._replay_one(record, made, cancellation)
         self._adopt(made, self._holdings)

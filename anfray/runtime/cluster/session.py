@@ -97,12 +97,8 @@ def _start(undo: contextlib.ExitStack) -> None:
     undo.callback(_stop, home)
     with _environment(for_ray):
         try:
-            ray.init(
-                "local",
-                include_dashboard=False,
-                logging_level=logging.WARNING,
-                runtime_env={"env_vars": {"HOME": real_home}},
-            )
+            at_home = {"env_vars": {"HOME": real_home}}
+            ray.init("local", include_dashboard=False, logging_level=logging.WARNING, runtime_env=at_home)
         except Exception as error:  # Ray raises the bare class when a busy machine takes over 30 seconds.
             raise DeviceError(f"cannot start Ray: {error}") from error
 

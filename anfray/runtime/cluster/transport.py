@@ -129,7 +129,7 @@ class RayTransport(Transport):
     def connect(self, order: Order) -> Line:
         actors = self._actors_for(order.targets, order.cancellation)
         self._load(order.invocation.program, actors, order.cancellation)
-        return RayLine(self, self._router, self._residents, actors, order)
+        return RayLine(self, self._residents, actors, order)
 
     def hold(self, array: Array, target: Target, *, may_keep: bool = False) -> RemoteHolding:
         return self._residents.hold(array, target)

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from anfray.api.targets import CPU0, Target
-from anfray.backends.device import Device, Runner
-from anfray.backends.host_memory import HostMemoryDevice
+from anfray.backends.device import Device, HostMemoryDevice, Runner
 from anfray.runtime.arrays import Holding
 from anfray.runtime.calls.transport import Transport
 from anfray.runtime.events import HOST, Moved

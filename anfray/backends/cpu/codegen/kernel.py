@@ -11,17 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from anfray.backends.cpu.codegen import reductions, scalars, strides
-from anfray.backends.cpu.codegen.emitter import (
-    BOOL,
-    I64,
-    PTR,
-    VOID,
-    LlvmFunction,
-    LlvmModule,
-    LlvmValue,
-    StackSlot,
-    Type,
-)
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue, StackSlot
 from anfray.backends.cpu.codegen.schedule import (
     ALIGNED_FROM,
     SHORT_ROW,
@@ -32,6 +22,7 @@ from anfray.backends.cpu.codegen.schedule import (
     size_of,
     subject,
 )
+from anfray.backends.cpu.codegen.types import BOOL, I64, PTR, VOID, Type
 from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support.records import Owner, call
 from anfray.kernels import loop_ir

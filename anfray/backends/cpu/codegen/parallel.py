@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from anfray.backends.cpu import support
-from anfray.backends.cpu.codegen.emitter import I64, PTR, VOID, LlvmFunction, LlvmValue
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
+from anfray.backends.cpu.codegen.types import I64, PTR, VOID
 
 _SLOT = 8
 

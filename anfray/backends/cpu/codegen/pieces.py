@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from anfray.backends.cpu.codegen import scalars
-from anfray.backends.cpu.codegen.emitter import I32, I64, PTR, LlvmFunction, LlvmValue
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
+from anfray.backends.cpu.codegen.types import I32, I64, PTR
 from anfray.backends.cpu.signature import WORD
 from anfray.kernels import loop_ir
 from anfray.kernels.nests import all_blocks, inner_blocks

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from anfray.backends.cpu.codegen import scalars
-from anfray.backends.cpu.codegen.emitter import BOOL, U8, LlvmFunction, LlvmValue, Type
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
+from anfray.backends.cpu.codegen.types import BOOL, U8, Type
 
 
 def held_as(type_: Type) -> Type:

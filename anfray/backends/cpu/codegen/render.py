@@ -1,4 +1,4 @@
-"""Renders a LlvmModule of loop IR as LLVM text: `status = main(state, slots)`, and a function per recursive one."""
+"""Renders a module of loop IR as LLVM text: `status = main(state, slots)`, and a function per recursive one."""
 
 from __future__ import annotations
 
@@ -6,28 +6,19 @@ import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from anfray.api.errors import Location
 from anfray.backends.cpu import routines, support
 from anfray.backends.cpu.codegen import scalars
-from anfray.backends.cpu.codegen.emitter import (
-    BOOL,
-    I32,
-    I64,
-    PTR,
-    VOID,
-    LlvmFunction,
-    LlvmModule,
-    LlvmValue,
-    StackSlot,
-)
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue, StackSlot
 from anfray.backends.cpu.codegen.kernel import RenderedKernel, render_kernel
 from anfray.backends.cpu.codegen.pieces import PieceFrame, Sizes
 from anfray.backends.cpu.codegen.schedule import KernelSchedule
+from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, VOID
 from anfray.backends.cpu.failures import FIRST_SITE, Site, out_of_memory, too_deep
+from anfray.backends.cpu.routines.views import LlvmView
 from anfray.backends.cpu.signature import WORD, slot_bytes
 from anfray.backends.cpu.support.records import FAIL, PARALLEL_WORK, Owner, State, call
 from anfray.kernels import loop_ir
@@ -138,7 +129,7 @@ class _FunctionWriter:
         self.frame.close()
 
     def _body(self, body: loop_ir.Block, kinds: Sequence[loop_ir.Kind]) -> list[LlvmValue]:
-        block = self._reserve(body)
+        block = self._place_slots(body)
         end = self._target(kinds)
         self._block(body, end)
         if body.exit is None:
@@ -148,7 +139,7 @@ class _FunctionWriter:
             call(self.f, "anfray.release", VOID, self.state, block)
         return [variable.get() for variable in end.variables]
 
-    def _reserve(self, body: loop_ir.Block) -> LlvmValue | None:
+    def _place_slots(self, body: loop_ir.Block) -> LlvmValue | None:
         """Place the planned slots, the smallest on the stack. Returns the owner of the others."""
         statements = list(_walk(body))
         slots = sorted((each for each in statements if isinstance(each, loop_ir.Reserve)), key=lambda slot: slot.size)
@@ -163,9 +154,7 @@ class _FunctionWriter:
                 pooled += size
         if not pooled:
             return None
-        location = next(
-            filter(None, (getattr(each, "location", None) for each in statements)), Location("<unknown>", 0)
-        )
+        location = next((each.location for each in statements if hasattr(each, "location")), Location("<unknown>", 0))
         owner = self._new_buffer(self.f.const(I64, pooled), location)
         self.values |= {pointer: owner + (Owner.BYTES + offset) for pointer, offset in offsets.items()}
         return owner
@@ -241,8 +230,12 @@ class _FunctionWriter:
         self.values.update(zip(values, (variable.get() for variable in target.variables), strict=True))
 
     def _statement(self, statement: loop_ir.Statement | list[loop_ir.Statement]) -> None:
+        """Each class of statement has a method of its name."""
         self.work += 1
-        _WRITERS[type(statement)](self, statement)
+        if isinstance(statement, list):
+            self._piece(statement)
+        elif not isinstance(statement, loop_ir.Reserve):  # Those are placed when the function starts.
+            getattr(self, f"_{type(statement).__name__.lower()}")(statement)
 
     def _piece(self, statements: list[loop_ir.Statement]) -> None:
         inner = _FunctionWriter(self.rendering, self.frame.open_piece(), self.sizes, self.frame)
@@ -388,13 +381,11 @@ class _FunctionWriter:
         else:
             large()
 
+    def _view(self, view: loop_ir.View) -> LlvmView:
+        return LlvmView(self._get(view.pointer), view.dtype, (*self._all(view.shape),), (*self._all(view.strides),))
+
     def _routine(self, routine: loop_ir.Routine) -> None:
-        views = [
-            routines.LlvmView(
-                self._get(view.pointer), view.dtype, (*self._all(view.shape),), (*self._all(view.strides),)
-            )
-            for view in routine.views
-        ]
+        views = list(map(self._view, routine.views))
         self._spend(functools.reduce(operator.add, (_product(view.shape, self.f.const(I64, 1)) for view in views)))
         failed = routines.emit(self.f, routine.name, views, routine.combine, State.threads.get(self.state))
         if failed is not None:
@@ -406,22 +397,3 @@ class _FunctionWriter:
         self._send(callback.args, slots)
         self._pass_on(call(self.f, "anfray.callback", I32, self.state, FAIL + len(self.rendering.callbacks), slots))
         self._receive(callback.results, slots)
-
-
-_WRITERS: dict[type, Callable[[_FunctionWriter, Any], None]] = {
-    loop_ir.Compute: _FunctionWriter._compute,
-    loop_ir.Load: _FunctionWriter._load,
-    loop_ir.Store: _FunctionWriter._store,
-    loop_ir.Check: _FunctionWriter._check,
-    loop_ir.Allocate: _FunctionWriter._allocate,
-    loop_ir.Reserve: lambda writer, slot: None,  # Placed when the function starts.
-    loop_ir.Retain: _FunctionWriter._retain,
-    loop_ir.Release: _FunctionWriter._release,
-    loop_ir.Launch: _FunctionWriter._launch,
-    loop_ir.Routine: _FunctionWriter._routine,
-    loop_ir.Callback: _FunctionWriter._callback,
-    loop_ir.If: _FunctionWriter._if,
-    loop_ir.Loop: _FunctionWriter._loop,
-    loop_ir.Call: _FunctionWriter._call,
-    list: _FunctionWriter._piece,
-}

@@ -6,31 +6,16 @@ import operator
 from collections.abc import Callable, Sequence
 
 from anfray.backends.cpu import host, math
-from anfray.backends.cpu.codegen.emitter import BOOL, I32, I64, PTR, LlvmFunction, LlvmValue, Type, type_of
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
+from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, Type, type_of
 from anfray.kernels import loop_ir
 
+_BY_PYTHONS_NAME = "add sub mul neg and or xor lt le gt ge"
 _OPERATORS: dict[str, Callable[..., LlvmValue]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": operator.truediv,
-    "neg": operator.neg,
-    "quot": operator.floordiv,
-    "rem": operator.mod,
-    "shl": operator.lshift,
-    "shr": operator.rshift,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-    "not": operator.invert,
-    "lt": operator.lt,
-    "le": operator.le,
-    "gt": operator.gt,
-    "ge": operator.ge,
-    "eq": LlvmValue.eq,
-    "ne": LlvmValue.ne,
-    "select": LlvmValue.select,
-    "offset": operator.add,
+    **{name: getattr(LlvmValue, f"__{name}__") for name in _BY_PYTHONS_NAME.split()},
+    **{name: getattr(LlvmValue, name) for name in ("eq", "ne", "select")},
+    **{"div": operator.truediv, "quot": operator.floordiv, "rem": operator.mod, "offset": operator.add},
+    **{"shl": operator.lshift, "shr": operator.rshift, "not": operator.invert},
 }
 _INTRINSICS = {"abs": "fabs"} | {name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma")}
 _ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
@@ -77,9 +62,8 @@ def compute(f: LlvmFunction, op: str, args: Sequence[LlvmValue], result: Type) -
     if op == "address":
         return first.to(I64)
     if op == "ipow":
-        return f.call(
-            f.module.shared(f"ipow.{first.type.suffix}", first.type, [first.type] * 2, _ipow), first.type, *args
-        )
+        power = f.module.shared(f"ipow.{first.type.suffix}", first.type, [first.type] * 2, _ipow)
+        return f.call(power, first.type, *args)
     assert op in math.OPS, f"no such operation in loop IR: {op}"
     return math.call(f, op, args)
 

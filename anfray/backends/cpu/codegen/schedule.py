@@ -59,12 +59,10 @@ class KernelSchedule:
         self.kernel = kernel
         self.inner = len(kernel.extents) - 1
         self.length = known(kernel.extents[-1])
-        self.varying: dict[
-            loop_ir.Value, loop_ir.Element
-        ] = {}  # Values that differ along a row, and what defines them.
-        self.borrowed: list[
-            list[loop_ir.Value]
-        ] = []  # For each sweep, the varying values that it has from earlier ones.
+        # Values that differ along a row, and what defines them.
+        self.varying: dict[loop_ir.Value, loop_ir.Element] = {}
+        # For each sweep, the varying values that it has from earlier ones.
+        self.borrowed: list[list[loop_ir.Value]] = []
         for sweep in kernel.sweeps:
             used = dict.fromkeys(value for element in sweep.body for value in operands(element))
             self.borrowed.append([value for value in used if value in self.varying])
@@ -89,9 +87,8 @@ class KernelSchedule:
             return known(element.access.strides[-1]) != 0
         if isinstance(element, loop_ir.Position):
             return element.axis == self.inner
-        return isinstance(element, loop_ir.Write | loop_ir.Reduce) or any(
-            arg in self.varying for arg in operands(element)
-        )
+        acts = isinstance(element, loop_ir.Write | loop_ir.Reduce)
+        return acts or any(arg in self.varying for arg in operands(element))
 
     def as_run(self, gather: loop_ir.Gather) -> tuple[loop_ir.Value, loop_ir.Value] | None:
         """The first offset and the stride, if it just walks along a row, as when whole rows are picked by index."""
@@ -157,9 +154,7 @@ class KernelSchedule:
             while self.length is not None and lanes > self.length:
                 lanes //= 2
             return Widths(lanes, 1)
-        accessed = [
-            size_of(subject(element)) for element in elements if isinstance(element, loop_ir.Read | loop_ir.Write)
-        ]
+        accessed = [size_of(subject(each)) for each in elements if isinstance(each, loop_ir.Read | loop_ir.Write)]
         # Without masked instructions a heavy tail is still a vector, so that its lanes get the same bits as the rest.
         maskable = heavy or min(accessed, default=8) >= processor.smallest_masked
         return Widths(main, lanes if maskable else 1)
@@ -213,10 +208,8 @@ class KernelSchedule:
         return 256 if self.split == self.inner else 1
 
     def cycles_per_row(self) -> int:
-        return 4 + sum(
-            4 * len(sweep.after) + 12 * sum(isinstance(element, loop_ir.Reduce) for element in sweep.body)
-            for sweep in self.kernel.sweeps
-        )
+        totals = sum(isinstance(element, loop_ir.Reduce) for sweep in self.kernel.sweeps for element in sweep.body)
+        return 4 + 4 * sum(len(sweep.after) for sweep in self.kernel.sweeps) + 12 * totals
 
     def cycles_per_64(self) -> int:
         """Roughly what 64 positions of a row cost."""

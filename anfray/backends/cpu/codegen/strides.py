@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from anfray.backends.cpu import host
-from anfray.backends.cpu.codegen.emitter import BOOL, I64, LlvmValue, Type
+from anfray.backends.cpu.codegen.emitter import LlvmValue
+from anfray.backends.cpu.codegen.types import BOOL, I64, Type
 
 _CLOSE = 4  # Elements.
 

@@ -6,38 +6,20 @@ where one is written, within 3 ULP, and a lane's result depends on neither its n
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from anfray.backends.cpu import host
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
 from anfray.backends.cpu.math import circular, exponential, libm, logarithm, power
 
-_VECTOR_FORMS: dict[str, Callable[..., LlvmValue]] = {
-    "exp": exponential.exp,
-    "exp2": exponential.exp2,
-    "expm1": exponential.expm1,
-    "sinh": exponential.sinh,
-    "cosh": exponential.cosh,
-    "tanh": exponential.tanh,
-    "log": logarithm.log,
-    "log2": logarithm.log2,
-    "log10": logarithm.log10,
-    "log1p": logarithm.log1p,
-    "asinh": logarithm.asinh,
-    "acosh": logarithm.acosh,
-    "atanh": logarithm.atanh,
-    "sin": circular.sin,
-    "cos": circular.cos,
-    "tan": circular.tan,
-    "asin": circular.asin,
-    "acos": circular.acos,
-    "atan": circular.atan,
-    "atan2": circular.atan2,
-    "pow": power.power,
-    "hypot": power.hypot,
-    "cbrt": power.cbrt,
-    "fmod": power.fmod,
+_FAMILIES = {
+    exponential: "exp exp2 expm1 sinh cosh tanh",
+    logarithm: "log log2 log10 log1p asinh acosh atanh",
+    circular: "sin cos tan asin acos atan atan2",
+    power: "hypot cbrt fmod",
 }
+_VECTOR_FORMS = {name: getattr(family, name) for family, names in _FAMILIES.items() for name in names.split()}
+_VECTOR_FORMS["pow"] = power.power
 OPS = frozenset({*_VECTOR_FORMS, "erf", "erfc"})
 
 

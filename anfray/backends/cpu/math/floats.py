@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from anfray.backends.cpu import host
-from anfray.backends.cpu.codegen.emitter import I32, LlvmValue, Operand, Type
-from anfray.backends.cpu.math.polynomials import ByWidth
+from anfray.backends.cpu.codegen.emitter import LlvmValue, Operand
+from anfray.backends.cpu.codegen.types import I32, Type
 
 _T = TypeVar("_T")
 _LONGEST_CHAIN = 8  # A longer polynomial waits on its own latency, so it is evaluated as two interleaved halves.
@@ -15,6 +17,15 @@ _LONGEST_CHAIN = 8  # A longer polynomial waits on its own latency, so it is eva
 class Format(NamedTuple):
     fraction_bits: int
     bias: int
+
+
+ByWidth = dict[int, tuple[float, ...]]  # Coefficients, lowest first, by the width of the float.
+
+
+def fitted(*names: str) -> list[ByWidth]:
+    """From polynomials.json, which scripts/fit_polynomials.py writes. It says what each one approximates."""
+    table = json.loads(Path(__file__).with_name("polynomials.json").read_text())
+    return [{bits: tuple(table[name][str(bits)]) for bits in (32, 64)} for name in names]
 
 
 def by_width(x: LlvmValue, single: _T, double: _T) -> _T:

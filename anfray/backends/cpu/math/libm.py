@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from anfray.backends.cpu.codegen.emitter import BOOL, U8, LlvmFunction, LlvmValue
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
+from anfray.backends.cpu.codegen.types import BOOL, U8
 
 
 def scalar(f: LlvmFunction, op: str, args: Sequence[LlvmValue]) -> LlvmValue:

@@ -6,7 +6,8 @@ import sys
 from typing import NamedTuple
 
 from anfray.backends.cpu.blas import Blas, address
-from anfray.backends.cpu.codegen.emitter import I32, I64, PTR, VOID, LlvmFunction, LlvmValue, Operand, Type
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue, Operand
+from anfray.backends.cpu.codegen.types import I32, I64, PTR, VOID, Type
 from anfray.backends.cpu.routines.views import LlvmView, allocate, copy, dense, free
 from anfray.ir.types import DType
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 
 from anfray.backends.cpu import blas
-from anfray.backends.cpu.codegen.emitter import BOOL, F64, I64, LlvmFunction, LlvmValue, Type
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
 from anfray.backends.cpu.codegen.reductions import combined
+from anfray.backends.cpu.codegen.types import BOOL, F64, I64, Type
 from anfray.backends.cpu.routines import gemm, matvec
 from anfray.backends.cpu.routines.views import LlvmView, call_core, each_batch, each_index
 

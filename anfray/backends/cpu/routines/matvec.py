@@ -9,20 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from anfray.backends.cpu import host
-from anfray.backends.cpu.codegen.emitter import BOOL, I64, PTR, VOID, LlvmFunction, LlvmValue, Type
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
 from anfray.backends.cpu.codegen.reductions import combined
-from anfray.backends.cpu.routines.views import (
-    LlvmView,
-    allocate,
-    call_helper,
-    ceiling,
-    copy,
-    dense,
-    each_vector,
-    free,
-    in_tasks,
-    vector_of,
-)
+from anfray.backends.cpu.codegen.types import BOOL, I64, PTR, VOID, Type
+from anfray.backends.cpu.routines import views
+from anfray.backends.cpu.routines.views import LlvmView
 
 _MOST_LANES = 16
 _STRIP_BYTES = 16384  # Of the vector that is used again and again: it stays in the first-level cache.
@@ -37,7 +28,7 @@ _MOST_COLUMNS = 4096  # And so that it is accurate.
 def by_rows(f: LlvmFunction, out: LlvmView, a: LlvmView, x: LlvmView, threads: LlvmValue) -> LlvmValue:
     """For contiguous rows, and at least one column: a dot product for each row. Returns whether memory ran out."""
     with f.when(_is_small(a)):
-        call_helper(f, VOID, _dot_rows, out, a, x)
+        views.call_helper(f, VOID, _dot_rows, out, a, x)
         f.ret(False)
     tile = f.const(I64, _TILE_BYTES // a.dtype.itemsize)
     width = f.intrinsic("smin", a.shape[1], tile)
@@ -50,7 +41,7 @@ def by_columns(f: LlvmFunction, out: LlvmView, a: LlvmView, x: LlvmView, threads
     rows, columns = a.shape
     height = f.intrinsic("smin", rows, _STRIP_BYTES // a.dtype.itemsize)
     with f.when(_is_small(a) & height.eq(rows) & (columns <= _MOST_COLUMNS) & out.is_unit(0)):
-        call_helper(f, VOID, _sum_columns, out, a, x)
+        views.call_helper(f, VOID, _sum_columns, out, a, x)
         f.ret(False)
     width = f.const(I64, _TILE_BYTES // a.dtype.itemsize) // height
     width = f.intrinsic("smin", f.intrinsic("smax", width, _LEAST_COLUMNS), _MOST_COLUMNS) & -_COLUMNS_AT_ONCE
@@ -73,13 +64,13 @@ def _in_tiles(
 ) -> LlvmValue:
     """Each task multiplies one tile. Those that lie side by side give partial sums, which are then added."""
     rows, columns = a.shape
-    across = ceiling(columns, width)
+    across = views.ceiling(columns, width)
     scratch = f.variable(PTR, 0)
     with f.when((across > 1) | ~out.is_unit(0)):
-        scratch.set(allocate(f, across * rows * a.dtype.itemsize))
+        scratch.set(views.allocate(f, across * rows * a.dtype.itemsize))
         with f.when(scratch.get().eq(0), likely=False):
             f.ret(True)
-    partial = dense(scratch.get().eq(0).select(out.pointer, scratch.get()), a.dtype, across, rows)
+    partial = views.dense(scratch.get().eq(0).select(out.pointer, scratch.get()), a.dtype, across, rows)
 
     def task(
         g: LlvmFunction,
@@ -92,17 +83,19 @@ def _in_tiles(
     ) -> None:
         column, top = number % partial.shape[0], number // partial.shape[0] * height
         tile = a.part(0, top, height).part(1, column * width, width)
-        call_helper(g, VOID, product, partial.row(column).part(0, top, height), tile, x.part(0, column * width, width))
+        views.call_helper(
+            g, VOID, product, partial.row(column).part(0, top, height), tile, x.part(0, column * width, width)
+        )
 
-    in_tasks(f, threads, across * ceiling(rows, height), [partial, a, x, height, width], task)
+    views.in_tasks(f, threads, across * views.ceiling(rows, height), [partial, a, x, height, width], task)
     with f.when(scratch.get().ne(0)):
         _add_partial_sums(f, out, partial)
-        free(f, scratch.get())
+        views.free(f, scratch.get())
     return f.const(BOOL, False)
 
 
 def _add_partial_sums(f: LlvmFunction, out: LlvmView, partial: LlvmView) -> None:
-    wide, (count, rows) = vector_of(out.element, _MOST_LANES), partial.shape
+    wide, (count, rows) = views.vector_of(out.element, _MOST_LANES), partial.shape
 
     def step(index: LlvmValue, mask: LlvmValue | None) -> None:
         total = f.variable(wide, 0)
@@ -110,8 +103,8 @@ def _add_partial_sums(f: LlvmFunction, out: LlvmView, partial: LlvmView) -> None
             total.set(_add(total.get(), f.load(wide, partial.at(number, index), mask)))
         f.store(partial.pointer + index * wide.size, total.get(), mask)
 
-    each_vector(f, rows, wide.lanes, step)
-    copy(f, out, partial.row(f.const(I64, 0)))
+    views.each_vector(f, rows, wide.lanes, step)
+    views.copy(f, out, partial.row(f.const(I64, 0)))
 
 
 def _add(x: LlvmValue, y: LlvmValue) -> LlvmValue:
@@ -129,7 +122,7 @@ def _skew(a: LlvmView) -> LlvmValue:
 
     Loads that straddle cache lines are a third slower. To start early only rotates the lanes, which changes no sum.
     """
-    wide = vector_of(a.element, _MOST_LANES)
+    wide = views.vector_of(a.element, _MOST_LANES)
     misalignment = wide.lanes * wide.size - 1
     worthwhile = (a.strides[0] & misalignment).eq(0) & (a.shape[1] >= 8 * wide.lanes)
     return worthwhile.select((a.pointer.to(I64) & misalignment) // wide.size, 0)
@@ -160,7 +153,7 @@ def _dot_rows(f: LlvmFunction, out: LlvmView, a: LlvmView, x: LlvmView) -> None:
 def _dots(
     f: LlvmFunction, rows: list[LlvmValue], vector: LlvmValue, length: LlvmValue, skew: LlvmValue, element: Type
 ) -> list[LlvmValue]:
-    wide = vector_of(element, _MOST_LANES)
+    wide = views.vector_of(element, _MOST_LANES)
     totals = [f.variable(wide, 0) for _ in rows]
 
     def step(index: LlvmValue, mask: LlvmValue | None) -> None:
@@ -169,7 +162,7 @@ def _dots(
         for row, total in zip(rows, totals, strict=True):
             total.set(_multiply_add(f.load(wide, row + offset, mask), factor, total.get()))
 
-    each_vector(f, length, wide.lanes, step, skew)
+    views.each_vector(f, length, wide.lanes, step, skew)
     return _sum_lanes([total.get() for total in totals])
 
 
@@ -190,8 +183,8 @@ def _sum_lanes(vectors: list[LlvmValue]) -> list[LlvmValue]:
 def _sum_columns(f: LlvmFunction, result: LlvmView, a: LlvmView, x: LlvmView) -> None:
     """The result is contiguous."""
     out = result.pointer
-    wide, size, (rows, columns) = vector_of(a.element, _MOST_LANES), a.dtype.itemsize, a.shape
-    each_vector(f, rows, wide.lanes, lambda index, mask: f.store(out + index * size, f.const(wide, 0), mask))
+    wide, size, (rows, columns) = views.vector_of(a.element, _MOST_LANES), a.dtype.itemsize, a.shape
+    views.each_vector(f, rows, wide.lanes, lambda index, mask: f.store(out + index * size, f.const(wide, 0), mask))
     skew = _skew(a.transposed)
 
     def add_columns(left: LlvmValue, count: int) -> None:
@@ -204,7 +197,7 @@ def _sum_columns(f: LlvmFunction, result: LlvmView, a: LlvmView, x: LlvmView) ->
                 total = _multiply_add(f.load(wide, start + offset, mask), weight, total)
             f.store(out + offset, _add(f.load(wide, out + offset, mask), total), mask)
 
-        each_vector(f, rows, wide.lanes, step, skew)
+        views.each_vector(f, rows, wide.lanes, step, skew)
 
     grouped = columns & -_COLUMNS_AT_ONCE
     with f.range(0, grouped, _COLUMNS_AT_ONCE) as left:

@@ -11,8 +11,9 @@ import functools
 from typing import NamedTuple
 
 from anfray.backends.cpu import host
-from anfray.backends.cpu.codegen.emitter import BOOL, I32, I64, PTR, U8, U64, VOID, LlvmFunction, LlvmValue, Type
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
 from anfray.backends.cpu.codegen.parallel import parallel_for
+from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, U8, U64, VOID, Type
 from anfray.backends.cpu.routines.views import first_lanes, vector_of
 
 _DIGIT_BITS = 11

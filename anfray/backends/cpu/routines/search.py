@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from anfray.backends.cpu.codegen.emitter import BOOL, I64, U8, U64, VOID, LlvmFunction, LlvmValue, Type
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
+from anfray.backends.cpu.codegen.types import BOOL, I64, U8, U64, VOID, Type
 from anfray.backends.cpu.routines.views import ROUTINES, LlvmView, call_core, call_helper, each_index, vector_of
 
 _CHAINS = 4  # Independent comparisons in flight.

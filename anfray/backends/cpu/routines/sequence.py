@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 
-from anfray.backends.cpu.codegen.emitter import I64, VOID, LlvmFunction, LlvmValue
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
 from anfray.backends.cpu.codegen.reductions import combined
+from anfray.backends.cpu.codegen.types import I64, VOID
 from anfray.backends.cpu.routines.views import LlvmView, call_core, each_index, each_vector, vector_of
 
 

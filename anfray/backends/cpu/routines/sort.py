@@ -10,19 +10,10 @@ from collections.abc import Callable
 from math import nan
 
 from anfray.backends.cpu import numpy_api
-from anfray.backends.cpu.codegen.emitter import BOOL, I32, I64, PTR, U8, U64, LlvmFunction, LlvmValue, Type
-from anfray.backends.cpu.routines import radix
-from anfray.backends.cpu.routines.views import (
-    LlvmView,
-    allocate,
-    call_core,
-    copy,
-    dense,
-    each_batch,
-    each_vector,
-    free,
-    vector_of,
-)
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
+from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, U8, U64, Type
+from anfray.backends.cpu.routines import radix, views
+from anfray.backends.cpu.routines.views import LlvmView
 
 _STACK_BYTES = 8192
 _WORK_PER_ELEMENT = 8
@@ -32,7 +23,9 @@ _THREADS_TO_OVERTAKE = 3
 def emit(f: LlvmFunction, name: str, out: LlvmView, a: LlvmView, threads: LlvmValue) -> LlvmValue:
     build = functools.partial(_with_scratch, name == "argsort")
     work = a.shape[-1] * _WORK_PER_ELEMENT
-    return each_batch(f, len(a.shape) - 1, [out, a], threads, work, lambda g, *xs: call_core(g, name, BOOL, build, *xs))
+    return views.each_batch(
+        f, len(a.shape) - 1, [out, a], threads, work, lambda g, *xs: views.call_core(g, name, BOOL, build, *xs)
+    )
 
 
 def _with_scratch(indexed: bool, f: LlvmFunction, out: LlvmView, a: LlvmView, threads: LlvmValue) -> LlvmValue:
@@ -43,18 +36,23 @@ def _with_scratch(indexed: bool, f: LlvmFunction, out: LlvmView, a: LlvmView, th
     size = in_place.select(n, 2 * n) * records.size
     heap = f.variable(PTR, 0)
     with f.when(size > _STACK_BYTES):
-        heap.set(allocate(f, size))
+        heap.set(views.allocate(f, size))
         with f.when(heap.get().eq(0), likely=False):
             f.ret(True)
     records = records._replace(pointer=heap.get().eq(0).select(stack, heap.get()))
     spare = in_place.select(out.pointer, records.at(n))
     (_argsort if indexed else _sort)(f, out, a, records, spare, threads)
-    free(f, heap.get())
+    views.free(f, heap.get())
     return f.const(BOOL, False)
 
 
 def _argsort(
-    f: LlvmFunction, out: LlvmView, a: LlvmView, records: radix.Records, spare: LlvmValue, threads: LlvmValue
+    f: LlvmFunction,
+    out: LlvmView,
+    a: LlvmView,
+    records: radix.Records,
+    spare: LlvmValue,
+    threads: LlvmValue,
 ) -> None:
     (n,) = a.shape
     with f.range(0, n) as index:
@@ -66,7 +64,12 @@ def _argsort(
 
 
 def _sort(
-    f: LlvmFunction, out: LlvmView, a: LlvmView, records: radix.Records, spare: LlvmValue, threads: LlvmValue
+    f: LlvmFunction,
+    out: LlvmView,
+    a: LlvmView,
+    records: radix.Records,
+    spare: LlvmValue,
+    threads: LlvmValue,
 ) -> None:
     (n,) = a.shape
     lossy = f.variable(BOOL, False)
@@ -81,15 +84,15 @@ def _sort(
     if a.dtype.itemsize >= 4 and numpy_api.sorter(numpys):
         f.module.imports[numpys] = numpy_api.sorter
         with f.when((threads < _THREADS_TO_OVERTAKE) | (n < radix.THREADED)):
-            _convert(f, dense(spare, a.dtype, n), a, a.element, inspected)
+            _convert(f, views.dense(spare, a.dtype, n), a, a.element, inspected)
             with f.when(n > 1):
                 f.call(numpys, I32, spare, n, f.const(PTR, 0))
             with f.when(spare.ne(out.pointer)):
-                copy(f, out, dense(spare, a.dtype, n))
+                views.copy(f, out, views.dense(spare, a.dtype, n))
             f.jump(done)
-    _convert(f, dense(records.pointer, a.dtype, n), a, a.element, lambda value: _key_of(inspected(value)))
+    _convert(f, views.dense(records.pointer, a.dtype, n), a, a.element, lambda value: _key_of(inspected(value)))
     radix.sort(f, records, spare, spare, n, threads)
-    _convert(f, out, dense(spare, a.dtype, n), records.key, lambda key: _value_of(key, a.element))
+    _convert(f, out, views.dense(spare, a.dtype, n), records.key, lambda key: _value_of(key, a.element))
     f.place(done)
     if a.element.kind == "f":
         with f.when(lossy.get()):
@@ -99,14 +102,14 @@ def _sort(
 def _convert(
     f: LlvmFunction, to: LlvmView, source: LlvmView, element: Type, change: Callable[[LlvmValue], LlvmValue]
 ) -> None:
-    wide = vector_of(element, 16)
+    wide = views.vector_of(element, 16)
 
     def step(index: LlvmValue, mask: LlvmValue | None) -> None:
         offset = index * element.size
         f.store(to.pointer + offset, change(f.load(wide, source.pointer + offset, mask)), mask)
 
     with f.when(to.is_unit(0) & source.is_unit(0)) as otherwise:
-        each_vector(f, to.shape[0], wide.lanes, step)
+        views.each_vector(f, to.shape[0], wide.lanes, step)
         otherwise()
         with f.range(0, to.shape[0]) as index:
             f.store(to.at(index), change(f.load(element, source.at(index))))

@@ -9,19 +9,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from anfray.backends.cpu import host
-from anfray.backends.cpu.codegen.emitter import (
-    BOOL,
-    I32,
-    I64,
-    PTR,
-    VOID,
-    LlvmFunction,
-    LlvmValue,
-    Operand,
-    Type,
-    type_of,
-)
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue, Operand
 from anfray.backends.cpu.codegen.parallel import parallel_for
+from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, VOID, Type, type_of
 from anfray.ir.types import DType
 
 _CALL_WORK = 1 << 7

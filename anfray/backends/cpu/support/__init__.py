@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from anfray.backends.cpu import linker
-from anfray.backends.cpu.codegen.emitter import VOID, LlvmFunction, LlvmModule
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule
+from anfray.backends.cpu.codegen.types import VOID
 from anfray.backends.cpu.support.boxing import write_boxing
 from anfray.backends.cpu.support.buffers import write_owners, write_pool
 from anfray.backends.cpu.support.calls import write_calls

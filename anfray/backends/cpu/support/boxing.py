@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from anfray.backends.cpu import numpy_api
 from anfray.backends.cpu import signature as tags
-from anfray.backends.cpu.codegen.emitter import F64, I8, I32, I64, PTR, VOID, LlvmFunction, LlvmModule, LlvmValue
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue
+from anfray.backends.cpu.codegen.types import F64, I8, I32, I64, PTR, VOID
 from anfray.backends.cpu.signature import RUN_TIME, WORD, WRITABLE
 from anfray.backends.cpu.support.buffers import IDLE_BYTES
 from anfray.backends.cpu.support.records import Field, Owner, call, export

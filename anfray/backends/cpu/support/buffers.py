@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import mmap
 
-from anfray.backends.cpu.codegen.emitter import BOOL, I32, I64, PTR, U64, VOID, LlvmFunction, LlvmModule, LlvmValue
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue
+from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, U64, VOID
 from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support.records import Field, Owner, call, export
 

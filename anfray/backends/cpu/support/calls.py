@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import time
 
-from anfray.backends.cpu.codegen.emitter import I32, I64, PTR, VOID, LlvmFunction, LlvmModule, LlvmValue
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue
+from anfray.backends.cpu.codegen.types import I32, I64, PTR, VOID
 from anfray.backends.cpu.failures import CANCELLED, RAISED
 from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support.buffers import IDLE_BYTES

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from anfray.backends.cpu import host
-from anfray.backends.cpu.codegen.emitter import I32, I64, PTR, VOID, LlvmFunction, LlvmModule, LlvmValue, Operand, Type
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue, Operand
+from anfray.backends.cpu.codegen.types import I32, I64, PTR, VOID, Type
 from anfray.backends.cpu.signature import WORD as WORD
 from anfray.kernels.loop_ir import MAX_DETAILS
 

@@ -8,7 +8,8 @@ The caller is one of the threads, and never waits for one that has not begun.
 
 from __future__ import annotations
 
-from anfray.backends.cpu.codegen.emitter import BOOL, I32, I64, PTR, VOID, LlvmFunction, LlvmModule, LlvmValue
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue
+from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, VOID
 from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support.records import CACHE_LINE, PARALLEL_WORK, Field, State, call, export, pause
 

@@ -21,31 +21,7 @@ from anfray.backends.gpu.codegen.nests import Nest
 from anfray.backends.gpu.codegen.scalars import COMBINERS, Names, c_type, expression, identity, weight
 from anfray.backends.gpu.codegen.text import SourceText
 from anfray.backends.gpu.messages import NEAR_BUFFERS, RELAY_CASES, Layout, Reason, Site
-from anfray.kernels.loop_ir import (
-    DEAD_BYTES,
-    Allocate,
-    Block,
-    Call,
-    Callback,
-    Check,
-    Compute,
-    Const,
-    Function,
-    Handle,
-    If,
-    Launch,
-    Load,
-    Loop,
-    Module,
-    Release,
-    Repeat,
-    Reserve,
-    Retain,
-    Routine,
-    Statement,
-    Store,
-    Value,
-)
+from anfray.kernels import loop_ir
 
 ENTRY = "program"
 TIME_SLICE = 50_000_000  # Nanoseconds, as the kernel reckons them. A cancel is noticed between slices.
@@ -56,7 +32,7 @@ _INT64 = np.dtype("int64")
 @dataclass(frozen=True)
 class Source:
     text: str
-    module: Module
+    module: loop_ir.Module
     sites: tuple[Site, ...]
     layout: Layout
     threads: int
@@ -76,29 +52,31 @@ def relay_source() -> str:
     return f"#define THREADS {RELAY_CASES}\n{_cuda('relay')}"
 
 
-def render(module: Module) -> Source:
+def render(module: loop_ir.Module) -> Source:
     """It takes the module over, and changes it."""
     return _Renderer(module).source()
 
 
-def _extents(statement: Launch | Routine) -> tuple[Value, ...]:
-    if isinstance(statement, Routine):
+def _extents(statement: loop_ir.Launch | loop_ir.Routine) -> tuple[loop_ir.Value, ...]:
+    if isinstance(statement, loop_ir.Routine):
         return routines.extents_of(statement)
     actual = dict(zip(statement.kernel.parameters, statement.args, strict=True))
     return tuple(actual.get(extent, extent) for extent in statement.kernel.extents)
 
 
 class _Renderer:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: loop_ir.Module) -> None:
         self.module = module
         statements = list(flow.statements_of(module))
-        sizes = [sizing.constant_product(_extents(s)) for s in statements if isinstance(s, Launch | Routine)]
+        sizes = [
+            sizing.constant_product(_extents(s)) for s in statements if isinstance(s, loop_ir.Launch | loop_ir.Routine)
+        ]
         self.work, self.varies = max(filter(None, sizes), default=0), None in sizes
         self.largest = sizing.UNLIMITED if self.varies else self.work
         self.threads = sizing.threads_for(self.largest)
         self.long = len(sizes) > _MOST_INLINED
 
-        for function, location in {s.function: s.location for s in statements if isinstance(s, Call)}.items():
+        for function, location in {s.function: s.location for s in statements if isinstance(s, loop_ir.Call)}.items():
             prepare.allocate_slots(function, location)
             prepare.spill_rows(function.body, self.threads)
         prepare.reserve_temporaries(module)
@@ -115,9 +93,9 @@ class _Renderer:
         self.looped_products: set[int] = set()
         self.helpers: dict[tuple[int, str, str], str] = {}  # (results, parameters, body) -> name
         self.uses: Counter[str] = Counter()
-        self.calls: dict[Function, list[int]] = {function: [] for function in module.functions}
-        self.returned = {function: tuple(map(Value, function.results)) for function in module.functions}
-        self.sized: list[tuple[Value, ...]] = []  # Extents that the grid is known to be large enough for.
+        self.calls: dict[loop_ir.Function, list[int]] = {function: [] for function in module.functions}
+        self.returned = {function: tuple(map(loop_ir.Value, function.results)) for function in module.functions}
+        self.sized: list[tuple[loop_ir.Value, ...]] = []  # Extents that the grid is known to be large enough for.
         self.reserved = self.scratch = self.state_words = self.call_words = self.results = 0
 
     def source(self) -> Source:
@@ -141,7 +119,7 @@ class _Renderer:
             "FRAME_WORDS": layout.frame_words,
             "NEAR_BUFFERS": layout.near_buffers,
             "INPUT_WORDS": layout.input_words,
-            "DEAD_BYTES": DEAD_BYTES,
+            "DEAD_BYTES": loop_ir.DEAD_BYTES,
             "TIME_SLICE": TIME_SLICE,
             "RESERVED_BYTES": self.reserved,
         }
@@ -178,10 +156,12 @@ class _Renderer:
 
     # Stopping and resuming
 
-    def receive(self, value: Value, word: str) -> str:
+    def receive(self, value: loop_ir.Value, word: str) -> str:
         return f"{self.name(value)} = bits_as<{c_type(value.kind)}>({word});"
 
-    def stop(self, site: int, request: Sequence[Value], saved: Sequence[Value] = (), first_saved: int = 0) -> None:
+    def stop(
+        self, site: int, request: Sequence[loop_ir.Value], saved: Sequence[loop_ir.Value] = (), first_saved: int = 0
+    ) -> None:
         words = [*enumerate(request), *enumerate(saved, first_saved)]
         self.state_words = max(self.state_words, len(request), first_saved + len(saved))
         if words:
@@ -192,10 +172,10 @@ class _Renderer:
     def pause(
         self,
         reason: Reason,
-        statement: Statement,
-        live: Iterable[Value],
-        request: Sequence[Value] = (),
-        answer: Sequence[Value] = (),
+        statement: loop_ir.Statement,
+        live: Iterable[loop_ir.Value],
+        request: Sequence[loop_ir.Value] = (),
+        answer: Sequence[loop_ir.Value] = (),
     ) -> None:
         """The next launch goes on from `self.label()`, as that was before this call."""
         site, first = len(self.sites), max(len(request), len(answer))
@@ -209,8 +189,8 @@ class _Renderer:
     def label(self) -> str:
         return f"resume{len(self.sites)}:;"
 
-    def rest(self, statement: Loop | Call, body: Block) -> None:
-        cost = 10 + 4 * sum(weight(s) if isinstance(s, Compute) else 10 for s in body.statements)
+    def rest(self, statement: loop_ir.Loop | loop_ir.Call, body: loop_ir.Block) -> None:
+        cost = 10 + 4 * sum(weight(s) if isinstance(s, loop_ir.Compute) else 10 for s in body.statements)
         label = self.label()
         with self.out.braces(f"if ((run.fuel -= {cost}) < 0)"):
             self.pause(Reason.REST, statement, self.liveness.before[statement])
@@ -218,19 +198,19 @@ class _Renderer:
 
     # Statements
 
-    def block(self, block: Block, results: Sequence[Value], loop: Loop | None) -> None:
+    def block(self, block: loop_ir.Block, results: Sequence[loop_ir.Value], loop: loop_ir.Loop | None) -> None:
         sized = len(self.sized)
         for statement in block.statements:
             self.statement(statement, loop)
         del self.sized[sized:]
-        if isinstance(block.exit, Repeat):
+        if isinstance(block.exit, loop_ir.Repeat):
             assert loop is not None
             self.assign(loop.parameters, block.exit.values)
             self.out("continue;")
         elif block.exit is not None:
             self.assign(results, block.exit.values)
 
-    def assign(self, targets: Sequence[Value], values: Sequence[Value]) -> None:
+    def assign(self, targets: Sequence[loop_ir.Value], values: Sequence[loop_ir.Value]) -> None:
         """All at once."""
         moves = [(target, value) for target, value in zip(targets, values, strict=True) if target is not value]
         if moves:
@@ -238,75 +218,74 @@ class _Renderer:
                 self.out(*(f"const auto t{i} = {self.name(value)};" for i, (_, value) in enumerate(moves)))
                 self.out(*(f"{self.name(target)} = t{i};" for i, (target, _) in enumerate(moves)))
 
-    def statement(self, statement: Statement, loop: Loop | None) -> None:
+    def statement(self, statement: loop_ir.Statement, loop: loop_ir.Loop | None) -> None:
         out, name = self.out, self.name
         match statement:
-            case Compute(result=result):
-                (self.fixed if result in self.liveness.fixed else out)(
-                    f"{name(result)} = {expression(statement, name)};"
-                )
-            case Load(result=result, pointer=pointer):
+            case loop_ir.Compute(result=result):
+                place = self.fixed if result in self.liveness.fixed else out
+                place(f"{name(result)} = {expression(statement, name)};")
+            case loop_ir.Load(result=result, pointer=pointer):
                 self.touch([pointer], [])
                 out(f"{name(result)} = load<{c_type(result.kind)}>({name(pointer)});", "run.fuel -= 50;")
-            case Store(pointer=pointer, value=value):
+            case loop_ir.Store(pointer=pointer, value=value):
                 self.touch([], [pointer])
                 out(f"if (run.leads()) store<{c_type(value.kind)}>({name(pointer)}, {name(value)});")
-            case Check(failed=failed, details=details):
+            case loop_ir.Check(failed=failed, details=details):
                 self.sites.append(Site(Reason.FAILED, statement, details))
                 with out.braces(f"if ({name(failed)})"):
                     self.stop(len(self.sites) - 1, details)
-            case Allocate(owner=owner, pointer=pointer, size=size):
+            case loop_ir.Allocate(owner=owner, pointer=pointer, size=size):
                 out(self.label())
                 with out.braces(f"if (!({name(owner)} = run.allocate({name(size)})))"):
                     self.pause(Reason.MEMORY, statement, self.liveness.before[statement], [size])
                 out(f"{name(pointer)} = run.buffers[{name(owner)} - 1].pointer;")
-            case Reserve(pointer=pointer, size=size):
+            case loop_ir.Reserve(pointer=pointer, size=size):
                 self.fixed(f"{name(pointer)} = message.workspace + {self.reserved};")
                 self.reserved += -(-size // 128) * 128
-            case Retain(owner=owner):
+            case loop_ir.Retain(owner=owner):
                 out(f"run.retain({name(owner)});")
-            case Release(owner=owner):
+            case loop_ir.Release(owner=owner):
                 out(f"run.release({name(owner)});")
-            case Launch():
+            case loop_ir.Launch():
                 self.launch(statement)
-            case Routine():
+            case loop_ir.Routine():
                 self.routine(statement, loop)
-            case Callback(args=args, results=results):
+            case loop_ir.Callback(args=args, results=results):
                 label, live = self.label(), self.liveness.after[statement]
                 self.pause(Reason.PYTHON, statement, live, flow.values_of(args), flow.values_of(results))
                 out(label)
-            case If():
+            case loop_ir.If():
                 with out.braces(f"if ({name(statement.condition)})"):
                     self.block(statement.then, statement.results, loop)
                 with out.braces("else"):
                     self.block(statement.otherwise, statement.results, loop)
-            case Loop():
+            case loop_ir.Loop():
                 self.assign(statement.parameters, statement.args)
                 with out.braces("for (;;)"):
                     self.rest(statement, statement.body)
                     self.block(statement.body, statement.results, statement)
                     out("break;")
-            case Call():
+            case loop_ir.Call():
                 self.call(statement)
             case _:
                 assert_never(statement)
 
     # Array work
 
-    def touch(self, reads: Iterable[Value], writes: Iterable[Value], *, also: int = 0) -> None:
-        def mask(pointers: Iterable[Value]) -> int:
+    def touch(self, reads: Iterable[loop_ir.Value], writes: Iterable[loop_ir.Value], *, also: int = 0) -> None:
+        def mask(pointers: Iterable[loop_ir.Value]) -> int:
             return functools.reduce(int.__or__, (self.regions[pointer] for pointer in pointers), 0)
 
         self.out(f"run.touch({mask(reads):#x}ull, {mask(writes) | also:#x}ull);")
 
-    def make_room(self, statement: Launch | Routine, cost: int) -> str:
+    def make_room(self, statement: loop_ir.Launch | loop_ir.Routine, cost: int) -> str:
         """Ask for more blocks if the work calls for them, and count its time. Returns the work."""
         extents = _extents(statement)
         work = " * ".join(map(self.name, extents)) or "1"
-        key = tuple(extent.value if isinstance(extent, Const) else extent for extent in extents)
+        key = tuple(extent.value if isinstance(extent, loop_ir.Const) else extent for extent in extents)
         if sizing.constant_product(extents) is None and key not in self.sized and self.work <= sizing.WHOLE_CARD_WORK:
             self.sized.append(key)
-            label, request = self.label(), Value(_INT64)
+            label, request = self.label(), loop_ir.Value(_INT64)
             with self.out.braces(f"if (({self.name(request)} = {work}) > message.work_limit)"):
                 self.pause(Reason.BLOCKS, statement, self.liveness.before[statement], [request])
             self.out(label)
@@ -318,7 +297,7 @@ class _Renderer:
         self.uses[name] += 1
         return f"{name}({', '.join(args)})"
 
-    def launch(self, launch: Launch) -> None:
+    def launch(self, launch: loop_ir.Launch) -> None:
         out, name = self.out, self.name
         actual = dict(zip(launch.kernel.parameters, launch.args, strict=True))
         bases = {parameter: self.bases.get(arg, arg) for parameter, arg in actual.items()}
@@ -326,7 +305,9 @@ class _Renderer:
         work = self.make_room(launch, nest.weight)
         reads, writes = nest.sources, [write.access.pointer for write in nest.writes]
         scratch = flow.SCRATCH if nest.scratch_bytes else 0
-        self.touch(*([actual[p] for p in used if not isinstance(p, Const)] for used in (reads, writes)), also=scratch)
+        self.touch(
+            *([actual[p] for p in used if not isinstance(p, loop_ir.Const)] for used in (reads, writes)), also=scratch
+        )
         self.scratch, self.results = max(self.scratch, nest.scratch_bytes), max(self.results, len(nest.totals))
 
         args = ["crew", *["message.workspace + RESERVED_BYTES"] * bool(scratch), *map(name, launch.args)]
@@ -346,12 +327,12 @@ class _Renderer:
                 out(*(f"t{i} = collect<{op}, {kind}>(run.slots({i}, 1), {start});" for i, op, kind, start in totals))
             out(*(f"{name(result)} = t{i};" for i, result in enumerate(launch.results)))
 
-    def routine(self, routine: Routine, loop: Loop | None) -> None:
+    def routine(self, routine: loop_ir.Routine, loop: loop_ir.Loop | None) -> None:
         out, name = self.out, self.name
         self.make_room(routine, 4 if routine.name in ("matmul", "argmax", "argmin", "nonzero") else 1000)
         parameters, body, args = routines.render(routine)
         condition, label = routines.needs_library(routine, name), self.label()
-        order = [Value(Handle.POINTER)] * routines.needs_order(routine)
+        order = [loop_ir.Value(loop_ir.Handle.POINTER)] * routines.needs_order(routine)
         out(*(f"{name(value)} = nullptr;" for value in order))
         if condition:
             if loop is not None and routine.name == "matmul":
@@ -368,7 +349,7 @@ class _Renderer:
 
     # Recursion. A call saves what a pause would, on a stack of its block's, and jumps.
 
-    def call(self, call: Call) -> None:
+    def call(self, call: loop_ir.Call) -> None:
         out, name, function = self.out, self.name, call.function
         saved = name.in_order(self.liveness.after[call])
         words = len(saved) + 1

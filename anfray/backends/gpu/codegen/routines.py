@@ -81,9 +81,6 @@ def render(routine: Routine) -> tuple[str, str, list[Value]]:
         "scatter": f"scatter<{kind}, {combiner}, {axes}>" if needs_order(routine) else f"add_at<u{kind[1:]}, {axes}>",
     }.get(routine.name, routine.name)
     order = ["order"] * needs_order(routine)
-    parameters = [
-        "Crew crew",
-        *(f"{c_type(arg.kind)} v{i}" for i, arg in enumerate(args)),
-        *["char* order"] * len(order),
-    ]
+    parameters = ["Crew crew", *(f"{c_type(arg.kind)} v{i}" for i, arg in enumerate(args))]
+    parameters += ["char* order"] * len(order)
     return ", ".join(parameters), f"    {function}({', '.join(['crew', views, *order])});\n    return {{}};", args

@@ -17,7 +17,8 @@ from anfray.frontend.library.numeric import as_dtype
 from anfray.frontend.library.registry import method, rule
 from anfray.frontend.values.base import Value
 from anfray.frontend.values.protocols import truth
-from anfray.frontend.values.queries import array_type_of, is_array, ndim
+from anfray.frontend.values.queries import is_array
+from anfray.frontend.values.types import array_type_of, ndim
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import DType, array_type
 

@@ -15,7 +15,8 @@ from anfray.frontend.library.numeric import FLOAT64, as_array, as_dims, as_dtype
 from anfray.frontend.library.numpy.common import axis_order, dtype_or, flag, laid_out
 from anfray.frontend.library.registry import attribute, method, rule
 from anfray.frontend.values.base import Value
-from anfray.frontend.values.queries import dtype_of, flavor, is_array, is_numeric, is_plain_data, is_scalar, scalar_type
+from anfray.frontend.values.queries import is_array, is_numeric, is_plain_data, is_scalar
+from anfray.frontend.values.types import dtype_of, flavor, scalar_type
 from anfray.ir.terms import Int, size_of
 from anfray.ir.types import DTYPES, SCALAR_TYPES, DType, Flavor
 from anfray.ops import views
@@ -202,7 +203,7 @@ def _about_dtypes(function: Callable[..., object]) -> None:
     @rule(function)
     def ask(b: Builder, /, *args: Value, **kwargs: Value) -> Value:
         stand_ins = [
-            (scalar_type(x).cls(0) if is_scalar(x) else np.empty(0, dtype_of(x))) if is_numeric(x) else x for x in args
+            scalar_type(x).cls(0) if is_scalar(x) else np.empty(0, x.dtype) if is_array(x) else x for x in args
         ]
         if not all(is_numeric(x) or is_plain_data(x) for x in args) or not is_plain_data(tuple(kwargs.values())):
             raise NoRule

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -20,7 +21,7 @@ from anfray.frontend.library.numpy.matrices import diagonal_of
 from anfray.frontend.library.numpy.reductions import reduce
 from anfray.frontend.library.registry import rule
 from anfray.frontend.values.base import Value
-from anfray.frontend.values.queries import array_type_of, dtype_of
+from anfray.frontend.values.types import array_type_of, dtype_of
 from anfray.ir.terms import Term
 from anfray.ir.types import array_type, result_order
 
@@ -103,9 +104,8 @@ def _product(b: Builder, x: Factor, y: Factor, needed: Collection[Label]) -> Fac
     axes = range(len(batch), len(batch) + len(summed))
     # A summed axis of length 1 broadcasts too, which a matrix product cannot do.
     is_aligned = are_equal(map(left.dim, axes), map(right.dim, axes))
-    product = branch(
-        b, is_aligned, lambda: contract(b, left, right, axes, axes, len(batch)), lambda: laid_out(b, by_broadcasting())
-    )
+    by_matrices = functools.partial(contract, b, left, right, axes, axes, len(batch))
+    product = branch(b, is_aligned, by_matrices, lambda: laid_out(b, by_broadcasting()))
     return Factor(product, kept)
 
 

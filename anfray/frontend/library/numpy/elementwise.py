@@ -18,16 +18,8 @@ from anfray.frontend.library.registry import apply_rule, attribute, method, rule
 from anfray.frontend.values.base import Operand, Value
 from anfray.frontend.values.operators import operate
 from anfray.frontend.values.protocols import truth
-from anfray.frontend.values.queries import (
-    array_type_of,
-    dtype_of,
-    flavor,
-    is_array,
-    is_scalar,
-    scalar_type,
-    shape_of,
-    type_of,
-)
+from anfray.frontend.values.queries import is_array, is_scalar
+from anfray.frontend.values.types import array_type_of, dtype_of, flavor, scalar_type, shape_of, type_of
 from anfray.ir.terms import Term
 from anfray.ir.types import BOOL, INT, Flavor
 from anfray.ops import elementwise, python, views

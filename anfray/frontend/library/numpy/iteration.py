@@ -18,7 +18,7 @@ from anfray.frontend.library.numpy.creation import python_scalar
 from anfray.frontend.library.registry import attribute, method, rule
 from anfray.frontend.library.runtime_lists import learn_forms, new_list
 from anfray.frontend.values.base import Value, structure
-from anfray.frontend.values.queries import array_type_of, dtype_of, ndim
+from anfray.frontend.values.types import array_type_of, dtype_of, ndim
 from anfray.ir.terms import Int, Term, size_of
 from anfray.ir.types import SCALAR_TYPES, DType, ObjectType
 

@@ -27,17 +27,8 @@ from anfray.frontend.library.registry import rule
 from anfray.frontend.library.runtime_lists import new_list
 from anfray.frontend.values import containers
 from anfray.frontend.values.base import Value
-from anfray.frontend.values.queries import (
-    array_type_of,
-    class_of,
-    dtype_of,
-    is_array,
-    is_exactly,
-    is_numeric,
-    is_runtime_list,
-    is_scalar,
-    ndim,
-)
+from anfray.frontend.values.queries import is_array, is_exactly, is_numeric, is_runtime_list, is_scalar
+from anfray.frontend.values.types import array_type_of, class_of, dtype_of, ndim
 from anfray.ir.terms import Int, Term, size_of
 from anfray.ops import arrays, reductions, views
 

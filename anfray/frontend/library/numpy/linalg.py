@@ -18,7 +18,8 @@ from anfray.frontend.library.numpy.statistics import squared_magnitude
 from anfray.frontend.library.registry import rule
 from anfray.frontend.values.base import Value
 from anfray.frontend.values.numbers import matmul
-from anfray.frontend.values.queries import array_type_of, dtype_of, is_array, is_scalar
+from anfray.frontend.values.queries import is_array, is_scalar
+from anfray.frontend.values.types import array_type_of, dtype_of
 from anfray.ir.terms import Int, Term, size_of
 
 
@@ -30,10 +31,8 @@ def contract(b: Builder, x: Term, y: Term, x_axes: Sequence[int], y_axes: Sequen
     for pair in zip(x_axes, y_axes, strict=True):
         ours, theirs = x.dim(pair[0]), y.dim(pair[1])
         b.check(ours == theirs, ValueError, "shapes are not aligned: {} != {}", ours, theirs)
-    rows, columns = (
-        [axis for axis in range(batch, array.ndim) if axis not in summed]
-        for array, summed in ((x, x_axes), (y, y_axes))
-    )
+    rows = [axis for axis in range(batch, x.ndim) if axis not in x_axes]
+    columns = [axis for axis in range(batch, y.ndim) if axis not in y_axes]
     product = matmul(b, _as_matrices(b, x, batch, rows, x_axes), _as_matrices(b, y, batch, y_axes, columns))
     dims = *product.shape[:batch], *_dims(b, x, rows), *_dims(b, y, columns)
     return product if len(rows) == len(columns) == 1 else product.reshape(dims)

@@ -11,19 +11,13 @@ from anfray.frontend.flow.control import branch
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import numeric
 from anfray.frontend.library.numeric import FLOAT64, as_array, as_axis, as_index, to_dtype
-from anfray.frontend.library.numpy.common import (
-    as_length,
-    axis_order,
-    dtype_or,
-    function_and_method,
-    laid_out,
-    on_sizes,
-)
+from anfray.frontend.library.numpy import common
 from anfray.frontend.library.numpy.reductions import reduce
 from anfray.frontend.library.registry import rule
 from anfray.frontend.values.base import Value
 from anfray.frontend.values.operators import operate
-from anfray.frontend.values.queries import dtype_of, is_array, is_exactly, is_scalar
+from anfray.frontend.values.queries import is_array, is_exactly, is_scalar
+from anfray.frontend.values.types import dtype_of
 from anfray.ir.terms import Int, Term
 from anfray.ops import views
 
@@ -38,8 +32,8 @@ def _side_of_diagonal(b: Builder, rows: Int, columns: Int, k: Value, comparison:
 
 @rule(np.eye)
 def _eye(b: Builder, N: Value, M: Value = None, k: Value = 0, dtype: Value = None, order: Value = "C") -> Value:
-    mask = _side_of_diagonal(b, as_length(b, N), as_length(b, N if M is None else M), k, "==")
-    return laid_out(b, to_dtype(b, mask, dtype_or(b, dtype, FLOAT64)), axis_order(order, 2))
+    mask = _side_of_diagonal(b, common.as_length(b, N), common.as_length(b, N if M is None else M), k, "==")
+    return common.laid_out(b, to_dtype(b, mask, common.dtype_or(b, dtype, FLOAT64)), common.axis_order(order, 2))
 
 
 rule(np.identity)(lambda b, n, dtype=None: _eye(b, n, dtype=dtype))
@@ -47,8 +41,8 @@ rule(np.identity)(lambda b, n, dtype=None: _eye(b, n, dtype=dtype))
 
 @rule(np.tri)
 def _tri(b: Builder, N: Value, M: Value = None, k: Value = 0, dtype: Value = None) -> Value:
-    rows, columns = (on_sizes(b, max, as_index(b, size), 0) for size in (N, N if M is None else M))
-    return to_dtype(b, _side_of_diagonal(b, rows, columns, k, ">="), dtype_or(b, dtype, FLOAT64))
+    rows, columns = (common.on_sizes(b, max, as_index(b, size), 0) for size in (N, N if M is None else M))
+    return to_dtype(b, _side_of_diagonal(b, rows, columns, k, ">="), common.dtype_or(b, dtype, FLOAT64))
 
 
 def _triangle(b: Builder, m: Value, k: Value, comparison: str) -> Value:
@@ -66,13 +60,13 @@ rule(np.triu)(lambda b, m, k=0: _triangle(b, m, k, "<="))
 def diagonal_of(b: Builder, array: Term, axis1: int, axis2: int, offset: Int = 0, writable: bool = True) -> Term:
     """A view, with the diagonal as its last axis."""
     others = [axis for axis in range(array.ndim) if axis not in (axis1, axis2)]
-    starts = (on_sizes(b, max, start, 0) for start in (-offset, offset))
+    starts = (common.on_sizes(b, max, start, 0) for start in (-offset, offset))
     corner = [slice(None if is_exactly(start, 0) else start, None) for start in starts]
     window = array.transpose([*others, axis1, axis2]).view([slice(None)] * len(others) + corner)
     return b.emit(views.diagonal, window, writable=writable)
 
 
-@function_and_method("diagonal")
+@common.function_and_method("diagonal")
 def _diagonal(b: Builder, a: Value, offset: Value = 0, axis1: Value = 0, axis2: Value = 1) -> Value:
     array = as_array(b, a)
     if array.ndim < 2:
@@ -83,7 +77,7 @@ def _diagonal(b: Builder, a: Value, offset: Value = 0, axis1: Value = 0, axis2: 
     return diagonal_of(b, array, first, second, as_index(b, offset), writable=False)
 
 
-@function_and_method("trace")
+@common.function_and_method("trace")
 def _trace(b: Builder, a: Value, offset: Value = 0, axis1: Value = 0, axis2: Value = 1, dtype: Value = None) -> Value:
     return reduce(b, np.add, _diagonal(b, a, offset, axis1, axis2), -1, dtype)
 
@@ -95,7 +89,7 @@ def _diag(b: Builder, v: Value, k: Value = 0) -> Value:
         return _diagonal(b, array, offset)
     if array.ndim != 1:
         b.fail(ValueError("Input must be 1- or 2-d."))
-    side = array.dim(0) + on_sizes(b, abs, offset)
+    side = array.dim(0) + common.on_sizes(b, abs, offset)
     result = b.full(array.dtype.type(0), [side, side])
     b.emit(views.assign, diagonal_of(b, result, 0, 1, offset), array)
     return result

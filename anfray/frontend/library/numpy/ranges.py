@@ -18,7 +18,8 @@ from anfray.frontend.library.registry import rule
 from anfray.frontend.values.base import Operand, Structure, Value
 from anfray.frontend.values.operators import operate
 from anfray.frontend.values.protocols import truth
-from anfray.frontend.values.queries import dtype_of, is_scalar, is_structure, ndim
+from anfray.frontend.values.queries import is_scalar, is_structure
+from anfray.frontend.values.types import dtype_of, ndim
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import FLOAT, DType
 from anfray.ops import views
@@ -89,12 +90,7 @@ def linspace(
     divisor, span = on_sizes(b, max, gaps, 1), last - first
     step, positions = span / divisor, b.iota(length)
     numbers = to_dtype(b, positions, inexact)
-    offsets = branch(
-        b,
-        truth(b, step),
-        lambda: numbers * step,
-        lambda: numbers / divisor * span,
-    )
+    offsets = branch(b, truth(b, step), lambda: numbers * step, lambda: numbers / divisor * span)
     spaced = offsets + first
     if closed:
         spaced = numeric.where(b, positions == divisor, last, spaced)

@@ -16,7 +16,8 @@ from anfray.frontend.library.numeric import BOOL_DTYPE, INT64, apply_ufunc, as_a
 from anfray.frontend.library.numpy.common import dtype_or, flag, function_and_method
 from anfray.frontend.library.registry import apply_rule, method, rule
 from anfray.frontend.values.base import Operand, Value
-from anfray.frontend.values.queries import array_type_of, dtype_of, is_array, is_scalar, is_tuple, ndim, shape_of
+from anfray.frontend.values.queries import is_array, is_scalar, is_tuple
+from anfray.frontend.values.types import array_type_of, dtype_of, ndim, shape_of
 from anfray.ir.terms import Int, Term, size_of
 from anfray.ir.types import DType
 from anfray.ops import reductions
@@ -83,12 +84,11 @@ def reduce(
     if start is None:
         return into(b, out, combined())
     is_empty = ufunc.identity is None and reduced_count(b, array, axis) == 0
-    result = branch(
-        b,
-        is_empty,
-        lambda: numeric.where(b, to_dtype(b, combined(array, np.add), BOOL_DTYPE), start, start),
-        lambda: apply_ufunc(b, ufunc, start, combined()),
-    )
+
+    def start_alone() -> Value:
+        return numeric.where(b, to_dtype(b, combined(array, np.add), BOOL_DTYPE), start, start)
+
+    result = branch(b, is_empty, start_alone, lambda: apply_ufunc(b, ufunc, start, combined()))
     return into(b, out, result)
 
 

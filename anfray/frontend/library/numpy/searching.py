@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -18,7 +19,8 @@ from anfray.frontend.library.numpy.common import flag, function_and_method, laid
 from anfray.frontend.library.registry import method, rule
 from anfray.frontend.values.base import Value, structure
 from anfray.frontend.values.protocols import truth
-from anfray.frontend.values.queries import array_type_of, dtype_of, is_array, is_scalar, ndim, shape_of
+from anfray.frontend.values.queries import is_array, is_scalar
+from anfray.frontend.values.types import dtype_of, ndim, shape_of
 from anfray.ir.terms import Int, Term, size_of
 from anfray.ops import searching, views
 
@@ -51,9 +53,8 @@ def take(b: Builder, a: Value, indices: Value, axis: Value = None, *, mode: Valu
 
 
 def _index_along(b: Builder, array: Term, positions: Term, axis: int) -> tuple[Value, ...]:
-    return tuple(
-        positions if each == axis else b.iota(dim).on_axis(each, array.ndim) for each, dim in enumerate(array.shape)
-    )
+    axes = enumerate(array.shape)
+    return tuple(positions if each == axis else b.iota(dim).on_axis(each, array.ndim) for each, dim in axes)
 
 
 @rule(np.take_along_axis)
@@ -113,12 +114,8 @@ def _argsort(b: Builder, a: Value, axis: Value = -1, kind: Value = None, *, stab
     # The order that NumPy's other sorts give equal elements depends on the processor, so only NumPy can tell it.
     ordered = indexing.read(b, array, _index_along(b, array, order, chosen))
     rising = ordered.along(chosen, slice(-1)) < ordered.along(chosen, slice(1, None))
-    return branch(
-        b,
-        truth(b, rising.reduce("logical_and")),
-        lambda: order,
-        lambda: call_python(b, "numpy.argsort", np.argsort, [array, chosen, kind], forms=[array_type_of(order)]),
-    )
+    ask_numpy = functools.partial(call_python, b, "numpy.argsort", np.argsort, [array, chosen, kind])
+    return branch(b, truth(b, rising.reduce("logical_and")), lambda: order, lambda: ask_numpy(forms=[order.type]))
 
 
 @function_and_method("searchsorted")

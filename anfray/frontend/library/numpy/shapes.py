@@ -15,7 +15,8 @@ from anfray.frontend.library.numeric import as_array, as_axes, as_axis, as_dims
 from anfray.frontend.library.numpy.common import ALL, axis_order, function_and_method
 from anfray.frontend.library.registry import attribute, method, rule
 from anfray.frontend.values.base import Value
-from anfray.frontend.values.queries import flavor, is_scalar
+from anfray.frontend.values.queries import is_scalar
+from anfray.frontend.values.types import flavor
 from anfray.ir.terms import Term
 from anfray.ir.types import Flavor
 

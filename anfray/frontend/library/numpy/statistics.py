@@ -12,35 +12,28 @@ from anfray.frontend.flow.control import branch
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import numeric
 from anfray.frontend.library.numeric import FLOAT64, INT64, apply_ufunc, as_array, to_dtype
-from anfray.frontend.library.numpy.common import (
-    are_equal,
-    as_length,
-    dtype_or,
-    flag,
-    function_and_method,
-    on_sizes,
-    require,
-)
+from anfray.frontend.library.numpy import common
 from anfray.frontend.library.numpy.ranges import linspace
 from anfray.frontend.library.numpy.reductions import reduce, reduced_axes, reduced_count
 from anfray.frontend.library.registry import rule
 from anfray.frontend.values.base import Value
 from anfray.frontend.values.operators import operate
 from anfray.frontend.values.protocols import truth
-from anfray.frontend.values.queries import dtype_of, is_scalar, ndim, shape_of
+from anfray.frontend.values.queries import is_scalar
+from anfray.frontend.values.types import dtype_of, ndim, shape_of
 from anfray.ir.terms import Int, Term, size_of
 from anfray.ir.types import DType
 from anfray.ops import arrays
 
 
 def _inexact(b: Builder, array: Term, dtype: Value) -> DType:
-    chosen = dtype_or(b, dtype, FLOAT64 if array.dtype.kind in "biu" else array.dtype)
+    chosen = common.dtype_or(b, dtype, FLOAT64 if array.dtype.kind in "biu" else array.dtype)
     if chosen.kind not in "fc" or chosen == np.float16:
         raise NoRule
     return chosen
 
 
-@function_and_method("mean")
+@common.function_and_method("mean")
 def _mean(b: Builder, a: Value, axis: Value = None, dtype: Value = None, *, keepdims: Value = False) -> Any:
     array = as_array(b, a)
     if dtype is None and array.dtype == np.float16:
@@ -55,7 +48,7 @@ def squared_magnitude(b: Builder, array: Term) -> Term:
     return cast(Term, np.square(b.call(np.real, array)) + np.square(b.call(np.imag, array)))
 
 
-@function_and_method("var")
+@common.function_and_method("var")
 def _var(b: Builder, a: Value, axis: Value = None, *, ddof: Value = 0, keepdims: Value = False) -> Any:
     array = as_array(b, a)
     _inexact(b, array, None)
@@ -67,7 +60,7 @@ def _var(b: Builder, a: Value, axis: Value = None, *, ddof: Value = 0, keepdims:
     return total / freedom
 
 
-@function_and_method("std")
+@common.function_and_method("std")
 def _std(b: Builder, a: Value, axis: Value = None, *, ddof: Value = 0, keepdims: Value = False) -> Value:
     return np.sqrt(_var(b, a, axis, ddof=ddof, keepdims=keepdims))
 
@@ -87,10 +80,10 @@ def _average(b: Builder, a: Value, axis: Value = None, weights: Value = None, *,
         dims = tuple(dim if each in axes else 1 for each, dim in enumerate(dims))
         weights = weights.on_axis(axes[0], array.ndim)
     error = TypeError if axis is None else ValueError
-    b.check(are_equal(dims, weights.shape), error, "Shape of weights must be consistent with shape of a")
+    b.check(common.are_equal(dims, weights.shape), error, "Shape of weights must be consistent with shape of a")
     dtype = np.result_type(array.dtype, weights.dtype, *[FLOAT64] * (array.dtype.kind in "biu"))
     total = reduce(b, np.add, weights, axis, dtype, keepdims=keepdims)
-    require(b, total != 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
+    common.require(b, total != 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
     weighted = apply_ufunc(b, np.multiply, array, weights, dtype=dtype)
     return reduce(b, np.add, weighted, axis, keepdims=keepdims) / total
 
@@ -113,12 +106,12 @@ def _bincount(b: Builder, x: Value, /, weights: Value = None, minlength: Value =
         is_matched = amounts.size == positions.size
         b.check(is_matched, ValueError, "The weights and list don't have the same length.")
         amounts = to_dtype(b, amounts, FLOAT64)
-    positions, least = to_dtype(b, positions, INT64), as_length(b, minlength, "'minlength' must not be negative")
-    require(b, positions >= 0, ValueError, "'list' argument must have no negative elements")
+    positions, least = to_dtype(b, positions, INT64), common.as_length(b, minlength, "'minlength' must not be negative")
+    common.require(b, positions >= 0, ValueError, "'list' argument must have no negative elements")
 
     def tally() -> Value:
         needed = numeric.as_index(b, positions.reduce("maximum")) + 1
-        return _tally(b, positions, amounts, on_sizes(b, max, needed, least))
+        return _tally(b, positions, amounts, common.on_sizes(b, max, needed, least))
 
     # NumPy's result for no elements is of ints, even with weights.
     return branch(b, truth(b, positions.size), tally, lambda: b.full(np.int64(0), [least]))
@@ -129,23 +122,16 @@ def _even_edges(b: Builder, samples: Term, bins: Int, limits: Sequence[Value] | 
 
     def between(first: Value, last: Value) -> Any:
         is_finite = apply_ufunc(b, np.isfinite, first) & apply_ufunc(b, np.isfinite, last)
-        require(b, is_finite, ValueError, "the range of the histogram is not finite")
-        require(b, operate(b, "<=", first, last), ValueError, "max must be larger than min in range parameter.")
+        common.require(b, is_finite, ValueError, "the range of the histogram is not finite")
+        common.require(b, operate(b, "<=", first, last), ValueError, "max must be larger than min in range parameter.")
         dtype = numeric.result_dtype(b, first, last, samples, 1.0)
         margin = operate(b, "*", truth(b, operate(b, "==", first, last)), 0.5)
         return linspace(b, operate(b, "-", first, margin), operate(b, "+", last, margin), points, dtype=dtype)
 
     if limits is not None:
         return cast(Term, between(*limits))
-    return cast(
-        Term,
-        branch(
-            b,
-            truth(b, samples.size),
-            lambda: between(*(samples.reduce(extreme) for extreme in ("minimum", "maximum"))),
-            lambda: between(0, 1),
-        ),
-    )
+    extremes = (samples.reduce(extreme) for extreme in ("minimum", "maximum"))
+    return cast(Term, branch(b, truth(b, samples.size), lambda: between(*extremes), lambda: between(0, 1)))
 
 
 def _even_bin_of(b: Builder, samples: Term, edges: Term, bins: Int) -> Term:
@@ -171,7 +157,7 @@ def _histogram(
     if weights is not None:
         if ndim(amounts) != array.ndim or dtype_of(amounts) not in (FLOAT64, INT64):
             raise NoRule
-        b.check(are_equal(amounts.shape, array.shape), ValueError, "weights should have the same shape as a.")
+        b.check(common.are_equal(amounts.shape, array.shape), ValueError, "weights should have the same shape as a.")
         amounts = amounts.flat()
     samples = array.flat()
     if is_even := is_scalar(bins):
@@ -182,9 +168,9 @@ def _histogram(
         edges, bins = bins, bins.size - 1
     lower, upper = edges.along(0, slice(-1)), edges.along(0, slice(1, None))
     if is_even:
-        require(b, lower < upper, ValueError, "Too many bins for data range.")
+        common.require(b, lower < upper, ValueError, "Too many bins for data range.")
     else:
-        require(b, ~(lower > upper), ValueError, "`bins` must increase monotonically")
+        common.require(b, ~(lower > upper), ValueError, "`bins` must increase monotonically")
     first, last = edges[0], edges[-1]
     is_inside = (samples >= first) & (samples <= last)
     if is_even:
@@ -194,7 +180,7 @@ def _histogram(
     # The last bin includes its upper edge. What lies outside goes to a spare one.
     found = numeric.where(b, is_inside, apply_ufunc(b, np.minimum, found, bins - 1), bins)
     totals = _tally(b, found, amounts, bins + 1).along(0, slice(bins))
-    if flag(b, density, "density"):
+    if common.flag(b, density, "density"):
         widths = to_dtype(b, upper - lower, FLOAT64)
         totals = totals / widths / totals.reduce("add")
     return totals, edges

@@ -13,7 +13,8 @@ from anfray.frontend.library.numpy.common import ALL
 from anfray.frontend.library.registry import Rule, apply_rule, rule
 from anfray.frontend.values.base import Value
 from anfray.frontend.values.numbers import matmul
-from anfray.frontend.values.queries import dtype_of, is_array, is_tuple
+from anfray.frontend.values.queries import is_array, is_tuple
+from anfray.frontend.values.types import dtype_of
 from anfray.ir.operation import NumPyCall, operations
 from anfray.ir.terms import Term
 from anfray.ops.reductions import COMBINERS

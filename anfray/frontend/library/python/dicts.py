@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from anfray.boundary.structure import DictView
 from anfray.frontend.builder import Builder
 from anfray.frontend.library.registry import method, rule
-from anfray.frontend.values.base import DictView, Value, structure
+from anfray.frontend.values.base import Value, structure
 from anfray.frontend.values.containers import DictValue, all_entries, all_items, as_key, new_dict, unpack
 from anfray.frontend.values.protocols import with_contents
-from anfray.frontend.values.queries import class_of
+from anfray.frontend.values.types import class_of
 
 
 @rule(dict)

@@ -11,13 +11,14 @@ from typing import Any
 from anfray.boundary.structure import MISSING, UNBOUND
 from anfray.frontend.builder import Builder
 from anfray.frontend.flow import loops
-from anfray.frontend.flow.control import each
+from anfray.frontend.flow.control import Action, each
 from anfray.frontend.library.registry import rule
 from anfray.frontend.values.base import Union, Value
 from anfray.frontend.values.iterators import Generator
 from anfray.frontend.values.operators import ABS, operate, select
 from anfray.frontend.values.protocols import truth
-from anfray.frontend.values.queries import class_of, flavor, is_exactly, is_scalar, type_of
+from anfray.frontend.values.queries import is_exactly, is_scalar
+from anfray.frontend.values.types import class_of, flavor, type_of
 from anfray.ir.types import BOOL, FLOAT, INT, Flavor
 from anfray.ops import python
 
@@ -66,18 +67,14 @@ def _all(b: Builder, iterable: Value, /) -> Value:
     return b.compute(python.not_, loops.search(b, iterable, lambda item: b.compute(python.not_, truth(b, item))))
 
 
-def _without_start(
-    b: Builder, iterable: Value, step: Callable[[Value, Value], Value], empty: Callable[[], Value]
-) -> Any:
+def _without_start(b: Builder, iterable: Value, step: Callable[[Value, Value], Value], empty: Action) -> Any:
     """A fold that starts from the first item."""
 
     def either_way(total: Value, item: Value) -> Value:
         return each(b, [total], lambda total: item if total is UNBOUND else step(total, item))
 
     result = loops.fold(b, iterable, UNBOUND, either_way)
-    may_be_empty = result is UNBOUND or (
-        isinstance(result, Union) and any(option is UNBOUND for option in result.options)
-    )
+    may_be_empty = any(option is UNBOUND for option in (result.options if isinstance(result, Union) else [result]))
     return each(b, [result], lambda total: empty() if total is UNBOUND else total) if may_be_empty else result
 
 
@@ -118,6 +115,5 @@ def _reduce(b: Builder, function: Value, iterable: Value, initial: Value = MISSI
     step = functools.partial(b.call, function)
     if initial is not MISSING:
         return loops.fold(b, iterable, initial, step)
-    return _without_start(
-        b, iterable, step, lambda: b.fail(TypeError("reduce() of empty iterable with no initial value"))
-    )
+    problem = "reduce() of empty iterable with no initial value"
+    return _without_start(b, iterable, step, lambda: b.fail(TypeError(problem)))

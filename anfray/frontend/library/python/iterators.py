@@ -14,7 +14,8 @@ from anfray.frontend.library.registry import attribute, rule
 from anfray.frontend.values.base import Value, refuse_unsupported, structure
 from anfray.frontend.values.iterators import ITERATORS, Chain
 from anfray.frontend.values.protocols import length, most_elements, opened, special_method
-from anfray.frontend.values.queries import class_name, class_of, is_array
+from anfray.frontend.values.queries import is_array
+from anfray.frontend.values.types import class_name, class_of
 
 
 @rule(len)

@@ -20,7 +20,8 @@ from anfray.frontend.values.containers import all_items, new_dict, repeat_sequen
 from anfray.frontend.values.lists import AnyList, FixedList, RuntimeList
 from anfray.frontend.values.operators import operate, same_or_equal
 from anfray.frontend.values.protocols import get_attribute, with_contents
-from anfray.frontend.values.queries import class_name, is_plain_data, is_runtime_list, is_structure, is_tuple
+from anfray.frontend.values.queries import is_plain_data, is_runtime_list, is_structure, is_tuple
+from anfray.frontend.values.types import class_name
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import INT, ObjectType
 

@@ -20,19 +20,8 @@ from anfray.frontend.library.registry import rule
 from anfray.frontend.values.base import Value, refuse_unsupported
 from anfray.frontend.values.operators import ABS, OPERATORS, Operator, operate
 from anfray.frontend.values.protocols import result_of, special_method, truth
-from anfray.frontend.values.queries import (
-    class_name,
-    class_of,
-    dtype_of,
-    flavor,
-    is_numeric,
-    is_plain_data,
-    is_scalar,
-    ndim,
-    refuse_foreign,
-    scalar_type,
-    type_of,
-)
+from anfray.frontend.values.queries import is_numeric, is_plain_data, is_scalar, refuse_foreign
+from anfray.frontend.values.types import class_name, class_of, dtype_of, flavor, ndim, scalar_type, type_of
 from anfray.ir.types import BOOL, COMPLEX, FLOAT, INT, Flavor, ScalarType
 from anfray.ops import elementwise, python
 

@@ -19,7 +19,8 @@ from anfray.frontend.library.registry import rule, takes_unions
 from anfray.frontend.values.base import Value, kind_of, refuse_unsupported, structure
 from anfray.frontend.values.known import has_users_metaclass
 from anfray.frontend.values.protocols import get_attribute, set_attribute
-from anfray.frontend.values.queries import class_of, flavor, is_instance, is_scalar
+from anfray.frontend.values.queries import is_instance, is_scalar
+from anfray.frontend.values.types import class_of, flavor
 from anfray.ir.types import Flavor
 
 _ANY_ITERATOR = (map, itertools.chain)  # Generator expressions and other iterators are compiled as these.

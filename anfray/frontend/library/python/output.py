@@ -20,7 +20,7 @@ from anfray.frontend.library import numeric
 from anfray.frontend.library.registry import method, rule, takes_unions
 from anfray.frontend.values import text
 from anfray.frontend.values.base import Value
-from anfray.frontend.values.queries import class_of
+from anfray.frontend.values.types import class_of
 
 
 def _text_rule(function: Callable[..., str]) -> None:

@@ -99,9 +99,8 @@ class Link:
             return False
         for offset, turned in arrays:
             np.ndarray(turned.shape, turned.dtype, self._mine[number], offset)[...] = turned
-        self.write(
-            HEADER.pack(SHARED if descriptor is None else NEW_SEGMENT, len(body), size, number) + body, descriptor
-        )
+        kind = SHARED if descriptor is None else NEW_SEGMENT
+        self.write(HEADER.pack(kind, len(body), size, number) + body, descriptor)
         return True
 
     def write(self, data: Any, descriptor: int | None = None) -> None:

@@ -66,9 +66,8 @@ class Coordinator(Peer):
         if isinstance(message, Start):
             program = self._programs[message.program]
             schedule = Schedule(message.call, self.me, program, message.peers, message.largest_input)
-            call = self._calls[message.call] = (_Call if message.save_after is None else _SavingCall)(
-                self, message, schedule
-            )
+            kind = _Call if message.save_after is None else _SavingCall
+            call = self._calls[message.call] = kind(self, message, schedule)
             self.threads.start(lambda: call.run(program))
 
 

@@ -15,21 +15,8 @@ from anfray.boundary.structure import MISSING
 from anfray.runtime.calls.device_values import Arrived, DeviceValues
 from anfray.runtime.calls.messages import DRIVER, End, Result, Send
 from anfray.runtime.calls.transit import OnDevice, array_bytes
+from anfray.runtime.cluster.network import protocol
 from anfray.runtime.cluster.network.links import COPIED_BELOW
-from anfray.runtime.cluster.network.protocol import (
-    Action,
-    Failed,
-    Free,
-    Notify,
-    Open,
-    Passed,
-    Refused,
-    RunSegment,
-    Sync,
-    Synced,
-    Trouble,
-    Value,
-)
 from anfray.runtime.cluster.roles.peer import Peer
 from anfray.runtime.tally import DeviceTally
 from anfray.vm.program import Segment
@@ -46,25 +33,20 @@ class DeviceCall:
     """All of its state is under the connections' lock, which is let go while the device works."""
 
     def __init__(self, worker: Peer, number: int, tally: DeviceTally, sent: defaultdict[int, list[int]]) -> None:
-        self._worker, self._connections, self._number, self._tally, self._sent = (
-            worker,
-            worker.connections,
-            number,
-            tally,
-            sent,
-        )
+        self._worker, self._connections, self._number = worker, worker.connections, number
+        self._tally, self._sent = tally, sent
         self.by_number: dict[int, Any] = {}
         self.unfinished: deque[int] = deque()
-        self._queue: deque[RunSegment | Free] = deque()  # A segment stays until it has succeeded.
+        self._queue: deque[protocol.RunSegment | protocol.Free] = deque()  # A segment stays until it has succeeded.
         self._wanted: defaultdict[int, list[int]] = defaultdict(list)
         self._unwanted: set[int] = set()  # Values sent on a guess, and freed before they came.
-        self._watchers: list[Notify] = []
+        self._watchers: list[protocol.Notify] = []
         self._passed: defaultdict[int, int] = defaultdict(int)
         self._actions = 0  # Since the driver last confirmed them.
         self._failed = self._refused = False
         self._end: End | None = None
 
-    def open(self, program: LoadedProgram, opened: Open) -> None:
+    def open(self, program: LoadedProgram, opened: protocol.Open) -> None:
         self._device, self._segments = program
         self._opened = opened
         self._context = Context(self._host, opened.depth_limit)
@@ -73,27 +55,27 @@ class DeviceCall:
 
     def receive(self, peer: int, message: Any) -> None:
         match message:
-            case RunSegment():
+            case protocol.RunSegment():
                 self._queue.append(message)
                 self.unfinished.append(message.external)
-            case Free():
+            case protocol.Free():
                 self._queue.append(message)
-            case Value(_, number, _) if number in self._unwanted:
+            case protocol.Value(_, number, _) if number in self._unwanted:
                 self._unwanted.remove(number)
-            case Value(_, number, contents):
+            case protocol.Value(_, number, contents):
                 self.by_number[number] = Arrived(contents) if type(contents) is np.ndarray else contents
             case Send(_, number, user) if number in self.by_number:
                 self._send(number, user)
             case Send(_, number, user):
                 self._wanted[number].append(user)
-            case Notify():
+            case protocol.Notify():
                 self._watchers.append(message)
                 self._notify()
-            case Passed():
+            case protocol.Passed():
                 self._passed[peer] = max(self._passed[peer], message.external)
-            case Synced():
+            case protocol.Synced():
                 self._actions = 0
-            case Refused():
+            case protocol.Refused():
                 self._refused, self._context.cancelled.value = True, 1
             case End():
                 self._end, self._context.cancelled.value = message, 1
@@ -119,7 +101,7 @@ class DeviceCall:
 
     def _deliver(self, number: int, value: Any, peer: int) -> None:
         try:
-            self._connections.send(peer, Value(self._number, number, value))
+            self._connections.send(peer, protocol.Value(self._number, number, value))
         except Exception as error:
             self._give_up(error)
         if size := array_bytes(value):
@@ -128,13 +110,13 @@ class DeviceCall:
             sent[1] += size
 
     def _give_up(self, error: Exception) -> None:
-        self._connections.send(DRIVER, Trouble(self._number, str(error) or repr(error), is_last=False))
+        self._connections.send(DRIVER, protocol.Trouble(self._number, str(error) or repr(error), is_last=False))
 
     def _notify(self) -> None:
         first = self.unfinished[0] if self.unfinished else float("inf")
         for watcher in [each for each in self._watchers if each.external < first]:
             self._watchers.remove(watcher)
-            self._connections.send(watcher.peer, Passed(self._number, watcher.external))
+            self._connections.send(watcher.peer, protocol.Passed(self._number, watcher.external))
 
     def _ready(self) -> bool:
         if self._end is not None:
@@ -142,7 +124,7 @@ class DeviceCall:
         if self._failed or not self._queue:
             return False
         head = self._queue[0]
-        if isinstance(head, Free):
+        if isinstance(head, protocol.Free):
             return True
         for operand in head.operands:
             if type(operand) is int and operand not in self.by_number:
@@ -155,7 +137,7 @@ class DeviceCall:
                 self._connections.wait(self._ready)
                 if self._end is not None:
                     break
-                if isinstance(head := self._queue[0], RunSegment):
+                if isinstance(head := self._queue[0], protocol.RunSegment):
                     self._run_external(head)
                     continue
                 self._queue.popleft()
@@ -165,7 +147,7 @@ class DeviceCall:
         self._connections.hand_back()
         self._return(self._end)
 
-    def _run_external(self, message: RunSegment) -> None:
+    def _run_external(self, message: protocol.RunSegment) -> None:
         _, external, index, operands, first, _ = message
         segment, runner = self._segments[index]
         inputs = [self.by_number[operand] if type(operand) is int else operand[0] for operand in operands]
@@ -181,7 +163,7 @@ class DeviceCall:
             self._connections.lock.acquire()
         if outputs is None:
             self._failed = True
-            self._connections.send(self._opened.coordinator, Failed(self._number, external))
+            self._connections.send(self._opened.coordinator, protocol.Failed(self._number, external))
             return
         self._queue.popleft()
         self.unfinished.popleft()
@@ -202,7 +184,7 @@ class DeviceCall:
 
     def _host(self, action: int, values: tuple[Any, ...]) -> None:
         with self._connections.lock:
-            self._connections.send(DRIVER, Action(self._number, action, values))
+            self._connections.send(DRIVER, protocol.Action(self._number, action, values))
             self._actions += 1
         # The link reads a large array later, so the program must not go on to write it.
         if self._actions >= _ACTIONS_PER_SYNC or array_bytes(values) >= COPIED_BELOW // 2:
@@ -210,13 +192,13 @@ class DeviceCall:
 
     def _sync(self) -> None:
         with self._connections.lock:
-            self._connections.send(DRIVER, Sync(self._number))
+            self._connections.send(DRIVER, protocol.Sync(self._number))
             self._connections.wait(lambda: not self._actions or self._refused or self._end is not None)
         if self._actions:
             raise CancelledError
 
     def _return(self, end: End) -> None:
-        def send(message: Result | Trouble) -> None:
+        def send(message: Result | protocol.Trouble) -> None:
             self._forget()  # First, so that the device's totals no longer count this call's memory.
             with self._connections.lock:
                 self._connections.send(DRIVER, self._worker.report(), message)
@@ -224,7 +206,7 @@ class DeviceCall:
         try:
             send(self.values.end(end))
         except Exception as error:
-            send(Trouble(self._number, str(error) or repr(error), is_last=True))
+            send(protocol.Trouble(self._number, str(error) or repr(error), is_last=True))
 
     def _forget(self) -> None:
         self.by_number = {}

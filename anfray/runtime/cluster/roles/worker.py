@@ -56,9 +56,8 @@ class Worker(Peer):
         program: Program = pickle.loads(pickled)
         device = self._device(program.backend)
         mine = [segment for segment in program.segments if segment.target == self._spec.target]
-        self._programs[program.key] = LoadedProgram(
-            device, {each.number: (each, device.compile(each.unit)) for each in mine}
-        )
+        compiled = {each.number: (each, device.compile(each.unit)) for each in mine}
+        self._programs[program.key] = LoadedProgram(device, compiled)
         return LOOKUPS.hits - hits, LOOKUPS.misses - misses
 
     def read_resident(self, key: int, read: Reader) -> tuple[Window, bytes]:

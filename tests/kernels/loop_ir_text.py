@@ -1,4 +1,4 @@
-"""Loop IR as text, for people and for tests."""
+"""Loop IR as text."""
 
 from __future__ import annotations
 
