@@ -25,7 +25,7 @@ bench: setup
 	@$(MAKE) --no-print-directory .venv/jax.stamp || echo "JAX could not be installed: going on without it."
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# Needs CuPy in .venv too: see docs/gpu.md.
+# Needs CuPy in .venv too: see docs/guides/gpu.md.
 bench-gpu: setup
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
 

@@ -253,7 +253,7 @@ def _writing(path: Path, option: str) -> Iterator[None]:
 def _write_trace(trace: Trace, path: Path) -> None:
     with _writing(path, "--trace"), replacing(path) as stream:
         trace.write(stream)
-    cut = f", without the last {trace.left_out:,} Externals" if trace.left_out else ""
+    cut = f", without the last {trace.left_out:,} segments" if trace.left_out else ""
     print(f"The timeline is in {path}{cut}. Open it at https://ui.perfetto.dev", file=sys.stderr)
 
 

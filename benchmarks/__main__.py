@@ -1,4 +1,4 @@
-"""Measure anfray beside NumPy and its peers, in one run. docs/benchmarks.md gives the method."""
+"""Measure anfray beside NumPy and its peers, in one run. docs/reference/benchmarks.md gives the method."""
 
 import argparse
 

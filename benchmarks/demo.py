@@ -31,7 +31,7 @@ def main():
     print("\nThe results, which agree with NumPy's:")
     for output in pipeline.outputs:
         print(f"  {output.summary(values[output.name])}")
-    print(f"\nOne call: {stats['externals']} Externals, {stats['transfers']} transfers, {stats['bytes_moved']:,} bytes")
+    print(f"\nOne call: {stats['externals']} segments, {stats['transfers']} transfers, {stats['bytes_moved']:,} bytes")
     print(f"  NumPy, the same code in one process {times['NumPy']:7.3f} s")
     print(f"  anfray, on two device actors        {times['anfray']:7.3f} s   {times['NumPy'] / times['anfray']:.1f}x")
     print(f"  anfray's first call, with compiling {planning + first:7.3f} s")

@@ -1,5 +1,5 @@
 # Not a pipeline: this tells Ray's launcher how to make a cluster of machines that you reach by SSH.
-# Fill in the addresses and the user, and run `ray up` from the repository's root. See docs/operating.md.
+# Fill in the addresses and the user, and run `ray up` from the repository's root. See docs/guides/operating.md.
 cluster_name: anfray
 
 provider:

@@ -1,4 +1,4 @@
-"""The function that docs/walkthrough.md follows through the compiler. Run it to see every stage."""
+"""The function that docs/internals/walkthrough.md follows through the compiler. Run it to see every stage."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Write the table in docs/numpy.md of what is native on each device.
+"""Write the table in docs/reference/numpy.md of what is native on each device.
 
     python scripts/numpy_table.py
 
@@ -23,7 +23,7 @@ from anfray.ir.operation import Operation, operations
 from anfray.ops import elementwise
 from anfray.passes.dead_code import remove_dead_code
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "numpy.md"
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "reference" / "numpy.md"
 MARK = "<!-- scripts/numpy_table.py writes everything below. -->\n"
 DEVICES = {"CPU": "CPU", "GPU": "GPU", "Ascend": "Ascend simulator"}
 DTYPES = {"?": "b", "i1": "i8", "i4": "i32", "i8": "i64", "f2": "f16", "f4": "f32", "f8": "f64", "c16": "c"}

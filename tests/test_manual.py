@@ -52,8 +52,9 @@ def samples_of(page):
     return Samples(files, script and "import anfray as af, numpy as np" + script, commands)
 
 
-PATHS = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-PAGES = {path.name: samples_of(path.read_text()) for path in PATHS}
+PATHS = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+CHANGELOG = ROOT / "CHANGELOG.md"
+PAGES = {str(path.relative_to(ROOT)): samples_of(path.read_text()) for path in PATHS}
 
 
 def succeed(command, folder):
@@ -71,8 +72,8 @@ def test_samples_run(page, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     if script:
-        (tmp_path / f"{page}.py").write_text(script)
-        succeed([sys.executable, f"{page}.py"], tmp_path)
+        (tmp_path / "page.py").write_text(script)
+        succeed([sys.executable, "page.py"], tmp_path)
     for command in commands:
         if command.startswith("make "):  # Each target has a test of its own, or is this suite.
             succeed(["bash", "-c", command.replace("make", "make --dry-run", 1)], ROOT)
@@ -87,14 +88,20 @@ def anchors_of(path):
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     broken = []
-    for path in PATHS:
+    for path in (*PATHS, CHANGELOG):
         prose = re.sub(r"`[^`]*`", "", BLOCK.sub("", path.read_text()))
         for file, anchor in re.findall(r"\]\((?!\w+:)([^#)]*)#?([^)]*)\)", prose):
             target = path.parent / file if file else path
             if not target.exists() or (anchor and anchor not in anchors_of(target)):
                 broken.append(f"{path.name}: {file}#{anchor}")
     assert not broken
-    assert not [path.name for path in PATHS[1:] if f"(docs/{path.name})" not in PATHS[0].read_text()]
+    assert not [path.name for path in PATHS[1:] if f"({path.relative_to(ROOT)})" not in PATHS[0].read_text()]
+
+
+def test_users_pages_keep_the_compilers_words_out():
+    for path in PATHS:
+        if path.parent.name != "internals" and path.name != "glossary.md":
+            assert not re.findall(r"\bExternals?\b|\bUnits?\b|flavor", path.read_text()), path
 
 
 def test_each_kind_of_block_is_found():

@@ -1,4 +1,4 @@
-"""A runtime's events as Prometheus metrics. docs/operating.md lists them, and their names and labels are public."""
+"""A runtime's events as Prometheus metrics. Their names and labels are public: see docs/guides/operating.md."""
 
 from __future__ import annotations
 
@@ -35,9 +35,9 @@ class Metrics:
         self._durations = histogram("call_duration_seconds", "Time from a call's turn to its end.", ["program"])
         self._in_flight = gauge("calls_in_flight", "Calls that are running or waiting for their turn.")
         self._instructions = counter("vm_instructions", "Instructions that the VM has run.")
-        self._externals = counter("externals", "Externals that the device has begun.", device)
-        self._busy = counter("device_busy_seconds", "Time that the device has spent in Externals.", device)
-        self._queued = gauge("device_queued_externals", "Externals that the device has yet to finish.", device)
+        self._externals = counter("externals", "Segments that the device has begun.", device)
+        self._busy = counter("device_busy_seconds", "Time that the device has spent in segments.", device)
+        self._queued = gauge("device_queued_externals", "Segments that the device has yet to finish.", device)
         self._memory = gauge("device_memory_bytes", "Memory that the device has in use.", device)
         self._transfers = counter("transfers", "Arrays copied between processes or device memories.", pair)
         self._moved = counter("transferred_bytes", "The size of the arrays copied.", pair)

@@ -46,7 +46,7 @@ class Progress:
     def _totals(self) -> list[str]:
         with self._lock:
             devices = sorted(self._devices.values())
-            lines = [f"{name} busy {seconds:.1f} s, Externals {count:,}" for name, count, seconds in devices]
+            lines = [f"{name} busy {seconds:.1f} s, segments {count:,}" for name, count, seconds in devices]
             lines += [f"transfers {self._transfers:,}, of {self._bytes:,} bytes"] if self._transfers else []
             return lines + ([f"checkpoints {self._checkpoints:,}"] if self._checkpoints else [])
 

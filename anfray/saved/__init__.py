@@ -1,4 +1,4 @@
-"""Saved programs, whose format is described in docs/saved.md and promised for good.
+"""Saved programs, whose format is described in docs/reference/saved-format.md and promised for good.
 
     front end's graphs --writing--> document --reading--> model --replay--> front end's graphs
                                        |

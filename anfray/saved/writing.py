@@ -262,7 +262,10 @@ class _Writer:
         name = names.library_name(call.function, call.name)
         if name is None:
             problem = "is not among the functions that a saved program may call" if call.forms else "is bound to fail"
-            raise Refusal(f"{call.name}() {problem}", "call it outside the saved function; docs/saved.md has the list")
+            raise Refusal(
+                f"{call.name}() {problem}",
+                "call it outside the saved function; docs/reference/saved-calls.md has the list",
+            )
         positional, pairs = _items(call.arguments)
         keywords: list[Any] = list(map(_items, _items(pairs)))
         arguments = (*_items(positional), *(value for _, value in keywords))

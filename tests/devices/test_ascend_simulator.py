@@ -16,7 +16,7 @@ from anfray.ir.types import BOOL, COMPLEX, FLOAT, INT, ObjectType, array_type
 from anfray.ops import arrays, elementwise, linalg, python, reductions, views
 from anfray.vm.sunk import Block, Call, If, Yield
 
-MANUAL = Path(__file__).parents[2] / "docs" / "ascend.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "reference" / "ascend.md"
 
 
 def in_use(device):

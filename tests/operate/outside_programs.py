@@ -18,7 +18,7 @@ TOOLS = ROOT / ".tools"
 
 def program(name):
     folders = os.pathsep.join([str(TOOLS / "kubernetes/bin"), os.environ["PATH"], "/usr/sbin"])
-    return shutil.which(name, path=folders) or missing(f"the program {name}: see docs/operating.md")
+    return shutil.which(name, path=folders) or missing(f"the program {name}: see docs/guides/operating.md")
 
 
 def run(*command, code=0, input="", **options):

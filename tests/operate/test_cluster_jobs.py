@@ -1,4 +1,4 @@
-"""The commands of docs/operating.md, and the chart's job, on one cluster that Ray's launcher brings up over SSH."""
+"""The commands of docs/guides/operating.md, and the chart's job, on a cluster that Ray's launcher starts over SSH."""
 
 import json
 import runpy

@@ -153,7 +153,7 @@ def test_the_rules_the_dashboard_and_the_manual_name_the_metrics_that_exist(job)
         return {re.sub("_(bucket|count|sum)$", "", name) for name in re.findall(r"\banfray_\w+", text)}
 
     served = names(" ".join(prometheus.ask("label/__name__/values")))
-    manual = re.findall(r"^\| `anfray_\w+", (ROOT / "docs/operating.md").read_text(), re.MULTILINE)
+    manual = re.findall(r"^\| `anfray_\w+", (ROOT / "docs/guides/operating.md").read_text(), re.MULTILINE)
     assert names(ALERTS.read_text()) <= served == names(DASHBOARD.read_text()) == names(" ".join(manual))
     eventually(lambda: {rule["health"] for rule in prometheus.ask("rules")["groups"][0]["rules"]} == {"ok"})
 

@@ -1,4 +1,4 @@
-"""Saving, taking apart and putting together files, as docs/saved.md describes them and without the product's help."""
+"""Saving, taking apart and putting together files by docs/reference/saved-format.md, without the product's help."""
 
 import hashlib
 import runpy

@@ -1,4 +1,4 @@
-"""The lists in docs/saved.md are those that the loader goes by."""
+"""The manual's lists for saved programs are those that the loader goes by."""
 
 import collections
 from pathlib import Path
@@ -8,7 +8,7 @@ import pytest
 
 from anfray.saved import names, operations
 
-PAGE = Path(__file__).parents[2] / "docs" / "saved.md"
+PAGES = sorted(Path(__file__).parents[2].glob("docs/reference/saved-*.md"))
 
 
 def row(title, words):
@@ -38,7 +38,9 @@ def operation_rows():
 @pytest.mark.parametrize("rows", [library_rows, name_rows, operation_rows])
 def test_the_page_is_current(rows):
     table = "".join(rows())
-    assert f"|---|---|\n{table}\n" in PAGE.read_text() + "\n", f"the page needs this table:\n{table}"
+    assert f"|---|---|\n{table}\n" in "\n".join([*map(Path.read_text, PAGES), ""]), (
+        f"the page needs this table:\n{table}"
+    )
 
 
 def test_every_listed_name_exists():

@@ -36,7 +36,7 @@ def _lines(locations: Iterable[Location]) -> list[Line]:
 
 @dataclass(frozen=True)
 class PlannedSegment:
-    """One External: work that a device does at one request."""
+    """The work that a device does at one request."""
 
     device: str
     lines: list[Line]
