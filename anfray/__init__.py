@@ -5,7 +5,7 @@ from anfray.api.custom_gradients import custom_vjp, stop_gradient
 from anfray.api.errors import CompileError, DeviceError
 from anfray.api.targets import on
 from anfray.driver.gradient import grad, value_and_grad
-from anfray.driver.jit import jit
+from anfray.driver.jit import jit, load
 from anfray.observe.runtime import Runtime
 from anfray.runtime import DeviceArray, Parameter
 from anfray.runtime.checkpoints.reading import read_checkpoint

@@ -113,7 +113,6 @@ def compile_program(settings: Settings, args: tuple[Any, ...], kwargs: dict[str,
     return from_source
 
 
-@room_to_recurse()
 def load_program(path: str | os.PathLike[str]) -> SavedProgram:
     try:
         document, buffers = read_file(path)
@@ -129,6 +128,7 @@ def load_program(path: str | os.PathLike[str]) -> SavedProgram:
     return SavedProgram(document, weights, stored)
 
 
+@room_to_recurse()
 def _try(stored: Stored, weights: tuple[Any, ...]) -> None:
     """Infer every type now, so that a wrong file is refused when it is loaded rather than when it is called."""
     try:

@@ -213,7 +213,9 @@ class DeviceArray(HeldArray):
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
 
     def __reduce__(self) -> Any:
-        raise TypeError("a DeviceArray cannot be copied or pickled: fetch it from its runtime with np.asarray")
+        raise TypeError(
+            "a DeviceArray belongs to its runtime and cannot be copied or pickled: fetch it with np.asarray"
+        )
 
 
 class Parameter(HeldArray):

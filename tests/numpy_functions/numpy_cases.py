@@ -115,6 +115,7 @@ ARITHMETIC = {
         np.sort(a), np.sort(c, 1), np.sort(a, None), np.argsort(a), a.argsort(0, "stable"), np.argsort(m, None)
         t = np.copy(a); t.sort(0); t
         np.searchsorted(np.sort(v), a), np.sort(v).searchsorted(v, "right"), np.searchsorted(np.sort(u), x)
+        np.interp(a, np.sort(v), v), np.interp(x, np.sort(v), v, left=-1.0)
     """,
     "products": """
         a @ v, u @ a, v @ v, a @ b.T, c @ s, c @ v, u @ c, c @ c.mT, np.matmul(a, s), a @ (s * x), c[:, None] @ c.mT

@@ -96,8 +96,9 @@ class Attempt:
                 del sources[number]
 
     def _end(self, outputs: Mapping[int, PeerId] | None, commit: bool) -> Collection[Result]:
-        results, written = self._line.end(outputs, commit), dict[int, Any]()
+        results = self._line.end(outputs, commit)
         if commit:
+            written: dict[int, Any] = {}
             for peer, result in results.items():
                 for value in (*result.outputs.values(), *result.written.values()):
                     self._inputs.count(self._line.names[peer], HOST, value)

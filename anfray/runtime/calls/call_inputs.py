@@ -44,7 +44,9 @@ class CallInputs:
 
     def begin(self, saved: Mapping[int, Array]) -> list[Any]:
         """Give out the inputs whose devices are known, the written ones as `saved` has them. Returns the operands."""
-        line, operands, numbers = self._line, list[Any](), dict[int, int]()
+        line = self._line
+        operands: list[Any] = []
+        numbers: dict[int, int] = {}
         homed: dict[PeerId, dict[int, Array]] = {}
         bindings: dict[PeerId, list[Any]] = {}
         for number, (item, declared) in enumerate(zip(self.items, self._declared, strict=True)):

@@ -111,7 +111,7 @@ class DeviceValues:
             return "view", view.number, tuple(view.window)
         if not self._is_callers:
             return "fresh", self._device.download(array), tuple(self._window(array))
-        if not self._is_resident(array):
+        if not self._residents or not self._is_resident(array):
             return "plain", array
         # A result never shares a resident array's memory.
         return ("fresh", dense_copy(array), window_of(array)) if array is value else ("plain", array.copy(order="K"))
@@ -120,7 +120,7 @@ class DeviceValues:
         return window_of(array, self._device.address(array))
 
     def _is_resident(self, array: Any) -> bool:
-        first = self._window(array).span()[0] if self._residents else 0
+        first = self._window(array).span()[0]
         return any(low <= first < high for low, high in (self._window(x).span() for x in self._residents.values()))
 
     def _written_inputs(self) -> dict[int, Any]:

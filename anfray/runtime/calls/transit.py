@@ -104,7 +104,7 @@ class InputCopies:
         return {(number, order): copy for number, _, order, copy in self._copies}
 
     def find(self, array: Any) -> InputView | None:
-        if 0 in array.shape:
+        if not self._copies or 0 in array.shape:
             return None
         window = window_of(array, self._device.address(array))
         for number, original, order, copy in self._copies:
@@ -163,6 +163,8 @@ class Staged:
             elif is_cupy(value) and not usable(value, declared[number]):
                 on_cards[number] = Fresh(dense(value.get(), order_of(value)), cupy_window(value))
                 emit(Moved(f"GPU:{value.device.id}", HOST, 1, value.nbytes))
+        if not held and not on_cards:
+            return
         for number, array in rejoin(on_cards).items():
             self.inputs[number] = array
         for value, staged, each in zip(inputs, self.inputs, declared, strict=True):

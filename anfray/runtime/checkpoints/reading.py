@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from anfray.runtime.layout import Window
 
 
-@dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(TypedDict):
     """All that a checkpoint file holds. Inputs are numbered in the order of the arguments' arrays and numbers.
 
     Values have numbers and not names, since the file is of compiled code.
@@ -22,7 +20,7 @@ class Checkpoint:
     inputs: dict[int, Any]  # The inputs that the call writes, as it had left them: arrays, lists and generators.
     stack: list[Any]  # The numbers of the control flow, such as a loop's counter. A `Stored` stands for each value.
     effects: int  # How many prints, summaries and assignments to the caller's variables had happened.
-    content: dict[str, Any] = field(repr=False)  # The file's own record, from which the other fields come.
+    content: dict[str, Any]  # The file's own record, from which the other entries come.
 
 
 class Stored(NamedTuple):
@@ -61,7 +59,8 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
         inputs |= {number: read(spelt) for number, spelt in snapshot["written"].items()}
         devices |= dict.fromkeys(snapshot["values"], device)
     stack = [item for spelt in content["machine"]["stack"] for item in _data_in(spelt)]
-    return Checkpoint(values, devices, inputs, stack, content["host"]["count"], content)
+    effects = content["host"]["count"]
+    return Checkpoint(values=values, devices=devices, inputs=inputs, stack=stack, effects=effects, content=content)
 
 
 def _data_in(spelt: tuple[Any, ...]) -> Iterator[Any]:

@@ -123,17 +123,17 @@ def assert_holds_wander_at_step_3(path):
     x, weight, rng = floats(4, 3), floats(3), np.random.default_rng(0)
     fresh, y, trail = wander(x, weight, rng, 4)
     saved = af.read_checkpoint(path)
-    assert saved.effects == 3 and 3 in saved.stack
-    assert sorted(saved.inputs) == [0, 1, 2]
-    assert np.array_equal(saved.inputs[0], x) and np.array_equal(saved.inputs[1], weight)
-    assert saved.inputs[2].bit_generator.state == rng.bit_generator.state
-    arrays = {number: value for number, value in saved.values.items() if isinstance(value, np.ndarray)}
+    assert saved["effects"] == 3 and 3 in saved["stack"]
+    assert sorted(saved["inputs"]) == [0, 1, 2]
+    assert np.array_equal(saved["inputs"][0], x) and np.array_equal(saved["inputs"][1], weight)
+    assert saved["inputs"][2].bit_generator.state == rng.bit_generator.state
+    arrays = {number: value for number, value in saved["values"].items() if isinstance(value, np.ndarray)}
     (whole,) = (array for array in arrays.values() if np.array_equal(array, fresh))
     assert whole.strides == fresh.strides
     assert any(np.array_equal(array, fresh[1]) and np.shares_memory(array, whole) for array in arrays.values())
-    assert [saved.devices[number] for number, array in arrays.items() if np.array_equal(array, y)] == ["Ascend:0"]
-    assert any(np.array_equal(value, trail) for value in saved.values.values() if isinstance(value, list))
-    assert (0, "<f4", 24, (2, 3), (12, 4)) in [value for value in saved.values.values() if isinstance(value, tuple)]
+    assert [saved["devices"][number] for number, array in arrays.items() if np.array_equal(array, y)] == ["Ascend:0"]
+    assert any(np.array_equal(value, trail) for value in saved["values"].values() if isinstance(value, list))
+    assert (0, "<f4", 24, (2, 3), (12, 4)) in [value for value in saved["values"].values() if isinstance(value, tuple)]
 
 
 @pytest.mark.parametrize("transport", ["in_process", "on_ray"])
