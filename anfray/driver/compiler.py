@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import gc
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +15,7 @@ from anfray.boundary.scan import inputs_in
 from anfray.driver.settings import Settings
 from anfray.frontend.caller import Options
 from anfray.frontend.translate import Translation, translate
-from anfray.ir.nesting import room_to_recurse
+from anfray.ir.compiling import compiling
 from anfray.ir.nodes import Graph, Node, reachable
 from anfray.ir.printing import format_dot, format_graphs
 from anfray.observe.plan import Plan
@@ -47,18 +45,6 @@ class Compilation:
     residents: dict[Node, Target]
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Graphs are many small objects that all stay alive, and walking them again and again is a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def compile_call(
     settings: Settings,
     args: Sequence[Any],
@@ -73,7 +59,7 @@ def compile_call(
         for each in filter(None, (observer, *OBSERVERS)):
             each(step, graph)
 
-    with room_to_recurse(), _collector_paused():
+    with compiling():
         translation = translate(settings.function, args, kwargs, settings.where, options)
         root = translation.graph
         inspect("front end", root)

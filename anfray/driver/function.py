@@ -14,6 +14,7 @@ from anfray.api.targets import CPU0
 from anfray.boundary.scan import JitWrapper, Scan, plain_key
 from anfray.driver.settings import Settings
 from anfray.driver.version import Version
+from anfray.ir.compiling import compiling
 from anfray.runtime.arrays import jit_disabled
 from anfray.runtime.invocation import Invocation, Remap
 
@@ -121,6 +122,7 @@ class CompiledFunction(JitWrapper, Generic[P, R]):
                 pass  # It needs some size to be known.
         return compiled(run_time_dims=False)
 
+    @compiling()  # Here already, so that it covers importing the compiler.
     def _translate(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap, run_time_dims: bool, similar: list[Version]
     ) -> tuple[Version, Scan]:

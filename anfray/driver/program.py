@@ -16,7 +16,7 @@ from anfray.driver.function import CompiledFunction
 from anfray.driver.settings import Settings
 from anfray.frontend.caller import Options
 from anfray.frontend.translate import translate
-from anfray.ir.nesting import room_to_recurse
+from anfray.ir.compiling import compiling
 from anfray.ir.verifier import InvalidGraph, verify
 from anfray.runtime.arrays import jit_disabled
 from anfray.saved.arguments import signature_of
@@ -90,7 +90,7 @@ class _SourceProgram(_Program):
         raise CompileError(*self._refusal)
 
 
-@room_to_recurse()
+@compiling()
 def compile_program(settings: Settings, args: tuple[Any, ...], kwargs: dict[str, Any]) -> SavedProgram | _SourceProgram:
     try:
         translation = translate(settings.function, args, kwargs, settings.where, Options(run_time_dims=True))
@@ -128,7 +128,7 @@ def load_program(path: str | os.PathLike[str]) -> SavedProgram:
     return SavedProgram(document, weights, stored)
 
 
-@room_to_recurse()
+@compiling()
 def _try(stored: Stored, weights: tuple[Any, ...]) -> None:
     """Infer every type now, so that a wrong file is refused when it is loaded rather than when it is called."""
     try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from anfray.ir.nesting import room_to_recurse
+from anfray.ir.compiling import compiling
 from anfray.ir.operation import never
 from anfray.kernels import loop_ir
 from anfray.kernels.builder import LoopBuilder
@@ -22,7 +22,7 @@ from anfray.kernels.translation.statements import UnitLowering
 from anfray.vm.sunk import Unit, UsualShape
 
 
-@room_to_recurse()
+@compiling()
 def lower(
     unit: Unit, usual_shapes: Sequence[UsualShape] = (), has_routine: Callable[[str], bool] = never
 ) -> loop_ir.Module:

@@ -14,7 +14,7 @@ from anfray.boundary.codec import SCALARS
 from anfray.boundary.reconstruct import FromValues, Reconstruction
 from anfray.boundary.schema import MAX_FORMS, Form
 from anfray.boundary.structure import Compound, Fixed, leaves_of
-from anfray.ir.nesting import room_to_recurse
+from anfray.ir.compiling import compiling
 from anfray.saved import names, operations, values
 from anfray.saved.model import SavedArgument, SavedGraph, SavedStep, Stored
 
@@ -27,7 +27,7 @@ _OTHERS = ("effect", "library")
 _PASSING = {"position": (True, False), "keyword": (False, True), "either": (True, True)}
 
 
-@room_to_recurse()
+@compiling()
 def read_document(document: Any) -> Stored:
     fields = record(
         document, "at target sink backend any_layout differentiable parameters weights lists locations graphs code"

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from anfray.api.errors import DeviceError, Location
 from anfray.api.targets import Target
-from anfray.ir.nesting import room_to_recurse
+from anfray.ir.compiling import compiling
 from anfray.runtime.arrays import Holding
 from anfray.runtime.calls.attempt import Attempt
 from anfray.runtime.calls.host_actions import HostActions
@@ -89,7 +89,7 @@ class RayTransport(Transport):
             return
         with self.lock:
             began, hits, misses = time.perf_counter(), 0, 0
-            with room_to_recurse():
+            with compiling():
                 pickled = pickle.dumps(program)
             loading = [(actor, actor.ask("load", pickled)) for actor in actors if program.key not in actor.programs]
             for actor, pending in loading:

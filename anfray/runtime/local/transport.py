@@ -12,7 +12,7 @@ from anfray.api.errors import DeviceError, Location
 from anfray.api.targets import CPU0, Target
 from anfray.backends.cache import LOOKUPS
 from anfray.backends.device import Device, Runner
-from anfray.ir.nesting import room_to_recurse
+from anfray.ir.compiling import compiling
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.arrays import Holding, owned
 from anfray.runtime.calls.transit import is_cupy
@@ -88,7 +88,7 @@ class LocalTransport(Transport):
     def _load(self, program: Program) -> LoadedProgram:
         if (loaded := self._programs.get(program.key)) is not None:
             return loaded
-        with self.lock, room_to_recurse():
+        with self.lock, compiling():
             if program.key not in self._programs:
                 began, hits, misses = time.perf_counter(), LOOKUPS.hits, LOOKUPS.misses
                 devices = {t: self._open(program.backend, t, line) for t, line in targets_of(program).items()}

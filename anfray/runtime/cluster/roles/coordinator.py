@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from anfray.api.errors import Fault, Location
-from anfray.ir.nesting import room_to_recurse
+from anfray.ir.compiling import compiling
 from anfray.runtime.calls.messages import DRIVER, End, Paused, Returned, Start
 from anfray.runtime.checkpoints.machine import PausingRun
 from anfray.runtime.cluster.network.protocol import Failed, GoOn, Passed, Raised, Report, Unload, Value
@@ -35,7 +35,7 @@ class Coordinator(Peer):
         self.instructions = InstructionTally()
         super().__init__(me, secret, node, host)
 
-    @room_to_recurse()
+    @compiling()
     def load(self, pickled: bytes) -> tuple[int, int]:
         program: Program = pickle.loads(pickled)
         self._programs[program.key] = program

@@ -12,7 +12,7 @@ from typing import Any
 
 from anfray.backends.cache import LOOKUPS
 from anfray.backends.device import Device
-from anfray.ir.nesting import room_to_recurse
+from anfray.ir.compiling import compiling
 from anfray.runtime.arrays import owned
 from anfray.runtime.calls.messages import DRIVER, Bind, End, Request, Restore
 from anfray.runtime.cluster.network.protocol import Answer, Drop, Fetch, Hold, Open, Report, Trouble, Unload
@@ -50,7 +50,7 @@ class Worker(Peer):
                 self._devices[backend] = self._spec.open(backend, card=0)  # Ray shows an actor only its own card.
             return self._devices[backend]
 
-    @room_to_recurse()
+    @compiling()
     def load(self, pickled: bytes) -> tuple[int, int]:
         hits, misses = LOOKUPS.hits, LOOKUPS.misses
         program: Program = pickle.loads(pickled)

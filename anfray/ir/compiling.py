@@ -1,0 +1,34 @@
+"""The interpreter's settings while any thread compiles.
+
+The compiler's recursion follows the nesting of the user's code, so it needs a higher limit. The collector is paused:
+graphs and the compiler's modules are many small objects that stay alive, and walking them is a third of the time.
+"""
+
+from __future__ import annotations
+
+import gc
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_COMPILER_LIMIT = 12_000  # About ten Python calls for each level, as in a chain of a thousand `elif`s.
+_lock = threading.Lock()
+_users: list[tuple[int, bool]] = []  # The user's limit and whether the collector ran, once for each block that is open.
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    with _lock:
+        _users.append(_users[0] if _users else (sys.getrecursionlimit(), gc.isenabled()))
+        sys.setrecursionlimit(max(_users[0][0], _COMPILER_LIMIT))
+        gc.disable()
+    try:
+        yield
+    finally:
+        with _lock:
+            limit, was_collecting = _users.pop()
+            if not _users:
+                sys.setrecursionlimit(limit)
+                if was_collecting:
+                    gc.enable()
