@@ -135,7 +135,7 @@ def outcomes(source, filename="<generated>", namespace=(), dims="both", **option
 
 
 def as_if_sizes_had_varied():
-    return mock.patch("anfray.driver.jit._differs_only_in_size", lambda *_: True)
+    return mock.patch("anfray.driver.function._differs_only_in_size", lambda *_: True)
 
 
 def expected_outcomes(tree):

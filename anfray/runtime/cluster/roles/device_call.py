@@ -100,6 +100,8 @@ class DeviceCall:
                 self._deliver(number, value, peer)
 
     def _deliver(self, number: int, value: Any, peer: int) -> None:
+        if self._end is not None:  # Nobody waits for it, and it would be counted after the call's last report.
+            return
         try:
             self._connections.send(peer, protocol.Value(self._number, number, value))
         except Exception as error:
