@@ -130,10 +130,11 @@ class EventBus:
 
     def __init__(self) -> None:
         self._listeners: list[Listener] = []
-        self.wants_spans = False
+        self.is_heard = self.wants_spans = False
 
     def add(self, listener: Listener, spans: bool = False) -> None:
         self._listeners.append(listener)
+        self.is_heard = True
         self.wants_spans |= spans
 
     def __call__(self, event: Event) -> None:

@@ -133,6 +133,8 @@ class LocalTransport(Transport):
 
     def report(self) -> None:
         """Emit what has been counted since the last time."""
+        if not self.emit.is_heard:
+            return
         with self._reporting:  # Or a call could return while another thread still holds its counts.
             if instructions := self._instructions.take():
                 self.emit(Interpreted(instructions))
