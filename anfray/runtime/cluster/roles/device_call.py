@@ -54,33 +54,35 @@ class DeviceCall:
         self._worker.threads.start(self._run)
 
     def receive(self, peer: int, message: Any) -> None:
-        match message:
-            case protocol.RunSegment():
-                self._queue.append(message)
-                self.unfinished.append(message.external)
-            case protocol.Free():
-                self._queue.append(message)
-            case protocol.Value(_, number, _) if number in self._unwanted:
+        kind = type(message)  # Not `match`, whose class patterns take a microsecond each.
+        if kind is protocol.RunSegment:
+            self._queue.append(message)
+            self.unfinished.append(message.external)
+        elif kind is protocol.Free:
+            self._queue.append(message)
+        elif kind is protocol.Value:
+            _, number, contents = message
+            if number in self._unwanted:
                 self._unwanted.remove(number)
-            case protocol.Value(_, number, contents):
+            else:
                 self.by_number[number] = Arrived(contents) if type(contents) is np.ndarray else contents
-            case Send(_, number, user) if number in self.by_number:
-                self._send(number, user)
-            case Send(_, number, user):
-                self._wanted[number].append(user)
-            case protocol.Notify():
-                self._watchers.append(message)
-                self._notify()
-            case protocol.Passed():
-                self._passed[peer] = max(self._passed[peer], message.external)
-            case protocol.Synced():
-                self._actions = 0
-            case protocol.Refused():
-                self._refused, self._context.cancelled.value = True, 1
-            case End():
-                self._end, self._context.cancelled.value = message, 1
-            case _:
-                self.values.receive(message)
+        elif kind is Send and message.value in self.by_number:
+            self._send(message.value, message.peer)
+        elif kind is Send:
+            self._wanted[message.value].append(message.peer)
+        elif kind is protocol.Notify:
+            self._watchers.append(message)
+            self._notify()
+        elif kind is protocol.Passed:
+            self._passed[peer] = max(self._passed[peer], message.external)
+        elif kind is protocol.Synced:
+            self._actions = 0
+        elif kind is protocol.Refused:
+            self._refused, self._context.cancelled.value = True, 1
+        elif kind is End:
+            self._end, self._context.cancelled.value = message, 1
+        else:
+            self.values.receive(message)
 
     def _send(self, number: int, peer: int) -> None:
         value = self.by_number[number]

@@ -24,6 +24,8 @@ from anfray.runtime.specs import DeviceSpec
 from anfray.runtime.tally import DeviceTally
 from anfray.vm.program import Program
 
+_OUTSIDE_CALLS = frozenset((Unload, Drop, Hold, Fetch))
+
 
 class Worker(Peer):
     def __init__(self, me: int, secret: bytes, node: str, host: str) -> None:
@@ -102,7 +104,7 @@ class Worker(Peer):
 
     def _receive(self, peer: int, message: Any) -> None:
         kind = type(message)
-        if kind not in (Unload, Drop, Hold, Fetch):
+        if kind not in _OUTSIDE_CALLS:
             self._to_call(peer, message)
         elif kind is Unload:
             self._programs.pop(message.program, None)
@@ -118,14 +120,14 @@ class Worker(Peer):
             if number <= self._latest_opened:
                 return
             call = self._calls[number] = DeviceCall(self, number, self._tally, self._sent)
-        if isinstance(message, Open):
+        if (kind := type(message)) is Open:
             self._latest_opened = number
             call.open(self._programs.get(message.program) or LoadedProgram(self._devices["native"], {}), message)
-        elif isinstance(message, Bind):
+        elif kind is Bind:
             call.receive(peer, message._replace(array=self._residents[message.array]))
         else:
             call.receive(peer, message)
-            if isinstance(message, End):
+            if kind is End:
                 del self._calls[number]
 
     def _hold_or_fetch(self, request: Hold | Fetch) -> None:
