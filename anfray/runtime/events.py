@@ -130,11 +130,14 @@ class EventBus:
 
     def __init__(self) -> None:
         self._listeners: list[Listener] = []
-        self.is_heard = self.wants_spans = False
+        self.wants_spans = False
+
+    @property
+    def is_heard(self) -> bool:
+        return bool(self._listeners)
 
     def add(self, listener: Listener, spans: bool = False) -> None:
         self._listeners.append(listener)
-        self.is_heard = True
         self.wants_spans |= spans
 
     def __call__(self, event: Event) -> None:
