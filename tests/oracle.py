@@ -90,7 +90,7 @@ def check(function, *calls, modes=MODES, some_raise=()):
     For a grid of arguments, `some_raise` declares the errors of all the calls at once. At least one must then return.
     """
     for options in modes:
-        compiled, errors = af.jit(function, **options), []
+        compiled, errors = af.jit(function, **{"strict": True} | options), []
         for args in calls or [()]:
             declared = getattr(args, "error", (*some_raise, type(None)))
             errors.append(agree(compiled, function, lambda args=args: copy.deepcopy(tuple(args)), error=declared).error)
@@ -121,7 +121,7 @@ def marked_line(function, mark="# here"):
 def refused(function, *args, match):
     """The call is refused at the line marked `# here`, with its source and something to try."""
     with pytest.raises(af.CompileError, match=match) as caught:
-        af.jit(function)(*args)
+        af.jit(function, strict=True)(*args)
     error = caught.value
     assert (error.filename, error.lineno) == (function.__code__.co_filename, marked_line(function))
     assert "# here" in str(error)

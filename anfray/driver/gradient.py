@@ -49,8 +49,8 @@ def _differentiated(fn: Any, request: Request) -> Differentiated:
 
 
 def _new(fn: Any, request: Request) -> Differentiated:
-    settings = fn._settings if isinstance(fn, CompiledFunction) else Settings(fn, CPU0, True, "native")
-    return Differentiated(replace(settings, function=Derivative(settings.function, request)))
+    settings = fn._settings if isinstance(fn, CompiledFunction) else Settings(fn, CPU0, True, "native", True)
+    return Differentiated(replace(settings, function=Derivative(settings.function, request), strict=True))
 
 
 _remembered = functools.lru_cache(maxsize=32)(_new)  # So that `grad(f)(x)` in a Python loop compiles once.

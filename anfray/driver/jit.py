@@ -27,10 +27,14 @@ class Jitted(CompiledFunction[P, R]):
 
 
 @overload
-def jit(fn: Callable[P, R], *, target: str = ..., sink: bool = ..., backend: str = ...) -> Jitted[P, R]: ...
+def jit(
+    fn: Callable[P, R], *, target: str = ..., sink: bool = ..., backend: str = ..., strict: bool = ...
+) -> Jitted[P, R]: ...
 @overload
-def jit(*, target: str = ..., sink: bool = ..., backend: str = ...) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
-def jit(fn: Any = None, *, target: str = "CPU", sink: bool = True, backend: str = "native") -> Any:
+def jit(
+    *, target: str = ..., sink: bool = ..., backend: str = ..., strict: bool = ...
+) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
+def jit(fn: Any = None, *, target: str = "CPU", sink: bool = True, backend: str = "native", strict: bool = False) -> Any:
     """Compile a plain Python and NumPy function, control flow included. A call or a decorator.
 
     `target` is the device for work that `af.on` does not place. `sink=False` leaves all control flow to the VM.
@@ -42,7 +46,7 @@ def jit(fn: Any = None, *, target: str = "CPU", sink: bool = True, backend: str 
     def wrap(function: Any) -> Any:
         if not callable(function):
             raise TypeError(f"jit takes a function, not {type(function).__name__}; options go by keyword")
-        return Jitted(Settings(function, default, bool(sink), backend))
+        return Jitted(Settings(function, default, bool(sink), backend, bool(strict)))
 
     return wrap if fn is None else wrap(fn)
 

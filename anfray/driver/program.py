@@ -51,7 +51,7 @@ class SavedProgram(_Program):
         self._document, self._weights = document, tuple(weights)
         stored = stored or read_document(document)
         function = functools.partial(run_stored, stored, self._weights)
-        super().__init__(_StoredSettings(function, stored.target, stored.sink, stored.backend, stored.location))
+        super().__init__(_StoredSettings(function, stored.target, stored.sink, stored.backend, True, stored.location))
         self.__name__ = self.__qualname__ = stored.location.function
         self.__signature__, self.__doc__ = signature_of(stored), None
 

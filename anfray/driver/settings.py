@@ -18,6 +18,7 @@ class Settings:
     target: Target
     sink: bool
     backend: str
+    strict: bool  # Whether what does not compile is an error, rather than left to Python.
 
     @property
     def where(self) -> Location:

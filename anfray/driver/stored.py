@@ -50,7 +50,7 @@ class StoredVersion:
         self._function, self._arguments = settings.function, arguments
         self._key: str | None = None
         with suppress(_Unstorable):
-            options = settings.target, settings.sink, settings.backend, remap, run_time_dims
+            options = settings.target, settings.sink, settings.backend, settings.strict, remap, run_time_dims
             described = _Describer().all([Scan().describe(settings.function), *arguments.described])
             self._key = cache.key_of(cache.software_key(), repr((options, described)))
 
