@@ -32,6 +32,9 @@ MAX_REMEMBERED_CALLS = 1024
 class CompiledFunction(JitWrapper, Generic[P, R]):
     """A function that is compiled when it is called, once for each kind of arguments."""
 
+    _ignores_runtimes = False  # Whether it runs in this process even while a Runtime is open.
+    _runs_uncompiled = True  # Whether there is a function for ANFRAY_DISABLE_JIT to run instead.
+
     def __init__(self, settings: Settings) -> None:
         functools.update_wrapper(self, settings.function, updated=())
         self._settings = settings
@@ -44,9 +47,17 @@ class CompiledFunction(JitWrapper, Generic[P, R]):
         self._growing: set[Hashable] = set()
         self._lock = threading.RLock()
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = self._function(*args, **kwargs) if jit_disabled() else runtime.call(self, args, kwargs)
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = self._call_slowly(args, kwargs)
         return result
+
+    def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Every call that is not known to be like an earlier one. Subclasses override this, and never `__call__`."""
+        if self._runs_uncompiled and jit_disabled():
+            return self._function(*args, **kwargs)
+        if not self._ignores_runtimes and (opened := runtime.current()) is not None:
+            return opened._call(self, args, kwargs)
+        return runtime.run_here(self._prepare(args, kwargs, ()))
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

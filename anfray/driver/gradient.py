@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from anfray import runtime
 from anfray.api.custom_gradients import Derivative, Request, makes_derivatives
 from anfray.api.targets import CPU0
 from anfray.driver.function import CompiledFunction
@@ -16,9 +15,7 @@ from anfray.driver.settings import Settings
 
 
 class Differentiated(Jitted[..., Any]):
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """There is no uncompiled gradient for ANFRAY_DISABLE_JIT to run."""
-        return runtime.call(self, args, kwargs)
+    _runs_uncompiled = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Differentiated, (self._settings,)

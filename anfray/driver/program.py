@@ -18,7 +18,6 @@ from anfray.frontend.caller import Options
 from anfray.frontend.translate import translate
 from anfray.ir.compiling import compiling
 from anfray.ir.verifier import InvalidGraph, verify
-from anfray.runtime.arrays import jit_disabled
 from anfray.saved.arguments import signature_of
 from anfray.saved.container import Unreadable, read_file, write_file
 from anfray.saved.model import Stored
@@ -47,6 +46,8 @@ class _Program(CompiledFunction[..., Any]):
 class SavedProgram(_Program):
     """A program that needs no source. It takes arguments like those it was compiled for, with arrays of any size."""
 
+    _runs_uncompiled = False
+
     def __init__(self, document: dict[str, Any], weights: Sequence[Any], stored: Stored | None = None) -> None:
         self._document, self._weights = document, tuple(weights)
         stored = stored or read_document(document)
@@ -54,10 +55,6 @@ class SavedProgram(_Program):
         super().__init__(_StoredSettings(function, stored.target, stored.sink, stored.backend, True, stored.location))
         self.__name__ = self.__qualname__ = stored.location.function
         self.__signature__, self.__doc__ = signature_of(stored), None
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        # There is no function for ANFRAY_DISABLE_JIT to run instead.
-        return runtime.call(self, args, kwargs) if jit_disabled() else super().__call__(*args, **kwargs)
 
     def __repr__(self) -> str:
         return f"<anfray program {self.__name__}{self.__signature__}>"

@@ -2,6 +2,6 @@
 
 from anfray.runtime.arrays import DeviceArray, Parameter
 from anfray.runtime.invocation import Compiled, Invocation
-from anfray.runtime.runtime import Runtime, call, current_remap
+from anfray.runtime.runtime import Runtime, current, current_remap, run_here
 
-__all__ = ["Compiled", "DeviceArray", "Invocation", "Parameter", "Runtime", "call", "current_remap"]
+__all__ = ["Compiled", "DeviceArray", "Invocation", "Parameter", "Runtime", "current", "current_remap", "run_here"]

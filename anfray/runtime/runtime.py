@@ -46,11 +46,8 @@ _NEVER_CANCELLED = ctypes.c_int32()  # Only a submitted call has a future to can
 os.register_at_fork(after_in_child=_in_process.after_fork)
 
 
-def call(compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Run on the thread's innermost runtime, else on the process's latest, else in this process."""
-    if _open and (runtime := _current()) is not None:
-        return runtime._call(compiled, args, kwargs)
-    invocation = compiled._prepare(args, kwargs, ())
+def run_here(invocation: Invocation) -> Any:
+    """Run in this process, outside any runtime."""
     inputs = invocation.inputs
     runner = _direct.get(invocation.program.key)
     if runner is None or not _are_plain(map(type, inputs)):
@@ -67,11 +64,14 @@ def call(compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
 
 def current_remap() -> Remap:
     """The remap that a call from this thread would be compiled with."""
-    runtime = _current()
+    runtime = current()
     return () if runtime is None else runtime._remap
 
 
-def _current() -> Runtime | None:
+def current() -> Runtime | None:
+    """The thread's innermost runtime, else the process's latest."""
+    if not _open:
+        return None
     thread, runtimes = threading.current_thread(), _open[::-1]
     return next((each for each in runtimes if each._thread is thread), runtimes[0] if runtimes else None)
 
