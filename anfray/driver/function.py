@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar
+from dataclasses import dataclass
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast
 
 from anfray import runtime
 from anfray.api.errors import CompileError
@@ -20,6 +23,7 @@ from anfray.runtime.invocation import Invocation, Remap
 
 # The compiler is imported when it is needed, which it is not if the cache has every version that a process calls.
 if TYPE_CHECKING:
+    from anfray.backends.cpu.entry import Entry
     from anfray.observe.plan import Plan
 
 P = ParamSpec("P")
@@ -27,9 +31,33 @@ R = TypeVar("R")
 
 MAX_VERSIONS = 128  # Per function. The oldest is dropped.
 MAX_REMEMBERED_CALLS = 1024
+MAX_ENTRIES = 8  # Per function. A call tries them in turn.
+# Writing an entry takes longer than a slow call, and may be in vain. So after a version's first slow calls, few try.
+_EAGER_CALLS, _CALLS_BETWEEN_TRIES = 16, 256
+
+_ERROR_STATE: ContextVar[Any] = importlib.import_module("numpy._core.umath")._extobj_contextvar
 
 
-class CompiledFunction(JitWrapper, Generic[P, R]):
+class _Entered:
+    """Its `__call__` is replaced by native code, which does the same unless an entry admits the call."""
+
+    __slots__ = ("_entries",)
+    _entries: tuple[Entry, ...]
+    _call_slowly: Callable[..., Any]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call_slowly(args, kwargs)
+
+
+@dataclass(slots=True)
+class _SlowCalls:
+    """Those that have led to one version."""
+
+    error_state: list[Any]  # NumPy's at the latest, which is the only one that the version's entries admit.
+    count: int = 0
+
+
+class CompiledFunction(_Entered, JitWrapper, Generic[P, R]):
     """A function that is compiled when it is called, once for each kind of arguments."""
 
     _ignores_runtimes = False  # Whether it runs in this process even while a Runtime is open.
@@ -45,19 +73,40 @@ class CompiledFunction(JitWrapper, Generic[P, R]):
         self._last_used: dict[Hashable, Version] = {}  # By `plain_key`, where the arguments are all of its inputs.
         self._varying: set[Hashable] = set()
         self._growing: set[Hashable] = set()
+        self._slow_calls: dict[Version, _SlowCalls] = {}
+        self._entries = ()  # The latest first.
         self._lock = threading.RLock()
 
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = self._call_slowly(args, kwargs)
-        return result
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
     def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Every call that is not known to be like an earlier one. Subclasses override this, and never `__call__`."""
+        """Every call that no entry admits. Subclasses override this, and never `__call__`."""
         if self._runs_uncompiled and jit_disabled():
             return self._function(*args, **kwargs)
         if not self._ignores_runtimes and (opened := runtime.current()) is not None:
             return opened._call(self, args, kwargs)
-        return runtime.run_here(self._prepare(args, kwargs, ()))
+        invocation = self._prepare(args, kwargs, ())
+        version = cast(Version, invocation.reconstructions)
+        calls = self._slow_calls.get(version) or self._slow_calls.setdefault(version, _SlowCalls([None]))
+        calls.error_state[0] = _ERROR_STATE.get()
+        calls.count += 1
+        if 1 < calls.count <= _EAGER_CALLS or calls.count % _CALLS_BETWEEN_TRIES == 0:
+            self._add_entry(version, args, kwargs, calls.error_state)
+        return runtime.run_here(invocation)
+
+    def _add_entry(self, version: Version, args: tuple[Any, ...], kwargs: dict[str, Any], state: list[Any]) -> None:
+        from anfray.backends.cpu.entry import native_call
+        from anfray.driver.entry import write_entry
+
+        heeded = {"heeds_runtimes": not self._ignores_runtimes, "heeds_switch": self._runs_uncompiled}
+        if (entry := write_entry(version, args, kwargs, context=(_ERROR_STATE, state), **heeded)) is None:
+            return
+        others = [each for each in self._entries if each.checks != entry.checks]
+        self._entries = (entry, *others[: MAX_ENTRIES - 1])
+        if _Entered.__call__ is not (native := native_call(_Entered, "_call_slowly")):
+            _Entered.__call__ = native  # type: ignore[method-assign]
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -103,6 +152,8 @@ class CompiledFunction(JitWrapper, Generic[P, R]):
             version, scan = self._compile(arguments, args, kwargs, remap)
             self._versions = [*self._versions[1 - MAX_VERSIONS :], version]
             self._forget_calls()
+            # The new version may suit calls better that an older one has entries for.
+            self._entries, self._slow_calls = (), {}
         return version, scan
 
     def _forget_calls(self) -> None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from anfray.driver.compiler import Compilation
 
 
-class _Call:
+class Call:
     """The caller's side of one call."""
 
     __slots__ = ("leaves", "objects", "originals", "version")
@@ -68,7 +68,7 @@ class Version:
         return [getattr(leaf.type, "shape", ()) for leaf in inputs_in((*self.guards.arguments, *self.guards.variables))]
 
     def invocation(self, leaves: Sequence[Any], objects: Sequence[Any]) -> Invocation:
-        call = _Call(self, leaves, objects)
+        call = Call(self, leaves, objects)
         return Invocation(self.program, leaves, call.host, call.result, self.error, self.rebinds, self)
 
     def error(self, fault: Fault) -> BaseException:

@@ -59,9 +59,12 @@ class AtHome(Holding):
         return self._array
 
 
+DISABLE_JIT = b"ANFRAY_DISABLE_JIT"
+
+
 def jit_disabled() -> bool:
     """Every call asks, so it reads the dict behind `os.environ`, which takes a microsecond to miss a name."""
-    return posix.environ.get(b"ANFRAY_DISABLE_JIT", b"") not in (b"", b"0")
+    return posix.environ.get(DISABLE_JIT, b"") not in (b"", b"0")
 
 
 def plain_array(value: Any) -> Array:

@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import CancelledError, Future
 from copy import copy
 from pathlib import Path
@@ -19,7 +19,7 @@ import numpy as np
 
 from anfray.api.errors import DeviceError, Fault
 from anfray.api.targets import Target, parse_target
-from anfray.backends.device import Context
+from anfray.backends.device import Context, Runner
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.arrays import AtHome, DeviceArray, HeldArray, jit_disabled, plain_array
 from anfray.runtime.calls.transit import cupy_window, is_cupy
@@ -54,12 +54,26 @@ def run_here(invocation: Invocation) -> Any:
         runner = _in_process.runner_on_card(invocation)
     try:
         if runner is not None:
-            outputs = runner(Context(invocation.host, sys.getrecursionlimit(), _NEVER_CANCELLED), *inputs)
+            outputs = runner(context_here(invocation.host), *inputs)
         else:
             outputs = _implicit.run(invocation, Cancellation(), sys.getrecursionlimit())
     except Fault as fault:
         raise invocation.error(fault) from None
     return invocation.result(outputs)
+
+
+def context_here(host: Callable[[int, tuple[Any, ...]], None]) -> Context:
+    return Context(host, sys.getrecursionlimit(), _NEVER_CANCELLED)
+
+
+def runner_here(program: Program) -> Runner | None:
+    """What `run_here` calls for plain inputs, if the program is one segment and has run already."""
+    return _direct.get(program.key)
+
+
+def open_runtimes() -> list[Runtime]:
+    """The very list that changes as they open and close."""
+    return _open
 
 
 def current_remap() -> Remap:

@@ -16,6 +16,7 @@ from anfray.ir.types import ArrayType, ScalarType, Type
 WORD = 8
 ARRAY, OBJECT, NUMPY_SCALAR, BOOL, INT, FLOAT, COMPLEX = range(7)
 RUN_TIME = -1
+EXACT_STRIDES = -1  # In place of a packing, and less than any.
 WRITABLE = 0x400  # NumPy's flag.
 _PYTHON_TAGS = {"b": BOOL, "i": INT, "f": FLOAT, "c": COMPLEX}
 

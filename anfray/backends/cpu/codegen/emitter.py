@@ -324,6 +324,10 @@ class LlvmFunction:
         """Memory for the whole activation. With a name, it may be used before its size is known."""
         return self.emit_at_entry(PTR, f"alloca [{size} x i8], align {align}", name)
 
+    def stack_of_size(self, size: LlvmValue) -> LlvmValue:
+        """Memory until the function returns, so not for use in a loop."""
+        return self.emit(PTR, f"alloca i8, {size}, align 16")
+
     def load(self, type_: Type, pointer: LlvmValue, mask: LlvmValue | None = None) -> LlvmValue:
         """Adjacent lanes, or a gather if `pointer` is a vector. Lanes that are off in `mask` are 0, and not read."""
         if type_.kind == "b":

@@ -8,6 +8,9 @@ from anfray.backends.cpu.codegen.types import VOID
 from anfray.backends.cpu.support.boxing import write_boxing
 from anfray.backends.cpu.support.buffers import write_owners, write_pool
 from anfray.backends.cpu.support.calls import write_calls
+from anfray.backends.cpu.support.entry import write_entry
+from anfray.backends.cpu.support.objects import write_objects
+from anfray.backends.cpu.support.steps import write_steps
 from anfray.backends.cpu.support.threads import write_threads
 
 
@@ -18,7 +21,16 @@ def link(module: LlvmModule) -> None:
 
 def _write(module: LlvmModule) -> None:
     module.hurried = True  # Every first call on a machine waits for it, and its time goes to atomics and to Python.
-    for part in (write_pool, write_owners, write_threads, write_boxing, write_calls):
+    for part in (
+        write_pool,
+        write_owners,
+        write_threads,
+        write_objects,
+        write_boxing,
+        write_calls,
+        write_steps,
+        write_entry,
+    ):
         part(module)
 
     def on_load(f: LlvmFunction) -> None:

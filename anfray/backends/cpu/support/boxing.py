@@ -11,24 +11,11 @@ from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmVa
 from anfray.backends.cpu.codegen.types import F64, I8, I32, I64, PTR, VOID
 from anfray.backends.cpu.signature import RUN_TIME, WORD, WRITABLE
 from anfray.backends.cpu.support.buffers import IDLE_BYTES
+from anfray.backends.cpu.support.objects import Array, DType, Object, drop_references, external, new_reference, none
 from anfray.backends.cpu.support.records import Field, Owner, call, export
 from anfray.kernels.loop_ir import DEAD_BYTES
 
 _CONTIGUOUS, _OWNS_DATA = 0x3, 0x4  # NumPy's flags.
-_HEAD = object.__basicsize__
-
-
-class _Array:
-    """PyArrayObject."""
-
-    cls = Field(_HEAD - WORD, PTR)
-    data = Field(_HEAD, PTR)
-    ndim = Field(_HEAD + 8, I32)
-    shape = Field(_HEAD + 16, PTR)
-    strides = Field(_HEAD + 24, PTR)
-    dtype = Field(_HEAD + 40, PTR)
-    flags = Field(_HEAD + 48, I32)
-    allocator = Field(_HEAD + 72, PTR)
 
 
 class _Allocator:
@@ -52,17 +39,8 @@ class _Item:
     SHAPE = 48
 
 
-def _external(f: LlvmFunction, name: str) -> LlvmValue:
-    return f.symbol(f.module.external(name))
-
-
-def _new_reference(f: LlvmFunction, held: LlvmValue) -> LlvmValue:
-    call(f, "Py_IncRef", VOID, held)
-    return held
-
-
 def _is_array(f: LlvmFunction, held: LlvmValue) -> LlvmValue:
-    return call(f, "PyType_IsSubtype", I32, _Array.cls.get(held), _external(f, "PyArray_Type")).ne(0)
+    return call(f, "PyType_IsSubtype", I32, Object.cls.get(held), external(f, "PyArray_Type")).ne(0)
 
 
 def _array_parts(item: LlvmValue, slots: LlvmValue) -> tuple[LlvmValue, LlvmValue, LlvmValue]:
@@ -80,14 +58,14 @@ def _new_array(
     data: LlvmValue,
     flags: LlvmValue,
 ) -> LlvmValue:
-    parts = _new_reference(f, dtype), ndim.to(I32), shape, strides, data, flags.to(I32), f.const(PTR, 0)
-    return call(f, "PyArray_NewFromDescr", PTR, _external(f, "PyArray_Type"), *parts)
+    parts = new_reference(f, dtype), ndim.to(I32), shape, strides, data, flags.to(I32), f.const(PTR, 0)
+    return call(f, "PyArray_NewFromDescr", PTR, external(f, "PyArray_Type"), *parts)
 
 
 def _hand_over(f: LlvmFunction, owner: LlvmValue, holder: LlvmValue) -> None:
     """Make `holder`, an array on the whole buffer, the one that frees it. The owner takes the reference."""
-    _Array.flags.set(holder, _Array.flags.get(holder) | _OWNS_DATA)
-    _Array.allocator.set(holder, _new_reference(f, _Allocator.capsule.get(f.symbol("allocator"))))
+    Array.flags.set(holder, Array.flags.get(holder) | _OWNS_DATA)
+    Array.allocator.set(holder, new_reference(f, _Allocator.capsule.get(f.symbol("allocator"))))
     Owner.object.set(owner, holder)
 
 
@@ -95,14 +73,14 @@ def _return_if_same(f: LlvmFunction, item: LlvmValue, slots: LlvmValue, held: Ll
     """An array that comes back unchanged is the same object, as in Python."""
     ndim, shape, strides = _array_parts(item, slots)
     differs = f.label()
-    f.jump_if(_Array.data.get(held).ne(f.load(PTR, slots + WORD)) | _Array.ndim.get(held).to(I64).ne(ndim), differs)
-    f.jump_if(_Array.dtype.get(held).ne(_Item.dtype.get(item)), differs)
-    f.jump_if((_Array.flags.get(held).to(I64) & WRITABLE) > _Item.flags.get(item), differs)
+    f.jump_if(Array.data.get(held).ne(f.load(PTR, slots + WORD)) | Array.ndim.get(held).to(I64).ne(ndim), differs)
+    f.jump_if(Array.dtype.get(held).ne(_Item.dtype.get(item)), differs)
+    f.jump_if((Array.flags.get(held).to(I64) & WRITABLE) > _Item.flags.get(item), differs)
     with f.range(0, ndim * WORD, WORD) as at:
         dim = f.load(I64, shape + at)
-        f.jump_if(f.load(I64, _Array.shape.get(held) + at).ne(dim), differs)
-        f.jump_if(f.load(I64, _Array.strides.get(held) + at).ne(f.load(I64, strides + at)) & (dim > 1), differs)
-    f.ret(_new_reference(f, held))
+        f.jump_if(f.load(I64, Array.shape.get(held) + at).ne(dim), differs)
+        f.jump_if(f.load(I64, Array.strides.get(held) + at).ne(f.load(I64, strides + at)) & (dim > 1), differs)
+    f.ret(new_reference(f, held))
     f.place(differs)
 
 
@@ -112,7 +90,7 @@ def _box_array(f: LlvmFunction, item: LlvmValue, slots: LlvmValue) -> LlvmValue:
     flags, held = f.variable(I64, _Item.flags.get(item)), Owner.object.get(owner)
     with f.when(held.ne(0)), f.when(_is_array(f, held)):
         _return_if_same(f, item, slots, held)
-        flags.set(flags.get() & _Array.flags.get(held).to(I64))
+        flags.set(flags.get() & Array.flags.get(held).to(I64))
     view = _new_array(f, _Item.dtype.get(item), ndim, shape, strides, data, flags.get())
     with f.when(view.eq(0)):
         f.ret(0)
@@ -120,17 +98,17 @@ def _box_array(f: LlvmFunction, item: LlvmValue, slots: LlvmValue) -> LlvmValue:
         size, start = f.variable(I64, _Item.itemsize.get(item)), owner + Owner.BYTES
         with f.range(0, ndim * WORD, WORD) as at:
             size.set(size.get() * f.load(I64, shape + at))
-        whole = data.eq(start) & size.get().eq(Owner.size.get(owner)) & (_Array.flags.get(view) & _CONTIGUOUS).ne(0)
+        whole = data.eq(start) & size.get().eq(Owner.size.get(owner)) & (Array.flags.get(view) & _CONTIGUOUS).ne(0)
         with f.when(whole & flags.get().ne(0)):
             _hand_over(f, owner, view)
-            f.ret(_new_reference(f, view))
+            f.ret(new_reference(f, view))
         one, writable, length = f.const(I64, 1), f.const(I64, WRITABLE), owner + Owner.size.offset
-        holder = _new_array(f, _external(f, "byte_dtype"), one, length, f.const(PTR, 0), start, writable)
+        holder = _new_array(f, external(f, "byte_dtype"), one, length, f.const(PTR, 0), start, writable)
         with f.when(holder.eq(0)):
             call(f, "Py_DecRef", VOID, view)
             f.ret(0)
         _hand_over(f, owner, holder)
-    call(f, "PyArray_SetBaseObject", I32, view, _new_reference(f, Owner.object.get(owner)))
+    call(f, "PyArray_SetBaseObject", I32, view, new_reference(f, Owner.object.get(owner)))
     return view
 
 
@@ -139,9 +117,9 @@ def _box_one(f: LlvmFunction, item: LlvmValue, slots: LlvmValue) -> LlvmValue:
     with f.when(tag <= tags.OBJECT):
         owner = f.load(PTR, slots)
         with f.when(owner.eq(0)):
-            f.ret(_new_reference(f, _external(f, "_Py_NoneStruct")))
+            f.ret(new_reference(f, none(f)))
         with f.when(tag.eq(tags.OBJECT)):
-            f.ret(_new_reference(f, Owner.object.get(owner)))
+            f.ret(new_reference(f, Owner.object.get(owner)))
         f.ret(call(f, "box_array", PTR, item, slots))
     with f.when(tag.eq(tags.BOOL)):
         f.ret(call(f, "PyBool_FromLong", PTR, f.load(I8, slots).to(I64)))
@@ -154,38 +132,58 @@ def _box_one(f: LlvmFunction, item: LlvmValue, slots: LlvmValue) -> LlvmValue:
     return call(f, "PyArray_Scalar", PTR, slots, _Item.dtype.get(item), f.const(PTR, 0))
 
 
-def _unbox_one(f: LlvmFunction, state: LlvmValue, item: LlvmValue, slots: LlvmValue, given: LlvmValue) -> None:
-    """Returns 0, or -1 with an exception set."""
-    tag, mismatch = _Item.tag.get(item), f.label()
-    with f.when(given.eq(_external(f, "_Py_NoneStruct"))):
+def _unbox_one(
+    f: LlvmFunction, state: LlvmValue, item: LlvmValue, slots: LlvmValue, given: LlvmValue, lender: LlvmValue
+) -> None:
+    """Returns 0, or -1 with an exception set. `lender` is room for an owner that outlives the call, or null."""
+    tag, cls, mismatch = _Item.tag.get(item), Object.cls.get(given), f.label()
+    with f.when(given.eq(none(f))):
         call(f, "memset", PTR, slots, f.const(I32, 0), _Item.slot_bytes.get(item))
         with f.when(tag.eq(tags.ARRAY)):
             f.store(slots + WORD, f.symbol(f.module.zeros("anfray.dead", DEAD_BYTES, exported=True)))
         f.ret(0)
     with f.when(tag > tags.OBJECT):
+        is_float = tag.eq(tags.FLOAT) & cls.eq(external(f, "PyFloat_Type"))
+        with f.when(is_float | cls.eq(DType.cls.get(_Item.dtype.get(item)))):
+            call(f, "memcpy", PTR, slots, given + Object.BYTES, DType.itemsize.get(_Item.dtype.get(item)))
+            f.ret(0)
+        with f.when(tag.eq(tags.INT) & cls.eq(external(f, "PyLong_Type"))):
+            overflow = f.stack(WORD, WORD)
+            f.store(slots, call(f, "PyLong_AsLongLongAndOverflow", I64, given, overflow))
+            with f.when(f.load(I32, overflow).eq(0)):
+                f.ret(0)
         f.ret(call(f, "PyArray_Pack", I32, _Item.dtype.get(item), slots, given))
     with f.when(tag.eq(tags.ARRAY)):
         ndim, shape, strides = _array_parts(item, slots)
-        f.jump_if(~_is_array(f, given), mismatch)
-        f.jump_if(_Array.ndim.get(given).to(I64).ne(ndim), mismatch)
-        f.jump_if(call(f, "PyArray_EquivTypes", I8, _Array.dtype.get(given), _Item.dtype.get(item)).eq(0), mismatch)
-        f.store(slots + WORD, _Array.data.get(given))
+        with f.when(cls.ne(external(f, "PyArray_Type"))):
+            f.jump_if(~_is_array(f, given), mismatch)
+        f.jump_if(Array.ndim.get(given).to(I64).ne(ndim), mismatch)
+        dtypes = Array.dtype.get(given), _Item.dtype.get(item)
+        with f.when(dtypes[0].ne(dtypes[1])):
+            f.jump_if(call(f, "PyArray_EquivTypes", I8, *dtypes).eq(0), mismatch)
+        f.store(slots + WORD, Array.data.get(given))
         with f.range(0, ndim * WORD, WORD) as at:
-            dim, declared = f.load(I64, _Array.shape.get(given) + at), f.load(I64, item + _Item.SHAPE + at)
+            dim, declared = f.load(I64, Array.shape.get(given) + at), f.load(I64, item + _Item.SHAPE + at)
             f.jump_if(declared.ne(RUN_TIME) & declared.ne(dim), mismatch)
             f.store(shape + at, dim)
-            f.store(strides + at, f.load(I64, _Array.strides.get(given) + at))
+            f.store(strides + at, f.load(I64, Array.strides.get(given) + at))
+    with f.when(lender.ne(0)):  # Nothing releases this first count, so it needs neither the ring nor a reference.
+        Owner.count.set(lender, 1)
+        Owner.size.set(lender, Owner.FOREIGN)
+        Owner.object.set(lender, given)
+        f.store(slots, lender)
+        f.ret(0)
     owner = call(f, "anfray.allocate", PTR, state, 0)
     with f.when(owner.eq(0)):
         call(f, "PyErr_NoMemory", PTR)
         f.ret(-1)
     Owner.size.set(owner, Owner.FOREIGN)
-    Owner.object.set(owner, _new_reference(f, given))
+    Owner.object.set(owner, new_reference(f, given))
     f.store(slots, owner)
     f.ret(0)
     f.place(mismatch)
     message = f.module.string("mismatch", "compiled code was given a value of another type or shape than it expects")
-    call(f, "PyErr_SetString", VOID, f.load(PTR, _external(f, "PyExc_TypeError")), f.symbol(message))
+    call(f, "PyErr_SetString", VOID, f.load(PTR, external(f, "PyExc_TypeError")), f.symbol(message))
     f.ret(-1)
 
 
@@ -209,33 +207,40 @@ def write_boxing(module: LlvmModule) -> None:
     _write_allocator(module)
     module.shared("box_array", PTR, [PTR, PTR], _box_array)
     module.shared("box_one", PTR, [PTR, PTR], _box_one)
-    module.shared("unbox_one", I32, [PTR, PTR, PTR, PTR], _unbox_one)
+    module.shared("unbox_one", I32, [PTR] * 5, _unbox_one)
 
-    @export(module, "box", PTR, PTR, PTR)
-    def box(f: LlvmFunction, signature: LlvmValue, slots: LlvmValue) -> LlvmValue:
-        """A tuple, or null with an exception set."""
+    @export(module, "box", I32, PTR, PTR, PTR)
+    def box(f: LlvmFunction, signature: LlvmValue, slots: LlvmValue, objects: LlvmValue) -> None:
+        """Fills `objects` with references and returns 0, or leaves none there and returns -1 with an exception set."""
         walk = _Walk(signature, slots)
-        values = call(f, "PyTuple_New", PTR, walk.count)
-        with f.when(values.ne(0)), f.range(0, walk.count) as number:
+        with f.range(0, walk.count * WORD, WORD) as at:
             value = call(f, "box_one", PTR, *walk.step())
             with f.when(value.eq(0)):
-                call(f, "Py_DecRef", VOID, values)
-                f.ret(0)
-            call(f, "PyTuple_SetItem", I32, values, number, value)
-        return values
+                drop_references(f, objects, at)
+                call(f, "memset", PTR, objects, f.const(I32, 0), at)
+                f.ret(-1)
+            f.store(objects + at, value)
+        f.ret(0)
 
-    @export(module, "unbox", I32, PTR, PTR, PTR, PTR, I64)
+    @export(module, "unbox", I32, PTR, PTR, PTR, PTR, I64, PTR)
     def unbox(
-        f: LlvmFunction, state: LlvmValue, signature: LlvmValue, slots: LlvmValue, objects: LlvmValue, count: LlvmValue
+        f: LlvmFunction,
+        state: LlvmValue,
+        signature: LlvmValue,
+        slots: LlvmValue,
+        objects: LlvmValue,
+        count: LlvmValue,
+        lenders: LlvmValue,
     ) -> None:
-        """Returns 0, or -1 with an exception set."""
+        """Returns 0, or -1 with an exception set. If the objects outlive the call, `lenders` has an Owner for each."""
         walk = _Walk(signature, slots)
         with f.when(count.ne(walk.count)):
             message = module.string("miscount", "compiled code was given the wrong number of values")
-            call(f, "PyErr_SetString", VOID, f.load(PTR, _external(f, "PyExc_TypeError")), f.symbol(message))
+            call(f, "PyErr_SetString", VOID, f.load(PTR, external(f, "PyExc_TypeError")), f.symbol(message))
             f.ret(-1)
         with f.range(0, count * WORD, WORD) as at:
-            failed = call(f, "unbox_one", I32, state, *walk.step(), f.load(PTR, objects + at)) < 0
+            lender = lenders.eq(0).select(lenders, lenders + at * (Owner.BYTES // WORD))
+            failed = call(f, "unbox_one", I32, state, *walk.step(), f.load(PTR, objects + at), lender) < 0
             with f.when(failed):
                 f.ret(-1)
         f.ret(0)

@@ -7,17 +7,20 @@ It takes it back whenever it needs Python, and keeps it until the next poll or l
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue
 from anfray.backends.cpu.codegen.types import I32, I64, PTR, VOID
 from anfray.backends.cpu.failures import CANCELLED, RAISED
 from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support.buffers import IDLE_BYTES
+from anfray.backends.cpu.support.objects import Object, drop_references, new_tuple
 from anfray.backends.cpu.support.records import FAIL, FUEL, LIMITS, PARALLEL_WORK, Field, Owner, State, call, export
 
 _SIGNAL_NANOSECONDS = 50_000_000  # Taking the GIL from a busy thread costs 5 ms, so not much more often than this.
 _OVERDRAFT = 1 << 24  # Work after which code polls between kernels, without waiting for a back edge.
 _FASTCALL = 0x80
+_LARGEST_ON_STACK = 4096  # Bytes, of the slots and owners of inputs and outputs.
 
 
 class CallPlan:
@@ -39,9 +42,20 @@ class CallbackRecord:
     BYTES = 24
 
 
-def _enter(f: LlvmFunction, closure: LlvmValue, args: LlvmValue, count: LlvmValue) -> None:
-    """The built-in function `run(context, *inputs)`. Its closure is a tuple that starts with its plan's address."""
-    plan = call(f, "PyLong_AsVoidPtr", PTR, call(f, "PyTuple_GetItem", PTR, closure, 0))
+class LazyContext:
+    """A call's Context. If there is none when a callback needs it, `maker(*args)` gives it, and it must be dropped."""
+
+    made = Field(0, PTR)
+    maker = Field(8, PTR)
+    args = Field(16, PTR)
+    count = Field(24)
+    BYTES = 32
+
+
+def _run(
+    f: LlvmFunction, plan: LlvmValue, context: LlvmValue, args: LlvmValue, count: LlvmValue, results: LlvmValue
+) -> None:
+    """Fills `results` with references and returns 0, or returns -1 with an exception set."""
     state, failed = f.stack(State.BYTES, WORD), f.label()
     Owner.next.set(state, state)
     Owner.previous.set(state, state)
@@ -50,15 +64,20 @@ def _enter(f: LlvmFunction, closure: LlvmValue, args: LlvmValue, count: LlvmValu
     State.callbacks.set(state, plan + CallPlan.CALLBACKS)
     for field in (State.thread_state, State.next_signal_check, State.cancelled):
         field.set(state, 0)
-    frame = call(f, "anfray.allocate", PTR, state, CallPlan.slot_bytes.get(plan))
-    with f.when(frame.eq(0)):
-        f.ret(call(f, "PyErr_NoMemory", PTR))
-    inputs = frame + Owner.BYTES
-    outputs = inputs + CallPlan.input_bytes.get(plan)
+    State.context.set(state, context)
+    size = CallPlan.slot_bytes.get(plan) + count * Owner.BYTES
+    frame, block = f.variable(PTR, f.stack_of_size(f.intrinsic("smin", size, _LARGEST_ON_STACK))), f.variable(PTR, 0)
+    with f.when(size > _LARGEST_ON_STACK):
+        block.set(call(f, "anfray.take", PTR, size))
+        with f.when(block.get().eq(0)):
+            call(f, "PyErr_NoMemory", PTR)
+            f.ret(-1)
+        frame.set(block.get() + Owner.BYTES)
+    inputs, boxed, done = frame.get(), f.variable(I32, -1), f.label()
+    outputs, lenders = inputs + CallPlan.input_bytes.get(plan), inputs + CallPlan.slot_bytes.get(plan)
     f.jump_if(
-        call(f, "anfray.unbox", I32, state, CallPlan.inputs.get(plan), inputs, args + WORD, count - 1).ne(0), failed
+        call(f, "anfray.unbox", I32, state, CallPlan.inputs.get(plan), inputs, args, count, lenders).ne(0), failed
     )
-    State.context.set(state, f.load(PTR, args))
     status = f.call(CallPlan.main.get(plan), I32, state, inputs)
     call(f, "anfray.take_gil", VOID, state)
     with f.when(status.ne(0)):
@@ -66,16 +85,35 @@ def _enter(f: LlvmFunction, closure: LlvmValue, args: LlvmValue, count: LlvmValu
         State.status.set(state, status.to(I64))
         call(f, "anfray.callback", I32, state, FAIL, state + State.status.offset)
         f.jump(failed)
-    values = call(f, "anfray.box", PTR, CallPlan.outputs.get(plan), outputs)
+    boxed.set(call(f, "anfray.box", I32, CallPlan.outputs.get(plan), outputs, results))
     call(f, "anfray.release_slots", VOID, state, CallPlan.outputs.get(plan), outputs)
-    call(f, "anfray.release_slots", VOID, state, CallPlan.inputs.get(plan), inputs)
-    call(f, "anfray.release", VOID, state, frame)
-    call(f, "anfray.trim", VOID, IDLE_BYTES)
-    f.ret(values)
+    f.jump(done)
     f.place(failed)
     call(f, "anfray.release_all", VOID, state)
+    f.place(done)
+    with f.when(block.get().ne(0)):
+        call(f, "anfray.give", VOID, block.get())
     call(f, "anfray.trim", VOID, IDLE_BYTES)
-    f.ret(0)
+    f.ret(boxed.get())
+
+
+def _as_tuple(f: LlvmFunction, signature: LlvmValue, fill: Callable[[LlvmValue], LlvmValue]) -> LlvmValue:
+    """`fill` boxes the signature's values at the address that it is given, and returns a status. Null if it fails."""
+    count, values = f.load(I64, signature), f.variable(PTR, 0)
+    objects = f.stack_of_size(count * WORD)
+    with f.when(fill(objects).eq(0)):
+        values.set(new_tuple(f, objects, count))
+        drop_references(f, objects, count * WORD)
+    return values.get()
+
+
+def _enter(f: LlvmFunction, closure: LlvmValue, args: LlvmValue, count: LlvmValue) -> LlvmValue:
+    """The built-in function `run(context, *inputs)`. Its closure is a tuple that starts with its plan's address."""
+    plan = call(f, "PyLong_AsVoidPtr", PTR, call(f, "PyTuple_GetItem", PTR, closure, 0))
+    context = f.stack(LazyContext.BYTES, WORD)
+    LazyContext.made.set(context, f.load(PTR, args))
+    given = plan, context, args + WORD, count - 1
+    return _as_tuple(f, CallPlan.outputs.get(plan), lambda objects: call(f, "anfray.run", I32, *given, objects))
 
 
 def _now(f: LlvmFunction) -> LlvmValue:
@@ -85,6 +123,7 @@ def _now(f: LlvmFunction) -> LlvmValue:
 
 
 def write_calls(module: LlvmModule) -> None:
+    export(module, "run", I32, PTR, PTR, PTR, I64, PTR)(_run)
     module.shared("enter", PTR, [PTR, PTR, I64], _enter)
 
     @export(module, "new_runner", PTR, PTR)
@@ -124,18 +163,24 @@ def write_calls(module: LlvmModule) -> None:
         """The results take the place of the arguments. Returns a status."""
         call(f, "anfray.take_gil", VOID, state)
         record = State.callbacks.get(state) + number * CallbackRecord.BYTES
-        args = call(f, "anfray.box", PTR, CallbackRecord.args.get(record), slots)
+        context, signature = State.context.get(state), CallbackRecord.args.get(record)
+        with f.when(LazyContext.made.get(context).eq(0)):
+            making = (field.get(context) for field in (LazyContext.maker, LazyContext.args, LazyContext.count))
+            LazyContext.made.set(context, call(f, "PyObject_VectorcallDict", PTR, *making, f.const(PTR, 0)))
+            with f.when(LazyContext.made.get(context).eq(0)):
+                f.ret(RAISED)
+        args = _as_tuple(f, signature, lambda objects: call(f, "anfray.box", I32, signature, slots, objects))
         with f.when(args.eq(0)):
             f.ret(RAISED)
         pair = f.stack(2 * WORD, WORD)
-        f.store(pair, State.context.get(state))
+        f.store(pair, LazyContext.made.get(context))
         f.store(pair + WORD, args)
         results = call(f, "PyObject_VectorcallDict", PTR, CallbackRecord.function.get(record), pair, 2, f.const(PTR, 0))
         call(f, "Py_DecRef", VOID, args)
         with f.when(results.eq(0)):
             f.ret(RAISED)
-        items, count = results + tuple.__basicsize__, call(f, "PyTuple_Size", I64, results)
-        failed = call(f, "anfray.unbox", I32, state, CallbackRecord.results.get(record), slots, items, count).ne(0)
+        items = results + Object.TUPLE_ITEMS, call(f, "PyTuple_Size", I64, results), f.const(PTR, 0)
+        failed = call(f, "anfray.unbox", I32, state, CallbackRecord.results.get(record), slots, *items).ne(0)
         call(f, "Py_DecRef", VOID, results)
         return failed.select(f.const(I32, RAISED), 0)
 

@@ -1,0 +1,94 @@
+"""The native entry to a version, by which calls like an earlier one run no Python code."""
+
+from __future__ import annotations
+
+import posix
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any, NoReturn
+
+from anfray.api.errors import Fault
+from anfray.backends.cpu.entry import ABSENT, Entry, Inexpressible, Register, Steps, is_native
+from anfray.backends.device import Context
+from anfray.boundary.reconstruct import FromInputs, FromObjects, FromValues, Pick, Reconstruction
+from anfray.boundary.structure import Compound, Fixed
+from anfray.driver.checks import Checks
+from anfray.driver.version import Call, Version
+from anfray.runtime.arrays import DISABLE_JIT, jit_disabled
+from anfray.runtime.runtime import context_here, open_runtimes, runner_here
+
+
+def write_entry(
+    version: Version,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    *,
+    context: tuple[ContextVar[Any], list[Any]],
+    heeds_runtimes: bool,
+    heeds_switch: bool,
+) -> Entry | None:
+    """For calls like this one, while the variable in `context` holds the list's item. None if there can be none."""
+    runner = runner_here(version.program)
+    if runner is None or not is_native(runner):
+        return None
+    try:
+        steps = Steps(len(args) + len(kwargs))
+        if heeds_runtimes:
+            steps.is_empty(open_runtimes())
+        checks = Checks(steps, version.run_time_dims)
+        checks.write(version.guards, args, kwargs)
+        steps.context_holds(*context)
+        if heeds_switch:
+            steps.holds([(posix.environ, DISABLE_JIT, posix.environ.get(DISABLE_JIT, ABSENT))])
+            if jit_disabled():
+                return None
+        steps.end_checks()
+        leaves, objects = ([each.register for each in held] for held in (checks.leaves, checks.objects))
+        return steps.finish(_Run(version, leaves, objects).write(steps, runner))
+    except (Inexpressible, RecursionError):
+        return None
+
+
+class _Run:
+    """The steps after the checks, and the Python that they call when they must. That is given the registers."""
+
+    def __init__(self, version: Version, leaves: list[Register], objects: list[Register]) -> None:
+        self._version, self._leaves, self._objects = version, leaves, objects
+
+    def write(self, steps: Steps, runner: Any) -> Register:
+        count, result = len(self._version.program.outputs), self._version.result
+        self._context, self._values = steps.run_program(runner, self._leaves, count, self._make_context, self._fail)
+        return self._build(steps, result) if _needs_no_python(result) else steps.call_python(self._result)
+
+    def _build(self, steps: Steps, part: Any) -> Register:
+        if type(part) is Fixed:
+            return steps.load_object(part.value)
+        if type(part) is Compound:
+            return steps.make_tuple([self._build(steps, item) for item in part.items])
+        if type(part) is Pick:
+            return steps.choose(self._build(steps, part.tag), [self._build(steps, each) for each in part.options])
+        sources = {FromValues: self._values, FromInputs: self._leaves, FromObjects: self._objects}
+        register: Register = sources[type(part)][part.position]
+        return register
+
+    def _call(self, registers: Sequence[Any]) -> Call:
+        return Call(self._version, [registers[at] for at in self._leaves], [registers[at] for at in self._objects])
+
+    def _make_context(self, *registers: Any) -> Context:
+        return context_here(self._call(registers).host)
+
+    def _fail(self, fault: Fault) -> NoReturn:
+        raise self._version.error(fault) from None
+
+    def _result(self, *registers: Any) -> Any:
+        context = registers[self._context]
+        call = self._call(registers) if context is None else context.host.__self__
+        return call.result(tuple([registers[at] for at in self._values]))
+
+
+def _needs_no_python(result: Reconstruction) -> bool:
+    if type(result) is Compound:
+        return result.cls is tuple and all(map(_needs_no_python, result.items))
+    if type(result) is Pick:
+        return all(map(_needs_no_python, (result.tag, *result.options)))
+    return type(result) in (Fixed, FromValues, FromInputs, FromObjects)
