@@ -114,14 +114,11 @@ class Codec(ABC):
     def write_generator(self, generator: Any) -> list[Any]:
         state = generator_state(generator)
         self.class_name(type(bits_of(generator)))  # It refuses a source of bits that is not NumPy's own.
-        return ["generator", self.class_name(type(generator)), self.write(_with_lists(state))]
+        return ["generator", self.class_name(type(generator)), self.write(with_lists(state))]
 
     def read_generator(self, name: Any, data: Any, seeds: Any = 0) -> Any:
         state = typed(self.read(data), dict)
-        for part in state, typed(state.get("state"), dict):
-            for key in part.keys() & _POSITIONS.keys():
-                integer(part[key], 0, _POSITIONS[key] + 1)
-        bits = getattr(np.random, one_of(state.get("bit_generator"), BIT_GENERATORS, "a source of bits"))(seeds)
+        bits = new_bits(state, seeds)
         cls = generator_class(name)
         generator = cls(bits) if cls.__name__ in GENERATORS else bits
         try:
@@ -141,6 +138,14 @@ def generator_class(name: Any) -> Any:
     return getattr(np.random, one_of(name, known, "a class of random generator").rpartition(".")[2])
 
 
+def new_bits(state: dict[str, Any], seeds: Any = 0) -> Any:
+    """A source of bits that can safely be given this state."""
+    for part in state, typed(state.get("state"), dict):
+        for key in part.keys() & _POSITIONS.keys():
+            integer(part[key], 0, _POSITIONS[key] + 1)
+    return getattr(np.random, one_of(state.get("bit_generator"), BIT_GENERATORS, "a source of bits"))(seeds)
+
+
 def bits_of(generator: Any) -> Any:
     return getattr(generator, "_bit_generator", generator)
 
@@ -157,7 +162,7 @@ def set_generator_state(generator: Any, state: Any) -> None:
         bits_of(generator).state = state
 
 
-def _with_lists(state: Any) -> Any:
+def with_lists(state: Any) -> Any:
     if isinstance(state, dict):
-        return {key: _with_lists(item) for key, item in state.items()}
+        return {key: with_lists(item) for key, item in state.items()}
     return state.tolist() if isinstance(state, np.ndarray) else state

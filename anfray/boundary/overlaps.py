@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from anfray.boundary.schema import ListSurvey
+from anfray.boundary.classes import is_generator_class
 from anfray.ir.types import SCALAR_TYPES
+
+_ATOMS = frozenset((type(None), str, *SCALAR_TYPES))
+
+
+def parts_of(value: Any) -> Collection[Any]:
+    """What a run-time object holds directly. A generator holds its source of bits, and that its seed sequence."""
+    if isinstance(value, list | tuple):
+        return value
+    if type(value) is dict:
+        return value.values()
+    if type(value).__module__.startswith("numpy.random"):
+        if is_generator_class(type(value)):
+            return (value._bit_generator,)
+        if type(seeds := getattr(value, "seed_seq", None)) is np.random.SeedSequence:
+            return (seeds,)
+    return ()
 
 
 def _span(value: Any) -> tuple[int, int]:
@@ -25,14 +41,24 @@ def _span(value: Any) -> tuple[int, int]:
     return start + sum(r for r in reaches if r < 0), start + sum(r for r in reaches if r > 0) + value.itemsize
 
 
-def _spans(value: Any) -> list[tuple[int, int]]:
-    """A run-time list covers the arrays in it too."""
-    return [_span(each) for each in (value, *(ListSurvey(value).arrays if type(value) is list else ()))]
+def spans(value: Any) -> list[tuple[int, int]]:
+    """The addresses of a value, and of all inside it that can change."""
+    if type(value) is np.ndarray:
+        return [_span(value)]
+    found, seen = [value], {id(value)}
+    for each in found:  # It grows meanwhile.
+        if (parts := parts_of(each)) and not _ATOMS.issuperset(map(type, parts)):
+            new = {id(part): part for part in parts if type(part) not in _ATOMS and id(part) not in seen}
+            seen.update(new)
+            found += new.values()
+    return [_span(each) for each in found if not isinstance(each, tuple)]
 
 
 def overlap(first: Any, second: Any) -> bool:
     if type(first) is np.ndarray and type(second) is np.ndarray:
         return np.may_share_memory(first, second)
+    if is_generator_class(type(first)) != is_generator_class(type(second)):  # No list of the caller's holds one.
+        return False
     return bool(overlapping_groups((first, second)))
 
 
@@ -41,7 +67,7 @@ def overlapping_groups(inputs: Sequence[Any]) -> list[list[int]]:
     groups: list[set[int]] = []
     reach = 0
     for (start, end), position in sorted(
-        (span, i) for i, x in enumerate(inputs) if type(x) not in SCALAR_TYPES for span in _spans(x)
+        (span, i) for i, x in enumerate(inputs) if type(x) not in SCALAR_TYPES for span in spans(x)
     ):
         if start >= reach:
             groups.append(set())

@@ -34,7 +34,9 @@ def jit(
 def jit(
     *, target: str = ..., sink: bool = ..., backend: str = ..., strict: bool = ...
 ) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
-def jit(fn: Any = None, *, target: str = "CPU", sink: bool = True, backend: str = "native", strict: bool = False) -> Any:
+def jit(
+    fn: Any = None, *, target: str = "CPU", sink: bool = True, backend: str = "native", strict: bool = False
+) -> Any:
     """Compile a plain Python and NumPy function, control flow included. A call or a decorator.
 
     `target` is the device for work that `af.on` does not place. `sink=False` leaves all control flow to the VM.

@@ -7,7 +7,7 @@ from dataclasses import replace
 from anfray.api.errors import CompileError
 from anfray.ir.nodes import AliasClass, Apply, Graph, Node, reachable
 from anfray.ir.operation import Role
-from anfray.ir.types import ArrayType, Packing
+from anfray.ir.types import ArrayType, ObjectType, Packing
 from anfray.ops import arrays, host, views
 from anfray.passes.families import operation_of
 
@@ -42,6 +42,9 @@ def keep_strides_that_show(root: Graph) -> None:
     shown = returned & {array.memory for node in applies for array in _viewed_or_copied(node)}
     looked_at = (array for node in applies if _library_name(node) in _MAY_SEE_LAYOUTS for array in node.args)
     shown |= {array.memory for array in looked_at if isinstance(array.type, ArrayType)}
+    # A copy of a list would also hold copies, where the caller expects its own rows and arrays.
+    nodes = (node for graph in graphs for node in (*graph.parameters, *graph.body))
+    shown |= returned & {x.memory for x in nodes if isinstance(x.type, ObjectType) and x.type.cls is not str}
     kept = {memory: replace(memory, written=True) for memory in shown if memory and not memory.written}
     for graph in graphs if kept else ():
         for node in (*graph.parameters, *graph.body):

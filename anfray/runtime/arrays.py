@@ -16,7 +16,7 @@ from anfray.api.resident import Resident
 from anfray.api.targets import Target, parse_target
 from anfray.ir.types import DTYPES
 from anfray.runtime.layout import Array, Window, checksum, dense, dense_copy, order_of
-from anfray.runtime.ordering import BORROWS, use_of_object
+from anfray.runtime.ordering import BORROWS, uses_in
 
 _WRITING_METHODS = frozenset(("fill", "partition", "put", "sort"))
 _WRITING_FUNCTIONS = frozenset((np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask))
@@ -114,7 +114,7 @@ class HeldArray(Resident, NDArrayOperatorsMixin):
 
     @contextmanager
     def _opened(self, write: bool) -> Iterator[Array]:
-        with BORROWS.turn(BORROWS.claim([use_of_object(self, write)])):
+        with BORROWS.turn(BORROWS.claim(uses_in(self, write))):
             holding = self._holding
             array = holding.in_host_memory()
             if array is not None:
@@ -133,7 +133,7 @@ class HeldArray(Resident, NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError(f"a {type(self).__name__} cannot be had as a NumPy array without a copy")
-        with BORROWS.turn(BORROWS.claim([use_of_object(self, False)])):
+        with BORROWS.turn(BORROWS.claim(uses_in(self, False))):
             return np.asarray(self._holding.fetch(), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:

@@ -36,9 +36,8 @@ class Engine:
 
         with Checkpoints(self._folder, invocation, transport.name, order.actions, transport.emit) as checkpoints:
             order.checkpoints = checkpoints
-            if transport.is_in_process:
-                with suppress(TypeError):  # Saving will say that this input cannot be saved.
-                    checkpoints.identity.read_written_inputs()
+            with suppress(TypeError):  # Saving will say that this input cannot be saved.
+                checkpoints.identity.read_written_inputs(arrays_too=transport.is_in_process)
             return transport.persist(attempt, lambda: checkpoints.saves)
 
     def _attempt(self, order: Order) -> tuple[Any, ...]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from anfray.ir.indices import inverse
 from anfray.ir.types import type_of_layout
 
 Array: TypeAlias = np.ndarray[Any, Any]
+Key = TypeVar("Key")
 
 
 class Window(NamedTuple):
@@ -95,6 +97,23 @@ def overlapping(windows: Mapping[int, Window]) -> list[list[int]]:
     return groups + empty
 
 
+class AddressBook(Generic[Key]):
+    """Tells in which of many windows an address lies."""
+
+    def __init__(self, windows: Mapping[Key, Window]) -> None:
+        self._entries: list[tuple[int, int, Key]] = []
+        for key, (low, high) in sorted(((key, each.span()) for key, each in windows.items()), key=lambda x: x[1]):
+            if low < high and (not self._entries or high > self._entries[-1][1]):
+                self._entries.append((low, high, key))
+
+    def find(self, address: int) -> tuple[Key, int] | None:
+        """The window's key, and its first byte."""
+        if not (count := bisect.bisect(self._entries, address, key=lambda entry: entry[0])):
+            return None
+        low, high, key = self._entries[count - 1]
+        return (key, low) if address < high else None
+
+
 def cover(windows: Sequence[Window]) -> Window:
     """One dense vector that holds all the windows, and keeps each aligned."""
     spans = [window.span() for window in windows]
@@ -134,6 +153,8 @@ def rebase(view: Window, order: Sequence[int], original: Window) -> Window | Non
             axes[-1] = (axes[-1][0] * dim, axes[-1][1])
         elif dim != 1:
             axes.append((dim, stride))
+    if len(axes) == 1:  # The original is dense too.
+        return view.counted_from(-original.offset)
     dims, strides = (np.array(column[::-1]) for column in zip(*axes, strict=True))
 
     def index(offset: int) -> Array:

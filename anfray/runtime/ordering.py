@@ -8,7 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from anfray.boundary.overlaps import spans
+from anfray.ir.types import SCALAR_TYPES
+from anfray.vm.program import Input
 
 
 class Use(NamedTuple):
@@ -19,13 +23,27 @@ class Use(NamedTuple):
     written: bool
 
 
-def use_of_object(value: object, written: bool) -> Use:
-    return Use(id(value), id(value) + 1, written)
+def uses_in(value: Any, written: bool) -> list[Use]:
+    return [Use(low, high, written) for low, high in spans(value) if low < high]
+
+
+def uses_of(inputs: Sequence[Any], declared: Sequence[Input]) -> list[Use]:
+    pairs = zip(inputs, declared, strict=True)
+    return [use for value, each in pairs if type(value) not in SCALAR_TYPES for use in uses_in(value, each.written)]
 
 
 def conflict(first: Sequence[Use], second: Sequence[Use]) -> bool:
-    pairs = ((x, y) for xs, ys in ((first, second), (second, first)) for x in xs if x.written for y in ys)
-    return any(x.low < y.high and y.low < x.high for x, y in pairs)
+    """In one sweep, since a list may hold very many arrays."""
+    if not any(use.written for uses in (first, second) for use in uses):
+        return False
+    used_to, written_to = [0, 0], [0, 0]  # How far each call reaches, among the ranges that have begun.
+    for (low, high, written), side in sorted((use, side) for side, uses in enumerate((first, second)) for use in uses):
+        if low < (used_to if written else written_to)[1 - side]:
+            return True
+        used_to[side] = max(used_to[side], high)
+        if written:
+            written_to[side] = max(written_to[side], high)
+    return False
 
 
 @dataclass(eq=False)

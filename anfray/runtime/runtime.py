@@ -22,16 +22,16 @@ from anfray.api.targets import Target, parse_target
 from anfray.backends.device import Context, Runner
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.arrays import AtHome, DeviceArray, HeldArray, jit_disabled, plain_array
-from anfray.runtime.calls.transit import cupy_window, is_cupy
+from anfray.runtime.calls.transit import is_cupy
 from anfray.runtime.calls.transport import Cancellation, Member, Setup, Transport
 from anfray.runtime.device_files import DELIVERED, Delivery, Reader, Writer, deliverable
 from anfray.runtime.engine import Engine
 from anfray.runtime.events import CallEnded, EventBus, InFlight, Listener, Prepared, Totals
 from anfray.runtime.invocation import Compiled, Invocation, Remap
 from anfray.runtime.jobs import Job, Jobs
-from anfray.runtime.layout import dense_copy, window_of
+from anfray.runtime.layout import dense_copy
 from anfray.runtime.local.transport import LocalTransport
-from anfray.runtime.ordering import BORROWS, Use, use_of_object
+from anfray.runtime.ordering import BORROWS, uses_in, uses_of
 from anfray.runtime.specs import read_devices, read_remap, remapped
 from anfray.vm.program import Program
 
@@ -267,7 +267,7 @@ class Runtime:
                 self._emit(CallEnded(invocation.program.name, outcome, time.perf_counter() - began))
             return invocation.result(outputs)
 
-        return Job(work, _uses(invocation), invocation.rebinds)
+        return Job(work, uses_of(invocation.inputs, invocation.program.inputs), invocation.rebinds)
 
     def _put(self, transport: Transport, value: Any, target: Target, done: dict[int, DeviceArray]) -> Any:
         if isinstance(value, dict):
@@ -280,7 +280,7 @@ class Runtime:
         if not isinstance(value, np.ndarray | HeldArray) and not is_cupy(value):
             return value
         if id(value) not in done:
-            with BORROWS.turn(BORROWS.claim([_use(value, False)])):
+            with BORROWS.turn(BORROWS.claim(uses_in(value, False))):
                 array = plain_array(value)
                 transport.spec(target, None)
                 # Uncompiled code writes through views, which only this process's memory can give it.
@@ -307,14 +307,3 @@ def _make_writable_folder(folder: Path) -> None:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise type(error)(f"checkpoints cannot be written in {str(folder)!r}: {error.strerror}") from None
-
-
-def _uses(invocation: Invocation) -> list[Use]:
-    pairs = zip(invocation.inputs, invocation.program.inputs, strict=True)
-    return [_use(value, declared.written) for value, declared in pairs if type(value) not in SCALAR_TYPES]
-
-
-def _use(value: Any, written: bool) -> Use:
-    if isinstance(value, np.ndarray):
-        return Use(*window_of(value).span(), written)
-    return Use(*cupy_window(value).span(), written) if is_cupy(value) else use_of_object(value, written)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from anfray.api.errors import Fault
 from anfray.runtime.arrays import HeldArray
 from anfray.runtime.calls.call_inputs import CallInputs, Place
-from anfray.runtime.calls.messages import DRIVER, Capture, Paused, PeerId, Restore, Result, Send, Start, WriteValue
-from anfray.runtime.calls.transit import Fresh, InputView, as_declared, rejoin
+from anfray.runtime.calls.messages import DRIVER, Capture, Paused, PeerId, Restore, Send, Start, WriteValue
+from anfray.runtime.calls.objects import Reader, apply_change
+from anfray.runtime.calls.transit import Fresh, as_declared, read_only, rejoin
 from anfray.runtime.calls.transport import Line, Order, Transport
 from anfray.runtime.device_files import DELIVERED
 from anfray.runtime.events import HOST
-from anfray.runtime.layout import read_window
+from anfray.runtime.layout import Array, Window, read_window, view_at, window_of
 
 if TYPE_CHECKING:
     from anfray.runtime.checkpoints.call import State
@@ -23,12 +26,12 @@ class Attempt:
     def __init__(self, transport: Transport, line: Line, order: Order, place: Place) -> None:
         self._line, self._order, self._program = line, order, order.invocation.program
         self._writes_in_place = transport.is_in_process
-        self._inputs = CallInputs(transport, line, order.invocation, place)
+        self._inputs = CallInputs(transport, line, order, place)
         self.supply = self._inputs.supply
 
     def run(self) -> tuple[Any, ...]:
         """If a device is lost it raises, and has then changed nothing but through host actions."""
-        self._line.open(self._inputs.items)
+        self._line.open(list(self._inputs.items.values()))
         try:
             _, operands, sources = self._line.run(self._start(), self)
             if self._order.invocation.deliveries:
@@ -65,6 +68,7 @@ class Attempt:
 
     def save(self, paused: Paused) -> float:
         assert self._order.checkpoints is not None
+        self._order.checkpoints.identity.as_found = self._inputs.loan.as_found
         return self._order.checkpoints.save(lambda: self._capture(paused))
 
     def _capture(self, paused: Paused) -> State:
@@ -72,7 +76,7 @@ class Attempt:
 
         line = self._line
         live = {peer: [number for number, source in paused.sources.items() if source == peer] for peer in line.names}
-        parts = line.ask({peer: Capture(line.call, self._inputs.written_arrays(peer), live[peer]) for peer in live})
+        parts = line.ask({peer: Capture(line.call, self._inputs.written_arrays[peer], live[peer]) for peer in live})
         memories = {line.names[peer]: part[0] for peer, part in parts.items() if live[peer] or part[0]["needs"]}
         written = {number: array for _, arrays in parts.values() for number, array in arrays.items()}
         return State(paused.machine, memories, written)
@@ -95,34 +99,46 @@ class Attempt:
             if number not in [operand for operand in operands if type(operand) is int]:
                 del sources[number]
 
-    def _end(self, outputs: Mapping[int, PeerId] | None, commit: bool) -> Collection[Result]:
-        results = self._line.end(outputs, commit)
-        if commit:
-            written: dict[int, Any] = {}
-            for peer, result in results.items():
-                for value in (*result.outputs.values(), *result.written.values()):
-                    self._inputs.count(self._line.names[peer], HOST, value)
-                written |= result.written
-            self._inputs.commit(written)
-        return results.values()
-
-    def _assemble(self, operands: list[Any], results: Iterable[Result]) -> tuple[Any, ...]:
-        inputs, parcels = self._inputs.items, self._inputs.parcels
+    def _end(self, outputs: Mapping[int, PeerId] | None, commit: bool) -> dict[int, Any]:
+        """The outputs that devices had, by number."""
+        results, inputs = self._line.end(outputs, commit), self._inputs
         values: dict[int, Any] = {}
-        for result in results:
-            fetched: dict[int, Fresh] = {}
-            for number, (form, *parts) in result.outputs.items():
-                if form == "fresh":
-                    fetched[number] = Fresh(parts[0], read_window(parts[1]))
-                elif form == "view":
-                    source = parcels[parts[0]].block if parts[0] in parcels else inputs[parts[0]]
-                    values[number] = InputView(parts[0], read_window(parts[1])).of(source, inputs)
-                else:
-                    values[number] = inputs[parts[0]] if form == "input" else parts[0]
-            if fetched:
-                values.update(rejoin(fetched))
+        if not commit:
+            return values
+        written: dict[int, Array] = {}
+        for peer, result in results.items():
+            for value in (*result.arrays, *result.written.values()):
+                inputs.count(self._line.names[peer], HOST, value)
+            written |= result.written
+            if result.outputs or result.changed:
+                read = Reader(inputs.items.__getitem__, self._arrays(result.arrays), result.objects).read
+                values |= {number: read(spelt) for number, spelt in result.outputs.items()}
+                for number, (change, items) in result.changed.items():
+                    apply_change(inputs.items[number], change, read(items))
+        inputs.commit(written)
+        return values
+
+    def _arrays(self, described: list[tuple[Any, ...]]) -> list[Any]:
+        """One device's arrays, sharing memory with the inputs and with each other as they did there."""
+        items, parcels = self._inputs.items, self._inputs.parcels
+        fresh = {i: Fresh(x[2], read_window(x[3])) for i, x in enumerate(described) if x[0] == "fresh"}
+        arrays = rejoin(fresh) if fresh else {}
+        whole: dict[Window, Array] = {}
+        for place, (form, is_writable, *parts) in enumerate(described):
+            if form == "view":
+                whole = whole or {window_of(x): x for x in reversed(items.values()) if type(x) is np.ndarray}
+                source = parcels[parts[0]].block if parts[0] in parcels else items[parts[0]]
+                window = read_window(parts[1])
+                arrays[place] = whole[window] if window in whole else view_at(window, source, source.flags.writeable)
+            elif form == "plain":
+                arrays[place] = parts[0]
+            if not is_writable:
+                arrays[place] = read_only(arrays[place])
+        return [arrays[place] for place in range(len(described))]
+
+    def _assemble(self, operands: list[Any], values: dict[int, Any]) -> tuple[Any, ...]:
         for number in {operand for operand in operands if type(operand) is int} - values.keys():
-            item = self._inputs.staged.inputs[number]
+            item = self._inputs.loan.inputs[number]
             values[number] = item._holding.fetch() if isinstance(item, HeldArray) else item
         outputs = [values[operand] if type(operand) is int else operand[0] for operand in operands]
         return as_declared(outputs, self._program.outputs)

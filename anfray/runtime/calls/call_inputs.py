@@ -5,6 +5,7 @@ An input that is sent does not change before `commit`, so an attempt that loses 
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -13,11 +14,11 @@ import numpy as np
 from anfray.api.targets import Target
 from anfray.ir.types import ObjectType, ScalarType
 from anfray.runtime.arrays import HeldArray, Holding, Parameter
-from anfray.runtime.calls.messages import Bind, GiveArray, GiveObject, PeerId, Send
-from anfray.runtime.calls.transit import Parcel, Staged, array_bytes, pack, restore
-from anfray.runtime.calls.transport import Line, Residence, Transport
+from anfray.runtime.calls.loan import Loan, Shipment
+from anfray.runtime.calls.messages import Bind, GiveArray, GiveObject, GiveObjects, PeerId, Send
+from anfray.runtime.calls.transit import Parcel, array_bytes
+from anfray.runtime.calls.transport import Line, Order, Residence, Transport
 from anfray.runtime.events import HOST, Moved
-from anfray.runtime.invocation import Invocation
 from anfray.runtime.layout import Array, dense, dense_copy, order_of, window_of
 from anfray.vm.program import Input
 
@@ -25,16 +26,21 @@ Place: TypeAlias = Callable[[Parameter, Target], None]
 
 
 class CallInputs:
-    def __init__(self, transport: Transport, line: Line, invocation: Invocation, place: Place) -> None:
+    def __init__(self, transport: Transport, line: Line, order: Order, place: Place) -> None:
         self._transport, self._line, self._place = transport, line, place
-        self._declared = invocation.program.inputs
-        self.staged = Staged(invocation.inputs, self._declared, self._usable, transport.emit)
+        self._declared, self._is_saved = order.invocation.program.inputs, order.checkpoints is not None
+        self.loan = order.loan = order.loan or Loan(
+            order.invocation.inputs, self._declared, self._usable, transport.emit
+        )
         # Each resident array as it lies now, though another call may move a Parameter meanwhile.
-        self.items: list[Any] = [each._holding if isinstance(each, HeldArray) else each for each in self.staged.inputs]
+        self.items: dict[int, Any] = {
+            n: x._holding if isinstance(x, HeldArray) else x for n, x in enumerate(self.loan.inputs)
+        }
         self.holders: dict[int, list[PeerId]] = {}  # For each input that is not a scalar: the peers that have it.
         self.parcels: dict[int, Parcel] = {}
         self.bound: set[int] = set()  # Those that a peer had already.
-        self._written_in_place: set[int] = set()
+        self.written_arrays: defaultdict[PeerId, list[int]] = defaultdict(list)
+        self._outbox: defaultdict[PeerId, list[Any]] = defaultdict(list)  # A peer's messages go in one frame.
         self._resumed: dict[int, Array] = {}  # Parcels as a checkpoint has them.
 
     def _usable(self, value: Any, declared: Input) -> bool:
@@ -47,54 +53,80 @@ class CallInputs:
         line = self._line
         operands: list[Any] = []
         numbers: dict[int, int] = {}
-        homed: dict[PeerId, dict[int, Array]] = {}
-        bindings: dict[PeerId, list[Any]] = {}
-        for number, (item, declared) in enumerate(zip(self.items, self._declared, strict=True)):
-            if item is None or isinstance(declared.type, ScalarType):
+        abroad: defaultdict[Target, dict[int, Any]] = defaultdict(dict)
+        here: dict[int, Any] = {}  # Those whose home is the caller's memory.
+        for number, declared in enumerate(self._declared):
+            if (item := self.items[number]) is None or isinstance(declared.type, ScalarType):
                 operands.append([item])
                 continue
-            home = line.host if declared.home is None else line.peers[str(declared.home)]
-            if home is not line.host and isinstance(item, np.ndarray):
-                self.holders[number] = [home]
-                homed.setdefault(home, {})[number] = item
-                operands.append(number)
-                continue
+            is_object = isinstance(declared.type, ObjectType)
+            if declared.home is not None and (is_object or isinstance(item, np.ndarray)):
+                if (home := line.peers[str(declared.home)]) is not line.host:
+                    self.holders[number] = [home]
+                    abroad[declared.home][number] = item
+                    operands.append(number)
+                    continue
+                here[number] = item
             operands.append(first := numbers.setdefault(id(item), number))  # It may be given twice.
-            holders = self.holders.setdefault(first, [])
-            if line.host is not None and isinstance(declared.type, ObjectType):
-                holders.append(line.host)
-                bindings.setdefault(line.host, []).append(GiveObject(line.call, first, item, declared.written))
-            elif (residence := line.residence(item)) is not None:
-                if declared.written:
-                    self._written_in_place.add(first)
-                    if isinstance(item, Holding):
-                        line.will_write(first, item)
-                if first == number:
-                    if number in saved:
-                        residence.store(dense(saved[number], order_of(getattr(item, "form", saved[number]))))
-                    bindings.setdefault(residence.peer, []).append(self._bind(number, residence, item))
-        for peer, messages in bindings.items():
+            self.holders.setdefault(first, [])
+        for number in numbers.values():
+            is_object = isinstance(self._declared[number].type, ObjectType)
+            if (peer := self._give_in_place(number, is_object, saved)) is not None:
+                self.holders[number].append(peer)
+        if self._is_saved and here:  # A checkpoint must refer to what lies inside them, and save it.
+            inventory = self.loan.look_inside(here)
+            self.items |= inventory.items
+            for number in inventory.items.keys() - here.keys():
+                self._give_in_place(number, number in inventory.objects, saved)
+        for target, inputs in abroad.items():
+            self._ship(line.peers[str(target)], self.loan.shipment(target, inputs), saved)
+        while self._outbox:
+            peer, messages = self._outbox.popitem()
             line.send(peer, *messages)
-        for peer, arrays in homed.items():
-            for parcel in pack(arrays):
-                self._send_parcel(peer, parcel, saved)
         return operands
 
+    def _give_in_place(self, number: int, is_object: bool, saved: Mapping[int, Array]) -> PeerId:
+        """The peer that can use it where it lies, if there is one."""
+        line, item, is_written = self._line, self.items[number], number in self.loan.written
+        if is_object and line.host is not None:
+            self._outbox[line.host].append(GiveObject(line.call, number, item, is_written))
+            return line.host
+        if (residence := line.residence(item)) is None:
+            return None
+        if is_written:
+            self.written_arrays[residence.peer].append(number)
+            if isinstance(item, Holding):
+                line.will_write(number, item)
+        if number in saved:
+            residence.store(dense(saved[number], order_of(getattr(item, "form", saved[number]))))
+        self._outbox[residence.peer].append(self._bind(number, residence, item))
+        return residence.peer
+
     def _bind(self, number: int, residence: Residence, item: Any) -> Bind:
-        self.holders[number].append(residence.peer)
         self.bound.add(number)
         return Bind(self._line.call, number, residence.key, isinstance(item, Holding))
 
-    def _send_parcel(self, peer: PeerId, parcel: Parcel, saved: Mapping[int, Array]) -> None:
-        self.parcels[parcel.number], block = parcel, parcel.block
-        written = [number for number in parcel.windows if self._declared[number].written]
-        if saved and written and block.size:
+    def _ship(self, peer: PeerId, shipment: Shipment, saved: Mapping[int, Array]) -> None:
+        inventory, parcels = shipment
+        self.items |= inventory.items
+        self._outbox[peer] += [self._give_parcel(peer, parcel, saved) for parcel in parcels]
+        if inventory.objects:
+            arrays = {number: inventory.items[number].flags.writeable for number in inventory.held_arrays}
+            self._outbox[peer].append(
+                GiveObjects(self._line.call, inventory.objects, arrays, inventory.written_objects)
+            )
+
+    def _give_parcel(self, peer: PeerId, parcel: Parcel, saved: Mapping[int, Array]) -> GiveArray:
+        self.parcels[parcel.number] = parcel
+        self.written_arrays[peer] += parcel.written
+        block = parcel.block if parcel.before is None else parcel.before
+        if saved and parcel.written and block.size:
             block = self._resumed[parcel.number] = dense_copy(block)
-            for number in written:
+            for number in parcel.written:
                 parcel.windows[number].over(block)[...] = saved[number]
-        original = window_of(parcel.block)
-        self._line.send(peer, GiveArray(self._line.call, parcel.number, block, original, parcel.windows, bool(written)))
         self.count(HOST, self._line.names[peer], block)
+        original = window_of(parcel.block)
+        return GiveArray(self._line.call, parcel.number, block, original, parcel.windows, bool(parcel.written))
 
     def supply(self, number: int, peer: PeerId, target: Target) -> None:
         line, item, holders = self._line, self.items[number], self.holders[number]
@@ -102,8 +134,9 @@ class CallInputs:
             return
         if isinstance(item, Holding) and item.keeper is None:
             # A Parameter goes where it is first used, unless another device has it by now.
-            self._place(parameter := self.staged.inputs[number], target)
+            self._place(parameter := self.loan.inputs[number], target)
             if (residence := line.residence(parameter._holding)) is not None and residence.peer == peer:
+                holders.append(peer)
                 line.send(peer, self._bind(number, residence, item))
                 return
             item = self.items[number] = item.fetch()
@@ -113,23 +146,15 @@ class CallInputs:
         elif number in self.bound:
             line.send(holders[0], Send(line.call, number, peer))
         else:
-            written = any(each.written for other, each in zip(self.items, self._declared, strict=True) if other is item)
-            line.send(peer, GiveObject(line.call, number, item, written))
+            line.send(peer, GiveObject(line.call, number, item, False))
         self.count(HOST, line.names[peer], item)
 
     def count(self, source: str, destination: str, value: Any) -> None:
         if source != destination and (size := array_bytes(value)):
             self._transport.emit(Moved(source, destination, 1, size))
 
-    def written_arrays(self, peer: PeerId) -> list[int]:
-        sent = (n for parcel in self.parcels.values() for n in parcel.windows if self._declared[n].written)
-        return [number for number in (*sent, *self._written_in_place) if self.holders[number][0] == peer]
-
-    def commit(self, returned: Mapping[int, Any]) -> None:
-        """`returned` has the written parcels and objects."""
-        for number, value in {**self._resumed, **returned}.items():
-            if number in self.parcels:
-                self.parcels[number].write_back(value, self.items, self._declared)
-            else:
-                restore(self.items[number], value)
-        self.staged.write_back()
+    def commit(self, returned: Mapping[int, Array]) -> None:
+        """`returned` has the written parcels."""
+        for number, block in {**self._resumed, **returned}.items():
+            self.parcels[number].write_back(block, self.items)
+        self.loan.give_back_staged()

@@ -12,9 +12,20 @@ import numpy as np
 from anfray.api.errors import DeviceError, Fault
 from anfray.backends.device import Context, Device, Runner
 from anfray.ir.types import ArrayType
-from anfray.runtime.calls.messages import Bind, End, GiveArray, GiveObject, Request, Restore, Result, WriteValue
+from anfray.runtime.calls.messages import (
+    Bind,
+    End,
+    GiveArray,
+    GiveObject,
+    GiveObjects,
+    Request,
+    Restore,
+    Result,
+    WriteValue,
+)
+from anfray.runtime.calls.objects import Contents, Reader, Speller, change_between, contents_of, kind_of, spell_contents
 from anfray.runtime.calls.transit import InputCopies, OnDevice, pack, unpack
-from anfray.runtime.checkpoints.memory import capture, rebuild
+from anfray.runtime.checkpoints.memory import capture, rebuild, spell_value
 from anfray.runtime.layout import Array, Window, dense, dense_copy, order_of, read_window, window_of
 from anfray.vm.program import Segment
 
@@ -29,6 +40,7 @@ class Arrived:
 
 
 class _InParcel(NamedTuple):
+    number: int
     parcel: Arrived
     window: Window
 
@@ -41,23 +53,38 @@ class DeviceValues:
         self._copies = InputCopies(device)
         self._residents: dict[int, Any] = {}
         self._callers: dict[int, Any] = {}  # The caller's own arrays.
-        self.objects: dict[int, Any] = {}
-        self._written: dict[int, Any] = {}  # Parcels and objects.
+        self.objects: dict[int, Any] = {}  # The inputs that are objects, and all inside them.
+        self._written_objects: dict[int, Contents | None] = {}  # For a copy: how it came.
+        self._written_parcels: dict[int, Arrived] = {}
 
-    def receive(self, message: GiveArray | GiveObject | Bind) -> None:
+    def receive(self, message: GiveArray | GiveObject | GiveObjects | Bind) -> None:
+        if isinstance(message, GiveObjects):
+            self._make_objects(message)
+            return
         number, values = message.value, self.by_number
         if isinstance(message, Bind):
             (self._residents if message.is_resident else self._callers)[number] = message.array
             values[number] = message.array if self._device.shares_host_memory else OnDevice(message.array)
             self._is_callers |= not message.is_resident
-            return
-        if isinstance(message, GiveObject):
-            value = values[number] = self.objects[number] = message.contents
+        elif isinstance(message, GiveObject):
+            values[number] = self.objects[number] = message.contents
+            if message.written and kind_of(message.contents):
+                self._written_objects[number] = None
         else:
-            value = values[number] = Arrived(message.array, (number, read_window(message.original)))
-            values.update({key: _InParcel(value, read_window(each)) for key, each in (message.members or {}).items()})
-        if message.written:
-            self._written[number] = value
+            parcel = values[number] = Arrived(message.array, (number, read_window(message.original)))
+            values.update({n: _InParcel(n, parcel, read_window(each)) for n, each in (message.members or {}).items()})
+            if message.written:
+                self._written_parcels[number] = parcel
+
+    def _make_objects(self, message: GiveObjects) -> None:
+        for number, is_writable in message.arrays.items():
+            array = self.objects[number] = self.take(self.by_number[number], None).view()
+            array.flags.writeable = is_writable
+        reader = Reader(self.objects.__getitem__, spelt_inputs=message.objects)
+        made = {number: reader.read(("input", number)) for number in message.objects}
+        self._written_objects |= {n: contents_of(made[n]) for n in message.written if kind_of(made[n])}
+        self.objects |= made
+        self.by_number |= made
 
     def run(self, segment: Segment, runner: Runner, context: Context, inputs: Sequence[Any]) -> Sequence[Any]:
         entry = segment.unit.entry
@@ -79,6 +106,8 @@ class DeviceValues:
         if kind is Arrived:
             return self._upload(value, declared.order)
         if kind is _InParcel:
+            if value.number in self.objects:
+                return self.objects[value.number]
             return unpack(self._device, self._upload(value.parcel, order_of(value.parcel.array)), value.window)
         return value.array if kind is OnDevice else value
 
@@ -95,26 +124,34 @@ class DeviceValues:
         return array
 
     def end(self, end: End) -> Result:
-        outputs = {number: self.describe(self.by_number[number]) for number in end.outputs}
         if not end.commit:
-            return Result(end.call, outputs, {}, {})
+            return Result(end.call, {}, {}, {}, {}, [], [])
+        speller = Speller(self.objects if end.outputs or self._written_objects else {})
+        outputs = {number: spell_value(speller, self.by_number[number]) for number in end.outputs}
+        changed = {}
+        for number, before in self._written_objects.items():
+            if before is not None and (found := change_between(before, contents_of(self.objects[number]))):
+                changed[number] = found[0], spell_contents(Contents("list", None, found[1]), speller.spell)
+        written = {
+            n: self._device.download(x) for n, each in self._written_parcels.items() for x in each.copies.values()
+        }
         backups = {number: self.elements(self.by_number[number]) for number in end.backups}
-        return Result(end.call, outputs, self._written_inputs(), backups)
+        arrays = list(map(self.describe, speller.arrays))
+        return Result(end.call, outputs, written, changed, backups, arrays, speller.objects)
 
-    def describe(self, value: Any) -> tuple[Any, ...]:
-        """An output as one of: itself, an input, a view of an input, or fresh elements with their window here."""
-        if type(value) not in (OnDevice, np.ndarray):
-            same = next((number for number, each in self.objects.items() if each is value), None)
-            return ("plain", value) if same is None else ("input", same)
-        array = value.array if type(value) is OnDevice else value
+    def describe(self, array: Any) -> tuple[Any, ...]:
+        """Its form, whether it is writable, and one of: a view of an input, itself, or elements and their window."""
+        is_writable = type(array) is not np.ndarray or array.flags.writeable
         if (view := self._copies.find(array)) is not None:
-            return "view", view.number, tuple(view.window)
+            return "view", is_writable, view.number, tuple(view.window)
         if not self._is_callers:
-            return "fresh", self._device.download(array), tuple(self._window(array))
+            return "fresh", is_writable, self._device.download(array), tuple(self._window(array))
         if not self._residents or not self._is_resident(array):
-            return "plain", array
+            return "plain", True, array
         # A result never shares a resident array's memory.
-        return ("fresh", dense_copy(array), window_of(array)) if array is value else ("plain", array.copy(order="K"))
+        if self._device.shares_host_memory:
+            return "fresh", True, dense_copy(array), window_of(array)
+        return "plain", True, array.copy(order="K")
 
     def _window(self, array: Any) -> Window:
         return window_of(array, self._device.address(array))
@@ -122,16 +159,6 @@ class DeviceValues:
     def _is_resident(self, array: Any) -> bool:
         first = self._window(array).span()[0]
         return any(low <= first < high for low, high in (self._window(x).span() for x in self._residents.values()))
-
-    def _written_inputs(self) -> dict[int, Any]:
-        written = {}
-        for number, value in self._written.items():
-            if type(value) is not Arrived:
-                written[number] = value
-            elif value.copies:
-                (copy,) = value.copies.values()
-                written[number] = self._device.download(copy)
-        return written
 
     def answer(self, request: Request) -> Any:
         """That of a Restore is the values, which the transport must add to `by_number`."""
@@ -142,11 +169,12 @@ class DeviceValues:
             return None
         # The caller's arrays may have gaps, and overlap.
         blocks = {parcel.number: parcel.block for parcel in pack(self._callers)} | self._residents
+        inputs = self._callers | self.objects  # Those that a list may hold.
         if isinstance(request, Restore):
-            return rebuild(self._device, request.snapshot, functools.partial(self._base, blocks), self.objects)
+            return rebuild(self._device, request.snapshot, functools.partial(self._base, blocks), inputs)
         live = {number: self.by_number[number] for number in request.values}
         bases = self._copies.by_input() | {(number, None): block for number, block in blocks.items()}
-        snapshot = capture(self._device, live, bases, self.objects, self.objects.keys() & self._written.keys())
+        snapshot = capture(self._device, live, bases, inputs, self._written_objects)
         return snapshot, {number: self.elements(value) for number, value in needed.items()}
 
     def _base(self, blocks: Mapping[int, Any], base: tuple[int, tuple[int, ...] | None]) -> Any:

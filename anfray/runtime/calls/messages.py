@@ -1,7 +1,8 @@
 """The messages that serve a call on either transport, in the order of a call. Each names its call first.
 
-A call's values are numbered: its inputs first, then the outputs of its segments. An *operand* is the number of a value,
-or a list that holds a constant. A *peer* is whatever the transport knows a device's memory by.
+A call's values are numbered: its inputs first, then the outputs of its segments. What lies inside inputs has negative
+numbers. An *operand* is the number of a value, or a list that holds a constant. A *peer* is whatever the transport
+knows a device's memory by.
 """
 
 from __future__ import annotations
@@ -29,10 +30,21 @@ class GiveArray(NamedTuple):
 
 
 class GiveObject(NamedTuple):
+    """In the caller's process, an object itself. Elsewhere a copy, of one that is neither written nor given back."""
+
     call: int
     value: int
     contents: Boxed
     written: bool
+
+
+class GiveObjects(NamedTuple):
+    """The objects of one home, and all inside them, as `objects` spells them. It follows the parcels."""
+
+    call: int
+    objects: Boxed  # By number.
+    arrays: dict[int, bool]  # Those that they hold, and whether each is writable.
+    written: list[int]
 
 
 class Bind(NamedTuple):
@@ -92,12 +104,15 @@ class End(NamedTuple):
 
 
 class Result(NamedTuple):
-    """A device's answer to End. Each field is by the number of a value."""
+    """A device's answer to End. Values are spelt as in `objects`, and refer to the two tables."""
 
     call: int
-    outputs: Boxed  # As `DeviceValues.describe` gives them.
-    written: Boxed
+    outputs: Boxed  # This and the next three are by the number of a value.
+    written: Boxed  # Parcels.
+    changed: Boxed  # Objects: a `Change` for each, and its items.
     backups: Boxed
+    arrays: Boxed  # As `DeviceValues.describe` gives them.
+    objects: Boxed
 
 
 # Requests that a device answers once it has the values in `needs`. They may be large or hold code, so Ray carries them.

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from anfray.backends.device import Device
-from anfray.boundary.codec import generator_name, generator_state, set_generator_state
 from anfray.ir.types import ArrayType, Type
-from anfray.runtime.arrays import HeldArray
-from anfray.runtime.events import HOST, Listener, Moved
-from anfray.runtime.layout import Array, Window, cover, dense, order_of, overlapping, rebase, view_at, window_of
-from anfray.vm.program import Input
+from anfray.runtime.calls.changes import write_changes
+from anfray.runtime.layout import AddressBook, Array, Window, cover, order_of, overlapping, rebase, view_at, window_of
 
 
 def is_cupy(value: Any) -> bool:
@@ -37,16 +34,20 @@ class Parcel:
 
     block: Array
     windows: dict[int, Window]
+    written: Sequence[int] = ()
+    before: Array | None = None  # If any are written: a copy of the block, which travels in its place.
 
     @property
     def number(self) -> int:
         return min(self.windows)
 
-    def write_back(self, returned: Array, inputs: Sequence[Any], declared: Sequence[Input]) -> None:
+    def as_found(self, number: int) -> Array:
+        return self.windows[number].over(self.block if self.before is None else self.before)
+
+    def write_back(self, returned: Array, inputs: Mapping[int, Any]) -> None:
         """Only the written inputs' own elements: what lies between them may be another call's."""
-        for number, window in self.windows.items():
-            if declared[number].written and inputs[number].flags.writeable:
-                inputs[number][...] = window.over(returned)
+        for number in self.written:
+            write_changes(inputs[number], self.as_found(number), self.windows[number].over(returned))
 
 
 def pack(arrays: Mapping[int, Array]) -> list[Parcel]:
@@ -77,11 +78,6 @@ class InputView(NamedTuple):
     number: int
     window: Window
 
-    def of(self, source: Array, inputs: Sequence[Any]) -> Array:
-        same = (item for item in inputs if type(item) is np.ndarray and window_of(item) == self.window)
-        whole = next(same, None)
-        return view_at(self.window, source, source.flags.writeable) if whole is None else whole
-
 
 class Fresh(NamedTuple):
     """An array brought from a device: its elements, and its window there."""
@@ -95,24 +91,27 @@ class InputCopies:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._copies: list[tuple[int, Window, tuple[int, ...], Any]] = []
+        self._copies: dict[tuple[int, tuple[int, ...]], tuple[Window, Any]] = {}  # By input and order of axes.
+        self._addresses: AddressBook[tuple[int, tuple[int, ...]]] | None = None
 
     def add(self, number: int, original: Window, order: tuple[int, ...], copy: Any) -> None:
-        self._copies.append((number, original, order, copy))
+        self._copies[number, order], self._addresses = (original, copy), None
 
     def by_input(self) -> dict[tuple[int, tuple[int, ...] | None], Any]:
-        return {(number, order): copy for number, _, order, copy in self._copies}
+        return {key: copy for key, (_, copy) in self._copies.items()}
 
     def find(self, array: Any) -> InputView | None:
         if not self._copies or 0 in array.shape:
             return None
-        window = window_of(array, self._device.address(array))
-        for number, original, order, copy in self._copies:
-            low, high = window_of(copy, self._device.address(copy)).span()
-            if low <= window.offset < high:
-                view = rebase(window.counted_from(low), order, original)
-                return None if view is None else InputView(number, view)
-        return None
+        address = self._device.address
+        if self._addresses is None:
+            self._addresses = AddressBook({key: window_of(x, address(x)) for key, (_, x) in self._copies.items()})
+        window = window_of(array, address(array))
+        if (found := self._addresses.find(window.offset)) is None:
+            return None
+        (number, order), low = found
+        view = rebase(window.counted_from(low), order, self._copies[number, order][0])
+        return None if view is None else InputView(number, view)
 
 
 def rejoin(fetched: Mapping[int, Fresh]) -> dict[int, Array]:
@@ -135,65 +134,17 @@ def as_declared(results: Sequence[Any], types: Sequence[Type]) -> tuple[Any, ...
     """A device has no read-only arrays."""
 
     def restored(result: Any, type_: Type) -> Any:
-        read_only = isinstance(type_, ArrayType) and type_.writable is False
-        if read_only and type(result) is np.ndarray and result.flags.writeable:
-            result = result.view()
-            result.flags.writeable = False
-        return result
+        is_read_only = isinstance(type_, ArrayType) and type_.writable is False
+        return read_only(result) if is_read_only and type(result) is np.ndarray else result
 
     return tuple(map(restored, results, types))
 
 
-class Staged:
-    """A call's inputs, with NumPy copies of the resident and CuPy arrays that it cannot use where they lie."""
-
-    def __init__(
-        self, inputs: Sequence[Any], declared: Sequence[Input], usable: Callable[[Any, Input], bool], emit: Listener
-    ) -> None:
-        self.inputs = list(inputs)
-        self._emit = emit
-        self._written: dict[int, tuple[Any, Array]] = {}
-        held: dict[int, Array] = {}
-        on_cards: dict[int, Fresh] = {}
-        for number, value in enumerate(inputs):
-            if isinstance(value, HeldArray) and not usable(value, declared[number]):
-                if id(value) not in held:
-                    held[id(value)] = value._holding.fetch()
-                self.inputs[number] = held[id(value)]
-            elif is_cupy(value) and not usable(value, declared[number]):
-                on_cards[number] = Fresh(dense(value.get(), order_of(value)), cupy_window(value))
-                emit(Moved(f"GPU:{value.device.id}", HOST, 1, value.nbytes))
-        if not held and not on_cards:
-            return
-        for number, array in rejoin(on_cards).items():
-            self.inputs[number] = array
-        for value, staged, each in zip(inputs, self.inputs, declared, strict=True):
-            if staged is not value and each.written:
-                self._written[id(value)] = (value, staged)
-
-    def write_back(self) -> None:
-        for value, staged in self._written.values():
-            if isinstance(value, HeldArray):
-                value._holding.store(staged)
-            else:
-                import cupy
-
-                with value.device:
-                    value[...] = cupy.asarray(staged)
-                self._emit(Moved(HOST, f"GPU:{value.device.id}", 1, value.nbytes))
-
-
-def restore(original: Any, changed: Any) -> None:
-    """Give the caller's object the state that its copy ended with."""
-    if original is changed:
-        return
-    if generator_name(type(original)):
-        set_generator_state(original, generator_state(changed))
-    elif isinstance(original, list):
-        original[:] = changed
-    elif isinstance(original, dict | set):
-        original.clear()
-        original.update(changed)
+def read_only(array: Array) -> Array:
+    if array.flags.writeable:
+        array = array.view()
+        array.flags.writeable = False
+    return array
 
 
 def array_bytes(value: Any) -> int:

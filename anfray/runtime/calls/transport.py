@@ -16,6 +16,7 @@ from anfray.api.errors import DeviceError, Location
 from anfray.api.targets import Target
 from anfray.runtime.arrays import Holding
 from anfray.runtime.calls.host_actions import HostActions
+from anfray.runtime.calls.loan import Loan
 from anfray.runtime.calls.messages import Paused, PeerId, Request, Result, Returned, Start
 from anfray.runtime.device_files import Reader, Writer
 from anfray.runtime.events import EventBus
@@ -91,6 +92,7 @@ class Order:
     cancellation: Cancellation
     depth_limit: int
     checkpoints: Checkpoints | None = None
+    loan: Loan | None = None  # From the first attempt on.
 
     @property
     def targets(self) -> dict[Target, Location | None]:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from anfray.ir.types import ObjectType
 from anfray.runtime.arrays import HeldArray
-from anfray.runtime.calls.transit import is_cupy, pack
+from anfray.runtime.calls.objects import Inventory, inner_numbers
+from anfray.runtime.calls.transit import Parcel, is_cupy, pack
 from anfray.runtime.invocation import Invocation
-from anfray.runtime.layout import checksum
+from anfray.runtime.layout import Array, checksum
 from anfray.runtime.wire import Box, Wire
 from anfray.vm.digest import digest
 from anfray.vm.program import Program
@@ -27,26 +30,43 @@ class CallIdentity:
         if invocation.program not in _DIGESTS:
             _DIGESTS[invocation.program] = digest(invocation.program)
         self.of_program = hashlib.sha256(f"{transport} {_DIGESTS[invocation.program]}".encode()).digest()
+        self.as_found: Mapping[int, Parcel] = {}  # Where written arrays are kept as the call found them.
         self._read_early: dict[int, bytes] = {}
 
-    def read_written_inputs(self) -> None:
-        """For a call that is about to write them in place."""
-        for number, declared in enumerate(self._declared):
-            if declared.written or declared.home is not None:
-                self._read_early[number] = _checksum_of(self._inputs[number])
+    def read_written_inputs(self, *, arrays_too: bool) -> None:
+        """Before the call or another thread changes them."""
+        homed = {n: self._inputs[n] for n, declared in enumerate(self._declared) if declared.home is not None}
+        objects = [number for number in homed if isinstance(self._declared[number].type, ObjectType)]
+        if objects:
+            inputs = {n: value for n, value in homed.items() if n in objects or isinstance(value, np.ndarray)}
+            self._read_early |= dict.fromkeys(objects, _checksum_of_objects(inputs))
+        if arrays_too:
+            self._read_early |= {n: _checksum_of(value) for n, value in homed.items() if n not in objects}
 
     @cached_property
     def of_call(self) -> bytes:
         whole = hashlib.sha256(self.of_program)
         first: dict[int, int] = {}
         for number, value in enumerate(self._inputs):
-            whole.update(self._read_early.get(number) or _checksum_of(value))
+            found = self.as_found[number].as_found(number) if number in self.as_found else value
+            whole.update(self._read_early.get(number) or _checksum_of(found))
             if isinstance(value, np.ndarray | HeldArray):
                 whole.update(first.setdefault(id(value), number).to_bytes(4))
         arrays = {number: value for number, value in enumerate(self._inputs) if isinstance(value, np.ndarray)}
-        layouts = sorted(sorted(parcel.windows.items()) for parcel in pack(arrays))
-        whole.update(repr([[(number, *window) for number, window in parcel] for parcel in layouts]).encode())
+        whole.update(_layouts(arrays))
         return whole.digest()
+
+
+def _layouts(arrays: Mapping[int, Array]) -> bytes:
+    layouts = sorted(sorted(parcel.windows.items()) for parcel in pack(arrays))
+    return repr([[(number, *window) for number, window in parcel] for parcel in layouts]).encode()
+
+
+def _checksum_of_objects(inputs: Mapping[int, Any]) -> bytes:
+    """Of what they hold, and of what they share with each other and with the arrays among `inputs`."""
+    inventory = Inventory(inputs, (), inner_numbers())
+    inside = [array for number, array in inventory.arrays.items() if number < 0]
+    return _checksum_of((inventory.objects, inside, _layouts(inventory.arrays)))
 
 
 def _checksum_of(value: Any) -> bytes:

@@ -41,22 +41,24 @@ class InputPart(NamedTuple):
 
 def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     """What a checkpoint holds, whether or not it can be resumed. A damaged file raises ValueError."""
-    from anfray.runtime.checkpoints import files, memory
+    from anfray.runtime.calls.objects import Reader
+    from anfray.runtime.checkpoints import files
 
     try:
         with open(path, "rb") as file:
             content = files.read(file)
     except files.Unusable as why:
         raise ValueError(f"{os.fspath(path)} cannot be read as a checkpoint: {why}") from None
-    values, devices, inputs = dict[int, Any](), dict[int, str](), dict(content["written"])
+    values, devices, written = dict[int, Any](), dict[int, str](), content["written"]
+    inputs = {number: array for number, array in written.items() if number >= 0}  # The others lie inside these.
     for device, snapshot in content["memories"].items():
         arrays = [
             InputPart(source[0], *window) if type(source) is tuple else Window(*window).over(snapshot["blocks"][source])
             for source, window in snapshot["views"]
         ]
-        read = memory.reader(snapshot, arrays, Stored)
+        read = Reader(lambda n: written.get(n, Stored(n)), arrays, snapshot["objects"], snapshot["written"]).read
         values |= {number: read(spelt) for number, spelt in snapshot["values"].items()}
-        inputs |= {number: read(spelt) for number, spelt in snapshot["written"].items()}
+        inputs |= {number: read(("input", number)) for number in snapshot["written"] if number >= 0}
         devices |= dict.fromkeys(snapshot["values"], device)
     stack = [item for spelt in content["machine"]["stack"] for item in _data_in(spelt)]
     effects = content["host"]["count"]

@@ -73,6 +73,10 @@ def zeros(shape, dtype=float):
     return asarray(np.zeros(shape, dtype))
 
 
+def copyto(destination, source, where=None):
+    np.copyto(destination._elements, source._elements, where=True if where is None else where._elements)
+
+
 def from_dlpack(array):
     return array.__dlpack__()
 
