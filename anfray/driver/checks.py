@@ -120,7 +120,7 @@ class Checks:
         if cls is tuple:
             for item in self._items(held):
                 self._stays(item)
-        elif cls in (int, str, bytes):
+        elif cls in (int, str, bytes) or isinstance(held.value, np.dtype):
             self._steps.equals(*held)
         elif cls in SCALAR_TYPES and cls is not bool:
             self._steps.has_bits(*held)

@@ -15,7 +15,8 @@ from anfray.boundary.structure import Compound, Fixed
 from anfray.driver.checks import Checks
 from anfray.driver.version import Call, Version
 from anfray.runtime.arrays import DISABLE_JIT, jit_disabled
-from anfray.runtime.runtime import context_here, open_runtimes, runner_here
+from anfray.runtime.local.wiring import Wiring
+from anfray.runtime.runtime import context_here, open_runtimes, wiring_here
 
 
 def write_entry(
@@ -28,8 +29,8 @@ def write_entry(
     heeds_switch: bool,
 ) -> Entry | None:
     """For calls like this one, while the variable in `context` holds the list's item. None if there can be none."""
-    runner = runner_here(version.program)
-    if runner is None or not is_native(runner):
+    wiring = wiring_here(version.program)
+    if wiring is None or (wiring.runner and not is_native(wiring.runner)):
         return None
     try:
         steps = Steps(len(args) + len(kwargs))
@@ -44,7 +45,7 @@ def write_entry(
                 return None
         steps.end_checks()
         leaves, objects = ([each.register for each in held] for held in (checks.leaves, checks.objects))
-        return steps.finish(_Run(version, leaves, objects).write(steps, runner))
+        return steps.finish(_Run(version, leaves, objects).write(steps, wiring))
     except (Inexpressible, RecursionError):
         return None
 
@@ -55,9 +56,15 @@ class _Run:
     def __init__(self, version: Version, leaves: list[Register], objects: list[Register]) -> None:
         self._version, self._leaves, self._objects = version, leaves, objects
 
-    def write(self, steps: Steps, runner: Any) -> Register:
-        count, result = len(self._version.program.outputs), self._version.result
-        self._context, self._values = steps.run_program(runner, self._leaves, count, self._make_context, self._fail)
+    def write(self, steps: Steps, wiring: Wiring) -> Register:
+        values, result = [*self._leaves, *map(steps.load_object, wiring.constants)], self._version.result
+        if wiring.runner is None:
+            self._context = steps.load_object(None)
+        else:
+            taken, python = [values[at] for at in wiring.taken], (self._make_context, self._fail)
+            self._context, computed = steps.run_program(wiring.runner, taken, wiring.computed, *python)
+            values += computed
+        self._values = [values[at] for at in wiring.outputs]
         return self._build(steps, result) if _needs_no_python(result) else steps.call_python(self._result)
 
     def _build(self, steps: Steps, part: Any) -> Register:

@@ -19,7 +19,7 @@ import numpy as np
 
 from anfray.api.errors import DeviceError, Fault
 from anfray.api.targets import Target, parse_target
-from anfray.backends.device import Context, Runner
+from anfray.backends.device import Context
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.arrays import AtHome, DeviceArray, HeldArray, jit_disabled, plain_array
 from anfray.runtime.calls.transit import is_cupy
@@ -31,6 +31,7 @@ from anfray.runtime.invocation import Compiled, Invocation, Remap
 from anfray.runtime.jobs import Job, Jobs
 from anfray.runtime.layout import dense_copy
 from anfray.runtime.local.transport import LocalTransport
+from anfray.runtime.local.wiring import Wiring
 from anfray.runtime.ordering import BORROWS, uses_in, uses_of
 from anfray.runtime.specs import read_devices, read_remap, remapped
 from anfray.vm.program import Program
@@ -49,9 +50,8 @@ os.register_at_fork(after_in_child=_in_process.after_fork)
 def run_here(invocation: Invocation) -> Any:
     """Run in this process, outside any runtime."""
     inputs = invocation.inputs
-    runner = _direct.get(invocation.program.key)
-    if runner is None or not _are_plain(map(type, inputs)):
-        runner = _in_process.runner_on_card(invocation)
+    wiring = _direct.get(invocation.program.key)
+    runner = wiring.run if wiring and _are_plain(map(type, inputs)) else _in_process.runner_on_card(invocation)
     try:
         if runner is not None:
             outputs = runner(context_here(invocation.host), *inputs)
@@ -66,8 +66,8 @@ def context_here(host: Callable[[int, tuple[Any, ...]], None]) -> Context:
     return Context(host, sys.getrecursionlimit(), _NEVER_CANCELLED)
 
 
-def runner_here(program: Program) -> Runner | None:
-    """What `run_here` calls for plain inputs, if the program is one segment and has run already."""
+def wiring_here(program: Program) -> Wiring | None:
+    """How `run_here` runs it on plain inputs, if the program needs no VM and has run already."""
     return _direct.get(program.key)
 
 

@@ -117,7 +117,7 @@ class Steps:
     def has_class(self, register: Register, cls: type) -> None:
         self._step("has_class", register * WORD, self._address(cls))
 
-    def equals(self, register: Register, value: int | str | bytes) -> None:
+    def equals(self, register: Register, value: object) -> None:
         self._step("equals", register * WORD, self._address(value))
 
     def has_bits(self, register: Register, value: float | complex | np.generic) -> None:

@@ -23,6 +23,7 @@ from anfray.runtime.invocation import Invocation
 from anfray.runtime.layout import Array, Window, dense_copy, window_of
 from anfray.runtime.local.line import LoadedProgram, LocalLine
 from anfray.runtime.local.memories import HOST_MEMORY, LocalHolding, Memory
+from anfray.runtime.local.wiring import Wiring, wiring_of
 from anfray.runtime.specs import card_of, missing_device
 from anfray.runtime.tally import DeviceTally, InstructionTally
 from anfray.vm.program import Program
@@ -34,7 +35,7 @@ class LocalTransport(Transport):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.coordinator = Member("coordinator", platform.node(), self.pid)
-        self.direct: dict[str, Runner] = {}  # By key, the programs that are one segment in the host's memory.
+        self.direct: dict[str, Wiring] = {}  # By key, the programs that are at most one segment, in the host's memory.
         self.direct_on_card: dict[str, tuple[int, Runner]] = {}  # Those that are one segment on a card.
         self._devices: dict[tuple[str, Target], Device] = {}
         self._memories: dict[Device, Memory] = {}
@@ -99,8 +100,8 @@ class LocalTransport(Transport):
                 cards = {self._card(each.target): each for each in reversed(on_cards)}
                 loaded = LoadedProgram(memories, peers, runners, cards, self._tallies, self._instructions, self.report)
                 self._programs[program.key] = loaded
-                if program.direct and set(memories.values()) == {HOST_MEMORY}:
-                    self.direct[program.key] = runners[0]
+                if set(memories.values()) <= {HOST_MEMORY} and (wiring := wiring_of(program, runners)):
+                    self.direct[program.key] = wiring
                 elif program.direct and (target := program.segments[0].target).traits.cards:
                     self.direct_on_card[program.key] = self._card(target), runners[0]
                 for table in (self._programs, self.direct, self.direct_on_card):
