@@ -40,6 +40,9 @@ def run_step(step: Step, args: Sequence[Any], context: Context) -> tuple[Any, ..
         if step.op.role is Role.HOST:
             context.host(step.attrs["action"], tuple(args))
             return ()
+        if step.op.role is Role.LIBRARY:
+            results: tuple[Any, ...] = step.attrs["call"](*args, location=step.location)
+            return results
         result = step.op.run(*args, **step.attrs)
     except Exception as error:
         raise Fault(error, step.location) from None

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from anfray.api.errors import Location
 from anfray.boundary.reconstruct import Reconstruction, Sources
 from anfray.boundary.schema import Form, has_form
 from anfray.boundary.structure import leaves_of
@@ -29,9 +31,15 @@ class PythonCall(host.LibraryCall):
     aliases: tuple[int, ...]
     listed: bool
 
-    def __call__(self, *values: Any) -> tuple[Any, ...]:
+    def __call__(self, *values: Any, location: Location | None = None) -> tuple[Any, ...]:
         args, keywords = self.arguments.make(Sources(values))
-        result = self.function(*args, **dict(keywords))
+        function = self.function
+        if location is None:
+            result = function(*args, **dict(keywords))
+        else:
+            if type(function) is functools.partial and function.func is call_method:  # Its frame would be named.
+                function, args = getattr(args[0], *function.args), args[1:]
+            result = frame_at(location.filename, location.line, location.function)(function, args, dict(keywords))
         for case, form in enumerate(self.forms):
             leaves: list[Any] = []
             if has_form(form, result, leaves):
@@ -73,10 +81,25 @@ def print_to(stream: str, /, *args: Any, **kwargs: Any) -> None:
     print(*args, file=getattr(sys, stream), **kwargs)
 
 
+@functools.lru_cache(maxsize=1024)
+def _globals_of(filename: str) -> dict[str, Any]:
+    modules = (vars(module) for module in list(sys.modules.values()) if isinstance(module, ModuleType))
+    return next((each for each in modules if each.get("__file__") == filename), {"__name__": "__main__"})
+
+
+_CALLING = (lambda function, args, keywords: function(*args, **keywords)).__code__
+
+
+@functools.lru_cache(maxsize=4096)
+def frame_at(filename: str, line: int, name: str) -> Callable[[Any, Any, dict[str, Any]], Any]:
+    """It calls a function as if from this line, which is then the one that the function's warnings name."""
+    code = _CALLING.replace(co_filename=filename, co_firstlineno=line, co_name=name, co_qualname=name)
+    return FunctionType(code, _globals_of(filename))
+
+
 def warn_at(message: Any, category: type[Warning], filename: str, line: int) -> None:
     """With the module's own record of what has been shown, as if its code had warned."""
-    modules = (vars(module) for module in list(sys.modules.values()) if isinstance(module, ModuleType))
-    scope: Any = next((each for each in modules if each.get("__file__") == filename), {"__name__": "__main__"})
+    scope = _globals_of(filename)
     shown = scope.setdefault("__warningregistry__", {})
     warnings.warn_explicit(message, category, filename, line, scope["__name__"], shown)
 

@@ -6,7 +6,7 @@ import string
 from abc import ABC, abstractmethod
 from typing import Any, NoReturn
 
-from anfray.api.errors import UserRaise
+from anfray.api.errors import Location, UserRaise
 from anfray.ir.operation import Operation, Role, Signature, Takes, always
 from anfray.ir.types import NOTHING, TupleType, Type
 
@@ -73,8 +73,8 @@ class LibraryCall(ABC):
     listed: bool  # Whether it is NumPy's or SciPy's work, which a plan lists, rather than the language's.
 
     @abstractmethod
-    def __call__(self, *values: Any) -> tuple[Any, ...]:
-        """Returns values of exactly the types in `results`, layouts included."""
+    def __call__(self, *values: Any, location: Location | None = None) -> tuple[Any, ...]:
+        """Returns values of exactly the types in `results`, layouts included. Warnings name the `location`."""
 
     def __repr__(self) -> str:
         return self.name

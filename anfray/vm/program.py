@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from anfray.api.errors import Location
 from anfray.api.targets import Target
+from anfray.ir.operation import Role
 from anfray.ir.types import Type
 from anfray.vm.instructions import Instruction
-from anfray.vm.sunk import Unit
+from anfray.vm.sunk import Step, Unit
 
 
 def new_key() -> str:
@@ -31,6 +33,10 @@ class Segment:
     # succeeded. Host actions count as both.
     may_fail: bool
     visible: bool
+
+    @cached_property
+    def calls_libraries(self) -> bool:
+        return any(isinstance(each, Step) and each.op.role is Role.LIBRARY for each in self.unit.statements())
 
 
 @dataclass(frozen=True)

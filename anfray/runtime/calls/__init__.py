@@ -10,4 +10,5 @@ transit        Keeping views and overlaps through such a trip.
 objects        Keeping the identity of lists, generators and what they hold.
 changes        Writing back only the elements that changed.
 host_actions   Prints and the like, which happen once however many attempts there are.
+remarks        The same for what libraries warn and print in another process.
 """

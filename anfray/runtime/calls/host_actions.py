@@ -6,6 +6,7 @@ from typing import Any
 
 from anfray.api import summary
 from anfray.boundary.reconstruct import Invoke
+from anfray.runtime.calls.remarks import Remarks
 from anfray.runtime.invocation import Invocation
 
 
@@ -14,6 +15,7 @@ class HostActions:
 
     def __init__(self, invocation: Invocation) -> None:
         self._perform, self._reconstructions = invocation.host, invocation.reconstructions
+        self.remarks = Remarks()
         self._reached = self._performed = 0
         self._failure: tuple[int, Exception] | None = None
         self._rebindings: dict[int, tuple[Any, ...]] = {}  # The latest values of each such action, the last one last.
@@ -40,10 +42,16 @@ class HostActions:
 
     def state(self) -> dict[str, Any]:
         """For a checkpoint."""
-        return {"count": self._reached, "rebindings": self._rebindings, "steps": summary._next_steps()}
+        return {
+            "count": self._reached,
+            "rebindings": self._rebindings,
+            "steps": summary._next_steps(),
+            "remarks": self.remarks.reached,
+        }
 
     def rewind(self, state: dict[str, Any] | None) -> None:
         """For an attempt that begins at a checkpoint's `state`, or at the start."""
+        self.remarks.rewind(0 if state is None else state.get("remarks", 0))
         self._reached = 0 if state is None else state["count"]
         if state is not None and self._reached > self._performed:  # Another process performed those.
             self._performed, self._rebindings = self._reached, state["rebindings"]

@@ -13,7 +13,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import ray
@@ -22,20 +21,17 @@ from ray.exceptions import RayError
 from anfray.api.errors import DeviceError
 from anfray.api.targets import Target
 from anfray.ir.indices import inverse
-from anfray.ir.operation import Role
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.calls.transit import pack
 from anfray.runtime.device_files import Reader
 from anfray.runtime.layout import Array, Window, checksum, dense_copy, order_of
 from anfray.vm.program import Program
-from anfray.vm.sunk import Step
 
 RECORDED_FROM = 256 << 10  # Bytes written by a call. Fewer are copied.
 MAX_RECORDS = 1000
 MAX_REPLAY_SECONDS = 10.0
 _IN_OBJECT_STORE_FROM = 4 << 20  # Ray can spill those to disk.
 
-_REPEATABLE: WeakKeyDictionary[Program, bool] = WeakKeyDictionary()
 _INHERITED: list[Any] = []  # In a forked child, dropping a reference would disturb the parent's Ray.
 
 
@@ -125,7 +121,7 @@ def record_call(
 ) -> Record | None:
     """None if it is better to copy what the call wrote. Its NumPy inputs must still be as it found them."""
     budget = sum(item.form.span()[1] for item in written.values())
-    if budget < RECORDED_FROM or not _is_repeatable(program):
+    if budget < RECORDED_FROM or any(each.calls_libraries for each in program.segments):  # They may do anything.
         return None
     if not all(item is None or type(item) in (Held, np.ndarray, *SCALAR_TYPES) for item in inputs):
         return None
@@ -140,14 +136,6 @@ def record_call(
     if cost.records > MAX_RECORDS or cost.size > budget or cost.seconds > MAX_REPLAY_SECONDS:
         return None
     return Record(next(_orders), program, with_private_arrays(inputs), written, depth_limit, cost)
-
-
-def _is_repeatable(program: Program) -> bool:
-    """A library's function may do anything."""
-    if program not in _REPEATABLE:
-        statements = (each for segment in program.segments for each in segment.unit.statements())
-        _REPEATABLE[program] = not any(isinstance(each, Step) and each.op.role is Role.LIBRARY for each in statements)
-    return _REPEATABLE[program]
 
 
 def _arrays_of(inputs: Sequence[Any]) -> dict[int, Array]:

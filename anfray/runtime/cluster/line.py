@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from anfray.api.errors import DeviceError, Fault, Location
@@ -16,7 +16,7 @@ from anfray.runtime.calls.transit import array_bytes
 from anfray.runtime.calls.transport import Driver, Line, Order, Residence, Transport, uses_device_memory
 from anfray.runtime.cluster.actors import Actor, answer
 from anfray.runtime.cluster.backups import Backup, Copy, Outcome, Record, record_call
-from anfray.runtime.cluster.network.protocol import Action, GoOn, Open, Raised, Refused, Sync, Synced, Trouble
+from anfray.runtime.cluster.network.protocol import Action, GoOn, Open, Raised, Refused, Remarked, Sync, Synced, Trouble
 from anfray.runtime.cluster.residents import RemoteHolding, Residents
 from anfray.runtime.events import HOST, Moved
 from anfray.vm.sunk import Step
@@ -29,7 +29,8 @@ class RayLine(Line):
         self._connections, self._program = residents.router.connections, order.invocation.program
         self._coordinator, self._devices = actors[0], {actor.peer: actor for actor in actors[1:]}
         self._written: dict[int, RemoteHolding] = {}  # Those that need a new backup.
-        self._host_fault: Fault | None = None
+        self._host_error: Exception | None = None
+        self._host_line: Location | None = None  # Without it, the device knows the line.
 
     def can_use(self, value: Any, home: Target | None) -> bool:
         target = value._holding.target if isinstance(value, HeldArray) else None
@@ -96,26 +97,41 @@ class RayLine(Line):
                     driver.supply(number, user, self.targets[user])
                 case Action():
                     self._act(peer, message)
-                case Sync() if self._host_fault is None:
+                case Remarked():
+                    self._perform(peer, self._order.actions.remarks, message.remark)
+                case Sync() if self._host_error is None:
                     self.send(peer, Synced(self.call))
                 case Paused():
                     self.send(peer, GoOn(self.call, driver.save(message)))
                 case Raised():
                     actor = self._devices.get(message.peer, self._coordinator)
-                    raise self._host_fault or pickle.loads(answer(actor, actor.ask("fault", self.call), self._check))
+                    raise self._fault(actor)
                 case Trouble():
                     raise DeviceError(f"{self.names[peer]}: {message.problem}")
 
     def _act(self, peer: int, message: Action) -> None:
         if size := array_bytes(message.values):
             self._transport.emit(Moved(self.names[peer], HOST, 1, size))
-        if self._host_fault is None:
+        if self._perform(peer, self._order.actions, message.action, message.values):
+            self._host_line = self._line_of(message.action)
+
+    def _perform(self, peer: int, action: Callable[..., None], *args: Any) -> bool:
+        """Whether it has raised."""
+        if self._host_error is None:
             try:
-                self._order.actions(message.action, message.values)
+                action(*args)
             except Exception as error:
                 # Its segment fails in turn, so that the earlier ones still finish and the later ones do not.
-                self._host_fault = Fault(error, self._line_of(message.action))
+                self._host_error = error
                 self.send(peer, Refused(self.call))
+                return True
+        return False
+
+    def _fault(self, actor: Actor) -> Fault:
+        if self._host_error is not None and self._host_line is not None:
+            return Fault(self._host_error, self._host_line)
+        fault: Fault = pickle.loads(answer(actor, actor.ask("fault", self.call), self._check))
+        return fault if self._host_error is None else Fault(self._host_error, fault.location)
 
     def _line_of(self, action: int) -> Location:
         statements = (each for segment in self._program.segments for each in segment.unit.statements())

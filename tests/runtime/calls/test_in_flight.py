@@ -54,3 +54,57 @@ def test_ctrl_c_stops_the_work(rt):
     finally:
         signal.signal(signal.SIGUSR1, previous)
     assert append_digit(x, 3) == 3  # It writes x too, so it runs only once the endless call has ended.
+
+
+@af.jit
+def slowly_add(x, spins):
+    total = 0
+    for i in range(spins):
+        total = (total * 31 + i) % 1009
+    x += 1 + total * 0
+
+
+@af.jit
+def last_copy(frames, count):
+    for _ in range(count):
+        frames.append(frames[0] * 1)
+    return frames[-1]
+
+
+def test_a_call_waits_for_one_that_writes_an_array_in_its_list(rt):
+    assert last_copy([np.zeros(2)], 1).tolist() == [0, 0]
+    x = np.zeros(4)
+    rt.submit(slowly_add, x, 50_000_000)
+    assert rt.submit(last_copy, [x[2:]], 1).result().tolist() == [1, 1]
+
+
+def test_a_call_that_writes_a_row_waits_for_one_that_reads_it(rt):
+    @af.jit
+    def read(grid, spins):
+        total = 0
+        for i in range(spins):
+            total = (total * 31 + i) % 1009
+        return grid[total % 20][0]
+
+    @af.jit
+    def write(grid, i):
+        grid[i][0] = 1.0
+
+    write([[0.0] * 20] * 20, 0)
+    row = [0.0] * 20
+    reading = rt.submit(read, [row] * 20, 50_000_000)
+    write([row] * 20, 0)
+    assert (reading.result(), row[0]) == (0, 1)
+
+
+def test_calls_that_draw_from_the_same_bits_run_in_order(rt):
+    @af.jit
+    def draw(generator, spins):
+        total = 0
+        for i in range(spins):
+            total = (total * 31 + i) % 1009
+        return generator.random() + total * 0
+
+    bits = np.random.PCG64(0)
+    futures = [rt.submit(draw, np.random.Generator(bits), spins) for spins in (50_000_000, 1, 1)]
+    assert [future.result() for future in futures] == np.random.default_rng(0).random(3).tolist()

@@ -52,7 +52,8 @@ class RunSegment(NamedTuple):
     segment: int
     operands: list[Any]  # Its constants are boxed.
     first_output: int
-    after: Sequence[tuple[int, int]]  # Peers, and the externals that they must have passed.
+    # Peers, and the externals that they must have passed: before it runs if it is visible, else before any remark.
+    after: Sequence[tuple[int, int]]
 
 
 class Free(NamedTuple):
@@ -61,7 +62,7 @@ class Free(NamedTuple):
 
 
 class Notify(NamedTuple):
-    """Tell the peer Passed, once everything here up to this external has succeeded."""
+    """Tell the peer Passed, once everything here up to this external has succeeded. A device may ask it too."""
 
     call: int
     external: int
@@ -94,6 +95,13 @@ class Action(NamedTuple):
     call: int
     action: int
     values: Boxed
+
+
+class Remarked(NamedTuple):
+    """A library has warned or printed. It counts as a host action."""
+
+    call: int
+    remark: Boxed
 
 
 class Sync(NamedTuple):

@@ -14,9 +14,11 @@ from anfray.backends.device import Context, Device, Runner
 from anfray.boundary.structure import MISSING
 from anfray.runtime.calls.device_values import Arrived, DeviceValues
 from anfray.runtime.calls.messages import DRIVER, End, Result, Send
+from anfray.runtime.calls.remarks import Remark
 from anfray.runtime.calls.transit import OnDevice, array_bytes
 from anfray.runtime.cluster.network import protocol
 from anfray.runtime.cluster.network.links import COPIED_BELOW
+from anfray.runtime.cluster.roles.library_output import LISTENER
 from anfray.runtime.cluster.roles.peer import Peer
 from anfray.runtime.tally import DeviceTally
 from anfray.vm.program import Segment
@@ -42,6 +44,8 @@ class DeviceCall:
         self._unwanted: set[int] = set()  # Values sent on a guess, and freed before they came.
         self._watchers: list[protocol.Notify] = []
         self._passed: defaultdict[int, int] = defaultdict(int)
+        self._latest_external = 0
+        self._remarks_after: Sequence[tuple[int, int]] = ()
         self._actions = 0  # Since the driver last confirmed them.
         self._failed = self._refused = False
         self._end: End | None = None
@@ -58,6 +62,7 @@ class DeviceCall:
         if kind is protocol.RunSegment:
             self._queue.append(message)
             self.unfinished.append(message.external)
+            self._latest_external = message.external
         elif kind is protocol.Free:
             self._queue.append(message)
         elif kind is protocol.Value:
@@ -117,7 +122,8 @@ class DeviceCall:
         self._connections.send(DRIVER, protocol.Trouble(self._number, str(error) or repr(error), is_last=False))
 
     def _notify(self) -> None:
-        first = self.unfinished[0] if self.unfinished else float("inf")
+        # Another device's question may overtake the External that it is about.
+        first = self.unfinished[0] if self.unfinished else self._latest_external + 1
         for watcher in [each for each in self._watchers if each.external < first]:
             self._watchers.remove(watcher)
             self._connections.send(watcher.peer, protocol.Passed(self._number, watcher.external))
@@ -133,7 +139,10 @@ class DeviceCall:
         for operand in head.operands:
             if type(operand) is int and operand not in self.by_number:
                 return False
-        return not head.after or all(self._passed[peer] >= external for peer, external in head.after)
+        return not head.after or not self._segments[head.segment][0].visible or self._have_passed(head.after)
+
+    def _have_passed(self, externals: Sequence[tuple[int, int]]) -> bool:
+        return all(self._passed[peer] >= external for peer, external in externals)
 
     def _run(self) -> None:
         with self._connections.lock:
@@ -152,8 +161,9 @@ class DeviceCall:
         self._return(self._end)
 
     def _run_external(self, message: protocol.RunSegment) -> None:
-        _, external, index, operands, first, _ = message
+        _, external, index, operands, first, after = message
         segment, runner = self._segments[index]
+        self._remarks_after = () if segment.visible else after
         inputs = [self.by_number[operand] if type(operand) is int else operand[0] for operand in operands]
         self._connections.lock.release()
         began = self._tally.begin()
@@ -181,10 +191,25 @@ class DeviceCall:
             self._notify()
 
     def _execute(self, segment: Segment, runner: Runner, inputs: list[Any]) -> Sequence[Any]:
-        outputs = self.values.run(segment, runner, self._context, inputs)
+        LISTENER.hear = self._remark if segment.calls_libraries else None
+        try:
+            outputs = self.values.run(segment, runner, self._context, inputs)
+        finally:
+            LISTENER.hear = None
         if self._actions:
             self._sync()
         return outputs
+
+    def _remark(self, remark: Remark) -> None:
+        """Most library calls say nothing, so only now does the segment wait for its turn. The caller may raise."""
+        with self._connections.lock:
+            earlier, self._remarks_after = self._remarks_after, ()
+            for peer, external in earlier:
+                self._connections.send(peer, protocol.Notify(self._number, external, self._worker.me))
+            self._connections.wait(lambda: self._have_passed(earlier) or self._end is not None)
+            self._connections.send(DRIVER, protocol.Remarked(self._number, remark))
+            self._actions += 1
+        self._sync()
 
     def _host(self, action: int, values: tuple[Any, ...]) -> None:
         with self._connections.lock:

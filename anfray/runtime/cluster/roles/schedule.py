@@ -102,7 +102,9 @@ class Schedule:
                 if peer != value.source and peer not in value.users:
                     value.users.append(peer)
                     self._route(value, peer)
-        after = self._earlier_checks(peer) if segment.visible else ()
+        after: Sequence[tuple[int, int]] = ()
+        if segment.visible or segment.calls_libraries:
+            after = self._earlier_checks(peer) if segment.visible else self._fallible_elsewhere(peer)
         self._externals += 1
         self._weight += weight
         self._last[peer] = self._externals
@@ -132,13 +134,19 @@ class Schedule:
     def fetch(self, value: Handle) -> None:
         self._tell(value.source, Send(self._call, value.number, self._me))
 
+    def _fallible_elsewhere(self, peer: int) -> list[tuple[int, int]]:
+        """The earlier Externals that may yet fail, as far as this device will know."""
+        return [
+            (other, external)
+            for other, external in self._last_fallible.items()
+            if other != peer and external > max(self._told.get((peer, other), 0), self._passed[other])
+        ]
+
     def _earlier_checks(self, peer: int) -> list[tuple[int, int]]:
-        checks = []
-        for other, external in self._last_fallible.items():
-            if other != peer and external > max(self._told.get((peer, other), 0), self._passed[other]):
-                self._told[peer, other] = external
-                self._tell(other, Notify(self._call, external, peer))
-                checks.append((other, external))
+        checks = self._fallible_elsewhere(peer)
+        for other, external in checks:
+            self._told[peer, other] = external
+            self._tell(other, Notify(self._call, external, peer))
         return checks
 
     def _tell(self, peer: int, message: tuple[Any, ...]) -> None:

@@ -16,6 +16,7 @@ from anfray.ir.compiling import compiling
 from anfray.runtime.arrays import owned
 from anfray.runtime.calls.messages import DRIVER, Bind, End, Request, Restore
 from anfray.runtime.cluster.network.protocol import Answer, Drop, Fetch, Hold, Open, Report, Trouble, Unload
+from anfray.runtime.cluster.roles import library_output
 from anfray.runtime.cluster.roles.device_call import DeviceCall, LoadedProgram
 from anfray.runtime.cluster.roles.peer import Peer
 from anfray.runtime.device_files import Reader, Writer
@@ -45,6 +46,7 @@ class Worker(Peer):
         self._spec = replace(spec, cores=cores)
         threadpool_limits(cores)  # For library calls. Ray sized NumPy's pool by the cores reserved, which may be none.
         self._device("native")
+        library_output.redirect()
 
     def _device(self, backend: str) -> Device:
         with self._opening:
