@@ -6,7 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from anfray.boundary.structure import Compound, Fixed, overwrite, take_apart, with_keywords
+from anfray.boundary.structure import Compound, Fixed, entry_of, set_entry, with_keywords
+
+
+@dataclass(slots=True)
+class Written:
+    """What one call has done to one of the caller's objects."""
+
+    length: int  # Of a list, were it not for other threads.
+    stored: dict[Any, Any] = field(default_factory=dict)  # What it last put at each key.
 
 
 @dataclass(slots=True)
@@ -14,7 +22,7 @@ class Sources:
     values: Sequence[Any]  # From the running program.
     inputs: Sequence[Any] = ()  # The call's own leaves and mutable objects. Only the caller's process has them.
     objects: Sequence[Any] = ()
-    originals: dict[int, list[Any]] = field(default_factory=dict)  # What its objects held before the call changed them.
+    written: dict[int, Written] = field(default_factory=dict)  # By `Owner.id`. It lasts for the whole call.
     made: dict[int, Any] = field(default_factory=dict)
 
 
@@ -68,22 +76,73 @@ class Invoke(NamedTuple):
         return with_keywords(self.function.make(using), self.keywords, [arg.make(using) for arg in self.args])
 
 
-class Overwrite(NamedTuple):
-    """Gives one of the caller's objects new contents. An int stands for the item that was there when it called."""
+# Changes to the caller's objects. Each touches only the entries that the program wrote, as other threads may be using
+# the rest. A resumed call makes only the last change of each place in the program, so none may rely on an earlier one.
 
-    owner: Reconstruction
-    detail: Any
-    items: tuple[Reconstruction | int, ...]
+
+class Owner(NamedTuple):
+    source: Reconstruction
     id: int
+    length: int  # When the call began.
+
+    def open(self, using: Sources) -> tuple[Any, Written]:
+        if self.id not in using.written:
+            using.written[self.id] = Written(self.length)
+        return self.source.make(using), using.written[self.id]
+
+
+class Store(NamedTuple):
+    """Sets entries, in order. UNBOUND removes one."""
+
+    owner: Owner
+    keys: tuple[Any, ...]
+    items: tuple[Reconstruction, ...]
 
     def make(self, using: Sources) -> Any:
-        owner = self.owner.make(using)
-        original = using.originals.setdefault(self.id, list(take_apart(owner)[1]))
-        return overwrite(owner, self.detail, [original[i] if isinstance(i, int) else i.make(using) for i in self.items])
+        owner, written = self.owner.open(using)
+        for key, item in zip(self.keys, self.items, strict=True):
+            if not isinstance(owner, list) or key < written.length:
+                written.stored[key] = item.make(using)
+                set_entry(owner, key, written.stored[key])
+
+
+class Splice(NamedTuple):
+    """Replaces a list's items from `start` on. Those that another thread has appended stay."""
+
+    owner: Owner
+    start: int
+    items: tuple[Reconstruction, ...]
+    moved: int  # How many of the last ones were there already.
+
+    def make(self, using: Sources) -> Any:
+        owner, written = self.owner.open(using)
+        items = [item.make(using) for item in self.items]
+        if self.start >= written.length:
+            owner.extend(items)
+        else:
+            moved = self.moved * (len(owner) != written.length)  # If so, other items may be in their places.
+            owner[self.start : written.length - moved] = items[: len(items) - moved]
+        written.length = min(self.start, written.length) + len(items)
+        written.stored.update(enumerate(items, self.start))
+
+
+class Refresh(NamedTuple):
+    """Brings up to date the arrays and objects that the call made and stored, wherever they are still in place."""
+
+    owner: Owner
+    keys: tuple[Any, ...]
+    items: tuple[Reconstruction, ...]
+
+    def make(self, using: Sources) -> Any:
+        owner, written = self.owner.open(using)
+        for key, item in zip(self.keys, self.items, strict=True):
+            if key in written.stored and entry_of(owner, key) is written.stored[key]:
+                written.stored[key] = item.make(using)
+                set_entry(owner, key, written.stored[key])
 
 
 Source: TypeAlias = FromValues | FromInputs | FromObjects
-Reconstruction: TypeAlias = Fixed | Compound | Source | Pick | Shared | Invoke | Overwrite
+Reconstruction: TypeAlias = Fixed | Compound | Source | Pick | Shared | Invoke | Store | Splice | Refresh
 
 
 def everything_in(part: object) -> Iterator[object]:

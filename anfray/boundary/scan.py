@@ -87,7 +87,7 @@ class Scan:
     def __init__(self, growing: Container[Hashable] = ()) -> None:
         self.described: list[Scanned] = []  # One for each argument or variable. Keywords' names precede their values.
         self.leaves: list[Any] = []
-        self.objects: list[Any] = []  # The mutable ones, which the program may change.
+        self.objects: list[Any] = []  # Functions and mutable objects, which the program may hand back or change.
         self.numbers: dict[int, int] = {}  # Their positions, by id. _INSIDE for those inside a run-time list.
         self.growing = growing
         self.origin: tuple[Hashable, int] = (None, 0)  # The variable being scanned, and the count of objects before it.
@@ -195,11 +195,12 @@ def _scan_dict(scan: Scan, value: dict[Any, Any]) -> Scanned:
     )
 
 
-def _scan_function(scan: Scan, function: FunctionType) -> Scanned:
+def _scan_function(scan: Scan, function: FunctionType, wrapper: JitWrapper | None = None) -> Scanned:
     if function in PLACED:
         return scan.compound(Placed, PLACED[function])
     if is_library(function.__globals__.get("__name__")) or is_standard(function.__globals__.get("__name__", "?")):
         return Fixed(function)
+    scan.objects.append(wrapper or function)
     keywords = tuple(function.__kwdefaults__.items()) if function.__kwdefaults__ else ()
     items = (function.__defaults__ or (), keywords, *(function.__closure__ or ()))
     return scan.compound(structure.Function, items, (Identity(function.__code__), Identity(function.__globals__)))
@@ -207,7 +208,8 @@ def _scan_function(scan: Scan, function: FunctionType) -> Scanned:
 
 def _scan_compiled(scan: Scan, function: JitWrapper) -> Scanned:
     if function._asked_target is None:
-        return scan.describe(function._function)
+        inner = function._function
+        return _scan_function(scan, inner, function) if type(inner) is FunctionType else scan.describe(inner)
     return scan.compound(Placed, (function._function, function._asked_target))
 
 

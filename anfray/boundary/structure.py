@@ -1,4 +1,4 @@
-"""How Python's containers, objects and functions are described, taken apart, put together and overwritten.
+"""How Python's containers, objects and functions are described, taken apart, put together and changed.
 
 A description is a tree of `Compound`s. It ends in `Fixed` values, and in leaves that depend on what it is for.
 """
@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from types import CellType, FunctionType, MethodType, SimpleNamespace
-from typing import Any, NamedTuple
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -170,17 +171,19 @@ class Global:
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
-    slots = (name for cls in type(value).__mro__ for name in _slot_names(cls))
-    return {name: getattr(value, name) for name in slots if hasattr(value, name)} | getattr(value, "__dict__", {})
+    """What its slots and its dict hold. No code of its class runs."""
+    cls: Any = type(value)
+    found = {}
+    for name, slot in _slots_of(cls):
+        with suppress(AttributeError):
+            found[name] = slot.__get__(value)
+    return found | object.__getattribute__(value, "__dict__") if cls.__dictoffset__ else found
 
 
-def _slot_names(cls: type) -> Iterator[str]:
-    slots = vars(cls).get("__slots__", ())
-    for name in [slots] if isinstance(slots, str) else slots:
-        if not name.startswith("__"):
-            yield name
-        elif not name.endswith("__"):
-            yield f"_{cls.__name__.lstrip('_')}{name}"
+@functools.lru_cache(maxsize=1024)
+def _slots_of(cls: type) -> list[tuple[str, Any]]:
+    declaring = (vars(base) for base in cls.__mro__ if "__slots__" in vars(base))
+    return [(name, slot) for each in declaring for name, slot in each.items() if type(slot) is MemberDescriptorType]
 
 
 def take_apart(value: Any) -> tuple[Any, Collection[Any]]:
@@ -200,26 +203,36 @@ def take_apart(value: Any) -> tuple[Any, Collection[Any]]:
     return tuple(entries), entries.values()
 
 
-def overwrite(owner: Any, detail: Any, items: list[Any]) -> Any:
-    """The inverse of `take_apart`, for what is mutable. It gives the owner."""
+def entry_of(owner: Any, key: Any) -> Any:
+    """An item of a list or a dict, an attribute, or the value of a cell or a variable. UNBOUND if there is none."""
     if isinstance(owner, list):
-        owner[:] = items
-    elif isinstance(owner, dict):
-        owner.clear()
-        owner.update(zip(detail, items, strict=True))
-    elif isinstance(owner, Global):
-        owner.namespace[owner.name] = items[0]
-        if items[0] is UNBOUND:
-            del owner.namespace[owner.name]
+        return owner[key] if key < len(owner) else UNBOUND
+    if isinstance(owner, Global | CellType):
+        return next(iter(take_apart(owner)[1]))
+    return (owner if isinstance(owner, dict) else attributes_of(owner)).get(key, UNBOUND)
+
+
+def set_entry(owner: Any, key: Any, item: Any) -> None:
+    """With UNBOUND, the entry is removed if it is there."""
+    if isinstance(owner, Global):
+        owner, key = owner.namespace, owner.name
     elif isinstance(owner, CellType):
-        owner.cell_contents = items[0]
-        if items[0] is UNBOUND:
-            del owner.cell_contents
+        key = "cell_contents"
+    if isinstance(owner, list | dict):
+        if item is UNBOUND:
+            cast(dict[Any, Any], owner).pop(key, None)
+        else:
+            owner[key] = item
+    elif item is UNBOUND:
+        with suppress(AttributeError):
+            object.__delattr__(owner, key)
     else:
-        for name in attributes_of(owner).keys() - set(detail):
-            object.__delattr__(owner, name)
-        for name, item in zip(detail, items, strict=True):
-            object.__setattr__(owner, name, item)
+        object.__setattr__(owner, key, item)
+
+
+def _filled(owner: Any, keys: Iterable[Any], items: list[Any]) -> Any:
+    for key, item in zip(keys, items, strict=True):
+        set_entry(owner, key, item)
     return owner
 
 
@@ -241,8 +254,8 @@ _MAKERS: dict[Any, Callable[[Any, list[Any]], Any]] = {
     set: lambda detail, items: set(items),
     frozenset: lambda detail, items: frozenset(items),
     dict: lambda keys, items: dict(zip(keys, items, strict=True)),
-    SimpleNamespace: lambda names, items: overwrite(SimpleNamespace(), names, items),
-    Cell: lambda detail, items: overwrite(CellType(None), detail, items),
+    SimpleNamespace: lambda names, items: _filled(SimpleNamespace(), names, items),
+    Cell: lambda detail, items: _filled(CellType(None), [0], items),
     Function: _function,
     Method: lambda detail, items: MethodType(*items),
     Placed: lambda detail, items: on(str(items[1]))(items[0]),
@@ -260,4 +273,4 @@ def put_together(cls: Any, detail: Any, items: list[Any]) -> Any:
         return tuple.__new__(cls, items)
     if issubclass(cls, (slice, range, functools.partial, BaseException)):
         return with_keywords(cls, detail, items)
-    return overwrite(object.__new__(cls), detail, items)
+    return _filled(object.__new__(cls), detail, items)

@@ -61,6 +61,10 @@ def _dict_of(variable: Global) -> dict[str, Any]:
     return namespace
 
 
+def _is_function(value: Any) -> bool:
+    return isinstance(value, FunctionType | JitWrapper)
+
+
 class Checks:
     """Writes them. Afterwards, `leaves` and `objects` are those that a scan would give."""
 
@@ -85,7 +89,7 @@ class Checks:
         for position, constant in guards.constants.items():
             _require(fingerprint(self.leaves[position].value) == constant)
             self._stays(self.leaves[position])
-        for cls in dict.fromkeys(type(each.value) for each in self.objects):
+        for cls in dict.fromkeys(type(each.value) for each in self.objects if not _is_function(each.value)):
             steps.are_distinct([each.register for each in self.objects if type(each.value) is cls])
         steps.are_apart([(self.leaves[one].register, self.leaves[other].register) for one, other in guards.apart])
         steps.holds(
@@ -160,7 +164,7 @@ class Checks:
         elif cls is dict:
             detail, items = tuple(held.value), self._values(held)
         elif cls is FunctionType:
-            return self._function(described, held)
+            return self._function(described, held, held)
         elif cls is CellType:
             _require(described.items != (Fixed(UNBOUND),))
             items = self._members(held, "cell_contents")
@@ -186,7 +190,8 @@ class Checks:
         items = self._members(held, *slots, *["__dict__"] * hasattr(held.value, "__dict__"))
         return (*slots, *own), items[: len(slots)] + [x for each in items[len(slots) :] for x in self._values(each)]
 
-    def _function(self, described: Compound, held: Held) -> None:
+    def _function(self, described: Compound, held: Held, given_as: Held) -> None:
+        self.objects.append(given_as)
         names = "__code__", "__globals__", "__defaults__", "__kwdefaults__", "__closure__"
         code, namespace, defaults, keywords, cells = self._members(held, *names)
         _require(described.cls is Function and described.detail == (Identity(code.value), Identity(namespace.value)))
@@ -202,7 +207,10 @@ class Checks:
         function, target = self._attributes(held, "_function", "_asked_target")
         if target.value is None:
             self._stays(target)
-            self._one(described, function)
+            if type(function.value) is FunctionType and type(described) is Compound:
+                self._function(described, function, held)
+            else:
+                self._one(described, function)
         elif type(described) is Compound and described.cls is Placed:
             self._all(described.items, [function, target])
         else:

@@ -84,13 +84,15 @@ class _Run:
     def _make_context(self, *registers: Any) -> Context:
         return context_here(self._call(registers).host)
 
-    def _fail(self, fault: Fault) -> NoReturn:
-        raise self._version.error(fault) from None
+    def _call_so_far(self, registers: Sequence[Any]) -> Call:
+        context = registers[self._context]
+        return self._call(registers) if context is None else context.host.__self__
+
+    def _fail(self, fault: Fault, registers: Sequence[Any]) -> NoReturn:
+        raise self._call_so_far(registers).error(fault) from None
 
     def _result(self, *registers: Any) -> Any:
-        context = registers[self._context]
-        call = self._call(registers) if context is None else context.host.__self__
-        return call.result(tuple([registers[at] for at in self._values]))
+        return self._call_so_far(registers).result(tuple([registers[at] for at in self._values]))
 
 
 def _needs_no_python(result: Reconstruction) -> bool:

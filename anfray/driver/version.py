@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from anfray.api.errors import Fault, UserRaise, name_line, traceback_at
 from anfray.boundary.guards import matches
-from anfray.boundary.reconstruct import FromValues, Reconstruction, Sources
+from anfray.boundary.reconstruct import FromValues, Reconstruction, Sources, Written
 from anfray.boundary.scan import Scan, inputs_in
 from anfray.ir.types import Dim, ObjectType, ScalarType, Shape
 from anfray.runtime.invocation import Invocation, Remap
@@ -22,11 +22,11 @@ if TYPE_CHECKING:
 class Call:
     """The caller's side of one call."""
 
-    __slots__ = ("leaves", "objects", "originals", "version")
+    __slots__ = ("leaves", "objects", "version", "written")
 
     def __init__(self, version: Version, leaves: Sequence[Any], objects: Sequence[Any]) -> None:
         self.version, self.leaves, self.objects = version, leaves, objects
-        self.originals: dict[int, list[Any]] = {}
+        self.written: dict[int, Written] = {}
 
     def host(self, action: int, values: tuple[Any, ...]) -> None:
         self._make(self.version.actions[action], values)
@@ -35,8 +35,18 @@ class Call:
         result = self.version.result
         return values[result.position] if type(result) is FromValues else self._make(result, values)
 
+    def error(self, fault: Fault) -> BaseException:
+        error = fault.error
+        if isinstance(error, UserRaise):
+            action = self.version.actions[error.action]
+            is_users = not isinstance(action, BaseException)
+            error = self._make(action, error.values) if is_users else name_line(copy.copy(action), fault.location)
+        else:
+            name_line(error, fault.location)
+        return error.with_traceback(traceback_at(fault.location))
+
     def _make(self, reconstruction: Reconstruction, values: tuple[Any, ...]) -> Any:
-        return reconstruction.make(Sources(values, self.leaves, self.objects, self.originals))
+        return reconstruction.make(Sources(values, self.leaves, self.objects, self.written))
 
 
 class Version:
@@ -69,17 +79,7 @@ class Version:
 
     def invocation(self, leaves: Sequence[Any], objects: Sequence[Any]) -> Invocation:
         call = Call(self, leaves, objects)
-        return Invocation(self.program, leaves, call.host, call.result, self.error, self.rebinds, self)
-
-    def error(self, fault: Fault) -> BaseException:
-        error = fault.error
-        if isinstance(error, UserRaise):
-            action = self.actions[error.action]
-            is_users = not isinstance(action, BaseException)
-            error = action.make(Sources(error.values)) if is_users else name_line(copy.copy(action), fault.location)
-        else:
-            name_line(error, fault.location)
-        return error.with_traceback(traceback_at(fault.location))
+        return Invocation(self.program, leaves, call.host, call.result, call.error, self.rebinds, self)
 
 
 _SHORT_AXIS = 64  # Beyond this, code gains little by knowing a length.

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
+from anfray.boundary.reconstruct import Reconstruction
 from anfray.boundary.structure import fingerprint
 from anfray.frontend.guesses import Guesses, Unreachable
-from anfray.frontend.heap import Heap
+from anfray.frontend.heap import Change, Heap
 from anfray.frontend.tags import Tags
-from anfray.frontend.values.base import Kind, Ref, RunTime, Union, Value, class_of_type, kind_for
+from anfray.frontend.values.base import Kind, RunTime, Union, Value, class_of_type, kind_for
 from anfray.frontend.values.queries import is_known
 from anfray.ir.builder import GraphBuilder
 from anfray.ir.nodes import Apply, Constant, Graph, Node
@@ -83,11 +84,19 @@ class Builder(GraphBuilder, ABC):
         """A variable of a module or a class, or UNBOUND. Each call checks that it has not changed."""
 
     @abstractmethod
+    def rely_on(self, owner: Any, name: str) -> None:
+        """Each call checks that this variable still holds the very same object, or still none."""
+
+    @abstractmethod
+    def leaving_with(self, value: Value) -> tuple[Reconstruction, list[Node]]:
+        """How the caller's process makes the call's result or exception, and from which nodes."""
+
+    @abstractmethod
     def in_caller(self, function: Any, /, *args: Value, **kwargs: Value) -> None:
         """Have the caller's process call a real function, in program order."""
 
     @abstractmethod
-    def changed(self, ref: Ref) -> None:
+    def changed(self, change: Change) -> None:
         """An object has new contents, which the caller may be able to see."""
 
     def term(self, value: object) -> Any:

@@ -1,8 +1,9 @@
-"""The compiled function's side of the caller's world: reading its values, and writing to its objects and globals."""
+"""The compiled function's side of the caller's world: reading its values, and finding them again."""
 
 from __future__ import annotations
 
 import enum
+import operator
 from collections.abc import Collection, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from types import CodeType, FunctionType, ModuleType
@@ -10,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from anfray.api.errors import Refusal
 from anfray.api.resident import Resident
 from anfray.boundary.guards import Guards
-from anfray.boundary.reconstruct import FromObjects, Overwrite, Pick, Reconstruction
+from anfray.boundary.reconstruct import FromObjects, Reconstruction
 from anfray.boundary.scan import Again, GrowingList, Leaf, Scan, Scanned, Unsupported
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import Cell, Fixed, Function, Global, Identity, fingerprint, is_mutable, with_leaves
@@ -20,8 +22,7 @@ from anfray.frontend.builder import Builder, ScalarInput
 from anfray.frontend.library.runtime_lists import learn_forms
 from anfray.frontend.reconstruct import Reconstructor
 from anfray.frontend.syntax.source import Code, code_of
-from anfray.frontend.values.base import Ref, Structure, Union, Value, reference, structure
-from anfray.frontend.values.queries import is_known, parts_of
+from anfray.frontend.values.base import Ref, Structure, Value, reference, structure
 from anfray.ir.nodes import Node
 from anfray.ir.types import BOOL, SCALAR_TYPES, ArrayType, ObjectType, ScalarType, Type, with_run_time_dims
 
@@ -43,7 +44,9 @@ class Caller:
         self.guards = Guards(list(scan.described))
         self.parameters: dict[Node, int] = {}  # The position of each input among the scan's leaves.
         self._objects: list[Value] = []  # By their numbers in the scan.
-        self._owners: dict[Ref, Reconstruction] = {}  # Where the real one is found, for each object and variable.
+        self.sources: dict[Ref, Reconstruction] = {}  # Where the real one is found, for each object and variable.
+        self._functions: dict[Code, list[tuple[Structure, Reconstruction]]] = {}  # Likewise, by their code.
+        self._relied_on: set[Hashable] = set()
         self._variables: dict[Hashable, Ref] = {}
         self._codes: dict[Hashable, Code] = {}
         self._place: tuple[Hashable, int] = (None, 0)  # The variable being read, and the count of leaves before it.
@@ -69,14 +72,17 @@ class Caller:
             contents = tuple(self.read(item, name) for item in items)
             self.b.heap.imported[ref.id] = structure(cls, contents, detail and tuple(detail))
             return ref
-        values = tuple(self.read(item, name) for item in items)
         if cls is Function:
-            detail = self._code(detail[0].value, detail[1].value)
+            number = len(self._objects)
+            self._objects.append(None)  # Nothing refers to it by number: a function is described each time.
+            values = tuple(self.read(item, name) for item in items)
+            return self._function(values, detail[0].value, detail[1].value, FromObjects(number))
+        values = tuple(self.read(item, name) for item in items)
         return values if cls is tuple else structure(cls, values, detail)
 
     def _new_ref(self, cls: Any, owner: Reconstruction) -> Ref:
-        ref = reference(-1 - len(self._owners), cls)
-        self._owners[ref] = owner
+        ref = reference(-1 - len(self.sources), cls)
+        self.sources[ref] = owner
         return ref
 
     def _runtime_list(self, levels: Sequence[Collection[Form]], name: str) -> Value:
@@ -91,11 +97,15 @@ class Caller:
         self._objects.append(self._leaf(types[0], name))
         return self._objects[-1]
 
-    def _code(self, code: CodeType, namespace: dict[str, Any]) -> Code:
+    def _function(
+        self, items: tuple[Value, ...], code: CodeType, namespace: dict[str, Any], source: Reconstruction
+    ) -> Structure:
         key = id(code), id(namespace)
         if key not in self._codes:
             self._codes[key] = code_of(code, namespace)
-        return self._codes[key]
+        function = structure(Function, items, self._codes[key])
+        self._functions.setdefault(function.detail, []).append((function, source))
+        return function
 
     def _leaf(self, type_: Type, name: str) -> Value:
         position = len(self.parameters)
@@ -122,6 +132,13 @@ class Caller:
             self.b.heap.imported[ref.id] = structure(Cell, (self._read_variable(variable),))
         return self._variables[key]
 
+    def rely_on(self, owner: Any, name: str) -> None:
+        namespace = owner if isinstance(owner, dict) else vars(owner)
+        variable = Global(namespace, name, (id(owner if isinstance(owner, type) else namespace), name))
+        if variable.key not in self._relied_on:
+            self._relied_on.add(variable.key)
+            self.guards.fixed.append((variable, variable.get()))
+
     def _read_variable(self, variable: Global) -> Value:
         value, guards = variable.get(), self.guards
         if variable.key not in self.options.varying:
@@ -131,7 +148,7 @@ class Caller:
             if _is_simple_function(value):
                 guards.fixed.append((variable, value))
                 guards.functions.append((value, value.__code__))
-                return structure(Function, ((), ()), self._code(value.__code__, value.__globals__))
+                return self._function(((), ()), value.__code__, value.__globals__, Fixed(value))
         self._place = (variable.key, len(self.parameters))
         self.scan.add_variable(variable)
         guards.scanned.append(variable)
@@ -142,40 +159,22 @@ class Caller:
         """For what the caller's process will make. With `as_numpy`, arrays on devices are fetched."""
         leaves = self.scan.leaves
         inputs = {x: at for x, at in self.parameters.items() if not (as_numpy and isinstance(leaves[at], Resident))}
-        objects = {ref: owner.position for ref, owner in self._owners.items() if isinstance(owner, FromObjects)}
-        return Reconstructor(self.b, inputs, objects)
+        objects = {ref: owner.position for ref, owner in self.sources.items() if isinstance(owner, FromObjects)}
+        return Reconstructor(self.b, inputs, objects, self.original)
 
-    def write_back(self, ref: Ref, to: Reconstructor) -> Reconstruction:
-        """Making it gives one of the caller's objects its current contents."""
-        kept = {id(item): index for index, item in enumerate(self.b.heap.imported[ref.id].items) if not is_known(item)}
-
-        def update(contents: Value) -> Reconstruction:
-            if isinstance(contents, Union):
-                return Pick(to.describe(contents.tag), tuple(map(update, contents.options)))
-            assert isinstance(contents, Structure)
-            items = tuple(kept[id(item)] if id(item) in kept else to.describe(item) for item in contents.items)
-            return Overwrite(self._owners[ref], contents.detail, items, ref.id)
-
-        return update(self.b.heap.contents(ref))
-
-    def changed_objects(self) -> list[Ref]:
-        now, before = self.b.heap.objects, self.b.heap.imported
-        return [ref for ref in self._owners if now.get(ref.id, before[ref.id]) is not before[ref.id]]
-
-    def holders(self, ref: Ref) -> list[Ref]:
-        """The caller's objects that show a change to `ref`: itself, or those that the program has put it in."""
-
-        def reaches(value: Value, seen: set[Ref]) -> bool:
-            if isinstance(value, Ref):
-                if value == ref or value.is_callers or value in seen:
-                    return value == ref
-                seen.add(value)
-                value = self.b.heap.objects[value.id]
-            return any(reaches(part, seen) for part in parts_of(value))
-
-        if ref.is_callers:
-            return [ref]
-        return [holder for holder in self.changed_objects() if reaches(self.b.heap.objects[holder.id], set())]
+    def original(self, value: Ref | Structure) -> Reconstruction | None:
+        """Where the real object or function is found, if it is the caller's."""
+        if isinstance(value, Ref):
+            return self.sources.get(value)
+        # Where paths meet, a function is made anew from its parts. Its cells then tell it from others with its code.
+        known = self._functions.get(value.detail, [])
+        found = [source for function, source in known if function is value] or [
+            source for function, source in known if all(map(operator.is_, function.items[2:], value.items[2:]))
+        ]
+        if known and (not found or any(source != found[0] for source in found)):
+            problem = f"one of several functions named {value.detail.name} cannot leave compiled code"
+            raise Refusal(problem, "give its position or its key instead")
+        return found[0] if found else None
 
 
 def _is_constant(value: Any) -> bool:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from anfray.api.errors import Refusal
 from anfray.boundary.structure import Cell, Identity
@@ -14,6 +14,18 @@ from anfray.frontend.values.base import Ref, Structure, Union, Value, reference
 
 if TYPE_CHECKING:
     from anfray.frontend.builder import Builder
+
+
+class Change(NamedTuple):
+    ref: Ref
+    old: Structure
+    new: Structure
+    keys: Collection[Any]  # Those that were set, even if to what they held.
+
+
+def entries_of(contents: Structure) -> dict[Any, Value]:
+    """A list's items and a cell's are keyed by position."""
+    return dict(enumerate(contents.items)) if contents.detail is None else contents.as_dict()
 
 
 class Heap:
@@ -39,7 +51,12 @@ class Heap:
         assert isinstance(contents, Structure)
         return contents
 
-    def update(self, ref: Ref, old: Structure, new: Structure) -> None:
+    def update(self, ref: Ref, old: Structure, new: Structure, keys: Collection[Any] = ()) -> None:
+        """Setting `keys` to what they hold matters only in the caller's objects, which others may have changed."""
+        keys = [0] if ref.cls is Cell else keys
+        is_same = old.detail == new.detail and list(map(id, old.items)) == list(map(id, new.items))
+        if is_same and not (keys and ref.is_callers):
+            return
         if old.frozen:
             if ref.cls is list:
                 self.make_growing([ref.id])
@@ -48,8 +65,8 @@ class Heap:
             raise Refusal(problem, "build it completely first, or use a list or an array")
         if ref.is_callers and ref.cls is list and len(new.items) != len(old.items):
             self.prefer_growing(ref)  # Or else each call would find a new length, and be compiled again.
-        self.objects[ref.id] = new
-        self._b.changed(ref)
+        self.objects[ref.id] = old if is_same else new
+        self._b.changed(Change(ref, old, new, keys))
 
     def freeze(self, number: int) -> None:
         def frozen(contents: Value) -> Value:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NoReturn
 
 from anfray.api.errors import Refusal
 from anfray.boundary.reconstruct import FromInputs, FromObjects, FromValues, Reconstruction, Shared
 from anfray.frontend.builder import Builder
 from anfray.frontend.guesses import Unreachable
-from anfray.frontend.values.base import Ref, Value, kind_of, structure
+from anfray.frontend.values.base import Ref, Structure, Value, kind_of, structure
 from anfray.frontend.values.types import class_of
 from anfray.ir.nodes import Node
 from anfray.ops import host
@@ -19,13 +19,18 @@ class Reconstructor:
     """Writes reconstructions that share one list of run-time leaves.
 
     With `inputs` and `objects`, the positions of the call's own leaves and mutable objects, they are for the caller's
-    process, and refer to those rather than to copies.
+    process, and refer to those rather than to copies. `original` finds a function, or an object whose identity
+    is all that matters.
     """
 
     def __init__(
-        self, b: Builder, inputs: Mapping[Node, int] | None = None, objects: Mapping[Ref, int] | None = None
+        self,
+        b: Builder,
+        inputs: Mapping[Node, int] | None = None,
+        objects: Mapping[Ref, int] | None = None,
+        original: Callable[[Ref | Structure], Reconstruction | None] = lambda value: None,
     ) -> None:
-        self._b, self._inputs, self._objects = b, inputs or {}, objects or {}
+        self._b, self._inputs, self._objects, self.original = b, inputs or {}, objects or {}, original
         self.leaves: dict[Node, int] = {}
         self._open: set[Ref] = set()
 
@@ -54,8 +59,7 @@ def raise_error(b: Builder, error: Value) -> NoReturn:
         error = structure(error, ())
     if not issubclass(class_of(error), BaseException):
         b.fail(TypeError("exceptions must derive from BaseException"))
-    reconstructor = Reconstructor(b)
-    action = b.action(reconstructor.describe(error))
+    reconstruction, leaves = b.leaving_with(error)
     with b.placed(None):
-        b.emit(host.fail, *reconstructor.leaves, action=action)
+        b.emit(host.fail, *leaves, action=b.action(reconstruction))
     raise Unreachable

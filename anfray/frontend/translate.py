@@ -23,6 +23,7 @@ from anfray.frontend.flow import control
 from anfray.frontend.flow.merge import dead
 from anfray.frontend.flow.paths import Scope
 from anfray.frontend.guesses import Guesses, Retry
+from anfray.frontend.heap import Change
 from anfray.frontend.library import indexing, numeric
 from anfray.frontend.reconstruct import Reconstructor
 from anfray.frontend.syntax.interpreter import Interpreter
@@ -31,7 +32,8 @@ from anfray.frontend.values.base import Ref, Value, structure
 from anfray.frontend.values.operators import operate
 from anfray.frontend.values.protocols import usable
 from anfray.frontend.values.types import type_of
-from anfray.ir.nodes import Graph, GraphKind
+from anfray.frontend.write_back import WriteBack
+from anfray.ir.nodes import Graph, GraphKind, Node
 from anfray.ir.terms import Term
 from anfray.ir.types import BOOL, INT, NOTHING
 from anfray.ops import host
@@ -88,10 +90,10 @@ class _Translator(Interpreter):
         args, kwargs = call
         super().__init__(Graph(where.function, GraphKind.ROOT, where), guesses)
         self.frames = []
-        self.rebinds = False
         scan = Scan({*options.growing, *guesses.lists.by_site})
         scan.add_arguments(args, kwargs)
         self.caller = Caller(self, scan, options)
+        self.write_back = WriteBack(self.caller)
         code = getattr(function, "__code__", None)
         names = code.co_varnames[: code.co_argcount] if code else ()
         self.args = [self.caller.read(scan.described[i], names[i] if i < len(names) else "") for i in range(len(args))]
@@ -105,15 +107,11 @@ class _Translator(Interpreter):
         result: Reconstruction = Fixed(None)
         if paths:
             self.location = self.root.location
-            value = control.finish(self, scope, paths)
-            reconstructor = self.caller.reconstructor(as_numpy=True)
-            result = reconstructor.describe(value)
-            if updates := [self.caller.write_back(ref, reconstructor) for ref in self.caller.changed_objects()]:
-                result = Invoke(Fixed(first_of), (result, *updates))
-            self.root.give(list(reconstructor.leaves))
+            result, leaves = self.leaving_with(control.finish(self, scope, paths))
+            self.root.give(leaves)
         else:  # Every path raises. The root never ends in a tail call, as a segment cannot hand one on.
             self.root.output = dead(NOTHING)
-        found = self.rebinds, self.has_markers, self.trusts_layout, self.guesses.lists.forms
+        found = self.write_back.is_needed, self.has_markers, self.trusts_layout, self.guesses.lists.forms
         return Translation(self.root, self.caller.scan, self.caller.guards, result, self.actions, *found)
 
     def call(self, function: Value, /, *args: Value, **kwargs: Value) -> Any:
@@ -146,16 +144,25 @@ class _Translator(Interpreter):
         return self._inner_codes[key]
 
     def in_caller(self, function: Any, /, *args: Value, **kwargs: Value) -> None:
-        reconstructor = Reconstructor(self)
+        reconstructor = Reconstructor(self, original=self.caller.original)
         items = tuple(map(reconstructor.describe, (*args, *kwargs.values())))
         self._on_host(Invoke(Fixed(function), items, tuple(kwargs)), reconstructor)
 
-    def changed(self, ref: Ref) -> None:
-        """The result updates the object too. This is for the caller to see the change if the program then raises."""
-        self.rebinds |= ref.is_callers
-        for holder in self.caller.holders(ref) if self.rebinds else ():
+    def rely_on(self, owner: Any, name: str) -> None:
+        self.caller.rely_on(owner, name)
+
+    def leaving_with(self, value: Value) -> tuple[Reconstruction, list[Node]]:
+        reconstructor = self.caller.reconstructor(as_numpy=True)
+        made = reconstructor.describe(value)
+        if refreshes := self.write_back.at_the_end(reconstructor):
+            made = Invoke(Fixed(first_of), (made, *refreshes))
+        return made, list(reconstructor.leaves)
+
+    def changed(self, change: Change) -> None:
+        if change.ref.is_callers or self.write_back.is_needed:
             reconstructor = self.caller.reconstructor(as_numpy=False)
-            self._on_host(self.caller.write_back(holder, reconstructor), reconstructor)
+            if (action := self.write_back.after(change, reconstructor)) is not None:
+                self._on_host(action, reconstructor)
 
     def _on_host(self, reconstruction: Reconstruction, reconstructor: Reconstructor) -> None:
         with self.placed(None):

@@ -12,7 +12,7 @@ from typing import Any
 from anfray.api.errors import CompileError, Location, Refusal
 from anfray.api.targets import Target
 from anfray.boundary.callbacks import PythonCall
-from anfray.boundary.reconstruct import FromInputs, FromObjects, FromValues, Invoke, Overwrite, Pick, Reconstruction
+from anfray.boundary.reconstruct import FromInputs, FromObjects, FromValues, Invoke, Reconstruction
 from anfray.boundary.scan import Again, GrowingList, Leaf, Scanned, Unsupported
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import Compound, Fixed, Function, is_mutable, leaves_of, with_leaves
@@ -247,9 +247,9 @@ class _Writer:
         return step | {"with": operations.write_attributes(node.attrs)} if node.attrs else step
 
     def effect(self, node: Apply, action: Reconstruction) -> dict[str, Any]:
-        if isinstance(action, Overwrite | Pick):
+        if not isinstance(action, Invoke):
             raise _CALLERS_STATE
-        assert isinstance(action, Invoke) and isinstance(action.function, Fixed)
+        assert isinstance(action.function, Fixed)
         name = names.name_in(names.EFFECTS, action.function.value)
         if name is None:
             raise Refusal(

@@ -193,7 +193,7 @@ class Steps:
         inputs: Sequence[Register],
         outputs: int,
         make_context: Callable[..., Context],
-        fail: Callable[[Fault], NoReturn],
+        fail: Callable[[Fault, Sequence[Any]], NoReturn],
     ) -> tuple[Register, list[Register]]:
         """Gives the registers of the context, if any, and of the outputs. `make_context` takes all earlier ones."""
         self._kept.append(runner)

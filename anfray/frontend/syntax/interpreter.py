@@ -150,5 +150,5 @@ class Interpreter(Builder):
         cell = self._cell(name)
         if cell is None:
             self.variables[name] = value
-        elif self.held_by(cell) is not value:
+        else:
             each(self, [self.heap.contents(cell)], lambda old: self.heap.update(cell, old, structure(Cell, (value,))))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -98,15 +98,14 @@ class Editable(Ref):
 
     precedence = Precedence.CONTAINER
 
-    def edit(self, b: Builder, change: Callable[[Any], Value]) -> Value:
-        """Run `change` on a real list or dict of its abstract items, and keep what that does."""
+    def edit(self, b: Builder, change: Callable[[Any], Value], sets: Collection[Any] = ()) -> Value:
+        """Run `change` on a real list or dict of its abstract items, and keep what that does. It `sets` some keys."""
 
         def on_copy(old: Structure) -> Value:
             real = put_together(self.cls, old.detail, list(old.items))
             result = b.evaluate(change, real)
             detail, items = take_apart(real)
-            if detail != old.detail or list(map(id, items)) != list(map(id, old.items)):
-                b.heap.update(self, old, structure(self.cls, tuple(items), detail))
+            b.heap.update(self, old, structure(self.cls, tuple(items), detail), sets)
             return result
 
         return with_contents(b, self, on_copy)
@@ -136,7 +135,7 @@ class DictValue(Editable):
 
     def set_item(self, b: Builder, index: Value, value: Value) -> None:
         key = as_key(b, index)
-        self.edit(b, lambda real: operator.setitem(real, key, value))
+        self.edit(b, lambda real: operator.setitem(real, key, value), [key])
 
     def open(self, b: Builder) -> Value:
         return structure(DictView, (self,), "keys").open(b)

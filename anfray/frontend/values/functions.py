@@ -49,6 +49,8 @@ class FunctionValue(_Callable):
         return call_function(b, self, args, kwargs)
 
     def describe(self, to: Reconstructor) -> Reconstruction:
+        if (original := to.original(self)) is not None:
+            return original
         code: Code = self.detail
         if code.compiled is None:
             raise Refusal("this lambda cannot leave compiled code", "put it on a line of its own, or use def")

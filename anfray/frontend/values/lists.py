@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -94,7 +93,13 @@ class FixedList(AnyList, Editable):
             place, value = self.real_slice(b, index), all_items(b, value)
         elif isinstance(place := checked_position(b, index, length(b, self), "list assignment"), Term):
             self.make_growing(b)
-        self.edit(b, lambda real: operator.setitem(real, place, value))
+        positions: list[int] = []
+
+        def store(real: list[Value]) -> None:
+            positions.extend(range(len(real))[place] if isinstance(place, slice) else [place])
+            real[place] = value
+
+        self.edit(b, store, positions)
 
     def append(self, b: Builder, item: Value) -> None:
         self.edit(b, lambda real: real.append(item))

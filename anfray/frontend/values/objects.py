@@ -17,7 +17,6 @@ from anfray.boundary.schema import Form
 from anfray.boundary.structure import MISSING, UNBOUND, Function, Method, Placed
 from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.constants import require_known
-from anfray.frontend.values import text
 from anfray.frontend.values.base import Kind, Ref, Structure, Value, kind_of_class, structure
 from anfray.frontend.values.containers import AnyTuple, compare_entries, copied_into_a_list
 from anfray.frontend.values.operators import Operator, class_attribute, is_generated
@@ -133,17 +132,15 @@ def _store(b: Builder, owner: Ref, contents: Structure, name: str, value: Value)
     if value is UNBOUND:
         if attributes.pop(name, MISSING) is MISSING:
             b.fail(AttributeError(name))
-    elif attributes.get(name, MISSING) is value:
-        return
     else:
         attributes[name] = value
-    b.heap.update(owner, contents, structure(owner.cls, tuple(attributes.values()), tuple(attributes)))
+    b.heap.update(owner, contents, structure(owner.cls, tuple(attributes.values()), tuple(attributes)), [name])
 
 
 def instantiate(b: Builder, cls: Any, args: Args, kwargs: Kwargs) -> Value:
     """None if it is no class whose instances the interpreter knows."""
     if issubclass(cls, BaseException):
-        return structure(cls, text.snapshot(b, (*args, *kwargs.values())), tuple(kwargs))
+        return structure(cls, (*args, *kwargs.values()), tuple(kwargs))
     if issubclass(cls, enum.Enum) and len(args) == 1 and not kwargs:
         return b.evaluate(cls, require_known(b, args[0], f"the value of a {cls.__name__}"))
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from anfray.api.errors import Fault
+from anfray.api.errors import Fault, UserRaise
 from anfray.runtime.arrays import HeldArray
 from anfray.runtime.calls.call_inputs import CallInputs, Place
+from anfray.runtime.calls.device_values import RAISED
 from anfray.runtime.calls.messages import DRIVER, Capture, Paused, PeerId, Restore, Send, Start, WriteValue
 from anfray.runtime.calls.objects import Reader, apply_change
 from anfray.runtime.calls.transit import Fresh, as_declared, read_only, rejoin
@@ -39,7 +40,9 @@ class Attempt:
         except BaseException as error:
             # Writes made before an exception reach the caller. After a cancel or a loss they would be partial, so
             # they are dropped, unless others have been made in place.
-            self._end(None, commit=isinstance(error, Fault) or self._writes_in_place)
+            values = self._end(None, commit=isinstance(error, Fault) or self._writes_in_place)
+            if isinstance(error, Fault) and isinstance(error.error, UserRaise):
+                error.error.values = values.get(RAISED, error.error.values)
             raise
         return self._assemble(operands, self._end(sources, commit=True))
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anfray.api.errors import DeviceError, Fault
+from anfray.api.errors import DeviceError, Fault, UserRaise
 from anfray.backends.device import Context, Device, Runner
 from anfray.ir.types import ArrayType
 from anfray.runtime.calls.messages import (
@@ -28,6 +28,9 @@ from anfray.runtime.calls.transit import InputCopies, OnDevice, pack, unpack
 from anfray.runtime.checkpoints.memory import capture, rebuild, spell_value
 from anfray.runtime.layout import Array, Window, dense, dense_copy, order_of, read_window, window_of
 from anfray.vm.program import Segment
+
+# The number under which an exception's values come back as results do, so that the caller's stay its own.
+RAISED = -(2**62)
 
 
 @dataclass(slots=True)
@@ -56,6 +59,7 @@ class DeviceValues:
         self.objects: dict[int, Any] = {}  # The inputs that are objects, and all inside them.
         self._written_objects: dict[int, Contents | None] = {}  # For a copy: how it came.
         self._written_parcels: dict[int, Arrived] = {}
+        self._raised: tuple[Any, ...] = ()  # What the user's exception is made from.
 
     def receive(self, message: GiveArray | GiveObject | GiveObjects | Bind) -> None:
         if isinstance(message, GiveObjects):
@@ -92,7 +96,12 @@ class DeviceValues:
             args = [self.take(value, taken.type) for value, taken in zip(inputs, entry.parameters, strict=True)]
         except DeviceError as error:
             raise Fault(error, segment.location) from None
-        outputs = runner(context, *args)
+        try:
+            outputs = runner(context, *args)
+        except Fault as fault:
+            if isinstance(fault.error, UserRaise) and self._device.shares_host_memory:
+                self._raised = fault.error.values
+            raise
         if self._device.shares_host_memory:
             return outputs
         return [
@@ -126,8 +135,9 @@ class DeviceValues:
     def end(self, end: End) -> Result:
         if not end.commit:
             return Result(end.call, {}, {}, {}, {}, [], [])
-        speller = Speller(self.objects if end.outputs or self._written_objects else {})
+        speller = Speller(self.objects if end.outputs or self._written_objects or self._raised else {})
         outputs = {number: spell_value(speller, self.by_number[number]) for number in end.outputs}
+        outputs |= {RAISED: speller.spell(self._raised)} if self._raised else {}
         changed = {}
         for number, before in self._written_objects.items():
             if before is not None and (found := change_between(before, contents_of(self.objects[number]))):

@@ -283,6 +283,7 @@ def run_program(s: _Step) -> LlvmValue:
     """A plan, a function that makes a context, the class Fault and a function that raises one; then the inputs.
 
     It fills a register with the context, or None if the program never asked for one, and then one for each output.
+    A Fault is passed on with a tuple of the registers up to the context's.
     """
     f, lazy = s.f, s.f.stack(LazyContext.BYTES, WORD)
     LazyContext.made.set(lazy, 0)
@@ -292,17 +293,21 @@ def run_program(s: _Step) -> LlvmValue:
     count, inputs, end = _gathered(s, 5)
     status = call(f, "anfray.run", I32, s.object(1), lazy, inputs, count, s.register(0) + WORD)
     f.store(s.register(0), LazyContext.made.get(lazy))
-    with f.when(status.ne(0)):
-        s.fail_if(call(f, "PyErr_ExceptionMatches", I32, s.object(3)).eq(0))
-        parts = kind, fault, traceback = [f.stack(WORD, WORD) for _ in range(3)]
-        call(f, "PyErr_Fetch", VOID, *parts)
-        call(f, "PyErr_NormalizeException", VOID, *parts)
-        call(f, "PyObject_VectorcallDict", PTR, s.object(4), fault, 1, f.const(PTR, 0))
-        for part in (kind, fault, traceback):
-            call(f, "Py_DecRef", VOID, f.load(PTR, part))
-        f.jump(s.failed)
     with f.when(LazyContext.made.get(lazy).eq(0)):
         f.store(s.register(0), new_reference(f, none(f)))
+    with f.when(status.ne(0)):
+        s.fail_if(call(f, "PyErr_ExceptionMatches", I32, s.object(3)).eq(0))
+        kind, fault, traceback = f.stack(WORD, WORD), f.stack(2 * WORD, WORD), f.stack(WORD, WORD)
+        parts = kind, fault, traceback
+        call(f, "PyErr_Fetch", VOID, *parts)
+        call(f, "PyErr_NormalizeException", VOID, *parts)
+        registers = new_tuple(f, s.registers, (s.number(0) >> 3) + 1)
+        f.store(fault + WORD, registers)
+        with f.when(registers.ne(0)):
+            call(f, "PyObject_VectorcallDict", PTR, s.object(4), fault, 2, f.const(PTR, 0))
+        for part in (*parts, fault + WORD):
+            call(f, "Py_DecRef", VOID, f.load(PTR, part))
+        f.jump(s.failed)
     return end
 
 

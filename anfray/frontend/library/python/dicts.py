@@ -24,7 +24,7 @@ def _update(b: Builder, owner: DictValue, source: Value = (), /, **entries: Valu
         pairs = list(all_entries(b, source).items())
     else:
         pairs = [(as_key(b, key), value) for key, value in (unpack(b, x, 2, None) for x in all_items(b, source))]
-    owner.edit(b, lambda real: real.update(pairs, **entries))
+    owner.edit(b, lambda real: real.update(pairs, **entries), [*dict(pairs), *entries])
 
 
 @method(dict, "copy")
