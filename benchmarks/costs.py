@@ -1,5 +1,6 @@
 """What speed costs: first calls, the fixed cost of a call, memory, and how they grow."""
 
+import copy
 import functools
 import os
 import tempfile
@@ -36,23 +37,45 @@ def add_one(x):
     return x + 1
 
 
+def first_item(x):
+    return x[0]
+
+
+def add_scaled(a, x, y):
+    for i in range(len(x)):
+        y[i] += a * x[i]
+
+
 def fixed_costs(options):
-    versions = {"anfray": af.jit(add_one), "numpy": add_one}
+    compilers = {"anfray": af.jit, "numpy": lambda function: function}
     if "numba" in options.peers and (peer := available_peer("numba")):
-        versions["numba"] = peer.numba.njit(add_one)
-    table = Table("Fixed costs", "Cost", *(LABELS[who] for who in versions))
-    for label, x in (("x + 1, a float, µs", 1.0), ("x + 1, 8 items, µs", np.ones(8))):
-        cells = []
-        for function in versions.values():
-            np.testing.assert_array_equal(function(x), x + 1, strict=True)
-            timer = timeit.Timer("function(x)", globals={"function": function, "x": x})
-            cells.append(min(timer.repeat(repeat=300, number=1000)) / 1000 * 1e6)
-        table.row(label, *cells)
+        compilers["numba"] = peer.numba.njit
+    compared = ["anfray / Numba"] if "numba" in compilers else []
+    table = Table("Fixed costs", "Cost", *(LABELS[who] for who in compilers), *compared)
+    for label, function, args in (
+        ("x + 1, a float, µs", add_one, (1.0,)),
+        ("x[0], µs", first_item, (np.ones(8),)),
+        ("x + 1, 8 items, µs", add_one, (np.ones(8),)),
+        ("axpy, 8 items, µs", add_scaled, (2.0, np.ones(8), np.ones(8))),
+    ):
+        times = _warm_calls([compile_(function) for compile_ in compilers.values()], function, args)
+        table.row(label, *times, *(times[0] / times[-1] for _ in compared))
     with tempfile.TemporaryDirectory() as cache:
         seconds = min(in_new_process("import_time", cache=cache) for _ in range(5))
-    others = [None] * (len(versions) - 1)
+    others = [None] * (len(compilers) + len(compared) - 1)
     table.row("import, ms", seconds * 1e3, *others)
     table.row("compiles, 20 sizes", str(_compilations(20)), *others)
+
+
+def _warm_calls(versions, function, args):
+    """The best µs of each. They take turns, so that a busy spell slows them alike."""
+    names, timers = [f"a{number}" for number in range(len(args))], []
+    for version in versions:
+        ours, theirs = copy.deepcopy(args), copy.deepcopy(args)
+        np.testing.assert_equal((version(*ours), ours), (function(*theirs), theirs))
+        variables = dict(zip(names, ours, strict=True), version=version)
+        timers.append(timeit.Timer(f"version({', '.join(names)})", globals=variables))
+    return np.min([[timer.timeit(1000) / 1000 * 1e6 for timer in timers] for _ in range(300)], axis=0).tolist()
 
 
 def _compilations(sizes):

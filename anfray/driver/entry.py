@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any, NoReturn
 
 from anfray.api.errors import Fault
-from anfray.backends.cpu.entry import ABSENT, Entry, Inexpressible, Register, Steps, is_native
+from anfray.backends.cpu.entry import ABSENT, Entry, Inexpressible, Register, Steps, is_native, load_library
 from anfray.backends.device import Context
 from anfray.boundary.reconstruct import FromInputs, FromObjects, FromValues, Pick, Reconstruction
 from anfray.boundary.structure import Compound, Fixed
@@ -27,10 +27,11 @@ def write_entry(
     context: tuple[ContextVar[Any], list[Any]],
     heeds_runtimes: bool,
     heeds_switch: bool,
+    may_import_llvm: bool,
 ) -> Entry | None:
     """For calls like this one, while the variable in `context` holds the list's item. None if there can be none."""
     wiring = wiring_here(version.program)
-    if wiring is None or (wiring.runner and not is_native(wiring.runner)):
+    if wiring is None or (wiring.runner and not is_native(wiring.runner)) or not load_library(may_import_llvm):
         return None
     try:
         steps = Steps(len(args) + len(kwargs))

@@ -34,6 +34,7 @@ MAX_REMEMBERED_CALLS = 1024
 MAX_ENTRIES = 8  # Per function. A call tries them in turn.
 # Writing an entry takes longer than a slow call, and may be in vain. So after a version's first slow calls, few try.
 _EAGER_CALLS, _CALLS_BETWEEN_TRIES = 16, 256
+_CALLS_WORTH_LLVM = 1 << 15  # Slow calls that take about as long as compiling the entries' library from a warm start.
 
 _ERROR_STATE: ContextVar[Any] = importlib.import_module("numpy._core.umath")._extobj_contextvar
 
@@ -93,15 +94,23 @@ class CompiledFunction(_Entered, JitWrapper, Generic[P, R]):
         calls.error_state[0] = _ERROR_STATE.get()
         calls.count += 1
         if 1 < calls.count <= _EAGER_CALLS or calls.count % _CALLS_BETWEEN_TRIES == 0:
-            self._add_entry(version, args, kwargs, calls.error_state)
+            self._add_entry(version, args, kwargs, calls)
         return runtime.run_here(invocation)
 
-    def _add_entry(self, version: Version, args: tuple[Any, ...], kwargs: dict[str, Any], state: list[Any]) -> None:
+    def _add_entry(self, version: Version, args: tuple[Any, ...], kwargs: dict[str, Any], calls: _SlowCalls) -> None:
         from anfray.backends.cpu.entry import native_call
         from anfray.driver.entry import write_entry
 
-        heeded = {"heeds_runtimes": not self._ignores_runtimes, "heeds_switch": self._runs_uncompiled}
-        if (entry := write_entry(version, args, kwargs, context=(_ERROR_STATE, state), **heeded)) is None:
+        entry = write_entry(
+            version,
+            args,
+            kwargs,
+            context=(_ERROR_STATE, calls.error_state),
+            heeds_runtimes=not self._ignores_runtimes,
+            heeds_switch=self._runs_uncompiled,
+            may_import_llvm=calls.count >= _CALLS_WORTH_LLVM,
+        )
+        if entry is None:
             return
         others = [each for each in self._entries if each.checks != entry.checks]
         self._entries = (entry, *others[: MAX_ENTRIES - 1])

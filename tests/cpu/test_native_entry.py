@@ -25,12 +25,19 @@ from oracle import assert_same
 
 import anfray as af
 from anfray.api.targets import CPU0
+from anfray.backends.cpu.entry import load_library
 from anfray.boundary.guards import Guards, matches
 from anfray.boundary.scan import Scan
 from anfray.driver import function as driver
 from anfray.driver.settings import Settings
 
 jit = functools.partial(af.jit, strict=True)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def library():
+    """A program with nothing to compute would wait long before it had this built."""
+    assert load_library(may_import_llvm=True)
 
 
 def frames_of(call, *args, **kwargs):
@@ -113,7 +120,6 @@ ROW = np.arange(4.0)
     ],
 )
 def test_a_warm_call_runs_no_python(function, args):
-    jit(doubled)(1)  # A program with nothing to compute does not have the support library built.
     compiled = jit(function)
     assert agrees_warm(compiled, function, *args)
     assert frames_of(compiled, *args)[1] == []
@@ -192,7 +198,6 @@ def random_array(rng, ndim):
 @pytest.mark.parametrize("any_size", [False, True])
 @pytest.mark.parametrize("ndim", range(4))
 def test_an_entry_admits_only_arrays_that_its_version_does(ndim, any_size):
-    jit(doubled)(1)
     rng, hits = random.Random(ndim), 0
     arrays = [random_array(rng, ndim) for _ in range(300)]
     for model in arrays[:40]:
@@ -204,7 +209,7 @@ def test_an_entry_admits_only_arrays_that_its_version_does(ndim, any_size):
         for seen in arrays[:40]:
             if matches(version.guards.arguments, [Scan().describe(seen)], any_size):
                 compiled._entries = ()
-                compiled._add_entry(version, (seen,), {}, compiled._slow_calls[version].error_state)
+                compiled._add_entry(version, (seen,), {}, compiled._slow_calls[version])
                 assert compiled(seen) is None
                 for x in (x for x in arrays if compiled(x) is None):
                     assert matches(version.guards.arguments, [Scan().describe(x)], any_size)
@@ -614,14 +619,18 @@ def test_a_forked_child_keeps_the_entries():
     assert os.waitpid(child, 0)[1] == 0
 
 
-def test_a_warm_cache_gives_entries_without_llvm(tmp_path):
+def test_a_warm_start_imports_llvm_for_entries_only_after_many_calls_and_only_once(tmp_path):
     (tmp_path / "script.py").write_text(
         "import sys, anfray as af\n"
         "@af.jit\n"
         "def f(x):\n"
         "    return x + 1\n"
-        "print([f(1), f(2), f(3)], len(f._entries), 'llvmlite.binding' in sys.modules)\n"
+        "assert all(f(n) == n + 1 for n in range(int(sys.argv[1])))\n"
+        "print(len(f._entries), 'llvmlite.binding' in sys.modules)\n"
     )
-    for _ in range(2):
-        done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True, check=True)
-    assert done.stdout == "[2, 3, 4] 1 False\n"
+
+    def run(calls):
+        command, cache = [sys.executable, tmp_path / "script.py", str(calls)], {"ANFRAY_CACHE_DIR": str(tmp_path)}
+        return subprocess.run(command, env=os.environ | cache, capture_output=True, text=True, check=True).stdout
+
+    assert [run(calls) for calls in (1, 300, 40_000, 2)] == ["0 True\n", "0 False\n", "1 True\n", "1 False\n"]

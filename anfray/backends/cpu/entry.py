@@ -25,6 +25,7 @@ from anfray.ir.types import Packing, Shape
 Register = NewType("Register", int)  # Its number.
 ABSENT = object()  # What a dict holds under a key that it lacks.
 MAX_REGISTERS = 1024  # They lie on the stack.
+_LIBRARY = "entry"
 _HEADER_WORDS = 6
 _DESCRIPTOR_GET = 54  # Py_tp_descr_get
 
@@ -43,10 +44,26 @@ class Entry(NamedTuple):
 def native_call(cls: type, slow_method: str) -> Any:
     """A `__call__` for a class whose one slot is a tuple of entries. If none admits a call, it goes to the method."""
     new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.py_object)
-    return new(linker.library("support")["anfray.new_call_method"])(cls, sys.intern(slow_method))
+    return new(linker.library(_LIBRARY)["anfray.new_call_method"])(cls, sys.intern(slow_method))
 
 
 _get_slot = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_int)(("PyType_GetSlot", ctypes.pythonapi))
+
+
+def load_library(may_import_llvm: bool) -> bool:
+    """Whether entries can be written. Their steps rely on the GIL."""
+
+    def build() -> linker.Image:
+        if not may_import_llvm and "llvmlite.binding" not in sys.modules:
+            raise linker.Missing(_LIBRARY)
+        from anfray.backends.cpu import engine, support
+
+        return engine.build_library(support.write_entry_library)
+
+    try:
+        return "t" not in sys.abiflags and bool(linker.library(_LIBRARY, build))
+    except linker.Missing:
+        return False
 
 
 def is_native(runner: Runner) -> bool:
@@ -58,12 +75,7 @@ class Steps:
     """Checks come first, and then `end_checks`. Methods are named after their steps."""
 
     def __init__(self, arguments: int) -> None:
-        if "t" in sys.abiflags:
-            raise Inexpressible("the steps rely on the GIL")
-        try:
-            self._library = linker.library("support")
-        except linker.Missing:
-            raise Inexpressible("no native code has been compiled on this machine") from None
+        self._library = linker.library(_LIBRARY)
         self._words: list[int] = []
         self._kept: list[object] = []
         self._registers = self._spans = self._checks = 0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from anfray.backends.cpu import linker
+from anfray.backends.cpu import linker, numpy_api
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule
 from anfray.backends.cpu.codegen.types import VOID
 from anfray.backends.cpu.support.boxing import write_boxing
@@ -21,16 +21,7 @@ def link(module: LlvmModule) -> None:
 
 def _write(module: LlvmModule) -> None:
     module.hurried = True  # Every first call on a machine waits for it, and its time goes to atomics and to Python.
-    for part in (
-        write_pool,
-        write_owners,
-        write_threads,
-        write_objects,
-        write_boxing,
-        write_calls,
-        write_steps,
-        write_entry,
-    ):
+    for part in (write_pool, write_owners, write_threads, write_objects, write_boxing, write_calls):
         part(module)
 
     def on_load(f: LlvmFunction) -> None:
@@ -43,3 +34,12 @@ def _write(module: LlvmModule) -> None:
 
     module.shared(linker.ON_LOAD, VOID, [], on_load).exported = True
     module.shared(linker.ON_FORK, VOID, [], on_fork).exported = True
+
+
+def write_entry_library(module: LlvmModule) -> None:
+    """What entries need. It is a library of its own so that no first call waits for it."""
+    module.hurried = True  # Optimising it would take four times as long, and save about a tenth of a call at most.
+    link(module)
+    module.imports["PyArray_Type"] = numpy_api.address
+    for part in (write_objects, write_steps, write_entry):
+        part(module)
