@@ -18,7 +18,7 @@ import numpy as np
 
 from anfray.api.custom_gradients import Derivative, custom_vjp
 from anfray.backends.cpu.entry import ABSENT, Inexpressible, Register, Steps
-from anfray.boundary.classes import is_named_tuple, is_plain_class
+from anfray.boundary.classes import is_generator_class, is_named_tuple, is_plain_class
 from anfray.boundary.guards import Guards, matches
 from anfray.boundary.scan import Again, JitWrapper, Leaf, Scan, Scanned
 from anfray.boundary.structure import (
@@ -91,12 +91,28 @@ class Checks:
             self._stays(self.leaves[position])
         for cls in dict.fromkeys(type(each.value) for each in self.objects if not _is_function(each.value)):
             steps.are_distinct([each.register for each in self.objects if type(each.value) is cls])
-        steps.are_apart([(self.leaves[one].register, self.leaves[other].register) for one, other in guards.apart])
+        self._apart([(self.leaves[one], self.leaves[other]) for one, other in guards.apart])
         steps.holds(
             [(_dict_of(each), each.name, ABSENT if value is UNBOUND else value) for each, value in guards.fixed]
         )
         for function, code in guards.functions:
             steps.has_code(function, code)
+        self._compare_with_scan(guards, args, kwargs)
+
+    def _compare_with_scan(self, guards: Guards, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        """Results and host actions find values by their positions in a scan, so a difference must mean no entry."""
+        arguments = Scan()
+        arguments.add_arguments(args, kwargs)
+        if (scan := guards.admit(arguments, self._any_size)) is None:
+            raise Inexpressible
+        for scanned, held in ((scan.leaves, self.leaves), (scan.objects, self.objects)):
+            _require(list(map(id, scanned)) == [id(each.value) for each in held])
+
+    def _apart(self, pairs: Sequence[tuple[Held, Held]]) -> None:
+        """A generator overlaps no array, but two may share their source of bits."""
+        arrays = [[each.register for each in pair if type(each.value) is np.ndarray] for pair in pairs]
+        _require(all(arrays))
+        self._steps.are_apart([(pair[0], pair[1]) for pair in arrays if len(pair) == 2])
 
     def _all(self, described: Sequence[Scanned], held: Sequence[Held]) -> None:
         _require(len(described) == len(held))
@@ -133,7 +149,7 @@ class Checks:
 
     def _leaf(self, compiled: Leaf, held: Held) -> None:
         cls: Any = type(held.value)
-        _require(cls is np.ndarray or cls in SCALAR_TYPES)
+        _require(cls is np.ndarray or cls in SCALAR_TYPES or is_generator_class(cls))
         _require(matches([compiled], [Scan().describe(held.value)], self._any_size))
         if isinstance(compiled.type, ArrayType):
             self._array(with_run_time_dims(compiled.type) if self._any_size else compiled.type, held)

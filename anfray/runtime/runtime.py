@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
 from copy import copy
 from pathlib import Path
@@ -20,6 +20,7 @@ import numpy as np
 from anfray.api.errors import DeviceError, Fault
 from anfray.api.targets import Target, parse_target
 from anfray.backends.device import Context
+from anfray.boundary.classes import is_generator_class
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.arrays import AtHome, DeviceArray, HeldArray, jit_disabled, plain_array
 from anfray.runtime.calls.transit import is_cupy
@@ -42,7 +43,7 @@ _open: list[Runtime] = []  # In the order started.
 _in_process = LocalTransport(Setup(None, (), EventBus()))
 _implicit = Engine(_in_process)
 _direct = _in_process.direct
-_are_plain = frozenset((np.ndarray, *SCALAR_TYPES)).issuperset
+_PLAIN = frozenset((np.ndarray, *SCALAR_TYPES))
 _NEVER_CANCELLED = ctypes.c_int32()  # Only a submitted call has a future to cancel it by.
 os.register_at_fork(after_in_child=_in_process.after_fork)
 
@@ -51,7 +52,7 @@ def run_here(invocation: Invocation) -> Any:
     """Run in this process, outside any runtime."""
     inputs = invocation.inputs
     wiring = _direct.get(invocation.program.key)
-    runner = wiring.run if wiring and _are_plain(map(type, inputs)) else _in_process.runner_on_card(invocation)
+    runner = wiring.run if wiring and _are_plain(inputs) else _in_process.runner_on_card(invocation)
     try:
         if runner is not None:
             outputs = runner(context_here(invocation.host), *inputs)
@@ -60,6 +61,11 @@ def run_here(invocation: Invocation) -> Any:
     except Fault as fault:
         raise invocation.error(fault) from None
     return invocation.result(outputs)
+
+
+def _are_plain(inputs: Sequence[Any]) -> bool:
+    """Whether the host's code can take them as they are."""
+    return _PLAIN.issuperset(map(type, inputs)) or all(map(is_generator_class, set(map(type, inputs)) - _PLAIN))
 
 
 def context_here(host: Callable[[int, tuple[Any, ...]], None]) -> Context:

@@ -42,7 +42,8 @@ def vector(owner, pointer, length, writable=True):
 
 
 def callback(function, args, results):
-    return loop_ir.Callback(Step(library, (), {"call": function}, (), HERE), tuple(args), tuple(results))
+    attrs = {"call": lambda *values, location: function(*values)}
+    return loop_ir.Callback(Step(library, (), attrs, (), HERE), tuple(args), tuple(results))
 
 
 def endless():
@@ -181,7 +182,7 @@ def test_a_callbacks_exception_ends_the_call(error, expected):
 
 def test_a_callbacks_int_must_fit():
     with pytest.raises(Fault) as caught:
-        runner([], [callback(lambda: 2**63, [], [scalar(INT)])], [])()
+        runner([], [callback(lambda: (2**63,), [], [scalar(INT)])], [])()
     assert isinstance(caught.value.error, OverflowError)
 
 

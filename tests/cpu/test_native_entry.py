@@ -385,6 +385,25 @@ def test_objects_that_are_now_one_or_now_two():
         assert agrees_warm(compiled, bump, one, one if is_one else Plain(1.0, 0))
 
 
+def test_a_generator_is_the_callers_own():
+    def jitter(rng, x):
+        x[0] += rng.random()
+        return rng.integers(10)
+
+    def both(one, other):
+        return one.random() - other.random()
+
+    compiled, ours, theirs = warm(jit(jitter), np.random.default_rng(), np.zeros(1)), np.zeros(1), np.zeros(1)
+    rng, twin = np.random.default_rng(1), np.random.default_rng(1)
+    assert compiled(rng, ours) == jitter(twin, theirs)
+    assert (ours[0], rng.random()) == (theirs[0], twin.random())
+    compiled = jit(both)
+    for is_one in (False, False, False, True, True):
+        assert compiled(rng, rng if is_one else copy.deepcopy(rng)) == both(
+            twin, twin if is_one else copy.deepcopy(twin)
+        )
+
+
 def test_results_that_python_must_make():
     def listed(x, into):
         into[0] = x[1]
