@@ -135,7 +135,7 @@ def compare_workloads(peers, budget):
     speedups = []
     for row, (name, scale) in enumerate(ROWS):
         function, args = workloads.WORKLOADS[name](scale)
-        compiled, on_card = af.jit(function, target="GPU"), moved(args, cupy.asarray)
+        compiled, on_card = af.jit(function, target="GPU", strict=True), moved(args, cupy.asarray)
         result, first = timed(partial(compiled, *on_card))
         # NumPy takes half a minute over the large field.
         expected = moved(on_cupy(function)(*on_card), cupy.asnumpy) if name == "heat" else function(*args)
@@ -181,11 +181,11 @@ def compare_trips(budget, trips=500):
     for size in (1000, 100_000):
         row(
             f"anfray, x = x[::-1] + 1 on {size:,} elements",
-            partial(af.jit(mirrored, target="GPU"), cupy.zeros(size), trips),
+            partial(af.jit(mirrored, target="GPU", strict=True), cupy.zeros(size), trips),
         )
     for size in (128, 1024):
         x, w = cupy.asarray(np.random.default_rng(0).standard_normal((2, size, size), np.float32) / size**0.5)
-        work, compiled = f"x = tanh(x @ w) at {size} by {size}", af.jit(layers, target="GPU")
+        work, compiled = f"x = tanh(x @ w) at {size} by {size}", af.jit(layers, target="GPU", strict=True)
         row(f"CuPy, {work}", partial(on_cupy(layers), x, w, trips))
         with mock.patch("anfray.backends.gpu.replay.PAUSES_PER_CASE", math.inf):  # First, since a graph is kept.
             row(f"anfray without graphs, {work}", partial(compiled, x, w, trips))
@@ -200,7 +200,10 @@ def compare_gpt2(budget):
     args = moved((model, prompt, TOKENS), cupy.asarray)
     table = Table(f"GPT-2, {TOKENS} tokens", "Run by", "Tokens a second", "First call, s")
     table.row("NumPy, on the CPU", (len(expected) - len(prompt)) / seconds, None)
-    for label, generate in (("CuPy", on_cupy(gpt2.generate)), ("anfray", af.jit(gpt2.generate, target="GPU"))):
+    for label, generate in (
+        ("CuPy", on_cupy(gpt2.generate)),
+        ("anfray", af.jit(gpt2.generate, target="GPU", strict=True)),
+    ):
         tokens, first = timed(partial(generate, *args))
         np.testing.assert_array_equal(tokens.get(), expected, err_msg=label)
         table.row(label, (len(expected) - len(prompt)) / best_seconds(partial(generate, *args), budget), first)

@@ -31,7 +31,7 @@ def scaled(x, out):
 
 
 def test_cupy_arrays_are_used_where_they_lie(cupy):
-    x, compiled = whole(1000), af.jit(scaled, target="GPU")
+    x, compiled = whole(1000), af.jit(scaled, target="GPU", strict=True)
     out = cupy.asarray(np.zeros(1000))
     fresh, view, total = compiled(cupy.asarray(x), out)
     assert type(fresh) is cupy.ndarray and view.data.ptr == out.data.ptr + 8 and repr(total) == repr(x.sum())
@@ -55,7 +55,7 @@ class Foreign:
 
 def test_other_gpu_arrays_come_through_dlpack(cupy):
     x, out = whole(1000), cupy.asarray(np.zeros(1000))
-    fresh, view, _ = af.jit(scaled, target="GPU")(Foreign(cupy.asarray(x)), Foreign(out))
+    fresh, view, _ = af.jit(scaled, target="GPU", strict=True)(Foreign(cupy.asarray(x)), Foreign(out))
     assert view.data.ptr == out.data.ptr + 8
     np.testing.assert_array_equal([fresh.get()[::2], out.get()[::2]], [x[::2] + 1, x[::2] * 2])
 
@@ -64,14 +64,14 @@ def test_other_gpu_arrays_come_through_dlpack(cupy):
 def test_a_torch_tensor_is_written_in_place(cupy):
     torch = need_module("torch")
     x, out = torch.arange(1000.0, device="cuda"), torch.zeros(1000, device="cuda")
-    fresh, view, total = af.jit(scaled, target="GPU")(x, out)
+    fresh, view, total = af.jit(scaled, target="GPU", strict=True)(x, out)
     assert view.data.ptr == out.data_ptr() + 4 and total == 499_500
     assert torch.equal(out[::2], x[::2] * 2) and torch.equal(torch.from_dlpack(fresh), x + 1)
 
 
 @pytest.mark.not_emulated("streams")
 def test_work_on_the_callers_stream_comes_first(cupy):
-    compiled = af.jit(scaled, target="GPU")
+    compiled = af.jit(scaled, target="GPU", strict=True)
     x, out = cupy.zeros(1 << 25), cupy.zeros(1 << 25)
     compiled(x, out)
     with cupy.cuda.Stream(non_blocking=True):
@@ -83,7 +83,7 @@ def test_work_on_the_callers_stream_comes_first(cupy):
 @pytest.mark.parametrize("name", ["adaptive_ode", "conjugate_gradient", "heat", "gelu_softmax"])
 def test_a_warm_call_is_one_launch(name):
     function, args = resized(name, 0.1)
-    program = af.jit(function, target="GPU")._prepare(args, {}, ()).program
+    program = af.jit(function, target="GPU", strict=True)._prepare(args, {}, ()).program
     device = open_device("native", Target("GPU"))
     run = device.compile(program.segments[0].unit)
     inputs = [device.upload(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
@@ -111,7 +111,7 @@ def walks_off(x, picks, n):
 
 @pytest.mark.parametrize(("n", "error"), [(9, IndexError), (2, ZeroDivisionError), (4, OverflowError)])
 def test_an_error_among_many_blocks_has_its_line(n, error):
-    compiled, x, picks = af.jit(walks_off, target="GPU"), whole(300_000), np.arange(300_000) % 299_995
+    compiled, x, picks = af.jit(walks_off, target="GPU", strict=True), whole(300_000), np.arange(300_000) % 299_995
     with pytest.raises(error) as raised:
         compiled(x, picks, n)
     assert error.__name__ in str(raised.traceback[-1].statement)
@@ -124,7 +124,7 @@ def hoards(x, n):
 
 
 def test_out_of_memory_is_a_device_error_that_holds_no_memory(cupy):
-    compiled, x = af.jit(hoards, target="GPU"), cupy.asarray(whole(1 << 20))
+    compiled, x = af.jit(hoards, target="GPU", strict=True), cupy.asarray(whole(1 << 20))
     before = cupy.get_default_memory_pool().used_bytes()
     with pytest.raises(af.DeviceError, match="GPU:0 is out of memory") as raised:
         compiled(x, 1 << 42)
@@ -142,7 +142,7 @@ def flips(x, n):
 
 @pytest.mark.parametrize("size", [3, 3_000_000])
 def test_ctrl_c_ends_an_endless_loop(size):
-    compiled, x = af.jit(flips, target="GPU"), whole(size)
+    compiled, x = af.jit(flips, target="GPU", strict=True), whole(size)
     compiled(x, 1)
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
@@ -151,7 +151,7 @@ def test_ctrl_c_ends_an_endless_loop(size):
 
 
 def test_threads_take_turns_at_the_whole_card():
-    compiled, x = af.jit(flips, target="GPU"), whole(300_000)
+    compiled, x = af.jit(flips, target="GPU", strict=True), whole(300_000)
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda n: compiled(x + n, n), range(12)))
     np.testing.assert_array_equal(found, [flips(x + n, n) for n in range(12)])
@@ -168,7 +168,7 @@ def mixed(x, out):
 
 def test_cupy_arrays_reach_the_cpu_and_are_written_back(cupy):
     x, out, on_card = whole(1000), np.zeros(1000), cupy.zeros(1000)
-    np.testing.assert_array_equal(af.jit(mixed)(cupy.asarray(x), on_card).get(), mixed(x, out))
+    np.testing.assert_array_equal(af.jit(mixed, strict=True)(cupy.asarray(x), on_card).get(), mixed(x, out))
     np.testing.assert_array_equal(on_card.get(), out)
 
 
@@ -178,7 +178,7 @@ def accumulates(total, x):
 
 
 def test_a_parameter_stays_on_the_card_and_comes_home():
-    x, total, compiled = whole(100_000), af.Parameter(np.zeros(100_000)), af.jit(accumulates, target="GPU")
+    x, total, compiled = whole(100_000), af.Parameter(np.zeros(100_000)), af.jit(accumulates, target="GPU", strict=True)
     with af.Runtime(["GPU"], ray=None) as runtime:
         resident = runtime.put(x, "GPU")
         compiled(total, resident)
@@ -188,7 +188,7 @@ def test_a_parameter_stays_on_the_card_and_comes_home():
 
 
 def test_a_saved_program_runs_on_the_card_at_any_size(tmp_path):
-    af.jit(flips, target="GPU").compile(whole(10), 2).save(path := tmp_path / "flips.anfray")
+    af.jit(flips, target="GPU", strict=True).compile(whole(10), 2).save(path := tmp_path / "flips.anfray")
     with af.Runtime(["GPU"], ray=None) as runtime:
         np.testing.assert_array_equal(af.load(path)(x := whole(300_000), 3), flips(x, 3))
         assert runtime.stats()["GPU:0.launches"] > 0

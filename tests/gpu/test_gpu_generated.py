@@ -38,7 +38,7 @@ def test_random_views_writes_and_reductions(seed, tmp_path):
     source, scope = random_array_programs.Writer(seed).source, {"np": np}
     (path := tmp_path / "program.py").write_text(source)
     exec(compile(source, str(path), "exec"), scope)
-    compiled, rng = af.jit(scope["program"], target="GPU"), random.Random(seed)
+    compiled, rng = af.jit(scope["program"], target="GPU", strict=True), random.Random(seed)
     for shape in rng.sample([(301, 300), (40, 700), (30_000, 5), (5, 9000), (2100, 2050), (130, 97)], 3):
         a, b = np.random.default_rng(seed).integers(-9, 10, (2, *shape))
         k = rng.choice((1, 2, 3))

@@ -18,7 +18,9 @@ def assert_close(found, expected):
 @pytest.mark.parametrize("name", CASES)
 def test_gradients_of_loops_and_recursion(name):
     function, positions, calls = CASES[name]
-    on_gpu, on_cpu = (af.value_and_grad(af.jit(function, target=target), positions) for target in ("GPU", "CPU"))
+    on_gpu, on_cpu = (
+        af.value_and_grad(af.jit(function, target=target, strict=True), positions) for target in ("GPU", "CPU")
+    )
     for args in calls * 2:  # The second time, a call starts with the buffers that its tapes grew to.
         value, gradients = on_gpu(*args)
         assert_close(value, function(*args))
@@ -34,7 +36,7 @@ def train(w, x, rounds):
 def test_training_updates_a_cupy_array_in_place():
     x, w = sample(200), sample(200, 200) / 200
     on_card = need_module("cupy").asarray(w)
-    af.jit(train, target="GPU")(on_card, x, 30)
+    af.jit(train, target="GPU", strict=True)(on_card, x, 30)
     af.jit(train)(w, x, 30)
     assert_close(on_card.get(), w)
 

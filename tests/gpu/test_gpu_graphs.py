@@ -41,7 +41,7 @@ def built(monkeypatch, caplog):
 
 def on_device(function, *args):
     """A call of the function's one segment, with these arrays on the card. It returns the results and the launches."""
-    (segment,) = af.jit(function, target="GPU")._prepare(args, {}, ()).program.segments
+    (segment,) = af.jit(function, target="GPU", strict=True)._prepare(args, {}, ()).program.segments
     device = open_device("native", Target("GPU"))
     run, inputs = device.compile(segment.unit), [device.upload(arg) for arg in args[:-1]]
 
@@ -133,7 +133,7 @@ def fails(x, w, trips):
 
 @pytest.mark.parametrize("function", [swaps, branches, nested, walks, grows, fails])
 def test_loops_with_products(function, built):
-    compiled = af.jit(function, target="GPU")
+    compiled = af.jit(function, target="GPU", strict=True)
     for rows in (ROWS, ROWS, 9):
         found = difference(observe(function, [*arrays(rows=rows), 70]), observe(compiled, [*arrays(rows=rows), 70]))
         assert found is None, str(found)
@@ -151,7 +151,7 @@ def widens(x, w, trips):
 
 def test_a_loop_that_comes_to_need_more_blocks_gets_another_graph(built):
     x, w = whole((2, INNER), "f8", top=3), whole((INNER, 3), "f8", top=3)  # One block is enough for these.
-    assert af.jit(widens, target="GPU")(x.copy(), w, 50) == widens(x, w, 50)
+    assert af.jit(widens, target="GPU", strict=True)(x.copy(), w, 50) == widens(x, w, 50)
     assert len(built) == 2
 
 
@@ -165,12 +165,14 @@ def batched(x, w, trips):
 def test_batched_products_of_each_type(dtype, built):
     x, w = arrays(dtype)
     x = x.reshape(2, 3, INNER)
-    np.testing.assert_array_equal(af.jit(batched, target="GPU")(x.copy(), w, 30), batched(x, w, 30), strict=True)
+    np.testing.assert_array_equal(
+        af.jit(batched, target="GPU", strict=True)(x.copy(), w, 30), batched(x, w, 30), strict=True
+    )
     assert built
 
 
 def test_threads_have_graphs_of_their_own(built):
-    compiled, (x, w) = af.jit(swaps, target="GPU"), arrays()
+    compiled, (x, w) = af.jit(swaps, target="GPU", strict=True), arrays()
     compiled(x, w, 1)
     with ThreadPoolExecutor(3) as pool:
         found = list(pool.map(lambda n: compiled(x + n, w, 50 + n), range(6)))

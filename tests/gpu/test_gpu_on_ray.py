@@ -35,7 +35,7 @@ def test_a_program_spans_cpu_gpu_and_ascend_actors():
     import ray
 
     matrix = np.random.default_rng(0).random((64, 64), np.float32)
-    args, compiled = (matrix[:32], matrix[32:], np.ones(64, np.float32), 1e-6), af.jit(power_iteration)
+    args, compiled = (matrix[:32], matrix[32:], np.ones(64, np.float32), 1e-6), af.jit(power_iteration, strict=True)
     assert {segment.device for segment in compiled.explain(*args).segments} == {"CPU:0", "GPU:0", "Ascend:0"}
     with af.Runtime(["CPU", "GPU", "Ascend"], ray="local") as runtime:
         np.testing.assert_allclose(compiled(*args), power_iteration(*args), rtol=1e-5, strict=True)
@@ -53,7 +53,7 @@ def two_halves(x):
 def test_two_actors_share_one_card_when_asked_to():
     x, half = whole(500_000), {"kind": "GPU", "share": 0.5}
     with af.Runtime(["CPU", half, half], ray="local") as runtime:
-        np.testing.assert_array_equal(af.jit(two_halves)(runtime.put(x, "GPU")), two_halves(x))
+        np.testing.assert_array_equal(af.jit(two_halves, strict=True)(runtime.put(x, "GPU")), two_halves(x))
 
 
 def spins(x, n, size):
@@ -66,7 +66,7 @@ def spins(x, n, size):
 
 
 def test_an_actor_goes_on_after_errors_and_a_cancel(capsys):
-    x, compiled = whole(300_000), af.jit(spins, target="GPU")
+    x, compiled = whole(300_000), af.jit(spins, target="GPU", strict=True)
     with af.Runtime(["GPU"], ray="local") as runtime:
         future = runtime.submit(compiled, x.copy(), -1, 5)
         while "started" not in capsys.readouterr().out:
@@ -98,7 +98,7 @@ def test_a_lost_actor_is_replaced_and_its_parameter_is_written_once():
     x, total, expected = whole(50_000), af.Parameter(np.zeros(50_000), device="GPU"), np.zeros(50_000)
     with af.Runtime(["CPU", "GPU"], ray="local") as runtime:
         with redirect_stdout(Output(3, lambda: os.kill(runtime.devices[1].pid, signal.SIGKILL))):
-            found = af.jit(relay)(total, x, 200)
+            found = af.jit(relay, strict=True)(total, x, 200)
         assert runtime.stats()["recoveries"] == 1
     np.testing.assert_array_equal([found, np.asarray(total)], [relay(expected, x, 200), expected])
 
@@ -107,7 +107,7 @@ def test_a_lost_actor_is_replaced_and_its_parameter_is_written_once():
 def test_a_checkpoint_holds_what_lay_on_the_card(ray, tmp_path, monkeypatch):
     monkeypatch.setattr("anfray.runtime.checkpoints.call.INTERVAL_SECONDS", 0)
     monkeypatch.setattr("anfray.runtime.checkpoints.call.WORK_PER_SAVE", 0)
-    x, compiled, (total, expected) = whole(50_000), af.jit(relay), np.zeros((2, 50_000))
+    x, compiled, (total, expected) = whole(50_000), af.jit(relay, strict=True), np.zeros((2, 50_000))
     with af.Runtime(["CPU", "GPU"], ray=ray, checkpoints=tmp_path):
         with redirect_stdout(Output(3, lambda: 1 / 0)), pytest.raises(ZeroDivisionError):
             compiled(total.copy(), x, 6)

@@ -18,7 +18,7 @@ KINDS = itertools.islice(itertools.cycle(itertools.product(["f8", "i4", "f4"], L
 
 @pytest.fixture(autouse=True)
 def on_gpu(monkeypatch):
-    monkeypatch.setattr(af, "jit", functools.partial(af.jit, target="GPU"))
+    monkeypatch.setattr(af, "jit", functools.partial(af.jit, target="GPU", strict=True))
 
 
 def check_in_pieces(text, calls, **how):

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.gpu
 
 
 def on_gpu(function):
-    return af.jit(function, target="GPU")
+    return af.jit(function, target="GPU", strict=True)
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

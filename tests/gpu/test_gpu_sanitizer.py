@@ -39,7 +39,7 @@ if __name__ == "__main__":
 
     cupy.cuda.set_allocator(None)  # In a pool, a stray access would land in a neighbour and go unseen.
     for name, factors in FACTORS.items():
-        compiled = af.jit(resized(name, factors[0])[0], target="GPU")
+        compiled = af.jit(resized(name, factors[0])[0], target="GPU", strict=True)
         for factor in factors:
             function, args = resized(name, factor)
             check(name, compiled(*args), function(*args))

@@ -55,7 +55,7 @@ def to_ptx():
 
 def sources(function, *calls):
     """The kernels for the last of these calls."""
-    compiled = af.jit(function, target="GPU")
+    compiled = af.jit(function, target="GPU", strict=True)
     for args in calls:
         program = compiled._prepare(args, {}, ()).program
     return [render(lower(segment.unit)) for segment in program.segments if segment.target.kind == "GPU"]
@@ -64,7 +64,7 @@ def sources(function, *calls):
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_a_workload_is_one_kernel_that_asks_the_host_for_no_work(name, to_ptx):
     function, args = resized(name, 0.5)
-    plan = af.jit(function, target="GPU").explain(*args)
+    plan = af.jit(function, target="GPU", strict=True).explain(*args)
     assert [(segment.device, segment.sunk) for segment in plan.segments] == [("GPU:0", True)]
     assert not plan.numpy_calls
     (source,) = sources(function, args)
@@ -90,7 +90,9 @@ def test_kernels_compile_for_an_older_card(name, to_ptx):
 @pytest.mark.parametrize("name", GRADIENTS)
 def test_a_gradient_is_one_kernel_with_its_tapes_on_the_card(name):
     function, positions, calls = GRADIENTS[name]
-    (segment,) = af.grad(af.jit(function, target="GPU"), positions)._prepare(calls[0], {}, ()).program.segments
+    (segment,) = (
+        af.grad(af.jit(function, target="GPU", strict=True), positions)._prepare(calls[0], {}, ()).program.segments
+    )
     assert segment.target.kind == "GPU"
     assert Reason.PYTHON not in {site.reason for site in render(lower(segment.unit)).sites}
 
@@ -148,7 +150,7 @@ def with_library_call(a):
 
 
 def test_a_library_call_is_cut_to_the_cpu():
-    plan = af.jit(with_library_call, target="GPU").explain(np.eye(40))
+    plan = af.jit(with_library_call, target="GPU", strict=True).explain(np.eye(40))
     assert [segment.device for segment in plan.segments] == ["GPU:0", "CPU:0", "GPU:0"]
 
 
@@ -164,7 +166,7 @@ def test_planning_never_imports_cupy():
 def test_without_cupy_a_call_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(af.DeviceError, match=r"(?s)GPU:7 needs CuPy.*anfray\[cuda13\].*remap"):
-        af.jit(exact, target="GPU:7")(np.ones(3), np.ones(3))
+        af.jit(exact, target="GPU:7", strict=True)(np.ones(3), np.ones(3))
 
 
 def no_driver():
