@@ -80,8 +80,29 @@ def test_work_on_the_callers_stream_comes_first(cupy):
         assert compiled(x, out)[2] == 200 << 25
 
 
+def test_the_stream_that_the_caller_uses_stays_in_use(cupy):
+    stream = cupy.cuda.Stream()
+    stream.use()
+    try:
+        af.jit(scaled, target="GPU", strict=True)(whole(9), whole(9))
+        assert cupy.cuda.get_current_stream().ptr == stream.ptr
+    finally:
+        cupy.cuda.Stream.null.use()
+
+
+def test_a_new_thread_can_use_cupy_after_a_call(cupy):
+    def work():
+        return (compiled(x, x + 0)[0] + 1).get()
+
+    compiled, x = af.jit(scaled, target="GPU", strict=True), cupy.zeros(9)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(compiled, whole(9), whole(9)).result()
+        np.testing.assert_array_equal(pool.submit(work).result(), np.full(9, 2))
+
+
 @pytest.mark.parametrize("name", ["adaptive_ode", "conjugate_gradient", "heat", "gelu_softmax"])
-def test_a_warm_call_is_one_launch(name):
+def test_a_warm_call_is_one_launch(name, monkeypatch):
+    monkeypatch.setattr("anfray.backends.gpu.codegen.program.TIME_SLICE", 10**12)
     function, args = resized(name, 0.1)
     program = af.jit(function, target="GPU", strict=True)._prepare(args, {}, ()).program
     device = open_device("native", Target("GPU"))

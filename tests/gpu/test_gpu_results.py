@@ -1,5 +1,10 @@
 """On a card, programs give what CPython and NumPy give."""
 
+import os
+import subprocess
+import sys
+from os.path import abspath
+
 import numpy as np
 import pytest
 from array_programs import CASES, whole
@@ -95,10 +100,15 @@ def test_an_array_with_more_than_2_to_the_32_elements():
     assert (total, place, list(end)) == (n + n // 2 + 6, n - 3, [1, 8, 1, 2])
 
 
-def test_float32_products_keep_every_bit():
-    a = np.random.default_rng(0).standard_normal((1200, 1200), np.float32)
-    exact = a.astype("f8") @ a.astype("f8")
-    found = on_gpu(CASES["product"][0])(a, a)
+def test_float32_products_keep_every_bit_whatever_the_environment_says(tmp_path):
+    np.save(tmp_path / "a.npy", a := np.random.default_rng(0).standard_normal((1200, 1200), np.float32))
+    code = (
+        "import anfray, array_programs, numpy as np\n"
+        "np.save('found', anfray.jit(array_programs.product, target='GPU', strict=True)(*[np.load('a.npy')] * 2))"
+    )
+    environment = {**os.environ, "NVIDIA_TF32_OVERRIDE": "1", "PYTHONPATH": os.pathsep.join(map(abspath, sys.path))}
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, check=True)
+    found, exact = np.load(tmp_path / "found.npy"), a.astype("f8") @ a.astype("f8")
     assert np.linalg.norm(found - exact) < 2e-6 * np.linalg.norm(exact)  # TF32 would be near 3e-4.
 
 

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from array_programs import CASES, whole
 from prerequisites import need_program
 
 import anfray as af
@@ -43,4 +44,7 @@ if __name__ == "__main__":
         for factor in factors:
             function, args = resized(name, factor)
             check(name, compiled(*args), function(*args))
+    for name, x in ("ordered", whole((2, 17_000))), ("picked", whole((150, 200), top=3)):  # Long sums, and long runs.
+        function = CASES[name][0]
+        check(name, af.jit(function, target="GPU", strict=True)(x), function(x))
     print("all agree")

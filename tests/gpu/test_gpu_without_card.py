@@ -169,6 +169,16 @@ def test_without_cupy_a_call_says_what_to_install(monkeypatch):
         af.jit(exact, target="GPU:7", strict=True)(np.ones(3), np.ones(3))
 
 
+def fake_cupy(runtime, version="14.1.0"):
+    return SimpleNamespace(cuda=SimpleNamespace(runtime=runtime), __version__=version)
+
+
+def test_a_cupy_whose_sorts_can_return_corrupt_data_is_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", fake_cupy(SimpleNamespace(getDeviceCount=lambda: 1), "14.0.1"))
+    with pytest.raises(af.DeviceError, match=r"needs CuPy 14\.1 or later, and found 14\.0\.1"):
+        open_device("native", Target("GPU"))
+
+
 def no_driver():
     raise OSError("cudaErrorInsufficientDriver")
 
@@ -179,14 +189,14 @@ def no_driver():
 )
 def test_a_missing_driver_or_card_is_named(monkeypatch, count, message):
     runtime = SimpleNamespace(getDeviceCount=count, CUDARuntimeError=OSError)
-    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=SimpleNamespace(runtime=runtime)))
+    monkeypatch.setitem(sys.modules, "cupy", fake_cupy(runtime))
     with pytest.raises(af.DeviceError, match=message):
         open_device("native", Target("GPU", 1))
 
 
 def test_a_missing_library_is_named(monkeypatch):
     runtime = SimpleNamespace(getDeviceCount=lambda: 1, CUDARuntimeError=OSError)
-    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=SimpleNamespace(runtime=runtime)))
+    monkeypatch.setitem(sys.modules, "cupy", fake_cupy(runtime))
     monkeypatch.setitem(sys.modules, "anfray.backends.gpu.device", None)
     with pytest.raises(af.DeviceError, match=r"GPU:0 needs CUDA's libraries, which anfray\[cuda13\]"):
         open_device("native", Target("GPU"))

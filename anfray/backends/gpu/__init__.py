@@ -15,6 +15,8 @@ from anfray.ir.types import ObjectType, Type
 from anfray.ops import host
 from anfray.partition.abilities import Abilities
 
+_OLDEST_CUPY = (14, 1)  # Before it, a sort that runs out of memory returns corrupt data.
+
 
 def _lacks(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str, Any]) -> str | None:
     return f"{attrs['call'].name} runs in Python" if op.role is Role.LIBRARY else None
@@ -49,6 +51,10 @@ def open_device(index: int, *, card: int | None = None, **options: Any) -> Devic
         cards = cupy.cuda.runtime.getDeviceCount()
     except cupy.cuda.runtime.CUDARuntimeError as error:
         raise DeviceError(f"GPU:{index} needs an NVIDIA GPU and its driver ({error})") from None
+    if tuple(map(int, cupy.__version__.split(".")[:2])) < _OLDEST_CUPY:
+        raise DeviceError(
+            "GPU:{} needs CuPy {}.{} or later, and found {}".format(index, *_OLDEST_CUPY, cupy.__version__)
+        )
     card = index if card is None else card
     if card >= cards:
         raise DeviceError(f"GPU:{index} is missing: this process sees {cards} NVIDIA GPU{'s' * (cards != 1)}")

@@ -22,6 +22,8 @@ except pathfinder.DynamicLibNotFoundError as missing:
 _LIBRARY.cublasGetStatusName.restype = ctypes.c_char_p
 
 _WORKSPACE_BYTES = 32 << 20  # As NVIDIA advises for an H100. Without one, a captured product would allocate.
+# In its default mode, the environment can tell cuBLAS to multiply float32 as TF32. The pedantic mode ignores that.
+_DEFAULT_MATH, _PEDANTIC_MATH = 0, 2
 _PREFIXES = {"f": "S", "d": "D", "F": "C", "D": "Z"}
 _FACTORS = {char: np.array([1, 0], char) for char in _PREFIXES}  # Of the product, and of what `out` held.
 _ADDRESSES = {char: (pair.ctypes.data, pair[1:].ctypes.data) for char, pair in _FACTORS.items()}
@@ -46,6 +48,7 @@ def _declare_products(name: str, matrix: tuple[Any, ...], *last: Any) -> dict[st
 
 _create = _declare("Create_v2", c_void_p)
 _set_stream = _declare("SetStream_v2", c_void_p, c_void_p)
+_set_math_mode = _declare("SetMathMode", c_void_p, c_int)
 _set_workspace = _declare("SetWorkspace_v2", c_void_p, c_void_p, c_size_t)
 _SINGLE = _declare_products("gemm_v2", (c_void_p, c_int))
 _BATCHED = _declare_products("gemmStridedBatched", (c_void_p, c_int, c_longlong), c_int)
@@ -55,6 +58,7 @@ _LOCK = threading.Lock()  # Threads share a card's handle and workspace.
 @functools.cache
 def _handle_and_workspace(card: int) -> tuple[c_void_p, Any]:
     """They last as long as the process, since graphs refer to them."""
+    cupy.get_default_memory_pool().free_all_blocks()  # Neither of these can take what lies idle in the pool.
     workspace = cupy.cuda.Memory(_WORKSPACE_BYTES)  # Not from the pool, where it could pin a far larger block.
     _create(ctypes.byref(handle := c_void_p()))
     return handle, workspace
@@ -68,6 +72,7 @@ def multiply(gemm: Gemm, stream: int) -> None:
         handle, workspace = _handle_and_workspace(cupy.cuda.runtime.getDevice())
         _set_stream(handle, stream)  # This forgets the workspace.
         _set_workspace(handle, workspace.ptr, _WORKSPACE_BYTES)
+        _set_math_mode(handle, _PEDANTIC_MATH if char in "fF" else _DEFAULT_MATH)
         if batches == 1:
             _SINGLE[char](handle, *turns, *sizes, one, *a[:2], *b[:2], zero, *out[:2])
         else:

@@ -47,16 +47,23 @@ def run(name: str, operands: Sequence[Operand]) -> Any:
     if name == "scatter":
         return cupy.argsort(operands[1].array().ravel())
     out, values = (operand.array() for operand in operands)
-    if name == "scan":  # A sum of integers.
-        out[...] = cupy.cumsum(values, -1, values.dtype)
-        return None
     if name == "sort" and values.dtype.kind in "iu":
         out[...] = cupy.sort(values, axis=-1)
         return None
-    # CuPy's argsort is stable and puts NaN last. Adding 0 makes equals of the two zeros.
-    order = cupy.argsort(values + 0 if values.dtype.kind == "f" else values, axis=-1)
+    order = cupy.argsort(_keys(values) if values.dtype.kind == "f" else values, axis=-1)  # It is stable.
     out[...] = order if name == "argsort" else cupy.take_along_axis(values, order, -1)
     return None
+
+
+def _keys(floats: Any) -> Any:
+    """Integers in NumPy's order of these: the zeros are equal, and so are all NaNs, which come last.
+
+    CuPy puts a NaN first if its sign is set, and its float32 arithmetic and comparisons take subnormal numbers for 0.
+    """
+    integer = np.dtype(f"i{floats.dtype.itemsize}")
+    bits, top, infinity = floats.view(integer), np.iinfo(integer).max, int(floats.dtype.type("inf").view(integer))
+    magnitude = bits & top
+    return cupy.where(magnitude > infinity, integer.type(top), cupy.where(bits < 0, -magnitude, magnitude))
 
 
 def _operand(array: Any) -> Operand:

@@ -21,6 +21,12 @@ def machine_code(source: str, architecture: str) -> bytes:
         ) from None
     if version < OLDEST:
         raise DeviceError("the GPU needs CUDA {}.{} or later, and found {}.{}".format(*OLDEST, *version))
+    if int(architecture) not in (supported := nvrtc.getSupportedArchs()):
+        advice = "anfray[cuda12]" if int(architecture) < min(supported) else "a later nvidia-cuda-nvrtc"
+        raise DeviceError(
+            f"CUDA {version[0]}.{version[1]} cannot compile for this GPU, of compute capability "
+            f"{int(architecture) / 10}: install {advice} in its place"
+        )
     options = [*OPTIONS, f"--gpu-architecture=sm_{architecture}"]
     key = cache.key_of(source, str(version), *options)
     code: bytes | None = cache.read(key)

@@ -207,7 +207,10 @@ class _Call:
         if site.statement.name == "matmul":
             self.multiply(site, operands)
             return
-        self.lent = library.run(site.statement.name, operands)
+        try:
+            self.lent = library.run(site.statement.name, operands)
+        except MemoryError as error:  # CuPy's sorts raise the plain one. Its traceback holds their arrays.
+            raise self.runner.device.card.out_of_memory(error.with_traceback(None)) from None
         if self.lent is not None:
             site.answer_words.pack_into(self.mailbox.message, _WORDS_OFFSET, self.lent.data.ptr)
 

@@ -8,7 +8,6 @@
 #include <ucontext.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -23,6 +22,7 @@
 #include "card.h"
 
 Index threadIdx, blockIdx, gridDim;
+unsigned long clock_step = 5000000;  // Each look finds the clock so many nanoseconds on, however slow the emulator is.
 
 namespace {
 
@@ -171,7 +171,10 @@ unsigned arrive(unsigned* counter, unsigned amount) { return events++, std::exch
 
 unsigned poll_counter(unsigned* counter) { return leave(State::POLLING), *counter; }
 
-unsigned long read_clock() { return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1); }
+unsigned long read_clock() {
+    static unsigned long now;
+    return now += clock_step;
+}
 
 void cudaGraphSetConditional(unsigned long long condition, unsigned value) { *(unsigned*)condition = value; }
 

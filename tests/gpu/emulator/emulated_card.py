@@ -14,6 +14,7 @@ HERE = Path(__file__).parent
 PROCESSORS = int(os.environ.get("EMULATED_PROCESSORS", "3"))
 BLOCKS_PER_PROCESSOR = 2
 MEMORY_BYTES = 8 << 30
+ARRAYS = ("dead", "part_slots")  # The variables that a kernel also reads as it does arrays.
 
 # The fortified longjmp refuses to change stacks.
 _COMPILER = ("g++", "-std=c++17", "-shared", "-fPIC", "-w", "-U_FORTIFY_SOURCE", "-Wl,-Bsymbolic", "-xc++", "-")
@@ -47,8 +48,7 @@ def _build(source, *options):
 def build_kernel(source, architecture):
     source = re.sub(r'asm(?: volatile)?\("(\S+) .*;', lambda found: _INSTRUCTIONS[found[1]], source)
     exports = _EXPORTS % {"type": re.search(r"__grid_constant__ (\w+)", source)[1]}
-    if "char dead[" in source:
-        exports += "unsigned long dead_bytes = sizeof dead;"
+    exports += "".join(f"unsigned long {name}_bytes = sizeof {name};" for name in ARRAYS if f" {name}[" in source)
     source = re.sub(r"__grid_constant__ (\w+)", r"\1&", source)
     return _build(source + exports, *_FOR_KERNELS, f"-D__CUDA_ARCH__={architecture}0")
 

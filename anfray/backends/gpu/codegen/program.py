@@ -24,7 +24,7 @@ from anfray.backends.gpu.messages import NEAR_BUFFERS, RELAY_CASES, Layout, Reas
 from anfray.kernels import loop_ir
 
 ENTRY = "program"
-TIME_SLICE = 50_000_000  # Nanoseconds, as the kernel reckons them. A cancel is noticed between slices.
+TIME_SLICE = 50_000_000  # Nanoseconds. A cancel is noticed between slices.
 _MOST_INLINED = 8  # With more pieces of array work than this, calls cost less than the time to compile.
 _INT64 = np.dtype("int64")
 
@@ -192,7 +192,7 @@ class _Renderer:
     def rest(self, statement: loop_ir.Loop | loop_ir.Call, body: loop_ir.Block) -> None:
         cost = 10 + 4 * sum(weight(s) if isinstance(s, loop_ir.Compute) else 10 for s in body.statements)
         label = self.label()
-        with self.out.braces(f"if ((run.fuel -= {cost}) < 0)"):
+        with self.out.braces(f"if (run.must_rest({cost}))"):
             self.pause(Reason.REST, statement, self.liveness.before[statement])
         self.out(label)
 

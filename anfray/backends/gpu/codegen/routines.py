@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from anfray.backends.gpu.codegen.scalars import COMBINERS, c_type
+from anfray.backends.gpu.codegen.scalars import COMBINERS, c_type, identity, literal
 from anfray.backends.gpu.codegen.sizing import constant_product
 from anfray.kernels.loop_ir import Const, Routine, Value, View
 
 _SHORT = 512  # The longest run of elements for which quadratic work on the GPU beats a pause.
-_LONG = 1 << 14  # The longest that one warp scans in less time than a pause takes.
 
 
 def extents_of(routine: Routine) -> tuple[Value, ...]:
@@ -31,6 +30,14 @@ def _adds_integers(routine: Routine) -> bool:
     return routine.combine == "add" and dtype.kind in "iu" and dtype.itemsize >= 4
 
 
+def _neutral(routine: Routine) -> str | None:
+    """The value that changes no other, if the terms may be regrouped. A product of floats could then overflow anew."""
+    dtype, combine = routine.views[0].dtype, routine.combine
+    if combine is None or combine == "sub" or (combine == "mul" and dtype.kind == "f"):
+        return None
+    return literal(dtype, -0.0) if combine == "add" and dtype.kind == "f" else identity(combine, dtype)
+
+
 def needs_order(routine: Routine) -> bool:
     """For a scatter, the library only sorts the offsets, and the kernel does the rest."""
     return routine.name == "scatter" and not _adds_integers(routine)
@@ -43,8 +50,6 @@ def needs_library(routine: Routine, name: Callable[[Value], str]) -> str | None:
         *batch, m, n = first.shape
         batches = " * ".join(map(name, batch)) or "1"
         return f"product_is_large({batches}, {name(m)}, {name(n)}, {name(second.shape[-1])})"
-    if routine.name == "scan" and _adds_integers(routine):
-        return f"{name(second.shape[-1])} > {_LONG}"
     if routine.name not in ("sort", "argsort") and not needs_order(routine):
         return None
     run = second.shape if routine.name == "scatter" else second.shape[-1:]
@@ -70,17 +75,20 @@ def render(routine: Routine) -> tuple[str, str, list[Value]]:
     views = ", ".join(map(view, routine.views))
     kind, axes = c_type(routine.views[-1].dtype), len(routine.views[-1].shape)
     combiner = COMBINERS[routine.combine] if routine.combine else "Last"
+    neutral = _neutral(routine)
+    in_order = f"{kind}, {combiner}, {'true' if neutral else 'false'}, {axes}"
     function = {
         "matmul": f"matmul<{kind}, {axes}>",
         "sort": f"sort_by_rank<{kind}, false, {axes}>",
         "argsort": f"sort_by_rank<{kind}, true, {axes}>",
         "argmax": f"arg_extreme<{kind}, Extreme<true>, {axes}>",
         "argmin": f"arg_extreme<{kind}, Extreme<false>, {axes}>",
-        "scan": f"scan<{kind}, {combiner}, {axes}>",
+        "scan": f"scan<{in_order}>",
         "nonzero": "nonzero",
-        "scatter": f"scatter<{kind}, {combiner}, {axes}>" if needs_order(routine) else f"add_at<u{kind[1:]}, {axes}>",
+        "scatter": f"scatter<{in_order}>" if needs_order(routine) else f"add_at<u{kind[1:]}, {axes}>",
     }.get(routine.name, routine.name)
     order = ["order"] * needs_order(routine)
     parameters = ["Crew crew", *(f"{c_type(arg.kind)} v{i}" for i, arg in enumerate(args))]
     parameters += ["char* order"] * len(order)
-    return ", ".join(parameters), f"    {function}({', '.join(['crew', views, *order])});\n    return {{}};", args
+    given = ["crew", views, *order, *[neutral or f"{kind}{{}}"] * (routine.name == "scan" or needs_order(routine))]
+    return ", ".join(parameters), f"    {function}({', '.join(given)});\n    return {{}};", args

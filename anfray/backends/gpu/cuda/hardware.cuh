@@ -38,6 +38,12 @@ INLINE u32 load_acquire(u32* counter) {
     return value;
 }
 
+INLINE u64 nanoseconds() {
+    u64 now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
 INLINE f32 from_half(f16 x) {
     f32 result;
     asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(x.bits));

@@ -83,7 +83,9 @@ template <class T, int AXES> INLINE void product_by_rows(Crew crew, View<AXES> o
     }
 }
 
-__device__ Slot band_slots[MAX_BLOCKS][32];
+// Partial results, which a routine hands from block to block. It ends with a barrier, so that the next may use them.
+constexpr int PARTS = MAX_BLOCKS * 32;
+__device__ Slot part_slots[PARTS];
 
 // A matrix whose columns lie along memory, times a column: a block for each band of neighbouring rows. Where the
 // bands are few and long, several blocks split each.
@@ -120,14 +122,14 @@ template <class T, int AXES> INLINE void product_by_bands(Crew crew, View<AXES> 
         const T sum = sum_of_band(partial_dot<T>(left, a.strides[AXES - 1], column, b.strides[AXES - 2], first,
                                                  depth * splits, row < m ? k : 0));
         if (splits == 1) finish(piece, sum);
-        else if (threadIdx.x < band) *(T*)&band_slots[piece][lane] = sum;
+        else if (threadIdx.x < band) *(T*)&part_slots[piece * 32 + lane] = sum;
     }
     if (splits == 1) return;
     grid_barrier();
     if (crew.block < items) {
         T sum{};
         for (int split = threadIdx.x >> shift; split < splits; split += depth)
-            sum = Sum::combine(sum, *(T*)&band_slots[crew.block * splits + split][lane]);
+            sum = Sum::combine(sum, *(T*)&part_slots[(crew.block * splits + split) * 32 + lane]);
         finish(crew.block, sum_of_band(sum));
     }
     grid_barrier();
@@ -341,7 +343,8 @@ INLINE void interp(Crew crew, View<1> out, View<1> x, View<1> knots, View<1> val
     grid_barrier();
 }
 
-// Work in a fixed order
+// Work in a fixed order. It is NumPy's, except that long work is regrouped where `Op` allows it. The groups depend
+// on the sizes alone, never on the grid, so every run gives the same bits.
 
 // A warp moves a stretch of a row at a time, and each of its threads combines the whole stretch in sequence.
 template <class T, class Op> INLINE void scan_by_warp(char* to, i64 to_stride, char* from, i64 from_stride, i64 n) {
@@ -369,8 +372,65 @@ template <class T, class Op> INLINE void scan_by_warp(char* to, i64 to_stride, c
     }
 }
 
-template <class T, class Op, int AXES> INLINE void scan(Crew crew, View<AXES> out, View<AXES> a) {
+// A warp scans a piece of a row, gives `take` each position and its result, and returns the last. Every step puts the
+// last result of one group before each of the next. So, rounded or not, sums of weights never fall, nor rise at a zero.
+template <class T, class Op, class Take>
+INLINE T scan_piece(char* from, i64 stride, i64 first, i64 end, T identity, Take take) {
+    constexpr int ROUND = 8;
+    const int lane = threadIdx.x % 32;
+    T total = identity;
+    for (i64 start = first + lane; start - lane < end; start += 32 * ROUND) {
+        T values[ROUND];
+        #pragma unroll
+        for (int u = 0; u < ROUND; u++)
+            values[u] = start + u * 32 < end ? load<T>(from + (start + u * 32) * stride) : identity;
+        #pragma unroll
+        for (int u = 0; u < ROUND; u++) {
+            #pragma unroll
+            for (int group = 1; group < 32; group *= 2) {
+                const T before = shuffle(values[u], (lane & -2 * group) + group - 1);
+                if (lane & group) values[u] = Op::combine(before, values[u]);
+            }
+            if (start + u * 32 < end) take(start + u * 32, Op::combine(total, values[u]));
+            total = Op::combine(total, shuffle(values[u], 31));
+        }
+    }
+    return total;
+}
+
+// Warps total the pieces of each row, one scans those totals, and they go over the pieces again.
+template <class T, class Op, int AXES> INLINE void scan_in_pieces(Crew crew, View<AXES> out, View<AXES> a, T identity) {
     const i64 rows = a.count(AXES - 1), n = a.shape[AXES - 1];
+    const i64 length = ceil_div(n, (rows == 1 ? 2048 : 4096 / rows) * 256) * 256, pieces = ceil_div(n, length);
+    const int warp = threadIdx.x / 32 * crew.blocks + crew.block, warps = crew.blocks * WARPS;
+    T *totals = (T*)part_slots, *running = totals + rows * pieces;
+    #pragma unroll 1
+    for (int pass = 0; pass < 2; pass++) {
+        for (i64 item = warp; item < rows * pieces; item += warps) {
+            i64 row = item;
+            const i64 first = peel(row, pieces) * length;
+            const T before = pass && first ? running[item - 1] : identity;
+            char* to = out.at(row, AXES - 1);
+            const auto take = [&](i64 j, T value) {
+                if (pass) store(to + j * out.strides[AXES - 1], Op::combine(before, value));
+            };
+            const T total = scan_piece<T, Op>(a.at(row, AXES - 1), a.strides[AXES - 1], first,
+                                              minimum(first + length, n), identity, take);
+            if (!pass && threadIdx.x % 32 == 0) totals[item] = total;
+        }
+        grid_barrier();
+        if (pass) return;
+        for (i64 row = warp; row < rows; row += warps)
+            scan_by_warp<T, Op>((char*)(running + row * pieces), sizeof(T), (char*)(totals + row * pieces), sizeof(T),
+                                pieces);
+        grid_barrier();
+    }
+}
+
+template <class T, class Op, bool REGROUPS, int AXES>
+INLINE void scan(Crew crew, View<AXES> out, View<AXES> a, T identity) {
+    const i64 rows = a.count(AXES - 1), n = a.shape[AXES - 1];
+    if (REGROUPS && n > 16384 && rows && rows <= 512) return scan_in_pieces<T, Op>(crew, out, a, identity);
     const int team = rows * 8 >= crew.threads() || n < 16 ? 1 : 32;
     const Seat seat(crew, team);
     for (i64 row = seat.first + seat.place; row < rows; row += seat.teams) {
@@ -388,28 +448,64 @@ template <class T, class Op, int AXES> INLINE void scan(Crew crew, View<AXES> ou
     __syncthreads();  // Before another routine takes `exchange`.
 }
 
-// `order` lists the positions by offset, stably. The first of each run of equal offsets combines the whole run.
-// With no order, there are few positions, and a run may be anywhere among them.
-template <class T, class Op, int AXES>
-INLINE void scatter(Crew crew, View<0> base, View<AXES> offsets, View<AXES> values, char* order) {
-    const i64 n = offsets.count(AXES);
+template <class Op, class T, class Term> INLINE T reduce_by_warp(i64 first, i64 end, T total, Term term) {
+    #pragma unroll 4
+    for (i64 at = first + threadIdx.x % 32; at < end; at += 32) total = Op::combine(total, term(at));
+    return reduce_lanes<Op>(32, total);
+}
+
+// `order` lists the positions by offset, stably. The first of each run of equal offsets combines the whole run, and
+// its warp helps with a long one. With no order, there are few positions, and a run may be anywhere among them.
+template <class T, class Op, bool REGROUPS, int AXES>
+INLINE void scatter(Crew crew, View<0> base, View<AXES> offsets, View<AXES> values, char* order, T identity) {
+    constexpr int LONG = 1024;
+    const i64 n = offsets.count(AXES), tile = maximum<i64>(LONG, ceil_div(n, PARTS));
+    const int lane = threadIdx.x % 32;
+    const bool regroups = REGROUPS && order && n > LONG;
     auto position = [&](i64 rank) { return order ? load<i64>(order + rank * 8) : rank; };
     auto offset = [&](i64 rank) { return load<i64>(offsets.at(position(rank), AXES)); };
-    for (i64 item = crew.thread(); item < n; item += crew.threads()) {
-        const i64 own = offset(item);
-        bool first = true;
-        for (i64 rank = order && item ? item - 1 : 0; rank < item; rank++) first &= offset(rank) != own;
-        if (!first) continue;
-        i64 reach = order ? 1 : n;
-        while (item + reach < n && offset(item + reach) == own) reach *= 2;
-        T total = load<T>(base.pointer + own);
-        #pragma unroll 8
-        for (i64 rank = item; rank < minimum(item + reach, n); rank++) {
-            const T value = load<T>(values.at(position(rank), AXES));
-            total = offset(rank) == own ? Op::combine(total, value) : total;
+    auto value = [&](i64 rank) { return load<T>(values.at(position(rank), AXES)); };
+
+    T* tiles = (T*)part_slots;  // The totals of those that lie within one run.
+    if (regroups) {
+        for (i64 at = crew.thread() / 32; (at + 1) * tile <= n; at += crew.threads() / 32) {
+            if (offset(at * tile) != offset((at + 1) * tile - 1)) continue;
+            const T total = reduce_by_warp<Op>(at * tile, (at + 1) * tile, identity, value);
+            if (lane == 0) tiles[at] = total;
         }
-        store(base.pointer + own, total);
+        grid_barrier();
     }
+    for (i64 item = crew.thread(); item - lane < n; item += crew.threads()) {
+        const i64 own = item < n ? offset(item) : 0;
+        bool first = item < n;
+        for (i64 rank = order && item ? item - 1 : 0; item < n && rank < item; rank++) first &= offset(rank) != own;
+        i64 end = n;
+        if (first && order) {
+            i64 last = item, step = 1;
+            for (; last + step < n && offset(last + step) == own; step *= 2) last += step;
+            while (step /= 2) last += last + step < n && offset(last + step) == own ? step : 0;
+            end = last + 1;
+        }
+        const bool helped = regroups && first && end - item > LONG;
+        T total = first ? load<T>(base.pointer + own) : identity;
+        if (first && !helped) {
+            #pragma unroll 8
+            for (i64 rank = order && overwrites<Op> ? end - 1 : item; rank < end; rank++) {
+                const T term = value(rank);
+                total = order || offset(rank) == own ? Op::combine(total, term) : total;
+            }
+        }
+        if (const u32 asking = regroups ? __ballot_sync(~0u, helped) : 0) {  // Only one, as the run outlasts the warp.
+            const i64 start = item - lane + __ffs(asking) - 1, stop = shuffle(end, __ffs(asking) - 1);
+            const i64 low = ceil_div(start, tile), high = maximum(low, stop / tile);
+            T run = reduce_by_warp<Op>(start, minimum(low * tile, stop), identity, value);
+            run = Op::combine(run, reduce_by_warp<Op>(low, high, identity, [&](i64 at) { return tiles[at]; }));
+            run = Op::combine(run, reduce_by_warp<Op>(high * tile, stop, identity, value));
+            if (helped) total = Op::combine(total, run);
+        }
+        if (first) store(base.pointer + own, total);
+    }
+    if (regroups) grid_barrier();
 }
 
 // Integer sums are the same in any order. T is u32 or u64.

@@ -62,16 +62,31 @@ template <class To, class From> INLINE void copy_frame(To& to, const From& from)
         memcpy((char*)&to + at, (const char*)&from + at, 8);
 }
 
+// A look at the clock costs two barriers, so it is seldom. A guess that is 100 times too low then doubles a slice.
+constexpr i64 FULL_TANK = TIME_SLICE < 500000 ? TIME_SLICE : 500000;
+__device__ u64 slice_end;
+__device__ bool slice_ended;
+
+// One thread reads the clock, as all must agree.
+REPEATED bool slice_is_over() {
+    if (blockIdx.x == 0 && threadIdx.x == 0) slice_ended = nanoseconds() >= slice_end;
+    grid_barrier();
+    const bool over = slice_ended;
+    grid_barrier();
+    return over;
+}
+
 struct Run {
     const Message& message;
     Buffer* buffers;
     i64 depth, stack_top;
-    i64 fuel = TIME_SLICE;         // Roughly the nanoseconds left until the next pause.
+    i64 fuel = FULL_TANK;          // A guess at the nanoseconds left until the next look at the clock.
     u32 epoch = 1;                 // Counts barriers.
     u64 reading = 0, writing = 0;  // The regions of memory used since the last one.
 
     INLINE Run(const Message& message)
         : message(message), depth(message.state.depth), stack_top(message.state.stack_top) {
+        if (leads()) slice_end = nanoseconds() + TIME_SLICE;
         buffers = near_buffers;
         if (NEAR_BUFFERS == 0) return;
         if (message.far_buffers) buffers = message.far_buffers + blockIdx.x * message.buffer_count;
@@ -89,6 +104,12 @@ struct Run {
         if (blockIdx.x || threadIdx.x >= message.buffer_count) return;
         const Buffer& buffer = buffers[threadIdx.x];
         reply.buffers[threadIdx.x] = {buffer.pointer, buffer.size, buffer.count, 0};  // Epochs start anew.
+    }
+
+    INLINE bool must_rest(int cost) {
+        if ((fuel -= cost) >= 0) return false;
+        fuel = FULL_TANK;
+        return slice_is_over();
     }
 
     // Memory

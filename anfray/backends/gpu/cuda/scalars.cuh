@@ -65,3 +65,5 @@ COMBINER(Max, maximum(x, y))
 COMBINER(And, (W)x & (W)y)
 COMBINER(Or, (W)x | (W)y)
 COMBINER(Last, y)
+template <class Op> constexpr bool overwrites = false;
+template <> constexpr bool overwrites<Last> = true;

@@ -8,6 +8,8 @@ from numpy.lib.array_utils import byte_bounds
 
 from . import cuda
 
+__version__ = "14.2.0"
+
 
 class ndarray:
     def __init__(self, shape, dtype=float, memptr=None, strides=None):
@@ -42,8 +44,8 @@ class ndarray:
     def __setitem__(self, index, value):
         self._elements[index] = value._elements
 
-    def __add__(self, number):
-        return asarray(self._elements + number)
+    def view(self, dtype):
+        return self._view(self._elements.view(dtype))
 
     def get(self, order="C"):
         return self._elements.copy(order)
@@ -81,17 +83,43 @@ def from_dlpack(array):
     return array.__dlpack__()
 
 
-def _through_numpy(function, **fixed):
+def asnumpy(array):
+    return array.get()
+
+
+def _through_numpy(function):
     def call(*args, **options):
         args = [arg._elements if isinstance(arg, ndarray) else arg for arg in args]
-        return asarray(function(*args, **options, **fixed))
+        return asarray(function(*args, **options))
 
     return call
 
 
-sort, cumsum, take_along_axis = map(_through_numpy, (np.sort, np.cumsum, np.take_along_axis))
-argsort = _through_numpy(np.argsort, kind="stable")
+def _arithmetic(function):
+    """CuPy compiles its kernels to take float32's subnormal numbers for 0."""
+
+    def flushed(x):
+        return x * ~(abs(x) < np.finfo("f").tiny) if getattr(x, "dtype", None) == np.float32 else x
+
+    return _through_numpy(lambda *args: function(*map(flushed, args)))
+
+
+def _argsort(values, axis=-1):
+    """Stable. One axis of floats goes by their bits, so a NaN whose sign is set comes first."""
+    try:
+        cuda.alloc(values.nbytes * 2)
+    except MemoryError:
+        raise MemoryError("std::bad_alloc") from None
+    if values.ndim == 1 and values.dtype.char in "fd":
+        return np.lexsort((values, ~(np.isnan(values) & np.signbit(values))))
+    return np.argsort(values, axis, kind="stable")
+
+
+for _name in ("add", "and", "lt", "gt", "neg"):
+    setattr(ndarray, f"__{_name}__", _arithmetic(getattr(np.ndarray, f"__{_name}__")))
+argsort, take_along_axis, where = map(_through_numpy, (_argsort, np.take_along_axis, np.where))
+sort = _through_numpy(lambda values, axis: np.take_along_axis(values, _argsort(values, axis), axis))
 
 
 def get_default_memory_pool():
-    return SimpleNamespace(used_bytes=lambda: cuda.memory.Memory.used, free_all_blocks=lambda: None)
+    return cuda.memory.pool

@@ -1,23 +1,33 @@
-"""One device, on which streams and events have nothing to wait for."""
+"""Streams and events have nothing to wait for. Cards after the first, if a test asks for any, share its memory."""
 
 import ctypes
+import threading
 from contextlib import nullcontext
 from types import SimpleNamespace
 
 import emulated_cublas
 import emulated_driver
-from emulated_card import BLOCKS_PER_PROCESSOR, PROCESSORS, build_kernel, card, load, require_on_card
+from emulated_card import ARRAYS, BLOCKS_PER_PROCESSOR, PROCESSORS, build_kernel, card, load, require_on_card
 
 from . import memory  # noqa: F401
-from .memory import Memory, MemoryPointer, UnownedMemory, alloc, alloc_pinned_memory  # noqa: F401
+from .memory import CUDARuntimeError, Memory, MemoryPointer, UnownedMemory, alloc, alloc_pinned_memory  # noqa: F401
 
 
 def _nothing(*args):
     pass
 
 
-class CUDARuntimeError(RuntimeError):
-    pass
+class _Thread(threading.local):
+    context = 0  # A card's number plus one, or 0 for none.
+
+    def __init__(self):
+        self.stream, self.entered = Stream.null, [Stream.null]
+
+
+def _set_device(number):
+    """It makes a context there, which takes memory."""
+    cards_with_contexts.add(number)
+    _thread.context = number + 1
 
 
 class CUDADriverError(RuntimeError):
@@ -38,6 +48,18 @@ class Stream:
     def __init__(self, null=False, non_blocking=False):
         self.ptr = 0 if null else id(self)
 
+    def use(self):
+        _thread.stream = self
+
+    def __enter__(self):
+        _thread.entered.append(self)
+        self.use()
+
+    def __exit__(self, *error):
+        """It goes back to the last stream that was entered, whichever was in use."""
+        _thread.entered.pop()
+        _thread.entered[-1].use()
+
 
 class Event:
     record = synchronize = _nothing
@@ -50,8 +72,9 @@ class Module:
     def load(self, code):
         card()
         self._library = load(code)
-        if hasattr(self._library, "dead"):
-            card().admit(self.get_global_var("dead"), ctypes.c_size_t.in_dll(self._library, "dead_bytes").value)
+        for name in ARRAYS:
+            if hasattr(self._library, name):
+                card().admit(self.get_global_var(name), ctypes.c_size_t.in_dll(self._library, f"{name}_bytes").value)
 
     def get_function(self, name):
         return SimpleNamespace(ptr=self.get_global_var("kernel"))
@@ -61,7 +84,7 @@ class Module:
 
 
 def get_current_stream():
-    return Stream.null
+    return _thread.stream
 
 
 def _copy(target, source, size, direction, stream):
@@ -94,18 +117,22 @@ def _compile(program, options):
 emulated_driver.install()
 emulated_cublas.install()
 Stream.null = Stream(null=True)
+_thread, cards_with_contexts = _Thread(), set()
 function = SimpleNamespace(Module=Module)
 runtime = SimpleNamespace(
     CUDARuntimeError=CUDARuntimeError,
     getDeviceCount=lambda: 1,
-    getDevice=lambda: 0,
-    setDevice=_nothing,
+    getDevice=lambda: max(_thread.context - 1, 0),
+    setDevice=_set_device,
+    getDeviceProperties=lambda number: {"name": b"An emulated card"},
     memcpyHostToDevice=1,
     memcpyDeviceToHost=2,
     memcpyAsync=_copy,
 )
 driver = SimpleNamespace(
     CUDADriverError=CUDADriverError,
+    ctxGetCurrent=lambda: _thread.context,
+    ctxSetCurrent=lambda context: setattr(_thread, "context", context),
     occupancyMaxActiveBlocksPerMultiprocessor=lambda *kernel: BLOCKS_PER_PROCESSOR,
     launchKernel=_launch,
     launchCooperativeKernel=_launch_together,
@@ -113,6 +140,7 @@ driver = SimpleNamespace(
 nvrtc = SimpleNamespace(
     NVRTCError=(),  # g++'s complaints are the emulator's own, and nothing should catch them.
     getVersion=lambda: (999, 0),  # No real version, so that no cache confuses their code.
+    getSupportedArchs=lambda: (75, 80, 86, 89, 90, 100, 120),  # As in CUDA 13.
     createProgram=lambda source, *names: SimpleNamespace(source=source),
     compileProgram=_compile,
     getCUBIN=lambda program: program.code,

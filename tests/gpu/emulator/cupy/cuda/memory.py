@@ -1,4 +1,4 @@
-"""There is no pool: memory that is dropped can no longer be reached."""
+"""Memory that is dropped can no longer be reached. The pool holds only the idle bytes that a test gives it."""
 
 import ctypes
 
@@ -9,12 +9,29 @@ class OutOfMemoryError(MemoryError):
     pass
 
 
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
+class _Pool:
+    capacity, idle = MEMORY_BYTES, 0
+
+    def used_bytes(self):
+        return Memory.used
+
+    def free_all_blocks(self):
+        self.idle = 0
+
+
+pool = _Pool()
+
+
 class Memory:
     used = ptr = 0
 
     def __init__(self, size):
-        if Memory.used + size > MEMORY_BYTES:
-            raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
+        if Memory.used + pool.idle + size > pool.capacity:
+            raise CUDARuntimeError("cudaErrorMemoryAllocation: out of memory")
         if size:
             self.size, self._release, self.ptr = size, card().release, card().allocate(size)
             Memory.used += size
@@ -38,6 +55,9 @@ class MemoryPointer:
 
 
 def alloc(size):
+    if Memory.used + size > pool.capacity:
+        raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
+    pool.idle = min(pool.idle, pool.capacity - Memory.used - size)
     return MemoryPointer(Memory(size), 0)
 
 
