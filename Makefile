@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: setup run test lint bench bench-gpu model tools pins schema
+.PHONY: setup run test lint bench bench-gpu gpu-report model tools pins schema
 .DELETE_ON_ERROR:
 
 setup: .venv/anfray.stamp
@@ -28,6 +28,10 @@ bench: setup
 # Needs CuPy in .venv too: see docs/guides/gpu.md.
 bench-gpu: setup
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
+
+# For a borrowed card. It installs nothing: where there is no .venv, $(PYTHON) must have CuPy and the test extra.
+gpu-report:
+	@$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_report $(ARGS)
 
 # The weights and tokenizer of distilgpt2 (350 MB), into Hugging Face's cache.
 model: setup

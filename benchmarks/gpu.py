@@ -14,8 +14,8 @@ import numpy as np
 
 import anfray as af
 from benchmarks import workloads
-from benchmarks.cases import check
-from benchmarks.measure import ROOT, Table, best_times, geometric_mean, ratio, timed
+from benchmarks.cases import check, resized
+from benchmarks.measure import ROOT, Table, best_times, describe_machine, geometric_mean, ratio, timed
 from examples import gpt2
 
 ROWS = (
@@ -36,7 +36,8 @@ PEERS = {
         " --xla_gpu_graph_min_graph_size=1"
     },
 }
-SECTIONS = ("workloads", "trips", "gpt2")
+SMALL = 0.01
+SECTIONS = ("workloads", "operations", "trips", "gpt2")
 PROMPT, TOKENS = next(iter(gpt2.CONTINUATIONS)), 100
 
 
@@ -125,7 +126,7 @@ def peer_times(peer, budget):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def compare_workloads(peers, budget):
+def compare_workloads(peers, budget, small):
     import cupy
 
     theirs = {peer: peer_times(peer, budget) for peer in peers}
@@ -134,11 +135,11 @@ def compare_workloads(peers, budget):
     )
     speedups = []
     for row, (name, scale) in enumerate(ROWS):
-        function, args = workloads.WORKLOADS[name](scale)
+        function, args = resized(name, scale * SMALL) if small else workloads.WORKLOADS[name](scale)
         compiled, on_card = af.jit(function, target="GPU", strict=True), moved(args, cupy.asarray)
         result, first = timed(partial(compiled, *on_card))
-        # NumPy takes half a minute over the large field.
-        expected = moved(on_cupy(function)(*on_card), cupy.asnumpy) if name == "heat" else function(*args)
+        large = name == "heat" and not small  # NumPy takes half a minute over that field.
+        expected = moved(on_cupy(function)(*on_card), cupy.asnumpy) if large else function(*args)
         check(name, moved(result, cupy.asnumpy), expected)
         own = best_seconds(partial(compiled, *on_card), budget)
         times = {peer: theirs[peer][row] for peer in peers}
@@ -147,6 +148,36 @@ def compare_workloads(peers, budget):
         milliseconds = [seconds and seconds * 1e3 for seconds in (*times.values(), own, first)]
         table.row(f"{name} ({scale})", *milliseconds, speedups[-1], ratio(best, own))
     table.row("Geometric mean", *[None] * (len(peers) + 2), geometric_mean(speedups), None)
+
+
+def running_sum(x, places):
+    return np.cumsum(x)
+
+
+def histogram(x, places):
+    return np.bincount(places, x, 16)
+
+
+def sort(x, places):
+    return np.sort(x)
+
+
+def power(x, places):
+    return x**x
+
+
+def compare_operations(budget, size):
+    """Single operations that are hard to share out, or to round well."""
+    import cupy
+
+    table = Table(f"One operation on {size:,} float32s, in ms", "Operation", "CuPy", "anfray")
+    rng = np.random.default_rng(0)
+    args = rng.random(size, np.float32), rng.integers(0, 16, size)
+    on_card = moved(args, cupy.asarray)
+    for function in running_sum, histogram, sort, power:
+        calls = partial(on_cupy(function), *on_card), partial(af.jit(function, target="GPU", strict=True), *on_card)
+        np.testing.assert_allclose(calls[1]().get(), function(args[0].astype(float), args[1]), rtol=1e-5)
+        table.row(function.__name__.replace("_", " "), *(best_seconds(call, budget / 3) * 1e3 for call in calls))
 
 
 def mirrored(x, trips):
@@ -211,9 +242,10 @@ def compare_gpt2(budget):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
-    parser.add_argument("-s", "--sections", nargs="+", choices=SECTIONS, default=SECTIONS)
+    parser.add_argument("-s", "--sections", nargs="*", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("-p", "--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("-b", "--budget", type=float, default=0.5, help="seconds of timing for each figure")
+    parser.add_argument("--small", action="store_true", help=argparse.SUPPRESS)  # For the emulator, without peers.
     parser.add_argument("--only", choices=PEERS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.only:
@@ -223,10 +255,14 @@ def main():
     except af.DeviceError as error:
         return str(error)
     import cupy
+    from cupy.cuda import nvrtc
 
-    print(f"{cupy.cuda.runtime.getDeviceProperties(0)['name'].decode()}; CuPy {cupy.__version__}")
+    card, version = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode(), nvrtc.getVersion()
+    print(f"\n{card}; NVRTC {version[0]}.{version[1]}, CuPy {cupy.__version__}; {describe_machine()}")
     if "workloads" in options.sections:
-        compare_workloads(options.peers, options.budget)
+        compare_workloads(options.peers, options.budget, options.small)
+    if "operations" in options.sections:
+        compare_operations(options.budget, 10_000_000)
     if "trips" in options.sections:
         compare_trips(options.budget)
     if "gpt2" in options.sections:
