@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 import msgpack
 import numpy as np
 
-from anfray.boundary.checks import unexpected
+from anfray.boundary.checks import typed, unexpected
 from anfray.boundary.classes import is_named_tuple
 from anfray.boundary.codec import Codec, bits_of, generator_name
 from anfray.ir.indices import inverse
@@ -20,6 +20,8 @@ from anfray.runtime.layout import Array, order_of
 _ALIGNMENT = 64
 _DTYPES = {dtype.str: dtype for dtype in DTYPES}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_PLAIN = frozenset((type(None), bool, float, str, bytes))
+_INT64 = range(-(2**63), 2**63)
 _ARRAY, _OTHER = range(2)  # msgpack's extension types.
 
 
@@ -67,6 +69,29 @@ class Wire(Codec):
         array = np.ndarray(shape, dtype, memory, offset)  # NumPy checks that it fits.
         return array if back is None else array.transpose(back)
 
+    # Tuples, lists and dicts are most of what is sent, so they skip the steps that only stored programs need.
+
+    def write(self, value: Any) -> Any:
+        if (cls := type(value)) is tuple or cls is list:
+            return ["make", cls.__name__, (), self._write_each(value)]
+        if cls is dict:
+            return ["make", "dict", self._write_each(value), self._write_each(value.values())]
+        return super().write(value)
+
+    def _write_each(self, values: Iterable[Any]) -> list[Any]:
+        return [x if type(x) in _PLAIN or (type(x) is int and x in _INT64) else self.write(x) for x in values]
+
+    def read(self, data: Any, depth: int = 0) -> Any:
+        if type(data) is list and len(data) == 4 and data[0] == "make" and data[1] in ("tuple", "list", "dict"):
+            items = self._read_each(data[3])
+            if data[1] == "dict":
+                return dict(zip(self._read_each(data[2]), items, strict=True))
+            return items if data[1] == "list" else tuple(items)
+        return data if type(data) is np.ndarray else super().read(data, depth)
+
+    def _read_each(self, data: Any) -> list[Any]:
+        return [x if type(x) in _PLAIN or type(x) is int else self.read(x) for x in typed(data, list)]
+
     def class_name(self, cls: type) -> str:
         if (name := cls.__name__ if cls in self.containers else generator_name(cls)) is None:
             raise TypeError(f"a {cls.__name__} cannot be sent to another process")
@@ -90,8 +115,6 @@ class Wire(Codec):
         return [*self.write_generator(value), self.write(getattr(bits_of(value).seed_seq, "state", None))]
 
     def read_other(self, data: Any) -> Any:
-        if type(data) is np.ndarray:
-            return data
         match data:
             case ["named", module, name, *spelt]:
                 # Where the class is not loaded, the items go on as a plain tuple.

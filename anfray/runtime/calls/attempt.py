@@ -11,7 +11,7 @@ from anfray.api.errors import Fault, UserRaise
 from anfray.runtime.arrays import HeldArray
 from anfray.runtime.calls.call_inputs import CallInputs, Place
 from anfray.runtime.calls.device_values import RAISED
-from anfray.runtime.calls.messages import DRIVER, Capture, Paused, PeerId, Restore, Send, Start, WriteValue
+from anfray.runtime.calls.messages import DRIVER, Capture, Paused, PeerId, Restore, Result, Send, Start, WriteValue
 from anfray.runtime.calls.objects import Reader, apply_change
 from anfray.runtime.calls.transit import Fresh, as_declared, read_only, rejoin
 from anfray.runtime.calls.transport import Line, Order, Transport
@@ -114,30 +114,30 @@ class Attempt:
                 inputs.count(self._line.names[peer], HOST, value)
             written |= result.written
             if result.outputs or result.changed:
-                read = Reader(inputs.items.__getitem__, self._arrays(result.arrays), result.objects).read
+                read = Reader(inputs.items.__getitem__, self._arrays(result), result.objects).read
                 values |= {number: read(spelt) for number, spelt in result.outputs.items()}
                 for number, (change, items) in result.changed.items():
                     apply_change(inputs.items[number], change, read(items))
         inputs.commit(written)
         return values
 
-    def _arrays(self, described: list[tuple[Any, ...]]) -> list[Any]:
+    def _arrays(self, result: Result) -> list[Any]:
         """One device's arrays, sharing memory with the inputs and with each other as they did there."""
-        items, parcels = self._inputs.items, self._inputs.parcels
-        fresh = {i: Fresh(x[2], read_window(x[3])) for i, x in enumerate(described) if x[0] == "fresh"}
-        arrays = rejoin(fresh) if fresh else {}
+        items, parcels, arrays = self._inputs.items, self._inputs.parcels, list(result.arrays)
+        fresh: dict[int, Fresh] = {}
         whole: dict[Window, Array] = {}
-        for place, (form, is_writable, *parts) in enumerate(described):
-            if form == "view":
+        for place, (_, number, fields) in enumerate(result.origins):
+            if number is not None:
                 whole = whole or {window_of(x): x for x in reversed(items.values()) if type(x) is np.ndarray}
-                source = parcels[parts[0]].block if parts[0] in parcels else items[parts[0]]
-                window = read_window(parts[1])
+                source, window = parcels[number].block if number in parcels else items[number], read_window(fields)
                 arrays[place] = whole[window] if window in whole else view_at(window, source, source.flags.writeable)
-            elif form == "plain":
-                arrays[place] = parts[0]
-            if not is_writable:
-                arrays[place] = read_only(arrays[place])
-        return [arrays[place] for place in range(len(described))]
+            elif fields is not None:
+                fresh[place] = Fresh(arrays[place], read_window(fields))
+        for place, array in rejoin(fresh).items() if len(fresh) > 1 else ():
+            arrays[place] = array
+        return [
+            x if is_writable else read_only(x) for x, (is_writable, _, _) in zip(arrays, result.origins, strict=True)
+        ]
 
     def _assemble(self, operands: list[Any], values: dict[int, Any]) -> tuple[Any, ...]:
         for number in {operand for operand in operands if type(operand) is int} - values.keys():

@@ -18,6 +18,7 @@ from anfray.runtime.calls.messages import (
     GiveArray,
     GiveObject,
     GiveObjects,
+    Origin,
     Request,
     Restore,
     Result,
@@ -31,6 +32,7 @@ from anfray.vm.program import Segment
 
 # The number under which an exception's values come back as results do, so that the caller's stay its own.
 RAISED = -(2**62)
+_CALLERS = Origin(True, None, None)
 
 
 @dataclass(slots=True)
@@ -72,7 +74,7 @@ class DeviceValues:
             self._is_callers |= not message.is_resident
         elif isinstance(message, GiveObject):
             values[number] = self.objects[number] = message.contents
-            if message.written and kind_of(message.contents):
+            if message.written:
                 self._written_objects[number] = None
         else:
             parcel = values[number] = Arrived(message.array, (number, read_window(message.original)))
@@ -133,9 +135,10 @@ class DeviceValues:
         return array
 
     def end(self, end: End) -> Result:
-        if not end.commit:
-            return Result(end.call, {}, {}, {}, {}, [], [])
-        speller = Speller(self.objects if end.outputs or self._written_objects or self._raised else {})
+        wanted = end.outputs or end.backups or self._written_objects or self._written_parcels or self._raised
+        if not end.commit or not wanted:
+            return Result(end.call, {}, {}, {}, {}, [], [], [])
+        speller = Speller(self.objects)
         outputs = {number: spell_value(speller, self.by_number[number]) for number in end.outputs}
         outputs |= {RAISED: speller.spell(self._raised)} if self._raised else {}
         changed = {}
@@ -146,28 +149,31 @@ class DeviceValues:
             n: self._device.download(x) for n, each in self._written_parcels.items() for x in each.copies.values()
         }
         backups = {number: self.elements(self.by_number[number]) for number in end.backups}
-        arrays = list(map(self.describe, speller.arrays))
-        return Result(end.call, outputs, written, changed, backups, arrays, speller.objects)
+        given = list(map(self._give_up, speller.arrays))
+        arrays, origins = [array for array, _ in given], [origin for _, origin in given]
+        return Result(end.call, outputs, written, changed, backups, arrays, origins, speller.objects)
 
-    def describe(self, array: Any) -> tuple[Any, ...]:
-        """Its form, whether it is writable, and one of: a view of an input, itself, or elements and their window."""
+    def _give_up(self, array: Any) -> tuple[Any, Origin]:
         is_writable = type(array) is not np.ndarray or array.flags.writeable
-        if (view := self._copies.find(array)) is not None:
-            return "view", is_writable, view.number, tuple(view.window)
+        if self._is_callers and not self._residents and not self._copies:
+            return array, _CALLERS
+        window = self._window(array)
+        if (view := self._copies.find(window)) is not None:
+            return None, Origin(is_writable, *view)
         if not self._is_callers:
-            return "fresh", is_writable, self._device.download(array), tuple(self._window(array))
-        if not self._residents or not self._is_resident(array):
-            return "plain", True, array
+            return self._device.download(array), Origin(is_writable, None, window)
+        if not self._is_resident(window):
+            return array, _CALLERS
         # A result never shares a resident array's memory.
         if self._device.shares_host_memory:
-            return "fresh", True, dense_copy(array), window_of(array)
-        return "plain", True, array.copy(order="K")
+            return dense_copy(array), Origin(True, None, window)
+        return array.copy(order="K"), _CALLERS
 
     def _window(self, array: Any) -> Window:
         return window_of(array, self._device.address(array))
 
-    def _is_resident(self, array: Any) -> bool:
-        first = self._window(array).span()[0]
+    def _is_resident(self, window: Window) -> bool:
+        first = window.span()[0]
         return any(low <= first < high for low, high in (self._window(x).span() for x in self._residents.values()))
 
     def answer(self, request: Request) -> Any:
@@ -184,7 +190,7 @@ class DeviceValues:
             return rebuild(self._device, request.snapshot, functools.partial(self._base, blocks), inputs)
         live = {number: self.by_number[number] for number in request.values}
         bases = self._copies.by_input() | {(number, None): block for number, block in blocks.items()}
-        snapshot = capture(self._device, live, bases, inputs, self._written_objects)
+        snapshot = capture(self._device, live, bases, inputs, [n for n in self._written_objects if kind_of(inputs[n])])
         return snapshot, {number: self.elements(value) for number, value in needed.items()}
 
     def _base(self, blocks: Mapping[int, Any], base: tuple[int, tuple[int, ...] | None]) -> Any:

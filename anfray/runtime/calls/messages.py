@@ -103,15 +103,24 @@ class End(NamedTuple):
     backups: list[int]  # The resident arrays that it wants copies of.
 
 
+class Origin(NamedTuple):
+    """Where an array of a Result lay. Over a link it arrives as a list."""
+
+    is_writable: bool
+    input: int | None  # For a view of an input or a parcel, whose window is then in the caller's memory.
+    window: Window | None  # None if the caller can use the array itself.
+
+
 class Result(NamedTuple):
-    """A device's answer to End. Values are spelt as in `objects`, and refer to the two tables."""
+    """A device's answer to End. Values are spelt as in `objects`, and refer to its tables of arrays and objects."""
 
     call: int
     outputs: Boxed  # This and the next three are by the number of a value.
     written: Boxed  # Parcels.
     changed: Boxed  # Objects: a `Change` for each, and its items.
     backups: Boxed
-    arrays: Boxed  # As `DeviceValues.describe` gives them.
+    arrays: Boxed  # None for a view of an input.
+    origins: list[Origin]  # Of each array.
     objects: Boxed
 
 

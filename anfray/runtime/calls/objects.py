@@ -41,10 +41,14 @@ def is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype in DTYPES
 
 
+def _is_plain(value: Any) -> bool:
+    return type(value) in _PLAIN or (type(value) is tuple and _PLAIN.issuperset(map(type, value)))
+
+
 def kind_of(value: Any) -> str | None:
     """None for an array, and for a value with no identity to keep."""
     cls: Any = type(value)
-    if cls in _PLAIN or (cls is tuple and _PLAIN.issuperset(map(type, value))):
+    if _is_plain(value):
         return None
     if cls in (list, tuple, dict) or generator_name(cls) or cls is np.random.SeedSequence:
         return str(cls.__name__)
@@ -82,13 +86,14 @@ def _make(kind: str, detail: Any, parts: list[Any]) -> Any:
     if kind == "Generator":
         return np.random.Generator(*parts)
     generator = np.random.RandomState(*parts)
-    apply_change(generator, Change(detail, 0, 0, []), [])
+    if any(detail):
+        apply_change(generator, Change(detail, 0, 0, []), [])
     return generator
 
 
 def spell_contents(contents: Contents, spell: Callable[[Any], Spelt]) -> Spelt:
     kind, detail, parts = contents
-    if kind == "list" and _PLAIN.issuperset(map(type, parts)):
+    if kind == "list" and (_PLAIN.issuperset(map(type, parts)) or all(map(_is_plain, parts))):
         return "plain", parts
     return (kind, *map(spell, parts)) if kind in ("list", "tuple") else (kind, detail, *map(spell, parts))
 

@@ -100,13 +100,15 @@ class InputCopies:
     def by_input(self) -> dict[tuple[int, tuple[int, ...] | None], Any]:
         return {key: copy for key, (_, copy) in self._copies.items()}
 
-    def find(self, array: Any) -> InputView | None:
-        if not self._copies or 0 in array.shape:
+    def __len__(self) -> int:
+        return len(self._copies)
+
+    def find(self, window: Window) -> InputView | None:
+        if not self._copies or 0 in window.shape:
             return None
         address = self._device.address
         if self._addresses is None:
             self._addresses = AddressBook({key: window_of(x, address(x)) for key, (_, x) in self._copies.items()})
-        window = window_of(array, address(array))
         if (found := self._addresses.find(window.offset)) is None:
             return None
         (number, order), low = found
@@ -119,7 +121,7 @@ def rejoin(fetched: Mapping[int, Fresh]) -> dict[int, Array]:
     arrays = {}
     for group in overlapping({key: fresh.window for key, fresh in fetched.items()}):
         windows = [fetched[key].window for key in group]
-        if len(set(windows)) == 1:
+        if len(group) == 1 or len(set(windows)) == 1:
             arrays.update(dict.fromkeys(group, fetched[group[0]].array))
             continue
         whole = cover(windows)
