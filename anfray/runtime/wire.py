@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
@@ -15,6 +14,7 @@ from anfray.boundary.classes import is_named_tuple
 from anfray.boundary.codec import Codec, bits_of, generator_name
 from anfray.ir.indices import inverse
 from anfray.ir.types import DTYPES, DType
+from anfray.runtime.calls.named_tuples import name_of, named_tuple
 from anfray.runtime.layout import Array, order_of
 
 _ALIGNMENT = 64
@@ -110,16 +110,14 @@ class Wire(Codec):
             self._size = offset + value.nbytes
             return _spell_array(value.dtype, turned.shape, order, offset)
         if is_named_tuple(cls):
-            return ["named", cls.__module__, cls.__qualname__, *map(self.write, value)]
+            return ["named", *name_of(cls), *map(self.write, value)]
         self.class_name(cls)  # Only generators are left. Their seeds go too, as `spawn` uses them.
         return [*self.write_generator(value), self.write(getattr(bits_of(value).seed_seq, "state", None))]
 
     def read_other(self, data: Any) -> Any:
         match data:
             case ["named", module, name, *spelt]:
-                # Where the class is not loaded, the items go on as a plain tuple.
-                cls, items = getattr(sys.modules.get(module), name, None), tuple(map(self.read, spelt))
-                return tuple.__new__(cls, items) if isinstance(cls, type) and issubclass(cls, tuple) else items
+                return named_tuple(module, name, map(self.read, spelt))
             case ["generator", name, state, spelt]:
                 seeds = self.read(spelt)
                 return self.read_generator(name, state, 0 if seeds is None else np.random.SeedSequence(**seeds))

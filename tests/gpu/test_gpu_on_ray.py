@@ -84,6 +84,19 @@ def test_an_actor_goes_on_after_errors_and_a_cancel(capsys):
         np.testing.assert_array_equal(on_card.get(), x)
 
 
+def test_a_cupy_array_keeps_what_was_written_meanwhile_to_its_other_elements():
+    @af.jit(target="GPU")
+    def mark(x):
+        x[0] = 5
+        print("now")
+
+    cupy = need_module("cupy")
+    x = cupy.zeros(3)
+    with af.Runtime(["GPU"], ray="local"), redirect_stdout(Output("now", lambda: cupy.copyto(x[1:2], x[1:2] + 7))):
+        mark(x)
+    assert x.get().tolist() == [5, 7, 0]
+
+
 def relay(total, x, steps):
     for step in range(steps):
         with af.on("GPU"):

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import itertools
 import operator
-import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -22,6 +21,7 @@ from anfray.boundary.codec import BIT_GENERATORS, generator_name, new_bits, with
 from anfray.boundary.overlaps import parts_of
 from anfray.boundary.structure import fingerprint
 from anfray.ir.types import DTYPES, SCALAR_TYPES
+from anfray.runtime.calls.named_tuples import name_of, named_tuple
 
 Spelt: TypeAlias = tuple[Any, ...]
 
@@ -61,7 +61,7 @@ def contents_of(value: Any) -> Contents:
     if kind == "dict":
         detail = tuple(value)
     elif kind == "named":
-        detail = type(value).__module__, type(value).__qualname__
+        detail = name_of(type(value))
     elif kind == "RandomState":
         detail = operator.itemgetter(*_GAUSS)(value.get_state(legacy=False))
     elif kind in (*BIT_GENERATORS, "SeedSequence"):
@@ -74,9 +74,8 @@ def _make(kind: str, detail: Any, parts: list[Any]) -> Any:
         return tuple(parts)
     if kind == "dict":
         return dict(zip(detail, parts, strict=True))
-    if kind == "named":  # Where the class is not loaded, the items go on as a plain tuple.
-        cls = getattr(sys.modules.get(detail[0]), detail[1], None)
-        return tuple.__new__(cls if isinstance(cls, type) and issubclass(cls, tuple) else tuple, parts)
+    if kind == "named":
+        return named_tuple(detail[0], detail[1], parts)
     if kind == "SeedSequence":
         return np.random.SeedSequence(**detail)
     if kind in BIT_GENERATORS:

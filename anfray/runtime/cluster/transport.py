@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 import threading
 import time
 import weakref
@@ -18,6 +17,7 @@ from anfray.ir.compiling import compiling
 from anfray.runtime.arrays import Holding
 from anfray.runtime.calls.attempt import Attempt
 from anfray.runtime.calls.host_actions import HostActions
+from anfray.runtime.calls.named_tuples import pickled_with_stand_ins
 from anfray.runtime.calls.transport import Cancellation, Line, Member, Order, Setup, Transport
 from anfray.runtime.cluster.actors import Actor, Lost, answer
 from anfray.runtime.cluster.line import RayLine
@@ -90,7 +90,7 @@ class RayTransport(Transport):
         with self.lock:
             began, hits, misses = time.perf_counter(), 0, 0
             with compiling():
-                pickled = pickle.dumps(program)
+                pickled = pickled_with_stand_ins(program)
             loading = [(actor, actor.ask("load", pickled)) for actor in actors if program.key not in actor.programs]
             for actor, pending in loading:
                 found, missed = answer(actor, pending, partial(self._check, cancellation))

@@ -1,5 +1,6 @@
 """The caller's lists, arrays and generators stay its own objects, and share what they shared."""
 
+import collections
 import contextlib
 
 import numpy as np
@@ -123,6 +124,40 @@ def test_tuples_and_dicts_in_a_list_stay_the_callers(agree):
         jit(step)(pairs, records, 2)
         kept = pairs[3] is before[0], pairs[2] is before[1], records[0] is before[2]
         return before, pairs, kept, records[3]["x"] is before[1][0], pairs[0][0] is before[3]["x"]
+
+    agree(scenario)
+
+
+def test_named_tuples_of_a_class_that_no_actor_can_import(agree):
+    def scenario(jit):
+        Layer = collections.namedtuple("Layer", "weight rate")
+
+        def step(layers, n):
+            for i in range(n):
+                layers[i].weight[0] += layers[i].rate
+                layers.append(Layer(layers[i].weight, 2.0))
+
+        layers = [first := Layer(np.zeros(2), 1.0)]
+        jit(step)(layers, 2)
+        return layers, layers[0] is first, layers[2].weight is first.weight, type(layers[2]) is Layer
+
+    agree(scenario)
+
+
+@pytest.mark.parametrize("index", [0, 9], ids=["returns", "raises"])
+def test_views_of_an_argument_that_are_stored_in_the_callers_objects(agree, index):
+    def keep(parts, table, x, n, index):
+        parts.append(x[1:])
+        table["rows"] = [x[i:] for i in range(n)]
+        x[2] = 1
+        return x[index]
+
+    def scenario(jit):
+        parts, table, x = [], {}, np.zeros(4)
+        with contextlib.suppress(IndexError):
+            jit(keep)(parts, table, x, 4, index)
+        parts[0][0], table["rows"][3][0] = 4, 5
+        return x, parts, table
 
     agree(scenario)
 
