@@ -144,6 +144,36 @@ def test_elementary_functions_are_within_4_ulp(dtype):
         np.testing.assert_array_max_ulp(found, expected, 4)
 
 
+def own_functions(x, y):
+    return x**y, np.tan(x), np.arctan2(x, y), np.hypot(x, y)
+
+
+def test_own_float32_functions_are_within_1_ulp_of_the_rounded_value_over_the_whole_range():
+    rng = np.random.default_rng(0)
+    edges = np.array([0, 1e-45, 1e-38, 0.5, 1 - 2**-24, 1, 2, 2.5, 3, 149, 2**24 - 1, 1e10, 3e38, np.inf, np.nan])
+    any_size = rng.choice([-1, 1], (2, 20_000)) * 2 ** rng.uniform(-149, 127, (2, 20_000))
+    bases = np.concatenate((abs(any_size[0]), rng.uniform(0.6, 1.5, 20_000)))
+    pairs = (
+        np.reshape(np.meshgrid([*edges, *-edges], [*edges, *-edges]), (2, -1)),
+        any_size,
+        rng.uniform(-11, 11, (2, 20_000)),
+        [bases, rng.uniform(-104, 88, 40_000) / np.log(bases)],  # Powers that only just fit.
+        [np.arange(1, 90_000, 7) * np.pi / 2] * 2,
+    )
+    args = np.concatenate(pairs, axis=1).astype("f4")
+    with np.errstate(all="ignore"):
+        rounded = np.array(own_functions(*args.astype("f8")), "f4")
+    for found, expected in zip(on_gpu(own_functions)(*args), rounded, strict=True):
+        number = ~np.isnan(expected)
+        assert (np.isnan(found) != number).all() and (np.signbit(found) == np.signbit(expected))[number].all()
+        np.testing.assert_array_max_ulp(found[number], expected[number], 1)
+
+
+def test_a_power_that_float32_can_hold_is_exact():
+    x, y = np.array([(x, y) for x in range(-4096, 4097) for y in range(25) if abs(x) ** y <= 2**24], "f4").T
+    np.testing.assert_array_equal(on_gpu(own_functions)(x, y)[0], x.astype("f8") ** y)
+
+
 def test_a_reduction_gives_the_same_bits_every_time():
     compiled, x = on_gpu(CASES["columns"][0]), np.random.default_rng(0).standard_normal((40_000, 70), np.float32)
     assert len({compiled(x)[0].tobytes() for _ in range(5)}) == 1

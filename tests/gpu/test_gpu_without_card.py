@@ -123,6 +123,15 @@ def test_arithmetic_is_neither_fused_nor_approximate(dtype, to_ptx):
     assert operations == {f"{name}.rn.f{8 * int(dtype[1])}" for name in ("mul", "add", "div", "sqrt")}
 
 
+def without_doubles(x, y):
+    return x**y, np.arctan2(x, y), np.hypot(x, y)
+
+
+def test_common_float32_functions_need_no_float64(to_ptx):
+    (source,) = sources(without_doubles, (np.ones(999, "f4"), np.ones(999, "f4")))
+    assert not re.findall(r"\S*\.f64", to_ptx(source.text))
+
+
 @pytest.mark.parametrize(
     ("view", "expected"),
     [

@@ -124,7 +124,7 @@ class _Renderer:
             "RESERVED_BYTES": self.reserved,
         }
         lines = [f"#define {name} {value}" for name, value in constants.items()]
-        lines.append(_cuda("hardware", "scalars", "teams", "routines", "run"))
+        lines.append(_cuda("hardware", "scalars", "elementary", "teams", "routines", "run"))
         for (results, parameters, body), name in self.helpers.items():
             inline = self.uses[name] == 1 and not self.long
             lines += [f"{'INLINE' if inline else 'OUTLINE'} Shares<{results}> {name}({parameters}) {{", body, "}\n"]

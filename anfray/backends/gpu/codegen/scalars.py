@@ -16,8 +16,9 @@ _OPERATORS = {
     "div": "/", "quot": "/", "rem": "%", "shr": ">>", "xor": "^",
 }  # fmt: skip
 # CUDA's float32 forms of these are 3 or 4 ULP off, which leaves no room for NumPy's own error.
-_THROUGH_DOUBLE = frozenset({"tan", "pow", "atan2", "sinh", "asinh", "acosh", "atanh", "hypot", "erfc"})
-_LIBRARY = _THROUGH_DOUBLE | {
+_OWN = frozenset({"tan", "pow", "atan2", "hypot"})  # In cuda/elementary.cuh.
+_THROUGH_DOUBLE = frozenset({"sinh", "asinh", "acosh", "atanh", "erfc"})
+_LIBRARY = _OWN | _THROUGH_DOUBLE | {
     "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "asin", "acos", "atan", "cosh", "tanh",
     "fmod", "cbrt", "erf",
 }  # fmt: skip
@@ -56,7 +57,7 @@ def identity(combine: str, kind: Kind) -> str:
 def weight(compute: Compute) -> int:
     """Roughly how many instructions it takes."""
     if compute.op in _LIBRARY:
-        return 20 if compute.result.kind == np.float32 and compute.op not in _THROUGH_DOUBLE else 80
+        return 20 if compute.result.kind == np.float32 and compute.op not in _OWN | _THROUGH_DOUBLE else 80
     return 15 if compute.op in ("div", "sqrt", "quot", "rem", "ipow") else 1
 
 
@@ -108,7 +109,7 @@ def expression(compute: Compute, name: Callable[[Value], str]) -> str:
             return f"({result}){op}({', '.join(args)})"
     function = "fabs" if op == "abs" else op
     if result == "f32" and op not in _THROUGH_DOUBLE:
-        return f"{function}f({', '.join(args)})"
+        return f"{function}{'_f32' if op in _OWN else 'f'}({', '.join(args)})"
     return f"({result}){function}({', '.join(f'(f64){arg}' for arg in args)})"
 
 
