@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import FunctionType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from anfray.api.errors import Location
+from anfray.boundary.classes import is_in
 from anfray.boundary.reconstruct import Reconstruction, Sources
 from anfray.boundary.schema import Form, has_form
 from anfray.boundary.structure import leaves_of
@@ -66,15 +68,25 @@ def order_of(keys: list[Any], reverse: bool) -> list[int]:
     return sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
 
 
-_CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
 def formatted(value: Any, conversion: int, spec: str) -> str:
-    return format(_CONVERSIONS[conversion](value) if conversion in _CONVERSIONS else value, spec)
+    return format(CONVERSIONS[conversion](value) if conversion in CONVERSIONS else value, spec)
 
 
 def joined(*parts: str) -> str:
     return "".join(parts)
+
+
+@dataclass(frozen=True, repr=False)
+class Verbatim:
+    """Stands for an object in a container that is turned into a string, once its own `__repr__` has run."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
 
 
 def print_to(stream: str, /, *args: Any, **kwargs: Any) -> None:
@@ -102,6 +114,34 @@ def warn_at(message: Any, category: type[Warning], filename: str, line: int) -> 
     scope = _globals_of(filename)
     shown = scope.setdefault("__warningregistry__", {})
     warnings.warn_explicit(message, category, filename, line, scope["__name__"], shown)
+
+
+def _calling_thread() -> int:
+    """On Ray, the main thread waits while one of anfray's serves its call."""
+    thread = threading.current_thread()
+    return (threading.main_thread() if thread.name.startswith("anfray") else thread).ident or 0
+
+
+def _frame_up(location: Location, level: int) -> Callable[[Any, Any, dict[str, Any]], Any]:
+    """The frame that a `stacklevel` names: among those of compiled code, or else among its callers'."""
+    stack = [each[:3] for each in location.stack()]
+    frame: FrameType | None = sys._current_frames()[_calling_thread()]
+    is_outside = False
+    while frame is not None and len(stack) < level:
+        code = frame.f_code
+        is_own = is_in(frame.f_globals.get("__name__", ""), "anfray")
+        # Python may be running the rest of the outermost function, which then has a frame of its own too.
+        if is_outside and not is_own and (code.co_filename, code.co_name) != location.stack()[-1][0:3:2]:
+            stack.append((code.co_filename, frame.f_lineno, code.co_name))
+        is_outside, frame = is_outside or is_own, frame.f_back
+    return frame_at(*stack[max(1, min(level, len(stack))) - 1])
+
+
+def report_from(location: Location, function: Any, /, *args: Any, stacklevel: int = 1, **kwargs: Any) -> None:
+    """Warn or log, as the user's own line would have."""
+    if (wanted := kwargs.get("exc_info")) and not isinstance(wanted, BaseException | tuple):
+        kwargs["exc_info"] = sys._current_exceptions().get(_calling_thread()) or (None, None, None)
+    _frame_up(location, stacklevel)(function, args, kwargs)
 
 
 def first_of(result: Any, *updates: Any) -> Any:

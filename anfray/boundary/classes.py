@@ -6,7 +6,9 @@ import builtins
 import functools
 import sys
 import sysconfig
-from types import SimpleNamespace
+import weakref
+from collections.abc import Mapping
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, SimpleNamespace, WrapperDescriptorType
 from typing import Any
 
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib")})
@@ -28,17 +30,38 @@ def is_library(module: str | None) -> bool:
 def is_standard(module: str) -> bool:
     filename = getattr(sys.modules.get(module), "__file__", None) or ""
     in_folder = filename.startswith(_LIBRARY_FOLDERS) and "site-packages" not in filename
-    return in_folder or (module in sys.builtin_module_names and module != "__main__")
+    return module != "__main__" and (in_folder or module in sys.builtin_module_names)  # The prompt has a file there.
 
 
 def is_users(cls: type) -> bool:
     return not (is_standard(cls.__module__) or is_library(cls.__module__))
 
 
+def has_own(cls: type, *names: str) -> bool:
+    """Whether one of these methods may be code of the user's, rather than one that `enum`, say, put in their class."""
+
+    def is_own(method: Any) -> bool:
+        if type(method) is FunctionType:
+            return not is_standard(method.__globals__.get("__name__", "?"))
+        return method is not None and type(method) not in (WrapperDescriptorType, MethodDescriptorType)
+
+    return any(is_own(vars(base).get(name)) for base in cls.__mro__ if is_users(base) for name in names)
+
+
+def defines(cls: type, *names: str) -> bool:
+    """Whether its instances have one of these. `hasattr` would look in its metaclass too."""
+    return any(name in vars(base) for base in cls.__mro__ for name in names)
+
+
+def may_pose(cls: type) -> bool:
+    """Whether its instances may give another class as their `__class__`, as a proxy or a mock does."""
+    return cls in weakref.ProxyTypes or any("__class__" in vars(base) for base in cls.__mro__[:-1])
+
+
 def builtin(name: str) -> Any:
     """Once an actor has logged a line, Ray replaces `print` with a wrapper of its own. This sees through it."""
     found = getattr(builtins, name)
-    wrapped = getattr(found, "__module__", None) == "ray.experimental.tqdm_ray"
+    wrapped = type(found) is FunctionType and found.__module__ == "ray.experimental.tqdm_ray"
     return found.__globals__["_print"] if wrapped else found
 
 
@@ -47,7 +70,11 @@ def is_plain_class(cls: type) -> bool:
     if cls is SimpleNamespace:
         return True
     bases = [base for base in cls.__mro__ if base.__module__ not in ("typing", "abc")][:-1]
-    return bool(bases) and all(is_users(base) and "__getattribute__" not in vars(base) for base in bases)
+    return bool(bases) and all(is_users(base) and _is_only_python(vars(base)) for base in bases)
+
+
+def _is_only_python(members: Mapping[str, Any]) -> bool:
+    return "__getattribute__" not in members and type(members.get("__new__")) is not BuiltinFunctionType
 
 
 def is_generator_class(cls: type) -> bool:

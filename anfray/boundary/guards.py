@@ -10,7 +10,7 @@ from typing import Any
 from anfray.boundary.overlaps import overlap
 from anfray.boundary.scan import Leaf, Scan, Scanned
 from anfray.boundary.structure import UNBOUND, Compound, Global, fingerprint
-from anfray.ir.types import ArrayType, array_type, covers, with_run_time_dims
+from anfray.ir.types import SCALAR_TYPES, ArrayType, array_type, covers, with_run_time_dims
 
 
 def _fits(compiled: Leaf, given: Leaf) -> bool:
@@ -35,6 +35,13 @@ def matches(compiled: Sequence[Scanned], given: Sequence[Scanned], any_size: boo
     return compiled == given or (len(compiled) == len(given) and all(map(one, compiled, given)))
 
 
+def holds_nan(value: Any) -> bool:
+    if type(value) in SCALAR_TYPES:
+        return bool(value != value)
+    items = value.values() if type(value) is dict else value if isinstance(value, list | tuple) else ()
+    return any(map(holds_nan, items))
+
+
 @dataclass
 class Guards:
     arguments: list[Scanned] = field(default_factory=list)
@@ -44,6 +51,7 @@ class Guards:
     functions: list[tuple[FunctionType, Any]] = field(default_factory=list)  # Each must still have this code.
     constants: dict[int, Hashable] = field(default_factory=dict)  # The fingerprints of leaves that are compiled in.
     apart: list[tuple[int, int]] = field(default_factory=list)  # The pairs of leaves that must not overlap.
+    not_all_nan: set[tuple[int, ...]] = field(default_factory=set)  # Of leaves whose identity would then matter.
 
     def admit(self, arguments: Scan, any_size: bool) -> Scan | None:
         """Given arguments that match: the scan of all the call's inputs, if all else holds too."""
@@ -66,6 +74,9 @@ class Guards:
                 return False
         for position in self.constants:
             if fingerprint(leaves[position]) != self.constants[position]:
+                return False
+        for group in self.not_all_nan:
+            if all(holds_nan(leaves[position]) for position in group):
                 return False
         for first, second in self.apart:  # noqa: SIM110 - a generator would slow every call.
             if overlap(leaves[first], leaves[second]):

@@ -21,7 +21,15 @@ from anfray.api.custom_gradients import Derivative, custom_vjp
 from anfray.api.resident import Resident
 from anfray.api.targets import PLACED, Target
 from anfray.boundary import structure
-from anfray.boundary.classes import is_generator_class, is_in, is_library, is_named_tuple, is_plain_class, is_standard
+from anfray.boundary.classes import (
+    has_own,
+    is_generator_class,
+    is_in,
+    is_library,
+    is_named_tuple,
+    is_plain_class,
+    is_standard,
+)
 from anfray.boundary.schema import Form, Formless, ListSurvey
 from anfray.boundary.structure import Cell, Compound, Fixed, Identity, Method, Placed, attributes_of, fingerprint
 from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, ObjectType, Type, array_type, type_of_layout
@@ -272,6 +280,11 @@ def _scan_bound(scan: Scan, method: Any) -> Scanned:
     return Fixed(method)
 
 
+def _scan_partial(scan: Scan, value: functools.partial[Any]) -> Scanned:
+    scan.objects.append(value)
+    return scan.compound(functools.partial, (value.func, *value.args, *value.keywords.values()), tuple(value.keywords))
+
+
 _SCANNERS: dict[type, Callable[[Scan, Any], Scanned]] = {
     tuple: lambda scan, value: scan.compound(tuple, value),
     list: _scan_list,
@@ -288,10 +301,8 @@ _SCANNERS: dict[type, Callable[[Scan, Any], Scanned]] = {
     MethodType: _scan_bound,
     type(len): _scan_bound,
     CellType: lambda scan, cell: scan.mutable(cell, Cell, *structure.take_apart(cell)),
-    np.memmap: lambda scan, value: scan.describe(np.asarray(value)),
-    functools.partial: lambda scan, value: scan.compound(
-        functools.partial, (value.func, *value.args, *value.keywords.values()), tuple(value.keywords)
-    ),
+    np.memmap: lambda scan, value: scan.compound(np.memmap, (np.asarray(value),)),
+    functools.partial: _scan_partial,
 }
 
 
@@ -315,5 +326,7 @@ def _scanner(cls: Any) -> Callable[[Scan, Any], Scanned]:
         return _scan_bound
     if is_in(cls.__module__, "scipy", "numpy.polynomial") or cls is np.poly1d:
         return _scan_library_object
+    if has_own(cls, "__getattribute__") and not issubclass(cls, type):  # Even `isinstance` would run it.
+        return lambda scan, value: Unsupported(f"a {cls.__name__}", "give its class no __getattribute__")
     is_instance = is_plain_class(cls) and not issubclass(cls, type | enum.Enum)
     return _scan_instance if is_instance else lambda scan, value: Fixed(value)

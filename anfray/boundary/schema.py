@@ -83,7 +83,7 @@ class ListSurvey:
 def has_form(form: Form, value: Any, leaves: list[Any]) -> bool:
     """Whether `value` has this form. Its leaves are appended."""
     if isinstance(form, Fixed):
-        return type(value) is type(form.value) and bool(value == form.value)
+        return value is form.value or (type(value) is type(form.value) and bool(value == form.value))
     if isinstance(form, Compound):
         if type(value) is not form.cls:
             return False

@@ -63,6 +63,10 @@ class Text:
     """Stands for `str`, in a string that is made only when Python needs it."""
 
 
+class Itself:
+    """Stands for one of the caller's objects where a copy would not do. Detail: the object."""
+
+
 def fingerprint(value: Any) -> Hashable:
     """Equal for two known values only if either can stand for the other: 0.0, -0.0, 0 and False all differ."""
     cls: Any = type(value)

@@ -62,7 +62,7 @@ def _dict_of(variable: Global) -> dict[str, Any]:
 
 
 def _is_function(value: Any) -> bool:
-    return isinstance(value, FunctionType | JitWrapper)
+    return isinstance(value, FunctionType | JitWrapper | functools.partial)
 
 
 class Checks:
@@ -187,6 +187,7 @@ class Checks:
         elif cls in _PARTS:
             items = self._members(held, *_PARTS[cls])
         elif cls is functools.partial:
+            self.objects.append(held)
             function, args, keywords = self._members(held, "func", "args", "keywords")
             detail, items = tuple(keywords.value), [function, *self._items(args), *self._values(keywords)]
         elif cls in (Derivative, custom_vjp):

@@ -7,9 +7,9 @@ A function that depends on anything else, such as a class of the user's, is not 
 
 from __future__ import annotations
 
-import builtins
 import copy
 import dis
+import functools
 import io
 import marshal
 import pickle
@@ -30,6 +30,7 @@ from anfray.boundary.scan import Again, Leaf, Scan, Unsupported
 from anfray.boundary.structure import UNBOUND, Compound, ExactKeys, Fixed, Global, Identity, fingerprint
 from anfray.driver.settings import Settings
 from anfray.driver.version import Version
+from anfray.ir.patches import original
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.invocation import Remap
 from anfray.vm.program import new_key
@@ -61,12 +62,11 @@ class StoredVersion:
 
     def save(self, version: Version) -> tuple[Version, Scan] | None:
         """Gives what `load` will. Using that from the start makes every process look for the same native code."""
-        # A missing name may be one that another process has put into a library.
-        if not self._key or version.rebinds or any(isinstance(each, AttributeError) for each in version.actions):
+        if not self._key or version.rebinds:
             return None
         bare = copy.copy(version)
         guards = version.guards
-        bare.guards = Guards(constants=guards.constants, apart=guards.apart)
+        bare.guards = Guards(constants=guards.constants, apart=guards.apart, not_all_nan=guards.not_all_nan)
         try:
             fixed = [_place(variable) for variable, _ in guards.fixed]
             scanned = list(map(_place, guards.scanned))
@@ -79,7 +79,7 @@ class StoredVersion:
     def _variable(self, module: str | None, name: str) -> Global:
         if module is None:
             return Global({name: self._function}, name, (id(self._function), name))
-        if type(sys.modules.get(module)) is not ModuleType:
+        if not isinstance(sys.modules.get(module), ModuleType):
             raise _Unstorable
         namespace = vars(sys.modules[module])
         return Global(namespace, name, (id(namespace), name))
@@ -109,10 +109,7 @@ class StoredVersion:
 
 
 def _description(guards: Guards) -> str:
-    # A name that its module lacks is looked for among the built-in ones.
-    values = [(vars(builtins).get(each.name, UNBOUND),) if value is UNBOUND else value for each, value in guards.fixed]
-    missing = [value is UNBOUND for *_, value in guards.fixed]
-    return repr(_Describer().all([*values, *missing, *guards.arguments, *guards.variables]))
+    return repr(_Describer().all([*(value for _, value in guards.fixed), *guards.arguments, *guards.variables]))
 
 
 def _place(variable: Global) -> _Place:
@@ -149,7 +146,7 @@ class _Describer:
             return self.all(value)
         if cls in SCALAR_TYPES or cls in (str, bytes):
             return fingerprint(value)
-        if value is None or value is UNBOUND or cls is Target:
+        if any(value is each for each in (None, UNBOUND, NotImplemented, ..., functools.reduce)) or cls is Target:
             return value
         if cls is Leaf:
             return value.type, value.device
@@ -161,8 +158,10 @@ class _Describer:
             return "code", _code(value.value)
         if cls is Identity and type(value.value) is dict:
             return "globals", _module_name(value.value)
-        if cls is ModuleType and (_is_versioned(value.__name__) or not is_library(value.__name__)):
+        if issubclass(cls, ModuleType) and (_is_versioned(value.__name__) or not is_library(value.__name__)):
             return "module", _module_name(vars(value))
+        if cls is np.ufunc or cls.__module__ == "numpy.lib._index_tricks_impl":  # They do not say where they live.
+            return "numpy", _name_in_numpy(value)
         if _is_users_function(value):
             if value.__closure__ or value.__defaults__ or value.__kwdefaults__:
                 raise _Unstorable
@@ -171,9 +170,16 @@ class _Describer:
         if isinstance(value, np.dtype) and value.isbuiltin:
             return "dtype", value.char
         module, name = getattr(value, "__module__", ""), getattr(value, "__name__", "")
-        if _is_versioned(module) and getattr(sys.modules.get(module), name, None) is value:
+        if _is_versioned(module) and module in sys.modules and original(sys.modules[module], name, None) is value:
             return "library", module, name
         raise _Unstorable
+
+
+def _name_in_numpy(value: Any) -> str:
+    for name in list(vars(np)):
+        if original(np, name, None) is value:
+            return name
+    raise _Unstorable
 
 
 def _code(code: CodeType) -> str:

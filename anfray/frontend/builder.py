@@ -13,6 +13,7 @@ from anfray.boundary.reconstruct import Reconstruction
 from anfray.boundary.structure import fingerprint
 from anfray.frontend.guesses import Guesses, Unreachable
 from anfray.frontend.heap import Change, Heap
+from anfray.frontend.memory_maps import MemoryMaps
 from anfray.frontend.tags import Tags
 from anfray.frontend.values.base import Kind, RunTime, Union, Value, class_of_type, kind_for
 from anfray.frontend.values.queries import is_known
@@ -66,6 +67,7 @@ class Builder(GraphBuilder, ABC):
         super().__init__(root)
         self.root, self.guesses = root, guesses
         self.heap, self.tags, self.memo = Heap(self), Tags(), Memo()
+        self.maps = MemoryMaps()
         self.variables: dict[str, Value] = {}
         self.exits: list[Path] = []  # Those that left by break, continue or return, and wait to be joined.
         self.site: Hashable = None  # The expression being evaluated, with the calls that led to it.
@@ -86,6 +88,10 @@ class Builder(GraphBuilder, ABC):
     @abstractmethod
     def rely_on(self, owner: Any, name: str) -> None:
         """Each call checks that this variable still holds the very same object, or still none."""
+
+    @abstractmethod
+    def rely_on_no_nan(self, numbers: Sequence[Node]) -> bool:
+        """Each call checks that the caller's NaNs cannot reach all of these. False if this call's can."""
 
     @abstractmethod
     def leaving_with(self, value: Value) -> tuple[Reconstruction, list[Node]]:

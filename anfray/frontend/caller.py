@@ -2,28 +2,42 @@
 
 from __future__ import annotations
 
+import builtins
 import enum
+import functools
 import operator
 from collections.abc import Collection, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
 
 from anfray.api.errors import Refusal
 from anfray.api.resident import Resident
-from anfray.boundary.guards import Guards
+from anfray.boundary.classes import builtin
+from anfray.boundary.guards import Guards, holds_nan
 from anfray.boundary.reconstruct import FromObjects, Reconstruction
 from anfray.boundary.scan import Again, GrowingList, Leaf, Scan, Scanned, Unsupported
 from anfray.boundary.schema import Form
-from anfray.boundary.structure import Cell, Fixed, Function, Global, Identity, fingerprint, is_mutable, with_leaves
+from anfray.boundary.structure import (
+    UNBOUND,
+    Cell,
+    Fixed,
+    Function,
+    Global,
+    Identity,
+    fingerprint,
+    is_mutable,
+    with_leaves,
+)
 from anfray.frontend.builder import Builder, ScalarInput
 from anfray.frontend.library.runtime_lists import learn_forms
 from anfray.frontend.reconstruct import Reconstructor
 from anfray.frontend.syntax.source import Code, code_of
 from anfray.frontend.values.base import Ref, Structure, Value, reference, structure
 from anfray.ir.nodes import Node
+from anfray.ir.terms import Handle
 from anfray.ir.types import BOOL, SCALAR_TYPES, ArrayType, ObjectType, ScalarType, Type, with_run_time_dims
 
 
@@ -46,6 +60,7 @@ class Caller:
         self._objects: list[Value] = []  # By their numbers in the scan.
         self.sources: dict[Ref, Reconstruction] = {}  # Where the real one is found, for each object and variable.
         self._functions: dict[Code, list[tuple[Structure, Reconstruction]]] = {}  # Likewise, by their code.
+        self._partials: list[tuple[Structure, Reconstruction]] = []
         self._relied_on: set[Hashable] = set()
         self._variables: dict[Hashable, Ref] = {}
         self._codes: dict[Hashable, Code] = {}
@@ -72,12 +87,18 @@ class Caller:
             contents = tuple(self.read(item, name) for item in items)
             self.b.heap.imported[ref.id] = structure(cls, contents, detail and tuple(detail))
             return ref
-        if cls is Function:
-            number = len(self._objects)
+        if cls in (Function, functools.partial):
+            source = FromObjects(len(self._objects))
             self._objects.append(None)  # Nothing refers to it by number: a function is described each time.
             values = tuple(self.read(item, name) for item in items)
-            return self._function(values, detail[0].value, detail[1].value, FromObjects(number))
+            if cls is Function:
+                return self._function(values, detail[0].value, detail[1].value, source)
+            self._partials.append((structure(cls, values, detail), source))
+            return self._partials[-1][0]
         values = tuple(self.read(item, name) for item in items)
+        if cls is np.memmap:
+            self.b.maps.inputs += [each.node for each in values if isinstance(each, Handle)]
+            return values[0]
         return values if cls is tuple else structure(cls, values, detail)
 
     def _new_ref(self, cls: Any, owner: Reconstruction) -> Ref:
@@ -133,14 +154,26 @@ class Caller:
         return self._variables[key]
 
     def rely_on(self, owner: Any, name: str) -> None:
-        namespace = owner if isinstance(owner, dict) else vars(owner)
+        namespace = owner if type(owner) is dict else vars(owner)
         variable = Global(namespace, name, (id(owner if isinstance(owner, type) else namespace), name))
         if variable.key not in self._relied_on:
             self._relied_on.add(variable.key)
             self.guards.fixed.append((variable, variable.get()))
 
+    def rely_on_no_nan(self, numbers: Sequence[Node]) -> bool:
+        if all(node in self.parameters for node in numbers):
+            groups = {tuple(self.parameters[node] for node in numbers)}
+        else:
+            classes = list, getattr(numbers[0].type, "cls", None)
+            groups = {(position,) for position, leaf in enumerate(self.scan.leaves) if type(leaf) in classes}
+        self.guards.not_all_nan |= groups
+        return not any(all(holds_nan(self.scan.leaves[position]) for position in group) for group in groups)
+
     def _read_variable(self, variable: Global) -> Value:
         value, guards = variable.get(), self.guards
+        if variable.namespace is vars(builtins) and value is not UNBOUND and builtin(variable.name) is not value:
+            guards.fixed.append((variable, value))
+            return builtin(variable.name)
         if variable.key not in self.options.varying:
             if _is_constant(value):
                 guards.fixed.append((variable, value))
@@ -166,6 +199,8 @@ class Caller:
         """Where the real object or function is found, if it is the caller's."""
         if isinstance(value, Ref):
             return self.sources.get(value)
+        if value.cls is functools.partial:
+            return next((source for partial, source in self._partials if partial is value), None)
         # Where paths meet, a function is made anew from its parts. Its cells then tell it from others with its code.
         known = self._functions.get(value.detail, [])
         found = [source for function, source in known if function is value] or [
@@ -181,6 +216,8 @@ def _is_constant(value: Any) -> bool:
     """Whether being the same object is all that matters about it."""
     if type(value) is tuple:
         return all(map(_is_constant, value))
-    if type(value) in SCALAR_TYPES or isinstance(value, ModuleType | type | str | np.dtype | enum.Enum | None):
+    if type(value) in SCALAR_TYPES or issubclass(
+        type(value), ModuleType | type | str | np.dtype | enum.Enum | NoneType
+    ):
         return True
     return callable(value) and isinstance(described := Scan().describe(value), Fixed) and not described.state

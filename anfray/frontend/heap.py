@@ -11,6 +11,9 @@ from anfray.api.errors import Refusal
 from anfray.boundary.structure import Cell, Identity
 from anfray.frontend.guesses import RetryStatement
 from anfray.frontend.values.base import Ref, Structure, Union, Value, reference
+from anfray.frontend.values.queries import is_scalar, parts_of
+from anfray.ir.nodes import Node
+from anfray.ir.terms import Handle
 
 if TYPE_CHECKING:
     from anfray.frontend.builder import Builder
@@ -36,6 +39,7 @@ class Heap:
         self.sites: dict[int, tuple[Hashable, ...]] = {}  # Where each may have been made.
         self.newly_growing: set[Hashable] = set()  # The sites whose lists this translation took to be fixed, wrongly.
         self.ids = itertools.count(1)
+        self.reads: list[Ref] | None = None  # Of the caller's objects, while a trial wants to know.
 
     def allocate(self, contents: Structure) -> Ref:
         ref = reference(next(self.ids), contents.cls)
@@ -43,7 +47,19 @@ class Heap:
         return ref
 
     def contents(self, ref: Ref) -> Value:
+        if self.reads is not None and ref.is_callers:
+            self.reads.append(ref)
         return self._b.narrow(self.objects[ref.id] if ref.id in self.objects else self.imported[ref.id])
+
+    def nodes_in(self, value: Value) -> list[Node]:
+        """Its arrays and other run-time objects, at any depth."""
+        parts, seen = [value], set()
+        for part in parts:
+            if isinstance(part, Ref) and part not in seen:
+                seen.add(part)
+                parts.append(self.contents(part))
+            parts += parts_of(part)
+        return [part.node for part in parts if isinstance(part, Handle) and not is_scalar(part)]
 
     def only_contents(self, ref: Ref) -> Structure:
         """Where paths have been parted so that no Union is left: see `control.without_unions`."""

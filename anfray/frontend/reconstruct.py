@@ -38,6 +38,8 @@ class Reconstructor:
         return kind_of(self._b.narrow(value)).describe(self)
 
     def leaf(self, node: Node) -> Reconstruction:
+        if self._inputs:
+            self._b.maps.note_shown([node], self._b.location)
         if node in self._inputs:
             return FromInputs(self._inputs[node])
         return FromValues(self.leaves.setdefault(node, len(self.leaves)))

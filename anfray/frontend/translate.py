@@ -31,9 +31,11 @@ from anfray.frontend.syntax.source import Code, inner_code
 from anfray.frontend.values.base import Ref, Value, structure
 from anfray.frontend.values.operators import operate
 from anfray.frontend.values.protocols import usable
+from anfray.frontend.values.queries import is_array
 from anfray.frontend.values.types import type_of
 from anfray.frontend.write_back import WriteBack
 from anfray.ir.nodes import Graph, GraphKind, Node
+from anfray.ir.patches import patched_builtins
 from anfray.ir.terms import Term
 from anfray.ir.types import BOOL, INT, NOTHING
 from anfray.ops import host
@@ -102,6 +104,8 @@ class _Translator(Interpreter):
         self._inner_codes: dict[Hashable, Code] = {}
 
     def translate(self) -> Translation:
+        if names := patched_builtins():
+            raise Refusal(f"the built-in {names[0]} is patched, and the compiler needs it", "patch it in your module")
         scope = Scope.here(self)
         paths = control.attempt(self, scope.start, lambda: self.call(self.function, *self.args, **self.kwargs))
         result: Reconstruction = Fixed(None)
@@ -111,6 +115,7 @@ class _Translator(Interpreter):
             self.root.give(leaves)
         else:  # Every path raises. The root never ends in a tail call, as a segment cannot hand one on.
             self.root.output = dead(NOTHING)
+        self.maps.check(self.root)
         found = self.write_back.is_needed, self.has_markers, self.trusts_layout, self.guesses.lists.forms
         return Translation(self.root, self.caller.scan, self.caller.guards, result, self.actions, *found)
 
@@ -145,11 +150,16 @@ class _Translator(Interpreter):
 
     def in_caller(self, function: Any, /, *args: Value, **kwargs: Value) -> None:
         reconstructor = Reconstructor(self, original=self.caller.original)
+        if self.maps.inputs:  # `str` shows no class, but that of a container shows its items'.
+            self.maps.note_shown(self.heap.nodes_in(tuple(x for x in args if not is_array(x))), self.location)
         items = tuple(map(reconstructor.describe, (*args, *kwargs.values())))
         self._on_host(Invoke(Fixed(function), items, tuple(kwargs)), reconstructor)
 
     def rely_on(self, owner: Any, name: str) -> None:
         self.caller.rely_on(owner, name)
+
+    def rely_on_no_nan(self, numbers: Sequence[Node]) -> bool:
+        return self.caller.rely_on_no_nan(numbers)
 
     def leaving_with(self, value: Value) -> tuple[Reconstruction, list[Node]]:
         reconstructor = self.caller.reconstructor(as_numpy=True)

@@ -9,8 +9,10 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, cast
 
+from anfray.api.errors import Refusal
+from anfray.boundary.classes import defines
 from anfray.boundary.reconstruct import Owner, Pick, Reconstruction, Refresh, Splice, Store
 from anfray.boundary.structure import UNBOUND, Compound
 from anfray.frontend.caller import Caller
@@ -18,6 +20,7 @@ from anfray.frontend.heap import Change, entries_of
 from anfray.frontend.reconstruct import Reconstructor
 from anfray.frontend.values.base import Ref, Structure, Union, Value
 from anfray.frontend.values.queries import is_scalar, parts_of
+from anfray.frontend.values.types import class_of
 from anfray.ir.terms import Handle
 
 
@@ -52,6 +55,10 @@ class WriteBack:
         """With the keys that it sets."""
         old, new, owner = entries_of(change.old), entries_of(change.new), self._owner(change.ref)
         keys = [key for key, item in new.items() if key in change.keys or key not in old or old[key] is not item]
+        for key, item in old.items():
+            if (cls := self._finalised_in(item, set()) if new.get(key) is not item else None) is not None:
+                problem = f"this may drop a {cls.__name__}, whose __del__ would run only after the call"
+                raise Refusal(problem, "drop it outside the compiled function")
         if change.ref.cls is list and len(old) != len(new):
             start = min([len(new), *keys])
             before, after = change.old.items[start:], change.new.items[start:]
@@ -59,6 +66,15 @@ class WriteBack:
             return Splice(owner, start, tuple(map(to.describe, after)), moved), list(new)[start:]
         gone = [key for key in old if key not in new]
         return Store(owner, (*gone, *keys), tuple(to.describe(new.get(key, UNBOUND)) for key in (*gone, *keys))), keys
+
+    def _finalised_in(self, value: Value, seen: set[Ref]) -> type | None:
+        """The class of a part that does something when the last reference to it goes."""
+        if defines(class_of(value), "__del__") and not isinstance(value, Handle):
+            return cast(type, class_of(value))
+        if isinstance(value, Ref) and value not in seen:
+            seen.add(value)
+            value = self._heap.contents(value)
+        return next(filter(None, (self._finalised_in(part, seen) for part in parts_of(value))), None)
 
     def _made_in(self, value: Value) -> set[Any]:
         """Its parts that have an identity, and that the caller did not give."""

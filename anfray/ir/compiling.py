@@ -12,6 +12,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from anfray.ir import patches
+
 _COMPILER_LIMIT = 12_000  # About ten Python calls for each level, as in a chain of a thousand `elif`s.
 _lock = threading.Lock()
 _users: list[tuple[int, bool]] = []  # The user's limit and whether the collector ran, once for each block that is open.
@@ -23,12 +25,15 @@ def compiling() -> Iterator[None]:
         _users.append(_users[0] if _users else (sys.getrecursionlimit(), gc.isenabled()))
         sys.setrecursionlimit(max(_users[0][0], _COMPILER_LIMIT))
         gc.disable()
+        if len(_users) == 1:
+            patches.shield()
     try:
         yield
     finally:
         with _lock:
             limit, was_collecting = _users.pop()
             if not _users:
+                patches.unshield()
                 sys.setrecursionlimit(limit)
                 if was_collecting:
                     gc.enable()

@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from anfray.api.errors import CompileError, Location, Refusal
 from anfray.api.targets import Target
 from anfray.boundary.callbacks import PythonCall
@@ -148,6 +150,8 @@ class _Writer:
                 return node.type
             case Unsupported(what, advice):
                 raise Refusal(f"a saved program cannot take {what}", advice)
+            case Compound(np.memmap, _, (array,)):
+                return self.form(array, argument)
             case Compound(cls, detail, items):
                 if names.name_in(names.structures(), cls) is None:
                     raise Refusal(

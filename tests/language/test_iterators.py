@@ -5,10 +5,7 @@ import itertools
 import operator
 
 import numpy as np
-import pytest
 from oracle import cases, front_end_cases, raises
-
-import anfray as af
 
 V = np.array([3.0, -1.0, 4.0, 1.5])
 
@@ -126,16 +123,18 @@ def test_a_list_may_change_behind_reversed(limit):
     return taken, grown, filtered
 
 
-def test_a_list_that_shrinks_under_reversed_is_an_error():
-    def drain(count):
-        items = [1, 2, 3, 4]
-        for _ in reversed(items):
-            del items[-count:]
-        return items
-
-    assert af.jit(drain)(1) == []
-    with pytest.raises(RuntimeError, match="loop over a copy"):
-        af.jit(drain)(2)
+@cases((1, 4), (2, 4), (2, 300))
+def test_a_loop_over_a_reversed_list_ends_if_it_shrinks(count, size):
+    items, short, seen = list(range(size)), [1, 2, 3], 0
+    for number, item in enumerate(reversed(items)):
+        seen += number * item
+        del items[-count:]
+    else:
+        seen += 1000
+    for item in reversed(short):
+        seen += item
+        short.clear()
+    return items, seen
 
 
 @front_end_cases(raises(TypeError, 0), raises(TypeError, 1))

@@ -19,7 +19,7 @@ from anfray.frontend.flow.paths import Exit, Path, Scope, fork, path_here, resum
 from anfray.frontend.guesses import Expand, Unreachable
 from anfray.frontend.values.base import Union, Value, kind_of
 from anfray.frontend.values.iterators import Chain, Generator, acts_at_its_end, lenient, run_out
-from anfray.frontend.values.protocols import element, length, most_elements, opened
+from anfray.frontend.values.protocols import element, goes_on, length, most_elements, opened
 from anfray.frontend.values.queries import is_exactly, is_structure, parts_of
 from anfray.frontend.values.types import class_of
 from anfray.ir.terms import Term
@@ -144,7 +144,8 @@ def for_each(b: Builder, iterable: Value, body: Body, info: LoopInfo, *, eager: 
             b.memo.counters[b.node(b.variables[name])] = counter
         limit = length(b, source) if changes else stop
         with b.placed(None):
-            return b.compute(python.lt, b.variables[name], limit)
+            position: Any = b.variables[name]
+            return goes_on(b, source, position, b.compute(python.lt, position, limit))
 
     def trip() -> None:
         position: Any = b.variables[name]
@@ -288,6 +289,7 @@ def _expanded(b: Builder, source: Value, body: Body, info: LoopInfo) -> list[Pat
             b.copies = copies * max(1, most or (count if isinstance(count, int) else 1))
             with b.placed(None):
                 more = (most is None or position < most) and b.compute(python.lt, position, count)
+                more = goes_on(b, source, position, more)
             if more is False:
                 done.append(path_here(b))
                 break

@@ -140,6 +140,16 @@ def sort_by_key(items, key, reverse):
     items[:] = [items[position] for position in order_of([key(item) for item in items], reverse)]
 
 
+@polyfill()
+def repr_of_list(items):
+    return "[" + ", ".join([repr(item) for item in items]) + "]"
+
+
+@polyfill()
+def remove_item(items, item):
+    del items[items.index(item)]
+
+
 @polyfill(dict.fromkeys)
 def _fromkeys(keys, value=None, /):
     return {key: value for key in keys}  # noqa: C420

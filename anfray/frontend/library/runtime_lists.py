@@ -10,7 +10,7 @@ import numpy as np
 
 from anfray.api.errors import Refusal
 from anfray.boundary.schema import MAX_FORMS, Form
-from anfray.boundary.structure import Compound, leaves_of
+from anfray.boundary.structure import Compound, Fixed, leaves_of
 from anfray.frontend.builder import Builder
 from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.flow.control import without_unions
@@ -24,6 +24,21 @@ from anfray.ir.types import ArrayType, DType, ObjectType, ScalarType, array_type
 def element_forms(b: Builder, type_: ObjectType) -> list[Form]:
     b.guesses.lists.read.add(type_.detail)
     return b.guesses.lists.forms[type_.detail]
+
+
+def classes_in(b: Builder, type_: ObjectType) -> set[Any]:
+    """Those of the structures and the constants that such a list may hold, at any depth."""
+    classes, lists, pending = set(), {type_}, list(element_forms(b, type_))
+    for form in pending:
+        if isinstance(form, Compound):
+            classes.add(form.cls)
+            pending += form.items
+        elif isinstance(form, Fixed):
+            classes.add(type(form.value))
+        elif isinstance(form, ObjectType) and form.cls is list and form not in lists:
+            lists.add(form)
+            pending += element_forms(b, form)
+    return classes
 
 
 def new_list(b: Builder, items: tuple[Value, ...]) -> Any:

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from anfray.api.errors import CompileError, Location, Refusal
-from anfray.boundary.classes import builtin
 from anfray.boundary.structure import MISSING, UNBOUND, Cell
 from anfray.frontend.builder import Builder
 from anfray.frontend.flow import loops
@@ -58,6 +57,7 @@ class Frame:
 
 class Interpreter(Builder):
     frames: list[Frame]
+    raising: Hashable = None  # The site of the expression that a `raise` is evaluating.
 
     @abstractmethod
     def global_cell(self, namespace: dict[str, Any], name: str) -> Ref: ...
@@ -136,8 +136,8 @@ class Interpreter(Builder):
             if name in self.code.definition.locals:
                 problem = f"cannot access local variable '{name}' where it is not associated with a value"
                 self.fail(UnboundLocalError(problem))
-            if name not in self.variables and hasattr(builtins, name):
-                return builtin(name)
+            if name not in self.variables and (found := self.capture(builtins, name)) is not UNBOUND:
+                return found
             self.fail(NameError(f"name '{name}' is not defined"))
 
         may_be_unbound = isinstance(value, Union) and any(option is UNBOUND for option in value.options)

@@ -1,12 +1,14 @@
 """Finding a function's syntax tree, and making sure that it is the code that Python would run."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import dis
 import functools
 import itertools
 import linecache
+import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,6 +17,8 @@ from typing import Any
 
 from anfray.api.errors import Refusal
 from anfray.frontend.syntax.names import Definition, FunctionNode, definition_of
+
+_LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +32,7 @@ class Code:
     owner: str  # The class whose private names it mangles, if any.
     compiled: CodeType | None
     tree: FunctionNode | None = None
+    lacks: set[str] = field(default_factory=set)  # What a real function that is made from it would be without.
 
     @functools.cached_property
     def definition(self) -> Definition:
@@ -49,7 +54,13 @@ def inner_code(outer: Code, node: FunctionNode, free_names: tuple[str, ...]) -> 
     inside = _nested(outer.compiled) if outer.compiled else ()
     twins = [code for code in inside if code.co_firstlineno == _first_line(node) and code.co_name == name]
     compiled = twins[0] if len(twins) == 1 and set(twins[0].co_freevars) <= set(free_names) else None
-    return Code(outer.filename, name, free_names, outer.namespace, outer.owner, compiled, node)
+    annotations = [each.annotation for each in ast.walk(node.args) if isinstance(each, ast.arg)]
+    parts = [part for each in (*annotations, getattr(node, "returns", None)) if each for part in ast.walk(each)]
+    are_evaluated = sys.version_info < (3, 14) and not (outer.compiled and outer.compiled.co_flags & _LAZY_ANNOTATIONS)
+    if are_evaluated and any(isinstance(part, ast.Call | ast.NamedExpr) for part in parts):
+        raise Refusal("an annotation that calls a function cannot be compiled", "put it in quotes")
+    lacks = {"its annotations"} if parts else set()
+    return Code(outer.filename, name, free_names, outer.namespace, outer.owner, compiled, node, lacks)
 
 
 def _first_line(node: FunctionNode) -> int:
@@ -97,11 +108,16 @@ def _is_instrumented(code: CodeType) -> bool:
     return any(not name.isidentifier() for inner in (code, *_nested(code)) for name in inner.co_names)
 
 
+def _typed_lines(code: CodeType) -> list[str]:
+    """What was typed at the prompt, or given to `python -c`. Since 3.13.3, Python keeps that apart from files."""
+    return getattr(linecache, "_getlines_from_code", lambda code: [])(code)
+
+
 def _find(code: CodeType, namespace: dict[str, Any]) -> FunctionNode:
     for refresh in (False, True):
         if refresh:
             linecache.checkcache(code.co_filename)
-        source = "".join(linecache.getlines(code.co_filename, namespace))
+        source = "".join(linecache.getlines(code.co_filename, namespace) or _typed_lines(code))
         try:
             trees, compiled = _parse(source, code.co_filename)
         except SyntaxError:
@@ -112,7 +128,7 @@ def _find(code: CodeType, namespace: dict[str, Any]) -> FunctionNode:
             return named[0] if len(named) == 1 else _among_lambdas(code, named)
     if not source:
         problem = f"the source of {code.co_name}() cannot be found"
-        raise Refusal(problem, "define it in a file or a notebook cell, not with exec(), `python -c` or standard input")
+        raise Refusal(problem, "define it in a file or a notebook cell, or at the prompt of Python 3.13 or later")
     problem = f"{code.co_name}() is async, or its source has changed since it was imported"
     raise Refusal(problem, "use a plain function, and reload its module or restart Python after editing it")
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
-import importlib
+import importlib.util
+import sys
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from anfray.api.errors import Refusal
 from anfray.api.targets import on
+from anfray.boundary.classes import is_library
 from anfray.boundary.structure import UNBOUND
 from anfray.frontend.flow import loops
 from anfray.frontend.flow.control import each
@@ -94,10 +97,21 @@ def _define(it: Interpreter, node: ast.FunctionDef) -> None:
 @handles(ast.Import, ast.ImportFrom)
 def _import(it: Interpreter, node: ast.Import | ast.ImportFrom) -> None:
     def module(name: str) -> Any:
+        """A module may do anything as it loads, so it is loaded now only if the call would do that first of all."""
         try:
-            return importlib.import_module(name, it.code.namespace.get("__package__"))
-        except ImportError as error:
-            it.fail(error)
+            name = importlib.util.resolve_name(name, it.code.namespace.get("__package__"))
+            is_quiet = is_library(name) or name.partition(".")[0] in sys.stdlib_module_names - {"this", "antigravity"}
+            found = (
+                importlib.import_module(name)
+                if is_quiet or (it.graph is it.root and not it.root.body)
+                else sys.modules.get(name)
+            )
+        except ImportError:
+            found = None
+        if not isinstance(found, ModuleType):
+            raise Refusal(f"the module {name} is not loaded", "import it at the top of the file")
+        it.rely_on(sys.modules, name)
+        return found
 
     for alias in node.names:
         if isinstance(node, ast.Import):
@@ -105,7 +119,7 @@ def _import(it: Interpreter, node: ast.Import | ast.ImportFrom) -> None:
             it.store(alias.asname or top, found if alias.asname else module(top))
             continue
         package = module("." * node.level + (node.module or ""))
-        if not hasattr(package, alias.name):
+        if alias.name not in vars(package) and not (is_library(package.__name__) and hasattr(package, alias.name)):
             module(f"{package.__name__}.{alias.name}")
         it.store(alias.asname or alias.name, get_attribute(it, package, alias.name))
 
@@ -170,7 +184,8 @@ def _with(it: Interpreter, node: ast.With) -> None:
 def _raise(it: Interpreter, node: ast.Raise) -> None:
     if node.exc is None:
         it.fail(RuntimeError("No active exception to reraise"))
-    error = it.run(node.exc)
+    with it.having("raising", (it.frames[-1].first_site, node.exc)):
+        error = it.run(node.exc)
     if node.cause is not None and it.run(node.cause) is not None:
         raise Refusal("`raise ... from` an exception cannot be compiled", "leave out the `from` part")
     it.at(node)

@@ -11,12 +11,14 @@ import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
+from itertools import chain
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from anfray.api.errors import Refusal
-from anfray.boundary.classes import is_generator_class
+from anfray.boundary.classes import defines, is_generator_class
 from anfray.boundary.reconstruct import Pick, Reconstruction
 from anfray.boundary.scan import Unsupported
 from anfray.boundary.schema import Form
@@ -24,7 +26,7 @@ from anfray.boundary.structure import MISSING, BuiltinMethod, Compound, Fixed, c
 from anfray.frontend.library.registry import ATTRIBUTES, METHODS, Rule
 from anfray.ir.operation import never
 from anfray.ir.terms import Handle, Int, Term
-from anfray.ir.types import ObjectType, ScalarType, Type
+from anfray.ir.types import SCALAR_TYPES, ObjectType, ScalarType, Type
 
 if TYPE_CHECKING:
     from anfray.frontend.builder import Builder
@@ -84,11 +86,14 @@ class Kind:
 
     def attribute(self, b: Builder, name: str) -> Value:
         """Or MISSING."""
-        if not hasattr(self.python_class, name):
+        cls = self.python_class
+        if not defines(cls, name):
+            if cls.__dictoffset__ or (cls in (map, chain) and defines(GeneratorType, name)):  # It stands for others.
+                raise Refusal(f"the attribute {name} of a {self.name} is not supported", "read it outside")
             return MISSING
         if (rule := ATTRIBUTES.get((self.rules_class, name))) is not None:
             return rule(b, self.value)
-        if callable(getattr(self.python_class, name)):
+        if callable(getattr(cls, name)):
             return structure(BuiltinMethod, (self.value,), name)
         raise Refusal(f"the attribute {name} of a {self.name} is not supported", "read it outside compiled code")
 
@@ -114,17 +119,17 @@ class Kind:
 
     @property
     def is_callable(self) -> bool:
-        return any("__call__" in vars(cls) for cls in self.python_class.__mro__)
+        return defines(self.python_class, "__call__")
 
     # Items
 
     def get_item(self, b: Builder, index: Value) -> Value:
-        if hasattr(self.python_class, "__getitem__"):
+        if defines(self.python_class, "__getitem__"):
             raise Refusal(f"this subscript of a {self.name} is not supported", "use a tuple, a list or an array")
         b.fail(TypeError(f"'{self.name}' object is not subscriptable"))
 
     def set_item(self, b: Builder, index: Value, value: Value) -> None:
-        if hasattr(self.python_class, "__setitem__"):
+        if defines(self.python_class, "__setitem__"):
             raise Refusal(f"this assignment into a {self.name} is not supported", "use a list, a dict or an array")
         b.fail(TypeError(f"'{self.name}' object does not support item assignment"))
 
@@ -137,7 +142,7 @@ class Kind:
     def open(self, b: Builder) -> Value:
         """Like `iter(value)`, but the result is immutable."""
         cls = self.python_class
-        if hasattr(cls, "__iter__") or (self.has_special_methods and hasattr(cls, "__getitem__")):
+        if defines(cls, "__iter__", "__getattr__") or (defines(cls, "__getitem__") and cls not in SCALAR_TYPES):
             raise Refusal(f"looping over a {self.name} is not supported", "use a list, a tuple, a range or an array")
         b.fail(TypeError(f"'{self.name}' object is not iterable"))
 
@@ -147,6 +152,10 @@ class Kind:
     def element(self, b: Builder, position: Int) -> Value:
         """The position is below the length, and is known unless `most_elements` is None."""
         raise NotImplementedError
+
+    def goes_on(self, b: Builder, position: Int) -> Int:
+        """Whether a loop goes on at a position below the length. That of a `reversed` list ends if the list shrinks."""
+        return True
 
     def most_elements(self, b: Builder) -> int | None:
         """A bound on the length if the structure is fixed, in which case a loop over it is expanded."""
@@ -160,7 +169,7 @@ class Kind:
 
     def truth(self, b: Builder) -> Int:
         """A Python bool."""
-        return b.call(bool, b.call(len, self.value)) if hasattr(self.python_class, "__len__") else True
+        return b.call(bool, b.call(len, self.value)) if defines(self.python_class, "__len__") else True
 
     def operate(self, b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
         """It is among the operands. NotImplemented leaves the answer to the others."""

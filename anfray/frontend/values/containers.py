@@ -6,9 +6,8 @@ import operator
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from anfray.api.errors import Refusal
+from anfray.boundary.classes import has_own
 from anfray.boundary.reconstruct import Reconstruction
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import MISSING, Compound, DictView, put_together, take_apart
@@ -24,7 +23,7 @@ from anfray.frontend.values import base
 from anfray.frontend.values.base import Kind, Plain, Precedence, Ref, Structure, Value, kind_of_class, structure
 from anfray.frontend.values.iterators import Chain, acts_at_its_end, checked_position
 from anfray.frontend.values.operators import Operator, operate, operate_in_place, same_or_equal
-from anfray.frontend.values.protocols import element, length, opened, special_method, truth, with_contents
+from anfray.frontend.values.protocols import element, length, opened, special_method, truth, usable, with_contents
 from anfray.frontend.values.queries import is_plain_data, is_scalar, is_structure, is_tuple, parts_of
 from anfray.frontend.values.types import class_name, class_of
 from anfray.ir.terms import Int, Term
@@ -137,6 +136,10 @@ class DictValue(Editable):
         key = as_key(b, index)
         self.edit(b, lambda real: operator.setitem(real, key, value), [key])
 
+    def contains(self, b: Builder, item: Value) -> Value:
+        require_hashable(b, item)
+        return NotImplemented
+
     def open(self, b: Builder) -> Value:
         return structure(DictView, (self,), "keys").open(b)
 
@@ -168,9 +171,24 @@ def new_dict(b: Builder, entries: dict[Any, Value]) -> Any:
     return b.heap.allocate(structure(dict, tuple(entries.values()), tuple(entries)))
 
 
+def require_hashable(b: Builder, key: Value) -> None:
+    """Before a search by hash is compiled as one by equality."""
+
+    def check(option: Value) -> None:
+        cls = usable(option).python_class
+        if has_own(cls, "__hash__", "__eq__") or cls is set:
+            raise Refusal(f"a {cls.__name__} as a key is not supported", "use a number, a string or a tuple of them")
+        if cls.__hash__ is None:
+            b.fail(TypeError(f"unhashable type: '{class_name(option)}'"))
+        for item in parts_of(option) if is_tuple(option) else ():
+            require_hashable(b, item)
+
+    if not is_scalar(key):
+        each(b, [key], check)
+
+
 def as_key(b: Builder, key: Value) -> Any:
-    if class_of(key) in (list, dict, np.ndarray):
-        b.fail(TypeError(f"unhashable type: '{class_name(key)}'"))
+    require_hashable(b, key)
     return require_known(b, b.narrow(key), "the key of a dict")
 
 

@@ -19,6 +19,7 @@ from anfray.frontend.syntax.interpreter import Interpreter
 from anfray.frontend.syntax.source import Code
 from anfray.frontend.values.base import Structure, Value, kind_of_class
 from anfray.frontend.values.objects import initialise_dataclass, initialised_by
+from anfray.frontend.values.queries import is_array
 
 
 class _Callable(Structure):
@@ -54,6 +55,8 @@ class FunctionValue(_Callable):
         code: Code = self.detail
         if code.compiled is None:
             raise Refusal("this lambda cannot leave compiled code", "put it on a line of its own, or use def")
+        if code.lacks:
+            raise Refusal(f"{code.name}() would leave compiled code without {min(code.lacks)}", "define it outside")
         defaults, keywords, *cells = map(to.describe, self.items)
         closure = (cells[code.free_names.index(name)] for name in code.compiled.co_freevars)
         return Compound(Function, (Identity(code.compiled), Identity(code.namespace)), (defaults, keywords, *closure))
@@ -71,11 +74,18 @@ class Partial(_Callable):
         count = len(self.items) - len(self.detail)
         return b.call(*self.items[:count], *args, **dict(zip(self.detail, self.items[count:], strict=True)) | kwargs)
 
+    def describe(self, to: Reconstructor) -> Reconstruction:
+        return to.original(self) or super().describe(to)
+
 
 @kind_of_class(BuiltinMethod)
 class MethodOfBuiltin(_Callable):
     def enter(self, b: Builder, args: Args, kwargs: Kwargs) -> Value:
-        return call_builtin_method(b, self.items[0], self.detail, args, kwargs)
+        (owner,) = self.items
+        result = call_builtin_method(b, owner, self.detail, args, kwargs)
+        if b.maps.inputs and is_array(owner):
+            b.maps.note_call(None, self.detail, b.heap.nodes_in((owner, *args)), b.heap.nodes_in(result))
+        return result
 
 
 @kind_of_class(Placed)

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import cast
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from anfray.frontend.library import numeric, polyfills
 from anfray.frontend.reconstruct import Reconstructor
 from anfray.frontend.values.base import Kind, Ref, Structure, Value, kind_of, kind_of_class
 from anfray.frontend.values.operators import select
-from anfray.frontend.values.protocols import element, length, most_elements, opened
+from anfray.frontend.values.protocols import element, goes_on, length, most_elements, opened
 from anfray.frontend.values.queries import is_structure
 from anfray.ir.terms import Int, Term
 from anfray.ops import python
@@ -113,6 +114,11 @@ class OpenIterator(Structure):
     def check_lengths(self, b: Builder, lengths: Sequence[Int]) -> None:
         pass
 
+    def goes_on(self, b: Builder, position: Int) -> Int:
+        return functools.reduce(
+            lambda so_far, source: goes_on(b, source, position, so_far), self.sources, cast(Int, True)
+        )
+
     def most_elements(self, b: Builder) -> int | None:
         return min((n for source in self.sources if (n := most_elements(b, source)) is not None), default=None)
 
@@ -168,12 +174,13 @@ class Reversed(OpenIterator):
         return _index(self.items[1])
 
     def element(self, b: Builder, position: Int) -> Value:
-        source, position = self.items[0], self.length(b) - 1 - position
-        if kind_of(source).may_change_length:
-            with b.placed(None):
-                is_there = position < length(b, source)
-                b.check(is_there, RuntimeError, "the list has shrunk too fast for reversed(): loop over a copy")
-        return element(b, source, position)
+        with b.placed(None):
+            b.check(self.goes_on(b, position), RuntimeError, "the list has shrunk since reversed(): use a copy")
+        return element(b, self.items[0], self.length(b) - 1 - position)
+
+    def goes_on(self, b: Builder, position: Int) -> Int:
+        source = self.items[0]
+        return not kind_of(source).may_change_length or self.length(b) - 1 - position < length(b, source)
 
     def most_elements(self, b: Builder) -> int | None:
         return self.detail if isinstance(self.detail, int) else None

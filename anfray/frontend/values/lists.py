@@ -8,19 +8,22 @@ from typing import Any, NoReturn
 
 from anfray.api.errors import Refusal
 from anfray.boundary.callbacks import call_method
+from anfray.boundary.classes import is_users
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import Fixed
 from anfray.frontend.builder import Builder
 from anfray.frontend.fallback.python_calls import call_python
-from anfray.frontend.library.runtime_lists import admit, element_forms, learn_forms, new_list
+from anfray.frontend.flow import loops
+from anfray.frontend.library.runtime_lists import admit, classes_in, element_forms, learn_forms, new_list
+from anfray.frontend.trials import require_no_effects
 from anfray.frontend.values import base
-from anfray.frontend.values.base import Kind, RunTime, Structure, Union, Value, kind_of, kind_of_class, structure
+from anfray.frontend.values.base import Kind, Ref, RunTime, Structure, Union, Value, kind_of, kind_of_class, structure
 from anfray.frontend.values.containers import Editable, FixedItems, all_items, compare_sequences, known_slice, repeated
 from anfray.frontend.values.iterators import checked_position
 from anfray.frontend.values.operators import Operator, operate, operate_in_place
-from anfray.frontend.values.protocols import length, set_item, with_contents
+from anfray.frontend.values.protocols import length, set_item, truth, with_contents
 from anfray.frontend.values.queries import is_numeric, is_runtime_list, is_structure, parts_of
-from anfray.frontend.values.types import object_type
+from anfray.frontend.values.types import class_of, object_type
 from anfray.ir.nodes import Parameter
 from anfray.ir.terms import Handle, Int, Term
 from anfray.ir.types import BOOL, INT, ObjectType
@@ -47,6 +50,7 @@ class AnyList(Kind):
             return compare_sequences(b, op, operands)
         if not op.is_equality:
             raise Refusal(f"{op.symbol} on a list that grows in a loop is not supported", "compare lengths, or arrays")
+        require_plain_comparison(b, "==", *operands)
         return call_python(b, f"list.__{op.name}__", op.function, operands, forms=[BOOL])
 
     def operate_in_place(self, b: Builder, op: Operator, operand: Value) -> Value:
@@ -55,6 +59,27 @@ class AnyList(Kind):
         elif op.symbol == "*":
             set_item(b, self, structure(slice, (None,) * 3), operate(b, op, self, operand))
         return self if op.symbol in ("+", "*") else NotImplemented
+
+
+def holds_users_objects(b: Builder, value: Value) -> bool:
+    if isinstance(value, Ref) and not is_users(value.cls):
+        value = b.heap.contents(value)
+    if is_runtime_list(value):
+        return any(map(is_users, classes_in(b, object_type(value))))
+    return is_users(class_of(value)) or any(holds_users_objects(b, part) for part in parts_of(value))
+
+
+def require_plain_comparison(b: Builder, symbol: str, *lists: Value) -> None:
+    """Before Python compares the items of two lists. It has only copies of the user's objects."""
+
+    def compare() -> None:
+        def with_others(x: Value) -> None:
+            loops.for_each(b, lists[1], lambda y: truth(b, operate(b, symbol, x, y)), loops.LoopInfo())
+
+        loops.for_each(b, lists[0], with_others, loops.LoopInfo())
+
+    if holds_users_objects(b, lists):
+        require_no_effects(b, compare, f"`{symbol}` on the items of this list", on_a_device=True)
 
 
 @kind_of_class(list)

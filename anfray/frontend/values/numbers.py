@@ -19,7 +19,15 @@ from anfray.frontend.library.registry import Rule
 from anfray.frontend.values.base import Kind, Operand, Plain, Precedence, RunTime, Value, kind_of_class
 from anfray.frontend.values.operators import BY_SYMBOL, Operator, fail_unsupported, operate
 from anfray.frontend.values.protocols import set_item, truth
-from anfray.frontend.values.queries import is_array, is_instance, is_numeric, is_scalar, refuse_foreign
+from anfray.frontend.values.queries import (
+    is_array,
+    is_instance,
+    is_known,
+    is_numeric,
+    is_plain_data,
+    is_scalar,
+    refuse_foreign,
+)
 from anfray.frontend.values.types import array_type_of, dtype_of, flavor, scalar_type, type_of
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import BOOL, COMPLEX, FLOAT, INT, SCALAR_TYPES, Flavor, ScalarType
@@ -49,7 +57,8 @@ class _Numeric(Kind):
             if any(map(is_array, operands)) and op.is_equality:
                 raise Refusal("an array is compared with something that is no number", "use `is None`") from None
             for operand in operands:
-                refuse_foreign(operand, "array", "array_ufunc", "getitem" if is_instance(operand) else "array")
+                is_opaque = is_instance(operand) or (is_known(operand) and not is_plain_data(operand))
+                refuse_foreign(operand, "array", "array_ufunc", "getitem" if is_opaque else "array")
         return NotImplemented
 
 
@@ -90,6 +99,11 @@ class ScalarValue(_Scalar, Term, RunTime):
 
 @kind_of_class(np.ndarray)
 class ArrayValue(_Numeric, Term, RunTime):
+    def attribute(self, b: Builder, name: str) -> Value:
+        if name in ("flush", "filename", "offset", "mode", "_mmap"):
+            b.maps.note_shown([self.node], b.location)
+        return super().attribute(b, name)
+
     def set_attribute(self, b: Builder, name: str, value: Value) -> None:
         if name in ("real", "imag") and self.dtype.kind == "c" and value is not UNBOUND:
             set_item(b, self.attribute(b, name), ..., value)

@@ -8,20 +8,21 @@ import functools
 import inspect
 from collections.abc import Sequence
 from types import MemberDescriptorType, SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 from anfray.api.custom_gradients import Derivative
 from anfray.api.errors import Refusal
-from anfray.boundary.classes import is_named_tuple, is_plain_class
+from anfray.boundary.classes import defines, has_own, is_named_tuple, is_plain_class
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import MISSING, UNBOUND, Function, Method, Placed
 from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.constants import require_known
+from anfray.frontend.exceptions import new_exception
 from anfray.frontend.values.base import Kind, Ref, Structure, Value, kind_of_class, structure
 from anfray.frontend.values.containers import AnyTuple, compare_entries, copied_into_a_list
-from anfray.frontend.values.operators import Operator, class_attribute, is_generated
+from anfray.frontend.values.operators import Operator, class_attribute, identical, is_generated
 from anfray.frontend.values.protocols import special_method, with_contents
-from anfray.frontend.values.queries import is_structure
+from anfray.frontend.values.queries import is_plain_data, is_structure
 from anfray.frontend.values.types import class_name, class_of
 
 
@@ -36,9 +37,10 @@ class HasUsersClass(Kind):
 @kind_of_class(where=is_named_tuple)
 class NamedTupleValue(HasUsersClass, AnyTuple, Structure):
     def attribute(self, b: Builder, name: str) -> Value:
-        if name in self.cls._fields:
+        is_own = has_own(self.cls, name) and type(inspect.getattr_static(self.cls, name)).__name__ != "_tuplegetter"
+        if name in self.cls._fields and not is_own:
             return self.items[self.cls._fields.index(name)]
-        found = MISSING if name in ("_replace", "_asdict") else self.special_method(b, name)
+        found = MISSING if name in ("_replace", "_asdict") and not is_own else self.special_method(b, name)
         return super().attribute(b, name) if found is MISSING else found
 
 
@@ -48,20 +50,26 @@ class Instance(HasUsersClass, Ref):
         return with_contents(b, self, lambda contents: self._attribute(b, contents, name))
 
     def _attribute(self, b: Builder, contents: Structure, name: str) -> Value:
+        if class_attribute(b, self.cls, "__getattribute__") is not MISSING:
+            raise Refusal(f"{self.name} has its own __getattribute__", "use plain attributes")
+        found = class_attribute(b, self.cls, name)  # Even if it is shadowed: it may become a property.
         if name in contents.detail and not _intercepts(self.cls, name):
             return contents.as_dict()[name]
-        if name == "__class__":
-            return self.cls
-        found = class_attribute(b, self.cls, name)
-        if found is not MISSING and not isinstance(found, MemberDescriptorType):
+        is_there = found is not MISSING and not isinstance(found, MemberDescriptorType)
+        may_be_missed = not is_there or is_structure(found, property)
+        has_fallback = may_be_missed and class_attribute(b, self.cls, "__getattr__") is not MISSING
+        if is_there and not has_fallback:
             return bound(b, found, self, self.cls)
-        if hasattr(self.cls, "__getattr__") or (found is MISSING and (hasattr(self.cls, name) or name == "__dict__")):
+        if has_fallback or (found is MISSING and defines(self.cls, name)):
             raise Refusal(f"the attribute {name} of a {self.name} is not supported", "use a plain attribute")
         return MISSING
 
     def set_attribute(self, b: Builder, name: str, value: Value, *, initialising: bool = False) -> None:
         cls = self.cls
         found = class_attribute(b, cls, name)
+        hook = "__delattr__" if value is UNBOUND else "__setattr__"
+        if not initialising and class_attribute(b, cls, hook) is not MISSING:
+            _refuse_or_freeze(b, cls, hook, name)
         if is_structure(found, property):
             if value is UNBOUND:
                 raise Refusal("deleting a property is not supported", "call a method")
@@ -69,12 +77,6 @@ class Instance(HasUsersClass, Ref):
                 b.fail(AttributeError(f"property '{name}' of '{cls.__name__}' object has no setter"))
             b.call(found.items[1], self, value)
             return
-        is_frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
-        if is_frozen and not initialising:
-            b.fail(dataclasses.FrozenInstanceError(f"cannot assign to field '{name}'"))
-        hook = "__delattr__" if value is UNBOUND else "__setattr__"
-        if not is_frozen and class_attribute(b, cls, hook) is not MISSING:
-            raise Refusal(f"{cls.__name__} has its own {hook}", "use a plain class or a dataclass")
         if _intercepts(cls, name):
             raise Refusal(f"the attribute {name} has a descriptor", "use a plain attribute or a property")
         if not cls.__dictoffset__ and not isinstance(found, MemberDescriptorType):
@@ -86,6 +88,18 @@ class Instance(HasUsersClass, Ref):
 
     def item_form(self, b: Builder) -> Form:
         return copied_into_a_list(b, self)
+
+
+def _refuse_or_freeze(b: Builder, cls: type, hook: str, name: str) -> NoReturn:
+    """The class has its own way to set or delete an attribute. Only that of a frozen dataclass is known."""
+    declaring = next(base for base in cls.__mro__ if hook in vars(base))
+    if _is_frozen(declaring) and (declaring is cls or name in vars(declaring)["__dataclass_fields__"]):
+        b.fail(dataclasses.FrozenInstanceError(f"cannot assign to field '{name}'"))
+    raise Refusal(f"{cls.__name__} has its own {hook}", "use a plain class or a dataclass")
+
+
+def _is_frozen(cls: type) -> bool:
+    return getattr(vars(cls).get("__dataclass_params__"), "frozen", False)
 
 
 @kind_of_class(super)
@@ -113,6 +127,8 @@ def bound(b: Builder, found: Value, owner: Value, cls: type) -> Value:
         if found.cls is classmethod:
             return structure(Method, (found.items[0], cls))
         if found.cls is property and owner is not MISSING:
+            if found.items[0] is None:
+                b.fail(AttributeError(f"this property of a '{cls.__name__}' object has no getter"))
             return b.call(found.items[0], owner)
         if found.cls in (Function, Placed, Derivative) and owner is not MISSING:
             return structure(Method, (found, owner))
@@ -140,9 +156,12 @@ def _store(b: Builder, owner: Ref, contents: Structure, name: str, value: Value)
 def instantiate(b: Builder, cls: Any, args: Args, kwargs: Kwargs) -> Value:
     """None if it is no class whose instances the interpreter knows."""
     if issubclass(cls, BaseException):
-        return structure(cls, (*args, *kwargs.values()), tuple(kwargs))
+        return new_exception(b, cls, args, kwargs)
     if issubclass(cls, enum.Enum) and len(args) == 1 and not kwargs:
-        return b.evaluate(cls, require_known(b, args[0], f"the value of a {cls.__name__}"))
+        value = require_known(b, args[0], f"the value of a {cls.__name__}")
+        if has_own(cls, "_missing_") and not (is_plain_data(value) and any(value == each.value for each in cls)):
+            raise Refusal(f"{cls.__name__} has its own _missing_", "look the member up outside, and pass it")
+        return b.evaluate(cls, value)
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         if any("__new__" in vars(base) and "_fields" not in vars(base) for base in cls.__mro__[:-2]):
             raise Refusal(f"{cls.__name__} has its own __new__", "use a plain named tuple")
@@ -155,12 +174,15 @@ def _construct(b: Builder, cls: type, args: Args, kwargs: Kwargs) -> Value:
         return b.heap.allocate(structure(cls, tuple(kwargs.values()), tuple(kwargs)))
     if class_attribute(b, cls, "__new__") is not MISSING or type(cls).__call__ is not type.__call__:
         raise Refusal(f"{cls.__name__} has its own __new__ or metaclass", "make the object outside, and pass it")
+    if class_attribute(b, cls, "__del__") is not MISSING:
+        raise Refusal(f"{cls.__name__} has a __del__, which would not run", "make the object outside, and pass it")
     if inspect.isabstract(cls):
         b.evaluate(object.__new__, cls)
     instance = b.heap.allocate(structure(cls, (), ()))
     initialiser = special_method(b, instance, "__init__")
     if initialiser is not MISSING:
-        b.call(initialiser, *args, **kwargs)
+        is_none = identical(b, b.call(initialiser, *args, **kwargs), None)
+        b.check(is_none, TypeError, "__init__() should return None")
     elif args or kwargs:
         b.fail(TypeError(f"{cls.__name__}() takes no arguments"))
     return instance
@@ -187,13 +209,15 @@ def initialise_dataclass(b: Builder, cls: Any, args: Args, kwargs: Kwargs) -> No
         if field.name in given:
             value = given[field.name]
         elif field.default is not dataclasses.MISSING:
+            if not field.init and "__slots__" not in vars(cls):  # It stays an attribute of the class.
+                continue
             value = b.capture(_defaults(field), "default")
         elif field.default_factory is not dataclasses.MISSING:
             value = b.call(b.capture(_defaults(field), "default_factory"))
         else:
             continue
-        instance.set_attribute(b, field.name, value, initialising=True)
-    if hasattr(cls, "__post_init__"):
+        instance.set_attribute(b, field.name, value, initialising=_is_frozen(cls))
+    if "__post_init__" in cls.__init__.__code__.co_names:
         b.call(special_method(b, instance, "__post_init__"))
 
 

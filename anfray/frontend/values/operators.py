@@ -7,25 +7,28 @@ import dataclasses
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from numbers import Number
+from types import BuiltinFunctionType, ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from anfray.api.errors import Refusal
-from anfray.boundary.classes import is_users
+from anfray.boundary.classes import defines, is_users
 from anfray.boundary.structure import MISSING, UNBOUND, DictView, Method, fingerprint
 from anfray.frontend.builder import Builder
 from anfray.frontend.flow.control import branch, each
 from anfray.frontend.library.numeric import BOOL_DTYPE, convert
 from anfray.frontend.syntax.source import Code
 from anfray.frontend.values import queries
-from anfray.frontend.values.base import Ref, Structure, Union, Value, kind_of
+from anfray.frontend.values.base import Ref, Structure, Union, Value, kind_of, refuse_unsupported
 from anfray.frontend.values.protocols import get_attribute, special_method, truth, usable
-from anfray.frontend.values.queries import is_array, is_instance, is_known, is_numeric, is_plain_data, is_scalar
+from anfray.frontend.values.queries import is_array, is_instance, is_known, is_nan, is_numeric, is_plain_data, is_scalar
 from anfray.frontend.values.types import class_name, class_of, dtype_of, flavor, type_of
 from anfray.ir.nodes import Apply, Node
 from anfray.ir.operation import Operation, Role
+from anfray.ir.primitive import TUPLE_GETITEM
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import INT, Flavor
 from anfray.ops import python
@@ -49,6 +52,12 @@ class Operator:
     @property
     def name(self) -> str:
         return self.function.__name__.strip("_")
+
+    @property
+    def method_names(self) -> tuple[str, ...]:
+        """Those that may answer for it, on either operand."""
+        names = self.name, _COMPARISONS.get(self.symbol, f"r{self.name}"), *["eq"] * (self.symbol == "!=")
+        return tuple(f"__{name}__" for name in names)
 
 
 OPERATORS: dict[type[ast.AST], Operator] = {
@@ -79,6 +88,7 @@ ABS = Operator("abs()", operator.abs, python.absolute, np.absolute)
 BY_SYMBOL = {op.symbol: op for op in (*OPERATORS.values(), ABS)}
 
 _COMPARISONS = {"==": "eq", "!=": "ne", "<": "gt", "<=": "ge", ">": "lt", ">=": "le"}  # With their reflections.
+_PASS_ON = (TUPLE_GETITEM, python.select, python.convert)  # These may give a number that exists already.
 
 
 def operate(b: Builder, op: Operator | str, *operands: Value) -> Any:
@@ -107,16 +117,28 @@ def _without_an_answer(b: Builder, op: Operator, operands: Sequence[Value]) -> V
     if op.is_equality:
         if class_of(first) is class_of(operands[1]) and not is_instance(first) and not is_known(tuple(operands)):
             raise Refusal(f"comparing two {class_name(first)} values is not supported", "compare their parts")
-        if not all(is_plain_data(x) or not is_known(x) or callable(x) for x in operands):
-            raise Refusal(f"comparing a {class_name(first)} is not supported", "compare it outside")
+        if any(_has_unknown_operator(x, op) for x in operands):
+            raise Refusal(f"comparing {names} is not supported", "compare them outside")
         return identical(b, *operands) is (op.symbol == "==")
-    if class_of(first) in (str, dict) or any(map(_has_unknown_operators, operands)):
+    if class_of(first) in (str, dict) or any(_has_unknown_operator(x, op) for x in operands):
         raise Refusal(f"{op.symbol} on {names} is not supported", "use numbers or arrays")
     fail_unsupported(b, op, operands)
 
 
-def _has_unknown_operators(value: Value) -> bool:
-    return (is_known(value) and not is_plain_data(value)) or class_of(value) is DictView
+def _has_unknown_operator(value: Value, op: Operator) -> bool:
+    """Whether its class may have an answer that the compiler has not tried."""
+    cls = class_of(value)
+    if cls in (bytes, frozenset):
+        return not op.is_equality
+    if op.symbol == "*" and not is_numeric(value) and defines(cls, "__index__"):  # It may repeat a sequence.
+        return True
+    if is_numeric(value) or is_instance(value) or queries.is_tuple(value) or cls in (list, dict, str, range):
+        return False
+    if cls is BuiltinFunctionType:  # A bound one is equal to another of its owner's.
+        return op.is_equality and not isinstance(getattr(value, "__self__", None), ModuleType | None)
+    own = (base for base in cls.__mro__ if base not in (object, type(None)))
+    is_inherited = op.is_equality and (isinstance(value, Enum) and not isinstance(value, str | bytes | tuple))
+    return cls is DictView or (not is_inherited and any(name in vars(x) for x in own for name in op.method_names))
 
 
 def fail_unsupported(b: Builder, op: Operator, operands: Sequence[Value]) -> NoReturn:
@@ -158,7 +180,8 @@ def _special(b: Builder, name: str, owner: Value, *others: Value) -> Value:
     if is_generated(method):
         if class_of(others[0]) is not class_of(owner):
             return NotImplemented
-        names = [field.name for field in dataclasses.fields(class_of(owner)) if field.compare]
+        declaring = next(base for base in class_of(owner).__mro__ if f"__{name}__" in vars(base))
+        names = [field.name for field in dataclasses.fields(declaring) if field.compare]
         fields = (tuple(get_attribute(b, x, field) for field in names) for x in (owner, *others))
         return b.call(getattr(operator, name), *fields)
     result = b.narrow(b.call(method, *others))
@@ -169,7 +192,23 @@ def _special(b: Builder, name: str, owner: Value, *others: Value) -> Value:
 
 def same_or_equal(b: Builder, x: Value, y: Value) -> Int:
     """The equality that containers use."""
-    return x is y or truth(b, operate(b, "==", x, y))
+
+    def compare(x: Value, y: Value) -> Int:
+        if x is not y and class_of(x) is class_of(y) and is_scalar(x) and dtype_of(x).kind in "fc":
+            _rule_out_one_nan(b, x, y)
+        return x is y or truth(b, operate(b, "==", x, y))
+
+    found: Int = x is y or each(b, (x, y), compare)
+    return found
+
+
+def _rule_out_one_nan(b: Builder, x: Value, y: Value) -> None:
+    """A container finds a NaN if it is the very same object, but numbers have no identity at run time."""
+    nodes = [each.node for each in (x, y) if isinstance(each, Term)]
+    if any(isinstance(node, Apply) and node.primitive not in _PASS_ON for node in nodes) or not nodes:
+        return  # It was just computed.
+    if is_nan(x) or is_nan(y) or (len(nodes) == 2 and not b.rely_on_no_nan(nodes)):
+        raise Refusal("a container finds a NaN only by its identity, which numbers lack here", "test with math.isnan")
 
 
 def is_generated(method: Value) -> bool:
@@ -178,7 +217,8 @@ def is_generated(method: Value) -> bool:
         return False
     function, owner = method.items
     code = getattr(function, "detail", None)
-    return isinstance(code, Code) and code.filename == "<string>" and dataclasses.is_dataclass(class_of(owner))
+    is_made = isinstance(code, Code) and code.compiled and code.compiled.co_qualname.startswith("__create_fn__.")
+    return bool(is_made) and dataclasses.is_dataclass(class_of(owner))
 
 
 def class_attribute(b: Builder, cls: type, name: str, after: type | None = None) -> Value:
@@ -222,7 +262,8 @@ def identical(b: Builder, x: Value, y: Value) -> Any:
     if is_scalar(x) and dtype_of(x) == BOOL_DTYPE:
         return b.compute(python.eq, convert(b, x, INT), convert(b, y, INT))
     if is_known((x, y)):
-        return fingerprint(x) == fingerprint(y)
+        refuse_unsupported(x, y)
+        return x is y if is_nan(x) else fingerprint(x) == fingerprint(y)
     if isinstance(x, Structure) and isinstance(y, Structure) and x.detail is not y.detail:
         return False
     if x is y and not is_array(x):

@@ -8,13 +8,14 @@ from types import ModuleType
 from typing import Any
 
 from anfray.api.errors import Refusal
+from anfray.boundary.classes import may_pose
 from anfray.boundary.structure import MISSING
 from anfray.frontend.builder import Builder
 from anfray.frontend.flow.control import cases, each
 from anfray.frontend.library.registry import rule
-from anfray.frontend.values.base import Kind, Ref, Union, Value, kind_of, refuse_unsupported
+from anfray.frontend.values.base import Kind, Ref, Structure, Union, Value, kind_of, refuse_unsupported
 from anfray.frontend.values.queries import is_plain_data
-from anfray.frontend.values.types import class_name
+from anfray.frontend.values.types import class_name, class_of
 from anfray.ir.terms import Int
 
 
@@ -35,7 +36,8 @@ def get_attribute(b: Builder, owner: Value, name: str, default: Value = MISSING)
     def lookup(owner: Value) -> Value:
         known = len(b.actions)
         try:
-            found = usable(owner).attribute(b, name)
+            is_its_class = name == "__class__" and not may_pose(class_of(owner))
+            found = b.call(type, owner) if is_its_class else usable(owner).attribute(b, name)
         finally:
             if default is not MISSING and any(map(_may_be_attribute_error, b.actions[known:])):
                 raise Refusal(f"the property {name} may raise AttributeError, which cannot be caught", "test a flag")
@@ -90,9 +92,9 @@ def truth(b: Builder, value: Value) -> Int:
     return found
 
 
-def result_of(b: Builder, method: Value, name: str, cls: type) -> Value:
+def result_of(b: Builder, method: Value, name: str, cls: type, *args: Value) -> Value:
     """The result of a conversion method, which Python wants to be of one class."""
-    result = b.call(method)
+    result = b.call(method, *args)
     b.check(b.call(isinstance, result, cls), TypeError, f"{name} should return {cls.__name__}")
     return result
 
@@ -119,6 +121,14 @@ def length(b: Builder, source: Value) -> Int:
 
 def element(b: Builder, source: Value, position: Int) -> Value:
     return _ask_source(b, source, lambda kind: kind.element(b, position))
+
+
+def goes_on(b: Builder, source: Value, position: Int, is_inside: Int) -> Int:
+    """Whether a loop takes the element at `position`, given whether that is below the length."""
+    if is_inside is False or not any(isinstance(each, Structure) for each in getattr(source, "options", [source])):
+        return is_inside
+    answer: Int = _ask_source(b, source, lambda kind: kind.goes_on(b, position))
+    return is_inside if answer is True else answer if answer is False or is_inside is True else is_inside & answer
 
 
 def most_elements(b: Builder, source: Value) -> int | None:

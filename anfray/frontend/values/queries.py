@@ -9,7 +9,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from anfray.api.errors import Refusal
-from anfray.boundary.classes import is_plain_class
+from anfray.boundary.classes import has_own, is_plain_class, is_users
 from anfray.frontend.values.base import Kind, Operand, Ref, RunTime, Structure, Value
 from anfray.frontend.values.types import class_name, class_of, type_of
 from anfray.ir.terms import Handle, Term
@@ -52,7 +52,15 @@ def is_plain_data(value: Value) -> bool:
     """Whether it is known and immutable, so that Python can work on it while compiling."""
     if type(value) is tuple:
         return all(map(is_plain_data, value))
-    return type(value) in _PLAIN_CLASSES or isinstance(value, np.dtype | enum.Enum | type)
+    cls: Any = type(value)
+    if issubclass(cls, enum.Enum):
+        return not has_own(cls, "__eq__", "__hash__", "__lt__", "__gt__")
+    return cls in _PLAIN_CLASSES or issubclass(cls, np.dtype) or (issubclass(cls, type) and not is_users(cls))
+
+
+def is_nan(value: Value) -> bool:
+    """Whether it is known to be a number that does not equal itself."""
+    return type(value) in SCALAR_TYPES and bool(value != value)
 
 
 def is_tuple(value: Value) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from anfray.frontend.library.numpy.common import axis_order, dtype_or, flag, lai
 from anfray.frontend.library.registry import attribute, method, rule
 from anfray.frontend.values.base import Value
 from anfray.frontend.values.queries import is_array, is_numeric, is_plain_data, is_scalar
-from anfray.frontend.values.types import dtype_of, flavor, scalar_type
+from anfray.frontend.values.types import class_of, dtype_of, flavor, scalar_type
 from anfray.ir.terms import Int, size_of
 from anfray.ir.types import DTYPES, SCALAR_TYPES, DType, Flavor
 from anfray.ops import views
@@ -196,7 +197,11 @@ rule(np.ndim)(attribute(np.ndarray, "ndim")(lambda b, a: len(_shape(b, a))))
 attribute(np.ndarray, "dtype")(lambda b, a: dtype_of(a))
 attribute(np.ndarray, "itemsize")(lambda b, a: dtype_of(a).itemsize)
 attribute(np.ndarray, "nbytes")(lambda b, a: size_of([_size(b, a), dtype_of(a).itemsize]))
-rule(np.isscalar)(lambda b, element: is_scalar(element) or isinstance(element, str | bytes))
+
+
+@rule(np.isscalar)
+def _isscalar(b: Builder, element: Value) -> Value:
+    return class_of(element) in np.ScalarType or b.call(isinstance, element, (np.generic, numbers.Number))
 
 
 def _about_dtypes(function: Callable[..., object]) -> None:

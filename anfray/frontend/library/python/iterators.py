@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 from itertools import chain
 
+from anfray.boundary.classes import defines, has_own
 from anfray.boundary.structure import MISSING
 from anfray.frontend.builder import Builder
 from anfray.frontend.constants import require_known
+from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import polyfills
 from anfray.frontend.library.numeric import as_index
 from anfray.frontend.library.registry import attribute, rule
@@ -25,8 +27,10 @@ def _len(b: Builder, value: Value, /) -> Value:
         b.check(count >= 0, ValueError, "__len__() should return >= 0")
         return count
     refuse_unsupported(value)
-    if not hasattr(class_of(value), "__len__") or (is_array(value) and value.ndim == 0):
+    if not defines(class_of(value), "__len__") or (is_array(value) and value.ndim == 0):
         b.fail(TypeError(f"object of type '{class_name(value)}' has no len()"))
+    if has_own(class_of(value), "__len__"):
+        raise NoRule
     return length(b, opened(b, value))
 
 
@@ -72,7 +76,9 @@ def _chain(b: Builder, iterables: Value, /) -> Value:
 
 @rule(reversed)
 def _reversed(b: Builder, sequence: Value, /) -> Value:
-    if class_of(sequence) in ITERATORS:
+    if has_own(class_of(sequence), "__reversed__"):
+        raise NoRule
+    if class_of(sequence) in (*ITERATORS, set, frozenset):
         b.fail(TypeError(f"'{class_name(sequence)}' object is not reversible"))
     source = opened(b, sequence)
     return b.heap.allocate(structure(reversed, (source, length(b, source)), most_elements(b, source)))

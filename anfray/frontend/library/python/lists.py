@@ -17,10 +17,10 @@ from anfray.frontend.library.registry import method, rule
 from anfray.frontend.library.runtime_lists import new_list
 from anfray.frontend.values.base import Ref, Structure, Value
 from anfray.frontend.values.containers import all_items, new_dict, repeat_sequence
-from anfray.frontend.values.lists import AnyList, FixedList, RuntimeList
+from anfray.frontend.values.lists import AnyList, FixedList, RuntimeList, holds_users_objects, require_plain_comparison
 from anfray.frontend.values.operators import operate, same_or_equal
 from anfray.frontend.values.protocols import get_attribute, with_contents
-from anfray.frontend.values.queries import is_plain_data, is_runtime_list, is_structure, is_tuple
+from anfray.frontend.values.queries import is_nan, is_plain_data, is_runtime_list, is_structure, is_tuple
 from anfray.frontend.values.types import class_name
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import INT, ObjectType
@@ -104,22 +104,25 @@ for _name, _positions in ("pop", 1), ("insert", 1), ("__delitem__", 1), ("revers
 method(list, "copy")(_list)
 
 
-def _reordering_method(name: str) -> None:
-    """A method that moves items by comparing them, which only a run-time list can do."""
-
-    @method(list, name)
-    def call(b: Builder, owner: List, /, *args: Value, key: Value = None, reverse: Value = MISSING) -> Value:
-        if key is not None and name == "sort" and not args:
-            return b.call(polyfills.sort_by_key, owner, key, reverse is not MISSING and reverse)
-        if isinstance(owner, FixedList):
-            owner.make_growing(b)
-        keywords = {} if reverse is MISSING else {"reverse": reverse}
-        owner.change(b, name, *args, **keywords)
-        return None
+@method(list, "sort")
+def _sort(b: Builder, owner: List, /, *, key: Value = None, reverse: Value = MISSING) -> None:
+    if key is not None:
+        b.call(polyfills.sort_by_key, owner, key, reverse is not MISSING and reverse)
+        return
+    if isinstance(owner, FixedList):
+        owner.make_growing(b)
+    require_plain_comparison(b, "<", owner, owner)
+    owner.change(b, "sort", **({} if reverse is MISSING else {"reverse": reverse}))
 
 
-_reordering_method("sort")
-_reordering_method("remove")
+@method(list, "remove")
+def _remove(b: Builder, owner: List, item: Value, /) -> None:
+    if holds_users_objects(b, (owner, item)) or is_nan(item):  # Python would search among copies.
+        b.call(polyfills.remove_item, owner, item)
+        return
+    if isinstance(owner, FixedList):
+        owner.make_growing(b)
+    owner.change(b, "remove", item)
 
 
 @method(list, "count")
@@ -148,6 +151,7 @@ def _index(b: Builder, owner: Value, item: Value, /) -> Value:
 def _order_of(b: Builder, keys: Value, reverse: Any) -> Value:
     if (items := _known_items(b, keys)) is not None and is_plain_data(reverse):
         return tuple(b.evaluate(order_of, list(items), reverse))
+    require_plain_comparison(b, "<", keys, keys)
     positions = ObjectType(list, b.guesses.lists.kind((b.site, "positions")))
     runtime_lists.learn_forms(b, positions, [INT])
     return call_python(b, "sorted", order_of, [keys, reverse], forms=[positions])

@@ -10,6 +10,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from anfray.api.errors import Refusal
+from anfray.boundary.classes import has_own
 from anfray.boundary.structure import MISSING
 from anfray.frontend.builder import Builder
 from anfray.frontend.fallback.python_calls import call_python
@@ -20,7 +22,7 @@ from anfray.frontend.library.registry import rule
 from anfray.frontend.values.base import Value, refuse_unsupported
 from anfray.frontend.values.operators import ABS, OPERATORS, Operator, operate
 from anfray.frontend.values.protocols import result_of, special_method, truth
-from anfray.frontend.values.queries import is_numeric, is_plain_data, is_scalar, refuse_foreign
+from anfray.frontend.values.queries import is_known, is_numeric, is_plain_data, is_scalar, refuse_foreign
 from anfray.frontend.values.types import class_name, class_of, dtype_of, flavor, ndim, scalar_type, type_of
 from anfray.ir.types import BOOL, COMPLEX, FLOAT, INT, Flavor, ScalarType
 from anfray.ops import elementwise, python
@@ -30,12 +32,15 @@ def _as_python(b: Builder, value: Value, to: ScalarType) -> Value:
     """`int(value)`, `float(value)` or `complex(value)`."""
     if (method := special_method(b, value, f"__{to}__")) is not MISSING:
         return _as_python(b, result_of(b, method, f"__{to}__", to.cls), to)
-    if is_plain_data(value) or isinstance(value, numbers.Number):
+    is_simple = is_plain_data(value) or isinstance(value, numbers.Number)  # A bytearray, say, is read as text.
+    if is_known(value) and (not is_simple or has_own(type(value), "__index__", "__int__", "__float__", "__complex__")):
+        refuse_unsupported(value)
+        raise Refusal(f"a {class_name(value)} cannot be converted here", "convert it outside the compiled function")
+    if is_simple:
         return b.evaluate(to.cls, value)
     if class_of(value) is str:
         raise NoRule
     if not is_numeric(value) or ndim(value) > 0:
-        refuse_unsupported(value)
         refuse_foreign(value, "index", "int", "float", "complex")
         b.fail(TypeError(f"{to}() needs a number or an array of no axes, not this {class_name(value)}"))
     return convert(b, numeric.unwrap(b, value), to)
@@ -112,8 +117,8 @@ def _round(b: Builder, number: Value, ndigits: Value = None) -> Value:
 
 
 def _real(b: Builder, value: Value) -> Value:
-    if class_of(value) is str:
-        b.fail(TypeError("must be real number, not str"))
+    if issubclass(class_of(value), str | bytes):
+        b.fail(TypeError(f"must be real number, not {class_name(value)}"))
     return _as_python(b, value, FLOAT)
 
 

@@ -8,19 +8,21 @@ import itertools
 import types
 from typing import Any
 
+import numpy as np
+
 from anfray.api.errors import Refusal
-from anfray.boundary.classes import is_in, is_users
-from anfray.boundary.structure import MISSING, UNBOUND
+from anfray.boundary.classes import has_own, is_in, is_users, may_pose
+from anfray.boundary.structure import MISSING, UNBOUND, Function
 from anfray.frontend.builder import Builder
 from anfray.frontend.constants import require_known
 from anfray.frontend.flow.control import each
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library.registry import rule, takes_unions
-from anfray.frontend.values.base import Value, kind_of, refuse_unsupported, structure
+from anfray.frontend.values.base import Value, refuse_unsupported, structure
 from anfray.frontend.values.known import has_users_metaclass
-from anfray.frontend.values.protocols import get_attribute, set_attribute
-from anfray.frontend.values.queries import is_instance, is_scalar
-from anfray.frontend.values.types import class_of, flavor
+from anfray.frontend.values.protocols import get_attribute, set_attribute, usable
+from anfray.frontend.values.queries import is_array, is_instance, is_plain_data, is_scalar, is_structure
+from anfray.frontend.values.types import class_name, class_of, flavor
 from anfray.ir.types import Flavor
 
 _ANY_ITERATOR = (map, itertools.chain)  # Generator expressions and other iterators are compiled as these.
@@ -28,6 +30,12 @@ _ANY_ITERATOR = (map, itertools.chain)  # Generator expressions and other iterat
 
 @rule(type)
 def _type(b: Builder, value: Value, /) -> Value:
+    if is_array(value):
+        b.maps.note_shown([value.node], b.location)
+    return _class(b, value)
+
+
+def _class(b: Builder, value: Value) -> Value:
     refuse_unsupported(value)
     if is_scalar(value) and flavor(value) is Flavor.EITHER:
         b.guesses.keep_apart()
@@ -39,8 +47,12 @@ def _type(b: Builder, value: Value, /) -> Value:
 
 @rule(isinstance)
 def _isinstance(b: Builder, value: Value, classes: Value, /) -> Value:
+    if may_pose(class_of(value)):
+        raise Refusal(f"a {class_name(value)} may pose as another class", "test it outside the compiled function")
+    if is_array(value) and _issubclass(b, np.memmap, classes) != _issubclass(b, np.ndarray, classes):
+        b.maps.note_shown([value.node], b.location)
     if class_of(value) not in _ANY_ITERATOR:
-        return _issubclass(b, _type(b, value), classes)
+        return _issubclass(b, _class(b, value), classes)
     answer, *others = {_issubclass(b, cls, classes) for cls in (*_ANY_ITERATOR, filter, types.GeneratorType)}
     if others:
         raise Refusal("the exact class of an iterator is not known", "test for collections.abc.Iterator")
@@ -50,6 +62,7 @@ def _isinstance(b: Builder, value: Value, classes: Value, /) -> Value:
 @rule(issubclass)
 def _issubclass(b: Builder, cls: Value, classes: Value, /) -> Value:
     cls, classes = require_known(b, (cls, classes), "a class")
+    refuse_unsupported(cls, classes)
     if _has_its_own_test(classes):
         raise Refusal("a test for a protocol, or by a metaclass, is not supported", "use hasattr(), or a base class")
     return b.evaluate(issubclass, cls, classes)
@@ -58,11 +71,17 @@ def _issubclass(b: Builder, cls: Value, classes: Value, /) -> Value:
 def _has_its_own_test(classes: Any) -> bool:
     if isinstance(classes, tuple | types.UnionType):
         return any(map(_has_its_own_test, classes if isinstance(classes, tuple) else classes.__args__))
+    if not isinstance(classes, type):
+        return not is_plain_data(classes) and type(classes).__module__ != "typing"
     is_protocol = getattr(classes, "_is_protocol", False) and is_users(classes)
-    return is_protocol or has_users_metaclass(classes, "__instancecheck__", "__subclasscheck__")
+    return (
+        is_protocol
+        or has_own(classes, "__subclasshook__")
+        or has_users_metaclass(classes, "__instancecheck__", "__subclasscheck__")
+    )
 
 
-rule(callable)(lambda b, value, /: kind_of(value).is_callable)
+rule(callable)(lambda b, value, /: usable(value).is_callable)
 
 
 @rule(getattr)
@@ -98,7 +117,11 @@ def _partial(b: Builder, function: Value, /, *args: Value, **kwargs: Value) -> V
 
 @rule(functools.update_wrapper)
 def _update_wrapper(b: Builder, wrapper: Value, wrapped: Value) -> Value:
-    return wrapper  # Compiled code cannot read a function's attributes, so it cannot miss them.
+    """Compiled code cannot read a function's attributes, so it cannot miss them. The caller could."""
+    if not is_structure(wrapper, Function) or wrapper.detail.tree is None:
+        raise NoRule
+    wrapper.detail.lacks.add("the attributes of the function that it wraps")
+    return wrapper
 
 
 rule(functools.wraps)(lambda b, wrapped: _partial(b, functools.update_wrapper, wrapped=wrapped))

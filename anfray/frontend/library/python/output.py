@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import builtins
+import functools
 import logging
 import sys
 import warnings
@@ -12,15 +14,18 @@ import numpy as np
 from anfray.api import summary
 from anfray.api.errors import Refusal
 from anfray.api.targets import KINDS, on
-from anfray.boundary.callbacks import print_to, warn_at
-from anfray.boundary.classes import builtin
+from anfray.boundary.callbacks import print_to, report_from
 from anfray.frontend.builder import Builder
 from anfray.frontend.constants import require_known
+from anfray.frontend.flow.control import each
 from anfray.frontend.library import numeric
 from anfray.frontend.library.registry import method, rule, takes_unions
+from anfray.frontend.trials import require_no_effects
 from anfray.frontend.values import text
-from anfray.frontend.values.base import Value
-from anfray.frontend.values.types import class_of
+from anfray.frontend.values.base import Ref, Value
+from anfray.frontend.values.queries import is_known
+from anfray.frontend.values.types import class_name
+from anfray.ir.patches import original
 
 
 def _text_rule(function: Callable[..., str]) -> None:
@@ -40,31 +45,47 @@ for _name in "format", "join", "center", "ljust", "rjust", "zfill", "lower", "up
 rule(ord)(lambda b, character, /: b.evaluate(ord, require_known(b, character, "the character")))
 
 
-@rule(builtin("print"))
+@rule(original(builtins, "print"))
 @takes_unions
 def _print(b: Builder, /, *args: Value, file: Value = None, **options: Value) -> None:
-    if file is None or file is sys.stdout or file is sys.stderr:
-        b.in_caller(print_to, "stderr" if file is sys.stderr else "stdout", *args, **options)
-    else:
-        b.in_caller(print, *args, file=file, **options)
+    def to(file: Value) -> None:
+        if file is None or file is sys.stdout or file is sys.stderr:
+            b.in_caller(print_to, "stderr" if file is sys.stderr else "stdout", *args, **options)
+        elif is_known(file):
+            b.in_caller(original(builtins, "print"), *args, file=file, **options)
+        else:
+            raise Refusal(f"printing to a {class_name(file)} cannot be compiled", "call its write() method")
+
+    args = tuple(text.text(b, str, arg) if text.has_users_objects(b, arg) else arg for arg in args)
+    each(b, [file], to)
+
+
+def _report(function: Callable[..., None], b: Builder, /, *args: Value, **kwargs: Value) -> None:
+    """A warning or a log record. Python turns its arguments into strings only if somebody wants them."""
+    if require_known(b, kwargs.get("stack_info", False), "stack_info"):
+        raise Refusal("compiled code has no frames for stack_info to show", "leave it out")
+    for arg in args:
+        if not isinstance(arg, logging.Logger) and text.has_users_objects(b, arg):
+            for convert in str, repr:
+                shown = functools.partial(text.text, b, convert, arg)
+                require_no_effects(b, shown, "showing this argument", on_a_device=False)
+    b.in_caller(report_from, b.location, function, *(_itself_if_up_to_date(b, arg) for arg in args), **kwargs)
+
+
+def _itself_if_up_to_date(b: Builder, value: Value) -> Value:
+    """An object of the caller's is, unless it holds an array, whose latest elements a device may have."""
+    return text.itself(value) if isinstance(value, Ref) and value.is_callers and not b.heap.nodes_in(value) else value
 
 
 @rule(warnings.warn)
+@takes_unions
 def _warn(b: Builder, message: Value, category: Value = None, stacklevel: Value = 1) -> None:
-    if issubclass(class_of(message), Warning):
-        category = class_of(message)
-    callers = b.location.stack()
-    line = callers[max(1, min(numeric.known_index(b, stacklevel, "stacklevel"), len(callers))) - 1]
-    b.in_caller(warn_at, message, UserWarning if category is None else category, line.filename, line.line)
-
-
-def _logging_rule(function: Callable[..., None]) -> None:
-    rule(function)(takes_unions(lambda b, /, *args, **kwargs: b.in_caller(function, *args, **kwargs)))
+    _report(warnings.warn, b, message, category, stacklevel=stacklevel)
 
 
 for _name in "debug", "info", "warning", "error", "critical", "log":
-    _logging_rule(getattr(logging, _name))
-    _logging_rule(getattr(logging.Logger, _name))
+    for _logs in getattr(logging, _name), getattr(logging.Logger, _name):
+        rule(_logs)(takes_unions(functools.partial(_report, _logs)))
 
 
 def _summary_rule(function: Callable[..., None]) -> None:
