@@ -44,7 +44,9 @@ def keep_strides_that_show(root: Graph) -> None:
     shown |= {array.memory for array in looked_at if isinstance(array.type, ArrayType)}
     # A copy of a list would also hold copies, where the caller expects its own rows and arrays.
     nodes = (node for graph in graphs for node in (*graph.parameters, *graph.body))
-    shown |= returned & {x.memory for x in nodes if isinstance(x.type, ObjectType) and x.type.cls is not str}
+    objects = {x.memory for x in nodes if isinstance(x.type, ObjectType) and x.type.cls is not str}
+    handed_over = {arg.memory for node in applies if node.primitive in (host.on_host, host.fail) for arg in node.args}
+    shown |= objects & (returned | handed_over)
     kept = {memory: replace(memory, written=True) for memory in shown if memory and not memory.written}
     for graph in graphs if kept else ():
         for node in (*graph.parameters, *graph.body):

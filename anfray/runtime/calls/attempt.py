@@ -10,9 +10,20 @@ import numpy as np
 from anfray.api.errors import Fault, UserRaise
 from anfray.runtime.arrays import HeldArray
 from anfray.runtime.calls.call_inputs import CallInputs, Place
-from anfray.runtime.calls.device_values import RAISED
-from anfray.runtime.calls.messages import DRIVER, Capture, Paused, PeerId, Restore, Result, Send, Start, WriteValue
-from anfray.runtime.calls.objects import Reader, apply_change
+from anfray.runtime.calls.device_values import RAISED, STORED
+from anfray.runtime.calls.messages import (
+    DRIVER,
+    Capture,
+    Paused,
+    PeerId,
+    Restore,
+    Result,
+    Send,
+    Start,
+    Stored,
+    WriteValue,
+)
+from anfray.runtime.calls.objects import Reader, apply_change, bring_up_to_date
 from anfray.runtime.calls.transit import Fresh, as_declared, read_only, rejoin
 from anfray.runtime.calls.transport import Line, Order, Transport
 from anfray.runtime.device_files import DELIVERED
@@ -114,14 +125,24 @@ class Attempt:
                 inputs.count(self._line.names[peer], HOST, value)
             written |= result.written
             if result.outputs or result.changed:
-                read = Reader(inputs.items.__getitem__, self._arrays(result), result.objects).read
+                read = self._reader(result).read
                 values |= {number: read(spelt) for number, spelt in result.outputs.items()}
                 for number, (change, items) in result.changed.items():
                     apply_change(inputs.items[number], change, read(items))
+                for action, final in values.pop(STORED, {}).items():
+                    for copy, value in zip(self._order.actions.latest_values(action), final, strict=False):
+                        if not inputs.is_callers(copy):
+                            bring_up_to_date(copy, value)
         inputs.commit(written)
         return values
 
-    def _arrays(self, result: Result) -> list[Any]:
+    def read(self, stored: Stored) -> tuple[Any, ...]:
+        return tuple(self._reader(stored).read(stored.values))
+
+    def _reader(self, message: Result | Stored) -> Reader:
+        return Reader(self._inputs.items.__getitem__, self._arrays(message), message.objects)
+
+    def _arrays(self, result: Result | Stored) -> list[Any]:
         """One device's arrays, sharing memory with the inputs and with each other as they did there."""
         items, parcels, arrays = self._inputs.items, self._inputs.parcels, list(result.arrays)
         fresh: dict[int, Fresh] = {}

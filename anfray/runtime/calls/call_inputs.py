@@ -153,6 +153,12 @@ class CallInputs:
         if source != destination and (size := array_bytes(value)):
             self._transport.emit(Moved(source, destination, 1, size))
 
+    def is_callers(self, value: Any) -> bool:
+        """Whether it is an input, a view of one, or inside one."""
+        arrays = (item for item in self.items.values() if isinstance(item, np.ndarray))
+        is_view = isinstance(value, np.ndarray) and any(np.may_share_memory(value, array) for array in arrays)
+        return is_view or any(value is item for item in self.items.values())
+
     def commit(self, returned: Mapping[int, Array]) -> None:
         """`returned` has the written parcels."""
         for number, block in {**self._resumed, **returned}.items():

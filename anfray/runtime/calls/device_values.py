@@ -22,9 +22,19 @@ from anfray.runtime.calls.messages import (
     Request,
     Restore,
     Result,
+    Stored,
     WriteValue,
 )
-from anfray.runtime.calls.objects import Contents, Reader, Speller, change_between, contents_of, kind_of, spell_contents
+from anfray.runtime.calls.objects import (
+    Contents,
+    Reader,
+    Speller,
+    Spelt,
+    change_between,
+    contents_of,
+    kind_of,
+    spell_contents,
+)
 from anfray.runtime.calls.transit import InputCopies, OnDevice, pack, unpack
 from anfray.runtime.checkpoints.memory import capture, rebuild, spell_value
 from anfray.runtime.layout import Array, Window, dense, dense_copy, order_of, read_window, window_of
@@ -32,6 +42,7 @@ from anfray.vm.program import Segment
 
 # The number under which an exception's values come back as results do, so that the caller's stay its own.
 RAISED = -(2**62)
+STORED = RAISED + 1  # The same for the latest values of each action that stored any, if the call has failed.
 _CALLERS = Origin(True, None, None)
 
 
@@ -62,6 +73,7 @@ class DeviceValues:
         self._written_objects: dict[int, Contents | None] = {}  # For a copy: how it came.
         self._written_parcels: dict[int, Arrived] = {}
         self._raised: tuple[Any, ...] = ()  # What the user's exception is made from.
+        self._stored: dict[int, tuple[Any, ...]] = {}  # By action.
 
     def receive(self, message: GiveArray | GiveObject | GiveObjects | Bind) -> None:
         if isinstance(message, GiveObjects):
@@ -134,13 +146,19 @@ class DeviceValues:
         array: Array = value.array if type(value) is Arrived else self._device.download(self.take(value, None))
         return array
 
+    def store(self, call: int, action: int, values: tuple[Any, ...]) -> Stored:
+        self._stored[action] = values
+        spelt = (speller := Speller(self.objects)).spell(values)
+        return Stored(call, action, spelt, *self._tables(speller))
+
     def end(self, end: End) -> Result:
-        wanted = end.outputs or end.backups or self._written_objects or self._written_parcels or self._raised
+        left = {RAISED: self._raised, STORED: self._stored if end.failed else None}
+        wanted = end.outputs or end.backups or self._written_objects or self._written_parcels or any(left.values())
         if not end.commit or not wanted:
             return Result(end.call, {}, {}, {}, {}, [], [], [])
         speller = Speller(self.objects)
         outputs = {number: spell_value(speller, self.by_number[number]) for number in end.outputs}
-        outputs |= {RAISED: speller.spell(self._raised)} if self._raised else {}
+        outputs |= {number: speller.spell(values) for number, values in left.items() if values}
         changed = {}
         for number, before in self._written_objects.items():
             if before is not None and (found := change_between(before, contents_of(self.objects[number]))):
@@ -149,9 +167,11 @@ class DeviceValues:
             n: self._device.download(x) for n, each in self._written_parcels.items() for x in each.copies.values()
         }
         backups = {number: self.elements(self.by_number[number]) for number in end.backups}
+        return Result(end.call, outputs, written, changed, backups, *self._tables(speller))
+
+    def _tables(self, speller: Speller) -> tuple[list[Any], list[Origin], list[Spelt]]:
         given = list(map(self._give_up, speller.arrays))
-        arrays, origins = [array for array, _ in given], [origin for _, origin in given]
-        return Result(end.call, outputs, written, changed, backups, arrays, origins, speller.objects)
+        return [array for array, _ in given], [origin for _, origin in given], speller.objects
 
     def _give_up(self, array: Any) -> tuple[Any, Origin]:
         is_writable = type(array) is not np.ndarray or array.flags.writeable

@@ -36,6 +36,9 @@ class HostActions:
             self._rebindings.pop(action, None)
             self._rebindings[action] = values
 
+    def latest_values(self, action: int) -> tuple[Any, ...]:
+        return self._rebindings.get(action, ())
+
     @property
     def catching_up(self) -> bool:
         return self._reached < self._performed

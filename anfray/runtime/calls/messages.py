@@ -101,6 +101,7 @@ class End(NamedTuple):
     outputs: list[int]
     commit: bool  # Whether it wants the written inputs back.
     backups: list[int]  # The resident arrays that it wants copies of.
+    failed: bool = False  # If so, no output will bring up to date what the call stored in the caller's objects.
 
 
 class Origin(NamedTuple):
@@ -109,6 +110,17 @@ class Origin(NamedTuple):
     is_writable: bool
     input: int | None  # For a view of an input or a parcel, whose window is then in the caller's memory.
     window: Window | None  # None if the caller can use the array itself.
+
+
+class Stored(NamedTuple):
+    """From a device in another process: a host action that stores values in the caller's objects. Spelt as a Result."""
+
+    call: int
+    action: int
+    values: Boxed
+    arrays: Boxed
+    origins: list[Origin]
+    objects: Boxed
 
 
 class Result(NamedTuple):

@@ -250,3 +250,12 @@ def apply_change(owner: Any, change: Change, items: list[Any]) -> None:
         owner.spawn(max(detail["n_children_spawned"] - owner.n_children_spawned, 0))
     else:
         owner.state = detail
+
+
+def bring_up_to_date(copy: Any, value: Any) -> None:
+    """Give an earlier copy of an array or an object the contents that it has now."""
+    if is_array(copy):
+        if copy.flags.writeable and copy.shape == np.shape(value):
+            copy[...] = value
+    elif kind_of(copy) and type(copy) is type(value) and (found := change_between(*map(contents_of, (copy, value)))):
+        apply_change(copy, *found)

@@ -17,7 +17,7 @@ from anfray.api.targets import Target
 from anfray.runtime.arrays import Holding
 from anfray.runtime.calls.host_actions import HostActions
 from anfray.runtime.calls.loan import Loan
-from anfray.runtime.calls.messages import Paused, PeerId, Request, Result, Returned, Start
+from anfray.runtime.calls.messages import Paused, PeerId, Request, Result, Returned, Start, Stored
 from anfray.runtime.device_files import Reader, Writer
 from anfray.runtime.events import EventBus
 from anfray.runtime.invocation import Invocation, Remap
@@ -118,6 +118,9 @@ class Driver(Protocol):
 
     def supply(self, number: int, peer: PeerId, target: Target) -> None:
         """Give an input to the peer, for a segment on this device."""
+
+    def read(self, stored: Stored) -> tuple[Any, ...]:
+        """Its values, among which the caller's own are themselves."""
 
     def save(self, paused: Paused) -> float:
         """Gives the seconds until the next checkpoint is due."""

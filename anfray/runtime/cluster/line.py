@@ -6,12 +6,14 @@ import pickle
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from anfray.api.errors import DeviceError, Fault, Location
 from anfray.api.targets import Target
+from anfray.boundary.reconstruct import Invoke, everything_in
 from anfray.ir.operation import Role
 from anfray.runtime.arrays import HeldArray, Holding
-from anfray.runtime.calls.messages import End, Paused, Request, Result, Returned, Send, Start
+from anfray.runtime.calls.messages import End, Paused, Request, Result, Returned, Send, Start, Stored
 from anfray.runtime.calls.transit import array_bytes
 from anfray.runtime.calls.transport import Driver, Line, Order, Residence, Transport, uses_device_memory
 from anfray.runtime.cluster.actors import Actor, answer
@@ -19,7 +21,21 @@ from anfray.runtime.cluster.backups import Backup, Copy, Outcome, Record, record
 from anfray.runtime.cluster.network.protocol import Action, GoOn, Open, Raised, Refused, Remarked, Sync, Synced, Trouble
 from anfray.runtime.cluster.residents import RemoteHolding, Residents
 from anfray.runtime.events import HOST, Moved
+from anfray.runtime.invocation import Invocation
+from anfray.vm.program import Program
 from anfray.vm.sunk import Step
+
+_STORES: WeakKeyDictionary[Program, list[int]] = WeakKeyDictionary()
+
+
+def _stores(invocation: Invocation) -> list[int]:
+    """The actions that only put values in the caller's objects. Any other reads its values, so it needs copies."""
+    if invocation.reconstructions is None:
+        return []
+    if invocation.program not in _STORES:
+        actions = enumerate(invocation.reconstructions.actions)
+        _STORES[invocation.program] = [n for n, each in actions if Invoke not in map(type, everything_in(each))]
+    return _STORES[invocation.program]
 
 
 class RayLine(Line):
@@ -47,10 +63,11 @@ class RayLine(Line):
         self._check()
         self._began = time.perf_counter()
         fields = self._program.key, order.depth_limit, self._coordinator.peer, self._transport.emit.wants_spans
+        stores = _stores(order.invocation)
         with self._connections.lock:  # Devices rely on calls being opened in the order of their numbers.
             self.call, self._inbox = self._router.open_inbox()
             for peer in self._devices:
-                self._connections.send(peer, Open(self.call, *fields))
+                self._connections.send(peer, Open(self.call, *fields, stores))
 
     def residence(self, item: Any) -> Residence | None:
         if type(item) is not RemoteHolding:
@@ -96,7 +113,9 @@ class RayLine(Line):
                 case Send(_, number, user):
                     driver.supply(number, user, self.targets[user])
                 case Action():
-                    self._act(peer, message)
+                    self._act(peer, message.action, message.values, message.values)
+                case Stored():
+                    self._act(peer, message.action, driver.read(message), message.arrays)
                 case Remarked():
                     self._perform(peer, self._order.actions.remarks, message.remark)
                 case Sync() if self._host_error is None:
@@ -109,11 +128,11 @@ class RayLine(Line):
                 case Trouble():
                     raise DeviceError(f"{self.names[peer]}: {message.problem}")
 
-    def _act(self, peer: int, message: Action) -> None:
-        if size := array_bytes(message.values):
+    def _act(self, peer: int, action: int, values: tuple[Any, ...], moved: Any) -> None:
+        if size := array_bytes(moved):
             self._transport.emit(Moved(self.names[peer], HOST, 1, size))
-        if self._perform(peer, self._order.actions, message.action, message.values):
-            self._host_line = self._line_of(message.action)
+        if self._perform(peer, self._order.actions, action, values):
+            self._host_line = self._line_of(action)
 
     def _perform(self, peer: int, action: Callable[..., None], *args: Any) -> bool:
         """Whether it has raised."""
@@ -144,7 +163,7 @@ class RayLine(Line):
             try:
                 record = None if outputs is None else self._record()
             finally:
-                replies = self._stop(outputs or {}, commit, wants_backups=record is None and not last_use)
+                replies = self._stop(outputs, commit, wants_backups=record is None and not last_use)
             if not commit:
                 return {}
             for peer, actor in self._devices.items():
@@ -172,7 +191,7 @@ class RayLine(Line):
         written, seconds = {number: inputs[number] for number in self._written}, time.perf_counter() - self._began
         return record_call(self._program, inputs, written, self._order.depth_limit, seconds)
 
-    def _stop(self, outputs: Mapping[int, int], commit: bool, wants_backups: bool) -> dict[int, Any]:
+    def _stop(self, outputs: Mapping[int, int] | None, commit: bool, wants_backups: bool) -> dict[int, Any]:
         """The last message of each device that is not lost."""
         replies: dict[int, Any] = {}
 
@@ -185,9 +204,9 @@ class RayLine(Line):
 
         with self._connections.lock:
             for peer in (*self._devices, self._coordinator.peer):
-                wanted = [number for number, source in outputs.items() if source == peer]
+                wanted = [number for number, source in (outputs or {}).items() if source == peer]
                 backups = [n for n, each in self._written.items() if wants_backups and self._placed[each].peer == peer]
-                self._connections.send(peer, End(self.call, wanted, commit, backups))
+                self._connections.send(peer, End(self.call, wanted, commit, backups, failed=outputs is None))
             self._connections.wait(all_replied)
             del self._router.inboxes[self.call]
         return replies

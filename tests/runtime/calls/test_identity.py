@@ -145,10 +145,14 @@ def test_named_tuples_of_a_class_that_no_actor_can_import(agree):
 
 
 @pytest.mark.parametrize("index", [0, 9], ids=["returns", "raises"])
-def test_views_of_an_argument_that_are_stored_in_the_callers_objects(agree, index):
+def test_what_is_stored_in_the_callers_objects_follows_later_writes(agree, index):
     def keep(parts, table, x, n, index):
         parts.append(x[1:])
         table["rows"] = [x[i:] for i in range(n)]
+        table["tail"], table["buffer"], table["trail"] = x[n - 2 :], np.zeros(n), []
+        for i in range(n):
+            table["buffer"][i] = i
+            table["trail"].append(i)
         x[2] = 1
         return x[index]
 

@@ -22,6 +22,7 @@ class Open(NamedTuple):
     depth_limit: int
     coordinator: int
     wants_spans: bool
+    stores: list[int]  # The host actions to send as Stored.
 
 
 class Synced(NamedTuple):

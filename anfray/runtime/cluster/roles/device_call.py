@@ -13,7 +13,7 @@ from anfray.api.errors import Fault
 from anfray.backends.device import Context, Device, Runner
 from anfray.boundary.structure import MISSING
 from anfray.runtime.calls.device_values import Arrived, DeviceValues
-from anfray.runtime.calls.messages import DRIVER, End, Result, Send
+from anfray.runtime.calls.messages import DRIVER, End, Result, Send, Stored
 from anfray.runtime.calls.remarks import Remark
 from anfray.runtime.calls.transit import OnDevice, array_bytes
 from anfray.runtime.cluster.network import protocol
@@ -194,6 +194,10 @@ class DeviceCall:
         LISTENER.hear = self._remark if segment.calls_libraries else None
         try:
             outputs = self.values.run(segment, runner, self._context, inputs)
+        except Fault:
+            if self._actions and not self._refused:  # Or the news of the failure could overtake them.
+                self._sync()
+            raise
         finally:
             LISTENER.hear = None
         if self._actions:
@@ -212,8 +216,11 @@ class DeviceCall:
         self._sync()
 
     def _host(self, action: int, values: tuple[Any, ...]) -> None:
+        message: protocol.Action | Stored = protocol.Action(self._number, action, values)
+        if action in self._opened.stores and self._device.shares_host_memory and not all(map(np.isscalar, values)):
+            message = self.values.store(self._number, action, values)
         with self._connections.lock:
-            self._connections.send(DRIVER, protocol.Action(self._number, action, values))
+            self._connections.send(DRIVER, message)
             self._actions += 1
         # The link reads a large array later, so the program must not go on to write it.
         if self._actions >= _ACTIONS_PER_SYNC or array_bytes(values) >= COPIED_BELOW // 2:
