@@ -2,7 +2,7 @@
 
 from anfray.api import summary
 from anfray.api.custom_gradients import custom_vjp, stop_gradient
-from anfray.api.errors import CompileError, DeviceError
+from anfray.api.errors import CompileError, DeviceError, PerformanceWarning
 from anfray.api.targets import on
 from anfray.driver.gradient import grad, value_and_grad
 from anfray.driver.jit import jit, load
@@ -15,6 +15,7 @@ __all__ = [
     "DeviceArray",
     "DeviceError",
     "Parameter",
+    "PerformanceWarning",
     "Runtime",
     "custom_vjp",
     "grad",

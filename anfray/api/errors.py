@@ -47,6 +47,10 @@ class CompileError(Exception):
         return "\n".join([*lines, f"Try: {advice}"])
 
 
+class PerformanceWarning(UserWarning):
+    """None of a function is compiled, or work that was placed on a device runs in Python."""
+
+
 class DeviceError(RuntimeError):
     """A device is missing, lost or out of memory."""
 
@@ -58,6 +62,18 @@ class Refusal(Exception):
         super().__init__(problem, advice)
         self.problem = problem
         self.advice = advice
+
+
+class LeftToPython(Exception):
+    """Nothing has run, and Python must. It `is_new` if compiling was just tried, and was refused."""
+
+    def __init__(self, reason: CompileError, *, is_new: bool) -> None:
+        self.reason, self.is_new = reason, is_new
+
+
+def located(error: Exception, location: Location) -> CompileError:
+    """A refusal as a CompileError, at its own line if it has one."""
+    return error if isinstance(error, CompileError) else CompileError(*error.args, location)  # type: ignore[call-arg]
 
 
 class UserRaise(Exception):

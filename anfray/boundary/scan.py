@@ -10,7 +10,7 @@ import enum
 import functools
 import sys
 import zlib
-from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from types import CellType, FunctionType, MethodType
 from typing import Any, TypeAlias
@@ -18,6 +18,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from anfray.api.custom_gradients import Derivative, custom_vjp
+from anfray.api.errors import Refusal
 from anfray.api.resident import Resident
 from anfray.api.targets import PLACED, Target
 from anfray.boundary import structure
@@ -35,6 +36,8 @@ from anfray.boundary.structure import Cell, Compound, Fixed, Identity, Method, P
 from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, ObjectType, Type, array_type, type_of_layout
 
 MAX_FIXED_LIST = 256  # A list of more numbers than this is one run-time value, not a value per element.
+UNLIMITED = sys.maxsize
+_SURVEYED_FOR_ONE = 16  # Items of a run-time list, in the time that one item of another is described.
 _DLPACK_CUDA = 2
 _INSIDE = -1
 
@@ -88,28 +91,37 @@ _object_leaf = functools.cache(lambda cls: Leaf(ObjectType(cls)))
 
 
 class Scan:
-    """`growing` names the lists to take as run-time lists: by identity, or by place, which holds for later calls."""
+    """`growing` names the lists to take as run-time lists: by identity, or by place, which holds for later calls.
 
-    __slots__ = ("described", "growing", "leaves", "numbers", "objects", "origin", "places")
+    `room` is how many more items it may look at. Beyond that it refuses, as Python would not have had to look.
+    """
 
-    def __init__(self, growing: Container[Hashable] = ()) -> None:
+    __slots__ = ("described", "growing", "leaves", "numbers", "objects", "origin", "places", "room")
+
+    def __init__(self, growing: Container[Hashable] = (), room: int = UNLIMITED) -> None:
         self.described: list[Scanned] = []  # One for each argument or variable. Keywords' names precede their values.
         self.leaves: list[Any] = []
         self.objects: list[Any] = []  # Functions and mutable objects, which the program may hand back or change.
         self.numbers: dict[int, int] = {}  # Their positions, by id. _INSIDE for those inside a run-time list.
-        self.growing = growing
+        self.growing, self.room = growing, room
         self.origin: tuple[Hashable, int] = (None, 0)  # The variable being scanned, and the count of objects before it.
         self.places: tuple[Hashable, ...] = ()  # Of the lists that `growing` named.
 
     def continued(self) -> Scan:
         """A scan that goes on from this one's leaves and objects, with descriptions of its own."""
-        scan = Scan(self.growing)
+        scan = Scan(self.growing, self.room)
         scan.leaves, scan.objects, scan.numbers = list(self.leaves), list(self.objects), dict(self.numbers)
         return scan
 
     def add_variable(self, variable: structure.Global) -> None:
         self.origin = variable.key, len(self.objects)
-        self.described.append(self.describe(variable.get()))
+        leaves, room = len(self.leaves), self.room
+        try:
+            self.described.append(self.describe(variable.get()))
+        except Refusal:  # The statement that reads it may be left to Python, and the scan go on.
+            del self.leaves[leaves:], self.objects[self.origin[1] :]
+            self.numbers, self.room = {key: n for key, n in self.numbers.items() if n < self.origin[1]}, room
+            raise
 
     def add_arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.described += map(self.describe, args)
@@ -142,10 +154,16 @@ class Scan:
         self.leaves.append(value)
         return leaf
 
-    def compound(self, cls: Any, items: Iterable[Any], detail: Hashable = None) -> Compound:
+    def take_room(self, items: int) -> None:
+        self.room -= items
+        if self.room < 0:
+            raise Refusal("this holds too many separate values to check at each call", "keep the numbers in an array")
+
+    def compound(self, cls: Any, items: Collection[Any], detail: Hashable = None) -> Compound:
+        self.take_room(len(items))
         return _compound((cls, detail, tuple(map(self.describe, items))))
 
-    def mutable(self, value: Any, cls: Any, detail: Hashable, items: Iterable[Any]) -> Scanned:
+    def mutable(self, value: Any, cls: Any, detail: Hashable, items: Collection[Any]) -> Scanned:
         """Number an object, or else refer to it again."""
         number = self.numbers.setdefault(id(value), len(self.objects))
         if number == len(self.objects):
@@ -181,6 +199,7 @@ def _scan_list(scan: Scan, value: list[Any]) -> Scanned:
     is_asked = bool(scan.growing) and (place in scan.growing or Identity(value) in scan.growing)
     size = len(value) * (len(value[0]) if value and type(value[0]) in (list, tuple) else 1)
     if (is_asked or size > MAX_FIXED_LIST) and id(value) not in scan.numbers:
+        scan.take_room(size // _SURVEYED_FOR_ONE)
         try:
             survey = ListSurvey(value)
         except Formless:

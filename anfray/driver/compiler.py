@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from anfray import backends
-from anfray.api.errors import Location
-from anfray.api.targets import Target
+from anfray.api.errors import CompileError, Location
+from anfray.api.targets import CPU0, Target
 from anfray.boundary.overlaps import overlapping_groups
 from anfray.boundary.scan import inputs_in
 from anfray.driver.settings import Settings
 from anfray.frontend.caller import Options
+from anfray.frontend.fallback.gain import loss_of
+from anfray.frontend.fallback.preview import Outlook, preview
 from anfray.frontend.translate import Translation, translate
 from anfray.ir.compiling import compiling
 from anfray.ir.nodes import Graph, Node, reachable
@@ -43,6 +45,7 @@ class Compilation:
     vm_graphs: list[Graph]
     notes: dict[Location, list[str]]
     residents: dict[Node, Target]
+    loss: CompileError | None  # Why a call would be left to Python all the same.
 
 
 def compile_call(
@@ -60,8 +63,12 @@ def compile_call(
             each(step, graph)
 
     with compiling():
+        options = replace(options, is_strict=settings.strict, room=settings.room)
         translation = translate(settings.function, args, kwargs, settings.where, options)
         root = translation.graph
+        loss = loss_of(root, translation.scanned) if settings.weighs_cost and not _has_residents(translation) else None
+        if loss is not None and observer is None:
+            raise loss
         inspect("front end", root)
         rebind_fresh_arrays(root)
         inspect("rebinding", root)
@@ -91,7 +98,11 @@ def compile_call(
         erase_tokens(root)
         inspect("erasure", root)
         program = link(root, placement.homes, settings.backend, sunk=settings.sink)
-    return Compilation(translation, program, placement.vm_graphs, situation.notes, situation.residents)
+    return Compilation(translation, program, placement.vm_graphs, situation.notes, situation.residents, loss)
+
+
+def _has_residents(translation: Translation) -> bool:
+    return any(leaf.device for leaf in inputs_in(translation.scan.described))
 
 
 def _situation(translation: Translation, settings: Settings, remap: dict[str, str]) -> Situation:
@@ -115,5 +126,18 @@ def explain_call(settings: Settings, args: Sequence[Any], kwargs: dict[str, Any]
         if step == "placement":
             dumps.extend([format_graphs(graph), format_dot(graph)])
 
-    compilation = compile_call(settings, args, kwargs, remap, Options(run_time_dims=False), inspect)
-    return Plan(compilation.program, compilation.vm_graphs, compilation.notes, compilation.residents, *dumps)
+    options, outlook = Options(run_time_dims=False), None
+    try:
+        compilation = compile_call(settings, args, kwargs, remap, options, inspect)
+        outlook = compilation.loss and Outlook([compilation.loss], {})
+    except CompileError as error:
+        if settings.strict:
+            raise
+        with compiling():
+            outlook = preview(settings.function, args, kwargs, settings.where, settings.target, error)
+        # What the pieces will be depends on what Python's parts give, so the plan has an empty program.
+        compilation = compile_call(Settings(tuple, CPU0, True, "native", True), (), {}, remap, options, inspect)
+        compilation.program = replace(compilation.program, name=settings.where.function)
+        compilation.vm_graphs[0].location = settings.where
+    parts = compilation.program, compilation.vm_graphs, compilation.notes, compilation.residents
+    return Plan(*parts, *dumps, outlook or Outlook([], {}))  # type: ignore[call-arg, arg-type]

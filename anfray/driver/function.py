@@ -36,7 +36,7 @@ MAX_ENTRIES = 8  # Per function. A call tries them in turn.
 _EAGER_CALLS, _CALLS_BETWEEN_TRIES = 16, 256
 _CALLS_WORTH_LLVM = 1 << 15  # Slow calls that take about as long as compiling the entries' library from a warm start.
 
-_ERROR_STATE: ContextVar[Any] = importlib.import_module("numpy._core.umath")._extobj_contextvar
+ERROR_STATE: ContextVar[Any] = importlib.import_module("numpy._core.umath")._extobj_contextvar
 
 
 class _Entered:
@@ -91,7 +91,7 @@ class CompiledFunction(_Entered, JitWrapper, Generic[P, R]):
         invocation = self._prepare(args, kwargs, ())
         version = cast(Version, invocation.reconstructions)
         calls = self._slow_calls.get(version) or self._slow_calls.setdefault(version, _SlowCalls([None]))
-        calls.error_state[0] = _ERROR_STATE.get()
+        calls.error_state[0] = ERROR_STATE.get()
         calls.count += 1
         if 1 < calls.count <= _EAGER_CALLS or calls.count % _CALLS_BETWEEN_TRIES == 0:
             self._add_entry(version, args, kwargs, calls)
@@ -105,7 +105,7 @@ class CompiledFunction(_Entered, JitWrapper, Generic[P, R]):
             version,
             args,
             kwargs,
-            context=(_ERROR_STATE, calls.error_state),
+            context=(ERROR_STATE, calls.error_state),
             heeds_runtimes=not self._ignores_runtimes,
             heeds_switch=self._runs_uncompiled,
             may_import_llvm=calls.count >= _CALLS_WORTH_LLVM,
@@ -145,7 +145,7 @@ class CompiledFunction(_Entered, JitWrapper, Generic[P, R]):
         return version.invocation(scan.leaves, scan.objects)
 
     def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> tuple[Version, Scan]:
-        arguments = Scan(self._growing)
+        arguments = Scan(self._growing, self._settings.room)
         arguments.add_arguments(args, kwargs)
         key = (remap, *arguments.described)
         for version in self._candidates.get(key, ()):

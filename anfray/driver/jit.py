@@ -2,28 +2,79 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
+from anfray.api.errors import CompileError, LeftToPython
 from anfray.api.targets import parse_target
 from anfray.backends import check_backend
-from anfray.driver.function import CompiledFunction
+from anfray.driver.lenient import Lenient
 from anfray.driver.settings import Settings
+from anfray.runtime.arrays import jit_disabled
 
 if TYPE_CHECKING:
+    from anfray.driver.outlined import Outlined
     from anfray.driver.program import SavedProgram
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_MOST_VERSIONS = 24  # After so many, only pieces are compiled, which seldom need what keeps changing.
+_MOST_OUTLINES = 16
 
-class Jitted(CompiledFunction[P, R]):
+
+class Jitted(Lenient[P, R]):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._outlined: dict[Hashable, Outlined] = {}  # By `_key`.
+        self._warned: set[str] = set()
+
     def compile(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
         """A linked program for arguments like these, with arrays of any size. It can be called, and has `save`."""
         from anfray.driver.program import compile_program
 
-        return compile_program(self._settings, args, kwargs)
+        return compile_program(replace(self._settings, strict=True), args, kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...] | str:
+        from anfray.driver.pickling import reduced
+
+        return reduced(self)
+
+    @functools.cached_property
+    def _function_to_pickle(self) -> Any:
+        from anfray.driver.pickling import function_to_pickle
+
+        return function_to_pickle(self._function)
+
+    def _may_compile(self, versions: int) -> bool:
+        return versions < _MOST_VERSIONS or not self._settings.weighs_cost
+
+    def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        outlined = self._outlined.get(self._key(args, kwargs)) if self._outlined and not jit_disabled() else None
+        if outlined is None:
+            try:
+                return super()._call_slowly(args, kwargs)
+            except LeftToPython as left:
+                outlined = self._outline(self._key(args, kwargs), left.reason)
+        result = outlined.twin()(*args, **kwargs)
+        if outlined.is_on_trial:
+            outlined.end_trial(result)
+        return result
+
+    def _outline(self, key: Hashable, reason: CompileError) -> Outlined:
+        from anfray.driver.outlined import Outlined
+
+        # NumPy's error state is no lasting reason. Every piece declines while it holds.
+        key = key if key in self._refused else None
+        with self._lock:
+            if key not in self._outlined:
+                is_full = len(self._outlined) >= _MOST_OUTLINES
+                last = next(reversed(self._outlined.values()), None) if is_full else None
+                self._outlined[key] = last or Outlined(self._settings, reason, self._warned)
+            return self._outlined[key]
 
 
 @overload
@@ -37,7 +88,9 @@ def jit(
 def jit(
     fn: Any = None, *, target: str = "CPU", sink: bool = True, backend: str = "native", strict: bool = False
 ) -> Any:
-    """Compile a plain Python and NumPy function, control flow included. A call or a decorator.
+    """Compile a Python function, control flow included. A call or a decorator.
+
+    What cannot be compiled, Python runs, with the loops around and inside it compiled. `strict=True` refuses instead.
 
     `target` is the device for work that `af.on` does not place. `sink=False` leaves all control flow to the VM.
     `backend="reference"` runs each operation in NumPy. With ANFRAY_DISABLE_JIT=1 the function itself runs.

@@ -8,8 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from anfray import runtime
 from anfray.api.errors import Location
-from anfray.api.targets import Target
+from anfray.api.targets import CPU0, Target
+from anfray.boundary.scan import UNLIMITED
+
+_ROOM = 1500
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,21 @@ class Settings:
     sink: bool
     backend: str
     strict: bool  # Whether what does not compile is an error, rather than left to Python.
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether the options ask for compiled code, however long that takes to make or to run."""
+        return (self.target, self.sink, self.backend) != (CPU0, True, "native")
+
+    @property
+    def weighs_cost(self) -> bool:
+        """Whether a function that compiles may still be left to Python. Not in a Runtime, whose devices should work."""
+        return not (self.strict or self.is_placed) and runtime.current() is None
+
+    @property
+    def room(self) -> int:
+        """For the scan of a call."""
+        return UNLIMITED if self.strict or self.is_placed else _ROOM
 
     @property
     def where(self) -> Location:

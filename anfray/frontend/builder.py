@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ import numpy as np
 
 from anfray.boundary.reconstruct import Reconstruction
 from anfray.boundary.structure import fingerprint
+from anfray.frontend.budget import Budget
 from anfray.frontend.guesses import Guesses, Unreachable
 from anfray.frontend.heap import Change, Heap
 from anfray.frontend.memory_maps import MemoryMaps
@@ -18,7 +20,7 @@ from anfray.frontend.tags import Tags
 from anfray.frontend.values.base import Kind, RunTime, Union, Value, class_of_type, kind_for
 from anfray.frontend.values.queries import is_known
 from anfray.ir.builder import GraphBuilder
-from anfray.ir.nodes import Apply, Constant, Graph, Node
+from anfray.ir.nodes import Apply, Constant, Graph, Inputs, Node
 from anfray.ir.operation import Operation, Role
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import ScalarType, TupleType, Type
@@ -63,9 +65,9 @@ class Memo:
 
 
 class Builder(GraphBuilder, ABC):
-    def __init__(self, root: Graph, guesses: Guesses) -> None:
+    def __init__(self, root: Graph, guesses: Guesses, budget: Budget) -> None:
         super().__init__(root)
-        self.root, self.guesses = root, guesses
+        self.root, self.guesses, self.budget = root, guesses, budget
         self.heap, self.tags, self.memo = Heap(self), Tags(), Memo()
         self.maps = MemoryMaps()
         self.variables: dict[str, Value] = {}
@@ -104,6 +106,18 @@ class Builder(GraphBuilder, ABC):
     @abstractmethod
     def changed(self, change: Change) -> None:
         """An object has new contents, which the caller may be able to see."""
+
+    @abstractmethod
+    def begin_trip(self) -> None:
+        """A real loop's body begins here."""
+
+    def add(self, inputs: Inputs, type_: Type, attrs: Mapping[str, Any] | None = None) -> Apply:
+        self.spend(2)
+        return super().add(inputs, type_, attrs)
+
+    def spend(self, steps: float, syntax: ast.AST | None = None) -> None:
+        if self.target is None:  # Placed work is worth its wait.
+            self.budget.spend(steps, syntax)
 
     def term(self, value: object) -> Any:
         """The value that stands for a node: a constant's own, a tuple of an operation's results, or a RunTime."""

@@ -18,7 +18,7 @@ from anfray.api.resident import Resident
 from anfray.boundary.classes import builtin
 from anfray.boundary.guards import Guards, holds_nan
 from anfray.boundary.reconstruct import FromObjects, Reconstruction
-from anfray.boundary.scan import Again, GrowingList, Leaf, Scan, Scanned, Unsupported
+from anfray.boundary.scan import UNLIMITED, Again, GrowingList, Leaf, Scan, Scanned, Unsupported
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import (
     UNBOUND,
@@ -46,6 +46,9 @@ class Options:
     run_time_dims: bool  # Whether to compile for arrays of any size, or for the sizes at hand.
     varying: Container[Hashable] = ()  # The variables that have been seen to change between calls.
     growing: Collection[Hashable] = ()  # The places of the caller's lists that have been run-time lists before.
+    is_strict: bool = True  # Otherwise Python takes over what is refused, so there may be more reasons to refuse.
+    room: int = UNLIMITED  # For the scan. With a limit there, translating has one too.
+    supervisor: Any = None  # An `interpreter.Supervisor`.
 
 
 def _is_simple_function(value: Any) -> bool:

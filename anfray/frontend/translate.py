@@ -15,9 +15,10 @@ from anfray.api.errors import CompileError, Location, Refusal
 from anfray.boundary.callbacks import first_of
 from anfray.boundary.guards import Guards
 from anfray.boundary.reconstruct import Invoke, Reconstruction
-from anfray.boundary.scan import Scan
+from anfray.boundary.scan import UNLIMITED, Scan
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import Fixed
+from anfray.frontend.budget import Budget
 from anfray.frontend.caller import Caller, Options
 from anfray.frontend.flow import control
 from anfray.frontend.flow.merge import dead
@@ -26,7 +27,7 @@ from anfray.frontend.guesses import Guesses, Retry
 from anfray.frontend.heap import Change
 from anfray.frontend.library import indexing, numeric
 from anfray.frontend.reconstruct import Reconstructor
-from anfray.frontend.syntax.interpreter import Interpreter
+from anfray.frontend.syntax.interpreter import Interpreter, Supervisor
 from anfray.frontend.syntax.source import Code, inner_code
 from anfray.frontend.values.base import Ref, Value, structure
 from anfray.frontend.values.operators import operate
@@ -57,27 +58,30 @@ class Translation:
     has_markers: bool  # Of gradients.
     trusts_layout: bool
     list_forms: list[list[Form]]  # What each kind of run-time list may hold.
+    scanned: int  # How many objects, items of them and globals each call must scan.
 
 
 def translate(
     function: Any, args: Sequence[Any], kwargs: dict[str, Any], where: Location, options: Options
 ) -> Translation:
-    guesses = Guesses()
+    guesses, budget = Guesses(), Budget(is_limited=options.room != UNLIMITED)
     while True:
         guesses.is_draft = False
         guesses.lists.begin_translation()
+        budget.refill()
         try:
-            translation = _Translator(function, (args, kwargs), where, options, guesses).translate()
+            translation = _Translator(function, (args, kwargs), where, options, guesses, budget).translate()
             if not guesses.is_draft:
                 return translation
         except Exception as error:
-            if guesses.is_draft or isinstance(error, Retry):  # What goes wrong in a draft may be of its own making.
+            # What goes wrong in a draft may be of its own making.
+            if not budget.is_spent and (guesses.is_draft or isinstance(error, Retry)):
                 continue
             if isinstance(error, RecursionError):
                 raise CompileError("this function nests too deeply", "flatten its expressions or data", where) from None
             if not isinstance(error, Refusal | CompileError):
                 raise
-            if (other := guesses.after_refusal()) is not None:
+            if not budget.is_spent and (other := guesses.after_refusal()) is not None:
                 guesses = other
             elif isinstance(error, Refusal):
                 raise CompileError(error.problem, error.advice, where) from None
@@ -87,12 +91,13 @@ def translate(
 
 class _Translator(Interpreter):
     def __init__(
-        self, function: Any, call: tuple[Any, Any], where: Location, options: Options, guesses: Guesses
+        self, function: Any, call: tuple[Any, Any], where: Location, options: Options, guesses: Guesses, budget: Budget
     ) -> None:
         args, kwargs = call
-        super().__init__(Graph(where.function, GraphKind.ROOT, where), guesses)
-        self.frames = []
-        scan = Scan({*options.growing, *guesses.lists.by_site})
+        super().__init__(Graph(where.function, GraphKind.ROOT, where), guesses, budget)
+        self.frames, self.callers_reads = [], []
+        self.is_strict, self.supervisor = options.is_strict, options.supervisor or Supervisor()
+        scan = Scan({*options.growing, *guesses.lists.by_site}, options.room)
         scan.add_arguments(args, kwargs)
         self.caller = Caller(self, scan, options)
         self.write_back = WriteBack(self.caller)
@@ -116,8 +121,9 @@ class _Translator(Interpreter):
         else:  # Every path raises. The root never ends in a tail call, as a segment cannot hand one on.
             self.root.output = dead(NOTHING)
         self.maps.check(self.root)
+        scanned = self.caller.options.room - self.caller.scan.room + len(self.caller.guards.scanned)
         found = self.write_back.is_needed, self.has_markers, self.trusts_layout, self.guesses.lists.forms
-        return Translation(self.root, self.caller.scan, self.caller.guards, result, self.actions, *found)
+        return Translation(self.root, self.caller.scan, self.caller.guards, result, self.actions, *found, scanned)
 
     def call(self, function: Value, /, *args: Value, **kwargs: Value) -> Any:
         return control.each(self, [function], lambda each: usable(each).call(self, args, kwargs))
@@ -141,6 +147,9 @@ class _Translator(Interpreter):
 
     def global_cell(self, namespace: dict[str, Any], name: str) -> Ref:
         return self.caller.variable(namespace, name)
+
+    def reconstructor(self) -> Reconstructor:
+        return self.caller.reconstructor(as_numpy=True)
 
     def inner_code(self, node: ast.FunctionDef | ast.Lambda, free_names: tuple[str, ...]) -> Code:
         key = (self.code, node, free_names)

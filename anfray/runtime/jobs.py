@@ -59,7 +59,7 @@ class CallFuture(Future[Any]):
     def __init__(self) -> None:
         super().__init__()
         self._cancellation = Cancellation()
-        self._began = False
+        self._began, self._starter = False, threading.get_ident()
         self._ended = threading.Event()
 
     def running(self) -> bool:
@@ -109,6 +109,12 @@ class Jobs:
         settle(future, work)
         return future
 
+    def cancel_started_by(self, thread: int) -> None:
+        with self._changed:
+            futures = [future for future in self._in_flight if future._starter == thread]
+        for future in futures:
+            future._cancellation.request()
+
     def cancel_all(self) -> None:
         with self._changed:
             futures = list(self._in_flight)
@@ -136,7 +142,7 @@ class Jobs:
         future = CallFuture()
         with self._changed:
             self._changed.wait_for(lambda: self.closed or len(self._in_flight) < MAX_IN_FLIGHT or BORROWS.inside_call)
-            if self.closed:
+            if self.closed and not BORROWS.inside_call:  # Closing waits for a call, so also for its pieces.
                 raise DeviceError("the runtime is closed")
             self._in_flight.add(future)
             self._report_depth(len(self._in_flight))

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
+from contextlib import suppress
 from copy import copy
 from pathlib import Path
 from typing import Any, Self, TypeAlias
@@ -17,7 +18,7 @@ from weakref import WeakSet
 
 import numpy as np
 
-from anfray.api.errors import DeviceError, Fault
+from anfray.api.errors import DeviceError, Fault, LeftToPython
 from anfray.api.targets import Target, parse_target
 from anfray.backends.device import Context
 from anfray.boundary.classes import is_generator_class
@@ -34,6 +35,7 @@ from anfray.runtime.layout import dense_copy
 from anfray.runtime.local.transport import LocalTransport
 from anfray.runtime.local.wiring import Wiring
 from anfray.runtime.ordering import BORROWS, uses_in, uses_of
+from anfray.runtime.python_jobs import SERVING, python_job
 from anfray.runtime.specs import read_devices, read_remap, remapped
 from anfray.vm.program import Program
 
@@ -90,8 +92,8 @@ def current_remap() -> Remap:
 
 def current() -> Runtime | None:
     """The thread's innermost runtime, else the process's latest."""
-    if not _open:
-        return None
+    if (serving := SERVING.get()) is not None or not _open:
+        return serving
     thread, runtimes = threading.current_thread(), _open[::-1]
     return next((each for each in runtimes if each._thread is thread), runtimes[0] if runtimes else None)
 
@@ -207,7 +209,11 @@ class Runtime:
         if jit_disabled() and callable(function):
             self._usable()
             return self._jobs.finished(lambda: function(*args))
-        return self._jobs.start(self._job(function, args, {}))
+        try:
+            job = self._job(function, args, {})
+        except LeftToPython:
+            job = python_job(self, lambda: function(*args))  # type: ignore[operator]
+        return self._jobs.start(job)
 
     def _subscribe(self, listener: Listener, *, spans: bool = False) -> None:
         """Hear the runtime's `events` from now on. `spans` asks for one for each External, which costs time."""
@@ -230,10 +236,10 @@ class Runtime:
         """
         transport = self._usable().transport
         wanted = {i: Delivery(remapped(parse_target(on), self._remap), write) for i, (on, write) in writers.items()}
-        if jit_disabled() and callable(function):
-            result = function(*args)
-        else:
-            result = self._jobs.run(self._job(function, args, {}, wanted), here=transport.is_in_process)
+        job = None
+        with suppress(LeftToPython):
+            job = None if jit_disabled() else self._job(function, args, {}, wanted)
+        result = function(*args) if job is None else self._jobs.run(job, here=transport.is_in_process)  # type: ignore[operator]
         for index, (target, write) in wanted.items():
             if (item := result[index]) is DELIVERED:
                 continue

@@ -34,6 +34,9 @@ def read_options():
         action="store_true",
         help="compile each program once, in turn sunk or not and with constant or run-time dimensions",
     )
+    parser.add_argument(
+        "--python", action="store_true", help="add what only Python can run: try, with, generators, sets"
+    )
     parser.add_argument("--ray", help='run on Ray actors: "local", "auto" or an address')
     parser.add_argument("--shrink", type=float, default=30, help="seconds to spend on each new kind of difference")
     parser.add_argument("--out", type=Path, help="the folder for failing programs; by default a temporary one")

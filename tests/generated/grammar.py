@@ -9,6 +9,9 @@ Every variable and expression has a kind, so that most programs get far before t
     pair               (vec, num)                 table  {"v": vec, "s": num}
     items              a list of floats that grows
 
+Those with parts for Python also have a `box` (an object with a `v` and an `s`) under two names, a `bag` (a set of
+ints), a `tally` (a dict of ints) and a `queue` (a deque of vecs).
+
 In a template, `$vec` is an expression of that kind, and `$Vec` a variable: the same one throughout the template.
 A line may start with its weight. Calls to `summed`, `factor`, `ordered`, `stored` and `divisor` are guards (guards.py).
 """
@@ -322,3 +325,56 @@ LOCALS = {
     "table": "table",
     "items": "items",
 }
+
+
+# For programs that do not compile whole. `meddle` and its like are in `programs.PYTHON_PRELUDE`.
+PYTHON_LOCALS = {
+    "box": ("box", "Box(a, s)"),
+    "same": ("box", "box"),
+    "bag": ("bag", "set()"),
+    "tally": ("tally", "{}"),
+    "queue": ("queue", "collections.deque([b], 3)"),
+}
+
+PYTHON_STATEMENTS = _templates("""
+    4x meddle($Vec)
+    2x $Vec = meddled($vec)
+    2x $Int = opaque($int)
+    2x $Num = opaque($num)
+    2x meddle(TOTALS)
+    2x $Float = $float * SCALE
+    2x rescale()
+    3x $Box.v = $vec
+    3x $Box.s $op= $num
+    2x $Box.v[$Int % len($Vec)] = stored($num, $Box.v.dtype)
+    3x $Vec = $Box.v
+    2x $Num = $Box.s
+    2x $Box.turn()
+    $Box = Box($vec, $num)
+    2x $Bag.add($int % 7)
+    $Bag.discard($int % 7)
+    $Int = len($Bag) + ($int % 7 in $Bag)
+    2x $Tally[$Int % 3] = $Tally.get($Int % 3, 0) + $int
+    $Int = $Tally[$int % 3]
+    2x $Queue.append($Vec)
+    2x $Vec = $Queue[0]
+    $Queue[-1] $op= $digit
+    $Int = sum(e for e in counted($int % 4))
+    $Vec = next(reflections($Vec))
+""")
+
+PYTHON_LOOPS = _templates("""
+    2x for $counter in counted($int % 4):
+    for $Vec in reflections($Vec):
+    for $counter in sorted($Bag):
+    2x for $counter, $Num in zip(range(1, 9, 2), $Vec):
+    for $counter in reversed(range($int % 5)):
+""")
+
+# Statements that are likely to raise, or to stop a loop's piece in some of its trips.
+RISKS = _templates("""
+    2x $Int = $int // ($Int % 3)
+    2x $Num = $Vec[$int + 2]
+    $Float = $float / ($Int % 2)
+    if $Int % 2: raise ValueError("odd", $Int)
+""")

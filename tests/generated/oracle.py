@@ -17,6 +17,7 @@ from unittest import mock
 import numpy as np
 
 import anfray as af
+from tests.pieces import every_piece_pays
 
 from . import guards
 
@@ -63,6 +64,7 @@ def observe(function, args, global_arrays=()):
     result = error = None
     with contextlib.redirect_stdout(io.StringIO()) as printed, np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
+        warnings.simplefilter("ignore", af.PerformanceWarning)
         try:
             result = function(*args)
         except Exception as raised:
@@ -124,12 +126,15 @@ def outcomes(source, filename="<generated>", namespace=(), dims="both", **option
     """The outcome of each call of a fresh copy of the module: compiled, if there are options."""
     module = {"__name__": "generated_program", **dict(namespace)}
     exec(compile(source, filename, "exec"), module)
-    main = af.jit(module["main"], target=module["TARGET"], **options) if options else module["main"]
+    main = module["main"]
+    if options:  # A program that Python has no part in must compile whole.
+        main = af.jit(main, target=module["TARGET"], strict="opaque" not in module, **options)
     calls = module["CALLS"]
     if dims == "constant":
         calls = itertools.takewhile(lambda call: call[:2] == module["CALLS"][0][:2], calls)
     for call in calls:
-        with as_if_sizes_had_varied() if dims == "run-time" else contextlib.nullcontext():
+        pieces = every_piece_pays(even_with_calls_of_python=len(source) % 2)
+        with as_if_sizes_had_varied() if dims == "run-time" else contextlib.nullcontext(), pieces:
             outcome = observe(main, module["arguments"](*call), [module["TOTALS"]])
         yield outcome
 

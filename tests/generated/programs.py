@@ -8,7 +8,18 @@ from itertools import count
 
 from hypothesis import strategies as st
 
-from .grammar import BRANCHES, IDIOMS, LEAVES, LOCALS, LOOPS, STATEMENTS
+from .grammar import (
+    BRANCHES,
+    IDIOMS,
+    LEAVES,
+    LOCALS,
+    LOOPS,
+    PYTHON_LOCALS,
+    PYTHON_LOOPS,
+    PYTHON_STATEMENTS,
+    RISKS,
+    STATEMENTS,
+)
 
 HOLE = re.compile(r"\$(\w+)")
 
@@ -44,6 +55,63 @@ def sample(size, dtype, salt):
     return (values / 2 + 0.25 if np.dtype(dtype).kind == "f" else values).astype(dtype)
 """
 
+PYTHON_PRELUDE = """\
+import collections
+import contextlib
+
+SCALE = 2.0
+
+
+def opaque(value):
+    return collections.deque([value]).pop()
+
+
+def meddle(array):
+    opaque(array)[...] = array[::-1].copy()
+
+
+def meddled(array):
+    meddle(array)
+    return array
+
+
+def rescale():
+    globals()["SCALE"] = 2.5 - SCALE
+
+
+def counted(count):
+    for number in range(count):
+        print("yields", number)
+        yield number * 2 + 1
+
+
+def reflections(array):
+    try:
+        for _ in range(2):
+            array = array[::-1]
+            array[:1] = 1
+            yield array
+    finally:
+        print("closed")
+
+
+@contextlib.contextmanager
+def announced(array):
+    print("enters", array)
+    try:
+        yield
+    finally:
+        print("leaves", array)
+
+
+class Box:
+    def __init__(self, v, s):
+        self.v, self.s = v, s
+
+    def turn(self):
+        self.v = opaque(self.v[::-1])
+"""
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -70,9 +138,12 @@ def indented(lines):
 
 
 class Writer:
-    def __init__(self, below, targets):
-        """`below(n)` chooses a number in range(n). Every choice goes through it."""
-        self.below = below
+    def __init__(self, below, targets, python=False):
+        """`below(n)` chooses a number in range(n). Every choice goes through it.
+
+        With `python`, the program also has statements that only Python can run.
+        """
+        self.below, self.python = below, python
         self.numbers = count()
         self.palette = self.pick(PALETTES)
         self.targets = self.pick([[self.pick(targets)], targets, targets])
@@ -112,7 +183,33 @@ class Writer:
             forms += [self.branch, self.branch, self.for_loop, self.for_loop, self.while_loop]
         if len(self.targets) > 1 and depth >= 0:
             forms += [self.placed] * 3
+        if self.python:
+            forms += [self.in_python, self.sometimes_in_python] + [self.guarded, self.managed] * (depth > 0)
+            forms += [self.guarded, self.for_loop] * (depth > 0)
         return self.pick(forms)(scope, depth - 1)
+
+    def in_python(self, scope, depth):
+        return [self.one_of(PYTHON_STATEMENTS, scope, 1)]
+
+    def sometimes_in_python(self, scope, depth):
+        return [
+            self.fill("if $cond:", scope, 1),
+            *indented([*self.block(scope, -1, (0, 1)), *self.in_python(scope, 0)]),
+        ]
+
+    def risky_block(self, scope, depth):
+        return indented([*self.block(scope, depth), self.one_of(RISKS, scope, 1), *self.block(scope, -1, (0, 1))])
+
+    def guarded(self, scope, depth):
+        catching = self.pick(["except (ArithmeticError, LookupError, ValueError):", "except IndexError:"])
+        clauses = self.pick([[catching]] * 3 + [[catching, "else:"], [catching, "finally:"], ["finally:"]])
+        rest = [line for clause in clauses for line in (clause, *indented(self.block(scope, 0, (1, 2))))]
+        return ["try:", *self.risky_block(scope, depth), *rest]
+
+    def managed(self, scope, depth):
+        if self.pick([False, True]):
+            return ["with contextlib.suppress(ArithmeticError, LookupError):", *self.risky_block(scope, depth)]
+        return [self.fill("with announced($Vec):", scope, 0), *indented(self.block(scope, depth))]
 
     def simple(self, scope, depth):
         return [self.one_of(self.statements, scope, self.pick([1, 2, 2]))]
@@ -142,7 +239,7 @@ class Writer:
         return [*indented(self.block(inner, depth)), *otherwise]
 
     def for_loop(self, scope, depth):
-        header = self.one_of(LOOPS, scope, 1)
+        header = self.one_of(LOOPS + PYTHON_LOOPS * self.python, scope, 1)
         return [header, *self.loop_body(header, scope, depth)]
 
     def while_loop(self, scope, depth):
@@ -187,6 +284,11 @@ class Writer:
         # Only under "either" may a Python scalar come back as NumPy's.
         either = [name for name, kind in variables.items() if kind in ("num", "any", "pair", "table")]
         exact = [name for name in variables if name not in either and name != "k"]
+        for name, (kind, start) in PYTHON_LOCALS.items() if self.python else ():
+            lines.append(f"{name} = {start}")
+            variables = {**variables, name: kind}
+        exact += ["box.v", "same.v", "box is same", "sorted(bag)", "tally", "list(queue)"] * self.python
+        either += ["box.s", "same.s"] * self.python
         result = f'{{"exact": ({", ".join(exact)}), "either": [{", ".join(either)}]}}'
         scope = replace(scope, variables=variables, result=result)
         if self.pick([False, False, False, True]):
@@ -219,20 +321,21 @@ class Writer:
             scope = scope.calling(kind, call)
         parts += [self.main(scope), self.arguments()]
         parts.append([f'TARGET = "{self.pick(self.targets)}"', f"CALLS = {self.calls()}"])
-        return "\n\n".join([PRELUDE, *("\n".join(lines) + "\n" for lines in parts)])
+        return "\n\n".join([PRELUDE, *[PYTHON_PRELUDE] * self.python, *("\n".join(lines) + "\n" for lines in parts)])
 
 
 def length(source):
     """The lines of `main` and its helpers."""
-    return len(list(filter(None, source[len(PRELUDE) : source.index("def arguments")].splitlines())))
+    own = source[len(PRELUDE) : source.index("def arguments")].replace(PYTHON_PRELUDE, "")
+    return len(list(filter(None, own.splitlines())))
 
 
 @st.composite
-def programs(draw, targets):
+def programs(draw, targets, python):
     def below(n):
         # To a range past 100, Hypothesis adds the numbers that it finds in imported modules, whatever the seed.
         if n > 64:
             return (below(math.ceil(n / 64)) * 64 + below(64)) % n
         return draw(st.sampled_from(range(n)))
 
-    return Writer(below, list(targets)).module()
+    return Writer(below, list(targets), python).module()

@@ -5,7 +5,7 @@ import time
 
 from . import guards, oracle
 
-_KEPT = ("sample", "arguments")
+_KEPT = ("sample", "arguments", "opaque")
 
 
 def _places(node):

@@ -23,6 +23,15 @@ def test_generated_programs_agree_with_cpython(backend, targets, count):
         assert found is None, oracle.report(tree, found)
 
 
+@pytest.mark.parametrize(
+    ("backend", "targets", "count"), [("reference", "CPU:0 CPU:1 Ascend", 30), ("native", "CPU:0", 12)]
+)
+def test_generated_programs_with_parts_for_python_agree_with_it(backend, targets, count):
+    for tree, expected in draw_programs(count, f"{backend} {targets}", targets.split(), python=True):
+        found = oracle.check(tree, expected, backend, [oracle.Variant(True, "both")])
+        assert found is None, oracle.report(tree, found)
+
+
 def written(a):
     a.base[1] = 7
 

@@ -24,7 +24,7 @@ def program(options, number):
     """Its syntax tree and CPython's outcomes. Drawing through Hypothesis would cost a third as much as compiling."""
     below = random.Random(f"{options.seed}/{number}").randrange
     while True:
-        source = Writer(below, list(options.targets)).module()
+        source = Writer(below, list(options.targets), options.python).module()
         if length(source) <= options.max_lines and (expected := oracle.expected_outcomes(tree := oracle.parse(source))):
             return tree, expected
 

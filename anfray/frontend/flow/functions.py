@@ -28,11 +28,16 @@ MAX_INLINE_DEPTH = 150
 def call_function(it: Interpreter, function: Structure, args: Args, kwargs: Kwargs) -> Value:
     code = function.detail
     assert isinstance(code, Code)
+    if not code.definition.yields:
+        return _call(it, code, function, args, kwargs)
+    line = min(node.lineno for node in code.definition.yields)
+    location = Location(code.filename, line, code.name, it.location if it.frames else None)
+    refusal = CompileError("a generator cannot be compiled", "append to a list and return it", location)
+    return it.supervisor.result_of_generator(refusal, lambda: _call(it, code, function, args, kwargs))
+
+
+def _call(it: Interpreter, code: Code, function: Structure, args: Args, kwargs: Kwargs) -> Value:
     definition = code.definition
-    if definition.yields:
-        line = min(node.lineno for node in definition.yields)
-        location = Location(code.filename, line, code.name, it.location if it.frames else None)
-        raise CompileError("a generator cannot be compiled", "append to a list and return it", location)
     defaults, keyword_defaults, *cells = cast(Any, function.items)
     bound = it.evaluate(definition.bind, code.name, defaults, keyword_defaults, args, kwargs)
     if (surplus := definition.arguments.kwarg) is not None:

@@ -249,14 +249,18 @@ def _loop_statement(b: Builder, info: LoopInfo, iterate: Callable[[], list[Path]
 
 
 def _real_loop(b: Builder, test: Action, body: Action, info: LoopInfo, on_growth: Action, counter: str) -> list[Path]:
+    def counted_body() -> None:
+        b.begin_trip()
+        body()
+
     def trip() -> list[Path]:
         mark, paths = len(b.exits), []
         for tested in attempt(b, path_here(b), test):
             if isinstance(tested.value, Term):
                 enter, done = fork(b, tested.value)
-                paths += [done, *(replace(path, exit=Exit.CONTINUE) for path in attempt(b, enter, body))]
+                paths += [done, *(replace(path, exit=Exit.CONTINUE) for path in attempt(b, enter, counted_body))]
             elif tested.value:
-                paths += [replace(path, exit=Exit.CONTINUE) for path in attempt(b, tested, body)]
+                paths += [replace(path, exit=Exit.CONTINUE) for path in attempt(b, tested, counted_body)]
             else:
                 paths.append(tested)
         return [tidied(path) for path in paths + take_exits(b, mark, *Exit)]

@@ -141,6 +141,7 @@ class Merge:
 
     def _merge(self, column: Column) -> Any:
         self.size += 1
+        self.b.spend(len(column) / 4)
         groups: dict[Hashable, Column] = {}
         tags: Column = []
         for position, value in enumerate(column):
@@ -155,6 +156,8 @@ class Merge:
                 groups.setdefault(key, [MISSING] * len(column))[position] = option
                 cases.append(list(groups).index(key))
             tags.append(_Retag(value.tag.node, cases) if isinstance(value, Union) else cases[0] if cases else MISSING)
+        if not groups:
+            return _Same(None, MISSING)
         if len(groups) == 1:
             return self._merge_alike(*groups.popitem())
         tag = self._pass(INT, tags)

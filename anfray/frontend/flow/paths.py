@@ -68,6 +68,7 @@ def undo(b: Builder) -> Callable[[], None]:
 
 def subgraph(b: Builder, name: str, kind: GraphKind) -> Graph:
     graph = Graph(f"{b.location.function}:{b.location.line}:{name}", kind, b.location, b.graph)
+    b.spend(4)
     b.tags.inherit(graph, b.graph)
     return graph
 

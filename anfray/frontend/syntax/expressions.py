@@ -14,6 +14,7 @@ from anfray.boundary.structure import MISSING, UNBOUND, BuiltinMethod, Cell, Fun
 from anfray.frontend.flow import loops
 from anfray.frontend.flow.control import Action, branch
 from anfray.frontend.library.runtime_lists import new_list
+from anfray.frontend.syntax import flags
 from anfray.frontend.syntax.interpreter import Interpreter, handles
 from anfray.frontend.syntax.names import Comprehension, comprehension_names, definition_of, uses_in
 from anfray.frontend.values import containers, text
@@ -37,7 +38,9 @@ def _constant(it: Interpreter, node: ast.Constant) -> Value:
 @handles(ast.Name)
 def _name(it: Interpreter, node: ast.Name) -> Value:
     it.at(node)
-    return it.load(node.id)
+    value = it.load(node.id)
+    flags.note_read(it, node, it.cell_of(node.id), value)
+    return value
 
 
 @handles(ast.NamedExpr)
@@ -122,14 +125,18 @@ def _compare(it: Interpreter, node: ast.Compare) -> Value:
 def _attribute(it: Interpreter, node: ast.Attribute) -> Value:
     owner = it.run(node.value)
     it.at(node, node.end_lineno)
-    return get_attribute(it, owner, it.mangled(node.attr))
+    value = get_attribute(it, owner, it.mangled(node.attr))
+    flags.note_read(it, node, owner, value)
+    return value
 
 
 @handles(ast.Subscript)
 def _subscript(it: Interpreter, node: ast.Subscript) -> Value:
     owner, index = it.run(node.value), it.run(node.slice)
     it.at(node)
-    return get_item(it, owner, index)
+    value = get_item(it, owner, index)
+    flags.note_read(it, node, owner, value)
+    return value
 
 
 @handles(ast.Slice)

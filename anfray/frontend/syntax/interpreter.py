@@ -17,15 +17,20 @@ from anfray.frontend.flow.control import each
 from anfray.frontend.flow.paths import Scope
 from anfray.frontend.guesses import RetryStatement
 from anfray.frontend.library import polyfills
+from anfray.frontend.reconstruct import Reconstructor
+from anfray.frontend.syntax.liveness import Liveness, liveness_of
 from anfray.frontend.syntax.source import Code
 from anfray.frontend.values.base import Ref, Union, Value, structure
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 _HANDLERS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {}
 
+_KEPT_OUTSIDE = "keep it outside the innermost loop"
 _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
-    ast.Try: ("`try`", "test for the condition with `if`, or catch the exception outside the compiled function"),
-    ast.TryStar: ("`try`", "catch the exception outside the compiled function"),
+    ast.Try: ("`try`", "in an inner loop, test for the condition with `if`"),
+    ast.TryStar: ("`try`", _KEPT_OUTSIDE),
+    ast.Yield: ("`yield`", _KEPT_OUTSIDE),
+    ast.YieldFrom: ("`yield from`", _KEPT_OUTSIDE),
     ast.AsyncFunctionDef: ("`async`", "use a plain function"),
     ast.Match: ("`match`", "use `if` and `elif`"),
     ast.ClassDef: ("a class definition", "define the class outside the function"),
@@ -53,14 +58,41 @@ class Frame:
     first_site: Hashable
     recursion: Any = None  # Set while it is compiled as a recursive function.
     comprehension_names: list[str] = field(default_factory=list)
+    stop_flag: Location | None = None  # Where the loop at hand tests one of the caller's flags to leave: see `flags`.
+
+
+class Supervisor:
+    """Stands between the interpreter and its statements. Subclasses leave some of them to Python."""
+
+    def result_of_generator(self, refusal: CompileError, interpret: Callable[[], Value]) -> Value:
+        raise refusal
+
+    def run(self, it: Interpreter, statement: ast.stmt) -> None:
+        it.run(statement)
+
+    def liveness(self, it: Interpreter) -> Liveness:
+        return liveness_of(it.code.definition)
+
+    def stored(self, it: Interpreter, name: str, value: Value) -> None:
+        """A local variable of the frame at hand has a new value."""
+
+    def begin_trip(self, it: Interpreter) -> None:
+        pass
 
 
 class Interpreter(Builder):
     frames: list[Frame]
     raising: Hashable = None  # The site of the expression that a `raise` is evaluating.
+    supervisor = Supervisor()
+    is_strict = True  # Whether a refusal is the end, or else Python takes over.
+    callers_reads: list[tuple[ast.expr, bool]]  # Of what may be a flag, and whether it is a bool: see `flags`.
 
     @abstractmethod
     def global_cell(self, namespace: dict[str, Any], name: str) -> Ref: ...
+
+    @abstractmethod
+    def reconstructor(self) -> Reconstructor:
+        """For values that go to the caller's process."""
 
     @abstractmethod
     def inner_code(self, node: ast.FunctionDef | ast.Lambda, free_names: tuple[str, ...]) -> Code: ...
@@ -68,6 +100,13 @@ class Interpreter(Builder):
     @property
     def code(self) -> Code:
         return self.frames[-1].code
+
+    @property
+    def liveness(self) -> Liveness:
+        return self.supervisor.liveness(self)
+
+    def begin_trip(self) -> None:
+        self.supervisor.begin_trip(self)
 
     def at(self, node: ast.expr | ast.stmt, line: int | None = None) -> None:
         """What is emitted next belongs to `node`."""
@@ -79,6 +118,7 @@ class Interpreter(Builder):
         self.site = (frame.first_site, node)
 
     def run(self, node: ast.expr | ast.stmt) -> Value:
+        self.spend(1, node)
         handler = _HANDLERS.get(type(node))
         if handler is None:
             self.at(node)
@@ -103,7 +143,7 @@ class Interpreter(Builder):
         while True:
             self.at(node)
             try:
-                self.run(node)
+                self.supervisor.run(self, node)
                 return
             except RetryStatement as retry:
                 if depth > retry.depth:
@@ -112,13 +152,12 @@ class Interpreter(Builder):
             del self.exits[exits:]
 
     def mangled(self, name: str) -> str:
-        private = self.code.owner and name.startswith("__") and not name.endswith("__")
-        return f"_{self.code.owner.lstrip('_')}{name}" if private else name
+        return self.code.mangled(name)
 
     def new_variable(self, name: str, value: Value, captured: bool) -> None:
         self.variables[name] = self.heap.allocate(structure(Cell, (value,))) if captured else value
 
-    def _cell(self, name: str) -> Ref | None:
+    def cell_of(self, name: str) -> Ref | None:
         """Where a captured or global variable is kept."""
         held = self.variables.get(name, MISSING)
         if isinstance(held, Ref) and held.cls is Cell:
@@ -127,7 +166,7 @@ class Interpreter(Builder):
         return None if is_local else self.global_cell(self.code.namespace, self.mangled(name))
 
     def load(self, name: str) -> Value:
-        cell = self._cell(name)
+        cell = self.cell_of(name)
         value = self.narrow(self.variables.get(name, UNBOUND) if cell is None else self.held_by(cell))
 
         def bound(value: Value) -> Value:
@@ -147,8 +186,9 @@ class Interpreter(Builder):
         return each(self, [self.heap.contents(cell)], lambda contents: contents.items[0])
 
     def store(self, name: str, value: Value) -> None:
-        cell = self._cell(name)
+        cell = self.cell_of(name)
         if cell is None:
             self.variables[name] = value
+            self.supervisor.stored(self, name, value)
         else:
             each(self, [self.heap.contents(cell)], lambda old: self.heap.update(cell, old, structure(Cell, (value,))))

@@ -1,10 +1,10 @@
-"""Which names a function binds, which its inner functions capture, and where each is live."""
+"""Which names a function binds, and which its inner functions capture."""
 
 from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import CodeType, FunctionType
@@ -13,7 +13,6 @@ from weakref import WeakKeyDictionary
 
 FunctionNode = ast.FunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
-Names = frozenset[str]
 
 
 @dataclass
@@ -23,6 +22,7 @@ class Uses:
     read: set[str] = field(default_factory=set)
     bound: set[str] = field(default_factory=set)
     captured: set[str] = field(default_factory=set)
+    read_lazily: set[str] = field(default_factory=set)  # By a generator expression, whenever that is advanced.
     globals: set[str] = field(default_factory=set)
     nonlocals: set[str] = field(default_factory=set)
     yields: list[ast.expr] = field(default_factory=list)
@@ -38,17 +38,24 @@ def uses_in(nodes: Iterable[ast.AST | None]) -> Uses:
                 uses.read.add(node.id)
             if not isinstance(node.ctx, ast.Load):
                 uses.bound.add(node.id)
-        elif isinstance(node, ast.FunctionDef | ast.Lambda):
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
             uses.captured |= definition_of(node).free
             pending += [*node.args.defaults, *filter(None, node.args.kw_defaults)]
-            if isinstance(node, ast.FunctionDef):
+            if not isinstance(node, ast.Lambda):
                 uses.bound.add(node.name)
-                pending += node.decorator_list
+                annotations = (argument.annotation for argument in ast.walk(node.args) if isinstance(argument, ast.arg))
+                pending += [*node.decorator_list, *filter(None, (*annotations, node.returns))]
+        elif isinstance(node, ast.ClassDef):
+            inner = uses_in(node.body)
+            uses.bound.add(node.name)
+            uses.captured |= inner.read | inner.captured | inner.nonlocals
+            pending += [*node.decorator_list, *node.bases, *node.keywords]
         elif isinstance(node, Comprehension):
             own, inner = comprehension_names(node)
             uses.read |= inner.read - own
             uses.bound |= inner.bound - own
             uses.captured |= inner.captured - own
+            uses.read_lazily |= (inner.read if isinstance(node, ast.GeneratorExp) else inner.read_lazily) - own
             pending.append(node.generators[0].iter)
         else:
             if isinstance(node, ast.Global | ast.Nonlocal):
@@ -57,6 +64,10 @@ def uses_in(nodes: Iterable[ast.AST | None]) -> Uses:
                 uses.bound.add(node.asname or node.name.partition(".")[0])
             elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
                 uses.read.add(node.target.id)
+            elif isinstance(node, ast.ExceptHandler | ast.MatchAs | ast.MatchStar) and node.name:
+                uses.bound.add(node.name)
+            elif isinstance(node, ast.MatchMapping) and node.rest:
+                uses.bound.add(node.rest)
             elif isinstance(node, ast.Yield | ast.YieldFrom):
                 uses.yields.append(node)
             pending += ast.iter_child_nodes(node)
@@ -71,13 +82,29 @@ def comprehension_names(node: Comprehension) -> tuple[set[str], Uses]:
     return uses_in(clause.target for clause in node.generators).bound, uses_in(parts)
 
 
+def blocks_of(statement: ast.stmt) -> Iterator[list[ast.stmt]]:
+    """Those that run in the same frame."""
+    if not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        clauses = (*getattr(statement, "handlers", ()), *getattr(statement, "cases", ()))
+        yield from (getattr(statement, name, []) for name in ("body", "orelse"))
+        yield from (clause.body for clause in clauses)
+        yield getattr(statement, "finalbody", [])
+
+
+def is_read_of_frame(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(ast.Name("locals" | "vars" | "dir" | "breakpoint"), []) | ast.Call(ast.Name("eval" | "exec")):
+            return True
+    return False
+
+
 def parameters(arguments: ast.arguments) -> Iterator[str]:
     every = (*arguments.posonlyargs, *arguments.args, arguments.vararg, *arguments.kwonlyargs, arguments.kwarg)
     return (argument.arg for argument in every if argument is not None)
 
 
 class Definition:
-    def __init__(self, node: FunctionNode) -> None:
+    def __init__(self, node: FunctionNode | ast.AsyncFunctionDef) -> None:
         self.arguments = node.args
         self.line = node.lineno
         body = node.body
@@ -86,13 +113,11 @@ class Definition:
         self.yields = uses.yields
         self.globals = frozenset(uses.globals)
         self.locals = frozenset(uses.bound | set(parameters(node.args))) - uses.globals - uses.nonlocals
+        reads_frame = any(map(is_read_of_frame, (node for top in self.body for node in ast.walk(top))))
+        self.read_lazily = self.locals if reads_frame else self.locals & uses.read_lazily
         self.receiver = next(parameters(node.args), None) if "super" in uses.read else None  # super() reads it.
         self.cells = self.locals & {*uses.captured, self.receiver}
         self.free = frozenset(uses.read | uses.captured | uses.nonlocals) - self.locals - uses.globals
-
-    @cached_property
-    def liveness(self) -> Liveness:
-        return Liveness(self.body, self.locals)
 
     @cached_property
     def _binder(self) -> CodeType:
@@ -113,68 +138,7 @@ class Definition:
 _definitions: WeakKeyDictionary[ast.AST, Definition] = WeakKeyDictionary()
 
 
-def definition_of(node: FunctionNode) -> Definition:
+def definition_of(node: FunctionNode | ast.AsyncFunctionDef) -> Definition:
     if node not in _definitions:
         _definitions[node] = Definition(node)
     return _definitions[node]
-
-
-class Liveness:
-    """The local variables that may still be read after each `if` and loop, and at the head of each loop.
-
-    Dropping the others keeps paths that differ only in them from becoming Unions.
-    """
-
-    def __init__(self, body: Sequence[ast.stmt], variables: Names) -> None:
-        self.after: dict[ast.stmt, Names] = {}
-        self.at_head: dict[ast.stmt, Names] = {}
-        self._variables = variables
-        self._exposed: dict[ast.stmt, Names] = {}
-        self._block(body, frozenset(), frozenset(), frozenset())
-
-    def _reads(self, *nodes: ast.AST | None) -> Names:
-        return self._variables & uses_in(nodes).read
-
-    def _block(self, body: Sequence[ast.stmt], live: Names, on_break: Names, on_continue: Names) -> Names:
-        for statement in reversed(body):
-            live = self._statement(statement, live, on_break, on_continue)
-        return live
-
-    def _statement(self, node: ast.stmt, live: Names, on_break: Names, on_continue: Names) -> Names:
-        if isinstance(node, ast.Break | ast.Continue):
-            return on_break if isinstance(node, ast.Break) else on_continue
-        if isinstance(node, ast.Return | ast.Raise):
-            return self._reads(node)
-        if isinstance(node, ast.If):
-            self.after[node] = live
-            arms = (self._block(arm, live, on_break, on_continue) for arm in (node.body, node.orelse))
-            return self._reads(node.test).union(*arms)
-        if isinstance(node, ast.With):
-            return self._reads(*node.items) | self._block(node.body, live, on_break, on_continue)
-        if isinstance(node, ast.While | ast.For):
-            if node not in self._exposed:  # What a trip reads before writing it. Cached, or nesting would compound.
-                nothing: Names = frozenset()
-                exposed = self._block(node.body, nothing, nothing, nothing)
-                if isinstance(node, ast.For):
-                    self._exposed[node] = (exposed - _targets(node.target)) | self._reads(node.target)
-                else:
-                    self._exposed[node] = exposed | self._reads(node.test)
-            head = self._exposed[node] | live | self._block(node.orelse, live, on_break, on_continue)
-            self.after[node], self.at_head[node] = live, head
-            self._block(node.body, head, live, head)
-            return head | self._reads(node.iter) if isinstance(node, ast.For) else head
-        if isinstance(node, ast.Assign):
-            live = live.difference(*map(_targets, node.targets))
-        elif isinstance(node, ast.AnnAssign) and node.value is not None:
-            live -= _targets(node.target)
-        elif isinstance(node, ast.FunctionDef):
-            live -= {node.name}
-        return live | self._reads(node)
-
-
-def _targets(target: ast.expr) -> set[str]:
-    if isinstance(target, ast.Tuple | ast.List):
-        return set().union(*map(_targets, target.elts))
-    if isinstance(target, ast.Starred):
-        return _targets(target.value)
-    return {target.id} if isinstance(target, ast.Name) else set()

@@ -34,6 +34,10 @@ class Code:
     tree: FunctionNode | None = None
     lacks: set[str] = field(default_factory=set)  # What a real function that is made from it would be without.
 
+    def mangled(self, name: str) -> str:
+        private = self.owner and name.startswith("__") and not name.endswith("__")
+        return f"_{self.owner.lstrip('_')}{name}" if private else name
+
     @functools.cached_property
     def definition(self) -> Definition:
         if self.tree is not None:

@@ -20,6 +20,7 @@ from anfray.frontend.flow import loops
 from anfray.frontend.flow.control import each
 from anfray.frontend.flow.paths import Exit
 from anfray.frontend.reconstruct import raise_error
+from anfray.frontend.syntax import flags
 from anfray.frontend.syntax.expressions import assign, assigned_value, closure, condition
 from anfray.frontend.syntax.interpreter import Interpreter, handles
 from anfray.frontend.syntax.names import uses_in
@@ -126,14 +127,15 @@ def _import(it: Interpreter, node: ast.Import | ast.ImportFrom) -> None:
 
 @handles(ast.If)
 def _if(it: Interpreter, node: ast.If) -> None:
-    test = condition(it, node.test)
+    evaluate = functools.partial(condition, it, node.test)
+    test = flags.test_for_leaving(it, node.test, evaluate) if flags.leaves_loop(node) else evaluate()
     it.at(node)
-    live = it.code.definition.liveness.after[node]
+    live = it.liveness.after[node]
     loops.conditional(it, test, lambda: it.block(node.body), lambda: it.block(node.orelse), live)
 
 
 def _loop_info(it: Interpreter, node: ast.While | ast.For) -> loops.LoopInfo:
-    liveness = it.code.definition.liveness
+    liveness = it.liveness
     assigned = uses_in([node.target if isinstance(node, ast.For) else node.test, *node.body]).bound
     orelse = functools.partial(it.block, node.orelse) if node.orelse else None
     return loops.LoopInfo(assigned, liveness.at_head[node], liveness.after[node], orelse)
@@ -141,18 +143,26 @@ def _loop_info(it: Interpreter, node: ast.While | ast.For) -> loops.LoopInfo:
 
 @handles(ast.While)
 def _while(it: Interpreter, node: ast.While) -> None:
-    loops.while_loop(it, lambda: condition(it, node.test), lambda: it.block(node.body), _loop_info(it, node))
+    with flags.refused_in_loop(it):
+        loops.while_loop(it, lambda: loop_test(it, node), lambda: it.block(node.body), _loop_info(it, node))
+
+
+def loop_test(it: Interpreter, node: ast.While) -> Value:
+    flags.begin_round(it)
+    return flags.test_for_leaving(it, node.test, lambda: condition(it, node.test))
 
 
 @handles(ast.For)
 def _for(it: Interpreter, node: ast.For) -> None:
     def trip(item: Value) -> None:
+        flags.begin_round(it)
         assign(it, node.target, item)
         it.block(node.body)
 
     iterable = it.run(node.iter)
     it.at(node)
-    loops.for_each(it, iterable, trip, _loop_info(it, node))
+    with flags.refused_in_loop(it):
+        loops.for_each(it, iterable, trip, _loop_info(it, node))
 
 
 @handles(ast.Break, ast.Continue)

@@ -11,6 +11,7 @@ from functools import cached_property
 
 from anfray.api.errors import Location
 from anfray.api.targets import Target
+from anfray.frontend.fallback.preview import Outlook
 from anfray.ir.nodes import Graph, Node
 from anfray.observe.plan.flow import Flow
 from anfray.observe.plan.listing import Listing, device_label, locations_of, numpy_steps
@@ -54,9 +55,11 @@ class Plan:
         residents: Mapping[Node, Target],
         ir: str,
         dot: str,
+        outlook: Outlook,
     ) -> None:
         self._program, self._vm_graphs, self._notes, self._residents = program, vm_graphs, notes, residents
-        self.ir, self.dot = ir, dot
+        self.ir, self.dot, self._outlook = ir, dot, outlook
+        self.python_lines = _lines(reason.args[2] for reason in outlook.reasons)
         self.segments = [PlannedSegment(str(x.target), _lines(locations_of(x)), x.sunk) for x in program.segments]
         steps = (step for segment in program.segments for step in numpy_steps(segment, program.backend))
         self.numpy_calls = _lines(step.location for step in steps)
@@ -87,12 +90,16 @@ class Plan:
 
     @cached_property
     def _listing(self) -> Listing:
-        return Listing(self._program, self._vm_graphs, self._notes, self._flow)
+        return Listing(self._program, self._vm_graphs, self._notes, self._flow, self._outlook)
 
     def __repr__(self) -> str:
         return str(self)
 
     def __str__(self) -> str:
+        if self.python_lines:
+            later = "; each line with a device is compiled when it is reached, if that pays" * bool(self._outlook.later)
+            in_a_runtime = ", unless a Runtime is open" * bool(self.segments)
+            return f"{self._program.name}: runs in Python{in_a_runtime}{later}{self._listing}"
         count = len(self.segments)
         used = ", ".join(dict.fromkeys(device_label(segment.target) for segment in self._program.segments))
         return f"{self._program.name}: {count} segment{'s' * (count != 1)} on {used or 'no device'}{self._listing}"

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from anfray import backends
 from anfray.api.errors import Location
 from anfray.api.targets import Target
+from anfray.frontend.fallback.preview import Outlook
 from anfray.ir.nodes import Graph, is_call
 from anfray.observe.plan.flow import Flow
 from anfray.passes.families import operation_of
@@ -23,7 +24,7 @@ _PACKAGE = os.path.dirname(os.path.dirname(backends.__file__)) + os.sep
 # Stands for anfray's own Python, such as the function that links a pipeline's stages.
 NO_LINE = Location("", 0, "outside your code")
 
-Topic = Literal["sunk", "unsunk", "placement", "transfer", "numpy"]
+Topic = Literal["sunk", "unsunk", "placement", "transfer", "numpy", "python"]
 
 
 @dataclass
@@ -83,7 +84,12 @@ def numpy_steps(segment: Segment, backend: str) -> Iterator[sunk.Step]:
 
 class Listing:
     def __init__(
-        self, program: Program, vm_graphs: Sequence[Graph], notes: Mapping[Location, Sequence[str]], flow: Flow
+        self,
+        program: Program,
+        vm_graphs: Sequence[Graph],
+        notes: Mapping[Location, Sequence[str]],
+        flow: Flow,
+        outlook: Outlook,
     ) -> None:
         self._marks: dict[tuple[str, int], Marks] = defaultdict(Marks)
         root = vm_graphs[0].location
@@ -101,6 +107,10 @@ class Listing:
         for location, texts in notes.items():
             for text in texts:
                 self._remark(location, text, "unsunk" if location[:2] in regions else "placement")
+        for location, target in outlook.later.items():
+            self._marks[location[:2]].devices[target] = self._shown[location] = None
+        for problem, advice, location in (reason.args for reason in outlook.reasons):
+            self._remark(location, f"runs in Python: {problem}. Try: {advice}", "python")
         self.excerpts = list(self._excerpts())
 
     def _mark_segment(self, segment: Segment, backend: str) -> None:

@@ -21,13 +21,15 @@ _FINDINGS: dict[Topic, str] = {
     "unsunk": "Control flow that did not sink",
     "placement": "Work that is not where it was placed",
     "numpy": "Left to NumPy",
+    "python": "Left to Python",
 }
 
 
 def render(title: str, program: Program, flow: Flow, listing: Listing) -> str:
     style, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js"))
     ends = [end.device for edge, _ in flow.transfers for end in (edge.source, edge.destination) if end.device]
-    legend = Legend([*(segment.target for segment in program.segments), *ends], listing)
+    marked = [each for excerpt in listing.excerpts for line in excerpt.lines for each in line.marks.devices if each]
+    legend = Legend([*(segment.target for segment in program.segments), *ends, *marked], listing)
 
     html = Element("html", lang="en")
     head = add(html, "head")

@@ -1,0 +1,111 @@
+"""A jitted function that Python runs, and the compiled functions of its pieces. Only a refusal imports this."""
+
+from __future__ import annotations
+
+import inspect
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from anfray import runtime
+from anfray.api.errors import CompileError, Location, PerformanceWarning
+from anfray.api.targets import Target
+from anfray.driver.lenient import Lenient, or_refusal
+from anfray.driver.settings import Settings
+from anfray.frontend.fallback.gain import TooLittleWork
+from anfray.frontend.fallback.ownership import Ownership
+from anfray.frontend.fallback.pieces import Piece
+from anfray.outline.entrances import ROOM
+from anfray.outline.family import Family
+
+T = TypeVar("T")
+
+_WORTH_A_DEVICE = 0.02  # Seconds. A shorter piece runs here, where its arrays are.
+_SHORT_CALLS = 3
+
+
+@dataclass(frozen=True)
+class _PieceSettings(Settings):
+    function: Piece
+    has_device: bool
+
+    @property
+    def is_placed(self) -> bool:
+        return self.has_device
+
+    @property
+    def weighs_cost(self) -> bool:
+        return False  # Its site does.
+
+    @property
+    def room(self) -> int:
+        return super().room if self.is_placed else 4 * ROOM
+
+    @property
+    def where(self) -> Location:
+        return self.function.entrance.location
+
+
+class _CompiledPiece(Lenient[..., Any]):
+    def __init__(self, settings: _PieceSettings, repeats: bool, may_compile: Callable[[int], bool]) -> None:
+        super().__init__(settings)
+        self._ignores_runtimes = not (settings.is_placed or repeats)
+        self._is_worth_compiling, self._short_calls = may_compile, 0
+
+    def _may_compile(self, versions: int) -> bool:
+        return self._settings.is_placed or self._is_worth_compiling(versions)
+
+    def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._ignores_runtimes or self._settings.is_placed or runtime.current() is None:
+            return super()._call_slowly(args, kwargs)
+        began = time.perf_counter()
+        try:
+            return super()._call_slowly(args, kwargs)
+        finally:
+            self._short_calls = self._short_calls + 1 if time.perf_counter() - began < _WORTH_A_DEVICE else 0
+            self._ignores_runtimes = self._short_calls >= _SHORT_CALLS
+
+
+class Outlined:
+    """For one kind of arguments. `warned` is shared by all kinds."""
+
+    def __init__(self, settings: Settings, reason: CompileError, warned: set[str]) -> None:
+        self.target, self.is_placed = settings.target, settings.is_placed
+        self._settings, self._reason, self._warned = settings, reason, warned
+        self._family = Family(settings.function, self)
+        self.is_on_trial = not isinstance(reason, TooLittleWork)
+
+    def twin(self) -> Any:
+        return self._family.twin_of(self._settings.function)
+
+    def end_trial(self, result: Any) -> None:
+        """After the first call. A generator has not begun by then."""
+        self.is_on_trial = False
+        if not (
+            self._family.has_pieces or (inspect.isgenerator(result) and self.twin() is not self._settings.function)
+        ):
+            self._warn("whole", f"none of {self._settings.where.function}() is compiled", self._reason)
+
+    def _warn(self, topic: str, what: str, reason: CompileError) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            problem, advice, location = Ownership(self._settings.function).in_users_terms(reason).args
+            message = f"{what}: {problem}. Try: {advice}"
+            warnings.warn_explicit(message, PerformanceWarning, location.filename, location.line)
+
+    # For the family
+
+    def warn_of_misplaced(self, error: CompileError, target: Target) -> None:
+        self._warn("placed", f"work that is placed on {target} runs in Python", error)
+
+    def compile(
+        self, piece: Piece, target: Target, is_placed: bool, repeats: bool, may_compile: Callable[[int], bool]
+    ) -> Callable[..., Any]:
+        options = vars(replace(self._settings, function=piece, target=target))
+        return _CompiledPiece(_PieceSettings(**options, has_device=is_placed), repeats, may_compile)
+
+    def guarded(self, action: Callable[[], T]) -> T | None:
+        found = or_refusal(action, self._settings.where)
+        return None if isinstance(found, CompileError) else found

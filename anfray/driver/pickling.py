@@ -1,0 +1,79 @@
+"""Pickling a jitted function, for the user's own Ray tasks, joblib, Dask or multiprocessing.
+
+Other processes cannot import a script or a notebook. So cloudpickle sends its functions by value, and their source must
+go with them. Plain pickle sends only names, and a decorator has given the function's name to the jitted one.
+"""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from types import CodeType, FunctionType
+from typing import Any
+
+from anfray.boundary.scan import JitWrapper
+from anfray.driver.settings import Settings
+
+_ATTRIBUTE = "_function_to_pickle"
+
+
+def _under_name(module: Any, qualified_name: str) -> Any:
+    return functools.reduce(lambda owner, name: getattr(owner, name, None), qualified_name.split("."), module)
+
+
+def reduced(jitted: Any) -> tuple[Any, ...] | str:
+    settings: Settings = jitted._settings
+    module, name = getattr(jitted, "__module__", ""), getattr(jitted, "__qualname__", "")
+    if _under_name(sys.modules.get(module), name) is jitted:
+        if module != "__main__" or type(settings.function) is not FunctionType:
+            return name
+        settings = replace(settings, function=getattr(jitted, _ATTRIBUTE))
+    files = {code.co_filename for code in _script_code(jitted._function, set())}
+    return _unpickled, (type(jitted), settings, {file: linecache.getlines(file) for file in sorted(files)})
+
+
+def function_to_pickle(function: Any) -> FunctionType:
+    """A copy that is named after the attribute of the jitted function that holds it, so that plain pickle finds it."""
+    copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    vars(copy).update(vars(function))
+    copy.__name__, copy.__module__, copy.__doc__ = function.__name__, function.__module__, function.__doc__
+    copy.__qualname__ = f"{function.__qualname__}.{_ATTRIBUTE}"
+    return copy
+
+
+def _unpickled(cls: Any, settings: Settings, sources: dict[str, list[str]]) -> Any:
+    name = getattr(settings.function, "__qualname__", "").removesuffix(f".{_ATTRIBUTE}")
+    own = _under_name(sys.modules["__main__"], name)
+    if isinstance(own, JitWrapper) and vars(own).get(_ATTRIBUTE) is settings.function:
+        return own
+    for file, lines in sources.items():
+        if lines and linecache.getlines(file) != lines:
+            linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
+    return cls(settings)
+
+
+def _script_code(value: Any, seen: set[int]) -> Iterator[CodeType]:
+    """That of the script's functions and classes that `value` may call."""
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    parts: list[Any] = []
+    if isinstance(value, JitWrapper | functools.partial | staticmethod | classmethod | property):
+        parts = [getattr(value, name, None) for name in ("_function", "func", "__func__", "fget")]
+    elif isinstance(value, type) and value.__module__ == "__main__":
+        parts = [*vars(value).values(), *value.__bases__]
+    elif type(value) is FunctionType and value.__module__ == "__main__":
+        yield value.__code__
+        codes = [value.__code__]
+        for code in codes:
+            codes += (each for each in code.co_consts if type(each) is CodeType)
+        parts = [value.__globals__.get(name) for code in codes for name in code.co_names]
+        parts.append(getattr(value, "__wrapped__", None))
+    elif type(value).__module__ == "__main__":
+        parts = [type(value)]
+    for part in parts:
+        yield from _script_code(part, seen)

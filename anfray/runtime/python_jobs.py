@@ -1,0 +1,47 @@
+"""A submitted call of a function that Python runs. Its compiled pieces are calls of their own, on the same runtime."""
+
+from __future__ import annotations
+
+import contextvars
+import ctypes
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from typing import TYPE_CHECKING, Any
+
+from anfray.runtime.calls.transport import Cancellation
+from anfray.runtime.jobs import Job
+from anfray.runtime.ordering import Use
+
+if TYPE_CHECKING:
+    from anfray.runtime.runtime import Runtime
+
+# The Runtime of the job that this thread runs.
+SERVING: contextvars.ContextVar[Runtime | None] = contextvars.ContextVar("serving", default=None)
+_EVERYTHING = Use(0, sys.maxsize, written=True)  # Python may change anything.
+
+
+def python_job(runtime: Runtime, call: Callable[[], Any]) -> Job:
+    context = contextvars.copy_context()  # It has NumPy's error state.
+    context.run(SERVING.set, runtime)
+
+    def work(cancellation: Cancellation) -> Any:
+        thread, lock, is_running = ctypes.c_ulong(threading.get_ident()), threading.Lock(), True
+
+        def interrupt() -> None:  # As Ctrl-C does to the main thread. Python's code polls no flag.
+            with lock:
+                if is_running:
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(CancelledError))
+                    runtime._jobs.cancel_started_by(thread.value)
+
+        try:
+            cancellation.wake = interrupt
+            cancellation.check()
+            return context.run(call)
+        finally:
+            with lock:
+                is_running = False
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, None)
+
+    return Job(work, [_EVERYTHING], rebinds=True)
