@@ -96,7 +96,8 @@ def print_to(stream: str, /, *args: Any, **kwargs: Any) -> None:
 @functools.lru_cache(maxsize=1024)
 def _globals_of(filename: str) -> dict[str, Any]:
     modules = (vars(module) for module in list(sys.modules.values()) if isinstance(module, ModuleType))
-    return next((each for each in modules if each.get("__file__") == filename), {"__name__": "__main__"})
+    stand_in = {"__name__": "__main__", "__builtins__": __builtins__}  # C code that imports looks for the built-ins.
+    return next((each for each in modules if each.get("__file__") == filename), stand_in)
 
 
 _CALLING = (lambda function, args, keywords: function(*args, **keywords)).__code__

@@ -83,3 +83,9 @@ def is_generator_class(cls: type) -> bool:
 
 def is_named_tuple(cls: type) -> bool:
     return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def is_stock_distribution(value: Any) -> bool:
+    """Whether it is `scipy.stats.norm` or one of its like, which hold no data of the caller's."""
+    name = getattr(value, "name", None) if is_in(type(value).__module__, "scipy.stats") else None
+    return isinstance(name, str) and getattr(sys.modules.get("scipy.stats"), name, None) is value

@@ -9,7 +9,6 @@ from __future__ import annotations
 import enum
 import functools
 import sys
-import zlib
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from types import CellType, FunctionType, MethodType
@@ -30,6 +29,7 @@ from anfray.boundary.classes import (
     is_named_tuple,
     is_plain_class,
     is_standard,
+    is_stock_distribution,
 )
 from anfray.boundary.schema import Form, Formless, ListSurvey
 from anfray.boundary.structure import Cell, Compound, Fixed, Identity, Method, Placed, attributes_of, fingerprint
@@ -270,21 +270,10 @@ def _scan_instance(scan: Scan, value: Any) -> Scanned:
 
 
 def _scan_library_object(scan: Scan, value: Any) -> Scanned:
-    """Such as a sparse matrix or a spline."""
-    return Fixed(value, _state_of(list(attributes_of(value).values())))
-
-
-def _state_of(value: Any) -> Hashable:
-    """Changes with the numbers and strings in it. Flags are left out, as libraries keep what they find out in them."""
-    if type(value) is np.ndarray and value.dtype in DTYPES:
-        return value.shape, value.dtype, zlib.crc32(np.ascontiguousarray(value).data)
-    if type(value) is dict:
-        value = list(value.items())
-    if type(value) in (list, tuple, np.ndarray):
-        states = map(_state_of, value.flat if type(value) is np.ndarray else value)
-        return tuple(state for state in states if state is not None)
-    is_data = type(value) is str or (type(value) in SCALAR_TYPES and not isinstance(value, bool | np.bool_))
-    return fingerprint(value) if is_data else None
+    """Such as a sparse matrix or a spline. Its state is its own, so only Python can use it."""
+    if is_stock_distribution(value):
+        return Fixed(value)
+    return Unsupported(f"a {type(value).__name__}", "use it before or after the compiled code, or pass its arrays")
 
 
 def _scan_bound(scan: Scan, method: Any) -> Scanned:
@@ -343,7 +332,7 @@ def _scanner(cls: Any) -> Callable[[Scan, Any], Scanned]:
         return _scan_cupy_array if cls is getattr(sys.modules.get("cupy"), "ndarray", None) else _scan_foreign_array
     if cls.__name__ == "cython_function_or_method":
         return _scan_bound
-    if is_in(cls.__module__, "scipy", "numpy.polynomial") or cls is np.poly1d:
+    if (is_in(cls.__module__, "scipy", "numpy.polynomial") or cls is np.poly1d) and not issubclass(cls, type):
         return _scan_library_object
     if has_own(cls, "__getattribute__") and not issubclass(cls, type):  # Even `isinstance` would run it.
         return lambda scan, value: Unsupported(f"a {cls.__name__}", "give its class no __getattribute__")

@@ -10,5 +10,6 @@ syntax/    Statements and expressions.
 values/    A class for each kind of value.
 flow/      Paths, merges, loops and calls.
 library/   The rules for NumPy's and Python's own functions.
+declared/  What the library functions that have no rule give and write.
 fallback/  What is left to Python.
 """

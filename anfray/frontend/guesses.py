@@ -48,8 +48,6 @@ class Guesses:
     lists: ListKinds = field(default_factory=ListKinds)
     constant_inputs: set[Hashable] = field(default_factory=set)  # Scalar inputs whose values the code depends on.
     captured: dict[Hashable, set[str]] = field(default_factory=dict)  # Variables that lazy generators read after all.
-    samples: dict[Hashable, Any] = field(default_factory=dict)  # An object of each kind that library calls make.
-    sample_numbers: dict[Any, int] = field(default_factory=dict)  # The kinds, by place and class.
     flags: set[Hashable] = field(default_factory=set)  # The inputs that are Python bools.
     may_prefer_growing: bool = True
     preferred_growing: bool = False  # Whether some list is a run-time list only because that seemed better.

@@ -216,7 +216,7 @@ def test_refusals():
     refused(integer_argument, x, match="with respect to int")
     refused(library_call, x, match="numpy.median has no rule")
     refused(library_write, x, match="numpy.put has no rule")
-    refused(library_object, x, match="poly1d has no rule")
+    refused(library_object, x, match=r"poly1d\(\) is not among")
     refused(growing_list, x, match="list that grows")
 
 

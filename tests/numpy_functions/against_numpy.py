@@ -119,7 +119,7 @@ def _same_values(x, y, exact):
 def _compare(cases, calls, backend, native, **how):
     """The complaints about cases that raise in the same calls."""
     plain = function_of(cases, calls[0])
-    compiled = af.jit(plain, backend=backend)
+    compiled = af.jit(plain, backend=backend, strict=True)
     complaints = []
     for number, inputs in enumerate(calls):
         (expected, expected_args), (got, got_args) = outcome(plain, inputs), outcome(compiled, inputs)

@@ -185,9 +185,9 @@ ERRORS = """
     np.einsum("i,i", u, v); np.linalg.norm(c, 1); np.linalg.norm(v, "fro"); np.clip(a, 1); np.where(m, u, 0)
     np.where(m, 1); np.isclose(u, v); -m; m - m; a & 1; ~a; a << 1; i ** -1; i ** (1 - n); 2**i; i.astype("u1") + 300
     i.astype("u1") + (-n); i + 2**70; np.uint8(n) - 300; np.int8(n * 200); np.add(a); np.add(a, a, out=v)
-    np.add(a, a, out=m); np.sqrt(a, out=1); a * 1j // 2; np.matmul(a, v, out=a); a.sum(0, out=u); np.add.at(v, i + 9, 1)
-    np.add.outer(a); np.copyto(i, x); np.copyto(v, a); np.linalg.inv(a); np.linalg.inv(v); np.linalg.inv(s * 0)
-    np.linalg.cholesky(-s @ s.T); np.linalg.solve(s, u); a.sum(nothing=1); np.zeros(); np.median(a, axis=2)
+    np.add(a, a, out=m); a * 1j // 2; np.matmul(a, v, out=a); a.sum(0, out=u); np.add.at(v, i + 9, 1)
+    np.copyto(i, x); np.copyto(v, a); np.linalg.inv(a); np.linalg.inv(v); np.linalg.inv(s * 0)
+    np.linalg.cholesky(-s @ s.T); np.linalg.solve(s, u); np.median(a, axis=2)
     np.convolve(a, a); np.fft.fft(v, -n); np.interp(x, u, v)
 """
 

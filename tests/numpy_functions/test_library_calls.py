@@ -27,17 +27,20 @@ def test_the_plan_lists_the_lines_left_to_the_library():
 
 @pytest.mark.parametrize("matrix", [np.zeros((3, 3)), np.ones((2, 3)), np.ones(3)], ids=["singular", "wide", "vector"])
 def test_an_error_reaches_the_caller_with_its_line(matrix):
-    f = af.jit(define("def f(a, invert):\n    if invert:\n        return np.linalg.inv(a)\n    return a\n"))
+    f = af.jit(
+        define("def f(a, invert):\n    if invert:\n        return np.linalg.inv(a)\n    return a\n"), strict=True
+    )
     assert f(matrix, False) is matrix
     with pytest.raises(np.linalg.LinAlgError, match=r"<case \d+>:3"):
         f(matrix, True)
 
 
-def test_a_result_of_another_type_is_an_error_and_no_wrong_answer():
-    f = af.jit(define("def f(a):\n    return np.cov(a[a[:, 0] > 0])\n"))
-    assert f(np.ones((2, 3))).shape == (2, 2)
-    with pytest.raises(TypeError, match=r"numpy\.cov gave"):
-        f(np.array([[1.0, 2, 3], [-1, 2, 3]]))
+def test_a_result_whose_type_depends_on_the_data():
+    matrices = np.ones((2, 3)), np.array([[1.0, 2, 3], [-1, 2, 3]]), -np.ones((2, 3))
+    check("np.cov(a[a[:, 0] > 0]), np.squeeze(a[a[:, 0] > 0])", [{"a": each} for each in matrices], native=False)
+    polynomials = [{"c": np.array(each)} for each in ([2.0, -3, 1], [2.0, 0, 1], [1.0, 0, 0])]
+    for case in "np.polynomial.polynomial.polyroots(c)", "np.roots(c)", "np.poly(c * 1j)":
+        check([case], polynomials, native=False)
 
 
 class Noisy:
@@ -58,6 +61,14 @@ REFUSED = [
     "scipy.integrate.quad(noisy, 0, 1)",
     "np.vectorize(noisy)(v)",
     "np.nditer(v)",
+    "np.sqrt(v, out=1)",
+    "v.sum(nothing=1)",
+    "np.sort(v.astype(str))",
+    "np.piecewise(v, [v > 0], [noisy])",
+    "scipy.spatial.distance.cdist([v], [v], np.negative)",
+    "scipy.sparse.csr_array((v, [0, 1, 2, 3], [0, 4])) @ v",
+    "scipy.interpolate.CubicSpline(v, v)(1.5)",
+    "own.pdf(v)",
     "np.get_printoptions()",
     "own.rvs(3)",
     "scipy.cluster.vq.kmeans(v, 2)",
@@ -65,7 +76,7 @@ REFUSED = [
 
 
 @pytest.mark.parametrize("case", REFUSED)
-def test_what_cannot_be_tried_out_is_refused_and_has_no_effect(case, tmp_path):
+def test_what_is_not_declared_is_refused_and_has_no_effect(case, tmp_path):
     own = scipy.stats.norm()
     own.random_state = np.random.default_rng(0)
 
@@ -75,7 +86,7 @@ def test_what_cannot_be_tried_out_is_refused_and_has_no_effect(case, tmp_path):
     before = state()
     f = define(f"def f(v):\n    return {case}\n", path=str(tmp_path / "out"), noisy=Noisy(), own=own)
     with pytest.raises(af.CompileError) as caught:
-        af.jit(f)(np.arange(4.0))
+        af.jit(f, strict=True)(np.arange(4.0))
     assert caught.value.lineno == 2
     assert state() == before and not list(tmp_path.iterdir()) and Noisy.calls == 0
 
@@ -123,12 +134,12 @@ def global_generator_restored():
 
 @pytest.mark.parametrize("backend", ["native", "reference"])
 def test_random_numbers_are_those_of_uncompiled_code(backend):
-    assert difference(draws(af.jit(backend=backend)), draws(lambda f: f)) is None
+    assert difference(draws(af.jit(backend=backend, strict=True)), draws(lambda f: f)) is None
 
 
 def test_generators_come_back_from_ray():
     with af.Runtime(["CPU"]):
-        assert difference(draws(af.jit), draws(lambda f: f)) is None
+        assert difference(draws(af.jit(strict=True)), draws(lambda f: f)) is None
 
 
 def test_compiling_draws_nothing():
@@ -138,5 +149,5 @@ def test_compiling_draws_nothing():
         return str([np.random.get_state(), rng.bit_generator.state, legacy.get_state(), shared.bit_generator.state])
 
     before = states()
-    af.jit(define(RANDOM, SHARED=shared)).explain(np.zeros(4), 5, rng, legacy)
+    af.jit(define(RANDOM, SHARED=shared), strict=True).explain(np.zeros(4), 5, rng, legacy)
     assert states() == before

@@ -12,7 +12,7 @@ from anfray.api.errors import Refusal
 from anfray.boundary.callbacks import call_method
 from anfray.boundary.classes import is_generator_class, is_in
 from anfray.frontend.builder import Args, Builder, Kwargs
-from anfray.frontend.fallback.probe import call_library
+from anfray.frontend.fallback import library_calls
 from anfray.frontend.flow.control import each, without_unions
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library.numpy.ufuncs import call_ufunc
@@ -31,8 +31,8 @@ def _name_of(function: Any) -> str:
     return f"{module.lstrip('_')}.{name}" if module not in ("", "__main__") else str(name)
 
 
-def _by_rule(b: Builder, rule: Rule | None, name: str, fallback: Any, args: Args, kwargs: Kwargs) -> Value:
-    """Apply the rule, or else call `fallback` in the library."""
+def _by_rule(b: Builder, rule: Rule | None, name: str, in_library: Rule, args: Args, kwargs: Kwargs) -> Value:
+    """Apply the rule, or else have the library do the work."""
     values = (*args, *kwargs.values())
     is_numpy = is_in(name, *_CALLABLE_LIBRARIES, "ndarray")
 
@@ -44,7 +44,7 @@ def _by_rule(b: Builder, rule: Rule | None, name: str, fallback: Any, args: Args
             return apply_rule(rule, b, *positional, **keywords)
         except NoRule:
             if is_numpy:
-                return call_library(b, name, fallback, positional, keywords)
+                return in_library(positional, keywords)
         what = f"{name.removeprefix('builtins.')}()" + (" with these arguments" if rule else "")
         raise Refusal(f"{what} cannot be compiled", "call it outside the compiled function, or use NumPy")
 
@@ -64,7 +64,8 @@ def call_known(b: Builder, function: Any, args: Args, kwargs: Kwargs) -> Value:
         return call_builtin_method(b, owner, name, args, kwargs)
     if args and is_generator_class(cls := class_of(args[0])) and getattr(cls, name, None) is function:
         return call_builtin_method(b, args[0], name, args[1:], kwargs)
-    return _by_rule(b, rule, _name_of(function), function, args, kwargs)
+    name = _name_of(function)
+    return _by_rule(b, rule, name, functools.partial(library_calls.call_function, b, name, function), args, kwargs)
 
 
 def call_builtin_method(b: Builder, owner: Value, name: str, args: Args, kwargs: Kwargs) -> Value:
@@ -72,4 +73,7 @@ def call_builtin_method(b: Builder, owner: Value, name: str, args: Args, kwargs:
         result = b.evaluate(getattr(owner, name), *args, **kwargs)
         return b.call(list, tuple(result)) if type(result) is list else result
     rule, label = kind_of(owner).method_rule(name)
-    return _by_rule(b, rule, f"{label}.{name}", functools.partial(call_method, name), (owner, *args), kwargs)
+    in_library = functools.partial(
+        library_calls.call_method, b, f"{label}.{name}", functools.partial(call_method, name)
+    )
+    return _by_rule(b, rule, f"{label}.{name}", in_library, (owner, *args), kwargs)

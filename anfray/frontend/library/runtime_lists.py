@@ -73,19 +73,19 @@ def learn_forms(b: Builder, type_: ObjectType, forms: Iterable[Form]) -> None:
     b.guesses.is_draft |= len(kinds) > 1 or (bool(new) and type_.detail in lists.read)
 
 
-def _array_forms(b: Builder, form: Form, depth: int = 0) -> list[tuple[DType, int]]:
+def array_forms(b: Builder, form: Form, depth: int = 0) -> list[tuple[DType, int]]:
     """Each dtype and number of axes that NumPy may find in a value of this form."""
     if isinstance(form, ScalarType | ArrayType):
         return [(form.dtype, form.ndim)]
     found: dict[tuple[DType, int], None] = {}
     if isinstance(form, ObjectType) and form.cls is list and depth < MAX_FORMS:
-        for dtype, count in (each for item in element_forms(b, form) for each in _array_forms(b, item, depth + 1)):
+        for dtype, count in (each for item in element_forms(b, form) for each in array_forms(b, item, depth + 1)):
             alike = [other for other, axes in found if axes == count + 1]
             found |= {(np.result_type(dtype, other), count + 1): None for other in (dtype, *alike)}
         return list(found | {(np.dtype("float64"), 1): None})
     if not isinstance(form, Compound) or not issubclass(form.cls, tuple) or not form.items:
         raise NoRule
-    choices = itertools.product(*(_array_forms(b, item, depth + 1) for item in form.items))
+    choices = itertools.product(*(array_forms(b, item, depth + 1) for item in form.items))
     return list(dict.fromkeys((np.result_type(*(dtype for dtype, _ in each)), each[0][1] + 1) for each in choices))
 
 
@@ -94,7 +94,7 @@ def to_array(b: Builder, owner: Handle, dtype: DType | None) -> Term:
     key = owner, str(dtype)
     if key in b.memo.converted:
         return b.memo.converted[key]
-    found = _array_forms(b, object_type(owner))
+    found = array_forms(b, object_type(owner))
     forms = dict.fromkeys(array_type(each if dtype is None else dtype, [None] * count) for each, count in found)
 
     def convert() -> Any:

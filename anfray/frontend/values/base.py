@@ -44,7 +44,6 @@ class Precedence(IntEnum):
 
     ENUM = auto()
     CONTAINER = auto()
-    LIBRARY = auto()
     NUMBER = auto()
     NONE = auto()
 
@@ -76,11 +75,6 @@ class Kind:
     def rules_class(self) -> Any:
         """The class under which the rules for its methods and attributes are registered."""
         return self.python_class
-
-    @property
-    def is_of_a_library(self) -> bool:
-        """Whether it is an object of NumPy's or SciPy's that only their own code looks into."""
-        return False
 
     # Attributes and calls
 

@@ -21,7 +21,6 @@ from anfray.api.targets import on
 from anfray.boundary.classes import defines, has_own, is_generator_class, is_in, is_library, is_standard, is_users
 from anfray.boundary.structure import MISSING, UNBOUND, BuiltinMethod, Function, Method, Placed
 from anfray.frontend.builder import Args, Builder, Kwargs
-from anfray.frontend.fallback.probe import call_on_object
 from anfray.frontend.flow.control import pick
 from anfray.frontend.library import polyfills
 from anfray.frontend.library.calls import call_known
@@ -63,14 +62,6 @@ def is_immutable(value: Any) -> bool:
 
 @kind_of_class(where=lambda cls: cls is not tuple and cls not in SCALAR_TYPES)
 class Known(Plain):
-    @property
-    def is_of_a_library(self) -> bool:
-        return not isinstance(self.value, type | np.dtype) and is_in(type(self.value).__module__, "numpy", "scipy")
-
-    @property
-    def precedence(self) -> Precedence:  # type: ignore[override]
-        return Precedence.LIBRARY if self.is_of_a_library else Precedence.NONE
-
     def attribute(self, b: Builder, name: str) -> Value:
         owner, cls = self.value, self.python_class
         from_library = is_library(_module_of(owner))
@@ -156,13 +147,6 @@ class Known(Plain):
         if not callable(self.value) or defines(self.python_class, "__bool__"):
             raise Refusal(f"the truth of this {self.name} is not supported", "test a number or a flag")
         return super().truth(b)
-
-    def operate(self, b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
-        return call_on_object(b, op.function, *operands) if self.is_of_a_library else NotImplemented
-
-    def operate_in_place(self, b: Builder, op: Operator, operand: Value) -> Value:
-        in_place = getattr(operator, f"i{op.name}")
-        return call_on_object(b, in_place, self.value, operand) if self.is_of_a_library else NotImplemented
 
 
 @kind_of_class(str)

@@ -112,7 +112,7 @@ def test_what_a_library_prints_goes_to_the_callers_stream_in_order(rt, capsys):
         print("after")
         return area
 
-    function = af.jit(report)
+    function = af.jit(report, strict=True)
     function(np.ones(5))
     capsys.readouterr()
     report(np.arange(5.0))

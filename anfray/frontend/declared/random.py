@@ -1,0 +1,137 @@
+"""Random generators and their methods. Every call writes the generators that it is given."""
+
+# mypy: disallow-untyped-defs=False, disallow-untyped-calls=False
+
+import functools
+
+import numpy as np
+
+from anfray.frontend.declared.arguments import chosen, has_size, is_array, items, known, ndim, rank, writes
+from anfray.frontend.declared.results import F8, I8, common, like, new, shared, value, vector
+from anfray.frontend.declared.table import declare, with_parameters
+from anfray.ir.types import FLOAT, INT, SCALAR_TYPES, ObjectType
+
+in_both = functools.partial(declare, "Generator RandomState")
+in_new, in_legacy = functools.partial(declare, "Generator"), functools.partial(declare, "RandomState")
+
+for _name in "MT19937", "PCG64", "PCG64DXSM", "SFC64", "RandomState":
+    declare("numpy.random", _name, functools.partial(lambda name, seed=None: _made(name), _name))
+declare("numpy.random", "Philox", lambda seed=None, counter=None, key=None: _made("Philox"))
+declare("numpy.random", "default_rng", lambda seed=None: _made("Generator"))
+declare("numpy.random", "Generator", lambda bit_generator: _made("Generator"))
+declare("numpy.random", "SeedSequence", lambda entropy=None, *, spawn_key=(), pool_size=4: _made("SeedSequence"))
+declare("Generator BitGenerator SeedSequence", "spawn", lambda owner, n_children: [owner.type] * known(n_children))
+declare("BitGenerator", "jumped", lambda owner, jumps=1: owner.type)
+declare("BitGenerator", "advance", lambda owner, delta: owner.type)
+in_legacy("seed", lambda generator, seed=None: None)
+
+
+def _made(name):
+    return ObjectType(getattr(np.random, name))
+
+
+def _drawn(single, size, *parameters, dtype=None):
+    """One Python number if no argument has axes and no size is given, else an array."""
+    if size is None and not ndim(*parameters):
+        return single
+    return new(chosen(dtype, single), ndim(*parameters) if size is None else rank(size))
+
+
+def _distribution(single, parameters):
+    """All of its parameters broadcast, and `size` follows them."""
+    names = parameters.replace("|", "").split()
+    listed = f"generator {parameters} {'' if '|' in parameters else '|'} size"
+    return with_parameters(listed, lambda given: _drawn(single, given["size"], *map(given.get, names)))
+
+
+_CONTINUOUS = {
+    "standard_cauchy": "",
+    "beta": "a b",
+    "chisquare standard_t": "df",
+    "exponential rayleigh": "| scale",
+    "f": "dfnum dfden",
+    "gamma": "shape | scale",
+    "gumbel laplace logistic normal": "| loc scale",
+    "lognormal": "| mean sigma",
+    "noncentral_chisquare": "df nonc",
+    "noncentral_f": "dfnum dfden nonc",
+    "pareto power weibull": "a",
+    "triangular": "left mode right",
+    "uniform": "| low high",
+    "vonmises": "mu kappa",
+    "wald": "mean scale",
+}
+_DISCRETE = {
+    "binomial negative_binomial": "n p",
+    "geometric logseries": "p",
+    "hypergeometric": "ngood nbad nsample",
+    "poisson": "| lam",
+    "zipf": "a",
+}
+for _single, _family in (FLOAT, _CONTINUOUS), (INT, _DISCRETE):
+    for _names, _parameters in _family.items():
+        in_both(_names, _distribution(_single, _parameters))
+in_legacy("random random_sample standard_normal standard_exponential", _distribution(FLOAT, ""))
+in_legacy("standard_gamma", _distribution(FLOAT, "shape"))
+in_legacy("rand randn", lambda generator, *args: _drawn(FLOAT, args or None))
+in_new("random standard_normal", lambda generator, size=None, dtype=None, out=None: _drawn(FLOAT, size, dtype=dtype))
+
+
+@in_new("standard_exponential")
+def _standard_exponential(generator, size=None, dtype=None, method="zig", out=None):
+    return _drawn(FLOAT, size, dtype=dtype)
+
+
+@in_new("standard_gamma")
+def _standard_gamma(generator, shape, size=None, dtype=None, out=None):
+    return _drawn(FLOAT, size, shape, dtype=dtype)
+
+
+@in_new("integers")
+def _integers(generator, low, high=None, size=None, dtype=np.int64, endpoint=False):
+    """Python's `int` and `bool` as dtypes give Python's numbers. The bounds may not fit in 64 bits."""
+    single = SCALAR_TYPES[dtype] if dtype is int or dtype is bool else value(chosen(dtype))
+    return _drawn(single, size, *(bound for bound in (low, high) if type(bound) is not int))
+
+
+@in_legacy("randint")
+def _randint(generator, low, high=None, size=None, dtype=int):
+    return _integers(generator, low, high, size, dtype)
+
+
+@in_new("choice")
+def _choice(generator, a, size=None, replace=True, p=None, axis=0, shuffle=True):
+    if not ndim(a):
+        return _drawn(INT, size)
+    return (value if size is None else new)(a, ndim(a) - 1 + (0 if size is None else rank(size)))
+
+
+in_legacy("choice", lambda generator, a, size=None, replace=True, p=None: _choice(generator, a, size))
+
+
+def _vectors(dtype, size, *parameters):
+    return new(dtype, 1 + (ndim(*parameters) if size is None else rank(size)))
+
+
+@in_both("multivariate_normal")
+def _multivariate_normal(generator, mean, cov, size=None, check_valid="warn", tol=1e-08, *, method="svd"):
+    return _vectors(F8, size)
+
+
+@in_new("multivariate_hypergeometric")
+def _multivariate_hypergeometric(generator, colors, nsample, size=None, method="marginals"):
+    return _vectors(I8, size)
+
+
+@in_both("permutation")
+def _permutation(generator, x, axis=0):
+    if not ndim(x):
+        return vector(common(x, I8))
+    is_given_back = is_array(x) and not x.type.writable and has_size(x, 0)
+    return shared(like(x), x) if is_given_back else like(x, order="?")
+
+
+in_both("dirichlet", lambda generator, alpha, size=None: _vectors(F8, size))
+in_both("multinomial", lambda generator, n, pvals, size=None: _vectors(I8, size, n, *items(pvals)))
+in_both("shuffle", lambda generator, x, axis=0: writes(x))
+in_new("permuted", lambda generator, x, *, axis=None, out=None: like(x))
