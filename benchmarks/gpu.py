@@ -36,7 +36,7 @@ PEERS = {
         " --xla_gpu_graph_min_graph_size=1"
     },
 }
-SMALL = 0.01
+SMALL = 0.002
 SECTIONS = ("workloads", "operations", "trips", "gpt2")
 PROMPT, TOKENS = next(iter(gpt2.CONTINUATIONS)), 100
 

@@ -14,6 +14,8 @@ import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import pytest
+
 from benchmarks.measure import ROOT, Table
 
 # cuBLAS through ctypes, graphs, and sorts: what the emulator can say least about.
@@ -48,6 +50,7 @@ class Results:
         if report.failed:
             print(f"\n`{report.nodeid}` failed:\n\n```text\n{report.longreprtext[-3000:]}\n```", flush=True)
 
+    @pytest.hookimpl(tryfirst=True)  # Before xdist waits for a worker that hangs.
     def pytest_sessionfinish(self):
         table = Table("Tests", "File".ljust(52), *map(str.capitalize, OUTCOMES))
         rows = {**dict(sorted(self.files.items())), "All": sum(self.files.values(), Counter())}

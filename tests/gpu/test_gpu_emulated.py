@@ -2,12 +2,17 @@
 
 import ctypes
 import importlib
+import re
 import subprocess
 import sys
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from prerequisites import need_module, need_program
+
+from benchmarks import gpu_report
 
 HERE = Path(__file__).parent
 SAMPLE = [
@@ -19,6 +24,7 @@ SAMPLE = [
     "test_gpu_order.py::test_sorts_put_every_nan_last_and_keep_subnormal_numbers[f4-shape0]",
     "test_gpu_order.py::test_running_sums_of_weights_never_fall_nor_rise_at_a_zero[f4]",
     "test_gpu_order.py::test_sums_into_bins_are_accurate_and_the_same_every_time",
+    "test_gpu_results.py::test_own_float32_functions_are_within_1_ulp_of_the_rounded_value_over_the_whole_range",
     "test_gpu_results.py::test_float32_products_keep_every_bit_whatever_the_environment_says",
     "test_gpu_graphs.py::test_a_loop_of_products_returns_to_the_host_a_few_times_however_long_it_is",
     "test_gpu_graphs.py::test_loops_with_products[branches]",
@@ -40,6 +46,28 @@ def test_kernels_give_numpys_results(emulated_card):
     command = [sys.executable, "-m", "pytest", "--emulate-gpu", "-q", "-p", "no:cacheprovider", *SAMPLE]
     done = subprocess.run(command, cwd=HERE, capture_output=True, text=True, check=False)
     assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout[-5000:] + done.stderr
+
+
+def test_the_report_gives_each_part_in_turn(emulated_card):
+    need_module("cuda.bindings")
+    command = [sys.executable, "-m", "benchmarks.gpu_report", "--emulate", "-k", "into_bins or test_memory_in_use"]
+    done = subprocess.run(command, cwd=HERE.parents[1], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    parts = r"test_gpu_order\.py +\| +1 \|", r"heat \(8\) +\| +\d", r"test_gpu_device\.py +\| +1 \|"
+    assert re.search(".*".join(parts), done.stdout, re.DOTALL), done.stdout
+
+
+def test_the_report_keeps_what_it_has_when_it_is_cut_short(tmp_path, capfd):
+    (path := tmp_path / "test_sample.py").write_text(
+        "import os, pytest, signal, time\n"
+        "pytestmark = pytest.mark.gpu\n"
+        "def test_fails(): assert 'this' == 'that'\n"
+        "def test_hangs(): os.kill(os.getpid(), signal.SIGINT), time.sleep(60)\n"
+    )
+    command = [*gpu_report.tests([str(path)], SimpleNamespace(keyword="", emulate=False)), "-n0"]
+    assert not gpu_report.run("Sample", command, time.monotonic() + 150, None)
+    pattern = r"test_fails` failed.*'this' == 'that'.*All +\| +0 \| +1 \|.*test_hangs` did not end"
+    assert re.search(pattern, capfd.readouterr().out, re.DOTALL)
 
 
 _KERNEL = """
