@@ -219,4 +219,4 @@ def test_spawning_goes_on_from_the_last_child(rt):
         generators = np.random.default_rng(seeds), np.random.default_rng(seeds)
         return function(*generators), function(*generators), seeds.n_children_spawned
 
-    assert scenario(af.jit(trial)) == scenario(trial)
+    assert scenario(af.jit(trial, strict=True)) == scenario(trial)

@@ -101,7 +101,7 @@ def test_a_warning_of_a_method_names_the_users_line(rt):
             function(np.random.default_rng(0), np.zeros(2), np.array([[1.0, 2], [2, 1]]))
         return [(each.category, each.filename, each.lineno) for each in caught]
 
-    assert lines(af.jit(shuffle)) == lines(shuffle) != []
+    assert lines(af.jit(shuffle, strict=True)) == lines(shuffle) != []
 
 
 def test_what_a_library_prints_goes_to_the_callers_stream_in_order(rt, capsys):
