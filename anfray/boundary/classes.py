@@ -82,7 +82,7 @@ def is_generator_class(cls: type) -> bool:
 
 
 def is_named_tuple(cls: type) -> bool:
-    return issubclass(cls, tuple) and hasattr(cls, "_fields")
+    return issubclass(cls, tuple) and hasattr(cls, "_fields") and cls.__iter__ is tuple.__iter__
 
 
 def is_stock_distribution(value: Any) -> bool:

@@ -175,7 +175,7 @@ class Checks:
         kind = {CellType: Cell, FunctionType: Function, MethodType: Method}.get(cls, cls)
         if cls in (list, dict, CellType) or (described.cls is cls and is_plain_class(cls) and not is_named_tuple(cls)):
             self.objects.append(held)
-        if cls in (tuple, list) or (is_named_tuple(cls) and cls.__iter__ is tuple.__iter__):
+        if cls in (tuple, list) or is_named_tuple(cls):
             items = self._items(held)
         elif cls is dict:
             detail, items = tuple(held.value), self._values(held)

@@ -5,6 +5,7 @@ rest is emitted as nodes. So calls are inlined, and tuples, lists, dicts, object
 flow that depends on run-time values is left, as switches, loops and recursive functions.
 
 translate  The entry. `caller` reads the caller's values, and `reconstruct` describes values for their way back.
+           `write_back` changes the caller's objects. `exceptions`, `trials` and `memory_maps` refuse what a copy shows.
 builder    Where the interpreter is, with its `heap`, the `tags` of its unions, its `guesses` and its `constants`.
 syntax/    Statements and expressions.
 values/    A class for each kind of value.

@@ -23,16 +23,21 @@ _HARMLESS = ("super", "str", "repr", "len", "float", "int", "abs", "round")
 
 
 def new_exception(b: Builder, cls: type[BaseException], args: Args, kwargs: Kwargs) -> Value:
-    values = (*args, *kwargs.values())
     for base in filter(is_users, cls.__mro__):
         for name in ("__init__", *_HOOKS):
             b.rely_on(base, name)
-    if has_own(cls, "__init__", *_HOOKS) and not (isinstance(b, Interpreter) and b.site == b.raising):
-        are_settled = all(is_scalar(x) or is_plain_data(x) or class_of(x) is str for x in values)
-        if not are_settled or has_own(cls, *_HOOKS) or not all(map(_only_keeps_arguments, cls.__mro__)):
-            problem = f"{cls.__name__} runs code of its own as it is made, so it can only be raised at once"
-            raise Refusal(problem, f"write `raise {cls.__name__}(...)`")
-    return structure(cls, values, tuple(kwargs))
+    is_raised = isinstance(b, Interpreter) and b.site == b.raising
+    if not is_raised and not _can_wait(cls, args, kwargs):
+        problem = f"a {cls.__name__} does more than keep its arguments, so it can only be raised at once"
+        raise Refusal(problem, f"write `raise {cls.__name__}(...)`")
+    return structure(cls, (*args, *kwargs.values()), tuple(kwargs))
+
+
+def _can_wait(cls: type, args: Args, kwargs: Kwargs) -> bool:
+    if not has_own(cls, "__init__", *_HOOKS):  # Keywords may be wrong, and an error number chooses a subclass.
+        return not kwargs and not (cls is OSError and len(args) > 1)
+    are_settled = all(is_scalar(x) or is_plain_data(x) or class_of(x) is str for x in (*args, *kwargs.values()))
+    return are_settled and not has_own(cls, *_HOOKS) and all(map(_only_keeps_arguments, cls.__mro__))
 
 
 def _only_keeps_arguments(cls: type) -> bool:

@@ -1,9 +1,11 @@
 """The user's `__repr__`, `__lt__`, `__init__` and the like run when Python would run them, or are refused."""
 
+import collections
 import dataclasses
 import enum
 import functools
 import math
+import operator
 import types
 
 import numpy as np
@@ -181,6 +183,64 @@ def test_a_finaliser_is_never_late():
 
     refused(makes, match="__del__")
     refused(drops, types.SimpleNamespace(resources=[Resource()]), match="__del__")
+
+
+class Odd:
+    def __invert__(self):
+        return NotImplemented
+
+    def __rmod__(self, other):
+        return "never asked"
+
+    def __repr__(self):
+        return "odd"
+
+
+class Same(collections.namedtuple("Same", "x")):
+    def __eq__(self, other):
+        return True
+
+
+@front_end_cases((1,))
+def test_operators_that_python_does_not_derive_or_reflect(n):
+    return ~Odd() is NotImplemented, "%s" % Odd(), Same(n) == 3, Same(n) != 3  # noqa: UP031
+
+
+def replaces_keys(n):
+    table = {1: n, 3: 4}
+    for key in table:
+        table[key + 10] = table.pop(key)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        replaces_keys,
+        lambda n: divmod(Odd(), n),
+        lambda n: next(iter(lambda: n, 2)),
+        lambda n: type(reversed([n])),
+        lambda n: isinstance(OSError(2, "missing"), FileNotFoundError),
+        lambda n: operator.itemgetter(n),
+        lambda n: list.append((), n),
+        lambda n: list[int],
+    ],
+)
+def test_what_the_compiler_could_only_guess_is_refused(function):
+    with pytest.raises(af.CompileError):
+        af.jit(function, strict=True)(1)
+
+
+@front_end_cases(*(raises(TypeError, which, np.ones(2)) for which in range(4)), (4, np.ones(2)))
+def test_a_string_that_is_never_shown_still_fails(which, v):
+    if which == 0:
+        f"{v:.2f}"
+    elif which == 1:
+        ", ".join([which])
+    elif which == 2:
+        f"{[which]:d}"
+    elif which == 3:
+        getattr(v, which, None)
+    return "{[1]}".format(v)  # noqa: UP032
 
 
 settings = types.ModuleType("settings")

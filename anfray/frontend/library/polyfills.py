@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import operator
 import typing
@@ -14,6 +15,7 @@ import numpy as np
 
 from anfray.boundary.callbacks import order_of
 from anfray.boundary.structure import MISSING, Function
+from anfray.frontend.guesses import NoRule
 from anfray.frontend.library.registry import rule
 from anfray.frontend.syntax.source import code_of
 from anfray.frontend.values.base import structure
@@ -25,7 +27,15 @@ def polyfill(*originals: Any) -> Callable[[Any], Any]:
     def register(function: Any) -> Any:
         defaults = (function.__defaults__ or (), tuple((function.__kwdefaults__ or {}).items()))
         code = code_of(function.__code__, globals())
-        rule(function, *originals)(lambda b, /, *args, **kw: b.call(structure(Function, defaults, code), *args, **kw))
+
+        @rule(function, *originals)
+        def call(b: Any, /, *args: Any, **kwargs: Any) -> Any:
+            try:
+                inspect.signature(function).bind(*args, **kwargs)
+            except TypeError:  # The original may take these.
+                raise NoRule from None
+            return b.call(structure(Function, defaults, code), *args, **kwargs)
+
         return function
 
     return register
@@ -108,6 +118,8 @@ def _pool(iterable):
 
 @polyfill(itertools.product)
 def _product(*iterables, repeat=1):
+    if repeat < 0:
+        raise ValueError("repeat argument cannot be negative")
     return _tuples(tuple(map(_pool, iterables)) * repeat)
 
 
@@ -156,8 +168,8 @@ def _fromkeys(keys, value=None, /):
 
 
 @polyfill(operator.itemgetter)
-def _itemgetter(*keys):
-    return lambda owner: owner[keys[0]] if len(keys) == 1 else tuple(owner[key] for key in keys)
+def _itemgetter(first, /, *others):
+    return lambda owner: tuple(owner[key] for key in (first, *others)) if others else owner[first]
 
 
 @polyfill(typing.cast)

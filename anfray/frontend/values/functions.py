@@ -12,6 +12,7 @@ from anfray.boundary.structure import BuiltinMethod, Compound, Function, Identit
 from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.flow.control import each
 from anfray.frontend.flow.functions import call_function
+from anfray.frontend.library import polyfills
 from anfray.frontend.library.calls import call_builtin_method
 from anfray.frontend.library.derivatives import call_custom, call_derivative
 from anfray.frontend.reconstruct import Reconstructor
@@ -55,6 +56,8 @@ class FunctionValue(_Callable):
         code: Code = self.detail
         if code.compiled is None:
             raise Refusal("this lambda cannot leave compiled code", "put it on a line of its own, or use def")
+        if code.namespace is vars(polyfills):
+            raise Refusal("this function of a library's cannot leave compiled code", "make it outside")
         if code.lacks:
             raise Refusal(f"{code.name}() would leave compiled code without {min(code.lacks)}", "define it outside")
         defaults, keywords, *cells = map(to.describe, self.items)

@@ -199,13 +199,22 @@ class Chain(OpenIterator):
 
 @kind_of_class(DictView)
 class ViewOfDict(OpenIterator):
-    """Detail: "keys", "values" or "items". Items: the dict, and once it is opened, its length and a bound on that."""
+    """Detail: "keys", "values" or "items". Items: the dict, and once it is opened, its length, keys and a bound."""
 
     def open(self, b: Builder) -> Value:
         entries = self.items[0]
-        return self.with_parts((entries, length(b, entries), most_elements(b, entries)))
+        return self.with_parts((entries, length(b, entries), self._keys(b), most_elements(b, entries)))
+
+    def _keys(self, b: Builder) -> frozenset[tuple[Value, ...]]:
+        """Those that the dict may have now."""
+        owners = getattr(self.items[0], "options", self.items[:1])
+        contents = [b.heap.contents(owner) for owner in owners if isinstance(owner, Ref)]
+        return frozenset(form.detail for each in contents for form in getattr(each, "options", [each]))
 
     def check_lengths(self, b: Builder, lengths: Sequence[Int]) -> None:
+        keys = self.items[2] if len(self.items) > 1 else None
+        if isinstance(keys, frozenset) and set(map(len, self._keys(b) - keys)) & set(map(len, keys)):
+            raise Refusal("the keys of this dict change during a loop over it", "loop over a list of them")
         for before in self.items[1:2]:
             b.check(_index(before) == lengths[0], RuntimeError, "dictionary changed size during iteration")
 

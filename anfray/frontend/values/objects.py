@@ -162,10 +162,10 @@ def instantiate(b: Builder, cls: Any, args: Args, kwargs: Kwargs) -> Value:
         if has_own(cls, "_missing_") and not (is_plain_data(value) and any(value == each.value for each in cls)):
             raise Refusal(f"{cls.__name__} has its own _missing_", "look the member up outside, and pass it")
         return b.evaluate(cls, value)
-    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+    if is_named_tuple(cls):
         if any("__new__" in vars(base) and "_fields" not in vars(base) for base in cls.__mro__[:-2]):
             raise Refusal(f"{cls.__name__} has its own __new__", "use a plain named tuple")
-        return structure(cls, tuple(b.evaluate(cls, *args, **kwargs)))
+        return structure(cls, (*iter(b.evaluate(cls, *args, **kwargs)),))
     return _construct(b, cls, args, kwargs) if is_plain_class(cls) else None
 
 

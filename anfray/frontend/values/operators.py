@@ -98,7 +98,10 @@ def operate(b: Builder, op: Operator | str, *operands: Value) -> Any:
 
 def _operate(b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
     kinds = list(map(usable, operands))
-    may_be_special = any(kind.has_special_methods for kind in kinds)
+    if len(operands) == 1 and (method := kinds[0].special_method(b, f"__{op.name}__")) is not MISSING:
+        return b.call(method)
+    is_format = op.symbol == "%" and kinds[0].python_class is str  # It takes any operand.
+    may_be_special = len(operands) == 2 and not is_format and any(kind.has_special_methods for kind in kinds)
     if may_be_special and (result := _by_special_method(b, op, operands)) is not NotImplemented:
         return result
     if is_plain_data(tuple(operands)) and not _is_huge(op, operands):
@@ -152,8 +155,6 @@ def _is_huge(op: Operator, operands: Sequence[Value]) -> bool:
 
 
 def _by_special_method(b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
-    if len(operands) == 1:
-        return _special(b, op.name, *operands)
     x, y = operands
     reflected = _COMPARISONS.get(op.symbol, f"r{op.name}")
     left, right = class_of(x), class_of(y)
@@ -175,7 +176,11 @@ def _special(b: Builder, name: str, owner: Value, *others: Value) -> Value:
     """The result of one of the user's special methods, or NotImplemented."""
     method = special_method(b, owner, f"__{name}__")
     if method is MISSING:
-        equal = _special(b, "eq", owner, *others) if name == "ne" else NotImplemented
+        equal = (
+            _special(b, "eq", owner, *others)
+            if name == "ne" and class_of(owner).__ne__ is object.__ne__
+            else NotImplemented
+        )
         return equal if equal is NotImplemented else b.compute(python.not_, truth(b, equal))
     if is_generated(method):
         if class_of(others[0]) is not class_of(owner):

@@ -12,10 +12,13 @@ import itertools
 import operator
 import re
 import string
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from anfray.api.errors import Refusal
 from anfray.boundary.callbacks import CONVERSIONS, Verbatim, formatted, joined
@@ -23,7 +26,7 @@ from anfray.boundary.classes import has_own, is_users
 from anfray.boundary.reconstruct import Invoke, Reconstruction
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import MISSING, Function, Itself, Text, with_keywords
-from anfray.frontend.builder import Builder, Kwargs
+from anfray.frontend.builder import PROGRAM_ERRORS, Builder, Kwargs
 from anfray.frontend.constants import require_known
 from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.flow.control import cases, each
@@ -103,8 +106,7 @@ def text(b: Builder, function: Callable[..., str], /, *args: Value, **kwargs: Va
         return each(b, args, lambda *each: _with_users_objects(b, function, each, kwargs))
     if is_plain_data(values):
         return b.evaluate(function, *args, **kwargs)
-    if is_plain_data(examples := _example(values)):  # A format that does not fit fails even if it is never shown.
-        b.evaluate(with_keywords, function, tuple(kwargs), examples)
+    _try_on_examples(b, function, values, tuple(kwargs))
     return _later(function, *_snapshot(b, values), keywords=tuple(kwargs))
 
 
@@ -112,12 +114,30 @@ def _later(function: Callable[..., Any], *args: Value, keywords: tuple[str, ...]
     return structure(Text, (function, *args), keywords)
 
 
-def _example(value: Value) -> Any:
-    """With a number of its type for each run-time scalar."""
-    if type(value) is tuple:
-        return tuple(map(_example, value))
-    is_variable = isinstance(value, Term) and is_scalar(value) and flavor(value) is not Flavor.EITHER
-    return scalar_type(value).cls(1) if is_variable else value
+def _try_on_examples(b: Builder, function: Any, values: tuple[Value, ...], keywords: tuple[str, ...]) -> None:
+    """A format that does not fit its operands' types fails in its turn, even if the string is never shown."""
+    unknown, errors = [], list(PROGRAM_ERRORS)
+
+    def example(value: Value, depth: int = 0) -> Any:
+        contents = b.heap.contents(value) if isinstance(value, Ref) else None
+        if type(value) is tuple:
+            return tuple(example(item, depth) for item in value)
+        if isinstance(value, Term) and is_scalar(value) and flavor(value) is not Flavor.EITHER:
+            return scalar_type(value).cls(1)
+        if is_array(value) or (is_structure(contents, list) and not depth):
+            errors[:] = [TypeError]  # Others may come of the example's own size.
+            return np.ones([1] * value.ndim, value.dtype) if is_array(value) else list(example(parts_of(contents), 1))
+        unknown.extend([value] * (not is_plain_data(value)))
+        return value
+
+    examples = example(values)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if not unknown:
+                with_keywords(function, keywords, examples)
+    except PROGRAM_ERRORS as error:
+        if isinstance(error, tuple(errors)):
+            b.fail(error)
 
 
 def _snapshot(b: Builder, value: Value) -> Any:

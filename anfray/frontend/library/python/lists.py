@@ -11,6 +11,7 @@ from anfray.frontend.constants import prefer_known, require_known
 from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.flow import loops
 from anfray.frontend.flow.paths import Exit
+from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import indexing, polyfills, runtime_lists
 from anfray.frontend.library.numeric import as_index
 from anfray.frontend.library.registry import method, rule
@@ -60,15 +61,23 @@ def _repeat(b: Builder, sequence: Value, count: Int) -> Value:
     return result
 
 
+def _require_list(owner: Value) -> None:
+    """`list.append(owner, item)` may be given anything."""
+    if not isinstance(owner, AnyList):
+        raise NoRule
+
+
 @rule(list.append)
 @method(list, "append")
 def _append(b: Builder, owner: List, item: Value, /) -> None:
+    _require_list(owner)
     owner.append(b, item)
 
 
 @rule(list.extend)
 @method(list, "extend")
 def _extend(b: Builder, owner: List, iterable: Value, /) -> None:
+    _require_list(owner)
     if isinstance(iterable, RuntimeList):
         if isinstance(owner, FixedList):
             owner.make_growing(b)

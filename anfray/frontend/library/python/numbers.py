@@ -22,7 +22,7 @@ from anfray.frontend.library.registry import rule
 from anfray.frontend.values.base import Value, refuse_unsupported
 from anfray.frontend.values.operators import ABS, OPERATORS, Operator, operate
 from anfray.frontend.values.protocols import result_of, special_method, truth
-from anfray.frontend.values.queries import is_known, is_numeric, is_plain_data, is_scalar, refuse_foreign
+from anfray.frontend.values.queries import is_instance, is_known, is_numeric, is_plain_data, is_scalar, refuse_foreign
 from anfray.frontend.values.types import class_name, class_of, dtype_of, flavor, ndim, scalar_type, type_of
 from anfray.ir.types import BOOL, COMPLEX, FLOAT, INT, Flavor, ScalarType
 from anfray.ops import elementwise, python
@@ -75,7 +75,15 @@ def _operator_rule(op: Operator) -> Callable[..., Value]:
 for _op in (*OPERATORS.values(), ABS):
     rule(_op.function)(_operator_rule(_op))
 rule(abs)(_operator_rule(ABS))
-rule(divmod)(lambda b, x, y, /: (operate(b, "//", x, y), operate(b, "%", x, y)))
+
+
+@rule(divmod)
+def _divmod(b: Builder, x: Value, y: Value, /) -> Value:
+    if class_of(x) is str or any(
+        has_own(class_of(each), "__divmod__", "__rdivmod__") or is_instance(each) for each in (x, y)
+    ):
+        raise NoRule
+    return operate(b, "//", x, y), operate(b, "%", x, y)
 
 
 @rule(pow)

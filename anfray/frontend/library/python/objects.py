@@ -25,7 +25,7 @@ from anfray.frontend.values.queries import is_array, is_instance, is_plain_data,
 from anfray.frontend.values.types import class_name, class_of, flavor
 from anfray.ir.types import Flavor
 
-_ANY_ITERATOR = (map, itertools.chain)  # Generator expressions and other iterators are compiled as these.
+_ANY_ITERATOR = (map, itertools.chain, reversed)  # Generator expressions and other iterators are compiled as these.
 
 
 @rule(type)
@@ -84,9 +84,15 @@ def _has_its_own_test(classes: Any) -> bool:
 rule(callable)(lambda b, value, /: usable(value).is_callable)
 
 
+def _as_name(b: Builder, name: Value) -> Any:
+    if not issubclass(class_of(name), str):
+        b.fail(TypeError(f"attribute name must be string, not '{class_name(name)}'"))
+    return require_known(b, name, "an attribute's name")
+
+
 @rule(getattr)
 def _getattr(b: Builder, owner: Value, name: Value, default: Value = MISSING, /) -> Value:
-    return get_attribute(b, owner, require_known(b, name, "an attribute's name"), default)
+    return get_attribute(b, owner, _as_name(b, name), default)
 
 
 @rule(hasattr)
@@ -96,7 +102,7 @@ def _hasattr(b: Builder, owner: Value, name: Value, /) -> Value:
 
 @rule(setattr)
 def _setattr(b: Builder, owner: Value, name: Value, value: Value, /) -> None:
-    set_attribute(b, owner, require_known(b, name, "an attribute's name"), value)
+    set_attribute(b, owner, _as_name(b, name), value)
 
 
 @rule(super)
@@ -132,4 +138,6 @@ def _replace(b: Builder, instance: Value, /, **changes: Value) -> Value:
     if not is_instance(instance) or not dataclasses.is_dataclass(instance.cls):
         raise NoRule
     names = [field.name for field in dataclasses.fields(instance.cls) if field.init]
+    if not changes.keys() <= set(names):
+        raise NoRule
     return b.call(instance.cls, **{name: get_attribute(b, instance, name) for name in names} | changes)
