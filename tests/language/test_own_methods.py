@@ -65,6 +65,24 @@ def test_a_string_is_made_in_its_turn(length, n):
     return texts
 
 
+class Row(list):
+    def __str__(self):
+        return f"{len(self)} {UNIT}"
+
+
+class Ordered(enum.Enum):
+    LOW, HIGH = 1, 2
+
+    def __lt__(self, other):
+        return self.value < other.value
+
+
+@front_end_cases((Row([1]), 2))
+def test_objects_that_stand_for_themselves(row, n):
+    print(row, n)
+    return sorted([Ordered.HIGH, Ordered.LOW]), bool(Ordered.LOW), {Ordered.LOW: n}[Ordered.LOW], np.isscalar(by_rank)
+
+
 def test_an_address_is_that_of_the_callers_object():
     class Bare:
         pass

@@ -139,7 +139,7 @@ class Known(Plain):
     def contains(self, b: Builder, item: Value) -> Value:
         if type(self.value) in (set, frozenset):
             require_hashable(b, item)
-        elif defines(self.python_class, "__contains__"):
+        elif defines(self.python_class, "__contains__") and not (type(self.value) is bytes and is_numeric(item)):
             raise Refusal(f"searching a {self.name} is not supported", "search a tuple, a list or an array")
         return NotImplemented
 
@@ -227,6 +227,9 @@ class EnumMember(Known):
 
     def call(self, b: Builder, args: Args, kwargs: Kwargs) -> Value:
         return Kind.call(self, b, args, kwargs)
+
+    def truth(self, b: Builder) -> Int:
+        return Kind.truth(self, b) if has_own(self.python_class, "__len__") else bool(self.value)
 
     def operate(self, b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
         if all(isinstance(x, Enum) or is_plain_data(x) for x in operands) and not any(

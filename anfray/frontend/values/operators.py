@@ -131,7 +131,7 @@ def _without_an_answer(b: Builder, op: Operator, operands: Sequence[Value]) -> V
 def _has_unknown_operator(value: Value, op: Operator) -> bool:
     """Whether its class may have an answer that the compiler has not tried."""
     cls = class_of(value)
-    if cls in (bytes, frozenset):
+    if cls in (bytes, frozenset, slice):
         return not op.is_equality
     if op.symbol == "*" and not is_numeric(value) and defines(cls, "__index__"):  # It may repeat a sequence.
         return True
@@ -267,7 +267,8 @@ def identical(b: Builder, x: Value, y: Value) -> Any:
     if is_scalar(x) and dtype_of(x) == BOOL_DTYPE:
         return b.compute(python.eq, convert(b, x, INT), convert(b, y, INT))
     if is_known((x, y)):
-        refuse_unsupported(x, y)
+        if x is not y:
+            refuse_unsupported(x, y)
         return x is y if is_nan(x) else fingerprint(x) == fingerprint(y)
     if isinstance(x, Structure) and isinstance(y, Structure) and x.detail is not y.detail:
         return False

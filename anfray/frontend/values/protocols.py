@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from enum import Enum
 from types import ModuleType
 from typing import Any
 
@@ -86,7 +87,7 @@ def truth(b: Builder, value: Value) -> Int:
     def test(value: Value) -> Int:
         if (method := usable(value).special_method(b, "__bool__")) is not MISSING:
             return truth(b, result_of(b, method, "__bool__", bool))
-        return bool(value) if is_plain_data(value) else kind_of(value).truth(b)
+        return bool(value) if is_plain_data(value) and not isinstance(value, Enum) else kind_of(value).truth(b)
 
     found: Int = each(b, [value], test)
     return found

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from anfray.boundary.structure import Function, Method
 from anfray.frontend.builder import Builder
 from anfray.frontend.constants import require_known
 from anfray.frontend.guesses import NoRule
@@ -201,6 +202,8 @@ attribute(np.ndarray, "nbytes")(lambda b, a: size_of([_size(b, a), dtype_of(a).i
 
 @rule(np.isscalar)
 def _isscalar(b: Builder, element: Value) -> Value:
+    if class_of(element) in (Function, Method):
+        return False
     return class_of(element) in np.ScalarType or b.call(isinstance, element, (np.generic, numbers.Number))
 
 

@@ -8,6 +8,7 @@ import logging
 import sys
 import warnings
 from collections.abc import Callable
+from enum import Enum
 
 import numpy as np
 
@@ -45,6 +46,11 @@ for _name in "format", "join", "center", "ljust", "rjust", "zfill", "lower", "up
 rule(ord)(lambda b, character, /: b.evaluate(ord, require_known(b, character, "the character")))
 
 
+def _needs_compiling(b: Builder, shown: Value) -> bool:
+    """An object that stands for itself is shown by its own code, as the caller's process has the real one."""
+    return (not is_known(shown) or isinstance(shown, Enum)) and text.has_users_objects(b, shown)
+
+
 @rule(original(builtins, "print"))
 @takes_unions
 def _print(b: Builder, /, *args: Value, file: Value = None, **options: Value) -> None:
@@ -56,7 +62,7 @@ def _print(b: Builder, /, *args: Value, file: Value = None, **options: Value) ->
         else:
             raise Refusal(f"printing to a {class_name(file)} cannot be compiled", "call its write() method")
 
-    args = tuple(text.text(b, str, arg) if text.has_users_objects(b, arg) else arg for arg in args)
+    args = tuple(text.text(b, str, arg) if _needs_compiling(b, arg) else arg for arg in args)
     each(b, [file], to)
 
 
@@ -65,7 +71,7 @@ def _report(function: Callable[..., None], b: Builder, /, *args: Value, **kwargs
     if require_known(b, kwargs.get("stack_info", False), "stack_info"):
         raise Refusal("compiled code has no frames for stack_info to show", "leave it out")
     for arg in args:
-        if not isinstance(arg, logging.Logger) and text.has_users_objects(b, arg):
+        if _needs_compiling(b, arg):
             for convert in str, repr:
                 shown = functools.partial(text.text, b, convert, arg)
                 require_no_effects(b, shown, "showing this argument", on_a_device=False)
