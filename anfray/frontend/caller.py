@@ -17,12 +17,13 @@ from anfray.api.errors import Refusal
 from anfray.api.resident import Resident
 from anfray.boundary.classes import builtin
 from anfray.boundary.guards import Guards, holds_nan
-from anfray.boundary.reconstruct import FromObjects, Reconstruction
+from anfray.boundary.reconstruct import FromObjects, Reconstruction, everything_in
 from anfray.boundary.scan import UNLIMITED, Again, GrowingList, Leaf, Scan, Scanned, Unsupported
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import (
     UNBOUND,
     Cell,
+    Compound,
     Fixed,
     Function,
     Global,
@@ -118,6 +119,9 @@ class Caller:
 
         for type_, forms in zip(types, levels, strict=True):
             learn_forms(self.b, type_, (with_leaves(form, typed) for form in sorted(forms, key=repr)))
+            parts = (part for form in forms for part in everything_in(form) if isinstance(part, Compound))
+            self.b.heap.records.update(part.detail for part in parts if part.cls is dict)
+        self.b.heap.callers_lists.update(types)
         self._objects.append(self._leaf(types[0], name))
         return self._objects[-1]
 

@@ -14,6 +14,7 @@ from anfray.frontend.values.base import Ref, Structure, Union, Value, reference
 from anfray.frontend.values.queries import is_scalar, parts_of
 from anfray.ir.nodes import Node
 from anfray.ir.terms import Handle
+from anfray.ir.types import ObjectType
 
 if TYPE_CHECKING:
     from anfray.frontend.builder import Builder
@@ -24,6 +25,11 @@ class Change(NamedTuple):
     old: Structure
     new: Structure
     keys: Collection[Any]  # Those that were set, even if to what they held.
+
+
+def copied_record() -> Refusal:
+    problem = "a dict from a long or growing list of the caller's would be replaced by a copy"
+    return Refusal(problem, "work with its position in the list")
 
 
 def entries_of(contents: Structure) -> dict[Any, Value]:
@@ -39,6 +45,10 @@ class Heap:
         self.sites: dict[int, tuple[Hashable, ...]] = {}  # Where each may have been made.
         self.newly_growing: set[Hashable] = set()  # The sites whose lists this translation took to be fixed, wrongly.
         self.ids = itertools.count(1)
+        # The keys of the dicts in the caller's run-time lists, of which the program only has copies.
+        self.records: set[tuple[str, ...]] = set()
+        self.callers_lists: set[ObjectType] = set()
+        self.has_listed_records = False  # Whether such a copy has been put in a run-time list.
         self.reads: list[Ref] | None = None  # Of the caller's objects, while a trial wants to know.
 
     def allocate(self, contents: Structure) -> Ref:
@@ -60,6 +70,13 @@ class Heap:
                 parts.append(self.contents(part))
             parts += parts_of(part)
         return [part.node for part in parts if isinstance(part, Handle) and not is_scalar(part)]
+
+    def is_record(self, ref: Ref) -> bool:
+        """Whether it may be a copy of a dict in one of the caller's run-time lists."""
+        if ref.cls is not dict or not self.records:
+            return False
+        forms = getattr(contents := self.contents(ref), "options", [contents])
+        return any(form.frozen and form.detail in self.records for form in forms)
 
     def only_contents(self, ref: Ref) -> Structure:
         """Where paths have been parted so that no Union is left: see `control.without_unions`."""

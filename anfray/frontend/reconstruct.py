@@ -9,6 +9,7 @@ from anfray.api.errors import Refusal
 from anfray.boundary.reconstruct import FromInputs, FromObjects, FromValues, Reconstruction, Shared
 from anfray.frontend.builder import Builder
 from anfray.frontend.guesses import Unreachable
+from anfray.frontend.heap import copied_record
 from anfray.frontend.values.base import Ref, Structure, Value, kind_of, structure
 from anfray.frontend.values.types import class_of
 from anfray.ir.nodes import Node
@@ -30,16 +31,17 @@ class Reconstructor:
         objects: Mapping[Ref, int] | None = None,
         original: Callable[[Ref | Structure], Reconstruction | None] = lambda value: None,
     ) -> None:
-        self._b, self._inputs, self._objects, self.original = b, inputs or {}, objects or {}, original
+        self.builder, self._inputs, self._objects, self.original = b, inputs or {}, objects or {}, original
+        self.is_for_the_caller = inputs is not None  # Who may keep what it is given.
         self.leaves: dict[Node, int] = {}
         self._open: set[Ref] = set()
 
     def describe(self, value: Value) -> Reconstruction:
-        return kind_of(self._b.narrow(value)).describe(self)
+        return kind_of(self.builder.narrow(value)).describe(self)
 
     def leaf(self, node: Node) -> Reconstruction:
-        if self._inputs:
-            self._b.maps.note_shown([node], self._b.location)
+        if self.is_for_the_caller:
+            self.builder.maps.note_shown([node], self.builder.location)
         if node in self._inputs:
             return FromInputs(self._inputs[node])
         return FromValues(self.leaves.setdefault(node, len(self.leaves)))
@@ -47,10 +49,12 @@ class Reconstructor:
     def object(self, ref: Ref) -> Reconstruction:
         if ref in self._objects:
             return FromObjects(self._objects[ref])
+        if self.is_for_the_caller and self.builder.heap.is_record(ref):
+            raise copied_record()
         if ref in self._open:
             raise Refusal(f"a {ref.name} that contains itself cannot leave compiled code", "break the cycle")
         self._open.add(ref)
-        contents = self.describe(self._b.heap.contents(ref))
+        contents = self.describe(self.builder.heap.contents(ref))
         self._open.remove(ref)
         return Shared(ref.id, contents)
 

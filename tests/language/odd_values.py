@@ -337,7 +337,7 @@ VALUES = {
     "Frozen": Frozen,
     "Thawed": Thawed,
     "Options": Options,
-    "error": lambda: ValueError(1),
+    "error": lambda: Failure(1),
     "function": lambda: documented,
     "builtin": lambda: abs,
     "method": lambda: Loud().__len__,

@@ -154,6 +154,26 @@ def test_a_resumed_call_needs_only_the_last_change_of_each_place():
     assert actions.state()["count"] > 30
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda rows: rows[3],
+        lambda rows: [row for row in rows if row["x"] > 1],
+        lambda rows: rows.append(rows[0]),
+        lambda rows: rows.sort(key=lambda row: -row["x"]),
+    ],
+)
+def test_the_dicts_of_a_long_list_are_not_replaced_by_copies(function):
+    with pytest.raises(af.CompileError):
+        af.jit(function, strict=True)([{"x": i} for i in range(300)])
+
+
+@front_end_cases(([{"x": i} for i in range(300)],))
+def test_such_dicts_can_be_read_and_new_ones_added(rows):
+    rows.append({"x": rows[-1]["x"] + 1})
+    return sum(row["x"] for row in [row for row in rows if row["x"] > 1]), rows[:2], rows
+
+
 def scaled(by):
     @functools.wraps(abs)
     def scale(x, offset=0):

@@ -209,7 +209,7 @@ def test_a_refusal_names_the_calls_that_led_to_it():
         return makes_a_set(n)
 
     with pytest.raises(af.CompileError, match=f"called from .*:{outer.__code__.co_firstlineno + 1}"):
-        af.jit(outer)(1)
+        af.jit(outer, strict=True)(1)
 
 
 def test_code_that_never_runs_is_not_refused():
@@ -218,14 +218,14 @@ def test_code_that_never_runs_is_not_refused():
             open("log")  # noqa: SIM115
         return n
 
-    assert af.jit(maybe)(1) == 1
+    assert af.jit(maybe, strict=True)(1) == 1
 
 
 def test_a_function_without_source():
     scope = {}
     exec("def f(x):\n    return x", scope)
     with pytest.raises(af.CompileError, match="source of f"):
-        af.jit(scope["f"])(1)
+        af.jit(scope["f"], strict=True)(1)
 
 
 def test_a_file_edited_after_import_is_not_compiled(tmp_path, monkeypatch):
@@ -236,7 +236,7 @@ def test_a_file_edited_after_import_is_not_compiled(tmp_path, monkeypatch):
     path.write_text("def f(x):\n    return x + 20\n")
     linecache.checkcache()
     with pytest.raises(af.CompileError, match="source has changed"):
-        af.jit(module.f)(1)
+        af.jit(module.f, strict=True)(1)
 
 
 def test_a_module_whose_name_starts_like_a_librarys_is_the_users(tmp_path, monkeypatch):

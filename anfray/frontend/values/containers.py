@@ -163,6 +163,7 @@ def copied_into_a_list(b: Builder, ref: Ref) -> Form:
     if ref.is_callers:
         advice = "put its index, or a copy of it, in the list"
         raise Refusal(f"a list that grows in a loop cannot hold a {ref.name} of the caller's", advice)
+    b.heap.has_listed_records |= b.heap.is_record(ref)
     b.heap.freeze(ref.id)
     return b.heap.only_contents(ref).item_form(b)
 

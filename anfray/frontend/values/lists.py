@@ -9,12 +9,15 @@ from typing import Any, NoReturn
 from anfray.api.errors import Refusal
 from anfray.boundary.callbacks import call_method
 from anfray.boundary.classes import is_users
+from anfray.boundary.reconstruct import Reconstruction
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import Fixed
 from anfray.frontend.builder import Builder
 from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.flow import loops
+from anfray.frontend.heap import copied_record
 from anfray.frontend.library.runtime_lists import admit, classes_in, element_forms, learn_forms, new_list
+from anfray.frontend.reconstruct import Reconstructor
 from anfray.frontend.trials import require_no_effects
 from anfray.frontend.values import base
 from anfray.frontend.values.base import Kind, Ref, RunTime, Structure, Union, Value, kind_of, kind_of_class, structure
@@ -155,6 +158,8 @@ class RuntimeList(AnyList, RunTime):
         self, b: Builder, name: str, *args: Value, forms: Sequence[Form], changes: bool = False, **keywords: Value
     ) -> Any:
         """Call one of its methods, whose result has one of these forms."""
+        if changes and b.heap.has_listed_records and self.type in b.heap.callers_lists:
+            raise copied_record()
         method = functools.partial(call_method, name)
         options: Any = {"writes": lambda node: changes and node is self.node, "aliases": True, "copies": True}
         return call_python(b, f"list.{name}", method, [self, *args], keywords, forms=forms, **options)
@@ -184,6 +189,13 @@ class RuntimeList(AnyList, RunTime):
 
     def element(self, b: Builder, position: Int) -> Value:
         return self.get_item(b, position)
+
+    def describe(self, to: Reconstructor) -> Reconstruction:
+        b = to.builder
+        is_own = to.is_for_the_caller and self.type not in b.heap.callers_lists
+        if is_own and b.heap.has_listed_records and dict in classes_in(b, self.type):
+            raise copied_record()
+        return super().describe(to)
 
     def item_form(self, b: Builder) -> Form:
         return self.type
