@@ -9,7 +9,7 @@ from anfray.api.errors import Refusal
 from anfray.boundary.structure import Text, with_keywords
 from anfray.frontend.builder import Builder
 from anfray.frontend.guesses import Expand, Retry
-from anfray.frontend.values.base import Value
+from anfray.frontend.values.base import Value, refuse_unsupported
 from anfray.frontend.values.queries import is_known, is_structure, parts_of
 from anfray.ir.nodes import Apply, Constant, Node
 from anfray.ir.operation import Operation
@@ -30,6 +30,7 @@ def require_known(b: Builder, value: Value, what: str) -> Any:
         return b.evaluate(with_keywords, function, value.detail, parts)
     if isinstance(value, Handle) and _make_known(b, value, fix_inputs=True):
         return _computed(b, value.node, {})
+    refuse_unsupported(value)
     if not is_known(value):
         raise Refusal(f"{what} must be known when the function is compiled", "use a constant or a plain argument")
     return value

@@ -180,7 +180,7 @@ def calls_a_subclass_of_str(n):
         (names_no_device, "CPU, GPU and Ascend"),
         (saves_a_file, "save"),
         (traps_errors, "floating-point errors"),
-        (gives_numpy_a_deque, "deque"),
+        (gives_numpy_a_deque, "other than numbers"),
         (spreads_an_ordered_dict, "OrderedDict"),
         (intersects_keys, "&"),
         (sets_through_a_descriptor, "descriptor"),

@@ -10,7 +10,7 @@ import numpy as np
 
 from anfray.api.errors import Refusal
 from anfray.boundary.classes import has_own, is_plain_class, is_users
-from anfray.frontend.values.base import Kind, Operand, Ref, RunTime, Structure, Value
+from anfray.frontend.values.base import Kind, Operand, Ref, RunTime, Structure, Value, refuse_unsupported
 from anfray.frontend.values.types import class_name, class_of, type_of
 from anfray.ir.terms import Handle, Term
 from anfray.ir.types import SCALAR_TYPES, ArrayType, ScalarType
@@ -78,5 +78,6 @@ def parts_of(value: Value) -> tuple[Value, ...]:
 
 def refuse_foreign(value: Value, *methods: str) -> None:
     """Before failing with Python's error for a value of the wrong class: with these methods, it would not fail."""
+    refuse_unsupported(value)
     if not is_numeric(value) and any(hasattr(class_of(value), f"__{name}__") for name in methods):
         raise Refusal(f"a {class_name(value)} cannot be used here", "convert it with int(), float() or np.asarray()")

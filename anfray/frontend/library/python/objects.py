@@ -62,7 +62,6 @@ def _isinstance(b: Builder, value: Value, classes: Value, /) -> Value:
 @rule(issubclass)
 def _issubclass(b: Builder, cls: Value, classes: Value, /) -> Value:
     cls, classes = require_known(b, (cls, classes), "a class")
-    refuse_unsupported(cls, classes)
     if _has_its_own_test(classes):
         raise Refusal("a test for a protocol, or by a metaclass, is not supported", "use hasattr(), or a base class")
     return b.evaluate(issubclass, cls, classes)
