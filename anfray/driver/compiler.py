@@ -63,7 +63,9 @@ def compile_call(
             each(step, graph)
 
     with compiling():
-        options = replace(options, is_strict=settings.strict, room=settings.room)
+        options = replace(
+            options, is_strict=settings.strict, room=settings.room, shares_callees=settings.target.traits.is_host
+        )
         translation = translate(settings.function, args, kwargs, settings.where, options)
         root = translation.graph
         loss = loss_of(root, translation.scanned) if settings.weighs_cost and not _has_residents(translation) else None

@@ -49,6 +49,7 @@ class Options:
     growing: Collection[Hashable] = ()  # The places of the caller's lists that have been run-time lists before.
     is_strict: bool = True  # Otherwise Python takes over what is refused, so there may be more reasons to refuse.
     room: int = UNLIMITED  # For the scan. With a limit there, translating has one too.
+    shares_callees: bool = False  # Only for a CPU: calls cost other devices more.
     supervisor: Any = None  # An `interpreter.Supervisor`.
 
 

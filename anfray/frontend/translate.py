@@ -23,6 +23,7 @@ from anfray.frontend.caller import Caller, Options
 from anfray.frontend.flow import control
 from anfray.frontend.flow.merge import dead
 from anfray.frontend.flow.paths import Scope
+from anfray.frontend.flow.shared_calls import SharedCalls
 from anfray.frontend.guesses import Guesses, Retry
 from anfray.frontend.heap import Change
 from anfray.frontend.library import indexing, numeric
@@ -97,6 +98,7 @@ class _Translator(Interpreter):
         super().__init__(Graph(where.function, GraphKind.ROOT, where), guesses, budget)
         self.frames, self.callers_reads = [], []
         self.is_strict, self.supervisor = options.is_strict, options.supervisor or Supervisor()
+        self.shared_calls = SharedCalls() if options.shares_callees else None
         scan = Scan({*options.growing, *guesses.lists.by_site}, options.room)
         scan.add_arguments(args, kwargs)
         self.caller = Caller(self, scan, options)

@@ -216,7 +216,8 @@ class EntranceSite:
 
         def translated(piece: Piece) -> Translation:
             args = (*lead, *new_keepers(piece), *map(given, piece.inputs), *map(cell_of, piece.shared))
-            options = Options(False, is_strict=False, room=UNLIMITED if is_placed else 4 * ROOM)
+            room = UNLIMITED if is_placed else 4 * ROOM
+            options = Options(False, is_strict=False, room=room, shares_callees=target.traits.is_host)
             translations.append(translate(piece, args, {}, self.entrance.location, options))
             return translations[-1]
 

@@ -5,8 +5,10 @@ import sys
 
 import numpy as np
 import pytest
-from oracle import check
+from oracle import MODES, check, raises
 from prerequisites import need_module
+
+import anfray as af
 
 SHAPES = {
     "elif_chain": lambda n: (
@@ -30,6 +32,34 @@ def test_large(name, tmp_path, monkeypatch):
     limit = sys.getrecursionlimit()
     check(__import__(f"large_{name}").f, (np.float64(1), 299), (np.float64(2), 5), modes=[{}])
     assert sys.getrecursionlimit() == limit
+
+
+DOUBLING = """
+import numpy as np
+
+RATE = np.full(3, 0.5)
+
+def level0(x, k, limits):
+    if x[0] > limits["most"]:
+        x[0] = 0
+    return x * RATE + k, x[k % 3 + limits["offset"]]
+"""
+LEVEL = """
+def level{0}(x, k, limits):
+    y, first = level{1}(x, k + 1, limits)
+    z, second = level{1}(y[::-1][::-1], 2, limits)
+    return z - x, max(first, second)
+"""
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_callee_that_is_called_from_many_places_is_compiled_once(mode, tmp_path, monkeypatch):
+    (tmp_path / "doubling.py").write_text(DOUBLING + "".join(LEVEL.format(n, n - 1) for n in range(1, 11)))
+    monkeypatch.syspath_prepend(tmp_path)
+    top = __import__("doubling").level10
+    fine, beyond = {"most": 3.0, "offset": 0}, {"most": 3.0, "offset": 2}
+    check(top, (np.arange(3.0), 1, fine), raises(IndexError, np.ones(3), 1, beyond), modes=[mode])
+    assert af.jit(top, strict=True).explain(np.ones(3), 1, fine).ir.count("multiply") < 100  # Of 1,024 calls.
 
 
 CELLS = [

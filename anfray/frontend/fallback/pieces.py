@@ -283,7 +283,11 @@ class PieceSupervisor(Supervisor):
         return liveness_of(it.code.definition, in_python=self.is_own(it))
 
     def begin_trip(self, it: Interpreter) -> None:
-        if self._trips is not None and not it.gradients and not any(frame.recursion for frame in it.frames):
+        if (
+            self._trips is not None
+            and not it.gradients
+            and not any(frame.recursion or frame.is_shared for frame in it.frames)
+        ):
             with it.placed(None):
                 it.heap.objects[self._trips.id] = structure(Cell, (it.compute(python.add, it.held_by(self._trips), 1),))
 

@@ -1,4 +1,4 @@
-"""Calls to the user's functions. They are inlined, unless they recurse: then they become graphs of their own."""
+"""Calls to the user's functions. They are inlined, unless they recurse or are shared: see `shared_calls`."""
 
 from __future__ import annotations
 
@@ -62,8 +62,16 @@ def _call(it: Interpreter, code: Code, function: Structure, args: Args, kwargs: 
     if (code.definition, frame.site) in it.guesses.recursive:
         frame.recursion = Recursion(it, code.name, functools.partial(_run_body, it, frame, names))
         return frame.recursion.compile(values)
+
+    def interpret(given: Value, is_shared: bool) -> Value:
+        own = replace(frame, called_from=None, is_shared=True) if is_shared else frame
+        return loops.until_return(it, functools.partial(_run_body, it, own, names, given))
+
     outer = it.variables
-    result = loops.until_return(it, functools.partial(_run_body, it, frame, names, values))
+    if it.shared_calls is None or it.target or it.gradients or any(each.recursion for each in it.frames):
+        result = interpret(values, False)
+    else:
+        result = it.shared_calls.call(it, code, values, interpret)
     it.variables, it.site = outer, frame.site
     return result
 

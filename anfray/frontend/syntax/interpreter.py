@@ -15,6 +15,7 @@ from anfray.frontend.builder import Builder
 from anfray.frontend.flow import loops
 from anfray.frontend.flow.control import each
 from anfray.frontend.flow.paths import Scope
+from anfray.frontend.flow.shared_calls import SharedCalls
 from anfray.frontend.guesses import RetryStatement
 from anfray.frontend.library import polyfills
 from anfray.frontend.reconstruct import Reconstructor
@@ -56,6 +57,7 @@ class Frame:
     first_object: int  # Objects from this id on were made during the outermost call to the function.
     # The site of that call. If each depth made lists of its own kind, no two calls would be alike.
     first_site: Hashable
+    is_shared: bool = False  # Whether it is compiled once, for many calls.
     recursion: Any = None  # Set while it is compiled as a recursive function.
     comprehension_names: list[str] = field(default_factory=list)
     stop_flag: Location | None = None  # Where the loop at hand tests one of the caller's flags to leave: see `flags`.
@@ -84,6 +86,7 @@ class Interpreter(Builder):
     frames: list[Frame]
     raising: Hashable = None  # The site of the expression that a `raise` is evaluating.
     supervisor = Supervisor()
+    shared_calls: SharedCalls | None = None
     is_strict = True  # Whether a refusal is the end, or else Python takes over.
     callers_reads: list[tuple[ast.expr, bool]]  # Of what may be a flag, and whether it is a bool: see `flags`.
 
