@@ -85,6 +85,7 @@ def compile_call(
             expand(root, overlapping, settings.target)
             inspect("gradients", root)
         find_aliases(root, overlapping)
+        settings.check_aliases(root, translation.scan.leaves)
         if options.run_time_dims and not translation.has_markers:
             refuse_doubtful_reshapes(root)
         keep_strides_that_show(root)

@@ -5,18 +5,20 @@ from __future__ import annotations
 import inspect
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from anfray import runtime
-from anfray.api.errors import CompileError, Location, PerformanceWarning
+from anfray.api.errors import CompileError, Location, PerformanceWarning, Refusal
+from anfray.api.resident import Resident
 from anfray.api.targets import Target
 from anfray.driver.lenient import Lenient, or_refusal
 from anfray.driver.settings import Settings
 from anfray.frontend.fallback.gain import TooLittleWork
 from anfray.frontend.fallback.ownership import Ownership
 from anfray.frontend.fallback.pieces import Piece
+from anfray.ir.nodes import Apply, Graph
 from anfray.outline.entrances import ROOM
 from anfray.outline.family import Family
 
@@ -42,6 +44,13 @@ class _PieceSettings(Settings):
     @property
     def room(self) -> int:
         return super().room if self.is_placed else 4 * ROOM
+
+    def check_aliases(self, root: Graph, inputs: Sequence[Any]) -> None:
+        """A resident array comes back as a copy. If Python went on with that, later writes would miss the array."""
+        pairs = zip(root.parameters, inputs, strict=True)
+        resident = {parameter.memory for parameter, value in pairs if isinstance(value, Resident)}
+        if isinstance(root.output, Apply) and any(result.memory in resident for result in root.output.args):
+            raise Refusal("this leaves a view of a resident array in a variable", "index the array where it is used")
 
     @property
     def where(self) -> Location:

@@ -31,8 +31,17 @@ def reduced(jitted: Any) -> tuple[Any, ...] | str:
         if module != "__main__" or type(settings.function) is not FunctionType:
             return name
         settings = replace(settings, function=getattr(jitted, _ATTRIBUTE))
-    files = {code.co_filename for code in _script_code(jitted._function, set())}
-    return _unpickled, (type(jitted), settings, {file: linecache.getlines(file) for file in sorted(files)})
+    files = {_place(each): each.__code__.co_filename for each in _script_functions(jitted._function, set())}
+    return _unpickled, (type(jitted), settings, files, {file: linecache.getlines(file) for file in files.values()})
+
+
+def _place(function: FunctionType) -> tuple[str, int]:
+    return function.__code__.co_qualname, function.__code__.co_firstlineno
+
+
+def _from_file(code: CodeType, file: str) -> CodeType:
+    constants = tuple(_from_file(each, file) if type(each) is CodeType else each for each in code.co_consts)
+    return code.replace(co_filename=file, co_consts=constants)
 
 
 def function_to_pickle(function: Any) -> FunctionType:
@@ -45,7 +54,7 @@ def function_to_pickle(function: Any) -> FunctionType:
     return copy
 
 
-def _unpickled(cls: Any, settings: Settings, sources: dict[str, list[str]]) -> Any:
+def _unpickled(cls: Any, settings: Settings, files: dict[tuple[str, int], str], sources: dict[str, list[str]]) -> Any:
     name = getattr(settings.function, "__qualname__", "").removesuffix(f".{_ATTRIBUTE}")
     own = _under_name(sys.modules["__main__"], name)
     if isinstance(own, JitWrapper) and vars(own).get(_ATTRIBUTE) is settings.function:
@@ -53,11 +62,14 @@ def _unpickled(cls: Any, settings: Settings, sources: dict[str, list[str]]) -> A
     for file, lines in sources.items():
         if lines and linecache.getlines(file) != lines:
             linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
+    for function in _script_functions(settings.function, set()):  # Some releases of cloudpickle drop the file's name.
+        if (file := files.get(_place(function), function.__code__.co_filename)) != function.__code__.co_filename:
+            function.__code__ = _from_file(function.__code__, file)
     return cls(settings)
 
 
-def _script_code(value: Any, seen: set[int]) -> Iterator[CodeType]:
-    """That of the script's functions and classes that `value` may call."""
+def _script_functions(value: Any, seen: set[int]) -> Iterator[FunctionType]:
+    """The script's functions and methods that `value` may call."""
     if id(value) in seen:
         return
     seen.add(id(value))
@@ -67,7 +79,7 @@ def _script_code(value: Any, seen: set[int]) -> Iterator[CodeType]:
     elif isinstance(value, type) and value.__module__ == "__main__":
         parts = [*vars(value).values(), *value.__bases__]
     elif type(value) is FunctionType and value.__module__ == "__main__":
-        yield value.__code__
+        yield value
         codes = [value.__code__]
         for code in codes:
             codes += (each for each in code.co_consts if type(each) is CodeType)
@@ -76,4 +88,4 @@ def _script_code(value: Any, seen: set[int]) -> Iterator[CodeType]:
     elif type(value).__module__ == "__main__":
         parts = [type(value)]
     for part in parts:
-        yield from _script_code(part, seen)
+        yield from _script_functions(part, seen)

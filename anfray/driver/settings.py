@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from anfray import runtime
 from anfray.api.errors import Location
 from anfray.api.targets import CPU0, Target
 from anfray.boundary.scan import UNLIMITED
+from anfray.ir.nodes import Graph
 
 _ROOM = 1500
 
@@ -38,6 +39,9 @@ class Settings:
     def room(self) -> int:
         """For the scan of a call."""
         return UNLIMITED if self.strict or self.is_placed else _ROOM
+
+    def check_aliases(self, root: Graph, inputs: Sequence[Any]) -> None:
+        """May refuse the graph, once its alias classes are known."""
 
     @property
     def where(self) -> Location:

@@ -230,7 +230,7 @@ class EntranceSite:
         items = sum(scanned.get(name, 0) for name in piece.inputs) + len(piece.shared)
         items += len(translations[-1].guards.scanned)
         cost = (_ENTERING_A_LOOP if self.entrance.loop else _ENTERING) + cost_of_scanning(items)
-        is_placed |= any(isinstance(value_in(cell_of(name)), Resident) for name in piece.inputs)
+        is_placed |= any(isinstance(leaf, Resident) for leaf in translations[-1].scan.leaves)
         plan = _Plan(findings, target, cost, is_placed)
         if self.entrance.loop is None:
             self._outline.retire_inside(findings.covered[1:])

@@ -22,6 +22,10 @@ SERVING: contextvars.ContextVar[Runtime | None] = contextvars.ContextVar("servin
 _EVERYTHING = Use(0, sys.maxsize, written=True)  # Python may change anything.
 
 
+class _Interrupted(BaseException):
+    """Like KeyboardInterrupt, it passes an `except Exception`."""
+
+
 def python_job(runtime: Runtime, call: Callable[[], Any]) -> Job:
     context = contextvars.copy_context()  # It has NumPy's error state.
     context.run(SERVING.set, runtime)
@@ -32,13 +36,15 @@ def python_job(runtime: Runtime, call: Callable[[], Any]) -> Job:
         def interrupt() -> None:  # As Ctrl-C does to the main thread. Python's code polls no flag.
             with lock:
                 if is_running:
-                    ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(CancelledError))
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(_Interrupted))
                     runtime._jobs.cancel_started_by(thread.value)
 
         try:
             cancellation.wake = interrupt
             cancellation.check()
             return context.run(call)
+        except _Interrupted:
+            raise CancelledError from None
         finally:
             with lock:
                 is_running = False

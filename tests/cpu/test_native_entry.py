@@ -473,7 +473,7 @@ def test_an_open_runtime_gets_the_call_unless_the_class_ignores_it():
 
 def test_another_error_state_misses_once():
     compiled = warm(jit(helper), 1.0)
-    with np.errstate(under="warn"):
+    with np.errstate(over="ignore"):
         assert [is_hit(compiled, 1.0) for _ in range(2)] == [False, True]
     assert [is_hit(compiled, 1.0) for _ in range(2)] == [False, True]
 
@@ -536,7 +536,7 @@ def test_no_reference_or_buffer_is_kept_or_lost():
 
     def calls():
         compiled(x, owner, 1, label=label), compiled(x, owner, 0, label=label), other(x, 1)
-        with np.errstate(under="warn"):  # It misses after every other check.
+        with np.errstate(over="ignore"):  # It misses after every other check.
             compiled(x, owner, 1, label=label)
         compiled(x, owner, 1, label=label)
         with pytest.raises(IndexError):

@@ -178,7 +178,7 @@ def test_json_keeps_prints_off_standard_output():
         ("return x[x[1] + 5]", "", 1, "job.py", "IndexError"),
         ("return x * 1j", "", 1, "job.yaml", "JSON has no form"),
         ("return x", "runtime: {devics: [CPU]}", 2, "job.yaml", "'devices'"),
-        ("yield x; return x", "runtime: {ray: local}", 3, "job.py", "Try: "),
+        ("import anfray; return anfray.grad(lambda v: max({v}))(1.0)", "runtime: {ray: none}", 3, "job.py", "Try: "),
         ("return x", "runtime: {ray: none, devices: [CPU, 'GPU:99']}", 4, None, "GPU:99"),
     ],
 )

@@ -1,6 +1,8 @@
 """On a joined cluster of three nodes, which these tests share: whatever dies, a call gives NumPy's bits once."""
 
 import concurrent.futures
+import contextlib
+import itertools
 import os
 import signal
 import subprocess
@@ -10,7 +12,7 @@ from functools import partial
 import numpy as np
 import psutil
 import pytest
-from calls.support import there_and_back
+from calls.support import Output, there_and_back
 from chaos import frequent_checkpoints, survive
 from prerequisites import missing
 
@@ -69,6 +71,23 @@ def test_each_actor_killed_in_turn_during_one_call(runtime):
     assert outcome(Training(runtime), lesson, kills) == outcome(Training(), lesson)
     assert all(member(runtime, name).pid != pid for name, pid in zip(names, before, strict=True))
     assert runtime.stats()["recoveries"] == recoveries + 3
+
+
+def test_pythons_parts_are_not_run_again_by_a_recovery(runtime):
+    def lesson(x, tickets):
+        for round_ in iter(range(3)):
+            ticket = next(tickets)
+            with af.on("CPU", 1):
+                for step in range(4):
+                    x += ticket + x * 0.5
+                    print(4 * round_ + step)
+
+    recoveries, x, plain, tickets = runtime.stats()["recoveries"], np.ones(4), np.ones(4), itertools.count()
+    with contextlib.redirect_stdout(Output(5, partial(kill, runtime, "CPU:1"))) as printed:
+        af.jit(lesson)(x, tickets)
+    lesson(plain, itertools.count())
+    assert np.array_equal(x, plain) and next(tickets) == 3 and printed.getvalue().split() == list(map(str, range(12)))
+    assert runtime.stats()["recoveries"] == recoveries + 1
 
 
 def test_a_whole_node_killed_during_a_call(nodes, runtime):
