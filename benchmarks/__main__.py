@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import compile_time, costs, gradients, language_model, speed
+from benchmarks import compile_time, costs, gradients, language_model, speed, with_python
 from benchmarks.cases import ALL_WORKLOADS, MORE_WORKLOADS, WORKLOADS
 from benchmarks.measure import describe_machine, restart_in_fair_environment
 from benchmarks.peers import PEERS
@@ -11,6 +11,7 @@ from benchmarks.peers import PEERS
 SECTIONS = {
     "speed": (WORKLOADS, lambda names, options: speed.compare("Workloads", names, options)),
     "more": (MORE_WORKLOADS, lambda names, options: speed.compare("More workloads", names, options)),
+    "python": (None, lambda _, options: with_python.compare(options)),
     "first-call": (WORKLOADS, costs.first_calls),
     "fixed-costs": (None, lambda _, options: costs.fixed_costs(options)),
     "memory": (WORKLOADS, lambda names, _: costs.memory(names)),

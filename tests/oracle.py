@@ -19,7 +19,7 @@ import anfray as af
 MODES = [{}, {"sink": False}, {"backend": "reference"}]
 
 
-def assert_same(actual, expected, where="result"):
+def assert_same(actual, expected, where="result", rtol=0):
     # A scalar may be NumPy's where it is Python's on another path.
     if not (isinstance(actual, np.generic) and type(actual.item()) is type(expected) and actual.itemsize in (1, 8)):
         assert type(actual) is type(expected), f"{where}: {actual!r} is not of the type of {expected!r}"
@@ -27,17 +27,19 @@ def assert_same(actual, expected, where="result"):
         actual, expected = np.asarray(actual), np.asarray(expected)
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), where
         if expected.dtype.kind in "fc":
-            np.testing.assert_allclose(actual, expected, rtol=8 * np.finfo(expected.dtype).eps, err_msg=where)
+            np.testing.assert_allclose(
+                actual, expected, rtol=max(rtol, 8 * np.finfo(expected.dtype).eps), err_msg=where
+            )
         else:
             np.testing.assert_array_equal(actual, expected, err_msg=where)
     elif isinstance(expected, tuple | list):
         assert len(actual) == len(expected), where
         for position, pair in enumerate(zip(actual, expected, strict=True)):
-            assert_same(*pair, f"{where}[{position}]")
+            assert_same(*pair, f"{where}[{position}]", rtol)
     elif isinstance(expected, dict):
-        assert_same(list(actual.items()), list(expected.items()), where)
+        assert_same(list(actual.items()), list(expected.items()), where, rtol)
     elif dataclasses.is_dataclass(expected) or isinstance(expected, types.SimpleNamespace):
-        assert_same(vars(actual), vars(expected), where)
+        assert_same(vars(actual), vars(expected), where, rtol)
     elif not callable(expected):
         assert actual == expected, where
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 from prerequisites import need_module
 
 ROOT = Path(__file__).parents[1]
@@ -28,6 +29,25 @@ def test_power_iteration_over_three_targets():
         r"eigenvalue is ([\d.]+); LAPACK finds ([\d.]+)", python("examples/power_iteration.py")
     ).groups()
     assert ours == lapack
+
+
+def test_a_whole_script_under_one_decorator(tmp_path, monkeypatch):
+    need_module("tqdm"), need_module("matplotlib")
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    for name, disabled in ("compiled", "0"), ("plain", "1"):
+        monkeypatch.setenv("ANFRAY_DISABLE_JIT", disabled)
+        python(
+            "-W",
+            "error::UserWarning",
+            "examples/simulation.py",
+            "--size=64",
+            "--steps=2001",
+            f"--out={tmp_path / name}",
+        )
+    for file in "means.json", "v.png":
+        assert (tmp_path / "compiled" / file).read_bytes() == (tmp_path / "plain" / file).read_bytes()
+    ours, theirs = (np.load(tmp_path / name / "step002000.npz")["v"] for name in ("compiled", "plain"))
+    assert np.array_equal(ours, theirs) and ours.any()
 
 
 def test_benchmark_prints_a_checked_table():
