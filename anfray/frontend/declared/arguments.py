@@ -7,6 +7,7 @@ each other. So a declaration reads as if it knew everything.
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -187,6 +188,7 @@ def is_sequence(value: Any) -> bool:
 
 def rank(shape: Any) -> int:
     """How many axes an argument names, which is one int or a sequence of them."""
+    covered(shape is not None, "its shape is None")
     return count(shape) if is_sequence(shape) else 1
 
 
@@ -215,5 +217,7 @@ def supported(dtype: DType) -> DType:
 
 
 @functools.cache
-def is_numpy_at_least(release: str) -> bool:
-    return tuple(map(int, np.__version__.split(".")[:2])) >= tuple(map(int, release.split(".")))
+def is_at_least(library: str, release: str) -> bool:
+    """For what has changed between releases. The library has been imported, or nothing could be calling it."""
+    installed = sys.modules[library].__version__.split(".")[:2]
+    return list(map(int, installed)) >= list(map(int, release.split(".")))

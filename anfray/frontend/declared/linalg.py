@@ -18,6 +18,7 @@ from anfray.frontend.declared.arguments import (
     flag,
     has_size,
     is_array,
+    is_at_least,
     is_complex,
     is_length,
     is_sequence,
@@ -204,9 +205,14 @@ def _tensorsolve(a, b, axes=None):
     return new(_lapack(a, b), ndim(a) - ndim(b) or ndim(a))
 
 
+@in_linalg("cond")
+def _cond(x, p=None):
+    dtype = _lapack(x)
+    return _stacked(real(dtype) if p is None or is_at_least("numpy", "2.4") else either(real(dtype), dtype), x, 0)
+
+
 @in_linalg("norm")
 def norm(x, ord=None, axis=None, keepdims=False):
-    """The 2-norm of a matrix comes from its singular values, and those are never of half precision."""
     result = reduced(real(inexact(x)), x, axis, keepdims)
     return value(result, result.ndim, "?" if result.ndim > 1 and axis is not None and rank(axis) > 1 else "C")
 
@@ -222,7 +228,6 @@ in_linalg("cholesky", lambda a, /, *, upper=False: _stacked(_lapack(a), a, 2))
 in_linalg("tensorinv", lambda a, ind=2: like(a, _lapack(a), "C"))
 in_linalg("det", lambda a: _stacked(_lapack(a), a, 0))
 in_linalg("slogdet", lambda a: named("Slogdet", _stacked(_lapack(a), a, 0), _stacked(real(_lapack(a)), a, 0)))
-in_linalg("cond", lambda x, p=None: _stacked(real(_lapack(x)), x, 0))
 in_linalg("eigvals", lambda a: new(_spectrum(a), ndim(a) - 1, "?"))
 in_linalg("eigvalsh", lambda a, UPLO="L": _stacked(real(_lapack(a)), a, 1))
 in_linalg("eigh", lambda a, UPLO="L": named("Eigh", _stacked(real(_lapack(a)), a, 1), _stacked(_lapack(a), a, 2)))

@@ -132,6 +132,7 @@ def _permutation(generator, x, axis=0):
 
 
 in_both("dirichlet", lambda generator, alpha, size=None: _vectors(F8, size))
-in_both("multinomial", lambda generator, n, pvals, size=None: _vectors(I8, size, n, *items(pvals)))
+in_legacy("multinomial", lambda generator, n, pvals, size=None: _vectors(I8, size))
+in_new("multinomial", lambda generator, n, pvals, size=None: _vectors(I8, size, n, *items(pvals)))
 in_both("shuffle", lambda generator, x, axis=0: writes(x))
 in_new("permuted", lambda generator, x, *, axis=None, out=None: like(x))

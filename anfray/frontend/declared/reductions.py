@@ -17,9 +17,9 @@ from anfray.frontend.declared.arguments import (
     flag,
     has_size,
     is_array,
+    is_at_least,
     is_complex,
     is_length,
-    is_numpy_at_least,
     is_sequence,
     items,
     known,
@@ -83,7 +83,7 @@ def _var(a, axis=None, dtype=None, out=None, ddof=0, keepdims=False, *, where=Tr
 
 @in_numpy("count_nonzero")
 def _count_nonzero(a, axis=None, *, keepdims=False):
-    if axis is None and not flag(keepdims) and not is_numpy_at_least("2.3"):
+    if axis is None and not flag(keepdims) and not is_at_least("numpy", "2.3"):
         return INT
     return reduced(I8, a, axis, keepdims)
 
@@ -192,7 +192,7 @@ def _trapezoid(y, x=None, dx=1.0, axis=-1):
 
 @in_numpy("unwrap")
 def _unwrap(p, discont=None, axis=-1, *, period=math.tau):
-    return like(p, promoted(dtype_of(p), period))
+    return like(p, promoted(dtype_of(p), period), "?")
 
 
 @in_numpy("apply_over_axes")
@@ -218,7 +218,7 @@ def _has_one_variable(m, y, rowvar):
             return 1
         if flag(rowvar):
             return dim(x, 0)
-        return dim(x, 1) if is_numpy_at_least("2.2") or not is_length(dim(x, 0), 1) else 1
+        return dim(x, 1) if is_at_least("numpy", "2.2") or not is_length(dim(x, 0), 1) else 1
 
     if y is None:
         return is_length(variables(m), 1)

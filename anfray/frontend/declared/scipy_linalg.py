@@ -14,11 +14,13 @@ from anfray.frontend.declared.arguments import (
     flag,
     has_size,
     is_array,
+    is_at_least,
     is_complex,
     is_length,
     known,
     ndim,
     numeric,
+    writes,
 )
 from anfray.frontend.declared.results import (
     F8,
@@ -66,6 +68,12 @@ def _solution(b, *matrices):
     return new(_lapack(b, *matrices), ndim(b), "?")
 
 
+def _must_be_writable(*arrays):
+    """Older releases change nothing in these, but refuse them if they are read-only."""
+    if not is_at_least("scipy", "1.17"):
+        writes(*filter(is_array, arrays))
+
+
 def _pair(both):
     covered(isinstance(both, tuple | list) and len(both) == 2, "its factors are no pair")
     return both
@@ -100,6 +108,7 @@ def _solveh_banded(ab, b, overwrite_ab=False, overwrite_b=False, lower=False, ch
 def _solve_toeplitz(c_or_cr, b, check_finite=True):
     sides = c_or_cr if type(c_or_cr) is tuple else [c_or_cr]
     covered(ndim(*sides) == 1 and 0 < ndim(b) < 3, "it is given a stack of matrices")
+    _must_be_writable(b, *sides)
     return new(double(b, *sides), ndim(b), "?")
 
 
@@ -107,9 +116,10 @@ def _solve_toeplitz(c_or_cr, b, check_finite=True):
 def _lstsq(a, b, cond=None, overwrite_a=False, overwrite_b=False, check_finite=True, lapack_driver=None):
     """There are residues only for a tall matrix of full rank, and for one right-hand side they are a scalar."""
     x = _solution(b, a)
-    sums = real(some_float(b) if has_size(a, 0) else x)
+    is_empty = has_size(a, 0) or has_size(b, 0)
+    sums, singular = real(some_float(b) if is_empty else x), either(real(x), F8) if is_empty else real(x)
     residues = either(vector(F8), vector(real(x)), vector(x), value(sums, ndim(b) - 1))
-    return x, residues, INT, None if known(lapack_driver) == "gelsy" and not has_size(a, 0) else vector(real(x))
+    return x, residues, INT, None if known(lapack_driver) == "gelsy" and not is_empty else vector(singular)
 
 
 @in_linalg("inv")
@@ -147,10 +157,15 @@ in_linalg("solve_sylvester", lambda a, b, q: _matrix(a, b, q, order="C"))
 # Decompositions
 
 
+@in_linalg("cholesky")
+def _cholesky(a, lower=False, overwrite_a=False, check_finite=True):
+    return _matrix(a, order="?" if is_at_least("scipy", "1.18") else "F")
+
+
 @in_linalg("cho_factor")
 def _cho_factor(a, lower=False, overwrite_a=False, check_finite=True):
     covered(not is_array(lower), "its flag is an array")
-    return _matrix(a), numeric(lower)
+    return _cholesky(a), like(lower) if is_at_least("scipy", "1.18") else numeric(lower)
 
 
 @in_linalg("lu")
@@ -230,7 +245,6 @@ def _eigh_tridiagonal(
     return vector(dtype) if flag(eigvals_only) else (vector(dtype), new(dtype, 2, "?"))
 
 
-in_linalg("cholesky", lambda a, lower=False, overwrite_a=False, check_finite=True: _matrix(a))
 in_linalg("lu_factor", lambda a, overwrite_a=False, check_finite=True: (_factor(a, "F"), vector(I4)))
 in_linalg("svdvals", lambda a, overwrite_a=False, check_finite=True: vector(real(_matrix(a))))
 in_linalg("null_space orth", lambda A, rcond=None: _matrix(A, order="?"))
@@ -242,11 +256,14 @@ in_linalg("null_space orth", lambda A, rcond=None: _matrix(A, order="?"))
 @in_linalg("expm")
 def _expm(A):
     covered(ndim(A) > 1, "it is given no matrix")
-    return new(some_float(A), ndim(A))
+    dtype = some_float(A)
+    return new(either(dtype, A) if dtype != dtype_of(A) and has_size(A, 0) else dtype, ndim(A))
 
 
 @in_linalg("sqrtm logm")
 def _sqrtm(A):
+    covered(not is_complex(A) or is_at_least("scipy", "1.16"), "it may give extended precision")
+    _must_be_writable(A)
     dtype = _matrix(A).dtype if real(A) == F8 else either(_matrix(A).dtype, double(A))
     return new(either(dtype, as_complex(dtype)), 2, "?")
 
@@ -268,4 +285,8 @@ _in_distance("cdist", lambda XA, XB, metric="euclidean", *, out=None, **options:
 _in_distance("pdist", lambda X, metric="euclidean", *, out=None, **options: vector(F8))
 _in_distance("squareform", lambda X, force="no", checks=True: new(X, 2 if ndim(X) < 2 else 1))
 declare("scipy.optimize", "linear_sum_assignment", lambda cost_matrix, maximize=False: (vector(I8), vector(I8)))
-declare("scipy.optimize", "nnls", lambda A, b, maxiter=None: (vector(F8), FLOAT))
+
+
+@declare("scipy.optimize", "nnls")
+def _nnls(A, b, maxiter=None):
+    return vector(F8), FLOAT if is_at_least("scipy", "1.17") else either(FLOAT, value(F8))

@@ -12,6 +12,7 @@ from anfray.frontend.declared.arguments import (
     flag,
     has_size,
     is_array,
+    is_at_least,
     is_complex,
     is_length,
     is_python,
@@ -128,9 +129,13 @@ def _entropy(pk, qk=None, base=None, axis=0, *, nan_policy="propagate", keepdims
     return _statistic(new(some_float(pk, qk), ndim(pk, qk)), axis, keepdims)
 
 
+def _statistic_dtype(a):
+    return some_float(a) if is_at_least("scipy", "1.17") else some_float(a, F8)
+
+
 def _statistic(a, axis, keepdims):
     covered(ndim(a) and axis != (), "it reduces no axis")
-    return reduced(some_float(a), a, axis, keepdims)
+    return reduced(_statistic_dtype(a), a, axis, keepdims)
 
 
 @in_stats("kurtosis")
@@ -141,12 +146,13 @@ def _kurtosis(a, axis=0, fisher=True, bias=True, nan_policy="propagate", *, keep
 @in_stats("rankdata")
 def _rankdata(a, method="average", *, axis=None, nan_policy="propagate"):
     """Ranks that are whole may be integers, unless there is a NaN among them."""
+    covered(not is_complex(a), "it is given complex numbers")
     is_whole = known(method) != "average"
     return flat_or_like(a, axis, either(F8, *[I8] * is_whole, *[dtype_of(a)] * (dtype_of(a) in (F2, F4))), "?")
 
 
 in_stats("skew", lambda a, axis=0, bias=True, nan_policy="propagate", *, keepdims=False: _statistic(a, axis, keepdims))
-in_stats("zscore", lambda a, axis=0, ddof=0, nan_policy="propagate": like(a, some_float(a)))
+in_stats("zscore", lambda a, axis=0, ddof=0, nan_policy="propagate": like(a, _statistic_dtype(a)))
 
 
 # Distributions

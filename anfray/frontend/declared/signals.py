@@ -203,7 +203,7 @@ def _image(input, output, *weights, axes=None):
 
 
 def _filter(given):
-    return _image(given["input"], given["output"], given.get("weights"))
+    return _image(given["input"], given["output"], given.get("weights"), given.get("sigma"))
 
 
 _FILTERS = {

@@ -16,6 +16,7 @@ from anfray.frontend.declared.arguments import (
     fails_unless,
     flag,
     is_array,
+    is_at_least,
     is_complex,
     is_python,
     items,
@@ -105,6 +106,10 @@ def call(ufunc, /, *args, **options):
 
 @declare("ufunc", "outer")
 def _outer(ufunc, a, b, /, **options):
+    """In newer releases a Python number takes its partner's dtype here too."""
+    is_weak = (is_python(a) or is_python(b)) and is_at_least("numpy", "2.5") and either(True, False)
+    if is_weak:
+        return call(ufunc, a, b, **options)
     return call(ufunc, new(a, ndim(a) + ndim(b)), new(b, ndim(b)), **options)
 
 
