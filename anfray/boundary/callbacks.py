@@ -32,6 +32,7 @@ class PythonCall(host.LibraryCall):
     writes: tuple[int, ...]
     aliases: tuple[int, ...]
     listed: bool
+    sight: host.Sight
 
     def __call__(self, *values: Any, location: Location | None = None) -> tuple[Any, ...]:
         args, keywords = self.arguments.make(Sources(values))
@@ -50,8 +51,8 @@ class PythonCall(host.LibraryCall):
                 return (case, *(leaf for other in self.forms for leaf in (leaves if other is form else _dead(other))))
         found = f"{result.dtype} array of {result.ndim} axes" if type(result) is np.ndarray else type(result).__name__
         raise TypeError(
-            f"{self.name} gave a {found}, but the type of its result must not depend on the values of its arguments;"
-            " call it outside the compiled function"
+            f"{self.name} gave a {found}, which is not what it was compiled for. The library may be newer than anfray,"
+            " or than the saved program: update anfray, save again, or call it outside the compiled function"
         )
 
 

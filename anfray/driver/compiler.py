@@ -86,8 +86,8 @@ def compile_call(
             inspect("gradients", root)
         find_aliases(root, overlapping)
         settings.check_aliases(root, translation.scan.leaves)
-        if options.run_time_dims and not translation.has_markers:
-            refuse_doubtful_reshapes(root)
+        if not translation.has_markers:
+            refuse_doubtful_reshapes(root, options.run_time_dims)
         keep_strides_that_show(root)
         thread_tokens(root)
         inspect("tokens", root)

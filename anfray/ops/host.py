@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import string
 from abc import ABC, abstractmethod
+from enum import IntEnum
 from typing import Any, NoReturn
 
 from anfray.api.errors import Location, UserRaise
@@ -63,6 +64,14 @@ on_host = Operation(
 )
 
 
+class Sight(IntEnum):
+    """How much a library call can tell of its arguments' strides."""
+
+    NONE = 0
+    BY_RAISING = 1  # It may raise for some layouts, as with `copy=False`.
+    IN_RESULTS = 2  # Its result can tell an array from its copy, as that of `ravel("K")` does.
+
+
 class LibraryCall(ABC):
     """A call to Python from inside a program. It is picklable, and names no code of the user's."""
 
@@ -71,6 +80,7 @@ class LibraryCall(ABC):
     writes: tuple[int, ...]  # The arguments that it may change.
     aliases: tuple[int, ...]  # The arguments whose memory it may return, or keep in one another.
     listed: bool  # Whether it is NumPy's or SciPy's work, which a plan lists, rather than the language's.
+    sight: Sight
 
     @abstractmethod
     def __call__(self, *values: Any, location: Location | None = None) -> tuple[Any, ...]:

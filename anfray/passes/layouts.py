@@ -5,28 +5,21 @@ from __future__ import annotations
 from dataclasses import replace
 
 from anfray.api.errors import CompileError
-from anfray.ir.nodes import AliasClass, Apply, Graph, Node, reachable
+from anfray.ir.nodes import AliasClass, Apply, Graph, Node, projection, reachable
 from anfray.ir.operation import Role
+from anfray.ir.primitive import TUPLE_GETITEM
 from anfray.ir.types import ArrayType, ObjectType, Packing
 from anfray.ops import arrays, host, views
 from anfray.passes.families import operation_of
 
-# These are left to the library only where they look at an array's layout, as `ravel("K")` does.
-_SEE_LAYOUTS = {
-    "as_strided", "byte_bounds", "flatten", "frombuffer", "getfield", "isfortran", "may_share_memory", "ndarray",
-    "ravel", "require", "reshape", "shares_memory", "view",
-}  # fmt: skip
-# With copy=False, these raise for some layouts. They are left to the library for other reasons too.
-_MAY_SEE_LAYOUTS = _SEE_LAYOUTS | {"array", "asanyarray", "asarray"}
-
 
 def sees_layouts(node: Apply) -> bool:
     """Whether it is a library call that could tell an array from its copy."""
-    return _library_name(node) in _SEE_LAYOUTS
+    return _sight(node) is host.Sight.IN_RESULTS
 
 
-def _library_name(node: Apply) -> str | None:
-    return node.attrs["call"].name.rpartition(".")[2] if node.primitive is host.library else None
+def _sight(node: Apply) -> host.Sight:
+    return node.attrs["call"].sight if node.primitive is host.library else host.Sight.NONE
 
 
 def keep_strides_that_show(root: Graph) -> None:
@@ -40,7 +33,7 @@ def keep_strides_that_show(root: Graph) -> None:
     results = root.output.args if isinstance(root.output, Apply) else []
     returned = {*root.result_memory, *(result.memory for result in results)}
     shown = returned & {array.memory for node in applies for array in _viewed_or_copied(node)}
-    looked_at = (array for node in applies if _library_name(node) in _MAY_SEE_LAYOUTS for array in node.args)
+    looked_at = (array for node in applies if _sight(node) for array in node.args)
     shown |= {array.memory for array in looked_at if isinstance(array.type, ArrayType)}
     # A copy of a list would also hold copies, where the caller expects its own rows and arrays.
     nodes = (node for graph in graphs for node in (*graph.parameters, *graph.body))
@@ -61,17 +54,18 @@ def _viewed_or_copied(node: Apply) -> list[Node]:
     return [array for array in given if isinstance(array.type, ArrayType) and array.type.packing is not Packing.DENSE]
 
 
-def refuse_doubtful_reshapes(root: Graph) -> None:
+def refuse_doubtful_reshapes(root: Graph, any_size: bool) -> None:
     """An axis of length 1 has no say in the order of a result's axes, and sizes decide the order of a reshape's.
 
     With run-time sizes neither is known. A call that is refused here is compiled again for its own sizes.
+    At any size, the order is also unknown if it follows a library's result for which no layout is promised.
     """
     applies = [node for graph in reachable(root) for node in graph.body]
     reshapes = [node for node in applies if node.primitive is views.reshape and node.memory and node.memory.written]
-    doubtful = _of_doubtful_order(applies) if reshapes else set()
+    doubtful = _of_doubtful_order(applies, any_size) if reshapes else set()
     for node in reshapes:
         if node.memory in doubtful and _has_axes(node.args[0].type):
-            problem = "whether this reshape gives a view depends on the sizes, and its array is written"
+            problem = "whether this reshape gives a view depends on the sizes or on a library, and its array is written"
             raise CompileError(problem, "apply np.ascontiguousarray() to the array where it is computed", node.location)
 
 
@@ -79,14 +73,26 @@ def _has_axes(type_: object) -> bool:
     return isinstance(type_, ArrayType) and type_.ndim > 1
 
 
-def _of_doubtful_order(applies: list[Apply]) -> set[AliasClass | None]:
+def _of_doubtful_order(applies: list[Apply], any_size: bool) -> set[AliasClass | None]:
     computed = ((x, op) for x in applies if (op := operation_of(x)) and op.role is Role.COMPUTE and _has_axes(x.type))
     maps = [node for node, op in computed if op.scalar or op is arrays.concatenate]
     reshaped = {node for node in applies if node.primitive is views.reshape and _is_unusual(node.args[0].type)}
-    doubtful = {node.memory for node in maps if _may_be_outvoted(node) or not reshaped.isdisjoint(node.args)}
+    doubtful = {x.memory for x in maps if any_size and (_may_be_outvoted(x) or not reshaped.isdisjoint(x.args))}
+    guessed = {node for node in applies if _has_a_guessed_order(node)}
+    own = {node.memory for node in guessed if not projection(node)[0].attrs["call"].aliases}
+    doubtful |= {node.memory for node in maps if any(arg in guessed or arg.memory in own for arg in node.args)}
     while more := {node.memory for node in maps if any(arg.memory in doubtful for arg in node.args)} - doubtful:
         doubtful |= more
     return doubtful
+
+
+def _has_a_guessed_order(node: Apply) -> bool:
+    """Whether it is a library's result for which no layout was promised."""
+    if node.primitive is not TUPLE_GETITEM or not isinstance(node.type, ArrayType):
+        return False
+    producer = projection(node)[0]
+    is_loose = node.type.ndim > 1 and node.type.packing is Packing.STRIDED
+    return is_loose and producer.primitive is host.library and producer.attrs["call"].listed
 
 
 def _may_be_outvoted(node: Apply) -> bool:

@@ -211,7 +211,7 @@ def _compare(random, subject, recipes, length):
     if subject.function in SPECIAL_UFUNCS:
         recipes = {k: replace(v, contents="ones") if isinstance(v, Numbers) else v for k, v in recipes.items()}
     args, kwargs = _arranged(subject, made(recipes, length), by_position)
-    if _is_fatal(subject, parts_of((*args, kwargs))) or (subject.owner == "ndarray" and type(args[0]) is list):
+    if _is_fatal(subject, args, kwargs) or (subject.owner == "ndarray" and type(args[0]) is list):
         return False, None
     before = [(part, copy.copy(part)) for part in parts_of((*args, kwargs)) if isinstance(part, np.ndarray | list)]
     try:
@@ -240,11 +240,16 @@ def _compare(random, subject, recipes, length):
     return True, result
 
 
-def _is_fatal(subject, parts):
-    """The libraries crash or hang when `nnls` is given an empty array, or when they wrap around one."""
-    sizes = [getattr(each, "size", None) if type(each) is not list else len(each) for each in parts]
-    has_empty = 0 in sizes
-    return has_empty and (subject.name == "nnls" or any(isinstance(each, str) and each == "wrap" for each in parts))
+def _is_fatal(subject, args, kwargs):
+    """Calls for which the libraries crash or hang."""
+    parts = parts_of((*args, kwargs))
+    if 0 in [len(each) if type(each) is list else getattr(each, "size", None) for each in parts]:
+        return subject.name == "nnls" or any(isinstance(each, str) and each == "wrap" for each in parts)
+    if subject.name == "inv" and np.asarray(args[0]).dtype.kind not in "fc":
+        return kwargs.get("overwrite_a", args[1:] and args[1])
+    if subject.name == "lu_solve":
+        return np.any(args[0][1])  # A pivot that is out of range.
+    return subject.owner == "scipy.ndimage" and not np.ndim(args[0])
 
 
 def _differs(now, before):

@@ -104,6 +104,14 @@ def pick(random, choices):
     return choice(random) if getattr(choice, "__module__", None) == __name__ and callable(choice) else choice
 
 
+def a_slice(random):
+    start, stop = (
+        random.choice([int, int, float, np.int8, np.uint64, np.float32, np.float16, bool, np.complex64])(n)
+        for n in (0, 3)
+    )
+    return slice(random.choice([None, start]), stop, random.choice([None, 1, 0.5, 3j, np.float32(1), np.complex64(2j)]))
+
+
 def arrays(*axes, dtypes=COMMON_DTYPES):
     return lambda random: operand(random, axes, dtypes)
 
@@ -169,15 +177,16 @@ CHOICES = _by_name(
         "triangular.left": [0, -1.0, Numbers((N,), contents="zeros")],
         "triangular.mode": [0.25],
         """n N M k m num deg kth offset decimals ddof correction minlength ndmin ndim count shift repeats pad_width
-        edge_order ind workers nsample n_children jumps delta deriv polyorder trans lwork maxiter target padlen irlen
-        nperseg noverlap nfft radius origin base_repr.base padding width pool_size max_work type bp""": COUNTS,
+        edge_order ind workers iterations nsample n_children jumps delta deriv polyorder trans lwork maxiter target
+        padlen irlen nperseg noverlap nfft radius origin base_repr.base padding width pool_size max_work type
+        bp""": COUNTS,
         "cov.m tril.m triu.m flip.m fliplr.m flipud.m rot90.m logn.n": [operand],
         "matrix_power.n decimals rot90.k": [*COUNTS, -1, -2],
         "scipy.special.n scipy.special.N scipy.special.k binomial.n multinomial.n": [*COUNTS, operand, operand],
         "scipy.ndimage.size kernel_size window_length": [1, 3],
         "indices obj put.ind unravel_index.indices choose.a ravel_multi_index.multi_index": INDICES,
         "multi_index": [some(INDICES[0]), (0, 0)],
-        "sorter footprint structure window assume_a sort device like select_range spawn_key counter key": [None],
+        "sorter footprint structure sampling device select_range spawn_key counter key": [None],
         "assume_a": [None, "gen", "pos", "sym", "diagonal"],
         "sort": [None, "lhp"],
         "where mask condition": MASKS,
@@ -215,12 +224,13 @@ CHOICES = _by_name(
         "AxisConcatenator.key": [
             some(operand, containers=[tuple]),
             (VECTOR, slice(0, N), 1),
-            slice(0, 1, 3j),
+            a_slice,
+            some(a_slice, containers=[tuple]),
             (slice(0.5, 2), Numbers(())),
             ("0,2", VECTOR, VECTOR),
             ("-1", MATRIX, MATRIX),
         ],
-        "nd_grid.key": [slice(3), slice(0, 1, 0.5), (slice(2), slice(0, 1, 3j)), (slice(1, 3),), (slice(2), slice(3))],
+        "nd_grid.key": [a_slice, some(a_slice, containers=[tuple])],
         "requirements": [None, "C", ["F", "W"], "O"],
         "strides": [None, (0,), (0, 0)],
         "side": ["left", "right"],

@@ -1,10 +1,16 @@
 """NumPy's and SciPy's functions that have no rule, and random numbers."""
 
+import math
+import subprocess
+import sys
+import warnings
+
 import numpy as np
 import pytest
 import scipy
-from against_numpy import arguments, calls_of, cases_in, check, define, difference, function_of
+from against_numpy import arguments, calls_of, cases_in, check, define, difference, function_of, outcome
 from numpy_cases import LIBRARY
+from oracle import front_end_cases
 
 import anfray as af
 
@@ -41,6 +47,78 @@ def test_a_result_whose_type_depends_on_the_data():
     polynomials = [{"c": np.array(each)} for each in ([2.0, -3, 1], [2.0, 0, 1], [1.0, 0, 0])]
     for case in "np.polynomial.polynomial.polyroots(c)", "np.roots(c)", "np.poly(c * 1j)":
         check([case], polynomials, native=False)
+
+
+def test_options_that_are_known_only_at_run_time():
+    cases = """
+        np.median(c, i[0], keepdims=m[0, 0]), np.unique(i, return_counts=m[0, 1]), np.rot90(a, i[2])
+        np.linalg.matrix_power(np.eye(2, dtype=int), i[2]), np.polyder(v, i[1]), np.median(range(i[0] + 1))
+    """
+    for case in cases_in(cases):
+        check([case], calls_of(), "reference", native=False)
+
+
+def test_a_count_is_not_compiled_in():
+    power = af.jit(define("def f(a, n):\n    return np.linalg.matrix_power(a, n)\n"))
+    saved = power.compile(np.array([[1, 1], [1, 0]]), 2)
+    assert [saved(np.array([[1, 1], [1, 0]]), n)[0, 1] for n in (10, 1, -1)] == [55, 1, 1]
+
+
+@front_end_cases((np.arange(4), 3), (np.arange(4, dtype="f4"), 2), (np.arange(4), 0))
+def test_lists_that_grow_as_arguments(v, n):
+    totals, rows = [], [v]
+    for k in range(n):
+        totals.append(v[k] if k else 0.5)
+        rows.append(v * k)
+    return np.unique(totals), np.median(rows, axis=0), np.vstack(rows), math.prod(totals), np.r_[totals, 1]
+
+
+@front_end_cases((np.ones(2, "f4"), 0), (np.ones(2, "f4"), 2))
+def test_a_scalar_that_is_pythons_on_one_path_and_numpys_on_another(v, n):
+    scale = 1.5
+    for _ in range(n):
+        scale = np.sqrt(scale)
+    return np.select([v > 0], [v], scale)
+
+
+def test_an_output_is_the_result():
+    f, out = define("def f(a, out):\n    return np.median(a, 0, out=out)\n"), np.zeros(3)
+    assert af.jit(f, strict=True)(np.ones((2, 3)), out) is out
+    assert out.tolist() == [1, 1, 1]
+
+
+def test_a_layout_that_is_not_promised_decides_no_write():
+    source = "def f(a):\n    t = scipy.linalg.solve(a, a.T) * 2\n    t.reshape(-1)[1] = 0\n    return t\n"
+    plain, a = define(source), arguments(3, 4)["s"]
+    with pytest.raises(af.CompileError, match="whether this reshape gives a view"):
+        af.jit(plain, strict=True)(a)
+    with warnings.catch_warnings(action="ignore", category=af.PerformanceWarning):
+        np.testing.assert_array_equal(af.jit(plain)(a), plain(a))
+
+
+def test_compiling_runs_no_library_function():
+    cases = [case for case in cases_in(LIBRARY) if "scipy" in case or "linalg" in case]
+    inputs, entered = arguments(3, 4), set()
+    assert not isinstance(outcome(function_of(cases, inputs), inputs)[0], Exception)  # That imports the modules too.
+    compiled = [af.jit(function_of([case], inputs), backend="reference", strict=True) for case in cases]
+    sys.setprofile(lambda frame, event, arg: entered.add((frame.f_globals.get("__name__"), frame.f_code.co_name)))
+    try:
+        for function in compiled:
+            function.explain(*inputs.values())
+    finally:
+        sys.setprofile(None)
+    assert any(module == "anfray.frontend.declared.scipy_linalg" for module, _ in entered)
+    assert not {each for each in entered if str(each[0]).startswith(("scipy", "numpy.linalg"))}
+
+
+def test_a_call_to_numpy_imports_no_scipy(tmp_path):
+    script = tmp_path / "median.py"
+    script.write_text(
+        "import sys, numpy as np, anfray as af\n"
+        "def middle(v):\n    return np.median(v)\n"
+        "print(af.jit(middle, backend='reference', strict=True)(np.arange(3.0)), 'scipy' in sys.modules)\n"
+    )
+    assert subprocess.run([sys.executable, script], capture_output=True, text=True).stdout == "1.0 False\n"
 
 
 class Noisy:

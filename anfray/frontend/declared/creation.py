@@ -37,12 +37,13 @@ from anfray.frontend.declared.results import (
     ordered,
     promoted,
     read_only,
+    real,
     shared,
     value,
     vector,
     view,
 )
-from anfray.frontend.declared.table import declare, into
+from anfray.frontend.declared.table import declare, into, may_refuse_a_layout, sees_layouts
 from anfray.ir.types import FLOAT
 
 in_numpy = functools.partial(declare, "numpy")
@@ -84,11 +85,19 @@ def _converted(a, dtype, order, copy, ndmin=0):
 
 
 @in_numpy("array")
+@may_refuse_a_layout
 def _array(object, dtype=None, *, copy=True, order="K", subok=False, ndmin=0):
     return _converted(object, dtype, order, copy, ndmin)
 
 
+@in_numpy("asarray asanyarray")
+@may_refuse_a_layout
+def _asarray(a, dtype=None, order=None, *, copy=None):
+    return _converted(a, dtype, order, copy)
+
+
 @in_numpy("require")
+@sees_layouts
 def _require(a, dtype=None, requirements=None):
     asked = {str(each)[:1].upper() for each in known(requirements) or ()}
     return _converted(a, dtype, "F" if "F" in asked else "C" if "C" in asked else "A", None)
@@ -105,6 +114,7 @@ def _astype_function(x, dtype, /, *, copy=True, device=None):
 
 
 @declare("ndarray", "view")
+@sees_layouts
 def _view(a, dtype=MISSING):
     return view(a, dtype=a if dtype is MISSING else chosen(dtype))
 
@@ -114,7 +124,6 @@ def _byteswap(a, inplace=False):
     return into(a) if flag(inplace) else like(a, order=ordered("A", a))
 
 
-in_numpy("asarray asanyarray", lambda a, dtype=None, order=None, *, copy=None: _converted(a, dtype, order, copy))
 in_numpy("asarray_chkfinite", lambda a, dtype=None, order=None: _converted(a, dtype, order, None))
 in_numpy("ascontiguousarray", lambda a, dtype=None: _converted(a, dtype, "C", None, 1))
 in_numpy("asfortranarray", lambda a, dtype=None: _converted(a, dtype, "F", None, 1))
@@ -184,7 +193,10 @@ def _ix(*args):
 
 def _bounds(key):
     """The numbers of a slice that decide its dtype. An imaginary step is a count."""
-    return [F8 if is_complex(each) else each for each in (key.start, key.stop, key.step) if each is not None]
+    step = key.step
+    if is_complex(step):
+        step = FLOAT if is_python(step) else value(real(step))
+    return [each for each in (key.start, key.stop, step) if each is not None]
 
 
 @declare("nd_grid", "__getitem__")
@@ -193,8 +205,12 @@ def _grid(grid, key):
     keys = key if type(key) is tuple else (key,)
     covered(keys and all(isinstance(each, slice) for each in keys), "it is given something other than slices")
     bounds = [bound for each in keys for bound in _bounds(each)]
-    covered(all(dtype_of(bound) in (I8, F8) for bound in bounds), "its bounds are not of 64 bits")
-    dtype = common(*bounds, I8)
+    covered(not ndim(*bounds), "its bounds are arrays")
+    if key is not keys and not is_complex(key.step):
+        return _arange(key.start, key.stop, key.step)
+    dtype = promoted(0, *bounds)
+    is_scaled = (key is not keys or grid.sparse) and any(is_complex(each.step) for each in keys)
+    covered(not is_scaled or all(dtype_of(each) in (I8, F8) for each in bounds), "it counts steps in mixed precision")
     if key is not keys:
         return vector(dtype)
     return (new(dtype, len(keys)),) * len(keys) if grid.sparse else new(dtype, len(keys) + 1)

@@ -19,7 +19,6 @@ from anfray.frontend.declared.arguments import (
 )
 from anfray.frontend.declared.results import (
     B1,
-    C8,
     F8,
     I4,
     I8,
@@ -29,6 +28,7 @@ from anfray.frontend.declared.results import (
     inexact,
     like,
     new,
+    order_of,
     promoted,
     real,
     real_or_complex,
@@ -52,7 +52,7 @@ def _interp(x, xp, fp, left=None, right=None, period=None):
 def _polyval(p, x):
     if is_length(dim(p, 0), 0):
         return like(x)
-    return value(common(p, x), max(ndim(p) - 1, ndim(x)))
+    return value(common(p, x), max(ndim(p) - 1, ndim(x)), order_of(x))
 
 
 @in_numpy("polyfit")
@@ -62,7 +62,7 @@ def _polyfit(x, y, deg, rcond=None, full=False, w=None, cov=False):
         cutoff = value(real(inexact(x))) if rcond is None else numeric(rcond)
         covered(not is_array(cutoff), "its rcond is an array")
         return coefficients, vector(F8), value(I4), vector(F8), cutoff
-    return (coefficients, new(double(x, y, w), ndim(y) + 1, "?")) if flag(cov) else coefficients
+    return (coefficients, new(double(x, w), ndim(y) + 1, "?")) if flag(cov) else coefficients
 
 
 @in_numpy("roots")
@@ -101,7 +101,7 @@ in_numpy("convolve correlate", lambda a, v, mode=None: vector(common(a, v)))
 def _value(x, c, tensor=True):
     covered(ndim(c) and dtype_of(x) != B1, "it is given a scalar for its coefficients, or bools")
     axes = ndim(c) - 1 + ndim(x) if flag(tensor) else max(ndim(c) - 1, ndim(x))
-    return value(promoted(inexact(c), x), axes)
+    return value(promoted(inexact(c), x), axes, order_of(x))
 
 
 def _fit(x, y, deg, rcond=None, full=False, w=None):
@@ -113,12 +113,13 @@ def _fit(x, y, deg, rcond=None, full=False, w=None):
     return coefficients, [vector(real(dtype)), value(I4), vector(real(dtype)), value(real(inexact(x)))]
 
 
+def _combined(c1, c2):
+    return vector(some_float(c1, c2, F8))
+
+
 def _series_roots(c):
-    return vector(
-        real_or_complex(inexact(c))
-        if dtype_of(c).itemsize >= 8 and dtype_of(c) != C8
-        else real_or_complex(either(F8, inexact(c)))
-    )
+    """A companion matrix may be widened to double precision."""
+    return vector(real_or_complex(either(inexact(c), double(c))))
 
 
 _SERIES: dict[str, Declaration] = {
@@ -128,6 +129,9 @@ _SERIES: dict[str, Declaration] = {
     "der": lambda c, m=1, scl=1, axis=0: new(inexact(c), max(1, ndim(c)), "?"),
     "int": lambda c, m=1, k=(), lbnd=0, scl=1, axis=0: new(inexact(c), max(1, ndim(c)), "?"),
     "vander": lambda x, deg: new(inexact(x), max(1, ndim(x)) + 1, "F" if ndim(x) < 2 else "?"),
+    "add": _combined,
+    "sub": _combined,
+    "mul": _combined,
     "gauss": lambda deg: (vector(F8), vector(F8)),
 }
 _FAMILIES = {

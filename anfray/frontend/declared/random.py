@@ -6,8 +6,8 @@ import functools
 
 import numpy as np
 
-from anfray.frontend.declared.arguments import chosen, has_size, is_array, items, known, ndim, rank, writes
-from anfray.frontend.declared.results import F8, I8, common, like, new, shared, value, vector
+from anfray.frontend.declared.arguments import chosen, items, known, ndim, rank, writes
+from anfray.frontend.declared.results import F8, I8, common, like, new, new_unless_empty, value, vector
 from anfray.frontend.declared.table import declare, with_parameters
 from anfray.ir.types import FLOAT, INT, SCALAR_TYPES, ObjectType
 
@@ -125,10 +125,7 @@ def _multivariate_hypergeometric(generator, colors, nsample, size=None, method="
 
 @in_both("permutation")
 def _permutation(generator, x, axis=0):
-    if not ndim(x):
-        return vector(common(x, I8))
-    is_given_back = is_array(x) and not x.type.writable and has_size(x, 0)
-    return shared(like(x), x) if is_given_back else like(x, order="?")
+    return new_unless_empty(like(x, order="?"), x) if ndim(x) else vector(common(x, I8))
 
 
 in_both("dirichlet", lambda generator, alpha, size=None: _vectors(F8, size))

@@ -20,6 +20,7 @@ from anfray.frontend.declared.arguments import (
     is_at_least,
     is_complex,
     is_length,
+    is_python,
     is_sequence,
     items,
     known,
@@ -51,7 +52,7 @@ from anfray.frontend.declared.results import (
     view,
 )
 from anfray.frontend.declared.table import call_back, declare
-from anfray.ir.types import INT
+from anfray.ir.types import FLOAT, INT
 
 in_numpy, in_both = functools.partial(declare, "numpy"), functools.partial(declare, "numpy ndarray")
 
@@ -135,10 +136,12 @@ _PICKING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
 
 def _quantile_dtype(a, q, method):
     """Releases differ on whether `q` widens the result, so any case but the plainest may go either way."""
-    if known(method) in _PICKING:
+    if known(method) in _PICKING or (is_python(q) and dtype_of(a).kind == "f"):
         return dtype_of(a)
-    narrow = [inexact(a), common(inexact(a), inexact(q)), common(a, inexact(q)), double(a)]
-    return either(*dict.fromkeys([*narrow, *[dtype_of(a)] * (dtype_of(q).kind in "biu" or dtype_of(a).kind == "f")]))
+    options = [inexact(a), common(inexact(a), inexact(q)), common(a, inexact(q)), double(a)]
+    if dtype_of(q).kind in "biu":  # It names the least or the greatest element, so nothing is interpolated.
+        options.append(dtype_of(a))
+    return either(*dict.fromkeys(options))
 
 
 def _quantiles(is_fraction, skips_nan):
@@ -146,9 +149,9 @@ def _quantiles(is_fraction, skips_nan):
         covered(weights is None or ndim(a), "it weighs a scalar")
         if skips_nan and has_size(a, 0):
             return _mean(a, axis, keepdims=keepdims)
-        fraction = q if is_fraction else elementwise(inexact(q), q)
+        fraction = q if is_fraction else FLOAT if is_python(q) else elementwise(inexact(q), q)
         result = _order_statistic(_quantile_dtype(a, fraction, method), a, axis, keepdims, ndim(q))
-        return either(result, like(result)) if skips_nan and weights is not None else result
+        return either(result, like(result)) if weights is not None else result
 
     return declaration
 

@@ -22,6 +22,7 @@ from anfray.frontend.declared.arguments import (
     either,
     fails_unless,
     flag,
+    has_size,
     is_array,
     is_complex,
     is_sequence,
@@ -36,7 +37,8 @@ from anfray.ir.types import ArrayType, DType, Numeric, Packing, ScalarType, arra
 B1, U1, I4, I8, F2, F4, F8, C8, C16 = map(np.dtype, ("?", "u1", "i4", "i8", "f2", "f4", "f8", "c8", "c16"))
 
 # The axes from the slowest in memory to the fastest, or C's order, Fortran's, or "?" if the sizes or the values decide.
-Order: TypeAlias = Sequence[int] | Literal["C", "F", "?"]
+# "F?" is usually Fortran's. A doubtful order only says how results that are computed from the array are laid out.
+Order: TypeAlias = Sequence[int] | Literal["C", "F", "?", "F?"]
 
 
 # Dtypes
@@ -106,8 +108,9 @@ def some_float(*values: Any) -> DType:
 
     Any other mixture may give any precision: SciPy's functions and releases differ there, and promise nothing.
     """
-    sizes = {real(dtype).str[1:] for dtype in (dtype_of(value) for value in values if value is not None)}
-    precision = F8 if sizes <= {"f8", "i8"} else F4 if sizes == {"f4"} else either(F8, F4, F2)
+    parts = {real(value) for value in values if value is not None}
+    half = [F2] * (F2 in map(floating, parts))
+    precision = F8 if parts <= {F8, I8} else F4 if parts == {F4} else either(F8, F4, *half)
     return as_complex(precision) if is_complex(*values) else precision
 
 
@@ -151,8 +154,10 @@ def ordered(order: Any, value: Any = 0) -> Order:
 def new(dtype: Any, count: int, order: Order = "C") -> ArrayType:
     """An array in memory of its own, with so many axes."""
     covered(count >= 0, "an argument has too few axes")
-    axes = range(count)[:: -1 if order == "F" else 1] if isinstance(order, str) or len(order) != count else order
-    packing = Packing.STRIDED if order == "?" and count > 1 else Packing.DENSE
+    axes = (
+        range(count)[:: -1 if order in ("F", "F?") else 1] if isinstance(order, str) or len(order) != count else order
+    )
+    packing = Packing.STRIDED if order in ("?", "F?") and count > 1 else Packing.DENSE
     return array_type(supported(dtype_of(dtype)), [None] * count, axes, packing)
 
 
@@ -189,10 +194,16 @@ def reduced(dtype: Any, source: Any, axis: Any, keepdims: Any = False) -> Numeri
 
 def shared(result: Any, source: Any) -> Any:
     """`result`, which is either new or a view of `source`."""
-    if not is_array(source) or not isinstance(result, ArrayType):
-        return result
+    if not isinstance(result, ArrayType) or not is_array(source):  # A view of an array that NumPy has just made.
+        return new(result, result.ndim, "?") if result.ndim > 1 else result
     may_write = numeric(source).writable  # type: ignore[union-attr]
     return _in_place(result, may_write or either(True, False))
+
+
+def new_unless_empty(result: ArrayType, source: Any) -> Any:
+    """Some functions give an empty array back. It has no memory to share, but it may be read-only."""
+    is_given_back = is_array(source) and not source.type.writable and has_size(source, 0)
+    return shared(result, source) if is_given_back else result
 
 
 def view(source: Any, count: int | None = None, order: Order | None = None, dtype: Any = None) -> ArrayType:

@@ -1,8 +1,9 @@
-"""`scipy.linalg` on single matrices, distances, and the solvers of `scipy.optimize` that take no function."""
+"""`scipy.linalg`, distances, and the solvers of `scipy.optimize` that take no function."""
 
 # mypy: disallow-untyped-defs=False, disallow-untyped-calls=False
 
 import functools
+import inspect
 
 from anfray.frontend.declared import linalg
 from anfray.frontend.declared.arguments import (
@@ -10,6 +11,7 @@ from anfray.frontend.declared.arguments import (
     dim,
     dtype_of,
     either,
+    equals,
     fails_unless,
     flag,
     has_size,
@@ -23,6 +25,7 @@ from anfray.frontend.declared.arguments import (
     writes,
 )
 from anfray.frontend.declared.results import (
+    F4,
     F8,
     I4,
     I8,
@@ -53,7 +56,7 @@ def _lapack(*arrays):
 
 def _matrix(a, *others, order="F"):
     """LAPACK's results are in Fortran's order."""
-    covered(ndim(a) == 2, "it is given no single matrix")
+    covered(all(ndim(each) == 2 for each in (a, *others) if each is not None), "it is given no single matrix")
     return new(_lapack(a, *others), 2, order)
 
 
@@ -65,7 +68,7 @@ def _factor(a, order):
 
 def _solution(b, *matrices):
     covered(ndim(b), "its right-hand side is a scalar")
-    return new(_lapack(b, *matrices), ndim(b), "?")
+    return new(_lapack(b, *matrices), ndim(b), "F?")
 
 
 def _must_be_writable(*arrays):
@@ -79,17 +82,44 @@ def _pair(both):
     return both
 
 
+def _stackable(*names):
+    """SciPy applies the function to each matrix of a stack in these parameters, and stacks each of its results."""
+
+    def stacked(result, axes):
+        if isinstance(result, tuple):
+            return either(list, tuple)(stacked(each, axes) for each in result)
+        return new(result, result.ndim + axes, "?")
+
+    def decorate(declaration):
+        @functools.wraps(declaration)
+        def over_stacks(*args, **kwargs):
+            call = inspect.signature(declaration).bind(*args, **kwargs)
+            stacks = {name: each for name, each in call.arguments.items() if name in names and ndim(each) > 2}
+            if not stacks:
+                return declaration(*args, **kwargs)
+            covered(is_at_least("scipy", "1.17"), "it is given a stack of matrices")
+            covered(not any(has_size(each, 0) for each in stacks.values()), "its stack may be empty")
+            call.arguments.update({name: new(each, 2) for name, each in stacks.items()})
+            return stacked(declaration(*call.args, **call.kwargs), ndim(*stacks.values()) - 2)
+
+        return over_stacks
+
+    return decorate
+
+
 # Solving
 
 
 @in_linalg("solve")
+@_stackable("a", "b")
 def _solve(a, b, lower=False, overwrite_a=False, overwrite_b=False, check_finite=True, assume_a=None, transposed=False):
     covered(ndim(a) == 2, "it is given no single matrix")
-    x = _solution(b, a)
+    x = like(_solution(b, a), order="?")
     return either(x, read_only(x)) if flag(overwrite_b) else x
 
 
 @in_linalg("solve_triangular")
+@_stackable("a", "b")
 def _solve_triangular(a, b, trans=0, lower=False, unit_diagonal=False, overwrite_b=False, check_finite=True):
     return _solution(b, a)
 
@@ -119,7 +149,9 @@ def _lstsq(a, b, cond=None, overwrite_a=False, overwrite_b=False, check_finite=T
     is_empty = has_size(a, 0) or has_size(b, 0)
     sums, singular = real(some_float(b) if is_empty else x), either(real(x), F8) if is_empty else real(x)
     residues = either(vector(F8), vector(real(x)), vector(x), value(sums, ndim(b) - 1))
-    return x, residues, INT, None if known(lapack_driver) == "gelsy" and not is_empty else vector(singular)
+    effective = either(INT, value(I8)) if is_at_least("scipy", "1.18") else INT
+    x = either(x, read_only(x)) if flag(overwrite_b) else x
+    return x, residues, effective, None if known(lapack_driver) == "gelsy" and not is_empty else vector(singular)
 
 
 @in_linalg("inv")
@@ -128,8 +160,9 @@ def _inv(a, overwrite_a=False, check_finite=True, *, assume_a=None, lower=False)
 
 
 @in_linalg("pinv")
+@_stackable("a")
 def _pinv(a, *, atol=None, rtol=None, return_rank=False, check_finite=True):
-    return one_or_tuple(_matrix(a, order="?"), *only_if(return_rank, value(I8)))
+    return one_or_tuple(_matrix(a, order="F?"), *only_if(return_rank, value(I8)))
 
 
 @in_linalg("det")
@@ -137,14 +170,21 @@ def _det(a, overwrite_a=False, check_finite=True):
     """For a stack of single elements, it is a view of them."""
     fails_unless(ndim(a) > 1)
     result = value(some_float(a, F8), ndim(a) - 2)
-    return shared(result, a) if is_length(dim(a, -1), 1) else result
+    if not result.ndim or not is_length(dim(a, -1), 1):
+        return result
+    covered(is_at_least("scipy", "1.17"), "it may squeeze its result")
+    return shared(result, a)
 
 
 @in_linalg("norm")
 def _norm(a, ord=None, axis=None, keepdims=False, check_finite=True):
-    """BLAS and LAPACK compute some, and give Python's float."""
+    """BLAS computes the length of a vector, and LAPACK some norms of a contiguous matrix. Both give Python's float."""
     result = linalg.norm(a, ord, axis, keepdims)
-    return either(result, FLOAT) if axis is None and not result.ndim else result
+    if axis is not None or result.ndim or dtype_of(a).char not in "fdFD" or has_size(a, 0):
+        return result
+    if ndim(a) == 1:
+        return FLOAT if ord is None or equals(ord, 2) else result
+    return either(result, FLOAT) if ndim(a) == 2 and ord is not None else result
 
 
 in_linalg("cho_solve", lambda c_and_lower, b, overwrite_b=False, check_finite=True: _solution(b, _pair(c_and_lower)[0]))
@@ -158,6 +198,7 @@ in_linalg("solve_sylvester", lambda a, b, q: _matrix(a, b, q, order="C"))
 
 
 @in_linalg("cholesky")
+@_stackable("a")
 def _cholesky(a, lower=False, overwrite_a=False, check_finite=True):
     return _matrix(a, order="?" if is_at_least("scipy", "1.18") else "F")
 
@@ -165,10 +206,18 @@ def _cholesky(a, lower=False, overwrite_a=False, check_finite=True):
 @in_linalg("cho_factor")
 def _cho_factor(a, lower=False, overwrite_a=False, check_finite=True):
     covered(not is_array(lower), "its flag is an array")
+    covered(ndim(a) == 2, "it is given no single matrix")
     return _cholesky(a), like(lower) if is_at_least("scipy", "1.18") else numeric(lower)
 
 
+@in_linalg("lu_factor")
+@_stackable("a")
+def _lu_factor(a, overwrite_a=False, check_finite=True):
+    return _factor(a, "F"), vector(I4)
+
+
 @in_linalg("lu")
+@_stackable("a")
 def _lu(a, permute_l=False, overwrite_a=False, check_finite=True, p_indices=False):
     factor = _matrix(a, order="?")
     if flag(permute_l):
@@ -180,15 +229,17 @@ def _lu(a, permute_l=False, overwrite_a=False, check_finite=True, p_indices=Fals
 
 
 @in_linalg("qr")
+@_stackable("a")
 def _qr(a, overwrite_a=False, lwork=None, mode="full", pivoting=False, check_finite=True):
-    factor = _factor(a, "?")
+    factor = _factor(a, "F?")
     first = {"r": (), "raw": ((factor, vector(factor)),)}.get(known(mode), (factor,))
     return *first, factor, *only_if(pivoting, vector(I4))
 
 
 @in_linalg("svd")
+@_stackable("a")
 def _svd(a, full_matrices=True, compute_uv=True, overwrite_a=False, check_finite=True, lapack_driver="gesdd"):
-    vectors = _matrix(a, order="?")
+    vectors = _matrix(a, order="F?")
     return (vectors, vector(real(vectors)), vectors) if flag(compute_uv) else vector(real(vectors))
 
 
@@ -199,6 +250,7 @@ def _schur(a, output="real", lwork=None, overwrite_a=False, sort=None, check_fin
 
 
 @in_linalg("eig")
+@_stackable("a", "b")
 def _eig(
     a,
     b=None,
@@ -212,19 +264,21 @@ def _eig(
     """The eigenvectors of a real matrix are real if all its eigenvalues are."""
     dtype = _matrix(a, b).dtype
     values = new(as_complex(dtype), 1 + flag(homogeneous_eigvals))
-    vectors = new(either(dtype, as_complex(dtype)), 2, "?")
+    vectors = new(either(dtype, as_complex(dtype)), 2, "F?")
     return one_or_tuple(values, *only_if(left, vectors), *only_if(right, vectors))
 
 
 @in_linalg("eigvals")
 def _eigvals(a, b=None, overwrite_a=False, check_finite=True, homogeneous_eigvals=False):
-    return _eig(a, b, right=False, homogeneous_eigvals=homogeneous_eigvals)
+    covered(not flag(homogeneous_eigvals), "it is asked for homogeneous eigenvalues")
+    return _eig(a, b, right=False)
 
 
 _EIGH_OPTIONS = {"lower", "type", "check_finite", "subset_by_index", "subset_by_value", "driver"}
 
 
 @in_linalg("eigh")
+@_stackable("a", "b")
 def _eigh(a, b=None, *, eigvals_only=False, overwrite_a=False, overwrite_b=False, **options):
     covered(options.keys() <= _EIGH_OPTIONS, "it is given an unusual keyword")
     vectors = _matrix(a, b)
@@ -242,12 +296,11 @@ def _eigh_tridiagonal(
 ):
     covered(ndim(d) == ndim(e) == 1, "it is given a stack of matrices")
     dtype = dtype_of(d) if is_length(dim(d, 0), 1) else _lapack(d, e)  # One element is its own eigenvalue.
-    return vector(dtype) if flag(eigvals_only) else (vector(dtype), new(dtype, 2, "?"))
+    return vector(dtype) if flag(eigvals_only) else (vector(dtype), new(dtype, 2, "F?"))
 
 
-in_linalg("lu_factor", lambda a, overwrite_a=False, check_finite=True: (_factor(a, "F"), vector(I4)))
-in_linalg("svdvals", lambda a, overwrite_a=False, check_finite=True: vector(real(_matrix(a))))
-in_linalg("null_space orth", lambda A, rcond=None: _matrix(A, order="?"))
+in_linalg("svdvals", lambda a, overwrite_a=False, check_finite=True: _svd(a, compute_uv=False))
+in_linalg("null_space orth", lambda A, rcond=None: _matrix(A, order="F?"))
 
 
 # Functions of a matrix, and special matrices
@@ -261,8 +314,9 @@ def _expm(A):
 
 
 @in_linalg("sqrtm logm")
+@_stackable("A")
 def _sqrtm(A):
-    covered(not is_complex(A) or is_at_least("scipy", "1.16"), "it may give extended precision")
+    covered(dtype_of(A) in (F4, F8, I8) or is_at_least("scipy", "1.16"), "it may give an unusual precision")
     _must_be_writable(A)
     dtype = _matrix(A).dtype if real(A) == F8 else either(_matrix(A).dtype, double(A))
     return new(either(dtype, as_complex(dtype)), 2, "?")

@@ -33,7 +33,6 @@ from anfray.frontend.declared.results import (
     inexact,
     like,
     new,
-    real,
     reduced,
     shared,
     some_float,
@@ -72,8 +71,9 @@ def _factorial(n, exact=False):
 
 @in_special("logsumexp")
 def _logsumexp(a, axis=None, b=None, keepdims=False, return_sign=False):
+    covered(ndim(a, b) and not (is_complex(a, b) and flag(return_sign)), "it sums a scalar, or gives a complex sign")
     total = reduced(some_float(a, b), new(a, max(1, ndim(a, b))), axis, keepdims)
-    return (value(real(total), total.ndim), total) if flag(return_sign) else total
+    return (total, total) if flag(return_sign) else total
 
 
 @in_special("zeta")
@@ -106,7 +106,7 @@ def _trapezoid(y, x=None, dx=1.0, axis=-1):
 @declare("scipy.integrate", "simpson")
 def _simpson(y, x=None, *, dx=1.0, axis=-1):
     total = _trapezoid(y, x, dx)
-    return total if x is None else value(some_float(total, F8), total.ndim)
+    return value(some_float(total, F8), total.ndim)
 
 
 @declare("scipy.integrate", "cumulative_trapezoid")
@@ -117,8 +117,7 @@ def _cumulative_trapezoid(y, x=None, dx=1.0, axis=-1, initial=None):
 
 @declare("scipy.integrate", "romb")
 def _romb(y, dx=1.0, axis=-1, show=False):
-    total = _trapezoid(y, None, dx)
-    return value(some_float(total, F8), total.ndim)
+    return _simpson(y, dx=dx)
 
 
 # Statistics
@@ -135,6 +134,7 @@ def _statistic_dtype(a):
 
 def _statistic(a, axis, keepdims):
     covered(ndim(a) and axis != (), "it reduces no axis")
+    covered(not is_complex(a), "it is given complex numbers")
     return reduced(_statistic_dtype(a), a, axis, keepdims)
 
 
@@ -151,8 +151,9 @@ def _rankdata(a, method="average", *, axis=None, nan_policy="propagate"):
     return flat_or_like(a, axis, either(F8, *[I8] * is_whole, *[dtype_of(a)] * (dtype_of(a) in (F2, F4))), "?")
 
 
+in_stats("sem", lambda a, axis=0, ddof=1, nan_policy="propagate", *, keepdims=False: _statistic(a, axis, keepdims))
 in_stats("skew", lambda a, axis=0, bias=True, nan_policy="propagate", *, keepdims=False: _statistic(a, axis, keepdims))
-in_stats("zscore", lambda a, axis=0, ddof=0, nan_policy="propagate": like(a, _statistic_dtype(a)))
+in_stats("zscore", lambda a, axis=0, ddof=0, nan_policy="propagate": like(a, _statistic(a, None, False)))
 
 
 # Distributions

@@ -9,6 +9,7 @@ from anfray.frontend.declared.results import (
     B1,
     C8,
     C16,
+    F8,
     I8,
     common,
     elementwise,
@@ -58,13 +59,19 @@ declare("ndarray", "fill", lambda a, value: writes(a))
 
 in_both("nonzero", lambda a: (INDICES,) * max(1, ndim(a)))
 in_numpy("flatnonzero", lambda a: INDICES)
-in_numpy("argwhere", lambda a: new(I8, 2, "?"))
+in_numpy("argwhere", lambda a: new(I8, 2, "F?"))
 in_numpy("tril_indices triu_indices", lambda n, k=0, m=None: (INDICES, INDICES))
 in_numpy("tril_indices_from triu_indices_from", lambda arr, k=0: (INDICES, INDICES))
 in_numpy("diag_indices", lambda n, ndim=2: (together(vector(common(n, I8))),) * known(ndim))
 in_numpy("diag_indices_from", lambda arr: (together(INDICES),) * ndim(arr))
 in_numpy("unravel_index", lambda indices, shape, order="C": (value(I8, ndim(indices), "?"),) * rank(shape))
-in_numpy("ravel_multi_index", lambda multi_index, dims, mode="raise", order="C": elementwise(I8, *items(multi_index)))
+
+
+@in_numpy("ravel_multi_index")
+def _ravel_multi_index(multi_index, dims, mode="raise", order="C"):
+    covered(rank(dims), "it is given no dimensions")
+    return elementwise(I8, *items(multi_index))
+
 
 # Sorting and searching
 
@@ -93,6 +100,7 @@ def _unique(
 
 @in_numpy("intersect1d")
 def _intersect1d(ar1, ar2, assume_unique=False, return_indices=False):
+    covered(common(ar1, ar2) != F8 or "f" in (dtype_of(ar1).kind, dtype_of(ar2).kind), "it mixes signs at 64 bits")
     return one_or_tuple(vector(common(ar1, ar2)), *only_if(return_indices, INDICES, INDICES))
 
 

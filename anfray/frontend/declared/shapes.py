@@ -3,6 +3,7 @@
 # mypy: disallow-untyped-defs=False, disallow-untyped-calls=False
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,6 +33,7 @@ from anfray.frontend.declared.results import (
     flat_or_like,
     like,
     new,
+    new_unless_empty,
     one_or_tuple,
     order_of,
     ordered,
@@ -42,7 +44,7 @@ from anfray.frontend.declared.results import (
     vector,
     view,
 )
-from anfray.frontend.declared.table import declare
+from anfray.frontend.declared.table import declare, sees_layouts
 from anfray.ir.types import BOOL, INT
 
 in_numpy, in_both = functools.partial(declare, "numpy"), functools.partial(declare, "numpy ndarray")
@@ -54,7 +56,6 @@ def _permuted(a, axes):
     return view(a, order=[axes.index(axis) for axis in order_of(a)])
 
 
-@in_numpy("transpose")
 def _transpose(a, axes=None):
     if axes is None or not isinstance(axes, tuple | list):
         return _permuted(a, list(reversed(range(ndim(a))))) if axes is None else view(a, order="?")
@@ -74,14 +75,14 @@ def _rot90(m, k=1, axes=(0, 1)):
     return _swapaxes(m, *axes) if k % 2 else view(m)
 
 
-@in_both("squeeze")
+@declare("ndarray", "squeeze")
 def _squeeze(a, axis=None):
     if axis is None:
         return view(a, sum(not is_length(length, 1) for length in numeric(a).shape))
     return view(a, max(0, ndim(a) - rank(axis)))
 
 
-@in_numpy("reshape")
+@sees_layouts
 def _reshape(a, /, shape, order="C", *, copy=None):
     axes = ndim(a) if shape is None else rank(shape)
     return shared(new(a, axes, ordered(order or "C", a)), a)
@@ -108,8 +109,11 @@ def _one_or_several(arguments):
 
 @in_numpy("broadcast_arrays")
 def _broadcast_arrays(*args, subok=False):
-    """NumPy is about to make these read-only, and warns of a write meanwhile."""
-    return tuple(shared(new(each, ndim(*args)), each) for each in args)
+    """NumPy warns of a write to those that it has stretched, and even of asking whether one is allowed."""
+    shapes = {numeric(each).shape for each in args}
+    if len(shapes) < 2 and not any(None in shape for shape in shapes):
+        return tuple(map(view, args))
+    return tuple(replace(view(each, ndim(*args)), writable=None) for each in args)
 
 
 @declare("numpy.lib.stride_tricks", "sliding_window_view")
@@ -119,6 +123,7 @@ def _windows(x, window_shape, axis=None, *, subok=False, writeable=False):
 
 
 @declare("numpy.lib.stride_tricks", "as_strided")
+@sees_layouts
 def _as_strided(x, shape=None, strides=None, subok=False, writeable=True):
     strided = view(x, ndim(x) if shape is None else count(shape), "?")
     return strided if flag(writeable) else read_only(strided)
@@ -134,8 +139,8 @@ in_numpy("rollaxis", lambda a, axis, start=0: view(a, order="?"))
 in_numpy("expand_dims", lambda a, axis: view(a, ndim(a) + rank(axis)))
 in_numpy("flip", lambda m, axis=None: scalar_if_no_axes(view(m)))
 in_numpy("fliplr flipud", lambda m: view(m))
-in_both("ravel", lambda a, order="C": shared(vector(a), a))
-declare("ndarray", "flatten", lambda a, order="C": vector(a))
+in_both("ravel", sees_layouts(lambda a, order="C": shared(vector(a), a)))
+declare("ndarray", "flatten", sees_layouts(lambda a, order="C": vector(a)))
 in_both("diagonal", lambda a, offset=0, axis1=0, axis2=1: read_only(view(a, ndim(a) - 1, "?")))
 declare("numpy.linalg", "diagonal", lambda x, /, *, offset=0: read_only(view(x, ndim(x) - 1, "?")))
 in_numpy("broadcast_to", lambda array, shape, subok=False: read_only(view(array, rank(shape))))
@@ -143,8 +148,8 @@ in_numpy("broadcast_shapes", lambda *args: (INT,) * max(map(rank, args), default
 in_numpy("atleast_1d", _at_least(1))
 in_numpy("atleast_2d", _at_least(2))
 in_numpy("atleast_3d", _at_least(3))
-in_numpy("may_share_memory shares_memory", lambda a, b, /, max_work=None: BOOL)
-in_numpy("isfortran", lambda a: BOOL)
+in_numpy("may_share_memory shares_memory", sees_layouts(lambda a, b, /, max_work=None: BOOL))
+in_numpy("isfortran", sees_layouts(lambda a: BOOL))
 in_numpy("iterable", lambda y: BOOL)
 
 
@@ -157,17 +162,17 @@ def _trim_zeros(filt, trim="fb", axis=None):
 # Joining
 
 
-def _joined(arrays, least=0, added=0, dtype=None, order="C"):
+def _joined(arrays, least=0, added=0, dtype=None):
     parts = items(arrays)
     fails_unless(parts)
-    return new(chosen(dtype, common(*parts)), max(least, ndim(*parts)) + added, order)
+    return new(chosen(dtype, common(*parts)), max(least, ndim(*parts)) + added, order_of(*parts))
 
 
 @in_numpy("concatenate")
 def _concatenate(arrays, /, axis=0, out=None, *, dtype=None, casting="same_kind"):
     parts = items(arrays)
     fails_unless(parts and (axis is None or ndim(*parts)))
-    return vector(chosen(dtype, promoted(*parts))) if axis is None else _joined(arrays, 0, 0, dtype, order_of(*parts))
+    return vector(chosen(dtype, promoted(*parts))) if axis is None else _joined(arrays, dtype=dtype)
 
 
 @in_numpy("block")
@@ -217,7 +222,7 @@ def _unstack(x, /, *, axis=0):
     return (scalar_if_no_axes(view(x, ndim(x) - 1)),) * (length or 0)
 
 
-in_numpy("tile", lambda A, reps: new(A, max(ndim(A), rank(reps))))
+in_numpy("tile", lambda A, reps: new_unless_empty(new(A, max(ndim(A), rank(reps))), A))
 in_both("repeat", lambda a, repeats, axis=None: flat_or_like(a, axis, order="C"))
 in_numpy("resize", lambda a, new_shape: new(a, rank(new_shape)))
 in_numpy("roll", lambda a, shift, axis=None: like(a, order="C" if axis is None else None))

@@ -5,6 +5,7 @@
 import functools
 
 from anfray.frontend.declared.arguments import (
+    Unknown,
     chosen,
     covered,
     dtype_of,
@@ -16,10 +17,13 @@ from anfray.frontend.declared.arguments import (
     known,
     ndim,
     numeric,
+    parts_of,
     rank,
     writes,
 )
 from anfray.frontend.declared.results import (
+    B1,
+    C16,
     F2,
     F4,
     F8,
@@ -141,8 +145,10 @@ def _filtfilt(b, a, x, axis=-1, padtype="odd", padlen=None, method="pad", irlen=
 
 @in_signal("butter")
 def _butter(N, Wn, btype="low", analog=False, output="ba", fs=None):
+    """The denominator is made real if its roots are in conjugate pairs, which a NaN spoils."""
     covered(known(output) in ("ba", "sos"), "it gives zeros and poles")
-    return new(F8, 2) if output == "sos" else (vector(F8), vector(F8))
+    may_be_nan = any(type(each) is Unknown or each != each for each in parts_of((Wn, fs)))
+    return new(F8, 2) if output == "sos" else (vector(F8), vector(either(F8, C16) if may_be_nan else F8))
 
 
 @in_signal("detrend")
@@ -154,7 +160,7 @@ def _detrend(data, axis=-1, type="linear", bp=0, overwrite_data=False):
 def _resample(x, num, t=None, axis=0, window=None, domain="time"):
     covered(known(domain) == "time", "it is given a spectrum")
     covered(ndim(t) < 2, "its times are no vector")
-    resampled = _filtered(x, None if is_python(num) else F8)
+    resampled = _filtered(x, None if is_python(num) and window is None else F8)
     return resampled if t is None else (resampled, vector(some_float(t, F8)))
 
 
@@ -177,6 +183,7 @@ def _welch(
     axis=-1,
     average="mean",
 ):
+    covered(not is_complex(fs), "its frequency is complex")
     if has_size(x, 0):
         return like(x, F8, "C"), like(x, F8, "C")
     return vector(F8), like(x, real(some_float(x)), "?")
@@ -193,17 +200,19 @@ in_signal("medfilt", lambda volume, kernel_size=None: new(volume, max(1, ndim(vo
 # Images
 
 
-def _image(input, output, *weights, axes=None):
+def _image(input, output, weights=None, axes=None):
     """`output` is an array, a dtype or None. Complex weights make the result complex."""
     if is_array(output):
         return into(output)
     covered(ndim(input), "it is given a scalar")
-    dtype = chosen(output, input)
-    return new(as_complex(dtype) if is_complex(input, *weights) else dtype, ndim(input) if axes is None else axes)
+    dtype = chosen(output, as_complex(input) if is_complex(input, weights) else input)
+    covered(is_complex(dtype) or not is_complex(input, weights), "its output has no room for complex numbers")
+    return new(dtype, ndim(input) if axes is None else axes)
 
 
 def _filter(given):
-    return _image(given["input"], given["output"], given.get("weights"), given.get("sigma"))
+    covered(not is_complex(given.get("sigma")), "its sigma is complex")
+    return _image(given["input"], given["output"], given.get("weights"))
 
 
 _FILTERS = {
@@ -211,6 +220,7 @@ _FILTERS = {
     "convolve1d correlate1d": "weights | axis output mode cval origin",
     "gaussian_filter": "sigma | order output mode cval truncate * radius axes",
     "gaussian_filter1d": "sigma | axis order output mode cval truncate * radius",
+    "gaussian_laplace gaussian_gradient_magnitude": "sigma | output mode cval",
     "laplace": "| output mode cval * axes",
     "maximum_filter median_filter minimum_filter": "| size footprint output mode cval origin * axes",
     "uniform_filter": "| size output mode cval origin * axes",
@@ -222,6 +232,15 @@ _FILTERS = {
 }
 for _names, _parameters in _FILTERS.items():
     in_ndimage(_names, with_parameters(f"input {_parameters}", _filter))
+
+
+@in_ndimage("binary_dilation binary_erosion binary_opening binary_closing")
+def _binary(input, structure=None, iterations=1):
+    return new(B1, ndim(input))
+
+
+in_ndimage("binary_fill_holes", lambda input, structure=None: new(B1, ndim(input)))
+in_ndimage("distance_transform_edt", lambda input, sampling=None: new(F8, max(1, ndim(input))))
 
 
 @in_ndimage("map_coordinates")

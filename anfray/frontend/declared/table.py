@@ -33,6 +33,7 @@ from anfray.frontend.declared.arguments import (
 )
 from anfray.frontend.declared.results import scalar_if_no_axes, view
 from anfray.ir.types import SCALAR_TYPES, ArrayType, ObjectType, Packing, ScalarType, array_type
+from anfray.ops.host import Sight
 
 Declaration: TypeAlias = Callable[..., Any]
 
@@ -103,6 +104,21 @@ def of_method(cls: type, name: str) -> Declaration | None:
 def _on_scalar(declaration: Declaration, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
     dtype = (owner.type if isinstance(owner, Unknown) else SCALAR_TYPES[type(owner)]).dtype  # type: ignore[union-attr]
     return scalar_if_no_axes(apply(declaration, Unknown(array_type(dtype, ())), *args, **kwargs))
+
+
+def sees_layouts(declaration: Declaration, sight: Sight = Sight.IN_RESULTS) -> Declaration:
+    """Marks a function that looks at its arguments' strides, so that it must be given the arrays and no copies."""
+    declaration.sight = sight  # type: ignore[attr-defined]
+    return declaration
+
+
+may_refuse_a_layout = functools.partial(sees_layouts, sight=Sight.BY_RAISING)
+
+
+def sight_of(name: str) -> Sight:
+    """By the last part of the name alone, since a saved program and the front end spell the owner differently."""
+    namesakes = (declarations.get(name.rpartition(".")[2]) for declarations in table().values())
+    return max(getattr(each, "sight", Sight.NONE) for each in namesakes)
 
 
 def with_parameters(names: str, result: Callable[[dict[str, Any]], Any]) -> Declaration:
@@ -218,6 +234,8 @@ def outcome(declaration: Declaration, args: Sequence[Any], kwargs: dict[str, Any
             pending += [[*taken[:position], other] for other in range(1, trial.option_counts[position])]
         if not pending:
             break
+    if len(set(found.forms)) < 2:
+        found.deciding = []
     found.forms = _distinct(found.forms)
     found.shares |= any(_has_state(leaf) for form in found.forms for leaf in leaves_of(form))
     if pending or len(found.forms) > MAX_FORMS:

@@ -67,8 +67,7 @@ def _call(
         raise Refusal(f"{name}() is not among the library functions that compiled code can call", advice)
     arguments = _Arguments(b, name)
     found = arguments.outcome(declared, args, kwargs)
-    if found.uncovered or len(found.forms) > 1:
-        compile_in(b, map(arguments.value_of, found.deciding))
+    compile_in(b, map(arguments.value_of, found.deciding))
     if found.uncovered:
         advice = "pass it numbers, arrays and constant options, or call it before or after the compiled code"
         raise Refusal(f"{name}() cannot be called from compiled code when {found.uncovered}", advice)

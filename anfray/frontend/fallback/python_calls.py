@@ -10,6 +10,7 @@ from anfray.boundary.callbacks import PythonCall
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import Compound, Fixed, leaves_of
 from anfray.frontend.builder import Builder
+from anfray.frontend.declared import table
 from anfray.frontend.flow.control import switch
 from anfray.frontend.reconstruct import Reconstructor
 from anfray.frontend.values.base import Value, structure
@@ -36,7 +37,8 @@ def emit_call(
     memory = [(i, node) for i, node in enumerate(reconstructor.leaves) if not isinstance(node.type, ScalarType)]
     results = TupleType((INT,) * (len(forms) != 1) + tuple(type_ for form in forms for type_ in leaves_of(form)))
     written, aliased = tuple(i for i, node in memory if writes(node)), tuple(i for i, _ in memory if aliases)
-    call = PythonCall(name, function, arguments, tuple(forms), results, written, aliased, listed)
+    sight = table.sight_of(name) if listed else host.Sight.NONE
+    call = PythonCall(name, function, arguments, tuple(forms), results, written, aliased, listed, sight)
     return tuple(b.compute(host.library, *reconstructor.leaves, call=call))
 
 
