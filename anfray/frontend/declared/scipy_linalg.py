@@ -87,7 +87,8 @@ def _stackable(*names):
 
     def stacked(result, axes):
         if isinstance(result, tuple):
-            return either(list, tuple)(stacked(each, axes) for each in result)
+            results = [stacked(each, axes) for each in result]
+            return either(results if len(results) > 1 else results[0], tuple(results))
         return new(result, result.ndim + axes, "?")
 
     def decorate(declaration):
@@ -263,6 +264,8 @@ def _eig(
 ):
     """The eigenvectors of a real matrix are real if all its eigenvalues are."""
     dtype = _matrix(a, b).dtype
+    if b is not None and has_size(a, 0):  # Then `b` may be ignored.
+        dtype = either(dtype, _matrix(a).dtype)
     values = new(as_complex(dtype), 1 + flag(homogeneous_eigvals))
     vectors = new(either(dtype, as_complex(dtype)), 2, "F?")
     return one_or_tuple(values, *only_if(left, vectors), *only_if(right, vectors))

@@ -65,7 +65,7 @@ def _factorial(n, exact=False):
         if ndim(n) and has_size(n, 0):
             return shared(like(n), n)
         return new(F8, ndim(n)) if ndim(n) else either(value(F8), *[new(F8, 0)] * is_array(n))
-    covered(not ndim(n) and dtype_of(n).kind in "iu", "it gives exact results for an array")
+    covered(not is_array(n) and not ndim(n) and dtype_of(n).kind in "iu", "it gives exact results for an array")
     return INT
 
 
