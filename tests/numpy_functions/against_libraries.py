@@ -85,13 +85,25 @@ def subjects():
                 yield Subject(owner, name, module and getattr(module, name), parameters)
     for name, ufunc in UFUNCS.items():
         extras = ("out", "dtype", "order", "casting", *(("axis", "keepdims") if ufunc.signature else ("where",)))
-        inputs = [KIND(f"x{n}", KIND.POSITIONAL_ONLY) for n in range(ufunc.nin)]
+        inputs = [KIND(f"x{n + 1}", KIND.POSITIONAL_ONLY) for n in range(ufunc.nin)]
         options = [
             KIND(each, KIND.KEYWORD_ONLY if each != "out" else KIND.POSITIONAL_OR_KEYWORD, default=None)
             for each in extras
         ]
         if not name.startswith(UNTRIED_UFUNCS):
             yield Subject("ufunc", name, ufunc, inputs + options)
+
+
+def misplaced(subject):
+    """The parameters that the declaration and the library take at different positions."""
+    try:
+        real = inspect.signature(subject.function).parameters.values()
+    except (TypeError, ValueError):  # A method, or a function of C's that has no signature.
+        return []
+    theirs, ours = (
+        [p.name for p in each if p.kind <= KIND.POSITIONAL_OR_KEYWORD] for each in (real, subject.parameters)
+    )
+    return [name for position, name in enumerate(ours) if name in theirs and theirs.index(name) != position]
 
 
 def walk(subject, seed, calls):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from against_libraries import subjects, walk
+from against_libraries import misplaced, subjects, walk
 
 from anfray.frontend.declared import table
 from anfray.frontend.declared.arguments import writes
@@ -38,6 +38,10 @@ def test_a_wrong_declaration_is_found_out(name, wrong, complaint, monkeypatch):
     monkeypatch.setitem(table.table()["numpy"], name, wrong)
     subject = next(each for each in subjects() if str(each) == f"numpy.{name}")
     assert any(complaint in problem for problem in walk(subject, 0, CALLS).complaints)
+
+
+def test_parameters_are_in_the_librarys_order():
+    assert {str(each): misplaced(each) for each in SUBJECTS if misplaced(each)} == {}
 
 
 def test_all_that_a_saved_program_may_call_is_declared():

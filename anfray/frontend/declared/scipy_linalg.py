@@ -272,9 +272,9 @@ def _eig(
 
 
 @in_linalg("eigvals")
-def _eigvals(a, b=None, overwrite_a=False, check_finite=True, homogeneous_eigvals=False):
-    covered(not flag(homogeneous_eigvals), "it is asked for homogeneous eigenvalues")
-    return _eig(a, b, right=False)
+def _eigvals(a, b=None, overwrite_a=False, *, overwrite_b=False, check_finite=True, homogeneous_eigvals=False):
+    """The last three are covered only as keywords, since their positions have changed between releases."""
+    return _eig(a, b, right=False, homogeneous_eigvals=homogeneous_eigvals)
 
 
 _EIGH_OPTIONS = {"lower", "type", "check_finite", "subset_by_index", "subset_by_value", "driver"}
