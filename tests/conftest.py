@@ -41,6 +41,23 @@ def verified_graphs():
     compiler.OBSERVERS.append(lambda step, graph: verify(graph))
 
 
+@pytest.fixture(autouse=True)
+def compiled_whole(request, monkeypatch):
+    """A test of compiled code would prove nothing if Python ran its function. One that means it to must say so."""
+    from anfray.driver.jit import Jitted
+
+    reasons, outline = [], Jitted._outline
+
+    def noted(self, key, reason):
+        reasons.append(str(reason))
+        return outline(self, key, reason)
+
+    monkeypatch.setattr(Jitted, "_outline", noted)
+    yield
+    if reasons and not request.node.get_closest_marker("with_python"):
+        pytest.fail(f"left to Python: pass strict=True, or mark the test with_python\n{reasons[0]}", pytrace=False)
+
+
 @functools.cache
 def has_gpu():
     # Asked in another process: once CUDA has started in this one, its forked children cannot use the card.

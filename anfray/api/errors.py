@@ -6,6 +6,9 @@ import linecache
 from types import TracebackType
 from typing import Any, NamedTuple
 
+# The advice for what only Python can do.
+MOVE_IT_OUT = "move it out of the innermost loop or, where all must compile, out of the function"
+
 
 class Location(NamedTuple):
     """A line of the user's code, and the line that called its function."""

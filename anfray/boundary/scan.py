@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from anfray.api.custom_gradients import Derivative, custom_vjp
-from anfray.api.errors import Refusal
+from anfray.api.errors import MOVE_IT_OUT, Refusal
 from anfray.api.resident import Resident
 from anfray.api.targets import PLACED, Target
 from anfray.boundary import structure
@@ -273,7 +273,7 @@ def _scan_library_object(scan: Scan, value: Any) -> Scanned:
     """Such as a sparse matrix or a spline. Its state is its own, so only Python can use it."""
     if is_stock_distribution(value):
         return Fixed(value)
-    return Unsupported(f"a {type(value).__name__}", "use it before or after the compiled code, or pass its arrays")
+    return Unsupported(f"a {type(value).__name__}", MOVE_IT_OUT)
 
 
 def _scan_bound(scan: Scan, method: Any) -> Scanned:

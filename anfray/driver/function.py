@@ -123,12 +123,6 @@ class CompiledFunction(_Entered, JitWrapper, Generic[P, R]):
     def __repr__(self) -> str:
         return f"<anfray.jit of {self._function!r}>"
 
-    def __reduce__(self) -> tuple[Any, ...] | str:
-        """By name if it was made by a decorator, as its function then cannot be found under that name."""
-        named = getattr(self, "__qualname__", "")
-        is_decorated = getattr(self._function, "__globals__", {}).get(named) is self
-        return named if is_decorated else (type(self), (self._settings,))
-
     def explain(self, *args: P.args, **kwargs: P.kwargs) -> Plan:
         """How a call with these arguments would be split over devices. Nothing runs, and no device is needed."""
         from anfray.driver.compiler import explain_call

@@ -18,7 +18,9 @@ class Differentiated(Jitted[..., Any]):
     _runs_uncompiled = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Differentiated, (self._settings,)
+        from anfray.driver.pickling import with_sources
+
+        return with_sources(self, self._settings)
 
 
 @makes_derivatives(with_value=False)

@@ -13,8 +13,10 @@ from anfray import runtime
 from anfray.api.errors import CompileError, Location, PerformanceWarning, Refusal
 from anfray.api.resident import Resident
 from anfray.api.targets import Target
+from anfray.boundary.scan import Scan
 from anfray.driver.lenient import Lenient, or_refusal
 from anfray.driver.settings import Settings
+from anfray.driver.version import Version
 from anfray.frontend.fallback.gain import TooLittleWork
 from anfray.frontend.fallback.ownership import Ownership
 from anfray.frontend.fallback.pieces import Piece
@@ -65,6 +67,11 @@ class _CompiledPiece(Lenient[..., Any]):
 
     def _may_compile(self, versions: int) -> bool:
         return self._settings.is_placed or self._is_worth_compiling(versions)
+
+    def _translate(self, *call: Any) -> tuple[Version, Scan]:
+        version, scan = super()._translate(*call)
+        version.names_lines = False  # The function's own handlers may print or compare a message.
+        return version, scan
 
     def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._ignores_runtimes or self._settings.is_placed or runtime.current() is None:

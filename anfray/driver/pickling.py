@@ -14,6 +14,7 @@ from dataclasses import replace
 from types import CodeType, FunctionType
 from typing import Any
 
+from anfray.api.custom_gradients import Derivative
 from anfray.boundary.scan import JitWrapper
 from anfray.driver.settings import Settings
 
@@ -31,6 +32,10 @@ def reduced(jitted: Any) -> tuple[Any, ...] | str:
         if module != "__main__" or type(settings.function) is not FunctionType:
             return name
         settings = replace(settings, function=getattr(jitted, _ATTRIBUTE))
+    return with_sources(jitted, settings)
+
+
+def with_sources(jitted: Any, settings: Settings) -> tuple[Any, ...]:
     files = {_place(each): each.__code__.co_filename for each in _script_functions(jitted._function, set())}
     return _unpickled, (type(jitted), settings, files, {file: linecache.getlines(file) for file in files.values()})
 
@@ -76,6 +81,8 @@ def _script_functions(value: Any, seen: set[int]) -> Iterator[FunctionType]:
     parts: list[Any] = []
     if isinstance(value, JitWrapper | functools.partial | staticmethod | classmethod | property):
         parts = [getattr(value, name, None) for name in ("_function", "func", "__func__", "fget")]
+    elif isinstance(value, Derivative):
+        parts = list(value.parts)
     elif isinstance(value, type) and value.__module__ == "__main__":
         parts = [*vars(value).values(), *value.__bases__]
     elif type(value) is FunctionType and value.__module__ == "__main__":

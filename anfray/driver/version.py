@@ -36,12 +36,12 @@ class Call:
         return values[result.position] if type(result) is FromValues else self._make(result, values)
 
     def error(self, fault: Fault) -> BaseException:
-        error = fault.error
+        error, is_users = fault.error, False
         if isinstance(error, UserRaise):
             action = self.version.actions[error.action]
             is_users = not isinstance(action, BaseException)
-            error = self._make(action, error.values) if is_users else name_line(copy.copy(action), fault.location)
-        else:
+            error = self._make(action, error.values) if is_users else copy.copy(action)
+        if self.version.names_lines and not is_users:
             name_line(error, fault.location)
         return error.with_traceback(traceback_at(fault.location))
 
@@ -50,6 +50,8 @@ class Call:
 
 
 class Version:
+    names_lines = True  # In the messages of its errors.
+
     def __init__(self, compilation: Compilation, remap: Remap, run_time_dims: bool) -> None:
         translation = compilation.translation
         self.program = compilation.program

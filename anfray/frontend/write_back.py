@@ -11,7 +11,7 @@ import operator
 from collections.abc import Collection, Iterator
 from typing import Any, cast
 
-from anfray.api.errors import Refusal
+from anfray.api.errors import MOVE_IT_OUT, Refusal
 from anfray.boundary.classes import defines
 from anfray.boundary.reconstruct import Owner, Pick, Reconstruction, Refresh, Splice, Store
 from anfray.boundary.structure import UNBOUND, Compound
@@ -58,7 +58,7 @@ class WriteBack:
         for key, item in old.items():
             if (cls := self._finalised_in(item, set()) if new.get(key) is not item else None) is not None:
                 problem = f"this may drop a {cls.__name__}, whose __del__ would run only after the call"
-                raise Refusal(problem, "drop it outside the compiled function")
+                raise Refusal(problem, MOVE_IT_OUT)
         if change.ref.cls is list and len(old) != len(new):
             start = min([len(new), *keys])
             before, after = change.old.items[start:], change.new.items[start:]

@@ -55,7 +55,7 @@ class Family:
         self.lock = threading.RLock()
         self.saved = 0.0  # Nanoseconds, by all its pieces.
         self.has_pieces = False
-        self._ownership = Ownership(function)
+        self._root, self._ownership = function, Ownership(function)
         self._outlines: dict[int, Outline] = {}  # By the id of the code, which each keeps alive.
 
     def may_have_twin(self, function: Any) -> bool:
@@ -99,7 +99,8 @@ class Family:
 
     def _new_outline(self, function: FunctionType) -> Outline:
         code = function.__code__
-        is_users = self._ownership.is_users(code.co_filename) and not is_library(function.__globals__.get("__name__"))
+        is_own = function is self._root or self._ownership.is_users(code.co_filename)  # A pipeline's is in anfray.
+        is_users = is_own and not is_library(function.__globals__.get("__name__"))
         outline = Outline(self, code_of(code, function.__globals__), is_users and not code.co_flags & _ASYNC)
         return self._outlines.setdefault(id(code), outline)
 

@@ -26,6 +26,7 @@ def test_generated_programs_agree_with_cpython(backend, targets, count):
 @pytest.mark.parametrize(
     ("backend", "targets", "count"), [("reference", "CPU:0 CPU:1 Ascend", 30), ("native", "CPU:0", 12)]
 )
+@pytest.mark.with_python
 def test_generated_programs_with_parts_for_python_agree_with_it(backend, targets, count):
     for tree, expected in draw_programs(count, f"{backend} {targets}", targets.split(), python=True):
         found = oracle.check(tree, expected, backend, [oracle.Variant(True, "both")])

@@ -19,7 +19,7 @@ from prerequisites import need_module
 import anfray as af
 from tests.pieces import every_piece_pays
 
-pytestmark = pytest.mark.filterwarnings("ignore::anfray.PerformanceWarning")
+pytestmark = [pytest.mark.with_python, pytest.mark.filterwarnings("ignore::anfray.PerformanceWarning")]
 sparse, _, _ = (need_module(name) for name in ("scipy.sparse", "tqdm", "matplotlib"))
 CASES = importlib.import_module("tests.outline.ordinary_programs").CASES
 

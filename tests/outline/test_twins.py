@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import gc
+import math
 import sys
 import traceback
 import weakref
@@ -15,6 +16,7 @@ from oracle import agree, raises
 import anfray as af
 from tests.pieces import every_piece_pays, pieces_entered
 
+pytestmark = pytest.mark.with_python
 SCALE = 2.0
 
 
@@ -170,6 +172,24 @@ def test_an_error_outside_the_try_is_not_caught(n):
         except ZeroDivisionError:
             print("caught", i)
     return total
+
+
+@outlined((np.arange(4.0), 0))
+def test_a_handler_reads_pythons_own_messages(a, zero):
+    messages = []
+    for i in range(5):
+        try:
+            if i == 0:
+                a[0] = 1.5 / zero
+            elif i == 1:
+                a[1] = i // zero
+            elif i == 2:
+                a[2] = math.sqrt(zero - i)
+            else:
+                a[3] = a[i]
+        except (ArithmeticError, ValueError, IndexError) as error:
+            messages.append(error.args)
+    return messages if sys.version_info < (3, 14) else len(messages)  # It has reworded them.
 
 
 @outlined((np.arange(4.0),))

@@ -21,6 +21,7 @@ from prerequisites import need_module
 import anfray as af
 from tests.pieces import pieces_entered, python_visits
 
+pytestmark = pytest.mark.with_python
 TRIPS = 20_000
 
 

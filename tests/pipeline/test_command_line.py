@@ -52,6 +52,16 @@ def test_solve_runs_in_process(configs):
     assert done.stderr.splitlines() == ["Reading configs/solve.yaml", "Compiling", "Running"]
 
 
+def test_a_stage_that_python_runs_keeps_its_loop_on_its_device():
+    one_stage("scale = max({2, 3})\n    for _ in range(9): x = x * np.float32(scale) - 1\n    return x")
+    Path("job.yaml").write_text(Path("job.yaml").read_text().replace("args:", "target: Ascend, args:"))
+    Path("job.py").write_text(Path("job.py").read_text().replace("    scale", "    x = x.astype('f4')\n    scale"))
+    assert "runs in Python" in anfray("explain job.yaml").stdout
+    done = anfray("run job.yaml --ray none --json")
+    assert json.loads(Path("y.json").read_text()) == [9842, 29525]
+    assert json.loads(done.stdout)["stats"]["Ascend:0.simulated_seconds"] > 0
+
+
 def test_output_dir_moves_the_relative_outputs_alone(configs, tmp_path):
     anfray(f"run configs/solve.yaml --output-dir results --set outputs.steps={tmp_path}/steps.json")
     assert sorted(os.listdir("results/out")) == ["residual.json", "x.npy"]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from anfray.api.errors import Refusal
+from anfray.api.errors import MOVE_IT_OUT, Refusal
 from anfray.boundary.classes import is_stock_distribution
 from anfray.boundary.structure import Text
 from anfray.frontend.builder import Args, Builder, Kwargs
@@ -63,8 +63,7 @@ def _call(
     b: Builder, name: str, function: Callable[..., Any], declared: table.Declaration | None, args: Args, kwargs: Kwargs
 ) -> Value:
     if declared is None:
-        advice = "call it before or after the compiled code, or use a function that docs/reference/numpy.md lists"
-        raise Refusal(f"{name}() is not among the library functions that compiled code can call", advice)
+        raise Refusal(f"{name}() is not among the library functions that compiled code can call", MOVE_IT_OUT)
     arguments = _Arguments(b, name)
     found = arguments.outcome(declared, args, kwargs)
     compile_in(b, map(arguments.value_of, found.deciding))

@@ -10,7 +10,7 @@ import site
 import sysconfig
 from typing import Any
 
-from anfray.api.errors import CompileError
+from anfray.api.errors import MOVE_IT_OUT, CompileError
 
 _ANFRAY = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _PACKAGES = {*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("purelib")}
@@ -44,5 +44,5 @@ class Ownership:
                 break
             if self.is_users(outer.filename):
                 problem = f"{inner.function}() is a library's, and cannot be compiled"
-                return CompileError(problem, "call it outside the innermost loop", outer)
+                return CompileError(problem, MOVE_IT_OUT, outer)
         return refusal

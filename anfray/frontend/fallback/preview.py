@@ -12,7 +12,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from anfray.api.errors import CompileError, Location, Refusal, located
+from anfray.api.errors import MOVE_IT_OUT, CompileError, Location, Refusal, located
 from anfray.api.targets import Target
 from anfray.boundary.scan import Unsupported
 from anfray.frontend.caller import Options
@@ -107,8 +107,7 @@ class _Previewer(Supervisor):
         if not (error.args[0].startswith(_UNKNOWN.what) or type(_UNKNOWN).__name__ in error.args[0]):
             return False
         if isinstance(statement, ast.Expr | ast.With):
-            advice = "keep it outside the innermost loop"
-            self.note(CompileError("this uses an object that only Python has", advice, it.location))
+            self.note(CompileError("this uses an object that only Python has", MOVE_IT_OUT, it.location))
         return True
 
     def _step_over(self, it: Interpreter, statement: ast.stmt) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from anfray.api.errors import Refusal
+from anfray.api.errors import MOVE_IT_OUT, Refusal
 from anfray.boundary.callbacks import call_method
 from anfray.boundary.classes import is_generator_class, is_in
 from anfray.frontend.builder import Args, Builder, Kwargs
@@ -46,7 +46,7 @@ def _by_rule(b: Builder, rule: Rule | None, name: str, in_library: Rule, args: A
             if is_numpy:
                 return in_library(positional, keywords)
         what = f"{name.removeprefix('builtins.')}()" + (" with these arguments" if rule else "")
-        raise Refusal(f"{what} cannot be compiled", "call it outside the compiled function, or use NumPy")
+        raise Refusal(f"{what} cannot be compiled", MOVE_IT_OUT)
 
     if rule in TAKE_UNIONS:
         return apply(*values)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from anfray.api.errors import CompileError, Location, Refusal
+from anfray.api.errors import MOVE_IT_OUT, CompileError, Location, Refusal
 from anfray.boundary.structure import MISSING, UNBOUND, Cell
 from anfray.frontend.builder import Builder
 from anfray.frontend.flow import loops
@@ -26,12 +26,11 @@ from anfray.frontend.values.base import Ref, Union, Value, structure
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 _HANDLERS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {}
 
-_KEPT_OUTSIDE = "keep it outside the innermost loop"
 _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
-    ast.Try: ("`try`", "in an inner loop, test for the condition with `if`"),
-    ast.TryStar: ("`try`", _KEPT_OUTSIDE),
-    ast.Yield: ("`yield`", _KEPT_OUTSIDE),
-    ast.YieldFrom: ("`yield from`", _KEPT_OUTSIDE),
+    ast.Try: ("`try`", "test for the condition with `if`, where it often raises"),
+    ast.TryStar: ("`try`", MOVE_IT_OUT),
+    ast.Yield: ("`yield`", MOVE_IT_OUT),
+    ast.YieldFrom: ("`yield from`", MOVE_IT_OUT),
     ast.AsyncFunctionDef: ("`async`", "use a plain function"),
     ast.Match: ("`match`", "use `if` and `elif`"),
     ast.ClassDef: ("a class definition", "define the class outside the function"),

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from anfray.api.errors import Refusal
+from anfray.api.errors import MOVE_IT_OUT, Refusal
 from anfray.api.targets import on
 from anfray.boundary.classes import is_library
 from anfray.boundary.structure import UNBOUND
@@ -183,8 +183,7 @@ def _with(it: Interpreter, node: ast.With) -> None:
             if isinstance(manager, on):
                 placements.enter_context(it.placed(manager._target))
             elif manager is not np.errstate:
-                advice = "use only af.on and np.errstate here, and enter others outside the compiled function"
-                raise Refusal(f"`with` on a {class_name(manager)} cannot be compiled", advice)
+                raise Refusal(f"`with` on a {class_name(manager)} cannot be compiled", MOVE_IT_OUT)
             if item.optional_vars is not None:
                 assign(it, item.optional_vars, None)
         it.block(node.body)

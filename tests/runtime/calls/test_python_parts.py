@@ -13,6 +13,8 @@ from prerequisites import need_module
 import anfray as af
 from calls.support import append_digit, counting, eventually, floats
 
+pytestmark = pytest.mark.with_python
+
 
 def train(weight, x, steps, log):
     for step in iter(range(steps)):
@@ -110,6 +112,7 @@ SCRIPT = """
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 print(pool.apply(total, (x,)))
         print(*joblib.Parallel(2)([joblib.delayed(total)(x)]))
+        print(*joblib.Parallel(2)([joblib.delayed(af.grad(squared))(2.0)]))
         print(dask.delayed(total)(x).compute(scheduler="processes", num_workers=1))
         with af.Runtime(["CPU"]):
             print(ray.get(ray.remote(num_cpus=0)(lambda x: total(x)).remote(x)))
@@ -129,4 +132,4 @@ def test_a_jitted_function_travels_into_the_users_own_tasks(home, tmp_path, monk
     (script := tmp_path / "script.py").write_text(source := textwrap.dedent(SCRIPT))
     command = [script] if home == "script" else ["-c", IN_A_NOTEBOOK, source]
     done = subprocess.run([sys.executable, *command], capture_output=True, text=True, check=False)
-    assert done.stdout.split() == ["4.0"] * (4 if home == "script" else 3), done.stdout + done.stderr
+    assert done.stdout.split() == ["4.0"] * (5 if home == "script" else 4), done.stdout + done.stderr

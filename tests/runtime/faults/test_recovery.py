@@ -73,6 +73,7 @@ def test_each_actor_killed_in_turn_during_one_call(runtime):
     assert runtime.stats()["recoveries"] == recoveries + 3
 
 
+@pytest.mark.with_python
 def test_pythons_parts_are_not_run_again_by_a_recovery(runtime):
     def lesson(x, tickets):
         for round_ in iter(range(3)):

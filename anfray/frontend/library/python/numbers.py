@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from anfray.api.errors import Refusal
+from anfray.api.errors import MOVE_IT_OUT, Refusal
 from anfray.boundary.classes import has_own
 from anfray.boundary.structure import MISSING
 from anfray.frontend.builder import Builder
@@ -35,7 +35,7 @@ def _as_python(b: Builder, value: Value, to: ScalarType) -> Value:
     is_simple = is_plain_data(value) or isinstance(value, numbers.Number)  # A bytearray, say, is read as text.
     if is_known(value) and (not is_simple or has_own(type(value), "__index__", "__int__", "__float__", "__complex__")):
         refuse_unsupported(value)
-        raise Refusal(f"a {class_name(value)} cannot be converted here", "convert it outside the compiled function")
+        raise Refusal(f"a {class_name(value)} cannot be converted here", MOVE_IT_OUT)
     if is_simple:
         return b.evaluate(to.cls, value)
     if class_of(value) is str:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from anfray.api.errors import Refusal
+from anfray.api.errors import MOVE_IT_OUT, Refusal
 from anfray.boundary.classes import has_own, is_in, is_users, may_pose
 from anfray.boundary.structure import MISSING, UNBOUND, Function
 from anfray.frontend.builder import Builder
@@ -48,7 +48,7 @@ def _class(b: Builder, value: Value) -> Value:
 @rule(isinstance)
 def _isinstance(b: Builder, value: Value, classes: Value, /) -> Value:
     if may_pose(class_of(value)):
-        raise Refusal(f"a {class_name(value)} may pose as another class", "test it outside the compiled function")
+        raise Refusal(f"a {class_name(value)} may pose as another class", MOVE_IT_OUT)
     if is_array(value) and _issubclass(b, np.memmap, classes) != _issubclass(b, np.ndarray, classes):
         b.maps.note_shown([value.node], b.location)
     if class_of(value) not in _ANY_ITERATOR:

@@ -118,6 +118,7 @@ def _on(b: Builder, target: Value, index: Value = 0) -> Value:
 
 @rule(np.errstate)
 def _errstate(b: Builder, **settings: Value) -> Value:
-    if any(setting not in ("ignore", "warn") for setting in settings.values()):
+    warns_of_underflow = settings.get("under", settings.get("all")) == "warn"  # By default, NumPy does not.
+    if warns_of_underflow or any(setting not in ("ignore", "warn") for setting in settings.values()):
         raise Refusal("compiled code does not trap floating-point errors", "test the result with np.isfinite")
     return np.errstate
