@@ -11,7 +11,7 @@ from anfray.api.errors import LeftToPython
 from anfray.driver import lenient
 from anfray.driver.outlined import Outlined
 from anfray.frontend.fallback import gain
-from anfray.outline import entrances
+from anfray.outline import plans
 
 
 class CompilerFailed(BaseException):
@@ -27,7 +27,7 @@ def every_piece_pays(*, even_with_calls_of_python=False):
     """Each piece is compiled when it is first reached, however small, and a fault of the compiler's is not hidden."""
     free = {"_ENTERING": 0, "_WORTH_COMPILING": 0, "cost_of_scanning": lambda items: 0}
     with (
-        mock.patch.multiple(entrances, **free),
+        mock.patch.multiple(plans, **free),
         mock.patch.object(gain, "_CALL_OF_PYTHON", 0 if even_with_calls_of_python else gain._CALL_OF_PYTHON),
         mock.patch.object(lenient, "_log_failure", _raise),
     ):

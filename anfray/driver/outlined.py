@@ -21,8 +21,8 @@ from anfray.frontend.fallback.gain import TooLittleWork
 from anfray.frontend.fallback.ownership import Ownership
 from anfray.frontend.fallback.pieces import Piece
 from anfray.ir.nodes import Apply, Graph
-from anfray.outline.entrances import ROOM
 from anfray.outline.family import Family
+from anfray.outline.plans import ROOM
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ class _PieceSettings(Settings):
 
     @property
     def room(self) -> int:
-        return super().room if self.is_placed else 4 * ROOM
+        return super().room if self.is_placed else ROOM
 
     def check_aliases(self, root: Graph, inputs: Sequence[Any]) -> None:
         """A resident array comes back as a copy. If Python went on with that, later writes would miss the array."""

@@ -47,6 +47,21 @@ class Compiler(Protocol):
     def warn_of_misplaced(self, error: CompileError, target: Target) -> None: ...
 
 
+def _method_behind(value: Any) -> FunctionType | None:
+    """What a call of it runs: an object's `__call__`, or the `__init__` of a class that does nothing else."""
+    cls, name = type(value), "__call__"
+    if issubclass(cls, type) and cls.__call__ is type.__call__:
+        cls, name = value if value.__new__ is object.__new__ else object, "__init__"
+    method = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+    return method if type(method) is FunctionType else None
+
+
+def _construct(cls: type[object], initialise: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    if initialise(instance := object.__new__(cls), *args, **kwargs) is not None:
+        raise TypeError("__init__() should return None")
+    return instance
+
+
 class Family:
     def __init__(self, function: Any, compiler: Compiler) -> None:
         self.target, self.is_placed = compiler.target, compiler.is_placed
@@ -61,8 +76,8 @@ class Family:
     def may_have_twin(self, function: Any) -> bool:
         if type(function) is FunctionType:
             return function in PLACED or self._ownership.is_users(function.__code__.co_filename)
-        is_instance = type(inspect.getattr_static(type(function), "__call__", None)) is FunctionType
-        return isinstance(function, MethodType | functools.partial | JitWrapper) or is_instance
+        is_wrapper = isinstance(function, MethodType | functools.partial | JitWrapper)
+        return is_wrapper or ((method := _method_behind(function)) is not None and self.may_have_twin(method))
 
     def twin_of(self, function: Any) -> Any:
         """What to call in its place, which is the function itself if nothing in it pays."""
@@ -85,10 +100,13 @@ class Family:
             return (
                 self.twin_of(function._function) if inherits and type(function._function) is FunctionType else function
             )
-        method = next((vars(base)["__call__"] for base in cls.__mro__ if "__call__" in vars(base)), None)
-        if type(method) is FunctionType and (twin := self.twin_of(method)) is not method:
-            return MethodType(twin, function)
-        return function
+        if (method := _method_behind(function)) is None or (twin := self.twin_of(method)) is method:
+            return function
+        return (
+            functools.partial(_construct, function, twin)
+            if type(function).__call__ is type.__call__
+            else MethodType(twin, function)
+        )
 
     def _placed(self, function: Any, target: Target) -> Any:
         def placed(*args: Any, **kwargs: Any) -> Any:

@@ -79,7 +79,7 @@ class TwinWriter:
         self._outline, self._numbering = outline, outline.numbering
         self.sites: dict[str, Any] = {}  # Those that the twin uses, by the names of its free variables.
         self._used: set[str] = set()  # The names in the statements that pieces may run.
-        self._entrances = 0
+        self._entrances = self._mentions = 0  # So far. The latter counts every site.
         self._around: tuple[ast.stmt, ...] = ()
         self._innermost: LoopSite | None = None
         self._has_pieces = True  # Not in the plain copy of a loop's body.
@@ -100,6 +100,7 @@ class TwinWriter:
     def _name(self, site: Any) -> str:
         name = f".site{self._outline.number_of(site)}"
         self.sites[name] = site
+        self._mentions += 1
         return name
 
     # Statements
@@ -175,9 +176,9 @@ class TwinWriter:
         return [written]
 
     def _with(self, node: ast.With) -> ast.stmt:
-        around, self._around, before = self._around, (*self._around, node), len(self.sites)
+        around, self._around, before = self._around, (*self._around, node), self._mentions
         body = self._block(node.body, None)
-        self._around, has_sites = around, len(self.sites) > before or self._innermost is not None
+        self._around, has_sites = around, self._mentions > before
         written: ast.With = self._copy(node, lambda statements: body)
         for item in written.items if has_sites else ():
             site = self._name(self._outline.with_site(node))

@@ -109,6 +109,16 @@ class Simulation:
         return swing(0.1, steps)
 
 
+class Fitted:
+    def __init__(self, steps):
+        self.names, self.energy = {"a"}, 0.0
+        self.energy = swing(0.1, steps)
+
+
+def behind_a_constructor():
+    return Fitted(steps=TRIPS).energy
+
+
 def behind_a_decorated_method():
     return Simulation().run(TRIPS)
 
@@ -144,6 +154,7 @@ def over_a_structured_array():
         around_a_rare_call,
         behind_a_generator,
         behind_dicts_and_copies,
+        behind_a_constructor,
         behind_a_decorated_method,
         handed_to_scipy,
         handed_to_numpy_and_builtins,
