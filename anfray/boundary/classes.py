@@ -67,7 +67,7 @@ def builtin(name: str) -> Any:
 
 def is_plain_class(cls: type) -> bool:
     """Whether its instances are nothing but their attributes."""
-    if cls is SimpleNamespace:
+    if cls is SimpleNamespace or (cls.__module__, cls.__name__) == ("argparse", "Namespace"):
         return True
     bases = [base for base in cls.__mro__ if base.__module__ not in ("typing", "abc")][:-1]
     return bool(bases) and all(is_users(base) and _is_only_python(vars(base)) for base in bases)

@@ -50,6 +50,7 @@ class Guards:
     fixed: list[tuple[Global, Any]] = field(default_factory=list)  # Each must still be this very object.
     functions: list[tuple[FunctionType, Any]] = field(default_factory=list)  # Each must still have this code.
     constants: dict[int, Hashable] = field(default_factory=dict)  # The fingerprints of leaves that are compiled in.
+    wanted: frozenset[str] | None = None  # As the scan had it.
     apart: list[tuple[int, int]] = field(default_factory=list)  # The pairs of leaves that must not overlap.
     not_all_nan: set[tuple[int, ...]] = field(default_factory=set)  # Of leaves whose identity would then matter.
 

@@ -58,6 +58,10 @@ class Unsupported:
     advice: str
 
 
+UNREAD = Unsupported("a list, a dict or a string that is reached through its whole object", "read it by its name")
+_CHANGING = frozenset((list, dict, set, str))
+
+
 @dataclass(frozen=True, slots=True)
 class Again:
     """A mutable object that the scan has described already."""
@@ -83,6 +87,7 @@ class JitWrapper:
 
     _function: Callable[..., Any]
     _asked_target: Target | None
+    _is_left_to_python = False  # For some call so far.
 
 
 _SCALAR_LEAVES = {cls: Leaf(type_) for cls, type_ in SCALAR_TYPES.items()}
@@ -93,23 +98,28 @@ _object_leaf = functools.cache(lambda cls: Leaf(ObjectType(cls)))
 class Scan:
     """`growing` names the lists to take as run-time lists: by identity, or by place, which holds for later calls.
 
+    `wanted` names the attributes whose lists, dicts, sets and strings to look at, unless all are. A history that grows
+    would otherwise be walked at each call, and make a new version of code that never reads it.
+
     `room` is how many more items it may look at. Beyond that it refuses, as Python would not have had to look.
     """
 
-    __slots__ = ("described", "growing", "leaves", "numbers", "objects", "origin", "places", "room")
+    __slots__ = ("described", "growing", "leaves", "numbers", "objects", "origin", "places", "room", "wanted")
 
-    def __init__(self, growing: Container[Hashable] = (), room: int = UNLIMITED) -> None:
+    def __init__(
+        self, growing: Container[Hashable] = (), room: int = UNLIMITED, wanted: Container[str] | None = None
+    ) -> None:
         self.described: list[Scanned] = []  # One for each argument or variable. Keywords' names precede their values.
         self.leaves: list[Any] = []
         self.objects: list[Any] = []  # Functions and mutable objects, which the program may hand back or change.
         self.numbers: dict[int, int] = {}  # Their positions, by id. _INSIDE for those inside a run-time list.
-        self.growing, self.room = growing, room
+        self.growing, self.room, self.wanted = growing, room, wanted
         self.origin: tuple[Hashable, int] = (None, 0)  # The variable being scanned, and the count of objects before it.
         self.places: tuple[Hashable, ...] = ()  # Of the lists that `growing` named.
 
     def continued(self) -> Scan:
         """A scan that goes on from this one's leaves and objects, with descriptions of its own."""
-        scan = Scan(self.growing, self.room)
+        scan = Scan(self.growing, self.room, self.wanted)
         scan.leaves, scan.objects, scan.numbers = list(self.leaves), list(self.objects), dict(self.numbers)
         return scan
 
@@ -266,6 +276,10 @@ def _scan_foreign_array(scan: Scan, array: Any) -> Scanned:
 
 def _scan_instance(scan: Scan, value: Any) -> Scanned:
     attributes = attributes_of(value)
+    if (wanted := scan.wanted) is not None:
+        attributes = {
+            name: UNREAD if type(x) in _CHANGING and name not in wanted else x for name, x in attributes.items()
+        }
     return scan.mutable(value, type(value), tuple(attributes), attributes.values())
 
 
@@ -296,6 +310,7 @@ def _scan_partial(scan: Scan, value: functools.partial[Any]) -> Scanned:
 _SCANNERS: dict[type, Callable[[Scan, Any], Scanned]] = {
     tuple: lambda scan, value: scan.compound(tuple, value),
     list: _scan_list,
+    Unsupported: lambda scan, value: value,
     dict: _scan_dict,
     set: lambda scan, value: Fixed(value, fingerprint(tuple(value))),
     slice: lambda scan, value: scan.compound(slice, (value.start, value.stop, value.step)),

@@ -20,7 +20,7 @@ from anfray.api.custom_gradients import Derivative, custom_vjp
 from anfray.backends.cpu.entry import ABSENT, Inexpressible, Register, Steps
 from anfray.boundary.classes import is_generator_class, is_named_tuple, is_plain_class
 from anfray.boundary.guards import Guards, matches
-from anfray.boundary.scan import Again, JitWrapper, Leaf, Scan, Scanned
+from anfray.boundary.scan import UNREAD, Again, JitWrapper, Leaf, Scan, Scanned
 from anfray.boundary.structure import (
     UNBOUND,
     Cell,
@@ -36,7 +36,7 @@ from anfray.boundary.structure import (
 )
 from anfray.ir.types import SCALAR_TYPES, ArrayType, type_of_array, with_run_time_dims
 
-_KNOWN_GUARDS = {"arguments", "scanned", "variables", "fixed", "functions", "constants", "apart"}
+_KNOWN_GUARDS = {"arguments", "scanned", "variables", "fixed", "functions", "constants", "apart", "wanted"}
 _PARTS = {slice: ("start", "stop", "step"), range: ("start", "stop", "step"), MethodType: ("__func__", "__self__")}
 
 
@@ -101,7 +101,7 @@ class Checks:
 
     def _compare_with_scan(self, guards: Guards, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         """Results and host actions find values by their positions in a scan, so a difference must mean no entry."""
-        arguments = Scan()
+        arguments = Scan(wanted=guards.wanted)
         arguments.add_arguments(args, kwargs)
         if (scan := guards.admit(arguments, self._any_size)) is None:
             raise Inexpressible
@@ -120,6 +120,8 @@ class Checks:
             self._one(*pair)
 
     def _one(self, described: Scanned, held: Held) -> None:
+        if described is UNREAD:
+            return
         if isinstance(held.value, JitWrapper):
             self._jitted(described, held)
         elif type(described) is Leaf:

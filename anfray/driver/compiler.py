@@ -66,6 +66,7 @@ def compile_call(
         options = replace(
             options, is_strict=settings.strict, room=settings.room, shares_callees=settings.target.traits.is_host
         )
+        options = replace(options, saves_checkpoints=settings.saves_checkpoints)
         translation = translate(settings.function, args, kwargs, settings.where, options)
         root = translation.graph
         loss = loss_of(root, translation.scanned) if settings.weighs_cost and not _has_residents(translation) else None

@@ -90,7 +90,7 @@ class _Run:
         return self._call(registers) if context is None else context.host.__self__
 
     def _fail(self, fault: Fault, registers: Sequence[Any]) -> NoReturn:
-        raise self._call_so_far(registers).error(fault) from None
+        raise self._call_so_far(registers).error(fault)
 
     def _result(self, *registers: Any) -> Any:
         return self._call_so_far(registers).result(tuple([registers[at] for at in self._values]))

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast
 from anfray import runtime
 from anfray.api.errors import CompileError
 from anfray.api.targets import CPU0
-from anfray.boundary.scan import JitWrapper, Scan, plain_key
+from anfray.boundary.scan import UNLIMITED, JitWrapper, Scan, plain_key
 from anfray.driver.settings import Settings
 from anfray.driver.version import Version
 from anfray.ir.compiling import compiling
@@ -74,6 +74,7 @@ class CompiledFunction(_Entered, JitWrapper, Generic[P, R]):
         self._last_used: dict[Hashable, Version] = {}  # By `plain_key`, where the arguments are all of its inputs.
         self._varying: set[Hashable] = set()
         self._growing: set[Hashable] = set()
+        self._wanted: set[str] | None = None if settings.room == UNLIMITED else set()
         self._slow_calls: dict[Version, _SlowCalls] = {}
         self._entries = ()  # The latest first.
         self._lock = threading.RLock()
@@ -139,7 +140,7 @@ class CompiledFunction(_Entered, JitWrapper, Generic[P, R]):
         return version.invocation(scan.leaves, scan.objects)
 
     def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> tuple[Version, Scan]:
-        arguments = Scan(self._growing, self._settings.room)
+        arguments = Scan(self._growing, self._settings.room, self._wanted)
         arguments.add_arguments(args, kwargs)
         key = (remap, *arguments.described)
         for version in self._candidates.get(key, ()):
@@ -194,7 +195,7 @@ class CompiledFunction(_Entered, JitWrapper, Generic[P, R]):
         from anfray.driver.compiler import compile_call
         from anfray.frontend.caller import Options
 
-        options = Options(run_time_dims, self._varying, self._growing)
+        options = Options(run_time_dims, self._varying, self._growing, frozenset(self._wanted or ()))
         compilation = compile_call(self._settings, args, kwargs, remap, options)
         version = Version(compilation, remap, run_time_dims)
         if run_time_dims and similar:
@@ -202,6 +203,8 @@ class CompiledFunction(_Entered, JitWrapper, Generic[P, R]):
         # The compiler's graphs are cycles, which would keep the arguments alive until the next collection.
         used = compilation.translation.scan
         self._growing.update(used.places)
+        if self._wanted is not None:
+            self._wanted.update(version.guards.wanted or ())
         scan = used.continued()
         used.leaves, used.objects, used.growing = [], [], ()
         return version, scan

@@ -70,6 +70,7 @@ class Jitted(Lenient[P, R]):
         # NumPy's error state is no lasting reason. Every piece declines while it holds.
         key = key if key in self._refused else None
         with self._lock:
+            self._is_left_to_python |= key is not None
             if key not in self._outlined:
                 is_full = len(self._outlined) >= _MOST_OUTLINES
                 last = next(reversed(self._outlined.values()), None) if is_full else None

@@ -21,8 +21,9 @@ from anfray.frontend.fallback.gain import TooLittleWork
 from anfray.frontend.fallback.ownership import Ownership
 from anfray.frontend.fallback.pieces import Piece
 from anfray.ir.nodes import Apply, Graph
-from anfray.outline.family import Family
+from anfray.outline.family import Account, Family
 from anfray.outline.plans import ROOM
+from anfray.runtime.invocation import Remap
 
 T = TypeVar("T")
 
@@ -44,6 +45,10 @@ class _PieceSettings(Settings):
         return False  # Its site does.
 
     @property
+    def saves_checkpoints(self) -> bool:
+        return False  # Its survey has decided about flags.
+
+    @property
     def room(self) -> int:
         return super().room if self.is_placed else ROOM
 
@@ -60,13 +65,19 @@ class _PieceSettings(Settings):
 
 
 class _CompiledPiece(Lenient[..., Any]):
-    def __init__(self, settings: _PieceSettings, repeats: bool, may_compile: Callable[[int], bool]) -> None:
+    def __init__(self, settings: _PieceSettings, repeats: bool, account: Account) -> None:
         super().__init__(settings)
         self._ignores_runtimes = not (settings.is_placed or repeats)
-        self._is_worth_compiling, self._short_calls = may_compile, 0
+        self._account, self._short_calls = account, 0
 
     def _may_compile(self, versions: int) -> bool:
-        return self._settings.is_placed or self._is_worth_compiling(versions)
+        return self._settings.is_placed or self._account.may_compile(versions)
+
+    def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> tuple[Version, Scan]:
+        version, scan = super()._find(args, kwargs, remap)
+        if not self._settings.is_placed:
+            self._account.charge_scan(self._settings.room - scan.room)
+        return version, scan
 
     def _translate(self, *call: Any) -> tuple[Version, Scan]:
         version, scan = super()._translate(*call)
@@ -117,10 +128,10 @@ class Outlined:
         self._warn("placed", f"work that is placed on {target} runs in Python", error)
 
     def compile(
-        self, piece: Piece, target: Target, is_placed: bool, repeats: bool, may_compile: Callable[[int], bool]
+        self, piece: Piece, target: Target, is_placed: bool, repeats: bool, account: Account
     ) -> Callable[..., Any]:
         options = vars(replace(self._settings, function=piece, target=target))
-        return _CompiledPiece(_PieceSettings(**options, has_device=is_placed), repeats, may_compile)
+        return _CompiledPiece(_PieceSettings(**options, has_device=is_placed), repeats, account)
 
     def guarded(self, action: Callable[[], T]) -> T | None:
         found = or_refusal(action, self._settings.where)

@@ -51,7 +51,15 @@ class StoredVersion:
         self._function, self._arguments = settings.function, arguments
         self._key: str | None = None
         with suppress(_Unstorable):
-            options = settings.target, settings.sink, settings.backend, settings.strict, remap, run_time_dims
+            options = (
+                settings.target,
+                settings.sink,
+                settings.backend,
+                settings.strict,
+                settings.saves_checkpoints,
+                remap,
+                run_time_dims,
+            )
             described = _Describer().all([Scan().describe(settings.function), *arguments.described])
             self._key = cache.key_of(cache.software_key(), repr((options, described)))
 
@@ -66,7 +74,9 @@ class StoredVersion:
             return None
         bare = copy.copy(version)
         guards = version.guards
-        bare.guards = Guards(constants=guards.constants, apart=guards.apart, not_all_nan=guards.not_all_nan)
+        bare.guards = Guards(
+            constants=guards.constants, wanted=guards.wanted, apart=guards.apart, not_all_nan=guards.not_all_nan
+        )
         try:
             fixed = [_place(variable) for variable, _ in guards.fixed]
             scanned = list(map(_place, guards.scanned))

@@ -17,7 +17,7 @@ from anfray.frontend.guesses import Guesses, Unreachable
 from anfray.frontend.heap import Change, Heap
 from anfray.frontend.memory_maps import MemoryMaps
 from anfray.frontend.tags import Tags
-from anfray.frontend.values.base import Kind, RunTime, Union, Value, class_of_type, kind_for
+from anfray.frontend.values.base import Kind, Ref, RunTime, Union, Value, class_of_type, kind_for
 from anfray.frontend.values.queries import is_known
 from anfray.ir.builder import GraphBuilder
 from anfray.ir.nodes import Apply, Constant, Graph, Inputs, Node
@@ -106,6 +106,10 @@ class Builder(GraphBuilder, ABC):
     @abstractmethod
     def changed(self, change: Change) -> None:
         """An object has new contents, which the caller may be able to see."""
+
+    @abstractmethod
+    def want(self, owner: Ref, name: str) -> NoReturn:
+        """Translate again, with an attribute of the caller's object that the scan has skipped."""
 
     @abstractmethod
     def begin_trip(self) -> None:

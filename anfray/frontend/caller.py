@@ -47,9 +47,11 @@ class Options:
     run_time_dims: bool  # Whether to compile for arrays of any size, or for the sizes at hand.
     varying: Container[Hashable] = ()  # The variables that have been seen to change between calls.
     growing: Collection[Hashable] = ()  # The places of the caller's lists that have been run-time lists before.
+    wanted: frozenset[str] = frozenset()  # The attributes that it has read before: see `Scan`.
     is_strict: bool = True  # Otherwise Python takes over what is refused, so there may be more reasons to refuse.
     room: int = UNLIMITED  # For the scan. With a limit there, translating has one too.
     shares_callees: bool = False  # Only for a CPU: calls cost other devices more.
+    saves_checkpoints: bool = False  # A loop must then stay one call, though it tests a flag.
     supervisor: Any = None  # An `interpreter.Supervisor`.
 
 

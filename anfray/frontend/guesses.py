@@ -48,6 +48,7 @@ class Guesses:
     lists: ListKinds = field(default_factory=ListKinds)
     constant_inputs: set[Hashable] = field(default_factory=set)  # Scalar inputs whose values the code depends on.
     captured: dict[Hashable, set[str]] = field(default_factory=dict)  # Variables that lazy generators read after all.
+    wanted: set[str] = field(default_factory=set)  # Attributes that the scan must not skip.
     flags: set[Hashable] = field(default_factory=set)  # The inputs that are Python bools.
     may_prefer_growing: bool = True
     preferred_growing: bool = False  # Whether some list is a run-time list only because that seemed better.

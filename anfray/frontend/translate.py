@@ -7,17 +7,17 @@ import pkgutil
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from anfray.api.errors import CompileError, Location, Refusal
 from anfray.boundary.callbacks import first_of
 from anfray.boundary.guards import Guards
-from anfray.boundary.reconstruct import Invoke, Reconstruction
+from anfray.boundary.reconstruct import FromObjects, Invoke, Reconstruction
 from anfray.boundary.scan import UNLIMITED, Scan
 from anfray.boundary.schema import Form
-from anfray.boundary.structure import Fixed
+from anfray.boundary.structure import Fixed, attributes_of
 from anfray.frontend.budget import Budget
 from anfray.frontend.caller import Caller, Options
 from anfray.frontend.flow import control
@@ -96,12 +96,14 @@ class _Translator(Interpreter):
     ) -> None:
         args, kwargs = call
         super().__init__(Graph(where.function, GraphKind.ROOT, where), guesses, budget)
-        self.frames, self.callers_reads = [], []
+        self.frames, self.heeds_flags = [], not options.is_strict and not options.saves_checkpoints
         self.is_strict, self.supervisor = options.is_strict, options.supervisor or Supervisor()
         self.shared_calls = SharedCalls() if options.shares_callees else None
-        scan = Scan({*options.growing, *guesses.lists.by_site}, options.room)
+        wanted = None if options.room == UNLIMITED else options.wanted | guesses.wanted
+        scan = Scan({*options.growing, *guesses.lists.by_site}, options.room, wanted)
         scan.add_arguments(args, kwargs)
         self.caller = Caller(self, scan, options)
+        self.caller.guards.wanted = wanted
         self.write_back = WriteBack(self.caller)
         code = getattr(function, "__code__", None)
         names = code.co_varnames[: code.co_argcount] if code else ()
@@ -165,6 +167,14 @@ class _Translator(Interpreter):
             self.maps.note_shown(self.heap.nodes_in(tuple(x for x in args if not is_array(x))), self.location)
         items = tuple(map(reconstructor.describe, (*args, *kwargs.values())))
         self._on_host(Invoke(Fixed(function), items, tuple(kwargs)), reconstructor)
+
+    def want(self, owner: Ref, name: str) -> NoReturn:
+        source, options = self.caller.sources[owner], self.caller.options
+        assert isinstance(source, FromObjects)
+        # If it is too large, it is refused here, at the statement that reads it.
+        Scan(room=options.room // 4, wanted=()).describe(attributes_of(self.caller.scan.objects[source.position])[name])
+        self.guesses.wanted.add(name)
+        raise Retry
 
     def rely_on(self, owner: Any, name: str) -> None:
         self.caller.rely_on(owner, name)

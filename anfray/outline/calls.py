@@ -8,12 +8,13 @@ import enum
 import functools
 import operator
 from collections.abc import Collection, Mapping
-from types import ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from anfray.boundary.classes import is_in
+from anfray.boundary.scan import JitWrapper
 
 if TYPE_CHECKING:
     from anfray.outline.family import Outline
@@ -21,8 +22,10 @@ if TYPE_CHECKING:
 # These call their arguments, and nothing compares what they keep with the original.
 _CALL_BACK = (map, filter, sorted, min, max, functools.reduce)
 _CALL_BACK += (np.vectorize, np.frompyfunc, np.apply_along_axis)  # type: ignore[assignment]
-# A method of the user's that has one of these names is missed, and calls of the built-in ones cost nothing.
+# A call of these gets no site, and so costs nothing, unless a class of the user's in the same module has one too.
 _BUILT_IN_METHODS = {name for cls in (str, list, dict, set, np.ndarray) for name in dir(cls)} - {"update"}
+_TAKES_A_FUNCTION = {"f", "fun", "func", "func1d", "function", "pyfunc", "key", "metric", "callback"}
+_TAKES_A_FUNCTION |= {"jac", "Dfun", "fprime", "fprime2", "hess", "hessp", "matvec", "rmatvec"}
 _MOST_MISSES = 8
 _CALLS_ON_TRIAL = 2048
 _CALLING = 150  # Nanoseconds.
@@ -53,7 +56,7 @@ def callee_of(call: ast.Call, namespace: Mapping[str, Any], variables: Collectio
 
     function, method = found(call.func), getattr(call.func, "attr", None)
     if function is None:
-        if method in _BUILT_IN_METHODS:
+        if method in _BUILT_IN_METHODS and method not in outline.users_methods:
             return Callee.NUMPY if hasattr(np.ndarray, method) else Callee.OTHER
         return Callee.MAYBE_USERS
     if outline.family.may_have_twin(function):
@@ -62,6 +65,12 @@ def callee_of(call: ast.Call, namespace: Mapping[str, Any], variables: Collectio
         return Callee.CALLS_BACK
     is_numpy = isinstance(function, np.ufunc) or is_in(str(getattr(function, "__module__", "")), "numpy")
     return Callee.NUMPY if is_numpy else Callee.OTHER
+
+
+def may_be_callback(argument: ast.expr, keyword: str | None = None) -> bool:
+    """Of the first argument, or of one with a keyword. Others, such as SciPy's `args`, are passed on as data."""
+    is_named = keyword is None or keyword in _TAKES_A_FUNCTION
+    return is_named and isinstance(argument, ast.Name | ast.Lambda | ast.Attribute)
 
 
 class CallSite:
@@ -78,14 +87,15 @@ class CallSite:
             self._misses, self._hands_over = 0, False
             self._calls_left -= 1
             if not self._calls_left:
-                self._end_trial()
+                self._end_trial(function)
         elif self.live:
             self._hands_over = type(function).__module__ in ("builtins", "numpy") and _calls_back(function)
             self._miss()
         return twin
 
     def handed(self, argument: Any) -> Any:
-        if not self._hands_over or (twin := self._family.twin_of(argument)) is argument:
+        is_function = type(argument) in (FunctionType, MethodType, functools.partial)  # An object may be data too.
+        if not (self._hands_over and is_function) or (twin := self._family.twin_of(argument)) is argument:
             return argument
         self._misses = 0
         return _Handed(twin, argument)
@@ -95,9 +105,12 @@ class CallSite:
         if self._misses > _MOST_MISSES:
             self._retire()
 
-    def _end_trial(self) -> None:
+    def _end_trial(self, function: Any) -> None:
         """Twins that only call one another, as a recursive one does, would keep their sites for ever."""
-        if self._family.saved - self._saved_before < _CALLS_ON_TRIAL * _CALLING:
+        is_in_vain = self._family.saved - self._saved_before < _CALLS_ON_TRIAL * _CALLING
+        if is_in_vain and not isinstance(
+            function, JitWrapper
+        ):  # Going through `jit` again costs more, and deepens the stack.
             self._retire()
         self._calls_left, self._saved_before = _CALLS_ON_TRIAL, self._family.saved
 

@@ -32,12 +32,13 @@ Frame = Any  # A function whose closure has the cells of a twin's variables.
 
 # In nanoseconds, as the cost model's are.
 _DECLINING, _FAILING = 1000, 20_000
+_SCANNING, _SCANNING_AN_ITEM = 8000, 1500
 _MOST_WASTED = 2e6
 
 _FREE_VERSIONS = 8  # Further ones must have been earned.
 _MOST_SURVEYS = 6
 _TRIPS_TO_SETTLE = 256
-_SLICE_SECONDS = 0.01
+_SLICE_SECONDS, _LONGEST_SLICE_SECONDS = 0.01, 1.0
 
 
 class EntranceSite:
@@ -132,16 +133,17 @@ class EntranceSite:
             plan.entries_to_wait -= 1
             return NOT_ENTERED
         if plan.compiled is None:
-            plan.compiled = self._family.compile(
-                plan.piece, plan.target, plan.is_placed, plan.repeats, self._may_compile
-            )
+            plan.compiled = self._family.compile(plan.piece, plan.target, plan.is_placed, plan.repeats, self)
         # A copy, as another thread may be entering it from an older twin.
-        plan = self._plans[placement] = copy.copy(plan)
+        plan = copy.copy(plan)
         plan.wiring = Wiring(plan.piece, self._outline.places_in(frame), list(map(self._resume_at, plan.piece.stops)))
-        plan.frame_code = frame.__code__
+        plan.frame_code, self._plans[placement] = frame.__code__, plan
         return self.enter(frame, lead, cursor)
 
-    def _may_compile(self, versions: int) -> bool:
+    def charge_scan(self, items: int) -> None:
+        self._waste(_SCANNING + items * _SCANNING_AN_ITEM)
+
+    def may_compile(self, versions: int) -> bool:
         return versions < _FREE_VERSIONS + self._balance / COMPILING
 
     def _resume_at(self, stop: ast.stmt | End) -> int:
@@ -180,7 +182,7 @@ class EntranceSite:
             return not isinstance(statement, ast.With) or self._outline.with_site(statement).may_catch
 
         caught = self.entrance.liveness.when_caught
-        return frozenset().union(*(caught[each] for each in self._around if catches(each)))
+        return self.entrance.code.definition.escaping.union(*(caught[each] for each in self._around if catches(each)))
 
 
 class LoopSite(EntranceSite):
@@ -217,7 +219,7 @@ class LoopSite(EntranceSite):
         self._item = cursor.item
         pause = self._resume_at(loop.body[0] if isinstance(loop, ast.While) else End.FINISHED)
         # Until it is known whether the loop tests a flag, and if it does, it runs in slices that grow to some 20 ms.
-        at, trips, start = NOT_ENTERED, 1, cursor.position - 1
+        at, trips, start, least = NOT_ENTERED, 1, cursor.position - 1, math.inf
         while True:
             plan, began = self._plans.get(PLACEMENT.get()), time.perf_counter()
             end = min(start + trips, cursor.end) if plan is None or plan.runs_in_slices else cursor.end
@@ -225,4 +227,8 @@ class LoopSite(EntranceSite):
             if reached != pause or cursor.position >= cursor.end:
                 return reached or at
             at, start = pause, cursor.position
-            trips = 4 * trips if time.perf_counter() - began < _SLICE_SECONDS else trips
+            seconds = time.perf_counter() - began
+            least = min(least, seconds)
+            # Each slice on a device sends it the arrays again, which must remain a small part of the time.
+            is_sent = plan is not None and plan.is_placed and seconds < min(20 * least, _LONGEST_SLICE_SECONDS)
+            trips = 4 * trips if is_sent or seconds < _SLICE_SECONDS else trips

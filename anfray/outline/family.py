@@ -18,7 +18,7 @@ from anfray.frontend.fallback.ownership import Ownership
 from anfray.frontend.fallback.pieces import Piece
 from anfray.frontend.syntax.source import Code, code_of
 from anfray.ir.compiling import compiling
-from anfray.outline.calls import Callee, CallSite, callee_of
+from anfray.outline.calls import Callee, CallSite, callee_of, may_be_callback
 from anfray.outline.contexts import PLACEMENT, Placing, WithSite
 from anfray.outline.entrances import EntranceSite
 from anfray.outline.numbering import Numbering
@@ -30,6 +30,15 @@ T = TypeVar("T")
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
 
+class Account(Protocol):
+    """What a compiled piece asks and tells its site."""
+
+    def may_compile(self, versions: int) -> bool: ...
+
+    def charge_scan(self, items: int) -> None:
+        """An entry was checked in Python, as one with a run-time list always is."""
+
+
 class Compiler(Protocol):
     """What the driver does for a family."""
 
@@ -37,9 +46,9 @@ class Compiler(Protocol):
     is_placed: bool  # Whether its options ask for compiled code, whatever that costs.
 
     def compile(
-        self, piece: Piece, target: Target, is_placed: bool, repeats: bool, may_compile: Callable[[int], bool]
+        self, piece: Piece, target: Target, is_placed: bool, repeats: bool, account: Account
     ) -> Callable[..., Any]:
-        """A function that runs the piece, or else raises LeftToPython. `may_compile` is told its count of versions."""
+        """A function that runs the piece, or else raises LeftToPython."""
 
     def guarded(self, action: Callable[[], T]) -> T | None:
         """None if it is refused."""
@@ -95,11 +104,11 @@ class Family:
         if cls is functools.partial:
             twin = self.twin_of(function.func)
             return function if twin is function.func else functools.partial(twin, *function.args, **function.keywords)
-        if issubclass(cls, JitWrapper):  # It inherits the device, as it would if it were inlined.
-            inherits = function._asked_target is None and PLACEMENT.get() is not None
-            return (
-                self.twin_of(function._function) if inherits and type(function._function) is FunctionType else function
-            )
+        if issubclass(cls, JitWrapper):
+            # As if it were inlined, it inherits the device. One that Python runs anyway need not be asked again.
+            inherits = function._asked_target is None and (PLACEMENT.get() is not None or function._is_left_to_python)
+            is_own = (inherits or function._function is self._root) and type(function._function) is FunctionType
+            return self.twin_of(function._function) if is_own else function
         if (method := _method_behind(function)) is None or (twin := self.twin_of(method)) is method:
             return function
         return (
@@ -141,6 +150,13 @@ class Outline:
     @functools.cached_property
     def variables(self) -> frozenset[str]:
         return self.code.definition.locals | set(self.code.free_names)
+
+    @functools.cached_property
+    def users_methods(self) -> frozenset[str]:
+        """The names of those of the classes that its module defines or imports."""
+        classes = (each for each in list(self.code.namespace.values()) if issubclass(type(each), type))
+        members = (member for cls in classes for base in cls.__mro__ for member in vars(base).items())
+        return frozenset(name for name, x in members if type(x) is FunctionType and self.family.may_have_twin(x))
 
     def rewrite(self) -> None:
         with self.family.lock, compiling():
@@ -195,13 +211,11 @@ class Outline:
 
     def call_site(self, call: ast.Call) -> CallSite | None:
         callee = self.callee_of(call)
-        arguments = (*call.args[:1], *(keyword.value for keyword in call.keywords))
-        if callee is Callee.MAYBE_USERS or (callee is Callee.CALLS_BACK and any(map(self._may_be_function, arguments))):
+        keywords = (may_be_callback(each.value, each.arg) for each in call.keywords if each.arg)
+        hands_over = callee is Callee.CALLS_BACK and any((*map(may_be_callback, call.args[:1]), *keywords))
+        if callee is Callee.MAYBE_USERS or hands_over:
             return site if (site := self.site(call, CallSite)).live else None
         return None
-
-    def _may_be_function(self, argument: ast.expr) -> bool:
-        return isinstance(argument, ast.Name | ast.Lambda | ast.Attribute)
 
     def with_site(self, statement: ast.With) -> WithSite:
         return self.site(statement, lambda outline: WithSite(outline._forget_plans))

@@ -23,7 +23,7 @@ _ROOM_FOR_ONE = 256
 
 # In nanoseconds, as the cost model's are.
 COMPILING = 30e6
-_ENTERING, _ENTERING_A_LOOP = 900, 2500
+_ENTERING, _ENTERING_A_LOOP = 2200, 4000
 _WORTH_COMPILING = 1e6  # What a piece without a loop must have been able to save, if it is entered more than once.
 
 
@@ -60,7 +60,7 @@ def plan_for(
 
     def given(name: str) -> Any:
         """A large container must not keep the statements that do not use it from compiling."""
-        value, scan = value_in(cell_of(name)), Scan(room=_ROOM_FOR_ONE)
+        value, scan = value_in(cell_of(name)), Scan(room=_ROOM_FOR_ONE, wanted=())
         try:
             scan.describe(value)
         except (Refusal, RecursionError):

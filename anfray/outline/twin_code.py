@@ -6,6 +6,7 @@ import __future__
 import ast
 import copy
 import warnings
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterator
 from types import CodeType
 
@@ -32,7 +33,8 @@ def compile_twin(code: Code, body: list[ast.stmt], sites: Collection[str]) -> Co
         flags = original.co_flags & _FUTURE_FLAGS
         module = compile(ast.fix_missing_locations(tree), code.filename, "exec", flags, dont_inherit=True)
     made = next(each for each in _nested(module) if each.co_name == _TWIN)
-    originals = {_key(each): each for each in _nested(original)}
+    keys = Counter(map(_key, _nested(original)))  # Without columns, two lambdas of a line look alike.
+    originals = {key: each for each in _nested(original) if keys[key := _key(each)] == 1}
     return _renamed(made, made.co_qualname, original.co_qualname, originals).replace(co_name=original.co_name)
 
 

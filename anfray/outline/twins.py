@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 from anfray.frontend.fallback.pieces import RESULT, Entrance
 from anfray.frontend.syntax.names import Comprehension, is_read_of_frame, uses_in
-from anfray.outline.calls import Callee
+from anfray.outline.calls import Callee, may_be_callback
 from anfray.outline.entrances import EntranceSite, LoopSite
 from anfray.outline.numbering import LOOP_ENDED, NOT_ENTERED, RETURNED
 
@@ -92,7 +92,8 @@ class TwinWriter:
         if not self._entrances:
             return [*declarations, *written]
         receiver = {self._outline.code.definition.receiver or ""}  # `super()` reads it.
-        names = [*sorted((self._used | receiver) & self._outline.variables), RESULT]
+        used = {*self._used, *map(self._outline.code.mangled, self._used)}
+        names = [*sorted((used | receiver) & self._outline.variables), RESULT]
         cells = ast.Tuple([ast.Name(name, ast.Load()) for name in names], ast.Load())
         start = _filled("at = result = NOT_ENTERED\nframe = lambda: CELLS", statements[0], CELLS=cells)
         return [*declarations, *start, *written]
@@ -253,8 +254,8 @@ class TwinWriter:
         return copied
 
     def _add_site(self, call: ast.Call, site: str) -> None:
-        def handed(argument: ast.expr) -> ast.expr:
-            if not isinstance(argument, ast.Name | ast.Lambda | ast.Attribute):
+        def handed(argument: ast.expr, keyword: str | None = None) -> ast.expr:
+            if not may_be_callback(argument, keyword):
                 return argument
             return _expression("site.handed(VALUE) if site.live else VALUE", argument, site=site, VALUE=argument)
 
@@ -264,14 +265,16 @@ class TwinWriter:
         call.func = _expression(template, call, site=site, FUNCTION=call.func)
         call.args[:1] = map(handed, call.args[:1])
         for keyword in call.keywords:
-            keyword.value = handed(keyword.value) if keyword.arg else keyword.value
+            keyword.value = handed(keyword.value, keyword.arg) if keyword.arg else keyword.value
 
 
 def _without_added_names(names: Any) -> Any:
     """Of what `locals()` or `dir()` gives."""
     if type(names) is list:
         return [name for name in names if name[:1] != "."]
-    return {name: names[name] for name in names if name[:1] != "."} if type(names) is dict else names
+    for name in [name for name in names if name[:1] == "."] if type(names) is dict else ():
+        del names[name]  # In place: before Python 3.13, what is stored in it lasts.
+    return names
 
 
 def _names_in(statements: Sequence[ast.stmt]) -> set[str]:

@@ -61,8 +61,10 @@ def run_here(invocation: Invocation) -> Any:
         else:
             outputs = _implicit.run(invocation, Cancellation(), sys.getrecursionlimit())
     except Fault as fault:
-        raise invocation.error(fault) from None
-    return invocation.result(outputs)
+        errors = [invocation.error(fault)]
+    else:
+        return invocation.result(outputs)
+    raise errors.pop()  # Out here, its context is what the caller is handling. No variable keeps it, and so this frame.
 
 
 def _are_plain(inputs: Sequence[Any]) -> bool:
@@ -271,12 +273,14 @@ class Runtime:
                 outputs = engine.run(invocation, cancellation, depth_limit)
                 outcome = "returned"
             except Fault as fault:
-                raise invocation.error(fault) from None
+                errors = [invocation.error(fault)]
             except (CancelledError, KeyboardInterrupt):
                 outcome = "cancelled"
                 raise
             finally:
                 self._emit(CallEnded(invocation.program.name, outcome, time.perf_counter() - began))
+            if outcome == "raised":
+                raise errors.pop()
             return invocation.result(outputs)
 
         return Job(work, uses_of(invocation.inputs, invocation.program.inputs), invocation.rebinds)

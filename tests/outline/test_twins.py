@@ -363,6 +363,70 @@ def test_locals_shows_only_the_functions_own_variables(n):
     return dict(sorted(locals().items())), dir(), eval("unused")
 
 
+@outlined(raises(KeyError, 5))
+def test_a_bare_raise_in_a_loop_of_a_handler(n):
+    try:
+        return {}[opaque(n)]
+    except KeyError:
+        for i in range(n):
+            n += i
+            if i == 3:
+                raise
+
+
+@outlined((4,))
+def test_what_is_stored_in_locals_lasts_where_it_does_in_python(n):
+    locals()["added"] = n
+    for i in range(n):
+        n += i
+    return locals().get("added"), n
+
+
+def leaking(out, n):
+    k = 0
+    out.append(k * e for e in opaque([1]))
+    for i in range(9):
+        k = k + 10 // (n - i)
+
+
+@outlined((3,))
+def test_a_generator_expression_that_outlives_a_failure(n):
+    with contextlib.suppress(ZeroDivisionError):
+        leaking(out := [], n)
+    return list(out[0])
+
+
+class Private:
+    def count(self, n):
+        __total = opaque(0)
+
+        def add():
+            nonlocal __total
+            opaque(0)
+            for i in range(n):
+                __total += i
+
+        add()
+        return __total
+
+
+@outlined((5,))
+def test_a_private_name_in_a_closure(n):
+    return Private().count(n)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_error_has_the_context_that_python_gives_it(strict):
+    compiled = af.jit(lambda a: a[int(a[0])], strict=strict)
+    for _ in range(4):  # The last ones take the native entry.
+        try:
+            raise KeyError("first")
+        except KeyError as first:
+            with pytest.raises(IndexError) as caught:
+                compiled(np.full(2, 7))
+            assert caught.value.__context__ is first and not caught.value.__suppress_context__
+
+
 def test_a_traceback_has_the_users_frames():
     def failing(a):
         opaque(a)

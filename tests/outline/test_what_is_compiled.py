@@ -1,11 +1,14 @@
 """Which parts are native under the default cost model, told by how often the interpreter comes to a `# hot` line."""
 
+import argparse
 import contextlib
 import copy
 import functools
+import inspect
 import math
 import pickle
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -119,6 +122,49 @@ def behind_a_constructor():
     return Fitted(steps=TRIPS).energy
 
 
+class Wave:
+    def __init__(self):
+        self.u, self.history, self.notes = np.linspace(0, 1, 50) ** 2, [], {"kept": "note"}
+
+    def step(self):
+        for i in range(1, len(self.u) - 1):
+            self.u[i] += 0.1 * (self.u[i - 1] - self.u[i]) * len(self.notes)  # hot
+
+
+def beside_a_history_that_grows():
+    wave = Wave()
+    for step in iter(set(range(300))):
+        wave.step()
+        wave.history.append(f"step {step}")
+        if step == 299:
+            return wave.u
+
+
+def with_options_from_argparse():
+    options = argparse.Namespace(rate=0.999)
+    x = float(options == argparse.Namespace(rate=0.999)) + ("rate" in options)
+    for _ in range(TRIPS):
+        x = x * options.rate + 1  # hot
+    return x
+
+
+@contextlib.contextmanager
+def stopwatch(times):
+    began = time.perf_counter()
+    try:
+        yield
+    finally:
+        times.append(time.perf_counter() - began)
+
+
+def under_a_manager_that_is_a_generator():
+    u = np.ones(3)
+    with stopwatch([]):
+        for _ in range(TRIPS):
+            u = u * 0.999 + 1  # hot
+    return u
+
+
 def behind_a_decorated_method():
     return Simulation().run(TRIPS)
 
@@ -155,6 +201,8 @@ def over_a_structured_array():
         behind_a_generator,
         behind_dicts_and_copies,
         behind_a_constructor,
+        with_options_from_argparse,
+        under_a_manager_that_is_a_generator,
         behind_a_decorated_method,
         handed_to_scipy,
         handed_to_numpy_and_builtins,
@@ -168,6 +216,51 @@ def test_a_hot_loop_is_native_from_the_first_call(function):
         result, visits = python_visits(compiled)
         assert_same(result, expected)
         assert visits < 40
+
+
+def test_attributes_that_a_piece_does_not_read_make_no_versions():
+    compiled = af.jit(beside_a_history_that_grows)
+    with pieces_entered() as entries:
+        assert_same(compiled(), beside_a_history_that_grows())
+    assert entries["for i in range(1, len(self.u) - 1):"] == 300
+
+
+def test_an_attribute_that_was_skipped_is_seen_once_it_is_read():
+    def scaled(wave, uses_notes):
+        return wave.u * (len(wave.notes["kept"]) + len(wave.history) if uses_notes == "yes" else 2)
+
+    compiled, wave = af.jit(scaled), Wave()
+    for uses_notes in ["no"] * 4 + ["yes", "no"] * 4:
+        wave.history.append(1.0)
+        wave.notes = {"kept": wave.notes["kept"] + "!"}
+        assert_same(compiled(wave, uses_notes), scaled(wave, uses_notes))
+
+
+def test_an_object_that_is_handed_on_as_data_is_itself():
+    from scipy.integrate import quad
+
+    class Model:
+        calls = 0
+
+        def __call__(self, x):
+            return swing(x, 3)
+
+    def integrand(x, model):
+        model.calls += isinstance(model, Model)
+        return model(x)
+
+    assert af.jit(lambda model: quad(integrand, 0, 1, args=model)[0] > 0 and model.calls)(Model()) == 21
+
+
+@af.jit
+def depth_of(n):
+    return len({n}) - 1 if n == 0 else depth_of(n - 1) + 1
+
+
+@pytest.mark.filterwarnings("ignore::anfray.PerformanceWarning")
+def test_a_decorated_function_recurses_as_deeply_as_a_plain_one():
+    depth = sys.getrecursionlimit() - len(inspect.stack()) - 120
+    assert [depth_of(depth) for _ in range(6)] == [depth] * 6
 
 
 def test_array_statements_in_a_loop_of_pythons_are_compiled_together():
@@ -279,14 +372,49 @@ def until_the_item(job):
     return trips
 
 
-@pytest.mark.parametrize("function", [until_the_global, until_the_attribute, until_the_item])
+def until_a_variable_says_so(job):
+    x, trips, is_running = 1.0, 0, True
+    while is_running and trips < LONG:
+        x, trips = x * 0.999 + 1, trips + 1  # hot
+        has_signal = job.phase == "stopping" or x < 0
+        if has_signal:
+            is_running = False
+    return trips
+
+
+def is_cancelled(job):
+    return job.cancelled
+
+
+def until_a_helper_says_so(job):
+    x = 1.0
+    for trips in range(LONG):
+        x = x * 0.999 + 1  # hot
+        if is_cancelled(job):  # noqa: SIM102
+            if trips % 8 == 0:
+                return trips
+    return LONG
+
+
+def until_there_is_a_message(job):
+    x, trips = 1.0, 0
+    while not job.messages and trips < LONG:
+        x, trips = x * 0.999 + 1, trips + 1  # hot
+    return trips
+
+
+UNTIL = [until_the_global, until_the_attribute, until_the_item, until_a_variable_says_so, until_a_helper_says_so]
+
+
+@pytest.mark.parametrize("function", [*UNTIL, until_there_is_a_message])
 @pytest.mark.parametrize("setter", ["handler", "thread"])
 def test_a_loop_sees_a_flag_that_is_set_meanwhile(function, setter, monkeypatch):
-    job = types.SimpleNamespace(cancelled=False, state={"signal": None})
+    job = types.SimpleNamespace(cancelled=False, state={"signal": None}, phase="running", messages=[])
 
     def stop(*_):
         monkeypatch.setitem(globals(), "STOP", True)
-        job.cancelled, job.state["signal"] = True, 15
+        job.cancelled, job.state["signal"], job.phase = True, 15, "stopping"
+        job.messages.append(1)
 
     def when_it_is_running():
         deadline = time.monotonic() + 60
@@ -311,6 +439,13 @@ def test_a_flag_that_the_loop_sets_itself_is_no_reason_to_leave_it_to_python():
             job.done = bool(u[0] < 0.01)
 
     assert not af.jit(settle).explain(types.SimpleNamespace(done=False), np.ones(1_000_000)).python_lines
+
+
+def test_a_loop_that_is_checkpointed_stays_one_call(tmp_path):
+    job = types.SimpleNamespace(cancelled=True)
+    assert af.jit(until_a_helper_says_so).explain(job).python_lines
+    with af.Runtime(ray=None, checkpoints=tmp_path):
+        assert not af.jit(until_a_helper_says_so).explain(job).python_lines
 
 
 # NumPy's error state

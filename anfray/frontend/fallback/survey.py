@@ -107,6 +107,7 @@ def _piece(record: _Record, parts: Sequence[ast.AST], stops: Sequence[ast.stmt])
     named = uses.read | uses.bound | uses.captured
     if "super" in named and definition.receiver:
         named |= {definition.receiver, "__class__"}
+    named |= set(map(entrance.code.mangled, named)) & set(entrance.code.free_names)
     assigned = uses.bound & definition.locals
     shared = named & {*definition.cells, *entrance.code.free_names, *record.not_numbers}
     live = entrance.liveness.before[entrance.statements[0]] | (entrance.live_at(End.FINISHED) if loop else set())

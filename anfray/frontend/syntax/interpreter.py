@@ -87,7 +87,7 @@ class Interpreter(Builder):
     supervisor = Supervisor()
     shared_calls: SharedCalls | None = None
     is_strict = True  # Whether a refusal is the end, or else Python takes over.
-    callers_reads: list[tuple[ast.expr, bool]]  # Of what may be a flag, and whether it is a bool: see `flags`.
+    heeds_flags = False  # See `flags`.
 
     @abstractmethod
     def global_cell(self, namespace: dict[str, Any], name: str) -> Ref: ...
@@ -161,7 +161,7 @@ class Interpreter(Builder):
 
     def cell_of(self, name: str) -> Ref | None:
         """Where a captured or global variable is kept."""
-        held = self.variables.get(name, MISSING)
+        held = self.variables.get(name if name in self.variables else self.mangled(name), MISSING)
         if isinstance(held, Ref) and held.cls is Cell:
             return held
         is_local = name in self.code.definition.locals or name in self.frames[-1].comprehension_names

@@ -98,6 +98,20 @@ def is_read_of_frame(node: ast.AST) -> bool:
     return False
 
 
+_CONSUMERS = frozenset(
+    ["all", "any", "dict", "fromiter", "fsum", "join", "list", "max", "min", "prod", "set", "sorted", "sum", "tuple"]
+)
+
+
+def _unconsumed_generators(body: list[ast.stmt]) -> list[ast.AST]:
+    nodes = [node for top in body for node in ast.walk(top)]
+    calls = (node for node in nodes if isinstance(node, ast.Call) and node.args)
+    consumed = {
+        call.args[0] for call in calls if getattr(call.func, "id", getattr(call.func, "attr", "")) in _CONSUMERS
+    }
+    return [node for node in nodes if isinstance(node, ast.GeneratorExp) and node not in consumed]
+
+
 def parameters(arguments: ast.arguments) -> Iterator[str]:
     every = (*arguments.posonlyargs, *arguments.args, arguments.vararg, *arguments.kwonlyargs, arguments.kwarg)
     return (argument.arg for argument in every if argument is not None)
@@ -115,6 +129,10 @@ class Definition:
         self.locals = frozenset(uses.bound | set(parameters(node.args))) - uses.globals - uses.nonlocals
         reads_frame = any(map(is_read_of_frame, (node for top in self.body for node in ast.walk(top))))
         self.read_lazily = self.locals if reads_frame else self.locals & uses.read_lazily
+        # What a generator expression may read after this function has raised.
+        self.escaping = (
+            self.locals & uses_in(_unconsumed_generators(self.body)).read_lazily if uses.read_lazily else frozenset()
+        )
         self.receiver = next(parameters(node.args), None) if "super" in uses.read else None  # super() reads it.
         self.cells = self.locals & {*uses.captured, self.receiver}
         self.free = frozenset(uses.read | uses.captured | uses.nonlocals) - self.locals - uses.globals

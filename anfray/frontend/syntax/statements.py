@@ -127,8 +127,7 @@ def _import(it: Interpreter, node: ast.Import | ast.ImportFrom) -> None:
 
 @handles(ast.If)
 def _if(it: Interpreter, node: ast.If) -> None:
-    evaluate = functools.partial(condition, it, node.test)
-    test = flags.test_for_leaving(it, node.test, evaluate) if flags.leaves_loop(node) else evaluate()
+    test = condition(it, node.test)
     it.at(node)
     live = it.liveness.after[node]
     loops.conditional(it, test, lambda: it.block(node.body), lambda: it.block(node.orelse), live)
@@ -149,7 +148,7 @@ def _while(it: Interpreter, node: ast.While) -> None:
 
 def loop_test(it: Interpreter, node: ast.While) -> Value:
     flags.begin_round(it)
-    return flags.test_for_leaving(it, node.test, lambda: condition(it, node.test))
+    return condition(it, node.test)
 
 
 @handles(ast.For)
@@ -192,6 +191,8 @@ def _with(it: Interpreter, node: ast.With) -> None:
 @handles(ast.Raise)
 def _raise(it: Interpreter, node: ast.Raise) -> None:
     if node.exc is None:
+        if not it.is_strict:
+            raise Refusal("a bare `raise` needs the exception that Python is handling", "name the exception")
         it.fail(RuntimeError("No active exception to reraise"))
     with it.having("raising", (it.frames[-1].first_site, node.exc)):
         error = it.run(node.exc)

@@ -11,8 +11,9 @@ from types import MemberDescriptorType, SimpleNamespace
 from typing import Any, NoReturn
 
 from anfray.api.custom_gradients import Derivative
-from anfray.api.errors import Refusal
+from anfray.api.errors import MOVE_IT_OUT, Refusal
 from anfray.boundary.classes import defines, has_own, is_named_tuple, is_plain_class
+from anfray.boundary.scan import UNREAD
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import MISSING, UNBOUND, Function, Method, Placed
 from anfray.frontend.builder import Args, Builder, Kwargs
@@ -54,7 +55,7 @@ class Instance(HasUsersClass, Ref):
             raise Refusal(f"{self.name} has its own __getattribute__", "use plain attributes")
         found = class_attribute(b, self.cls, name)  # Even if it is shadowed: it may become a property.
         if name in contents.detail and not _intercepts(self.cls, name):
-            return contents.as_dict()[name]
+            return b.want(self, name) if (value := contents.as_dict()[name]) is UNREAD else value
         is_there = found is not MISSING and not isinstance(found, MemberDescriptorType)
         may_be_missed = not is_there or is_structure(found, property)
         has_fallback = may_be_missed and class_attribute(b, self.cls, "__getattr__") is not MISSING
@@ -173,7 +174,7 @@ def _construct(b: Builder, cls: type, args: Args, kwargs: Kwargs) -> Value:
     if cls is SimpleNamespace and not args:
         return b.heap.allocate(structure(cls, tuple(kwargs.values()), tuple(kwargs)))
     if class_attribute(b, cls, "__new__") is not MISSING or type(cls).__call__ is not type.__call__:
-        raise Refusal(f"{cls.__name__} has its own __new__ or metaclass", "make the object outside, and pass it")
+        raise Refusal(f"{cls.__name__} has its own __new__ or metaclass", MOVE_IT_OUT)
     if class_attribute(b, cls, "__del__") is not MISSING:
         raise Refusal(f"{cls.__name__} has a __del__, which would not run", "make the object outside, and pass it")
     if inspect.isabstract(cls):

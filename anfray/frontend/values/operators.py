@@ -233,6 +233,8 @@ def class_attribute(b: Builder, cls: type, name: str, after: type | None = None)
             found = b.capture(base, name)
             if found is not UNBOUND:
                 return found
+        elif base.__module__ == "argparse" and name in vars(base):  # A Namespace is plain but for a few methods.
+            raise Refusal(f"Namespace.{name} cannot be compiled", "use the options by their names")
     return MISSING
 
 
