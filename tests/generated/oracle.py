@@ -17,7 +17,7 @@ from unittest import mock
 import numpy as np
 
 import anfray as af
-from tests.pieces import every_piece_pays
+from tests.pieces import CompilerFailed, every_piece_pays
 
 from . import guards
 
@@ -67,7 +67,7 @@ def observe(function, args, global_arrays=()):
         warnings.simplefilter("ignore", af.PerformanceWarning)
         try:
             result = function(*args)
-        except Exception as raised:
+        except (Exception, CompilerFailed) as raised:
             error = raised
     held = arrays_in([args, global_arrays])
     memory = [(array if array.base is None else array.base).copy() for array in held]

@@ -363,6 +363,21 @@ def test_locals_shows_only_the_functions_own_variables(n):
     return dict(sorted(locals().items())), dir(), eval("unused")
 
 
+@outlined((np.ones(3),), (np.ones(9),))
+def test_a_break_that_only_a_later_version_reaches(a):
+    total, seen = 0.0, set()
+    for i in range(6):
+        total += a[0] * i
+        with np.errstate(all="ignore"):
+            if len(a) > 5 and i == 3:
+                break
+        if i == 1:
+            seen.add(i)
+    else:
+        total = -total
+    return total
+
+
 @outlined(raises(KeyError, 5))
 def test_a_bare_raise_in_a_loop_of_a_handler(n):
     try:

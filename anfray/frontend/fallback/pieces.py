@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import ast
 import enum
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeAlias
@@ -27,7 +28,7 @@ from anfray.frontend.syntax import flags
 from anfray.frontend.syntax.expressions import assign
 from anfray.frontend.syntax.interpreter import Frame, Interpreter, Supervisor
 from anfray.frontend.syntax.liveness import Liveness, Names, liveness_of
-from anfray.frontend.syntax.names import uses_in
+from anfray.frontend.syntax.names import blocks_of, uses_in
 from anfray.frontend.syntax.source import Code
 from anfray.frontend.syntax.statements import loop_test
 from anfray.frontend.values.base import Ref, Structure, Value, kind_of_class, structure
@@ -48,6 +49,7 @@ class End(enum.Enum):
 Stop: TypeAlias = ast.stmt | End
 RESULT = ".result"  # The variable that takes what a `return` gives.
 _POSITION = "#position"
+_ALWAYS_PYTHONS = ast.Delete | ast.Import | ast.ImportFrom | ast.FunctionDef
 
 
 class Item(enum.Enum):
@@ -94,6 +96,15 @@ class Entrance:
         for statement in pending:
             yield statement
             pending += (inner for block in self.blocks_in(statement) for inner in block)
+
+    @functools.cached_property
+    def jumps_out(self) -> frozenset[ast.stmt]:
+        """The `break`s and `continue`s that would leave the piece. Python makes those."""
+        pending, kinds = list(self.statements), ast.Break if self.loop else ast.Break | ast.Continue
+        for statement in pending:
+            blocks = [statement.orelse] if isinstance(statement, ast.For | ast.While) else blocks_of(statement)
+            pending += (inner for block in blocks for inner in block)
+        return frozenset(each for each in pending if isinstance(each, kinds))
 
     def blocks_in(self, statement: ast.stmt) -> Sequence[list[ast.stmt]]:
         """Those that the piece may stop in."""
@@ -270,7 +281,7 @@ class PieceSupervisor(Supervisor):
                 self._try = outer
             self._note_place(it)
             it.block(statement.orelse)
-        elif isinstance(statement, ast.Delete | ast.Import | ast.ImportFrom | ast.FunctionDef):
+        elif statement in self.entrance.jumps_out or isinstance(statement, _ALWAYS_PYTHONS):
             raise Refusal("this statement is left to Python, with the rest of its function", "move it out of the loop")
         else:
             it.run(statement)

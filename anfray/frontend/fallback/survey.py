@@ -12,7 +12,7 @@ from anfray.boundary.reconstruct import everything_in
 from anfray.boundary.structure import UNBOUND, Compound, Function
 from anfray.frontend.fallback.gain import Gain, gain_of
 from anfray.frontend.fallback.pieces import RESULT, End, Entrance, Piece, PieceSupervisor, Stop
-from anfray.frontend.flow.paths import Exit, undo
+from anfray.frontend.flow.paths import undo
 from anfray.frontend.guesses import Unreachable
 from anfray.frontend.syntax.interpreter import Interpreter
 from anfray.frontend.syntax.liveness import Names
@@ -176,9 +176,7 @@ class _Surveyor(PieceSupervisor):
         except Unreachable:
             goes_on = False
         if not it.guesses.is_draft:
-            exits = {path.exit for path in it.exits[first_exit:]}
-            # Python raises its own errors, and makes the jumps that leave the piece.
-            if not (goes_on or exits) or Exit.BREAK in exits or (Exit.CONTINUE in exits and not self.entrance.loop):
+            if not goes_on and len(it.exits) == first_exit:  # It is bound to fail. Python's own error is best.
                 return False
             gain = gain_of(graph.body[first_node:])
             objects = self._new_objects(it, statement, before) if goes_on else 0
