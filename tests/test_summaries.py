@@ -184,7 +184,7 @@ def train(w, steps):
 )
 def test_a_training_loop_records_the_same_compiled_or_not(logs, options):
     start = np.array([[2, 0], [0, 4]], np.float32)
-    (train if options is None else af.jit(train, **options))(start.copy(), 4)
+    (train if options is None else af.jit(train, strict=True, **options))(start.copy(), 4)
     assert scalars(logs, "loss") == [(step, 5 / 4**step) for step in range(4)]
     np.testing.assert_array_equal(tensors(logs, "w"), [start / 2**step for step in range(4)])
     assert [(e.step, e.histogram_value.max) for e in read(logs).Histograms("spread")] == [(10, 1.0), (30, 0.25)]

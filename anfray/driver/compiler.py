@@ -9,6 +9,7 @@ from typing import Any
 
 from anfray import backends
 from anfray.api.errors import CompileError, Location
+from anfray.api.resident import Resident
 from anfray.api.targets import CPU0, Target
 from anfray.boundary.overlaps import overlapping_groups
 from anfray.boundary.scan import inputs_in
@@ -69,7 +70,7 @@ def compile_call(
         options = replace(options, saves_checkpoints=settings.saves_checkpoints)
         translation = translate(settings.function, args, kwargs, settings.where, options)
         root = translation.graph
-        loss = loss_of(root, translation.scanned) if settings.weighs_cost and not _has_residents(translation) else None
+        loss = loss_of(root, translation.scanned) if settings.weighs_cost and _is_weighable(translation) else None
         if loss is not None and observer is None:
             raise loss
         inspect("front end", root)
@@ -105,8 +106,10 @@ def compile_call(
     return Compilation(translation, program, placement.vm_graphs, situation.notes, situation.residents, loss)
 
 
-def _has_residents(translation: Translation) -> bool:
-    return any(leaf.device for leaf in inputs_in(translation.scan.described))
+def _is_weighable(translation: Translation) -> bool:
+    """The graph does not show a gradient's work yet, and Python would have to fetch what lies on a device."""
+    is_held = any(isinstance(leaf, Resident) for leaf in translation.scan.leaves)
+    return not (translation.has_markers or is_held or any(x.device for x in inputs_in(translation.scan.described)))
 
 
 def _situation(translation: Translation, settings: Settings, remap: dict[str, str]) -> Situation:

@@ -197,7 +197,7 @@ class Pipeline:
     def _without_link(self, location: Location) -> Location:
         """The user's own frames or, where there are none, a line of the pipeline."""
         outer = None
-        for frame in reversed(location.stack()[:-1]):
+        for frame in reversed([each for each in location.stack() if each.filename != link.__code__.co_filename]):
             outer = frame._replace(caller=outer)
         place = self._library_stage()
         return outer or Location(place.source, place.line or 0)

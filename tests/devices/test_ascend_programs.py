@@ -115,11 +115,11 @@ def placed(target):
 def test_an_unknown_target_is_refused_at_its_line(capsys):
     x = start(3)
     with pytest.raises(af.CompileError, match="CPU, GPU and Ascend") as raised:
-        af.jit(placed("TPU"))(x)
+        af.jit(placed("TPU"), strict=True)(x)
     assert (raised.value.filename, raised.value.lineno) == (__file__, line_of(placed, "af.on"))
     assert (capsys.readouterr().out, x[0]) == ("", -3)
     with pytest.raises(ValueError, match="CPU, GPU and Ascend"):
-        af.jit(nudge, target="TPU")
+        af.jit(nudge, strict=True, target="TPU")
 
 
 @pytest.mark.parametrize("target", ["Ascend:1", "CPU:2", "GPU:0"])

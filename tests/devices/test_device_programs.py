@@ -35,14 +35,14 @@ def assert_agrees(function, compiled, size, n):
 @both_ways
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_control_flow_agrees_with_cpython(program, options, sink):
-    compiled = af.jit(program, sink=sink, **options)
+    compiled = af.jit(program, strict=True, sink=sink, **options)
     for size, n in [(4, 0), (4, 3), (4, 20), (9, 7), (1, 4)]:
         assert assert_agrees(program, compiled, size, n).error is None
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_a_program_on_one_device_is_one_external(program, options, capsys):
-    compiled = af.jit(program, **options)
+    compiled = af.jit(program, strict=True, **options)
     assert [(s.device, s.sunk) for s in compiled.explain(start(4), 9).segments] == [(f"{options['target']}:0", True)]
     assert capsys.readouterr().out == ""
     with af.Runtime([options["target"]], ray=None) as runtime:
@@ -70,7 +70,7 @@ def fails(x, n):
 
 @both_ways
 def test_an_error_has_its_type_and_line_and_follows_earlier_effects(options, sink):
-    compiled = af.jit(fails, sink=sink, **options)
+    compiled = af.jit(fails, strict=True, sink=sink, **options)
     for n, error in [(4, IndexError), (0, ZeroDivisionError), (2, ValueError), (-1, AssertionError), (3, Diverged)]:
         raised = assert_agrees(fails, compiled, 4, n).error
         frame = pytest.ExceptionInfo.from_exception(raised).traceback[-1]
@@ -85,7 +85,7 @@ def descend(x, n):
 
 @both_ways
 def test_recursion(options, sink):
-    assert_agrees(descend, af.jit(descend, sink=sink, **options), 3, 6)
+    assert_agrees(descend, af.jit(descend, strict=True, sink=sink, **options), 3, 6)
 
 
 def bottomless(x, n):
@@ -94,7 +94,7 @@ def bottomless(x, n):
 
 def test_runaway_recursion(options):
     with pytest.raises(RecursionError):
-        af.jit(bottomless, **options)(start(3), 0)
+        af.jit(bottomless, strict=True, **options)(start(3), 0)
 
 
 def spins(x, n):
@@ -107,7 +107,7 @@ def spins(x, n):
 
 @both_ways
 def test_an_endless_loop_is_cancelled_and_the_device_goes_on(options, sink, capsys):
-    compiled = af.jit(spins, sink=sink, **options)
+    compiled = af.jit(spins, strict=True, sink=sink, **options)
     with af.Runtime([options["target"]], ray=None) as runtime:
         future = runtime.submit(compiled, start(3), -1)
         while "started" not in capsys.readouterr().out:

@@ -267,7 +267,7 @@ def test_a_custom_rule_for_a_library_call():
     check_gradient(implicit_steps, (sample(3, 3), sample(3), 3), (sample(2, 2), sample(2), 1))
     check_second_gradient(implicit_steps, (sample(2, 2), sample(2), 2))
     args = sample(3, 3), sample(3), 2
-    assert af.jit(implicit_steps)(*args) == pytest.approx(implicit_steps(*args))
+    assert af.jit(implicit_steps, strict=True)(*args) == pytest.approx(implicit_steps(*args))
 
 
 def test_a_custom_rule_replaces_the_one_that_there_is(capsys):
@@ -315,4 +315,4 @@ def test_a_rule_may_not_hide_a_captured_variable():
         return af.grad(loss)(x)
 
     with pytest.raises(af.CompileError):
-        af.jit(outer)(2.0)
+        af.jit(outer, strict=True)(2.0)

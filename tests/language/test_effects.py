@@ -26,7 +26,7 @@ def test_prints(v, n):
 
 
 def test_print_to_standard_error(capsys):
-    af.jit(lambda x: print("x is", x, file=sys.stderr))(2)
+    af.jit(lambda x: print("x is", x, file=sys.stderr), strict=True)(2)
     assert capsys.readouterr() == ("", "x is 2\n")
 
 
@@ -76,7 +76,7 @@ def test_the_callers_objects_keep_their_identity():
         return state, state["old"], state["new"]
 
     state = {"old": V}
-    same, old, new = af.jit(update)(state)
+    same, old, new = af.jit(update, strict=True)(state)
     assert same is state
     assert old is V is state["old"]
     assert new is state["new"]
@@ -137,7 +137,7 @@ def uses_globals(x):
 
 @pytest.mark.parametrize("options", MODES)
 def test_nothing_global_is_ever_stale(monkeypatch, options):
-    compiled, scope = af.jit(uses_globals, **options), globals()
+    compiled, scope = af.jit(uses_globals, strict=True, **options), globals()
     monkeypatch.setitem(scope, "TABLE", np.ones(2))
     changes = [
         lambda: None,
@@ -171,7 +171,7 @@ def test_a_global_that_keeps_changing_stops_being_a_constant(monkeypatch):
 def test_captured_variables_are_read_and_written():
     total, step = 0, 1
 
-    @af.jit
+    @af.jit(strict=True)
     def advance():
         nonlocal total
         total += step
@@ -230,7 +230,7 @@ def test_warnings_and_logging(caplog):
         warnings.warn(f"stopped after {n}", RuntimeWarning, stacklevel=1)  # here
 
     with pytest.warns(RuntimeWarning, match="stopped after 2") as caught:
-        af.jit(report)(2)
+        af.jit(report, strict=True)(2)
     assert (caught[0].filename, caught[0].lineno) == (__file__, marked_line(report))
     assert caplog.messages == [f"step {i} of {V}" for i in range(2)]
 

@@ -15,6 +15,7 @@ import anfray as af
 pytestmark = pytest.mark.filterwarnings("ignore::anfray.PerformanceWarning", "ignore:Changing the sparsity")
 
 V = np.array([3.0, -1.0, 4.0, 1.5])
+pytestmark = pytest.mark.with_python
 
 
 def laplacian(size):

@@ -322,6 +322,7 @@ def test_published_schema_is_current_and_agrees_with_the_reader():
     ("written", "remark"),
     [('"1e1"', 'quotes make "1e1" text'), ("inf", "YAML has .inf"), ("None", "YAML has null"), ("['2']", "quotes")],
 )
+@pytest.mark.with_python
 def test_text_that_was_meant_otherwise_is_named_when_the_program_fails(load, written, remark):
     with pytest.raises((TypeError, CompileError), match=rf"p\.yaml:4: in the input 'factor', .*{remark}"):
         load(edited("1e1", written)).evaluate()

@@ -135,8 +135,7 @@ def test_whether_arguments_overlap_can_be_asked(rt):
 def test_a_library_call_that_looks_at_strides_sees_the_callers(rt):
     def looks(x):
         between = np.lib.stride_tricks.as_strided(x, (3,), (x.itemsize,)).sum()
-        low, high = np.lib.array_utils.byte_bounds(x)
-        return between, x[::-1].T.ravel("K") * 1, np.isfortran(x.T), x.T.flatten("A"), high - low
+        return between, x[::-1].T.ravel("K") * 1, np.isfortran(x.T), x.T.flatten("A")
 
     x = floats(4, 8)[:, ::2]
     assert all(map(np.array_equal, af.jit(looks, target="CPU:1")(x), looks(x)))

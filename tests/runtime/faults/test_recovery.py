@@ -87,7 +87,8 @@ def test_pythons_parts_are_not_run_again_by_a_recovery(runtime):
     with contextlib.redirect_stdout(Output(5, partial(kill, runtime, "CPU:1"))) as printed:
         af.jit(lesson)(x, tickets)
     lesson(plain, itertools.count())
-    assert np.array_equal(x, plain) and next(tickets) == 3 and printed.getvalue().split() == list(map(str, range(12)))
+    assert np.array_equal(x, plain) and next(tickets) == 3
+    assert list(filter(str.isdigit, printed.getvalue().splitlines())) == list(map(str, range(12)))  # Ray adds a notice.
     assert runtime.stats()["recoveries"] == recoveries + 1
 
 
