@@ -61,6 +61,7 @@ def test_the_report_keeps_what_it_has_when_it_is_cut_short(tmp_path, capfd):
     (path := tmp_path / "test_sample.py").write_text(
         "import os, pytest, signal, time\n"
         "pytestmark = pytest.mark.gpu\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # A background job starts with it ignored.
         "def test_fails(): assert 'this' == 'that'\n"
         "def test_hangs(): os.kill(os.getpid(), signal.SIGINT), time.sleep(60)\n"
     )
