@@ -70,6 +70,18 @@ def test_a_loop_that_would_lose_keeps_the_plan_that_a_runtime_would_follow():
         assert not af.jit(gammas).explain(3).python_lines
 
 
+def test_a_loop_that_would_lose_is_named_beside_what_is_refused():
+    def timed_draws(rng, n):
+        began = time.time()
+        total = 0.0
+        for _ in range(n):
+            total += rng.vonmises(0.0, 1.0)
+        return total, began
+
+    plan, first = af.jit(timed_draws).explain(np.random.default_rng(0), 9), timed_draws.__code__.co_firstlineno
+    assert plan.python_lines == [first + 1, first + 3] and "more on calling Python" in str(plan)
+
+
 # Compile time
 
 

@@ -1,1 +1,1 @@
-"""Calls that the program makes to Python when it runs, since the compiler has no rule for them."""
+"""What is left to Python: library calls from compiled code, and the pieces of a function that Python runs."""

@@ -67,14 +67,18 @@ class TooLittleWork(CompileError):
     """Entering compiled code would take longer than the whole function does."""
 
 
+def loop_would_lose(where: Location) -> CompileError:
+    problem = "this loop would spend more on calling Python than compiling it would save"
+    return CompileError(problem, "fill an array, or draw and solve for many trips at once", where)
+
+
 def loss_of(root: Graph, scanned: int) -> CompileError | None:
     """Why Python would run a whole function faster, if it would."""
     gain = gain_of(root.body)
     if gain.is_placed:
         return None
     if gain.losing_loop is not None:
-        problem = "this loop would spend more on calling Python than compiling it would save"
-        return CompileError(problem, "fill an array, or draw and solve for many trips at once", gain.losing_loop)
+        return loop_would_lose(gain.losing_loop)
     # Arrays may be far larger in the next call.
     if gain.repeats or gain.once - (0 if gain.has_array_work else cost_of_scanning(scanned)) > -_ALLOWED_LOSS:
         return None

@@ -13,9 +13,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from anfray.api.errors import MOVE_IT_OUT, CompileError, Location, Refusal, located
-from anfray.api.targets import Target
+from anfray.api.targets import CPU0, Target
 from anfray.boundary.scan import Unsupported
 from anfray.frontend.caller import Options
+from anfray.frontend.fallback.gain import Gain, gain_of, loop_would_lose
 from anfray.frontend.fallback.ownership import Ownership
 from anfray.frontend.flow import loops
 from anfray.frontend.flow.paths import Exit, undo
@@ -72,9 +73,11 @@ class _Previewer(Supervisor):
         here, take_back = it.location, undo(it)
         if not isinstance(statement, ast.Expr) or not isinstance(statement.value, ast.Constant):
             self.later[here._replace(caller=None)] = it.target or self._target
-        exits, steps = len(it.exits), it.budget.steps
+        graph, nodes, exits, steps = it.graph, len(it.graph.body), len(it.exits), it.budget.steps
         try:
             it.run(statement)
+            if isinstance(statement, ast.For | ast.While) and self._target == CPU0 and not it.guesses.is_draft:
+                self._weigh(gain_of(graph.body[nodes:]))
             return
         except (Refusal, CompileError) as refusal:
             error = located(refusal, it.location)
@@ -92,6 +95,10 @@ class _Previewer(Supervisor):
             self.note(error)
         it.at(statement)
         self._step_over(it, statement)
+
+    def _weigh(self, gain: Gain) -> None:
+        if gain.losing_loop is not None and not gain.is_placed:
+            self.note(loop_would_lose(gain.losing_loop))
 
     def _reads_unknown(self, it: Interpreter, statement: ast.stmt) -> bool:
         def is_unknown(value: Value) -> bool:
