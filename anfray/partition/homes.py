@@ -18,7 +18,7 @@ from anfray.ir.nodes import AliasClass, Apply, Graph, GraphKind, Node, is_apply,
 from anfray.ir.operation import Role
 from anfray.ir.primitive import LOAD, TUPLE_GETITEM
 from anfray.ir.types import ArrayType, ObjectType, ScalarType, TupleType
-from anfray.ops import views
+from anfray.ops import host, views
 from anfray.partition.abilities import Abilities
 from anfray.partition.snapshots import copy_of, give_snapshots
 from anfray.passes.dead_arrays import dead_inputs
@@ -62,11 +62,15 @@ def only_scalars(node: Apply) -> bool:
     return all(isinstance(type_, ScalarType) for type_ in (*results, *(arg.type for arg in node.args)))
 
 
+# A `raise` goes where its arrays are, so that the exception holds them and not copies.
+_NO_WORK = (*WINDOWS, host.fail)
+
+
 def _asked(node: Apply, situation: Situation) -> Target | None:
     """None for bookkeeping, which may follow the work around it."""
     op = operation_of(node)
     assert op is not None
-    is_work = op.role is Role.LIBRARY or (op.role is Role.COMPUTE and op not in WINDOWS and not only_scalars(node))
+    is_work = op.role is Role.LIBRARY or (op.role is Role.COMPUTE and op not in _NO_WORK and not only_scalars(node))
     target = node.target or (situation.default if is_work else None)
     if target is not None and (reason := situation.lacks(target, node)):
         situation.note(node.location, f"runs on {CPU0}, not {target}: {reason}")
@@ -152,8 +156,9 @@ def _choose_homes(manager: Manager, depths: dict[Graph | None, int], situation: 
 
 
 def _revive_what_is_shown(manager: Manager, homes: dict[AliasClass, Target]) -> None:
-    """A print is given every option of a union. Those that are copied to its device must exist."""
-    shown = (x for x in manager.applies() if (op := operation_of(x)) and op.role in (Role.HOST, Role.LIBRARY))
+    """A print or a `raise` is given every option of a union. Those that are copied to its device must exist."""
+    operations = ((x, op) for x in manager.applies() if (op := operation_of(x)))
+    shown = (x for x, op in operations if op.role in (Role.HOST, Role.LIBRARY) or op is host.fail)
     copied = {x.memory for node in shown for x in node.args if x.memory in homes and homes[x.memory] != node.device}
     if copied:
         for dead in dead_inputs(manager.graphs):

@@ -99,7 +99,7 @@ class _Watch(ast.NodeTransformer):
 
     def visit_AugAssign(self, node):
         target = ast.unparse(node.target)
-        plain = isinstance(node.target, ast.Name) or target.startswith("table[")
+        plain = isinstance(node.target, ast.Name) or target.startswith(("table[", "box.s", "same.s"))
         return [self.generic_visit(node), *(ast.parse(f"seen({target})").body if plain else [])]
 
 

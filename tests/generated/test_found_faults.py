@@ -99,6 +99,17 @@ def printed_union_whose_options_have_two_homes(a, b, trips):
         print(either[1:])
 
 
+@case(lambda n: (ramp(2 * n).reshape(2, n), ramp(n), {"row": None}, n), target="CPU:1", strict=True)
+def raising_before_a_view_is_stored(m, a, kept, trips):
+    for trip in range(trips):
+        with af.on("CPU:0"):
+            m += 1
+            if trip >= trips - 3:
+                raise ValueError
+            kept["row"] = m[0]
+        a += 1
+
+
 @pytest.mark.parametrize("sink", [True, False], ids=["sunk", "vm"])
 @pytest.mark.parametrize("backend", ["native", "reference"])
 @pytest.mark.parametrize(("function", "arguments", "options"), CASES)
