@@ -87,6 +87,7 @@ def test_an_output_is_the_result():
     assert out.tolist() == [1, 1, 1]
 
 
+@pytest.mark.with_python
 def test_a_layout_that_is_not_promised_decides_no_write():
     source = "def f(a):\n    t = scipy.linalg.solve(a, a.T) * 2\n    t.reshape(-1)[1] = 0\n    return t\n"
     plain, a = define(source), arguments(3, 4)["s"]
