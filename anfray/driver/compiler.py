@@ -141,7 +141,7 @@ def explain_call(settings: Settings, args: Sequence[Any], kwargs: dict[str, Any]
         if settings.strict:
             raise
         with compiling():
-            outlook = preview(settings.function, args, kwargs, settings.where, settings.target, error)
+            outlook = preview(settings.function, args, kwargs, settings.where, settings.target, settings.room, error)
         # What the pieces will be depends on what Python's parts give, so the plan has an empty program.
         compilation = compile_call(Settings(tuple, CPU0, True, "native", True), (), {}, remap, options, inspect)
         compilation.program = replace(compilation.program, name=settings.where.function)

@@ -30,7 +30,6 @@ from anfray.ir.nodes import Parameter
 from anfray.ir.types import BOOL
 
 _UNKNOWN = Unsupported("what Python gives", "")
-_ROOM = 1500
 
 
 class Outlook(NamedTuple):
@@ -39,12 +38,18 @@ class Outlook(NamedTuple):
 
 
 def preview(
-    function: Any, args: Sequence[Any], kwargs: dict[str, Any], where: Location, target: Target, refusal: CompileError
+    function: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    where: Location,
+    target: Target,
+    room: int,
+    refusal: CompileError,
 ) -> Outlook:
     """`refusal` is that of the function as a whole."""
     previewer = _Previewer(Ownership(function), target)
     with contextlib.suppress(CompileError):
-        translate(function, args, kwargs, where, Options(False, is_strict=False, room=_ROOM, supervisor=previewer))
+        translate(function, args, kwargs, where, Options(False, is_strict=False, room=room, supervisor=previewer))
     if not previewer.reasons:
         previewer.note(refusal)
     later = {line: device for line, device in previewer.later.items() if line[:2] not in previewer.reasons}
