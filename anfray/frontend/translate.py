@@ -193,8 +193,8 @@ class _Translator(Interpreter):
         if change.ref.is_callers or self.write_back.is_needed:
             reconstructor = self.caller.reconstructor(as_numpy=False)
             if (action := self.write_back.after(change, reconstructor)) is not None:
-                self._on_host(action, reconstructor)
+                self._on_host(action, reconstructor, keeps=True)
 
-    def _on_host(self, reconstruction: Reconstruction, reconstructor: Reconstructor) -> None:
+    def _on_host(self, reconstruction: Reconstruction, reconstructor: Reconstructor, **attrs: Any) -> None:
         with self.placed(None):
-            self.emit(host.on_host, *reconstructor.leaves, action=self.action(reconstruction))
+            self.emit(host.on_host, *reconstructor.leaves, action=self.action(reconstruction), **attrs)

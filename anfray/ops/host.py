@@ -47,15 +47,15 @@ fail = Operation(
 )
 
 
-def _run_on_host(*values: Any, action: int) -> NoReturn:
+def _run_on_host(*values: Any, action: int, keeps: bool = False) -> NoReturn:
     raise RuntimeError("a host action runs through the call's context")
 
 
 # A print, a summary, or a write to one of the caller's containers or globals. A device runs it as
-# `context.host(action, values)`, with NumPy values, and needs no answer.
+# `context.host(action, values)`, with NumPy values, and needs no answer. With `keeps`, the caller keeps the arrays.
 on_host = Operation(
     "on_host",
-    Signature(rest=Takes.ANYTHING, attributes="action"),
+    Signature(rest=Takes.ANYTHING, attributes="action", optional="keeps"),
     _nothing,
     _run_on_host,
     always,

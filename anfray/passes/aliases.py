@@ -29,13 +29,15 @@ def find_aliases(root: Graph, overlapping_inputs: Iterable[Sequence[int]]) -> No
                 if has_memory(value):
                     classes.unite(place, value)
 
-    applies = (node for node in nodes if isinstance(node, Apply))
+    applies = [node for node in nodes if isinstance(node, Apply)]
     written = {classes.find(node.args[position]) for node in applies for position in written_positions(node)}
-    inputs = set(map(classes.find, root.parameters))
+    # An array that was stored in one of the caller's objects shows its later writes, even if the program then fails.
+    stored = (arg for node in applies if node.attrs.get("keeps") for arg in node.args if has_memory(arg))
+    callers = set(map(classes.find, (*root.parameters, *stored)))
     memories: dict[Hashable, AliasClass] = {}
     for node in filter(has_memory, nodes):
         key = classes.find(node)
-        new = AliasClass(len(memories), key in written, key in written and key in inputs)
+        new = AliasClass(len(memories), key in written, key in written and key in callers)
         node.memory = memories.setdefault(key, new)
     types = {calls.family(call): call.type for call in calls.calls}
     for graph in calls.graphs:

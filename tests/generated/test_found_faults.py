@@ -110,6 +110,13 @@ def raising_before_a_view_is_stored(m, a, kept, trips):
         a += 1
 
 
+@case(lambda n: (ramp(2 * n + 2).reshape(2, n + 1), {"doubled": None}, 0.0), strict=True)
+def stored_array_is_written_before_a_check_fails(m, kept, zero):
+    kept["doubled"] = doubled = m + m
+    doubled[1] += 2
+    return 3.0 / zero
+
+
 @pytest.mark.parametrize("sink", [True, False], ids=["sunk", "vm"])
 @pytest.mark.parametrize("backend", ["native", "reference"])
 @pytest.mark.parametrize(("function", "arguments", "options"), CASES)
