@@ -10,7 +10,8 @@ import pytest
 
 import anfray as af
 
-pytestmark = pytest.mark.skipif(sys.version_info < (3, 13), reason="an older Python forgets what was typed")
+# An older Python forgets what was typed, so there the functions must give the same answers without being compiled.
+STRICT = sys.version_info >= (3, 13)
 
 # Each block is one line, as the prompt indents by itself. The second `twice` must not be taken for the first.
 STATEMENTS = [
@@ -18,10 +19,10 @@ STATEMENTS = [
     "def twice(x): return 2 * x\n",
     "first = twice",
     "def twice(x): return math.sqrt(x) + first(x)\n",
-    "Box = dataclasses.make_dataclass('Box', ['x'], module='__main__')",
+    "Box = dataclasses.make_dataclass('Box', ['x'])",
     "def total(n): return sum([twice(Box(i).x) for i in range(n)]) + (lambda: 0)()\n",
     "a = 1; add = lambda x: x + a",
-    "print('got', af.jit(total, strict=True)(2), af.jit(add, strict=True)(1))",
+    f"print('got', af.jit(total, strict={STRICT})(2), af.jit(add, strict={STRICT})(1))",
 ]
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(af.__file__).parents[1]), "TERM": "xterm", "NO_COLOR": "1"}
 
