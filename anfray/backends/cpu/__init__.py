@@ -22,11 +22,13 @@ def has_routine(name: str) -> bool:
 
 
 def _calls_numpy(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str, Any]) -> bool:
+    from anfray.backends.cpu.natives import writer_for
     from anfray.kernels import OperationUse, lowering_for
 
-    if op.role is Role.LIBRARY:
-        return bool(attrs["call"].listed)
-    return op not in (on_host, fail) and not lowering_for(OperationUse(op, args, result, attrs), has_routine)
+    use = OperationUse(op, args, result, attrs)
+    if op in (on_host, fail) or (op.role is Role.LIBRARY and not attrs["call"].listed):
+        return False
+    return not (lowering_for(use, has_routine) or writer_for(use))
 
 
 ABILITIES = Abilities(calls_numpy=_calls_numpy)

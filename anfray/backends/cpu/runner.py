@@ -18,7 +18,7 @@ import numpy as np
 
 from anfray.api.errors import Fault
 from anfray.backends import cache
-from anfray.backends.cpu import has_routine, host, linker
+from anfray.backends.cpu import constants, has_routine, host, linker
 from anfray.backends.cpu.failures import CANCELLED, FIRST_SITE
 from anfray.backends.cpu.signature import Signature, slot_bytes
 from anfray.backends.cpu.stack import stack_floor
@@ -42,6 +42,7 @@ class _Interface(NamedTuple):
     outputs: _Types
     failure: _Types
     callbacks: list[tuple[Step | int, _Types, _Types]]  # A step of the unit is its number there, rather than a copy.
+    constants: list[Any]
     sites: bytes  # Pickled by itself, as reading it imports the lowering.
 
 
@@ -70,9 +71,10 @@ def _compile(source: loop_ir.Module, statements: Sequence[Statement]) -> tuple[l
 
     rendering = render(source)
     numbers = {statement: number for number, statement in enumerate(statements)}
-    callbacks = [(numbers.get(c.step, c.step), types(c.args), types(c.results)) for c in rendering.callbacks]
+    callbacks = [(numbers.get(step, step), args, results) for step, args, results in rendering.callbacks]
+    used = constants.for_storing([value for _, value in rendering.constants.values()], statements)
     failure, sites = (INT,) * (1 + MAX_DETAILS), pickle.dumps(rendering.sites)
-    interface = _Interface(types(source.inputs), types(source.outputs), failure, callbacks, sites)
+    interface = _Interface(types(source.inputs), types(source.outputs), failure, callbacks, used, sites)
     return engine.build(rendering.module), interface
 
 
@@ -84,7 +86,9 @@ def _new_runner(code: linker.LoadedCode, interface: _Interface, statements: Sequ
     for step, args, results in interface.callbacks:
         own = statements[step] if isinstance(step, int) else step
         callbacks.append((functools.partial(_run, own, results), args, results))
-    kept: list[object] = [code, callbacks]
+    used = constants.loaded(interface.constants, statements)
+    addresses = array.array("q", map(constants.address_of, used))
+    kept: list[object] = [code, callbacks, used, addresses]
 
     def table(types: _Types) -> int:
         signature = Signature(types)
@@ -94,7 +98,7 @@ def _new_runner(code: linker.LoadedCode, interface: _Interface, statements: Sequ
     # The fields of support.calls.Plan, then those of each support.calls.Callback.
     inputs, outputs = interface.inputs, interface.outputs
     plan = array.array("q", [code["main"], threads, table(inputs), table(outputs)])
-    plan.extend([sum(map(slot_bytes, inputs)), sum(map(slot_bytes, inputs + outputs))])
+    plan.extend([sum(map(slot_bytes, inputs)), sum(map(slot_bytes, inputs + outputs)), addresses.buffer_info()[0]])
     for function, arg_types, result_types in callbacks:
         plan.extend([id(function), table(arg_types), table(result_types)])
     new_runner = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(linker.library("support")["anfray.new_runner"])

@@ -19,6 +19,7 @@ from anfray.ops import host, views
 
 _PYTHON_NUMBER, _NUMPY_NUMBER, _VIEW, _NUMPY_CALL, _ELEMENT = 20, 60, 100, 400, 0.3
 _CALL_OF_PYTHON = 6000  # What native code pays, on top of the call itself.
+_LIBRARY_CALL = 400  # Likewise. One that a plan does not list is native, or as good as.
 _SCANNING_AN_ITEM = 50
 _ALLOWED_LOSS = 2000  # For a whole call.
 _USUAL_SIZE = 1000  # Of an array whose size only the run time knows.
@@ -137,7 +138,7 @@ class _Estimator:
         if op.role is Role.HOST:
             return _Way(actions=1)
         if op.role is Role.LIBRARY:
-            return _Way(-_CALL_OF_PYTHON)
+            return _Way(-_LIBRARY_CALL if node.attrs["call"].listed else _PYTHON_NUMBER)
         arrays = [each.type for each in (node, *node.args) if isinstance(each.type, ArrayType)]
         if not arrays or op in (views.item, views.set_item):
             return _Way(_PYTHON_NUMBER if isinstance(node.type, ScalarType) and node.type.python else _NUMPY_NUMBER)

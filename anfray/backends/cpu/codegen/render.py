@@ -4,35 +4,44 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from anfray.api.errors import Location
 from anfray.backends.cpu import routines, support
 from anfray.backends.cpu.codegen import scalars
-from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue, StackSlot
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue, Operand, StackSlot
 from anfray.backends.cpu.codegen.kernel import RenderedKernel, render_kernel
 from anfray.backends.cpu.codegen.pieces import PieceFrame, Sizes
 from anfray.backends.cpu.codegen.schedule import KernelSchedule
 from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, VOID
+from anfray.backends.cpu.constants import Made
 from anfray.backends.cpu.failures import FIRST_SITE, Site, out_of_memory, too_deep
+from anfray.backends.cpu.natives import writer_for
+from anfray.backends.cpu.natives.step import NativeStep, Parts, load_parts, store_parts
 from anfray.backends.cpu.routines.views import LlvmView
 from anfray.backends.cpu.signature import WORD, slot_bytes
 from anfray.backends.cpu.support.records import FAIL, PARALLEL_WORK, Owner, State, call
-from anfray.kernels import loop_ir
+from anfray.ir.types import Type
+from anfray.kernels import OperationUse, loop_ir
 from anfray.kernels.nests import all_blocks, values_of
+from anfray.vm.sunk import Step
 
 _STACK_SLOTS = 16 << 10  # Of one activation. The rest of its planned slots lie in one pooled block.
 _SIZE = np.dtype(np.int64)
+_NATIVE_STEP_WORK = 20  # Cycles, unless it spends more itself.
 
 
 @dataclass
 class Rendering:
     module: LlvmModule = field(default_factory=LlvmModule)
     sites: list[Site] = field(default_factory=list)  # By status, from FIRST_SITE.
-    callbacks: list[loop_ir.Callback] = field(default_factory=list)  # By number, after FAIL.
+    # By number, after FAIL: the step, and the types of its arguments and its results.
+    callbacks: list[tuple[Step, tuple[Type, ...], tuple[Type, ...]]] = field(default_factory=list)
+    constants: dict[Hashable, tuple[int, Any]] = field(default_factory=dict)  # Each with its place in their table.
     rare_parts: dict[loop_ir.Value, loop_ir.Value] = field(default_factory=dict)
     functions: dict[loop_ir.Function, LlvmFunction] = field(default_factory=dict)
     schedules: dict[loop_ir.Kernel, KernelSchedule] = field(default_factory=dict)
@@ -111,7 +120,7 @@ class _FunctionWriter:
         slots = self.f.args[1]
         self._receive(source.inputs, slots)
         if source.functions:
-            self._pass_on(call(self.f, "anfray.fetch_limits", I32, self.state))
+            self.pass_on(call(self.f, "anfray.fetch_limits", I32, self.state))
             self.depth = State.depth_limit.get(self.state)
         self._body(source.body, ())
         if self.f.reachable:
@@ -155,7 +164,7 @@ class _FunctionWriter:
         if not pooled:
             return None
         location = next((each.location for each in statements if hasattr(each, "location")), Location("<unknown>", 0))
-        owner = self._new_buffer(self.f.const(I64, pooled), location)
+        owner = self.new_buffer(self.f.const(I64, pooled), location)
         self.values |= {pointer: owner + (Owner.BYTES + offset) for pointer, offset in offsets.items()}
         return owner
 
@@ -191,27 +200,29 @@ class _FunctionWriter:
 
     # Failure. Nothing is freed on the way out: the entry frees whatever is in the state's ring.
 
-    def _fail_if(self, failed: LlvmValue, site: Site, details: Sequence[LlvmValue] = ()) -> None:
+    def fail_if(self, failed: LlvmValue, site: Site, details: Sequence[LlvmValue] = ()) -> None:
         with self.f.when(failed, likely=False):
             for number, detail in enumerate(details):
                 self.f.store(self.state + (State.DETAILS + number * WORD), detail)
             self.f.ret(FIRST_SITE + len(self.rendering.sites))
         self.rendering.sites.append(site)
 
-    def _pass_on(self, status: LlvmValue) -> None:
+    def pass_on(self, status: LlvmValue) -> None:
         with self.f.when(status.ne(0), likely=False):
             self.f.ret(status)
+
+    def _use_fuel(self, work: Operand) -> LlvmValue:
+        """Gives what is left."""
+        if self.fuel is None:
+            return State.fuel.add(self.state, -work)
+        self.fuel.set(left := self.fuel.get() - work)
+        return left
 
     def _burn(self, work: int) -> None:
         """Count work against the fuel, and poll when there is none left."""
         f = self.f
-        if self.fuel is None:
-            left = State.fuel.add(self.state, -work)
-        else:
-            left = self.fuel.get() - work
-            self.fuel.set(left)
-        with f.when(left < 0, likely=False):
-            self._pass_on(call(f, "anfray.poll", I32, self.state))
+        with f.when(self._use_fuel(work) < 0, likely=False):
+            self.pass_on(call(f, "anfray.poll", I32, self.state))
             if self.fuel is not None:
                 self.fuel.set(State.fuel.get(self.state))
 
@@ -243,7 +254,7 @@ class _FunctionWriter:
         for statement in statements:
             inner._statement(statement)
         self.work += inner.work
-        self._pass_on(self.frame.call_piece(inner.f, inner.values, self.values, self.state, self.depth))
+        self.pass_on(self.frame.call_piece(inner.f, inner.values, self.values, self.state, self.depth))
 
     def _block(self, block: loop_ir.Block, end: _Target) -> None:
         for statement in self.sizes.grouped(block):
@@ -284,9 +295,9 @@ class _FunctionWriter:
     def _call(self, statement: loop_ir.Call) -> None:
         f, results = self.f, self._area(WORD * len(statement.results))
         exhausted = (self.depth <= 0) | (results < State.stack_floor.get(self.state).to(PTR))
-        self._fail_if(exhausted, Site(too_deep, (), statement.location))
+        self.fail_if(exhausted, Site(too_deep, (), statement.location))
         callee = self.rendering.functions[statement.function]
-        self._pass_on(f.call(callee, I32, self.state, results, self.depth - 1, *self._all(statement.args)))
+        self.pass_on(f.call(callee, I32, self.state, results, self.depth - 1, *self._all(statement.args)))
         self._load_all(statement.results, results)
 
     def _compute(self, statement: loop_ir.Compute) -> None:
@@ -304,19 +315,19 @@ class _FunctionWriter:
         dtypes = tuple(_SIZE if isinstance(each.kind, loop_ir.Handle) else each.kind for each in check.details)
         site = Site(check.error, dtypes, check.location)
         if (rare := self.rendering.rare_parts.get(check.failed)) is None:
-            self._fail_if(self._get(check.failed), site, self._all(check.details))
+            self.fail_if(self._get(check.failed), site, self._all(check.details))
             return
         with self.f.when(self._get(rare), likely=False):
             self.f.do('call void asm sideeffect "", ""()')  # Keeps LLVM from joining the two tests again.
-            self._fail_if(self._get(check.failed), site, self._all(check.details))
+            self.fail_if(self._get(check.failed), site, self._all(check.details))
 
-    def _new_buffer(self, size: LlvmValue, location: Location) -> LlvmValue:
+    def new_buffer(self, size: LlvmValue, location: Location) -> LlvmValue:
         owner = call(self.f, "anfray.allocate", PTR, self.state, size)
-        self._fail_if(owner.eq(0), Site(out_of_memory, (_SIZE,), location), [size])
+        self.fail_if(owner.eq(0), Site(out_of_memory, (_SIZE,), location), [size])
         return owner
 
     def _allocate(self, statement: loop_ir.Allocate) -> None:
-        owner = self.values[statement.owner] = self._new_buffer(self._get(statement.size), statement.location)
+        owner = self.values[statement.owner] = self.new_buffer(self._get(statement.size), statement.location)
         self.values[statement.pointer] = owner + Owner.BYTES
 
     def _retain(self, statement: loop_ir.Retain) -> None:
@@ -353,20 +364,22 @@ class _FunctionWriter:
             else:
                 failed = f.call(rendered.function, BOOL, arguments, results, f.const(I64, 0), extent)
             if rendered.allocates:
-                self._fail_if(failed, Site(out_of_memory, (), launch.location))
+                self.fail_if(failed, Site(out_of_memory, (), launch.location))
 
-        self._spend(work, run)
+        self.spend(work, run)
         self._load_all(launch.results, results)
 
     @staticmethod
     def _is_small(work: LlvmValue) -> bool:
         return work.constant is not None and work.constant < PARALLEL_WORK
 
-    def _spend(self, work: LlvmValue, run: Callable[[bool], None] = lambda shared: None) -> None:
+    def spend(self, work: LlvmValue, run: Callable[[bool], None] = lambda shared: None) -> None:
         """Count the work, and `run` it, saying whether it may be large enough for threads to share."""
 
         def large() -> None:
-            self._pass_on(call(self.f, "anfray.spend", I32, self.state, work))
+            self.pass_on(call(self.f, "anfray.spend", I32, self.state, work))
+            if self.fuel is not None:
+                self._use_fuel(work)
             run(True)
 
         if self._is_small(work):
@@ -374,7 +387,7 @@ class _FunctionWriter:
             run(False)
         elif work.constant is None and self.loops:  # A back edge will poll, so small work needs no library call.
             with self.f.when(work < PARALLEL_WORK) as otherwise:
-                State.fuel.add(self.state, -work)
+                self._use_fuel(work)
                 run(False)
                 otherwise()
                 large()
@@ -386,14 +399,43 @@ class _FunctionWriter:
 
     def _routine(self, routine: loop_ir.Routine) -> None:
         views = list(map(self._view, routine.views))
-        self._spend(functools.reduce(operator.add, (_product(view.shape, self.f.const(I64, 1)) for view in views)))
+        self.spend(functools.reduce(operator.add, (_product(view.shape, self.f.const(I64, 1)) for view in views)))
         failed = routines.emit(self.f, routine.name, views, routine.combine, State.threads.get(self.state))
         if failed is not None:
-            self._fail_if(failed, Site(out_of_memory, (), routine.location))
+            self.fail_if(failed, Site(out_of_memory, (), routine.location))
+
+    def constant(self, value: Any) -> int:
+        """Its place in the program's table."""
+        constants = self.rendering.constants
+        return constants.setdefault(value if type(value) is Made else id(value), (len(constants), value))[0]
 
     def _callback(self, callback: loop_ir.Callback) -> None:
-        self.rendering.callbacks.append(callback)
-        slots = self._area(max(_bytes_of(callback.args), _bytes_of(callback.results)))
-        self._send(callback.args, slots)
-        self._pass_on(call(self.f, "anfray.callback", I32, self.state, FAIL + len(self.rendering.callbacks), slots))
-        self._receive(callback.results, slots)
+        """Native code for the step if there is any, and a call of its meaning in Python wherever that is needed."""
+        f, step = self.f, callback.step
+        args = [Parts(boxed.type, tuple(self._all(values_of(boxed)))) for boxed in callback.args]
+        given = [value for boxed in callback.results for value in values_of(boxed)]
+        defined = [place for place, value in enumerate(given) if not isinstance(value, loop_ir.Const)]
+        end = self._target([given[place].kind for place in defined])
+
+        def finish(results: Sequence[Parts]) -> None:
+            values = [value for result in results for value in result.values]
+            for variable, place in zip(end.variables, defined, strict=True):
+                variable.set(values[place])
+            f.jump(end.label)
+
+        native = NativeStep(self, step, [boxed.type for boxed in callback.results])
+        if writer := writer_for(OperationUse(step.op, [arg.type for arg in args], step.result_type, step.attrs)):
+            self.work += _NATIVE_STEP_WORK
+            finish(writer(native, *args, **step.attrs))
+        if native.in_python or not writer:
+            f.place(native.in_python or f.label())
+            finish(self.in_python(step, args, native.result_types))
+        self._arrive(end, [given[place] for place in defined])
+
+    def in_python(self, step: Step, args: Sequence[Parts], results: Sequence[Type]) -> list[Parts]:
+        taken = [arg.type for arg in args]
+        self.rendering.callbacks.append((step, tuple(taken), tuple(results)))
+        slots = self._area(max(sum(map(slot_bytes, taken)), sum(map(slot_bytes, results))))
+        store_parts(slots, args)
+        self.pass_on(call(self.f, "anfray.callback", I32, self.state, FAIL + len(self.rendering.callbacks), slots))
+        return load_parts(slots, results)

@@ -32,7 +32,8 @@ class CallPlan:
     outputs = Field(24, PTR)
     input_bytes = Field(32)
     slot_bytes = Field(40)
-    CALLBACKS = 48
+    constants = Field(48, PTR)
+    CALLBACKS = 56
 
 
 class CallbackRecord:
@@ -65,6 +66,7 @@ def _run(
     for field in (State.thread_state, State.next_signal_check, State.cancelled):
         field.set(state, 0)
     State.context.set(state, context)
+    State.constants.set(state, CallPlan.constants.get(plan))
     size = CallPlan.slot_bytes.get(plan) + count * Owner.BYTES
     frame, block = f.variable(PTR, f.stack_of_size(f.intrinsic("smin", size, _LARGEST_ON_STACK))), f.variable(PTR, 0)
     with f.when(size > _LARGEST_ON_STACK):

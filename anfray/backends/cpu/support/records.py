@@ -72,9 +72,10 @@ class State:
     handles_signals = Field(72)
     depth_limit = Field(80)
     stack_floor = Field(88)
+    constants = Field(96, PTR)  # The addresses of the Python objects that the code uses.
     # The arguments of the FAIL callback.
-    status = Field(96)
-    DETAILS = 104
+    status = Field(104)
+    DETAILS = 112
     BYTES = DETAILS + MAX_DETAILS * WORD
 
 
