@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FrameType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -43,6 +43,14 @@ class PythonCall(host.LibraryCall):
             if type(function) is functools.partial and function.func is call_method:  # Its frame would be named.
                 function, args = getattr(args[0], *function.args), args[1:]
             result = frame_at(location.filename, location.line, location.function)(function, args, dict(keywords))
+        return self.take_apart(result)
+
+    def split_arguments(self) -> tuple[tuple[Reconstruction, ...], dict[str, Reconstruction]]:
+        """Those by position, and those by keyword."""
+        positional, pairs = cast(Any, self.arguments).items
+        return positional.items, {name.value: value for name, value in (pair.items for pair in pairs.items)}
+
+    def take_apart(self, result: Any) -> tuple[Any, ...]:
         for case, form in enumerate(self.forms):
             leaves: list[Any] = []
             if has_form(form, result, leaves):

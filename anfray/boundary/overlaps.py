@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from anfray.boundary.classes import is_generator_class
+from anfray.boundary.classes import is_generator_class, is_plain_class
+from anfray.boundary.containers import SEQUENCES
+from anfray.boundary.structure import attributes_of
 from anfray.ir.types import SCALAR_TYPES
 
 _ATOMS = frozenset((type(None), str, *SCALAR_TYPES))
@@ -15,10 +17,12 @@ _ATOMS = frozenset((type(None), str, *SCALAR_TYPES))
 
 def parts_of(value: Any) -> Collection[Any]:
     """What a run-time object holds directly. A generator holds its source of bits, and that its seed sequence."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, (tuple, set, *SEQUENCES)):
         return value
-    if type(value) is dict:
+    if isinstance(value, dict):
         return value.values()
+    if is_plain_class(type(value)):
+        return attributes_of(value).values()
     if type(value).__module__.startswith("numpy.random"):
         if is_generator_class(type(value)):
             return (value._bit_generator,)

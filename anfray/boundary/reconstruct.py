@@ -141,8 +141,19 @@ class Refresh(NamedTuple):
                 set_entry(owner, key, written.stored[key])
 
 
+class Changes(NamedTuple):
+    """Some of those, in order. They only *overwrite* if they add no entry and remove none."""
+
+    steps: tuple[Reconstruction, ...]
+    overwrites: bool
+
+    def make(self, using: Sources) -> Any:
+        for step in self.steps:
+            step.make(using)
+
+
 Source: TypeAlias = FromValues | FromInputs | FromObjects
-Reconstruction: TypeAlias = Fixed | Compound | Source | Pick | Shared | Invoke | Store | Splice | Refresh
+Reconstruction: TypeAlias = Fixed | Compound | Source | Pick | Shared | Invoke | Store | Splice | Refresh | Changes
 
 
 def everything_in(part: object) -> Iterator[object]:

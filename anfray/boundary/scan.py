@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 import functools
 import sys
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from types import CellType, FunctionType, MethodType
@@ -31,15 +32,16 @@ from anfray.boundary.classes import (
     is_standard,
     is_stock_distribution,
 )
-from anfray.boundary.schema import Form, Formless, ListSurvey
+from anfray.boundary.containers import CONTAINERS
 from anfray.boundary.structure import Cell, Compound, Fixed, Identity, Method, Placed, attributes_of, fingerprint
+from anfray.boundary.survey import Contents, Findings, Formless, survey
 from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, ObjectType, Type, array_type, type_of_layout
 
 MAX_FIXED_LIST = 256  # A list of more numbers than this is one run-time value, not a value per element.
 UNLIMITED = sys.maxsize
-_SURVEYED_FOR_ONE = 16  # Items of a run-time list, in the time that one item of another is described.
 _DLPACK_CUDA = 2
-_INSIDE = -1
+_INSIDE, _COMPILED_IN = -1, -2
+_ROOM_FOR_AN_ITEM = 3
 
 
 @dataclass(eq=False, slots=True)
@@ -59,7 +61,7 @@ class Unsupported:
 
 
 UNREAD = Unsupported("a list, a dict or a string that is reached through its whole object", "read it by its name")
-_CHANGING = frozenset((list, dict, set, str))
+_CHANGING = frozenset((*CONTAINERS, str))
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,14 +71,7 @@ class Again:
     number: int
 
 
-@dataclass(frozen=True, slots=True)
-class GrowingList:
-    """A list that is one run-time input. `levels` has the forms of its items, of its lists' items, and so on."""
-
-    levels: tuple[frozenset[Form], ...]
-
-
-Scanned: TypeAlias = Compound | Fixed | Leaf | GrowingList | Again | Unsupported
+Scanned: TypeAlias = Compound | Fixed | Leaf | Contents | Again | Unsupported
 
 # NamedTuple's own constructor takes twice as long.
 _compound: Callable[[tuple[Any, ...]], Compound] = functools.partial(tuple.__new__, Compound)
@@ -96,7 +91,8 @@ _object_leaf = functools.cache(lambda cls: Leaf(ObjectType(cls)))
 
 
 class Scan:
-    """`growing` names the lists to take as run-time lists: by identity, or by place, which holds for later calls.
+    """`growing` names the containers to take as one input each: by identity, or by place, which holds for later calls.
+    If it has the class `dict`, so are the dicts inside them.
 
     `wanted` names the attributes whose lists, dicts, sets and strings to look at, unless all are. A history that grows
     would otherwise be walked at each call, and make a new version of code that never reads it.
@@ -104,22 +100,40 @@ class Scan:
     `room` is how many more items it may look at. Beyond that it refuses, as Python would not have had to look.
     """
 
-    __slots__ = ("described", "growing", "leaves", "numbers", "objects", "origin", "places", "room", "wanted")
+    __slots__ = (
+        "described",
+        "growing",
+        "leaves",
+        "numbers",
+        "objects",
+        "origin",
+        "places",
+        "room",
+        "survey",
+        "surveying",
+        "wanted",
+    )
 
     def __init__(
-        self, growing: Container[Hashable] = (), room: int = UNLIMITED, wanted: Container[str] | None = None
+        self,
+        growing: Container[Hashable] = (),
+        room: int = UNLIMITED,
+        wanted: Container[str] | None = None,
+        survey: Callable[..., Findings] = survey,
     ) -> None:
         self.described: list[Scanned] = []  # One for each argument or variable. Keywords' names precede their values.
         self.leaves: list[Any] = []
         self.objects: list[Any] = []  # Functions and mutable objects, which the program may hand back or change.
-        self.numbers: dict[int, int] = {}  # Their positions, by id. _INSIDE for those inside a run-time list.
+        self.numbers: dict[int, int] = {}  # Their positions, by id. Or _INSIDE a run-time container, or _COMPILED_IN.
         self.growing, self.room, self.wanted = growing, room, wanted
         self.origin: tuple[Hashable, int] = (None, 0)  # The variable being scanned, and the count of objects before it.
-        self.places: tuple[Hashable, ...] = ()  # Of the lists that `growing` named.
+        self.places: tuple[Hashable, ...] = ()  # Of the containers that `growing` named.
+        self.survey, self.surveying = survey, 0.0  # The latter is what that has taken, in nanoseconds.
 
     def continued(self) -> Scan:
         """A scan that goes on from this one's leaves and objects, with descriptions of its own."""
-        scan = Scan(self.growing, self.room, self.wanted)
+        scan = Scan(self.growing, self.room, self.wanted, self.survey)
+        scan.surveying = self.surveying
         scan.leaves, scan.objects, scan.numbers = list(self.leaves), list(self.objects), dict(self.numbers)
         return scan
 
@@ -180,14 +194,16 @@ class Scan:
             self.objects.append(value)
             return self.compound(cls, items, detail)
         if number == _INSIDE:
-            return Unsupported(f"a {type(value).__name__} that is also inside a growing list", "pass it only once")
+            return Unsupported(
+                f"a {type(value).__name__} that is also inside a large or growing container", "pass it only once"
+            )
         return Again(number)
 
 
 def inputs_in(described: Iterable[Scanned]) -> list[Leaf]:
     """One for each of the scan's leaves."""
-    found = (leaf for each in described for leaf in structure.leaves_of(each) if isinstance(leaf, Leaf | GrowingList))
-    return [leaf if isinstance(leaf, Leaf) else _object_leaf(list) for leaf in found]
+    found = (leaf for each in described for leaf in structure.leaves_of(each) if isinstance(leaf, Leaf | Contents))
+    return [leaf if isinstance(leaf, Leaf) else _object_leaf(leaf.cls) for leaf in found]
 
 
 def plain_key(args: Sequence[Any], context: Hashable) -> Hashable:
@@ -204,28 +220,58 @@ def plain_key(args: Sequence[Any], context: Hashable) -> Hashable:
     return tuple(key)
 
 
-def _scan_list(scan: Scan, value: list[Any]) -> Scanned:
+def _as_one_input(scan: Scan, container: Any, size: int) -> Contents | None:
+    """If that was asked for or it is large, and it holds only what a program's containers can."""
     place = scan.origin[0], len(scan.objects) - scan.origin[1]
-    is_asked = bool(scan.growing) and (place in scan.growing or Identity(value) in scan.growing)
-    size = len(value) * (len(value[0]) if value and type(value[0]) in (list, tuple) else 1)
-    if (is_asked or size > MAX_FIXED_LIST) and id(value) not in scan.numbers:
-        scan.take_room(size // _SURVEYED_FOR_ONE)
-        try:
-            survey = ListSurvey(value)
-        except Formless:
-            pass
-        else:
-            if (is_asked or not survey.arrays) and scan.numbers.keys().isdisjoint(survey.depths):
-                scan.numbers[id(value)] = len(scan.objects)
-                scan.objects.append(value)
-                scan.numbers = dict.fromkeys(survey.depths, _INSIDE) | scan.numbers
-                scan.places += (place,) * is_asked
-                scan.leaves.append(value)
-                return GrowingList(tuple(survey.levels))
-    return scan.mutable(value, list, None, value)
+    is_asked = bool(scan.growing) and (place in scan.growing or Identity(container) in scan.growing)
+    is_needed = is_asked or _ROOM_FOR_AN_ITEM * size > scan.room
+    if not (is_needed or (type(container) is list and size > MAX_FIXED_LIST)) or id(container) in scan.numbers:
+        return None
+    try:
+        contents, inside, nanoseconds, _ = scan.survey(container, copies_records=dict not in scan.growing)
+    except Formless:
+        return None
+    # Arrays and entries that are inputs of their own can go to any device, and be differentiated.
+    is_preferred = not contents.has_arrays and all(cls is list for cls, _ in contents.kinds)
+    if not (is_needed or is_preferred) or not scan.numbers.keys().isdisjoint(inside):
+        return None
+    scan.numbers = dict.fromkeys(inside, _INSIDE) | scan.numbers | {id(container): len(scan.objects)}
+    scan.objects.append(container)
+    scan.places += (place,) * is_asked + (dict,) * (dict in scan.growing)
+    scan.leaves.append(container)
+    scan.surveying += nanoseconds
+    return contents
+
+
+def _size(items: Collection[Any]) -> int:
+    first = next(iter(items), None)
+    return len(items) * (len(first) if type(first) in (list, tuple, dict) and first else 1)
+
+
+def _scan_list(scan: Scan, value: list[Any]) -> Scanned:
+    return _as_one_input(scan, value, _size(value)) or scan.mutable(value, list, None, value)
+
+
+def _scan_set(scan: Scan, value: set[Any]) -> Scanned:
+    if (contents := _as_one_input(scan, value, len(value))) is not None:
+        return contents
+    if scan.numbers.setdefault(id(value), _COMPILED_IN) != _COMPILED_IN:
+        return scan.mutable(value, set, None, ())
+    scan.take_room(len(value))
+    return Fixed(value, fingerprint(tuple(value)))
+
+
+def _scan_collection(scan: Scan, value: Any) -> Scanned:
+    """One that is never taken apart."""
+    if id(value) in scan.numbers:
+        return scan.mutable(value, type(value), None, ())
+    advice = "keep only numbers, strings, arrays, plain objects and containers of them in it"
+    return _as_one_input(scan, value, UNLIMITED) or Unsupported(f"this {type(value).__name__}", advice)
 
 
 def _scan_dict(scan: Scan, value: dict[Any, Any]) -> Scanned:
+    if (contents := _as_one_input(scan, value, _size(value.values()))) is not None:
+        return contents
     keys = tuple(value)
     return scan.mutable(
         value, dict, keys if set(map(type, keys)) <= {str} else structure.ExactKeys(keys), value.values()
@@ -312,7 +358,8 @@ _SCANNERS: dict[type, Callable[[Scan, Any], Scanned]] = {
     list: _scan_list,
     Unsupported: lambda scan, value: value,
     dict: _scan_dict,
-    set: lambda scan, value: Fixed(value, fingerprint(tuple(value))),
+    set: _scan_set,
+    **dict.fromkeys((deque, defaultdict, Counter), _scan_collection),
     slice: lambda scan, value: scan.compound(slice, (value.start, value.stop, value.step)),
     range: lambda scan, value: scan.compound(range, (value.start, value.stop, value.step)),
     FunctionType: _scan_function,

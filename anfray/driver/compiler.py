@@ -11,6 +11,7 @@ from anfray import backends
 from anfray.api.errors import CompileError, Location
 from anfray.api.resident import Resident
 from anfray.api.targets import CPU0, Target
+from anfray.backends.cpu.conformance import quick_survey
 from anfray.boundary.overlaps import overlapping_groups
 from anfray.boundary.scan import inputs_in
 from anfray.driver.settings import Settings
@@ -67,7 +68,7 @@ def compile_call(
         options = replace(
             options, is_strict=settings.strict, room=settings.room, shares_callees=settings.target.traits.is_host
         )
-        options = replace(options, saves_checkpoints=settings.saves_checkpoints)
+        options = replace(options, saves_checkpoints=settings.saves_checkpoints, survey=quick_survey)
         translation = translate(settings.function, args, kwargs, settings.where, options)
         root = translation.graph
         loss = loss_of(root, translation.scanned) if settings.weighs_cost and _is_weighable(translation) else None

@@ -16,6 +16,7 @@ from anfray.api.errors import CompileError
 from anfray.api.targets import CPU0
 from anfray.boundary.scan import UNLIMITED, JitWrapper, Scan, plain_key
 from anfray.driver.settings import Settings
+from anfray.driver.surveys import survey_quickly
 from anfray.driver.version import Version
 from anfray.ir.compiling import compiling
 from anfray.runtime.arrays import jit_disabled
@@ -96,6 +97,9 @@ class CompiledFunction(_Entered, JitWrapper, Generic[P, R]):
         calls.count += 1
         if 1 < calls.count <= _EAGER_CALLS or calls.count % _CALLS_BETWEEN_TRIES == 0:
             self._add_entry(version, args, kwargs, calls)
+        return self._run_here(invocation, args, kwargs)
+
+    def _run_here(self, invocation: Invocation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return runtime.run_here(invocation)
 
     def _add_entry(self, version: Version, args: tuple[Any, ...], kwargs: dict[str, Any], calls: _SlowCalls) -> None:
@@ -140,7 +144,7 @@ class CompiledFunction(_Entered, JitWrapper, Generic[P, R]):
         return version.invocation(scan.leaves, scan.objects)
 
     def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> tuple[Version, Scan]:
-        arguments = Scan(self._growing, self._settings.room, self._wanted)
+        arguments = Scan(self._growing, self._settings.room, self._wanted, survey_quickly)
         arguments.add_arguments(args, kwargs)
         key = (remap, *arguments.described)
         for version in self._candidates.get(key, ()):
@@ -195,7 +199,9 @@ class CompiledFunction(_Entered, JitWrapper, Generic[P, R]):
         from anfray.driver.compiler import compile_call
         from anfray.frontend.caller import Options
 
-        options = Options(run_time_dims, self._varying, self._growing, frozenset(self._wanted or ()))
+        options = Options(
+            run_time_dims, self._varying, self._growing, frozenset(self._wanted or ()), survey=survey_quickly
+        )
         compilation = compile_call(self._settings, args, kwargs, remap, options)
         version = Version(compilation, remap, run_time_dims)
         if run_time_dims and similar:

@@ -11,9 +11,13 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 from anfray.api.errors import CompileError, LeftToPython
 from anfray.api.targets import parse_target
 from anfray.backends import check_backend
+from anfray.boundary.scan import Scan
 from anfray.driver.lenient import Lenient
 from anfray.driver.settings import Settings
+from anfray.driver.surveys import Balance, work_so_far
+from anfray.driver.version import Version
 from anfray.runtime.arrays import jit_disabled
+from anfray.runtime.invocation import Invocation, Remap
 
 if TYPE_CHECKING:
     from anfray.driver.outlined import Outlined
@@ -31,6 +35,8 @@ class Jitted(Lenient[P, R]):
         super().__init__(settings)
         self._outlined: dict[Hashable, Outlined] = {}  # By `_key`.
         self._warned: set[str] = set()
+        self._surveying = 0.0  # For the call at hand.
+        self._balances: dict[Hashable, Balance] = {}  # By `_key`.
 
     def compile(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
         """A linked program for arguments like these, with arrays of any size. It can be called, and has `save`."""
@@ -62,6 +68,23 @@ class Jitted(Lenient[P, R]):
         result = outlined.twin()(*args, **kwargs)
         if outlined.is_on_trial:
             outlined.end_trial(result)
+        return result
+
+    def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> tuple[Version, Scan]:
+        versions = self._versions
+        version, scan = super()._find(args, kwargs, remap)
+        self._surveying = scan.surveying if self._versions is versions else 0
+        return version, scan
+
+    def _run_here(self, invocation: Invocation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        surveying, self._surveying = self._surveying, 0
+        if not surveying or not self._settings.weighs_cost:
+            return super()._run_here(invocation, args, kwargs)
+        key, before = self._key(args, kwargs), work_so_far()
+        result = super()._run_here(invocation, args, kwargs)
+        if self._balances.setdefault(key, Balance()).has_run_out_with(surveying, work_so_far() - before):
+            problem = "looking through its containers at each call takes longer than compiling saves"
+            self._refused[key] = CompileError(problem, "put jit on the loop that calls it, or use arrays", self._where)
         return result
 
     def _outline(self, key: Hashable, reason: CompileError) -> Outlined:

@@ -10,6 +10,7 @@ import numpy as np
 
 from anfray import runtime
 from anfray.api.errors import CompileError, LeftToPython, Location, Refusal, located
+from anfray.boundary.containers import CONTAINERS
 from anfray.boundary.scan import Scan
 from anfray.driver.function import ERROR_STATE, CompiledFunction
 from anfray.driver.settings import Settings
@@ -20,13 +21,17 @@ P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
 
-_SMALL_ARRAY = 4096
+_SMALL = 4096
 
 
 def rough_types(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     """Quick to find, however large the arguments are. Calls that agree in it are most likely refused alike."""
     every = (*args, *kwargs.values()) if kwargs else args
-    return tuple([(x.dtype, x.ndim, x.size > _SMALL_ARRAY) if type(x) is np.ndarray else type(x) for x in every])
+    return tuple([(x.dtype, x.ndim, x.size > _SMALL) if type(x) is np.ndarray else _rough_type(x) for x in every])
+
+
+def _rough_type(value: Any) -> Any:
+    return (type(value), len(value) > _SMALL) if type(value) in CONTAINERS else type(value)
 
 
 @functools.lru_cache(maxsize=8)

@@ -74,9 +74,11 @@ class _CompiledPiece(Lenient[..., Any]):
         return self._settings.is_placed or self._account.may_compile(versions)
 
     def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> tuple[Version, Scan]:
+        versions = self._versions
         version, scan = super()._find(args, kwargs, remap)
+        surveying = scan.surveying if self._versions is versions else 0
         if not self._settings.is_placed:
-            self._account.charge_scan(self._settings.room - scan.room)
+            self._account.charge_scan(self._settings.room - scan.room, surveying)
         return version, scan
 
     def _translate(self, *call: Any) -> tuple[Version, Scan]:

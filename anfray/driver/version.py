@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from anfray.api.errors import Fault, UserRaise, name_line, traceback_at
+from anfray.boundary.containers import is_container
 from anfray.boundary.guards import matches
 from anfray.boundary.reconstruct import FromValues, Reconstruction, Sources, Written
 from anfray.boundary.scan import Scan, inputs_in
-from anfray.ir.types import Dim, ObjectType, ScalarType, Shape
+from anfray.ir.types import Dim, ScalarType, Shape
 from anfray.runtime.invocation import Invocation, Remap
 from anfray.vm.sunk import UsualShape
 
@@ -59,7 +60,7 @@ class Version:
         self.guards = translation.guards
         self.actions, self.result = translation.actions, translation.result
         # What a list holds is part of the scan, so later calls must not be scanned while this one changes it.
-        lists = (each for each in self.program.inputs if isinstance(each.type, ObjectType) and each.type.cls is list)
+        lists = (each for each in self.program.inputs if is_container(each.type))
         self.rebinds = translation.rebinds or any(each.written for each in lists)
         inputs = [(i, each) for i, each in enumerate(self.program.inputs) if not isinstance(each.type, ScalarType)]
         pairs = ((i, j, x, y) for i, x in inputs if x.written for j, y in inputs)

@@ -61,6 +61,7 @@ class Memo:
     scalar_inputs: dict[Node, ScalarInput] = field(default_factory=dict)
     settled: dict[Hashable, dict[str, Type]] = field(default_factory=dict)  # The last types at each loop's head.
     converted: dict[Hashable, Term] = field(default_factory=dict)  # Run-time lists as arrays, for the rule at hand.
+    objects: dict[Node, Any] = field(default_factory=dict)  # The floats that have been keys: see `values.keys`.
     values: dict[Node, RunTime] = field(default_factory=dict)
 
 
@@ -75,6 +76,7 @@ class Builder(GraphBuilder, ABC):
         self.site: Hashable = None  # The expression being evaluated, with the calls that led to it.
         self.copies = 1  # How often the loops that are being expanded repeat the code at hand.
         self.gradients = 0  # How many enclose the code at hand.
+        self.is_on_the_host = True  # Whether work that is not placed runs on a CPU.
         self.has_markers = False  # Whether the graphs need `gradients.expand`.
         self.trusts_layout = False  # Whether a copy was left out because of the order of an array's axes.
         self.actions: list[Any] = []  # What `fail` and `on_host` do in the caller's process.
@@ -151,11 +153,11 @@ class Builder(GraphBuilder, ABC):
             return super().apply(op, args, type_, attrs)
         operands = tuple(fingerprint(arg.value) if isinstance(arg, Constant) else arg for arg in args)
         key = (op, operands, tuple(attrs.items()), type_, self.target)
-        if (earlier := self.memo.emitted.get(key)) is None or not self._sees(earlier):
+        if (earlier := self.memo.emitted.get(key)) is None or not self.sees(earlier):
             self.memo.emitted[key] = super().apply(op, args, type_, attrs)
         return self.memo.emitted[key]
 
-    def _sees(self, node: Apply) -> bool:
+    def sees(self, node: Node) -> bool:
         graph: Graph | None = self.graph
         for _ in range(_LOOK_UP):
             if graph is None or graph is node.graph:

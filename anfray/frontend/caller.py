@@ -6,7 +6,7 @@ import builtins
 import enum
 import functools
 import operator
-from collections.abc import Collection, Container, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from types import CodeType, FunctionType, ModuleType, NoneType
 from typing import Any
@@ -16,10 +16,10 @@ import numpy as np
 from anfray.api.errors import Refusal
 from anfray.api.resident import Resident
 from anfray.boundary.classes import builtin
+from anfray.boundary.containers import is_container
 from anfray.boundary.guards import Guards, holds_nan
 from anfray.boundary.reconstruct import FromObjects, Reconstruction, everything_in
-from anfray.boundary.scan import UNLIMITED, Again, GrowingList, Leaf, Scan, Scanned, Unsupported
-from anfray.boundary.schema import Form
+from anfray.boundary.scan import UNLIMITED, Again, Leaf, Scan, Scanned, Unsupported
 from anfray.boundary.structure import (
     UNBOUND,
     Cell,
@@ -32,26 +32,28 @@ from anfray.boundary.structure import (
     is_mutable,
     with_leaves,
 )
+from anfray.boundary.survey import Contents, Findings, survey
 from anfray.frontend.builder import Builder, ScalarInput
-from anfray.frontend.library.runtime_lists import learn_forms
+from anfray.frontend.library import kinds
 from anfray.frontend.reconstruct import Reconstructor
 from anfray.frontend.syntax.source import Code, code_of
 from anfray.frontend.values.base import Ref, Structure, Value, reference, structure
 from anfray.ir.nodes import Node
 from anfray.ir.terms import Handle
-from anfray.ir.types import BOOL, SCALAR_TYPES, ArrayType, ObjectType, ScalarType, Type, with_run_time_dims
+from anfray.ir.types import BOOL, SCALAR_TYPES, ArrayType, ScalarType, Type, with_run_time_dims
 
 
 @dataclass(frozen=True)
 class Options:
     run_time_dims: bool  # Whether to compile for arrays of any size, or for the sizes at hand.
     varying: Container[Hashable] = ()  # The variables that have been seen to change between calls.
-    growing: Collection[Hashable] = ()  # The places of the caller's lists that have been run-time lists before.
+    growing: Collection[Hashable] = ()  # The places of the caller's containers that have been run-time ones before.
     wanted: frozenset[str] = frozenset()  # The attributes that it has read before: see `Scan`.
     is_strict: bool = True  # Otherwise Python takes over what is refused, so there may be more reasons to refuse.
     room: int = UNLIMITED  # For the scan. With a limit there, translating has one too.
     shares_callees: bool = False  # Only for a CPU: calls cost other devices more.
     saves_checkpoints: bool = False  # A loop must then stay one call, though it tests a flag.
+    survey: Callable[..., Findings] = survey  # See `Scan`.
     supervisor: Any = None  # An `interpreter.Supervisor`.
 
 
@@ -68,6 +70,7 @@ class Caller:
         self.sources: dict[Ref, Reconstruction] = {}  # Where the real one is found, for each object and variable.
         self._functions: dict[Code, list[tuple[Structure, Reconstruction]]] = {}  # Likewise, by their code.
         self._partials: list[tuple[Structure, Reconstruction]] = []
+        self._has_nan = False  # In a run-time container.
         self._relied_on: set[Hashable] = set()
         self._variables: dict[Hashable, Ref] = {}
         self._codes: dict[Hashable, Code] = {}
@@ -82,8 +85,8 @@ class Caller:
                 return described.value
             case Again(number):
                 return self._objects[number]
-            case GrowingList(levels):
-                return self._runtime_list(levels, name)
+            case Contents():
+                return self._container(described, name)
             case Unsupported():
                 return described
         cls, detail, items = described
@@ -113,18 +116,21 @@ class Caller:
         self.sources[ref] = owner
         return ref
 
-    def _runtime_list(self, levels: Sequence[Collection[Form]], name: str) -> Value:
-        site, kinds = Identity(self.scan.objects[len(self._objects)]), self.b.guesses.lists
-        types = [ObjectType(list, kinds.kind((site, depth) if depth else site)) for depth in range(len(levels))]
+    def _container(self, contents: Contents, name: str) -> Value:
+        b, site = self.b, Identity(self.scan.objects[len(self._objects)])
+        types = [
+            kinds.type_at(b, cls, (site, number) if number else site) for number, (cls, _) in enumerate(contents.kinds)
+        ]
 
         def typed(leaf: Type) -> Type:
-            return types[leaf.detail] if isinstance(leaf, ObjectType) and leaf.cls is list else leaf
+            return types[leaf.detail] if is_container(leaf) else leaf
 
-        for type_, forms in zip(types, levels, strict=True):
-            learn_forms(self.b, type_, (with_leaves(form, typed) for form in sorted(forms, key=repr)))
+        for type_, (_, forms) in zip(types, contents.kinds, strict=True):
+            kinds.learn_forms(b, type_, (with_leaves(form, typed) for form in sorted(forms, key=repr)))
             parts = (part for form in forms for part in everything_in(form) if isinstance(part, Compound))
-            self.b.heap.records.update(part.detail for part in parts if part.cls is dict)
-        self.b.heap.callers_lists.update(types)
+            b.heap.records.update(part.detail for part in parts if part.cls is dict)
+        b.heap.callers_containers.update(types)
+        self._has_nan |= contents.has_nan
         self._objects.append(self._leaf(types[0], name))
         return self._objects[-1]
 
@@ -174,8 +180,10 @@ class Caller:
         if all(node in self.parameters for node in numbers):
             groups = {tuple(self.parameters[node] for node in numbers)}
         else:
-            classes = list, getattr(numbers[0].type, "cls", None)
-            groups = {(position,) for position, leaf in enumerate(self.scan.leaves) if type(leaf) in classes}
+            if self._has_nan:
+                return False
+            cls = getattr(numbers[0].type, "cls", None)
+            groups = {(position,) for position, leaf in enumerate(self.scan.leaves) if type(leaf) is cls}
         self.guards.not_all_nan |= groups
         return not any(all(holds_nan(self.scan.leaves[position]) for position in group) for group in groups)
 

@@ -36,9 +36,9 @@ def require_known(b: Builder, value: Value, what: str) -> Any:
     return value
 
 
-def prefer_known(b: Builder, value: Value) -> None:
-    """Expand the short loops that `value` depends on, if that makes it known."""
-    _make_known(b, value, fix_inputs=False)
+def prefer_known(b: Builder, value: Value, most: int = MAX_COPIES) -> None:
+    """Expand the short loops that `value` depends on, if that makes it known in so many copies of the code."""
+    _make_known(b, value, fix_inputs=False, most=most)
 
 
 def compile_in(b: Builder, values: Iterable[Value]) -> None:
@@ -54,7 +54,7 @@ def _nodes_in(value: Value) -> list[Node]:
     return [node for part in parts for node in _nodes_in(part)]
 
 
-def _make_known(b: Builder, value: Value, fix_inputs: bool) -> bool:
+def _make_known(b: Builder, value: Value, fix_inputs: bool, most: int = MAX_COPIES) -> bool:
     """Whether it depends only on inputs, which will be constants from the next translation on."""
     pending, seen = _nodes_in(value), set[Node]()
     inputs, counters = [], []
@@ -68,7 +68,7 @@ def _make_known(b: Builder, value: Value, fix_inputs: bool) -> bool:
             start, stop = counter.bounds
             if isinstance(start, Term) or isinstance(stop, Term):
                 pending += _nodes_in(counter.bounds)
-            elif stop - start > MAX_EXPANSION or (not fix_inputs and (stop - start) * counter.copies > MAX_COPIES):
+            elif stop - start > MAX_EXPANSION or (not fix_inputs and (stop - start) * counter.copies > most):
                 return False
             counters.append(counter)
         elif isinstance(node, Apply) and isinstance(node.primitive, Operation):

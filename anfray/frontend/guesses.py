@@ -1,12 +1,13 @@
 """What the interpreter guesses, and what it learns when a guess proves wrong.
 
-It is optimistic: lists have a fixed structure, functions do not recurse, and no argument must be a constant. A wrong
+It is optimistic: containers keep their structure, functions do not recurse, and no argument must be a constant. A wrong
 guess spoils the graph so far, but starting again for each one would take quadratic time. So the translation becomes a
 *draft*: it goes on as if it had known, to find the other wrong guesses too, and is then done again with all of them.
 """
 
 from __future__ import annotations
 
+import ast
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -16,11 +17,13 @@ from anfray.api.errors import Refusal
 from anfray.boundary.schema import Form
 
 
-class ListKinds:
-    """Which lists are run-time lists. Those of one kind have one type, and may hold items of the same forms."""
+class Kinds:
+    """Which containers are run-time containers. Those of one kind have one type, and may hold the same forms."""
 
     def __init__(self) -> None:
-        self.by_site: dict[Hashable, int] = {}  # A site is where lists are made, or a list of the caller's.
+        self.by_site: dict[
+            Hashable, int
+        ] = {}  # A site is where they are made, a container of the caller's, or a class.
         self.forms: list[list[Form]] = []
         self.read: set[int] = set()  # The kinds whose forms this translation has relied on.
         self.alike: list[set[int]] = []  # Kinds that it has found must be one.
@@ -37,7 +40,10 @@ class ListKinds:
             kinds = self.alike.pop()
             self.by_site = {site: min(kinds) if kind in kinds else kind for site, kind in self.by_site.items()}
             self.alike = [{min(kinds) if kind in kinds else kind for kind in others} for others in self.alike]
-            self.forms = [[] for _ in self.forms]  # Forms name kinds, so all of them must be learnt again.
+            self.forget_forms()  # They name kinds.
+
+    def forget_forms(self) -> None:
+        self.forms = [[] for _ in self.forms]
 
 
 @dataclass
@@ -45,18 +51,35 @@ class Guesses:
     is_draft: bool = False  # Whether this translation has made a wrong guess.
     is_apart: bool = False  # Paths that differ only in a scalar's flavor, or in writability, must not be merged.
     recursive: set[Hashable] = field(default_factory=set)  # Call sites whose callee calls itself.
-    lists: ListKinds = field(default_factory=ListKinds)
+    kinds: Kinds = field(default_factory=Kinds)
     constant_inputs: set[Hashable] = field(default_factory=set)  # Scalar inputs whose values the code depends on.
     captured: dict[Hashable, set[str]] = field(default_factory=dict)  # Variables that lazy generators read after all.
     wanted: set[str] = field(default_factory=set)  # Attributes that the scan must not skip.
     flags: set[Hashable] = field(default_factory=set)  # The inputs that are Python bools.
+    # The classes whose objects a run-time container must hold themselves, as copies of them would show.
+    uncopied: set[type] = field(default_factory=set)
+    listed: set[ast.AST] = field(default_factory=set)  # Comprehensions that a reduction cannot take item by item.
     may_prefer_growing: bool = True
-    preferred_growing: bool = False  # Whether some list is a run-time list only because that seemed better.
+    expands_containers: bool = True  # Whether a loop may be compiled for each item of a container of arrays.
+    has_expanded: bool = False
+    preferred_growing: bool = False  # Whether some container is a run-time one only because that seemed better.
 
     def keep_apart(self) -> NoReturn:
         assert not self.is_apart
         self.is_apart = True
         raise Retry
+
+    def hold_uncopied(self, cls: type) -> None:
+        """Translate again, unless that has been tried."""
+        if cls not in self.uncopied:
+            self.uncopied.add(cls)
+            self.kinds.forget_forms()
+            raise Retry
+
+    def after_running_out(self) -> Guesses | None:
+        """Other guesses, with which the translation may fit its budget."""
+        may_help = self.has_expanded and self.expands_containers and self.may_prefer_growing
+        return Guesses(constant_inputs=self.constant_inputs, expands_containers=False) if may_help else None
 
     def after_refusal(self) -> Guesses | None:
         """Other guesses, with which what was refused may not be reached."""

@@ -29,9 +29,15 @@ class Reconstructor:
         b: Builder,
         inputs: Mapping[Node, int] | None = None,
         objects: Mapping[Ref, int] | None = None,
-        original: Callable[[Ref | Structure], Reconstruction | None] = lambda value: None,
+        original: Callable[[Ref | Structure], Reconstruction | None] | None = None,
     ) -> None:
-        self.builder, self._inputs, self._objects, self.original = b, inputs or {}, objects or {}, original
+        self.builder, self._inputs, self._objects, self.original = (
+            b,
+            inputs or {},
+            objects or {},
+            original or (lambda value: None),
+        )
+        self.is_for_python = original is not None  # For any code of the caller's, and not just for a library call.
         self.is_for_the_caller = inputs is not None  # Who may keep what it is given.
         self.leaves: dict[Node, int] = {}
         self._open: set[Ref] = set()
@@ -50,7 +56,7 @@ class Reconstructor:
         if ref in self._objects:
             return FromObjects(self._objects[ref])
         if self.is_for_the_caller and self.builder.heap.is_record(ref):
-            raise copied_record()
+            raise copied_record(self.builder)
         if ref in self._open:
             raise Refusal(f"a {ref.name} that contains itself cannot leave compiled code", "break the cycle")
         self._open.add(ref)

@@ -58,7 +58,7 @@ class Translation:
     rebinds: bool  # Whether it changes the caller's globals or containers.
     has_markers: bool  # Of gradients.
     trusts_layout: bool
-    list_forms: list[list[Form]]  # What each kind of run-time list may hold.
+    list_forms: list[list[Form]]  # What each kind of run-time container may hold.
     scanned: int  # How many objects, items of them and globals each call must scan.
 
 
@@ -68,7 +68,7 @@ def translate(
     guesses, budget = Guesses(), Budget(is_limited=options.room != UNLIMITED)
     while True:
         guesses.is_draft = False
-        guesses.lists.begin_translation()
+        guesses.kinds.begin_translation()
         budget.refill()
         try:
             translation = _Translator(function, (args, kwargs), where, options, guesses, budget).translate()
@@ -82,7 +82,7 @@ def translate(
                 raise CompileError("this function nests too deeply", "flatten its expressions or data", where) from None
             if not isinstance(error, Refusal | CompileError):
                 raise
-            if not budget.is_spent and (other := guesses.after_refusal()) is not None:
+            if (other := guesses.after_running_out() if budget.is_spent else guesses.after_refusal()) is not None:
                 guesses = other
             elif isinstance(error, Refusal):
                 raise CompileError(error.problem, error.advice, where) from None
@@ -100,7 +100,9 @@ class _Translator(Interpreter):
         self.is_strict, self.supervisor = options.is_strict, options.supervisor or Supervisor()
         self.shared_calls = SharedCalls() if options.shares_callees else None
         wanted = None if options.room == UNLIMITED else options.wanted | guesses.wanted
-        scan = Scan({*options.growing, *guesses.lists.by_site}, options.room, wanted)
+        scan = Scan({*options.growing, *guesses.kinds.by_site, *guesses.uncopied}, options.room, wanted, options.survey)
+        guesses.uncopied.update({dict}.intersection(options.growing))
+        self.is_on_the_host = options.shares_callees
         scan.add_arguments(args, kwargs)
         self.caller = Caller(self, scan, options)
         self.caller.guards.wanted = wanted
@@ -126,7 +128,7 @@ class _Translator(Interpreter):
             self.root.output = dead(NOTHING)
         self.maps.check(self.root)
         scanned = self.caller.options.room - self.caller.scan.room + len(self.caller.guards.scanned)
-        found = self.write_back.is_needed, self.has_markers, self.trusts_layout, self.guesses.lists.forms
+        found = self.write_back.is_needed, self.has_markers, self.trusts_layout, self.guesses.kinds.forms
         return Translation(self.root, self.caller.scan, self.caller.guards, result, self.actions, *found, scanned)
 
     def call(self, function: Value, /, *args: Value, **kwargs: Value) -> Any:
@@ -172,7 +174,9 @@ class _Translator(Interpreter):
         source, options = self.caller.sources[owner], self.caller.options
         assert isinstance(source, FromObjects)
         # If it is too large, it is refused here, at the statement that reads it.
-        Scan(room=options.room // 4, wanted=()).describe(attributes_of(self.caller.scan.objects[source.position])[name])
+        Scan(room=options.room // 4, wanted=(), survey=options.survey).describe(
+            attributes_of(self.caller.scan.objects[source.position])[name]
+        )
         self.guesses.wanted.add(name)
         raise Retry
 
@@ -193,7 +197,7 @@ class _Translator(Interpreter):
         if change.ref.is_callers or self.write_back.is_needed:
             reconstructor = self.caller.reconstructor(as_numpy=False)
             if (action := self.write_back.after(change, reconstructor)) is not None:
-                self._on_host(action, reconstructor, keeps=True)
+                self._on_host(action, reconstructor, keeps=True, overwrites=action.overwrites)
 
     def _on_host(self, reconstruction: Reconstruction, reconstructor: Reconstructor, **attrs: Any) -> None:
         with self.placed(None):

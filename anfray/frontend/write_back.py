@@ -13,8 +13,8 @@ from typing import Any, cast
 
 from anfray.api.errors import MOVE_IT_OUT, Refusal
 from anfray.boundary.classes import defines
-from anfray.boundary.reconstruct import Owner, Pick, Reconstruction, Refresh, Splice, Store
-from anfray.boundary.structure import UNBOUND, Compound
+from anfray.boundary.reconstruct import Changes, Owner, Pick, Reconstruction, Refresh, Splice, Store
+from anfray.boundary.structure import UNBOUND
 from anfray.frontend.caller import Caller
 from anfray.frontend.heap import Change, entries_of
 from anfray.frontend.reconstruct import Reconstructor
@@ -33,7 +33,7 @@ class WriteBack:
     def is_needed(self) -> bool:
         return bool(self._stored)
 
-    def after(self, change: Change, to: Reconstructor) -> Reconstruction | None:
+    def after(self, change: Change, to: Reconstructor) -> Changes | None:
         """What shows the change to the caller, if it can be seen."""
         ref, steps, touched, done = change.ref, [], {change.ref}, set[tuple[Ref, Any]]()
         if ref.is_callers:
@@ -43,7 +43,8 @@ class WriteBack:
             entries = entries_of(change.new)
             touched, done = {part for key in keys for part in self._made_in(entries[key])}, {(ref, key) for key in keys}
         steps += self._refreshes(self._sharing(touched) - done, to) if touched else ()
-        return Compound(tuple, None, tuple(steps)) if steps else None
+        is_in_place = not ref.is_callers or entries_of(change.old).keys() == entries_of(change.new).keys()
+        return Changes(tuple(steps), is_in_place) if steps else None
 
     def at_the_end(self, to: Reconstructor) -> list[Reconstruction]:
         return self._refreshes({place for place, parts in self._places() if parts}, to)

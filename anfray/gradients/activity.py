@@ -7,6 +7,7 @@ from collections.abc import Container, Hashable, Iterable, Iterator
 from typing import NoReturn
 
 from anfray.api.errors import CompileError
+from anfray.boundary.containers import is_container
 from anfray.gradients.memory import Memories, role_of
 from anfray.gradients.region import Region
 from anfray.ir.nodes import Apply, Constant, Graph, Node
@@ -115,8 +116,8 @@ class Activity:
         if node not in self.nodes and not any(self.has(r) and self.memories.is_received(r) for r in tangled):
             return
         types = (value.type for value in (*node.args, *self.region.results[node]))
-        if any(isinstance(type_, ObjectType) and type_.cls is list for type_ in types):
-            problem = "a gradient cannot pass through a list that grows in a loop, or is rearranged at run time"
+        if any(map(is_container, types)):
+            problem = "a gradient cannot pass through a container that grows in a loop, or is rearranged at run time"
             _refuse(node, problem, "write to an array instead")
         _refuse(node, f"{name} has no rule for its gradient", "give it one with af.custom_vjp, or use af.stop_gradient")
 

@@ -47,15 +47,16 @@ fail = Operation(
 )
 
 
-def _run_on_host(*values: Any, action: int, keeps: bool = False) -> NoReturn:
+def _run_on_host(*values: Any, action: int, keeps: bool = False, overwrites: bool = False) -> NoReturn:
     raise RuntimeError("a host action runs through the call's context")
 
 
 # A print, a summary, or a write to one of the caller's containers or globals. A device runs it as
 # `context.host(action, values)`, with NumPy values, and needs no answer. With `keeps`, the caller keeps the arrays.
+# With `overwrites`, each run undoes the one before, so a device may leave out all but the last before another action.
 on_host = Operation(
     "on_host",
-    Signature(rest=Takes.ANYTHING, attributes="action", optional="keeps"),
+    Signature(rest=Takes.ANYTHING, attributes="action", optional="keeps overwrites"),
     _nothing,
     _run_on_host,
     always,

@@ -140,8 +140,8 @@ class EntranceSite:
         plan.frame_code, self._plans[placement] = frame.__code__, plan
         return self.enter(frame, lead, cursor)
 
-    def charge_scan(self, items: int) -> None:
-        self._waste(_SCANNING + items * _SCANNING_AN_ITEM)
+    def charge_scan(self, items: int, surveying: float) -> None:
+        self._waste(_SCANNING + items * _SCANNING_AN_ITEM + surveying)
 
     def may_compile(self, versions: int) -> bool:
         return versions < _FREE_VERSIONS + self._balance / COMPILING

@@ -35,8 +35,8 @@ class Account(Protocol):
 
     def may_compile(self, versions: int) -> bool: ...
 
-    def charge_scan(self, items: int) -> None:
-        """An entry was checked in Python, as one with a run-time list always is."""
+    def charge_scan(self, items: int, surveying: float) -> None:
+        """An entry was checked in Python, as one with a run-time container always is. Its surveys took so many ns."""
 
 
 class Compiler(Protocol):

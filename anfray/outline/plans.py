@@ -10,6 +10,7 @@ from typing import Any
 from anfray.api.errors import Refusal
 from anfray.api.resident import Resident
 from anfray.api.targets import Target
+from anfray.backends.cpu.conformance import quick_survey
 from anfray.boundary.scan import UNLIMITED, Scan, Unsupported
 from anfray.frontend.caller import Options
 from anfray.frontend.fallback.gain import Gain, cost_of_scanning
@@ -56,11 +57,11 @@ def plan_for(
     items: dict[str, int] = {}
     translations: list[Translation] = []
     room = UNLIMITED if situation.is_placed else ROOM
-    options = Options(False, is_strict=False, room=room, shares_callees=target.traits.is_host)
+    options = Options(False, is_strict=False, room=room, shares_callees=target.traits.is_host, survey=quick_survey)
 
     def given(name: str) -> Any:
         """A large container must not keep the statements that do not use it from compiling."""
-        value, scan = value_in(cell_of(name)), Scan(room=_ROOM_FOR_ONE, wanted=())
+        value, scan = value_in(cell_of(name)), Scan(room=_ROOM_FOR_ONE, wanted=(), survey=quick_survey)
         try:
             scan.describe(value)
         except (Refusal, RecursionError):

@@ -15,7 +15,7 @@ from anfray.boundary.structure import Compound, Fixed, fingerprint, is_mutable, 
 from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.constants import require_known
 from anfray.frontend.guesses import Retry
-from anfray.frontend.library import runtime_lists
+from anfray.frontend.library import kinds
 from anfray.frontend.values.base import Ref, Structure, Value, refuse_unsupported, structure
 from anfray.frontend.values.queries import is_array, is_known, is_runtime_list, is_scalar
 from anfray.frontend.values.types import array_type_of, class_name, class_of, object_type, type_of
@@ -181,18 +181,18 @@ class Matching:
         b = self.b
         if kind in self.list_kinds:
             if self.list_kinds[kind] != given.detail:
-                b.guesses.lists.alike.append({self.list_kinds[kind], given.detail})
+                b.guesses.kinds.alike.append({self.list_kinds[kind], given.detail})
                 raise Retry
             return
         self.list_kinds[kind] = given.detail
-        held = runtime_lists.element_forms(b, given)
+        held = kinds.element_forms(b, given)
         for inner, inner_given in zip(_lists_in(self.stored.lists[kind]), _lists_in(held), strict=False):
             self.match_kind(inner.detail, inner_given, place)
         allowed = list(map(self.form, self.stored.lists[kind]))
         for form in held:
             if form not in allowed:
                 self.reject(f"was not compiled for {place} to hold an item that is {_describe(form)}")
-        runtime_lists.learn_forms(b, given, allowed)
+        kinds.learn_forms(b, given, allowed)
 
     def form(self, form: Form) -> Form:
         """A form of the file, with the kinds of list that this compilation has."""
@@ -201,8 +201,8 @@ class Matching:
         if not isinstance(form, ObjectType) or form.cls is not list:
             return form
         if form.detail not in self.list_kinds:
-            kind = self.list_kinds[form.detail] = self.b.guesses.lists.kind((self.site, "saved", form.detail))
-            runtime_lists.learn_forms(self.b, ObjectType(list, kind), map(self.form, self.stored.lists[form.detail]))
+            kind = self.list_kinds[form.detail] = self.b.guesses.kinds.kind((self.site, "saved", form.detail))
+            kinds.learn_forms(self.b, ObjectType(list, kind), map(self.form, self.stored.lists[form.detail]))
         return ObjectType(list, self.list_kinds[form.detail])
 
 

@@ -14,15 +14,17 @@ import numpy as np
 from anfray.api.errors import CompileError, Location, Refusal
 from anfray.api.targets import Target
 from anfray.boundary.callbacks import PythonCall
+from anfray.boundary.containers import is_container
 from anfray.boundary.reconstruct import FromInputs, FromObjects, FromValues, Invoke, Reconstruction
-from anfray.boundary.scan import Again, GrowingList, Leaf, Scanned, Unsupported
+from anfray.boundary.scan import Again, Leaf, Scanned, Unsupported
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import Compound, Fixed, Function, is_mutable, leaves_of, with_leaves
+from anfray.boundary.survey import Contents
 from anfray.frontend.translate import Translation
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, Parameter, callees, is_call, projection, reachable
 from anfray.ir.operation import Operation
 from anfray.ir.primitive import MAKE_TUPLE, SWITCH, TUPLE_GETITEM
-from anfray.ir.types import ArrayType, ObjectType, Packing, TupleType
+from anfray.ir.types import ArrayType, Packing, TupleType
 from anfray.ops import host
 from anfray.passes.aliases import find_aliases
 from anfray.passes.dead_code import remove_dead_code
@@ -124,7 +126,7 @@ class _Writer:
         rebind_fresh_arrays(self.root)
         find_aliases(self.root, ())
         written = {node for node in self.root.parameters if node.memory and node.memory.written}
-        captured = {node.memory for node in written & self.same.keys() if _is_list(node)}
+        captured = {node.memory for node in written & self.same.keys() if is_container(node.type)}
         for node in (node for graph in reachable(self.root) for node in graph.body) if captured else ():
             if node.primitive is host.library and any(
                 node.args[i].memory in captured for i in node.attrs["call"].writes
@@ -141,8 +143,8 @@ class _Writer:
 
     def form(self, described: Scanned, argument: _Argument) -> Any:
         match described:
-            case Leaf() | GrowingList():
-                self.objects += isinstance(described, GrowingList)
+            case Leaf() | Contents():
+                self.objects += isinstance(described, Contents)
                 position, node = next(self.inputs)
                 if position in self.translation.guards.constants:
                     return Fixed(self.translation.scan.leaves[position])
@@ -270,28 +272,17 @@ class _Writer:
                 f"{call.name}() {problem}",
                 "call it outside the saved function; docs/reference/saved-calls.md has the list",
             )
-        positional, pairs = _items(call.arguments)
-        keywords: list[Any] = list(map(_items, _items(pairs)))
-        arguments = (*_items(positional), *(value for _, value in keywords))
+        positional, named = call.split_arguments()
         details = {
             "function": name,
-            "keywords": [key.value for key, _ in keywords],
+            "keywords": list(named),
             "results": list(map(values.write_form, call.forms)),
             "writes": [self.number(node.args[position]) for position in call.writes],
             "aliases": bool(call.aliases),
             "listed": call.listed,
         }
-        inputs = [self.expression(each, node.args) for each in arguments]
+        inputs = [self.expression(each, node.args) for each in (*positional, *named.values())]
         return {"op": "library", "in": inputs, "out": self.outputs(node), "with": details}
-
-
-def _items(reconstruction: Reconstruction) -> tuple[Reconstruction, ...]:
-    assert isinstance(reconstruction, Compound)
-    return reconstruction.items
-
-
-def _is_list(node: Node) -> bool:
-    return isinstance(node.type, ObjectType) and node.type.cls is list
 
 
 def _write_error(error: BaseException) -> Any:

@@ -20,7 +20,7 @@ def test_the_callers_list_grows(history, n):
     raises(ZeroDivisionError, {"loss": [], "log": list("abcdefghijklmnopqrstuvwxyz")}, 3),
     raises(ZeroDivisionError, {"loss": [V], "log": []}, 5),
 )
-def test_the_callers_lists_keep_what_they_got_before_an_error(state, n):
+def test_the_callers_containers_keep_what_they_got_before_an_error(state, n):
     for i in range(9):
         state["loss"].append(V * i)
         state["log"].append(f"step {i}: {1 / (n - i):.2f}")

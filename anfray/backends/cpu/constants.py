@@ -30,7 +30,8 @@ def _own_objects(statements: Sequence[Statement]) -> Iterator[Any]:
         if isinstance(step, Step) and isinstance(call := step.attrs.get("call"), PythonCall):
             yield call
             yield call.function
-            yield from (part.value for part in everything_in((call.arguments, call.forms)) if type(part) is Fixed)
+            for part in everything_in((call.arguments, call.forms)):
+                yield part.value if type(part) is Fixed else getattr(part, "cls", None)
 
 
 def for_storing(constants: Sequence[Any], statements: Sequence[Statement]) -> list[Any]:

@@ -71,8 +71,8 @@ def _compile(source: loop_ir.Module, statements: Sequence[Statement]) -> tuple[l
 
     rendering = render(source)
     numbers = {statement: number for number, statement in enumerate(statements)}
-    callbacks = [(numbers.get(step, step), args, results) for step, args, results in rendering.callbacks]
-    used = constants.for_storing([value for _, value in rendering.constants.values()], statements)
+    callbacks = [(numbers.get(step, step), args, results) for step, args, results in rendering.callbacks.in_python]
+    used = constants.for_storing([value for _, value in rendering.callbacks.constants.values()], statements)
     failure, sites = (INT,) * (1 + MAX_DETAILS), pickle.dumps(rendering.sites)
     interface = _Interface(types(source.inputs), types(source.outputs), failure, callbacks, used, sites)
     return engine.build(rendering.module), interface

@@ -136,7 +136,7 @@ class _Estimator:
             return _Way()
         self.gain.is_placed |= node.target is not None
         if op.role is Role.HOST:
-            return _Way(actions=1)
+            return _Way(_PYTHON_NUMBER) if node.attrs.get("overwrites") and not self._weight else _Way(actions=1)
         if op.role is Role.LIBRARY:
             return _Way(-_LIBRARY_CALL if node.attrs["call"].listed else _PYTHON_NUMBER)
         arrays = [each.type for each in (node, *node.args) if isinstance(each.type, ArrayType)]

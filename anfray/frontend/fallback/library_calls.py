@@ -20,7 +20,7 @@ from anfray.frontend.declared import table
 from anfray.frontend.declared.arguments import Unknown
 from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.guesses import NoRule
-from anfray.frontend.library import runtime_lists
+from anfray.frontend.library import kinds, runtime_lists
 from anfray.frontend.values.base import Kind, Ref, Structure, Value, refuse_unsupported
 from anfray.frontend.values.queries import is_known
 from anfray.frontend.values.types import class_name, class_of
@@ -125,7 +125,7 @@ class _Arguments:
     def _as_arrays(self, list_type: Any) -> tuple[ArrayType, ...]:
         """Any of its kinds of item may be there together, or none."""
         try:
-            forms = runtime_lists.element_forms(self.b, list_type)
+            forms = kinds.element_forms(self.b, list_type)
             rows = [row for form in forms for row in runtime_lists.array_forms(self.b, form)]
         except NoRule:
             return ()

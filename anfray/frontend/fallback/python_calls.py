@@ -1,4 +1,4 @@
-"""Calls from a program to Python: to NumPy and SciPy where there is no rule, and on run-time lists."""
+"""Calls from a program to Python: to NumPy and SciPy where there is no rule, and on run-time containers."""
 
 from __future__ import annotations
 
@@ -53,7 +53,9 @@ def call_python(b: Builder, name: str, *call: Any, forms: Sequence[Form], copies
         items = tuple(assemble(item, leaves) for item in form.items)
         if issubclass(form.cls, tuple):
             return items if form.cls is tuple else structure(form.cls, items, form.detail)
-        return b.heap.allocate(structure(form.cls, items, form.detail, frozen=copies))
+        made = b.heap.allocate(structure(form.cls, items, form.detail, frozen=copies))
+        b.heap.copies.update([made.id] * copies)
+        return made
 
     options = [functools.partial(assemble, form, iter([next(results) for _ in leaves_of(form)])) for form in forms]
     return switch(b, tag, options or [functools.partial(b.fail, SystemError(f"{name} should have raised"))])

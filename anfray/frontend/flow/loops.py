@@ -129,6 +129,7 @@ def for_each(b: Builder, iterable: Value, body: Body, info: LoopInfo, *, eager: 
     if acts_at_its_end(source):
         info = replace(info, orelse=functools.partial(_at_the_end, b, source, info.orelse))
         source = lenient(source)
+    kind_of(source).before_loop(b)
     if most_elements(b, source) is not None:
         _loop_statement(b, info, lambda: _expanded(b, source, body, info))
         return
@@ -164,7 +165,9 @@ def for_each(b: Builder, iterable: Value, body: Body, info: LoopInfo, *, eager: 
                 expand_if_short()
             b.variables[name], b.site = start, site
             counting = replace(info, assigned=(*info.assigned, name))
-            return _real_loop(b, test, trip, counting, expand_if_short, name)
+            paths = _real_loop(b, test, trip, counting, expand_if_short, name)
+            kind_of(source).after_loop(b)
+            return paths
         except Expand as request:
             if request.counter is not counter:
                 raise

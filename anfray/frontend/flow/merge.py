@@ -223,6 +223,8 @@ class Merge:
         ids = [next(self.b.heap.ids) for _ in self.new_objects]
         sites = self.b.heap.sites
         for key, pair in zip(ids, self._pairs, strict=True):
+            if not self.b.heap.copies.isdisjoint(pair):
+                self.b.heap.copies.add(key)
             sites[key] = tuple(dict.fromkeys(site for source in pair if source is not None for site in sites[source]))
 
         def value(form: Any) -> Any:

@@ -59,6 +59,7 @@ def undo(b: Builder) -> Callable[[], None]:
     def take_back() -> None:
         dropped = set(start.graph.body[count:])
         b.memo.emitted = {key: node for key, node in b.memo.emitted.items() if node not in dropped}
+        b.memo.objects = {key: made for key, made in b.memo.objects.items() if made.node not in dropped}
         del start.graph.body[count:], b.exits[exits:]
         start.graph.output = output
         resume(b, start)

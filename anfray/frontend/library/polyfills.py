@@ -17,8 +17,14 @@ from anfray.boundary.callbacks import order_of
 from anfray.boundary.structure import MISSING, Function
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library.registry import rule
-from anfray.frontend.syntax.source import code_of
+from anfray.frontend.syntax.source import Code, code_of
 from anfray.frontend.values.base import structure
+
+_MODULES: set[str] = set()
+
+
+def is_polyfill(code: Code) -> bool:
+    return code.namespace.get("__name__") in _MODULES
 
 
 def polyfill(*originals: Any) -> Callable[[Any], Any]:
@@ -26,7 +32,8 @@ def polyfill(*originals: Any) -> Callable[[Any], Any]:
 
     def register(function: Any) -> Any:
         defaults = (function.__defaults__ or (), tuple((function.__kwdefaults__ or {}).items()))
-        code = code_of(function.__code__, globals())
+        code = code_of(function.__code__, function.__globals__)
+        _MODULES.add(function.__module__)
 
         @rule(function, *originals)
         def call(b: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -6,23 +6,25 @@ import ast
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from anfray.api.errors import Refusal
 from anfray.boundary.callbacks import formatted, joined
+from anfray.boundary.containers import MAPPINGS
 from anfray.boundary.structure import MISSING, UNBOUND, BuiltinMethod, Cell, Function
 from anfray.frontend.flow import loops
 from anfray.frontend.flow.control import Action, branch
+from anfray.frontend.guesses import Retry
 from anfray.frontend.library.runtime_lists import new_list
 from anfray.frontend.syntax import flags
 from anfray.frontend.syntax.interpreter import Interpreter, handles
 from anfray.frontend.syntax.names import Comprehension, comprehension_names, definition_of, uses_in
 from anfray.frontend.values import containers, text
-from anfray.frontend.values.base import Ref, Structure, Value, structure
+from anfray.frontend.values.base import Ref, Structure, Union, Value, structure
 from anfray.frontend.values.iterators import Generator
 from anfray.frontend.values.operators import OPERATORS, identical, operate
 from anfray.frontend.values.protocols import get_attribute, get_item, set_attribute, set_item, truth
-from anfray.frontend.values.queries import is_runtime_list
+from anfray.frontend.values.queries import is_plain_data, is_runtime_list, is_scalar
+from anfray.frontend.values.types import class_of
 from anfray.ops import python
 
 # These take a generator expression item by item. Others that use all of one at once are given a list instead.
@@ -189,14 +191,25 @@ def _list(it: Interpreter, node: ast.List) -> Value:
 
 @handles(ast.Dict)
 def _dict(it: Interpreter, node: ast.Dict) -> Value:
-    entries: dict[Any, Value] = {}
+    it.at(node)
+    result = containers.empty_dict(it)
     for key, value in zip(node.keys, node.values, strict=True):
         if key is None:
-            entries |= containers.all_entries(it, it.run(value))
+            if class_of(source := it.narrow(it.run(value))) not in MAPPINGS:
+                containers.all_entries(it, source)
+            it.call(get_attribute(it, result, "update"), source)
         else:
-            known = containers.as_key(it, it.run(key))
-            entries[known] = it.run(value)
-    return containers.new_dict(it, entries)
+            set_item(it, result, it.run(key), it.run(value))
+    return result
+
+
+@handles(ast.Set)
+def _set(it: Interpreter, node: ast.Set) -> Value:
+    items = tuple(_spread(it, node.elts))
+    it.at(node)
+    # Python builds a literal of constants by way of a frozenset, which may give another order.
+    is_literal = len(items) > 2 and not any(isinstance(part, ast.Name) for part in ast.walk(node))
+    return it.call(set, frozenset(items) if is_literal and is_plain_data(items) else items)
 
 
 @handles(ast.JoinedStr)
@@ -227,6 +240,8 @@ def _call(it: Interpreter, node: ast.Call) -> Value:
     first = node.args[0] if node.args else None
     if isinstance(first, ast.GeneratorExp) and any(function is fold for fold in _FOLDS):
         args = [_generator(it, first), *_spread(it, node.args[1:])]
+    elif isinstance(first, ast.ListComp) and _only_reduces(it, function, node, first):
+        args = [_numbers_of(it, first)]
     elif first is not None and not isinstance(first, ast.Starred) and _consumes(function):
         args = [_consumed(it, first), *_spread(it, node.args[1:])]
     elif function is super and first is None and it.code.definition.receiver and "__class__" in it.variables:
@@ -246,6 +261,27 @@ def _call(it: Interpreter, node: ast.Call) -> Value:
             kwargs[name] = item
     it.at(node, node.func.end_lineno if isinstance(node.func, ast.Attribute) else None)
     return it.call(function, *args, **kwargs)
+
+
+def _only_reduces(it: Interpreter, function: Value, call: ast.Call, items: ast.ListComp) -> bool:
+    """Whether the function takes every item, and runs none of the user's code in between."""
+    own, uses = comprehension_names(items)
+    is_plain = len(call.args) == 1 and not call.keywords and uses.bound <= own and items not in it.guesses.listed
+    return is_plain and any(function is fold for fold in (sum, max, min, math.prod))
+
+
+def _numbers_of(it: Interpreter, node: ast.ListComp) -> Generator:
+    """Its items one by one, with no list. Only numbers will do: a later item's code could change any other."""
+    first = it.run(node.generators[0].iter)
+
+    def number() -> Value:
+        item = it.narrow(it.run(node.elt))
+        if not all(map(is_scalar, item.options if isinstance(item, Union) else [item])):
+            it.guesses.listed.add(node)
+            raise Retry
+        return item
+
+    return Generator(lambda take, assigned: _clauses(it, node, first, lambda: take(number()), assigned, False))
 
 
 def _consumes(function: Value) -> bool:
@@ -319,15 +355,29 @@ def _list_comprehension(it: Interpreter, node: ast.ListComp | ast.GeneratorExp) 
     first = it.run(node.generators[0].iter)
     it.at(node)
     result = new_list(it, ())
-    _clauses(it, node, first, lambda: it.call(list.append, result, it.run(node.elt)), (), True)
+    _clauses(it, node, first, lambda: it.call(list.append, result, it.run(node.elt)), (), isinstance(result, Ref))
     return result
 
 
 @handles(ast.DictComp)
 def _dict_comprehension(it: Interpreter, node: ast.DictComp) -> Value:
     first = it.run(node.generators[0].iter)
-    result = containers.new_dict(it, {})
-    _clauses(it, node, first, lambda: set_item(it, result, it.run(node.key), it.run(node.value)), (), True)
+    it.at(node)
+    result = containers.empty_dict(it)
+
+    def store() -> None:
+        set_item(it, result, it.run(node.key), it.run(node.value))
+
+    _clauses(it, node, first, store, (), isinstance(result, Ref))
+    return result
+
+
+@handles(ast.SetComp)
+def _set_comprehension(it: Interpreter, node: ast.SetComp) -> Value:
+    first = it.run(node.generators[0].iter)
+    it.at(node)
+    result = it.call(set)
+    _clauses(it, node, first, lambda: it.call(get_attribute(it, result, "add"), it.run(node.elt)), (), False)
     return result
 
 

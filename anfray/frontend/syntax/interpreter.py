@@ -34,8 +34,6 @@ _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
     ast.AsyncFunctionDef: ("`async`", "use a plain function"),
     ast.Match: ("`match`", "use `if` and `elif`"),
     ast.ClassDef: ("a class definition", "define the class outside the function"),
-    ast.Set: ("a set", "use a tuple, or an array of flags"),
-    ast.SetComp: ("a set", "use a list, or an array of flags"),
 }
 
 
@@ -113,7 +111,7 @@ class Interpreter(Builder):
     def at(self, node: ast.expr | ast.stmt, line: int | None = None) -> None:
         """What is emitted next belongs to `node`."""
         frame = self.frames[-1]
-        if frame.code.namespace is vars(polyfills):
+        if polyfills.is_polyfill(frame.code):
             self.location = frame.called_from or self.root.location
         else:
             self.location = Location(frame.code.filename, line or node.lineno, frame.code.name, frame.called_from)

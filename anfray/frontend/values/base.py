@@ -151,6 +151,12 @@ class Kind:
         """Whether a loop goes on at a position below the length. That of a `reversed` list ends if the list shrinks."""
         return True
 
+    def before_loop(self, b: Builder) -> None:
+        """A loop over it is about to be compiled."""
+
+    def after_loop(self, b: Builder) -> None:
+        """It has been compiled as a real loop."""
+
     def most_elements(self, b: Builder) -> int | None:
         """A bound on the length if the structure is fixed, in which case a loop over it is expanded."""
         return None
@@ -192,9 +198,9 @@ class Kind:
         raise Refusal(f"a {self.name} object cannot leave compiled code", "turn it into a list or a tuple")
 
     def item_form(self, b: Builder) -> Form:
-        """Its form as an item of a list that grows."""
-        advice = "keep numbers, strings, arrays, and tuples, lists, dicts or objects of them in it"
-        raise Refusal(f"a list that grows in a loop cannot hold a {self.name} made at run time", advice)
+        """Its form as an item of a run-time container."""
+        advice = "keep numbers, strings, arrays, and containers or objects of them in it"
+        raise Refusal(f"a container that grows in a loop cannot hold a {self.name} made at run time", advice)
 
     def in_draft(self, b: Builder) -> Value:
         """What the next translation will have in its place: see `guesses`."""
@@ -321,6 +327,10 @@ class Union(Kind):
     @property
     def may_change_length(self) -> bool:
         return any(kind_of(option).may_change_length for option in self.options)
+
+    def after_loop(self, b: Builder) -> None:
+        for option in self.options:
+            kind_of(option).after_loop(b)
 
     def describe(self, to: Reconstructor) -> Reconstruction:
         return Pick(to.describe(self.tag), tuple(map(to.describe, self.options)))

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from anfray.api.errors import Refusal
 from anfray.boundary.classes import has_own
 from anfray.boundary.reconstruct import Reconstruction
 from anfray.boundary.schema import Form
-from anfray.boundary.structure import MISSING, Compound, DictView, put_together, take_apart
+from anfray.boundary.structure import MISSING, Compound, DictView, Text, put_together, take_apart
 from anfray.frontend.builder import Builder
 from anfray.frontend.constants import prefer_known, require_known
+from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.flow import loops
 from anfray.frontend.flow.control import branch, each, pick, without_unions
-from anfray.frontend.library import indexing, numeric
+from anfray.frontend.heap import entries_of
+from anfray.frontend.library import indexing, kinds, numeric
 from anfray.frontend.library.numeric import items_of
 from anfray.frontend.library.runtime_lists import new_list
 from anfray.frontend.reconstruct import Reconstructor, raise_error
@@ -23,10 +26,31 @@ from anfray.frontend.values import base
 from anfray.frontend.values.base import Kind, Plain, Precedence, Ref, Structure, Value, kind_of_class, structure
 from anfray.frontend.values.iterators import Chain, acts_at_its_end, checked_position
 from anfray.frontend.values.operators import Operator, operate, operate_in_place, same_or_equal
-from anfray.frontend.values.protocols import element, length, opened, special_method, truth, usable, with_contents
-from anfray.frontend.values.queries import is_plain_data, is_scalar, is_structure, is_tuple, parts_of
+from anfray.frontend.values.protocols import (
+    element,
+    length,
+    most_elements,
+    opened,
+    special_method,
+    truth,
+    usable,
+    with_contents,
+)
+from anfray.frontend.values.queries import (
+    is_known,
+    is_numeric,
+    is_plain_data,
+    is_runtime_container,
+    is_scalar,
+    is_structure,
+    is_tuple,
+    parts_of,
+)
 from anfray.frontend.values.types import class_name, class_of
+from anfray.ir.nodes import Parameter
 from anfray.ir.terms import Int, Term
+
+MAX_BRANCHES = 8  # A container of more items than this is better not indexed by a branch for each.
 
 
 class FixedItems(Kind):
@@ -97,6 +121,16 @@ class Editable(Ref):
 
     precedence = Precedence.CONTAINER
 
+    def make_growing(self, b: Builder) -> NoReturn:
+        b.heap.make_growing([self.id])
+        raise AssertionError("every container has a site")
+
+    def before_loop(self, b: Builder) -> None:
+        b.heap.prefer_for_speed(self, b.copies)
+
+    def in_draft(self, b: Builder) -> Value:
+        return as_next_translation_has_it(b, self)
+
     def edit(self, b: Builder, change: Callable[[Any], Value], sets: Collection[Any] = ()) -> Value:
         """Run `change` on a real list or dict of its abstract items, and keep what that does. It `sets` some keys."""
 
@@ -123,27 +157,46 @@ class DictValue(Editable):
             return branch(b, same_or_equal(b, candidate, key), lambda: value, lambda: among(rest))
 
         def find(contents: Structure) -> Value:
+            self.before_search(b, key)
             prefer_known(b, key)
             entries = contents.as_dict()
             if isinstance(key, Term) and is_scalar(key):
                 return among(list(entries.items()))
-            known = as_key(b, key)
+            known = self.known_key(b, key)
             return b.evaluate(operator.getitem, entries, known) if default is MISSING else entries.get(known, default)
 
         return with_contents(b, self, find)
 
     def set_item(self, b: Builder, index: Value, value: Value) -> None:
-        key = as_key(b, index)
+        key = self.known_key(b, index)
         self.edit(b, lambda real: operator.setitem(real, key, value), [key])
 
     def contains(self, b: Builder, item: Value) -> Value:
         require_hashable(b, item)
+        self.before_search(b, item)
         return NotImplemented
+
+    def before_search(self, b: Builder, key: Value) -> None:
+        if not is_known(key) and (most_elements(b, self) or 0) > MAX_BRANCHES:
+            b.heap.prefer_for_speed(self, MAX_BRANCHES)
+
+    def known_key(self, b: Builder, key: Value) -> Any:
+        """The dict becomes a run-time dict if the key cannot be known, or only at the price of much code."""
+        require_hashable(b, key)
+        if not is_known(key := b.narrow(key)) and not is_structure(key, Text):
+            prefer_known(b, key, most=MAX_BRANCHES)
+            b.heap.prefer_for_speed(self, math.inf)
+        try:
+            return require_known(b, key, "the key of a dict")
+        except Refusal:
+            self.make_growing(b)
 
     def open(self, b: Builder) -> Value:
         return structure(DictView, (self,), "keys").open(b)
 
     def operate(self, b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
+        for other in filter(is_runtime_container, operands):
+            return other.operate(b, op, operands)
         if op.symbol == "|" and class_of(operands[0]) is class_of(operands[1]):
             return operate_in_place(b, op, b.call(dict, self), operands[1])
         return compare_entries(b, op, operands)
@@ -155,21 +208,48 @@ class DictValue(Editable):
         return self
 
     def item_form(self, b: Builder) -> Form:
+        contents = b.heap.only_contents(self)
+        if not contents.items or set(map(type, contents.detail)) != {str}:  # It is no record, but a table.
+            self.make_growing(b)
         return copied_into_a_list(b, self)
 
 
 def copied_into_a_list(b: Builder, ref: Ref) -> Form:
-    """The form of a dict or an object as an item of a growing list. That holds a copy, so it may no longer change."""
+    """The form of a dict or an object in a run-time container. At first that holds a copy, so it must not change."""
     if ref.is_callers:
-        advice = "put its index, or a copy of it, in the list"
-        raise Refusal(f"a list that grows in a loop cannot hold a {ref.name} of the caller's", advice)
+        advice = "put its index, or a copy of it, there"
+        raise Refusal(f"a container that grows in a loop cannot hold a {ref.name} of the caller's", advice)
+    if ref.cls in b.guesses.uncopied:
+        b.heap.make_growing([ref.id])
     b.heap.has_listed_records |= b.heap.is_record(ref)
     b.heap.freeze(ref.id)
     return b.heap.only_contents(ref).item_form(b)
 
 
+def as_next_translation_has_it(b: Builder, ref: Ref) -> Value:
+    """For a draft, which may have found that this must be a run-time container."""
+    site = next((each for each in b.heap.sites[ref.id] if each in b.heap.newly_growing), None)
+    if site is None:
+        return ref
+    type_, contents = kinds.type_at(b, ref.cls, site), b.heap.objects.get(ref.id) or b.heap.imported[ref.id]
+    if isinstance(contents, Structure):
+        # Other items may have another form once they are made for a run-time container, as strings do.
+        numbers = [(key, item) for key, item in entries_of(contents).items() if is_numeric(item)]
+        if ref.cls is not dict or all(type(key) is not str for key, _ in numbers):
+            items = (entry[1] if ref.cls is list else entry for entry in numbers)
+            kinds.learn_forms(b, type_, [kinds.form_of(b, item) for item in items])
+    return b.term(Parameter(type_, b.root))
+
+
 def new_dict(b: Builder, entries: dict[Any, Value]) -> Any:
     return b.heap.allocate(structure(dict, tuple(entries.values()), tuple(entries)))
+
+
+def empty_dict(b: Builder) -> Any:
+    """Of fixed structure, unless those made at this place have been seen to need keys that only the run time knows."""
+    if b.site not in b.guesses.kinds.by_site:
+        return new_dict(b, {})
+    return call_python(b, "dict", dict, [], forms=[kinds.type_at(b, dict, b.site)], aliases=True)
 
 
 def require_hashable(b: Builder, key: Value) -> None:

@@ -114,6 +114,14 @@ class OpenIterator(Structure):
     def check_lengths(self, b: Builder, lengths: Sequence[Int]) -> None:
         pass
 
+    def before_loop(self, b: Builder) -> None:
+        for source in self.sources:
+            kind_of(source).before_loop(b)
+
+    def after_loop(self, b: Builder) -> None:
+        for source in self.sources:
+            kind_of(source).after_loop(b)
+
     def goes_on(self, b: Builder, position: Int) -> Int:
         return functools.reduce(
             lambda so_far, source: goes_on(b, source, position, so_far), self.sources, cast(Int, True)

@@ -2,36 +2,40 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from anfray.api.errors import Refusal
-from anfray.boundary.callbacks import call_method
 from anfray.boundary.classes import is_users
-from anfray.boundary.reconstruct import Reconstruction
+from anfray.boundary.containers import CONTAINERS
 from anfray.boundary.schema import Form
-from anfray.boundary.structure import Fixed
 from anfray.frontend.builder import Builder
 from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.flow import loops
-from anfray.frontend.heap import copied_record
-from anfray.frontend.library.runtime_lists import admit, classes_in, element_forms, learn_forms, new_list
-from anfray.frontend.reconstruct import Reconstructor
+from anfray.frontend.flow.control import without_unions
+from anfray.frontend.library import indexing, numeric
+from anfray.frontend.library.kinds import classes_in, kinds_in
+from anfray.frontend.library.runtime_lists import new_list
 from anfray.frontend.trials import require_no_effects
 from anfray.frontend.values import base
-from anfray.frontend.values.base import Kind, Ref, RunTime, Structure, Union, Value, kind_of, kind_of_class, structure
-from anfray.frontend.values.containers import Editable, FixedItems, all_items, compare_sequences, known_slice, repeated
+from anfray.frontend.values.base import Kind, Ref, Structure, Union, Value, kind_of_class, structure
+from anfray.frontend.values.containers import (
+    MAX_BRANCHES,
+    Editable,
+    FixedItems,
+    all_items,
+    compare_sequences,
+    known_slice,
+    repeated,
+)
 from anfray.frontend.values.iterators import checked_position
 from anfray.frontend.values.operators import Operator, operate, operate_in_place
 from anfray.frontend.values.protocols import length, set_item, truth, with_contents
-from anfray.frontend.values.queries import is_numeric, is_runtime_list, is_structure, parts_of
-from anfray.frontend.values.types import class_of, object_type
-from anfray.ir.nodes import Parameter
+from anfray.frontend.values.queries import is_runtime_list, is_structure, parts_of
+from anfray.frontend.values.run_time_containers import Container
+from anfray.frontend.values.types import class_of
 from anfray.ir.terms import Handle, Int, Term
-from anfray.ir.types import BOOL, INT, ObjectType
-
-MAX_ROWS = 8  # A list of more lists than this is not indexed by a branch for each.
+from anfray.ir.types import BOOL
 
 
 class AnyList(Kind):
@@ -67,8 +71,8 @@ class AnyList(Kind):
 def holds_users_objects(b: Builder, value: Value) -> bool:
     if isinstance(value, Ref) and not is_users(value.cls):
         value = b.heap.contents(value)
-    if is_runtime_list(value):
-        return any(map(is_users, classes_in(b, object_type(value))))
+    if isinstance(value, Container) and not is_users(value.python_class):
+        return any(map(is_users, classes_in(b, value.type)))
     return is_users(class_of(value)) or any(holds_users_objects(b, part) for part in parts_of(value))
 
 
@@ -81,6 +85,9 @@ def require_plain_comparison(b: Builder, symbol: str, *lists: Value) -> None:
 
         loops.for_each(b, lists[0], with_others, loops.LoopInfo())
 
+    containers = (part for part in b.heap.parts_in(lists) if isinstance(part, Container))
+    if any(kind.cls not in CONTAINERS for each in containers for kind in kinds_in(b, each.type)):
+        raise Refusal(f"`{symbol}` on these objects would be left to Python", "compare a key, such as an attribute")
     if holds_users_objects(b, lists):
         require_no_effects(b, compare, f"`{symbol}` on the items of this list", on_a_device=True)
 
@@ -94,10 +101,6 @@ class ListContents(FixedItems, Structure):
 
 @kind_of_class(list)
 class FixedList(AnyList, Editable):
-    def make_growing(self, b: Builder) -> NoReturn:
-        b.heap.make_growing([self.id])
-        raise AssertionError("every list has a site")
-
     def real_slice(self, b: Builder, index: Structure) -> Any:
         """The real slice. The list becomes a run-time list if its bounds cannot be known."""
         try:
@@ -109,11 +112,15 @@ class FixedList(AnyList, Editable):
         if is_structure(index, slice):
             self.real_slice(b, index)
         rows = parts_of(b.heap.contents(self))
-        if isinstance(index, Handle) and len(rows) > MAX_ROWS and all(isinstance(row, AnyList) for row in rows):
-            b.heap.prefer_growing(self)
+        if isinstance(index, Handle) and len(rows) > MAX_BRANCHES:
+            if all(isinstance(row, AnyList) for row in rows):
+                b.heap.prefer_growing(self)
+            b.heap.prefer_for_speed(self, MAX_BRANCHES)
         return with_contents(b, self, lambda contents: contents.get_item(b, index))
 
     def set_item(self, b: Builder, index: Value, value: Value) -> None:
+        if isinstance(index, Handle):
+            b.heap.prefer_for_speed(self, 1)
         if is_structure(index, slice):
             value = b.call(list, value)
             if not isinstance(value, FixedList) or isinstance(b.heap.contents(value), Union):
@@ -135,67 +142,38 @@ class FixedList(AnyList, Editable):
     def item_form(self, b: Builder) -> Form:
         self.make_growing(b)
 
-    def in_draft(self, b: Builder) -> Value:
-        site = next((each for each in b.heap.sites[self.id] if each in b.heap.newly_growing), None)
-        if site is None:
-            return self
-        type_ = ObjectType(list, b.guesses.lists.kind(site))
-        contents = b.heap.objects.get(self.id) or b.heap.imported[self.id]
-        # Other items may have another form once they are made for a run-time list, as strings do.
-        learn_forms(b, type_, [kind_of(item).item_form(b) for item in parts_of(contents) if is_numeric(item)])
-        return b.term(Parameter(type_, b.root))
 
+class RuntimeSequence(Container):
+    def open(self, b: Builder) -> Value:
+        return self
 
-@kind_of_class(list)
-class RuntimeList(AnyList, RunTime):
-    """A real Python list, worked on by calls to Python."""
-
-    @property
-    def type(self) -> ObjectType:
-        return object_type(self)
-
-    def invoke(
-        self, b: Builder, name: str, *args: Value, forms: Sequence[Form], changes: bool = False, **keywords: Value
-    ) -> Any:
-        """Call one of its methods, whose result has one of these forms."""
-        if changes and b.heap.has_listed_records and self.type in b.heap.callers_lists:
-            raise copied_record()
-        method = functools.partial(call_method, name)
-        options: Any = {"writes": lambda node: changes and node is self.node, "aliases": True, "copies": True}
-        return call_python(b, f"list.{name}", method, [self, *args], keywords, forms=forms, **options)
-
-    def change(self, b: Builder, name: str, *args: Value, **keywords: Value) -> None:
-        self.invoke(b, name, *args, forms=[Fixed(None)], changes=True, **keywords)
+    def position(self, b: Builder, index: Value) -> Value:
+        """An index or a slice, of Python's ints."""
+        if not is_structure(index, slice):
+            return numeric.as_index(b, index)
+        bounds = indexing.as_slice(b, index)
+        return structure(slice, (bounds.start, bounds.stop, bounds.step))
 
     def get_item(self, b: Builder, index: Value) -> Value:
-        forms = [self.type] if is_structure(index, slice) else element_forms(b, self.type)
-        return self.invoke(b, "__getitem__", index, forms=forms)
+        forms = [self.type] if is_structure(index, slice) else self.forms(b)
+        return without_unions(b, [index], lambda: self.invoke(b, "__getitem__", self.position(b, index), forms=forms))
 
     def set_item(self, b: Builder, index: Value, value: Value) -> None:
-        if is_structure(index, slice):  # The new items go into an empty list of this kind first.
-            items, value = value, self.get_item(b, structure(slice, (0, 0, None)))
-            b.call(list.extend, value, items)
-        else:
-            admit(b, self.type, value)
-        self.change(b, "__setitem__", index, value)
+        self.put(b, "__setitem__", numeric.as_index(b, index), value)
 
     def append(self, b: Builder, item: Value) -> None:
-        admit(b, self.type, item)
-        self.change(b, "append", item)
-
-    def length(self, b: Builder) -> Int:
-        count: Int = self.invoke(b, "__len__", forms=[INT])
-        return count
+        self.put(b, "append", item)
 
     def element(self, b: Builder, position: Int) -> Value:
         return self.get_item(b, position)
 
-    def describe(self, to: Reconstructor) -> Reconstruction:
-        b = to.builder
-        is_own = to.is_for_the_caller and self.type not in b.heap.callers_lists
-        if is_own and b.heap.has_listed_records and dict in classes_in(b, self.type):
-            raise copied_record()
-        return super().describe(to)
 
-    def item_form(self, b: Builder) -> Form:
-        return self.type
+@kind_of_class(list)
+class RuntimeList(AnyList, RuntimeSequence):
+    def set_item(self, b: Builder, index: Value, value: Value) -> None:
+        if not is_structure(index, slice):
+            super().set_item(b, index, value)
+            return
+        items = self.get_item(b, structure(slice, (0, 0, None)))  # The new items go into an empty list of this kind.
+        b.call(list.extend, items, value)
+        without_unions(b, [index], lambda: self.change(b, "__setitem__", self.position(b, index), items))

@@ -13,17 +13,23 @@ from typing import Any, NoReturn
 from anfray.api.custom_gradients import Derivative
 from anfray.api.errors import MOVE_IT_OUT, Refusal
 from anfray.boundary.classes import defines, has_own, is_named_tuple, is_plain_class
+from anfray.boundary.containers import new_object, own_attribute, pairs_in
 from anfray.boundary.scan import UNREAD
 from anfray.boundary.schema import Form
-from anfray.boundary.structure import MISSING, UNBOUND, Function, Method, Placed
+from anfray.boundary.structure import MISSING, UNBOUND, Fixed, Function, Method, Placed
+from anfray.boundary.survey import ANYTHING
 from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.constants import require_known
 from anfray.frontend.exceptions import new_exception
+from anfray.frontend.fallback.python_calls import call_python
+from anfray.frontend.flow.control import without_unions
+from anfray.frontend.library import kinds
 from anfray.frontend.values.base import Kind, Ref, Structure, Value, kind_of_class, structure
-from anfray.frontend.values.containers import AnyTuple, compare_entries, copied_into_a_list
+from anfray.frontend.values.containers import AnyTuple, as_next_translation_has_it, compare_entries, copied_into_a_list
 from anfray.frontend.values.operators import Operator, class_attribute, identical, is_generated
 from anfray.frontend.values.protocols import special_method, with_contents
 from anfray.frontend.values.queries import is_plain_data, is_structure
+from anfray.frontend.values.run_time_containers import Container, found_or, with_absent
 from anfray.frontend.values.types import class_name, class_of
 
 
@@ -45,28 +51,34 @@ class NamedTupleValue(HasUsersClass, AnyTuple, Structure):
         return super().attribute(b, name) if found is MISSING else found
 
 
-@kind_of_class(where=is_plain_class)
-class Instance(HasUsersClass, Ref):
-    def attribute(self, b: Builder, name: str) -> Value:
-        return with_contents(b, self, lambda contents: self._attribute(b, contents, name))
+class AnyInstance(HasUsersClass):
+    """An object of a plain class. Its subclasses say where its attributes are kept."""
 
-    def _attribute(self, b: Builder, contents: Structure, name: str) -> Value:
-        if class_attribute(b, self.cls, "__getattribute__") is not MISSING:
-            raise Refusal(f"{self.name} has its own __getattribute__", "use plain attributes")
-        found = class_attribute(b, self.cls, name)  # Even if it is shadowed: it may become a property.
-        if name in contents.detail and not _intercepts(self.cls, name):
-            return b.want(self, name) if (value := contents.as_dict()[name]) is UNREAD else value
+    def inherited(self, b: Builder, name: str) -> Value:
+        """The attribute, where the object itself has none of that name."""
+        cls = self.python_class
+        found = class_attribute(b, cls, name)
         is_there = found is not MISSING and not isinstance(found, MemberDescriptorType)
         may_be_missed = not is_there or is_structure(found, property)
-        has_fallback = may_be_missed and class_attribute(b, self.cls, "__getattr__") is not MISSING
+        has_fallback = may_be_missed and class_attribute(b, cls, "__getattr__") is not MISSING
         if is_there and not has_fallback:
-            return bound(b, found, self, self.cls)
-        if has_fallback or (found is MISSING and defines(self.cls, name)):
+            return bound(b, found, self, cls)
+        if has_fallback or (found is MISSING and defines(cls, name)):
             raise Refusal(f"the attribute {name} of a {self.name} is not supported", "use a plain attribute")
         return MISSING
 
+    def may_own(self, b: Builder, name: str) -> bool:
+        """Whether an attribute of its own would be the one that is found."""
+        if class_attribute(b, self.python_class, "__getattribute__") is not MISSING:
+            raise Refusal(f"{self.name} has its own __getattribute__", "use plain attributes")
+        class_attribute(b, self.python_class, name)  # Even if it is shadowed: it may become a property.
+        return not _intercepts(self.python_class, name)
+
+    def store(self, b: Builder, name: str, value: Value) -> None:
+        raise NotImplementedError
+
     def set_attribute(self, b: Builder, name: str, value: Value, *, initialising: bool = False) -> None:
-        cls = self.cls
+        cls = self.python_class
         found = class_attribute(b, cls, name)
         hook = "__delattr__" if value is UNBOUND else "__setattr__"
         if not initialising and class_attribute(b, cls, hook) is not MISSING:
@@ -82,13 +94,65 @@ class Instance(HasUsersClass, Ref):
             raise Refusal(f"the attribute {name} has a descriptor", "use a plain attribute or a property")
         if not cls.__dictoffset__ and not isinstance(found, MemberDescriptorType):
             b.fail(AttributeError(f"'{cls.__name__}' object has no attribute '{name}'"))
+        self.store(b, name, value)
+
+
+@kind_of_class(where=is_plain_class)
+class Instance(AnyInstance, Ref):
+    def attribute(self, b: Builder, name: str) -> Value:
+        def find(contents: Structure) -> Value:
+            if not self.may_own(b, name) or name not in contents.detail:
+                return self.inherited(b, name)
+            return b.want(self, name) if (value := contents.as_dict()[name]) is UNREAD else value
+
+        return with_contents(b, self, find)
+
+    def store(self, b: Builder, name: str, value: Value) -> None:
         with_contents(b, self, lambda contents: _store(b, self, contents, name, value))
 
     def operate(self, b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
-        return compare_entries(b, op, operands) if self.cls is SimpleNamespace else NotImplemented
+        is_namespace = self.cls is SimpleNamespace and not any(isinstance(x, Container) for x in operands)
+        return compare_entries(b, op, operands) if is_namespace else NotImplemented
 
     def item_form(self, b: Builder) -> Form:
         return copied_into_a_list(b, self)
+
+    def in_draft(self, b: Builder) -> Value:
+        return as_next_translation_has_it(b, self)
+
+
+@kind_of_class(where=is_plain_class)
+class RuntimeInstance(AnyInstance, Container):
+    """A real object, because a run-time container holds it."""
+
+    def attribute(self, b: Builder, name: str) -> Value:
+        forms = [form for key, form in pairs_in(self.forms(b)) if key == Fixed(name)]
+        if not self.may_own(b, name) or not forms:
+            return self.inherited(b, name)
+        if ANYTHING in forms:
+            raise Refusal(f"the attribute {name} of these objects is not supported", "keep plain data in it")
+
+        def missing() -> Value:
+            found = self.inherited(b, name)
+            if found is MISSING:
+                b.fail(AttributeError(f"'{self.name}' object has no attribute '{name}'"))
+            return found
+
+        return found_or(b, self.apply(b, "get", own_attribute, name, forms=with_absent(forms)), missing)
+
+    def store(self, b: Builder, name: str, value: Value) -> None:
+        def store() -> None:
+            kinds.learn_forms(b, self.type, [kinds.form_of(b, (name, value))])
+            self.apply(b, "set", object.__setattr__, name, value, forms=[Fixed(None)], changes=True)
+
+        if value is UNBOUND:
+            raise Refusal("an object in a growing container cannot lose an attribute", "set it to None")
+        without_unions(b, [value], store)
+
+    def operate(self, b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
+        if self.python_class is SimpleNamespace:
+            raise Refusal(f"{op.symbol} on these namespaces is not supported", "compare their attributes")
+        return NotImplemented
 
 
 def _refuse_or_freeze(b: Builder, cls: type, hook: str, name: str) -> NoReturn:
@@ -170,16 +234,25 @@ def instantiate(b: Builder, cls: Any, args: Args, kwargs: Kwargs) -> Value:
     return _construct(b, cls, args, kwargs) if is_plain_class(cls) else None
 
 
+def _new_instance(b: Builder, cls: type) -> Any:
+    if b.site not in b.guesses.kinds.by_site:
+        return b.heap.allocate(structure(cls, (), ()))
+    return call_python(b, "object", new_object, [cls], forms=[kinds.type_at(b, cls, b.site)], aliases=True)
+
+
 def _construct(b: Builder, cls: type, args: Args, kwargs: Kwargs) -> Value:
     if cls is SimpleNamespace and not args:
-        return b.heap.allocate(structure(cls, tuple(kwargs.values()), tuple(kwargs)))
+        namespace = _new_instance(b, cls)
+        for name, value in kwargs.items():
+            namespace.store(b, name, value)
+        return namespace
     if class_attribute(b, cls, "__new__") is not MISSING or type(cls).__call__ is not type.__call__:
         raise Refusal(f"{cls.__name__} has its own __new__ or metaclass", MOVE_IT_OUT)
     if class_attribute(b, cls, "__del__") is not MISSING:
         raise Refusal(f"{cls.__name__} has a __del__, which would not run", "make the object outside, and pass it")
     if inspect.isabstract(cls):
         b.evaluate(object.__new__, cls)
-    instance = b.heap.allocate(structure(cls, (), ()))
+    instance = _new_instance(b, cls)
     initialiser = special_method(b, instance, "__init__")
     if initialiser is not MISSING:
         is_none = identical(b, b.call(initialiser, *args, **kwargs), None)
@@ -201,7 +274,7 @@ def initialised_by(function: Structure, args: Sequence[Value]) -> Any:
 def initialise_dataclass(b: Builder, cls: Any, args: Args, kwargs: Kwargs) -> None:
     """The generated `__init__` has no source."""
     instance, signature = args[0], inspect.signature(cls.__init__)
-    assert isinstance(instance, Instance)
+    assert isinstance(instance, AnyInstance)
     given = b.evaluate(signature.bind, *args, **kwargs).arguments
     fields = dataclasses.fields(cls)
     if set(list(signature.parameters)[1:]) - {field.name for field in fields}:

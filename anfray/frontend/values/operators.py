@@ -16,8 +16,10 @@ import numpy as np
 
 from anfray.api.errors import Refusal
 from anfray.boundary.classes import defines, is_users
+from anfray.boundary.containers import CONTAINERS
 from anfray.boundary.structure import MISSING, UNBOUND, DictView, Method, fingerprint
 from anfray.frontend.builder import Builder
+from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.flow.control import branch, each
 from anfray.frontend.library.numeric import BOOL_DTYPE, convert
 from anfray.frontend.syntax.source import Code
@@ -30,7 +32,7 @@ from anfray.ir.nodes import Apply, Node
 from anfray.ir.operation import Operation, Role
 from anfray.ir.primitive import TUPLE_GETITEM
 from anfray.ir.terms import Int, Term
-from anfray.ir.types import INT, Flavor
+from anfray.ir.types import BOOL, INT, Flavor
 from anfray.ops import python
 
 
@@ -135,7 +137,7 @@ def _has_unknown_operator(value: Value, op: Operator) -> bool:
         return not op.is_equality
     if op.symbol == "*" and not is_numeric(value) and defines(cls, "__index__"):  # It may repeat a sequence.
         return True
-    if is_numeric(value) or is_instance(value) or queries.is_tuple(value) or cls in (list, dict, str, range):
+    if is_numeric(value) or is_instance(value) or queries.is_tuple(value) or cls in (*CONTAINERS, str, range):
         return False
     if cls is BuiltinFunctionType:  # A bound one is equal to another of its owner's.
         return op.is_equality and not isinstance(getattr(value, "__self__", None), ModuleType | None)
@@ -262,7 +264,12 @@ def identical(b: Builder, x: Value, y: Value) -> Any:
         return each(b, (x, y), lambda x, y: identical(b, x, y))
     if any(is_scalar(v) and flavor(v) is Flavor.EITHER for v in (x, y)) and is_scalar(x) and is_scalar(y):
         b.guesses.keep_apart()
+    if class_of(x) is class_of(y) and any(map(queries.is_runtime_container, (x, y))):
+        b.heap.make_growing(ref.id for ref in (x, y) if isinstance(ref, Ref) and _may_be_copies(b, ref))
+        are_real = all(map(queries.is_runtime_container, (x, y)))
+        return x is y or (are_real and call_python(b, "is", operator.is_, [x, y], forms=[BOOL]))
     if class_of(x) is class_of(y) and isinstance(x, Ref) and isinstance(y, Ref) and x != y and _may_be_copies(b, x, y):
+        b.guesses.hold_uncopied(x.cls)
         raise Refusal(f"`is` on a {class_name(x)} from a growing list or a recursive call", "compare an index or a key")
     if class_of(x) is not class_of(y) or (isinstance(x, Ref) and isinstance(y, Ref)):
         return isinstance(x, Ref) and x == y

@@ -10,6 +10,7 @@ import numpy as np
 
 from anfray.api.errors import Refusal
 from anfray.boundary.classes import has_own, is_plain_class, is_users
+from anfray.boundary.containers import is_container
 from anfray.frontend.values.base import Kind, Operand, Ref, RunTime, Structure, Value, refuse_unsupported
 from anfray.frontend.values.types import class_name, class_of, type_of
 from anfray.ir.terms import Handle, Term
@@ -67,9 +68,13 @@ def is_tuple(value: Value) -> bool:
     return type(value) is tuple or (isinstance(value, Structure) and issubclass(value.cls, tuple))
 
 
-def is_instance(value: Value) -> TypeGuard[Ref]:
+def is_instance(value: Value) -> TypeGuard[Kind]:
     """Whether it is an object of one of the user's classes."""
-    return isinstance(value, Ref) and is_plain_class(value.cls)
+    return isinstance(value, Ref | RunTime) and is_plain_class(value.python_class)
+
+
+def is_runtime_container(value: Value) -> TypeGuard[RunTime]:
+    return isinstance(value, RunTime) and is_container(value.node.type)
 
 
 def parts_of(value: Value) -> tuple[Value, ...]:

@@ -22,7 +22,7 @@ import numpy as np
 
 from anfray.api.errors import Refusal
 from anfray.boundary.callbacks import CONVERSIONS, Verbatim, formatted, joined
-from anfray.boundary.classes import has_own, is_users
+from anfray.boundary.classes import has_own, is_plain_class, is_users
 from anfray.boundary.reconstruct import Invoke, Reconstruction
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import MISSING, Function, Itself, Text, with_keywords
@@ -31,7 +31,7 @@ from anfray.frontend.constants import require_known
 from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.flow.control import cases, each
 from anfray.frontend.library import polyfills
-from anfray.frontend.library.runtime_lists import classes_in
+from anfray.frontend.library.kinds import classes_in
 from anfray.frontend.reconstruct import Reconstructor
 from anfray.frontend.values.base import (
     Kind,
@@ -51,13 +51,13 @@ from anfray.frontend.values.queries import (
     is_instance,
     is_known,
     is_plain_data,
-    is_runtime_list,
     is_scalar,
     is_structure,
     is_tuple,
     parts_of,
 )
-from anfray.frontend.values.types import class_of, flavor, object_type, scalar_type
+from anfray.frontend.values.run_time_containers import Container, require_real_factories
+from anfray.frontend.values.types import class_of, flavor, scalar_type
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import BOOL, Flavor, ObjectType
 
@@ -149,20 +149,30 @@ def _snapshot(b: Builder, value: Value) -> Any:
         return tuple(_snapshot(b, item) for item in value)
     if (method := _own_method(b, value, "__repr__")) is not MISSING:
         return _later(Verbatim, result_of(b, method, "__repr__", str))
-    if is_instance(value) and value.cls.__repr__ is object.__repr__:  # It shows the address, and nothing else.
+    if isinstance(value, Container):
+        return _snapshot_of_container(b, value)
+    if (
+        isinstance(value, Ref) and is_plain_class(value.cls) and value.cls.__repr__ is object.__repr__
+    ):  # It shows the address, and nothing else.
         return itself(value) if value.is_callers else structure(value.cls, (), ())
     if isinstance(value, Ref):
         return each(b, [b.heap.contents(value)], lambda contents: _snapshot_of_contents(b, contents))
     if isinstance(value, Structure) and value.cls not in (Text, Function):
         return value.with_parts(_snapshot(b, value.items))
-    if is_runtime_list(value):
-        if has_users_objects(b, value):
-            return _later(Verbatim, b.call(polyfills.repr_of_list, value))
-        return call_python(b, "deepcopy", copy.deepcopy, [value], forms=[object_type(value)])
     if is_array(value):
         with b.placed(None):
             return value.copy()
     return value
+
+
+def _snapshot_of_container(b: Builder, container: Container) -> Value:
+    has_objects = has_users_objects(b, container)
+    if has_objects and container.python_class is list:
+        return _later(Verbatim, b.call(polyfills.repr_of_list, container))
+    if has_objects or set in {container.python_class, *classes_in(b, container.type)}:  # A copy has another order.
+        raise Refusal(f"this {container.name} cannot be made into a string", "show its items one by one")
+    require_real_factories(b, container)
+    return call_python(b, "deepcopy", copy.deepcopy, [container], forms=[container.type])
 
 
 def _snapshot_of_contents(b: Builder, contents: Structure) -> Value:
@@ -206,12 +216,12 @@ def _own_method(b: Builder, value: Value, name: str) -> Value:
 def has_users_objects(b: Builder, value: Value, seen: frozenset[Value] = frozenset()) -> bool:
     """Whether turning it into a string may involve a class of the user's."""
     value = b.narrow(value)
-    if is_instance(value) and value.cls is not SimpleNamespace:
+    if is_instance(value) and value.python_class is not SimpleNamespace:
         return True
     if not isinstance(value, Union) and any(_own_method(b, value, name) is not MISSING for name in _SHOWING):
         return True
-    if is_runtime_list(value):
-        return any(map(is_users, classes_in(b, object_type(value))))
+    if isinstance(value, Container):
+        return any(map(is_users, classes_in(b, value.type)))
     if isinstance(value, Ref):
         return value not in seen and has_users_objects(b, b.heap.contents(value), seen | {value})
     if is_structure(value, Text) or is_structure(value, Function):

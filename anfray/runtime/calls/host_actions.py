@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from anfray.api import summary
-from anfray.boundary.reconstruct import Invoke
+from anfray.boundary.reconstruct import Changes, Invoke
 from anfray.runtime.calls.remarks import Remarks
 from anfray.runtime.invocation import Invocation
 
@@ -17,24 +17,35 @@ class HostActions:
         self._perform, self._reconstructions = invocation.host, invocation.reconstructions
         self.remarks = Remarks()
         self._reached = self._performed = 0
+        self._has_begun = False
         self._failure: tuple[int, Exception] | None = None
         self._rebindings: dict[int, tuple[Any, ...]] = {}  # The latest values of each such action, the last one last.
 
     def __call__(self, action: int, values: tuple[Any, ...]) -> None:
+        made = self._reconstructions and self._reconstructions.actions[action]
+        if isinstance(made, Changes) and made.overwrites:  # A device leaves some of these out, so they are not counted.
+            if self.catching_up:
+                return
+            self._perform(action, values)
+        elif not self._perform_once(action, values):
+            return
+        if made is not None and not isinstance(made, Invoke):
+            self._rebindings.pop(action, None)
+            self._rebindings[action] = values
+
+    def _perform_once(self, action: int, values: tuple[Any, ...]) -> bool:
         self._reached += 1
         if self._reached <= self._performed:
             if self._failure is not None and self._failure[0] == self._reached:
                 raise self._failure[1]
-            return
+            return False
         self._performed = self._reached
         try:
             self._perform(action, values)
         except Exception as error:
             self._failure = self._reached, error
             raise
-        if self._reconstructions is not None and not isinstance(self._reconstructions.actions[action], Invoke):
-            self._rebindings.pop(action, None)
-            self._rebindings[action] = values
+        return True
 
     def latest_values(self, action: int) -> tuple[Any, ...]:
         return self._rebindings.get(action, ())
@@ -56,8 +67,9 @@ class HostActions:
         """For an attempt that begins at a checkpoint's `state`, or at the start."""
         self.remarks.rewind(0 if state is None else state.get("remarks", 0))
         self._reached = 0 if state is None else state["count"]
-        if state is not None and self._reached > self._performed:  # Another process performed those.
+        if state is not None and not self._has_begun:  # Another process performed those.
             self._performed, self._rebindings = self._reached, state["rebindings"]
             summary._skip_to(state["steps"])
             for action, values in self._rebindings.items():
                 self._perform(action, values)
+        self._has_begun = True

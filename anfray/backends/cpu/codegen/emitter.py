@@ -288,6 +288,9 @@ class LlvmFunction:
         self._entry.append(f"{name} = {instruction}")
         return LlvmValue(self, type_, name)
 
+    def do_at_entry(self, instruction: str) -> None:
+        self._entry.append(instruction)
+
     def const(self, type_: Type, number: float) -> LlvmValue:
         return LlvmValue(self, type_, _spell(type_, number), number)
 

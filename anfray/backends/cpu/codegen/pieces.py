@@ -63,7 +63,8 @@ class PieceFrame:
     def __init__(self, whole: LlvmFunction) -> None:
         self._whole = whole
         self._pointers = {whole: LlvmValue(whole, PTR, "%frame")}
-        self._offsets: dict[loop_ir.Value, int] = {}
+        self._offsets: dict[object, int] = {}
+        self._zeroed: list[int] = []
         self._made_by_pieces: dict[loop_ir.Value, LlvmValue] = {}
         self._wanted: dict[loop_ir.Value, None] = {}  # What the piece that is being written needs of the whole.
 
@@ -100,9 +101,18 @@ class PieceFrame:
             made.function.store(self._pointers[made.function] + offset, made)
         return f.load(scalars.type_of_kind(value.kind), self._pointers[f] + offset)
 
+    def zeroed(self, f: LlvmFunction, size: int) -> LlvmValue:
+        """Memory that is zero when the whole function is entered, and that its pieces do not lose."""
+        self._zeroed += range(WORD * len(self._offsets), WORD * len(self._offsets) + size, WORD)
+        self._offsets |= {object(): offset for offset in self._zeroed[-size // WORD :]}
+        return self._pointers[f] + self._zeroed[-size // WORD]
+
     def close(self) -> None:
         _, *pieces = self._pointers
         for piece in pieces:
             piece.ret(0)
-        if pieces:
+        if pieces or self._zeroed:
             self._whole.stack(WORD * len(self._offsets), WORD, name="%frame")
+        for offset in self._zeroed:
+            place = self._whole.emit_at_entry(PTR, f"getelementptr i8, ptr %frame, i64 {offset}")
+            self._whole.do_at_entry(f"store i64 0, {place}")

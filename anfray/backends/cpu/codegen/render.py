@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,35 +13,30 @@ import numpy as np
 from anfray.api.errors import Location
 from anfray.backends.cpu import routines, support
 from anfray.backends.cpu.codegen import scalars
+from anfray.backends.cpu.codegen.callbacks import Callbacks
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue, Operand, StackSlot
 from anfray.backends.cpu.codegen.kernel import RenderedKernel, render_kernel
 from anfray.backends.cpu.codegen.pieces import PieceFrame, Sizes
 from anfray.backends.cpu.codegen.schedule import KernelSchedule
 from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, VOID
-from anfray.backends.cpu.constants import Made
 from anfray.backends.cpu.failures import FIRST_SITE, Site, out_of_memory, too_deep
-from anfray.backends.cpu.natives import writer_for
-from anfray.backends.cpu.natives.step import NativeStep, Parts, load_parts, store_parts
+from anfray.backends.cpu.natives.step import Parts
 from anfray.backends.cpu.routines.views import LlvmView
 from anfray.backends.cpu.signature import WORD, slot_bytes
-from anfray.backends.cpu.support.records import FAIL, PARALLEL_WORK, Owner, State, call
-from anfray.ir.types import Type
-from anfray.kernels import OperationUse, loop_ir
+from anfray.backends.cpu.support import counting
+from anfray.backends.cpu.support.records import PARALLEL_WORK, Owner, State, call
+from anfray.kernels import loop_ir
 from anfray.kernels.nests import all_blocks, values_of
-from anfray.vm.sunk import Step
 
 _STACK_SLOTS = 16 << 10  # Of one activation. The rest of its planned slots lie in one pooled block.
 _SIZE = np.dtype(np.int64)
-_NATIVE_STEP_WORK = 20  # Cycles, unless it spends more itself.
 
 
 @dataclass
 class Rendering:
+    callbacks: Callbacks
     module: LlvmModule = field(default_factory=LlvmModule)
     sites: list[Site] = field(default_factory=list)  # By status, from FIRST_SITE.
-    # By number, after FAIL: the step, and the types of its arguments and its results.
-    callbacks: list[tuple[Step, tuple[Type, ...], tuple[Type, ...]]] = field(default_factory=list)
-    constants: dict[Hashable, tuple[int, Any]] = field(default_factory=dict)  # Each with its place in their table.
     rare_parts: dict[loop_ir.Value, loop_ir.Value] = field(default_factory=dict)
     functions: dict[loop_ir.Function, LlvmFunction] = field(default_factory=dict)
     schedules: dict[loop_ir.Kernel, KernelSchedule] = field(default_factory=dict)
@@ -49,7 +44,11 @@ class Rendering:
 
 
 def render(source: loop_ir.Module) -> Rendering:
-    rendering = Rendering(rare_parts=_rare_parts(source))
+    bodies = (source.body, *(function.body for function in source.functions))
+    statements = [statement for body in bodies for statement in _walk(body)]
+    steps = [statement.step for statement in statements if isinstance(statement, loop_ir.Callback)]
+    inputs, outputs = ([boxed.type for boxed in boxes] for boxes in (source.inputs, source.outputs))
+    rendering = Rendering(Callbacks(steps, inputs, outputs), rare_parts=_rare_parts(statements))
     module = rendering.module
     support.link(module)
     for function in source.functions:
@@ -67,10 +66,9 @@ def _walk(block: loop_ir.Block) -> Iterator[loop_ir.Statement]:
     return (statement for inner in all_blocks(block) for statement in inner.statements)
 
 
-def _rare_parts(source: loop_ir.Module) -> dict[loop_ir.Value, loop_ir.Value]:
+def _rare_parts(statements: Sequence[loop_ir.Statement]) -> dict[loop_ir.Value, loop_ir.Value]:
     """A check in an arm that has become a select fails on `arm and fault`. Testing `fault` first is nearly free."""
-    bodies = (source.body, *(function.body for function in source.functions))
-    computes = [each for body in bodies for each in _walk(body) if isinstance(each, loop_ir.Compute)]
+    computes = [each for each in statements if isinstance(each, loop_ir.Compute)]
     arms = {each.args[0] for each in computes if each.op == "select"}
     arms |= {each.result for each in computes if each.op == "not" and each.args[0] in arms}
     conjunctions = (each for each in computes if each.op == "and" and len(arms.intersection(each.args)) == 1)
@@ -122,8 +120,11 @@ class _FunctionWriter:
         if source.functions:
             self.pass_on(call(self.f, "anfray.fetch_limits", I32, self.state))
             self.depth = State.depth_limit.get(self.state)
+        self.rendering.callbacks.begin(self)
         self._body(source.body, ())
         if self.f.reachable:
+            for output in source.outputs:
+                self.rendering.callbacks.export(self.state, self._parts(output))
             self._send(source.outputs, slots + _bytes_of(source.inputs))
             self.f.ret(0)
         self.frame.close()
@@ -178,7 +179,7 @@ class _FunctionWriter:
     def _all(self, values: Sequence[loop_ir.Value]) -> list[LlvmValue]:
         return [self._get(value) for value in values]
 
-    def _area(self, size: int) -> LlvmValue:
+    def area(self, size: int) -> LlvmValue:
         """Stack memory for passing values, which is free again after each statement."""
         size = max(64, 1 << (size - 1).bit_length())
         if size not in self.areas:
@@ -211,17 +212,20 @@ class _FunctionWriter:
         with self.f.when(status.ne(0), likely=False):
             self.f.ret(status)
 
-    def _use_fuel(self, work: Operand) -> LlvmValue:
-        """Gives what is left."""
-        if self.fuel is None:
-            return State.fuel.add(self.state, -work)
-        self.fuel.set(left := self.fuel.get() - work)
-        return left
+    def use_fuel(self, work: Operand) -> None:
+        """Count work that the next back edge will make up for."""
+        if not isinstance(work, LlvmValue):
+            self.work += int(work)
+        elif self.fuel is None:
+            State.fuel.add(self.state, -work)
+        else:
+            self.fuel.set(self.fuel.get() - work)
 
     def _burn(self, work: int) -> None:
         """Count work against the fuel, and poll when there is none left."""
         f = self.f
-        with f.when(self._use_fuel(work) < 0, likely=False):
+        self.use_fuel(f.const(I64, work))
+        with f.when((State.fuel.get(self.state) if self.fuel is None else self.fuel.get()) < 0, likely=False):
             self.pass_on(call(f, "anfray.poll", I32, self.state))
             if self.fuel is not None:
                 self.fuel.set(State.fuel.get(self.state))
@@ -293,7 +297,7 @@ class _FunctionWriter:
             self.fuel = None
 
     def _call(self, statement: loop_ir.Call) -> None:
-        f, results = self.f, self._area(WORD * len(statement.results))
+        f, results = self.f, self.area(WORD * len(statement.results))
         exhausted = (self.depth <= 0) | (results < State.stack_floor.get(self.state).to(PTR))
         self.fail_if(exhausted, Site(too_deep, (), statement.location))
         callee = self.rendering.functions[statement.function]
@@ -331,10 +335,10 @@ class _FunctionWriter:
         self.values[statement.pointer] = owner + Owner.BYTES
 
     def _retain(self, statement: loop_ir.Retain) -> None:
-        call(self.f, "anfray.retain", VOID, self._get(statement.owner))
+        counting.retain(self._get(statement.owner))
 
     def _release(self, statement: loop_ir.Release) -> None:
-        call(self.f, "anfray.release", VOID, self.state, self._get(statement.owner))
+        counting.release(self.state, self._get(statement.owner))
 
     def _launch(self, launch: loop_ir.Launch) -> None:
         f, kernel, rendering = self.f, launch.kernel, self.rendering
@@ -349,7 +353,7 @@ class _FunctionWriter:
             rendering.kernels[kernel, split is not None] = render_kernel(f.module, schedule, split is not None)
         rendered = rendering.kernels[kernel, split is not None]
 
-        arguments = self._area(WORD * (len(launch.args) + len(launch.results)))
+        arguments = self.area(WORD * (len(launch.args) + len(launch.results)))
         results = arguments + WORD * len(launch.args)
         for number, arg in enumerate(launch.args):
             f.store(arguments + number * WORD, self._get(arg))
@@ -379,7 +383,7 @@ class _FunctionWriter:
         def large() -> None:
             self.pass_on(call(self.f, "anfray.spend", I32, self.state, work))
             if self.fuel is not None:
-                self._use_fuel(work)
+                self.use_fuel(work)
             run(True)
 
         if self._is_small(work):
@@ -387,7 +391,7 @@ class _FunctionWriter:
             run(False)
         elif work.constant is None and self.loops:  # A back edge will poll, so small work needs no library call.
             with self.f.when(work < PARALLEL_WORK) as otherwise:
-                self._use_fuel(work)
+                self.use_fuel(work)
                 run(False)
                 otherwise()
                 large()
@@ -405,37 +409,17 @@ class _FunctionWriter:
             self.fail_if(failed, Site(out_of_memory, (), routine.location))
 
     def constant(self, value: Any) -> int:
-        """Its place in the program's table."""
-        constants = self.rendering.constants
-        return constants.setdefault(value if type(value) is Made else id(value), (len(constants), value))[0]
+        return self.rendering.callbacks.place_of(value)
+
+    def zeroed(self, size: int) -> LlvmValue:
+        return self.frame.zeroed(self.f, size)
+
+    def _parts(self, boxed: loop_ir.Boxed) -> Parts:
+        return Parts(boxed.type, tuple(self._all(values_of(boxed))))
 
     def _callback(self, callback: loop_ir.Callback) -> None:
-        """Native code for the step if there is any, and a call of its meaning in Python wherever that is needed."""
-        f, step = self.f, callback.step
-        args = [Parts(boxed.type, tuple(self._all(values_of(boxed)))) for boxed in callback.args]
-        given = [value for boxed in callback.results for value in values_of(boxed)]
-        defined = [place for place, value in enumerate(given) if not isinstance(value, loop_ir.Const)]
-        end = self._target([given[place].kind for place in defined])
-
-        def finish(results: Sequence[Parts]) -> None:
-            values = [value for result in results for value in result.values]
-            for variable, place in zip(end.variables, defined, strict=True):
-                variable.set(values[place])
-            f.jump(end.label)
-
-        native = NativeStep(self, step, [boxed.type for boxed in callback.results])
-        if writer := writer_for(OperationUse(step.op, [arg.type for arg in args], step.result_type, step.attrs)):
-            self.work += _NATIVE_STEP_WORK
-            finish(writer(native, *args, **step.attrs))
-        if native.in_python or not writer:
-            f.place(native.in_python or f.label())
-            finish(self.in_python(step, args, native.result_types))
-        self._arrive(end, [given[place] for place in defined])
-
-    def in_python(self, step: Step, args: Sequence[Parts], results: Sequence[Type]) -> list[Parts]:
-        taken = [arg.type for arg in args]
-        self.rendering.callbacks.append((step, tuple(taken), tuple(results)))
-        slots = self._area(max(sum(map(slot_bytes, taken)), sum(map(slot_bytes, results))))
-        store_parts(slots, args)
-        self.pass_on(call(self.f, "anfray.callback", I32, self.state, FAIL + len(self.rendering.callbacks), slots))
-        return load_parts(slots, results)
+        args, types = list(map(self._parts, callback.args)), [boxed.type for boxed in callback.results]
+        results = self.rendering.callbacks.write(self, callback.step, args, types)
+        for boxed, result in zip(callback.results, results, strict=True):
+            pairs = zip(values_of(boxed), result.values, strict=True)
+            self.values.update((part, value) for part, value in pairs if not isinstance(part, loop_ir.Const))

@@ -16,6 +16,7 @@ from anfray.backends.cpu.codegen.types import Type as LlvmType
 from anfray.backends.cpu.failures import Site, out_of_memory
 from anfray.backends.cpu.routines.views import LlvmView
 from anfray.backends.cpu.signature import WORD, slot_bytes
+from anfray.backends.cpu.support import counting
 from anfray.backends.cpu.support.records import Owner, State, call
 from anfray.ir.types import ArrayType, ScalarType, Type
 from anfray.kernels.arrays import part_kinds
@@ -88,6 +89,10 @@ class Surroundings(Protocol):
     def fail_if(self, failed: LlvmValue, site: Site, details: Sequence[LlvmValue] = ()) -> None: ...
     def new_buffer(self, size: LlvmValue, location: Location) -> LlvmValue: ...
     def spend(self, work: LlvmValue) -> None: ...
+    def use_fuel(self, work: Operand) -> None: ...
+    def pass_on(self, status: LlvmValue) -> None: ...
+    def area(self, size: int) -> LlvmValue: ...
+    def zeroed(self, size: int) -> LlvmValue: ...
 
 
 class NativeStep:
@@ -143,10 +148,10 @@ class NativeStep:
         return Parts(type_, (owner, owner + Owner.BYTES, *dims, *strides))
 
     def retain(self, owner: LlvmValue) -> None:
-        call(self.f, "anfray.retain", VOID, owner)
+        counting.retain(owner)
 
     def release(self, owner: LlvmValue) -> None:
-        call(self.f, "anfray.release", VOID, self.state, owner)
+        counting.release(self.state, owner)
 
     # Python's objects
 

@@ -11,7 +11,8 @@ import mmap
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue
 from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, U64, VOID
 from anfray.backends.cpu.signature import WORD
-from anfray.backends.cpu.support.records import Field, Owner, call, export
+from anfray.backends.cpu.support.counting import join_ring, leave_ring
+from anfray.backends.cpu.support.records import Field, Header, Owner, State, call, export
 
 SLACK_BYTES = 8 << 20  # What a request that misses may leave in the pool.
 IDLE_BYTES = 64 << 20  # What the pool may hold between calls.
@@ -137,17 +138,8 @@ def write_owners(module: LlvmModule) -> None:
         with f.when(owner.ne(0), likely=True):
             Owner.count.set(owner, 1)
             Owner.object.set(owner, 0)
-            following = Owner.next.get(state)
-            Owner.next.set(owner, following)
-            Owner.previous.set(owner, state)
-            Owner.previous.set(following, owner)
-            Owner.next.set(state, owner)
+            join_ring(state, owner)
         return owner
-
-    @export(module, "retain", VOID, PTR)
-    def retain(f: LlvmFunction, owner: LlvmValue) -> None:
-        with f.when(owner.ne(0)):
-            Owner.count.add(owner, 1)
 
     @export(module, "release", VOID, PTR, PTR)
     def release(f: LlvmFunction, state: LlvmValue, owner: LlvmValue) -> None:
@@ -155,11 +147,14 @@ def write_owners(module: LlvmModule) -> None:
             f.ret()
         with f.when(Owner.count.add(owner, -1).ne(0)):
             f.ret()
-        previous, following = Owner.previous.get(owner), Owner.next.get(owner)
-        Owner.next.set(previous, following)
-        Owner.previous.set(following, previous)
+        leave_ring(owner)
         held = Owner.object.get(owner)
-        with f.when(held.eq(0) | Owner.size.get(owner).eq(Owner.FOREIGN)):
+        with f.when(Owner.size.get(owner).eq(Owner.CONTAINER)):
+            with f.when(Header.release_items.get(owner).ne(0)):
+                f.call(Header.release_items.get(owner), VOID, state, owner)
+            call(f, "free", VOID, Header.memory.get(owner))
+            call(f, "free", VOID, Header.index.get(owner))
+        with f.when(held.eq(0) | (Owner.size.get(owner) < 0)):
             call(f, "anfray.give", VOID, owner)
         with f.when(held.ne(0)):
             call(f, "anfray.take_gil", VOID, state)
@@ -171,4 +166,11 @@ def write_owners(module: LlvmModule) -> None:
             owner = Owner.next.get(state)
             f.jump_if(owner.eq(state), loop.done)
             Owner.count.set(owner, 1)
+            with f.when(Owner.size.get(owner).eq(Owner.CONTAINER)):  # Its items are in the ring themselves.
+                Header.release_items.set(owner, 0)
             call(f, "anfray.release", VOID, state, owner)
+        with f.loop() as loop:
+            spare = State.spare_owners.get(state)
+            f.jump_if(spare.eq(0), loop.done)
+            State.spare_owners.set(state, Owner.next.get(spare))
+            call(f, "anfray.give", VOID, spare)

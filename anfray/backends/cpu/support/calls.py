@@ -7,17 +7,33 @@ It takes it back whenever it needs Python, and keeps it until the next poll or l
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue
-from anfray.backends.cpu.codegen.types import I32, I64, PTR, VOID
+from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, U64, VOID
 from anfray.backends.cpu.failures import CANCELLED, RAISED
 from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support.buffers import IDLE_BYTES
 from anfray.backends.cpu.support.objects import Object, drop_references, new_tuple
-from anfray.backends.cpu.support.records import FAIL, FUEL, LIMITS, PARALLEL_WORK, Field, Owner, State, call, export
+from anfray.backends.cpu.support.records import (
+    FAIL,
+    FUEL,
+    LIMITS,
+    PARALLEL_WORK,
+    Deferred,
+    Field,
+    Owner,
+    State,
+    call,
+    export,
+)
 
 _SIGNAL_NANOSECONDS = 50_000_000  # Taking the GIL from a busy thread costs 5 ms, so not much more often than this.
+# A call that needs the GIL so soon after giving it up keeps it for as long as the interpreter would. Otherwise each
+# poll would wait that long for a busy thread.
+_SOON_NANOSECONDS, _SWITCH_NANOSECONDS = 100_000, 5_000_000
+_WORK_DONE = Field(0)  # By all calls so far, in the units of fuel. Threads may lose one another's counts.
 _OVERDRAFT = 1 << 24  # Work after which code polls between kernels, without waiting for a back edge.
 _FASTCALL = 0x80
 _LARGEST_ON_STACK = 4096  # Bytes, of the slots and owners of inputs and outputs.
@@ -63,7 +79,9 @@ def _run(
     State.fuel.set(state, FUEL)
     State.threads.set(state, CallPlan.threads.get(plan))
     State.callbacks.set(state, plan + CallPlan.CALLBACKS)
-    for field in (State.thread_state, State.next_signal_check, State.cancelled):
+    for field in (State.thread_state, State.next_signal_check, State.cancelled, State.spare_owners):
+        field.set(state, 0)
+    for field in (State.gil_dropped_at, State.keeps_gil_until, State.clock):
         field.set(state, 0)
     State.context.set(state, context)
     State.constants.set(state, CallPlan.constants.get(plan))
@@ -75,28 +93,43 @@ def _run(
             call(f, "PyErr_NoMemory", PTR)
             f.ret(-1)
         frame.set(block.get() + Owner.BYTES)
-    inputs, boxed, done = frame.get(), f.variable(I32, -1), f.label()
+    inputs, boxed = frame.get(), f.variable(I32, -1)
     outputs, lenders = inputs + CallPlan.input_bytes.get(plan), inputs + CallPlan.slot_bytes.get(plan)
     f.jump_if(
         call(f, "anfray.unbox", I32, state, CallPlan.inputs.get(plan), inputs, args, count, lenders).ne(0), failed
     )
     status = f.call(CallPlan.main.get(plan), I32, state, inputs)
     call(f, "anfray.take_gil", VOID, state)
+    _WORK_DONE.add(f.symbol("anfray.work_done"), FUEL - State.fuel.get(state))
+    with f.when(State.clock.get(state).ne(0)):
+        with _error_set_aside(f) as raised:
+            f.jump_if(call(f, "anfray.run_deferred", I32, state).ne(0), raised)
+        f.jump_if(call(f, "PyErr_Occurred", PTR).ne(0), failed)
     with f.when(status.ne(0)):
         f.jump_if(status.eq(RAISED), failed)
         State.status.set(state, status.to(I64))
         call(f, "anfray.callback", I32, state, FAIL, state + State.status.offset)
         f.jump(failed)
     boxed.set(call(f, "anfray.box", I32, CallPlan.outputs.get(plan), outputs, results))
-    call(f, "anfray.release_slots", VOID, state, CallPlan.outputs.get(plan), outputs)
-    f.jump(done)
     f.place(failed)
     call(f, "anfray.release_all", VOID, state)
-    f.place(done)
     with f.when(block.get().ne(0)):
         call(f, "anfray.give", VOID, block.get())
     call(f, "anfray.trim", VOID, IDLE_BYTES)
     f.ret(boxed.get())
+
+
+@contextmanager
+def _error_set_aside(f: LlvmFunction) -> Iterator[str]:
+    """Any exception is set again afterwards, unless the block has raised one, and jumps to the label it is given."""
+    saved, raised, done = f.stack(3 * WORD, WORD), f.label(), f.label()
+    call(f, "PyErr_Fetch", VOID, saved, saved + WORD, saved + 2 * WORD)
+    yield raised
+    call(f, "PyErr_Restore", VOID, *(f.load(PTR, saved + part * WORD) for part in range(3)))
+    f.jump(done)
+    f.place(raised)
+    drop_references(f, saved, f.const(I64, 3 * WORD))
+    f.place(done)
 
 
 def _as_tuple(f: LlvmFunction, signature: LlvmValue, fill: Callable[[LlvmValue], LlvmValue]) -> LlvmValue:
@@ -124,7 +157,14 @@ def _now(f: LlvmFunction) -> LlvmValue:
     return f.load(I64, clock) * 10**9 + f.load(I64, clock + WORD)
 
 
+def _run_deferred_if(state: LlvmValue, is_time: LlvmValue) -> None:
+    f = state.function
+    with f.when(is_time & State.clock.get(state).ne(0)), f.when(call(f, "anfray.run_deferred", I32, state).ne(0)):
+        f.ret(RAISED)
+
+
 def write_calls(module: LlvmModule) -> None:
+    module.zeros("anfray.work_done", WORD, exported=True)
     export(module, "run", I32, PTR, PTR, PTR, I64, PTR)(_run)
     module.shared("enter", PTR, [PTR, PTR, I64], _enter)
 
@@ -140,8 +180,15 @@ def write_calls(module: LlvmModule) -> None:
     def take_gil(f: LlvmFunction, state: LlvmValue) -> None:
         saved = State.thread_state.get(state)
         with f.when(saved.ne(0)):
+            dropped_at = State.gil_dropped_at.get(state)
+            is_soon = f.variable(BOOL, False)
+            with f.when(dropped_at.ne(0)):
+                is_soon.set(_now(f) - dropped_at < _SOON_NANOSECONDS)
             call(f, "PyEval_RestoreThread", VOID, saved)
+            with f.when(is_soon.get()):
+                State.keeps_gil_until.set(state, _now(f) + _SWITCH_NANOSECONDS)
             State.thread_state.set(state, 0)
+            State.gil_dropped_at.set(state, 0)
 
     @export(module, "drop_gil", VOID, PTR)
     def drop_gil(f: LlvmFunction, state: LlvmValue) -> None:
@@ -164,6 +211,7 @@ def write_calls(module: LlvmModule) -> None:
     def callback(f: LlvmFunction, state: LlvmValue, number: LlvmValue, slots: LlvmValue) -> LlvmValue:
         """The results take the place of the arguments. Returns a status."""
         call(f, "anfray.take_gil", VOID, state)
+        _run_deferred_if(state, number > FAIL)
         record = State.callbacks.get(state) + number * CallbackRecord.BYTES
         context, signature = State.context.get(state), CallbackRecord.args.get(record)
         with f.when(LazyContext.made.get(context).eq(0)):
@@ -186,6 +234,28 @@ def write_calls(module: LlvmModule) -> None:
         call(f, "Py_DecRef", VOID, results)
         return failed.select(f.const(I32, RAISED), 0)
 
+    @export(module, "run_deferred", I32, PTR)
+    def run_deferred(f: LlvmFunction, state: LlvmValue) -> None:
+        """Make the calls that are due, in the order in which they were last reached. Returns a status."""
+        State.clock.set(state, 0)
+        with f.loop() as calls:
+            record, first = f.variable(PTR, State.deferred.get(state)), f.variable(PTR, 0)
+            earliest = f.variable(U64, -1)
+            with f.loop() as search:
+                f.jump_if(Deferred.size.get(record.get()).eq(0), search.done)
+                with f.when((rank := (Deferred.time.get(record.get()) - 1).to(U64)) < earliest.get()):
+                    first.set(record.get())
+                    earliest.set(rank)
+                record.set(record.get() + Deferred.size.get(record.get()))
+            f.jump_if(first.get().eq(0), calls.done)
+            number, slots = Deferred.number.get(first.get()), first.get() + Deferred.SLOTS
+            Deferred.time.set(first.get(), 0)
+            with f.when(call(f, "anfray.callback", I32, state, number, slots).ne(0)):
+                f.ret(RAISED)
+            signature = CallbackRecord.args.get(State.callbacks.get(state) + number * CallbackRecord.BYTES)
+            call(f, "anfray.release_slots", VOID, state, signature, slots)
+        f.ret(0)
+
     @export(module, "fetch_limits", I32, PTR)
     def fetch_limits(f: LlvmFunction, state: LlvmValue) -> LlvmValue:
         with f.when(State.cancelled.get(state).ne(0)):
@@ -195,18 +265,23 @@ def write_calls(module: LlvmModule) -> None:
     @export(module, "poll", I32, PTR)
     def poll(f: LlvmFunction, state: LlvmValue) -> None:
         """Called when the fuel has run out. Returns a status."""
+        _WORK_DONE.add(f.symbol("anfray.work_done"), FUEL)
         State.fuel.set(state, FUEL)
         with f.when(call(f, "anfray.fetch_limits", I32, state).ne(0)):
             f.ret(RAISED)
         with f.when(Field(0, I32).get_atomic(State.cancelled.get(state)).ne(0)):
             f.ret(CANCELLED)
-        with f.when(State.handles_signals.get(state).ne(0)):
-            now, due = _now(f), State.next_signal_check.get(state)
-            with f.when(now >= due):
-                State.next_signal_check.set(state, now + _SIGNAL_NANOSECONDS)
-                with f.when(due.ne(0)):
-                    call(f, "anfray.take_gil", VOID, state)
-                    with f.when(call(f, "PyErr_CheckSignals", I32).ne(0)):
-                        f.ret(RAISED)
-        call(f, "anfray.drop_gil", VOID, state)
+        now, due = _now(f), State.next_signal_check.get(state)
+        keeps_gil = now < State.keeps_gil_until.get(state)
+        State.gil_dropped_at.set(state, 0)  # What the poll itself needs the GIL for is no reason to keep it.
+        with f.when(now >= due):
+            State.next_signal_check.set(state, now + _SIGNAL_NANOSECONDS)
+            _run_deferred_if(state, due.ne(0))
+            with f.when(due.ne(0) & State.handles_signals.get(state).ne(0)):
+                call(f, "anfray.take_gil", VOID, state)
+                with f.when(call(f, "PyErr_CheckSignals", I32).ne(0)):
+                    f.ret(RAISED)
+        with f.when(~keeps_gil & State.thread_state.get(state).eq(0)):
+            call(f, "anfray.drop_gil", VOID, state)
+            State.gil_dropped_at.set(state, now)
         f.ret(0)

@@ -50,12 +50,27 @@ class Owner:
     next = Field(8, PTR)  # In the call's ring of live owners, or in the pool's list.
     count = Field(16)
     object = Field(24, PTR)  # Once Python has seen the buffer, the array that frees it; or a foreign object.
-    size = Field(32)  # FOREIGN if there is no buffer, and the header only holds `object`.
+    size = Field(32)  # FOREIGN if there is no buffer, and the header only holds `object`. Or CONTAINER.
     size_class = Field(40)
     capacity = Field(48)
     allocation = Field(56, PTR)  # What malloc gave.
     BYTES = 64
-    FOREIGN = -1
+    FOREIGN, CONTAINER = -1, -2
+
+
+class Header:
+    """The owner of a list, a dict or the like that lies in memory of its own. These follow the fields of an Owner."""
+
+    items = Field(64, PTR)
+    length = Field(72)
+    room = Field(80)  # How many items fit, from the first on.
+    memory = Field(88, PTR)  # What malloc gave for them.
+    index = Field(96, PTR)  # Of a table: what malloc gave for its hash index.
+    release_items = Field(104, PTR)  # Null, or a function of the call's state and this header.
+    limit = Field(112)  # Of a deque: its `maxlen`, or -1.
+    shift = Field(112)  # Of a table: a hash's top bits, from this one on, are its place in the index.
+    used = Field(120)  # Of a table: its entries, removed ones too.
+    BYTES = 64
 
 
 class State:
@@ -73,10 +88,24 @@ class State:
     depth_limit = Field(80)
     stack_floor = Field(88)
     constants = Field(96, PTR)  # The addresses of the Python objects that the code uses.
+    spare_owners = Field(104, PTR)  # A list of those that have held a Python object, for the next ones.
+    gil_dropped_at = Field(112)  # By a poll.
+    keeps_gil_until = Field(120)
+    deferred = Field(128, PTR)  # The Deferred records, up to one whose size is 0.
+    clock = Field(136)  # How many steps have been deferred since they were last run.
     # The arguments of the FAIL callback.
-    status = Field(104)
-    DETAILS = 112
+    status = Field(144)
+    DETAILS = 152
     BYTES = DETAILS + MAX_DETAILS * WORD
+
+
+class Deferred:
+    """The latest arguments of a callback that only overwrites, so that all but the last call of it can be left out."""
+
+    size = Field(0)  # In bytes.
+    number = Field(8)
+    time = Field(16)  # By the state's clock, or 0 if no call is due.
+    SLOTS = 24
 
 
 # Every program's first callbacks.

@@ -12,11 +12,12 @@ from anfray.boundary.schema import Form
 from anfray.frontend.builder import Builder
 from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.library import indexing, numeric
+from anfray.frontend.library.kinds import learn_forms
 from anfray.frontend.library.numeric import as_array
 from anfray.frontend.library.numpy.common import as_length, on_sizes
 from anfray.frontend.library.numpy.creation import python_scalar
 from anfray.frontend.library.registry import attribute, method, rule
-from anfray.frontend.library.runtime_lists import learn_forms, new_list
+from anfray.frontend.library.runtime_lists import new_list
 from anfray.frontend.values.base import Value, structure
 from anfray.frontend.values.types import array_type_of, dtype_of, ndim
 from anfray.ir.terms import Int, Term, size_of
@@ -40,7 +41,7 @@ def _listed(b: Builder, dtype: DType, depth: int) -> Form:
     if depth == 0:
         return SCALAR_TYPES[type(dtype.type(0).item())]
     site = (b.site, dtype, depth)
-    type_ = ObjectType(list, b.guesses.lists.kind(site))
+    type_ = ObjectType(list, b.guesses.kinds.kind(site))
     learn_forms(b, type_, [_listed(b, dtype, depth - 1)])
     return type_
 

@@ -17,7 +17,9 @@ from anfray.frontend.values.base import Value, refuse_unsupported, structure
 from anfray.frontend.values.iterators import ITERATORS, Chain
 from anfray.frontend.values.protocols import length, most_elements, opened, special_method
 from anfray.frontend.values.queries import is_array
+from anfray.frontend.values.run_time_containers import Container
 from anfray.frontend.values.types import class_name, class_of
+from anfray.frontend.values.unchanging import OverUnchanging
 
 
 @rule(len)
@@ -31,7 +33,7 @@ def _len(b: Builder, value: Value, /) -> Value:
         b.fail(TypeError(f"object of type '{class_name(value)}' has no len()"))
     if has_own(class_of(value), "__len__"):
         raise NoRule
-    return length(b, opened(b, value))
+    return length(b, value if isinstance(value, Container) else opened(b, value))
 
 
 @rule(range)
@@ -80,7 +82,8 @@ def _reversed(b: Builder, sequence: Value, /) -> Value:
         raise NoRule
     if class_of(sequence) in (*ITERATORS, set, frozenset):
         b.fail(TypeError(f"'{class_name(sequence)}' object is not reversible"))
-    source = opened(b, sequence)
+    if isinstance(source := opened(b, sequence), OverUnchanging):  # A dict finds only its next entry quickly.
+        source = source.with_parts((b.call(list, source), *source.items[1:]))
     return b.heap.allocate(structure(reversed, (source, length(b, source)), most_elements(b, source)))
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import deque
 from typing import Any, TypeAlias
 
 from anfray.boundary.callbacks import order_of
+from anfray.boundary.containers import swap
 from anfray.boundary.structure import MISSING, Fixed
 from anfray.frontend.builder import Builder
 from anfray.frontend.constants import prefer_known, require_known
@@ -12,16 +14,17 @@ from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.flow import loops
 from anfray.frontend.flow.paths import Exit
 from anfray.frontend.guesses import NoRule
-from anfray.frontend.library import indexing, polyfills, runtime_lists
+from anfray.frontend.library import indexing, kinds, polyfills
 from anfray.frontend.library.numeric import as_index
 from anfray.frontend.library.registry import method, rule
 from anfray.frontend.library.runtime_lists import new_list
 from anfray.frontend.values.base import Ref, Structure, Value
 from anfray.frontend.values.containers import all_items, new_dict, repeat_sequence
-from anfray.frontend.values.lists import AnyList, FixedList, RuntimeList, holds_users_objects, require_plain_comparison
+from anfray.frontend.values.lists import AnyList, FixedList, RuntimeList, RuntimeSequence, require_plain_comparison
 from anfray.frontend.values.operators import operate, same_or_equal
 from anfray.frontend.values.protocols import get_attribute, with_contents
-from anfray.frontend.values.queries import is_nan, is_plain_data, is_runtime_list, is_structure, is_tuple
+from anfray.frontend.values.queries import is_plain_data, is_runtime_list, is_structure, is_tuple
+from anfray.frontend.values.sets import RuntimeSet
 from anfray.frontend.values.types import class_name
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import INT, ObjectType
@@ -78,14 +81,16 @@ def _append(b: Builder, owner: List, item: Value, /) -> None:
 @method(list, "extend")
 def _extend(b: Builder, owner: List, iterable: Value, /) -> None:
     _require_list(owner)
-    if isinstance(iterable, RuntimeList):
+    if isinstance(iterable, RuntimeSequence):
         if isinstance(owner, FixedList):
             owner.make_growing(b)
-        runtime_lists.learn_forms(b, owner.type, runtime_lists.element_forms(b, iterable.type))
+        kinds.learn_forms(b, owner.type, kinds.element_forms(b, iterable.type))
         owner.change(b, "extend", iterable)
         return
     items = all_items(b, iterable) if isinstance(iterable, Ref) and iterable == owner else iterable
-    loops.for_each(b, items, lambda item: b.call(list.append, owner, item), loops.LoopInfo(), eager=True)
+    loops.for_each(
+        b, items, lambda item: b.call(list.append, owner, item), loops.LoopInfo(), eager=isinstance(owner, FixedList)
+    )
 
 
 def _list_method(name: str, positions: int) -> None:
@@ -102,10 +107,11 @@ def _list_method(name: str, positions: int) -> None:
                 owner.real_slice(b, x) if is_structure(x, slice) else i for x, i in zip(args, indices, strict=False)
             ]
             return owner.edit(b, lambda real: getattr(real, name)(*known, *args[positions:]))
-        for item in args[positions:]:
-            runtime_lists.admit(b, owner.type, item)
-        forms = runtime_lists.element_forms(b, owner.type) if name == "pop" else [Fixed(None)]
-        return owner.invoke(b, name, *args, forms=forms, changes=True)
+        given = [*(owner.position(b, x) for x in args[:positions]), *args[positions:]]
+        if args[positions:]:
+            owner.put(b, name, *given)
+            return None
+        return owner.invoke(b, name, *given, forms=owner.forms(b) if name == "pop" else [Fixed(None)], changes=True)
 
 
 for _name, _positions in ("pop", 1), ("insert", 1), ("__delitem__", 1), ("reverse", 0), ("clear", 0):
@@ -125,22 +131,20 @@ def _sort(b: Builder, owner: List, /, *, key: Value = None, reverse: Value = MIS
 
 
 @method(list, "remove")
+@method(deque, "remove")
 def _remove(b: Builder, owner: List, item: Value, /) -> None:
-    if holds_users_objects(b, (owner, item)) or is_nan(item):  # Python would search among copies.
-        b.call(polyfills.remove_item, owner, item)
-        return
-    if isinstance(owner, FixedList):
-        owner.make_growing(b)
-    owner.change(b, "remove", item)
+    b.call(polyfills.remove_item, owner, item)
 
 
 @method(list, "count")
+@method(deque, "count")
 @method(tuple, "count")
 def _count(b: Builder, owner: Value, item: Value, /) -> Value:
     return loops.fold(b, owner, 0, lambda total, x: operate(b, "+", total, same_or_equal(b, x, item)))
 
 
 @method(list, "index")
+@method(deque, "index")
 @method(tuple, "index")
 def _index(b: Builder, owner: Value, item: Value, /) -> Value:
     def visit(position: Value, candidate: Value) -> Value:
@@ -161,8 +165,8 @@ def _order_of(b: Builder, keys: Value, reverse: Any) -> Value:
     if (items := _known_items(b, keys)) is not None and is_plain_data(reverse):
         return tuple(b.evaluate(order_of, list(items), reverse))
     require_plain_comparison(b, "<", keys, keys)
-    positions = ObjectType(list, b.guesses.lists.kind((b.site, "positions")))
-    runtime_lists.learn_forms(b, positions, [INT])
+    positions = ObjectType(list, b.guesses.kinds.kind((b.site, "positions")))
+    kinds.learn_forms(b, positions, [INT])
     return call_python(b, "sorted", order_of, [keys, reverse], forms=[positions])
 
 
@@ -173,7 +177,8 @@ def _known_items(b: Builder, owner: Value) -> tuple[Any, ...] | None:
 
 @rule(sorted)
 def _sorted(b: Builder, iterable: Value, /, *, key: Value = None, reverse: Value = False) -> Value:
-    result = _list(b, iterable)
+    is_ordered = key is None and isinstance(iterable, RuntimeSet)  # Whatever the order of the set.
+    result = _list(b, iterable.as_list(b) if is_ordered else iterable)  # type: ignore[attr-defined]
     if key is None and _known_items(b, result) is not None and is_plain_data(reverse):
         result.edit(b, lambda real: real.sort(reverse=reverse))
     else:
@@ -189,3 +194,10 @@ def _replace(b: Builder, owner: Structure, /, **changes: Value) -> Value:
 @method(tuple, "_asdict")
 def _as_dict(b: Builder, owner: Structure) -> Value:
     return new_dict(b, dict(zip(owner.cls._fields, owner.items, strict=True)))
+
+
+@rule(swap)
+def _swap(b: Builder, owner: List, first: Value, second: Value) -> None:
+    if isinstance(owner, FixedList):
+        owner.make_growing(b)
+    owner.apply(b, "swap", swap, as_index(b, first), as_index(b, second), forms=[Fixed(None)], changes=True)

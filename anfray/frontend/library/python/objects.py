@@ -134,9 +134,9 @@ rule(functools.wraps)(lambda b, wrapped: _partial(b, functools.update_wrapper, w
 
 @rule(dataclasses.replace)
 def _replace(b: Builder, instance: Value, /, **changes: Value) -> Value:
-    if not is_instance(instance) or not dataclasses.is_dataclass(instance.cls):
+    if not is_instance(instance) or not dataclasses.is_dataclass(instance.python_class):
         raise NoRule
-    names = [field.name for field in dataclasses.fields(instance.cls) if field.init]
+    names = [field.name for field in dataclasses.fields(instance.python_class) if field.init]
     if not changes.keys() <= set(names):
         raise NoRule
-    return b.call(instance.cls, **{name: get_attribute(b, instance, name) for name in names} | changes)
+    return b.call(instance.python_class, **{name: get_attribute(b, instance, name) for name in names} | changes)

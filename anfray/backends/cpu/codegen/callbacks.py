@@ -1,0 +1,135 @@
+"""Steps that have no lowering: native code where there is any, and a call of the step's meaning wherever needed."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, TypeAlias
+
+from anfray.backends.cpu import natives
+from anfray.backends.cpu.codegen.types import I32, I64
+from anfray.backends.cpu.constants import Made
+from anfray.backends.cpu.containers import sequences, tables
+from anfray.backends.cpu.containers.cells import owners_among
+from anfray.backends.cpu.containers.exporting import Exporter
+from anfray.backends.cpu.containers.layouts import Layouts
+from anfray.backends.cpu.containers.requests import Request
+from anfray.backends.cpu.containers.sequences import Row
+from anfray.backends.cpu.containers.to_array import Conversion
+from anfray.backends.cpu.interop import library_calls, real_containers
+from anfray.backends.cpu.interop.making import can_make
+from anfray.backends.cpu.natives.registry import Writer
+from anfray.backends.cpu.natives.step import NativeStep, Parts, Surroundings, load_parts, part_types, store_parts
+from anfray.backends.cpu.signature import WORD, slot_bytes
+from anfray.backends.cpu.support import counting
+from anfray.backends.cpu.support.records import FAIL, Deferred, Owner, State, call
+from anfray.boundary.callbacks import PythonCall
+from anfray.ir.types import BOOL, Type
+from anfray.kernels import OperationUse
+from anfray.vm.sunk import Step
+
+_Types: TypeAlias = tuple[Type, ...]
+_NATIVE_WORK = 8  # Cycles, unless the step spends more itself.
+
+
+class Callbacks:
+    """Those of one program."""
+
+    def __init__(self, steps: Sequence[Step], inputs: Sequence[Type], outputs: Sequence[Type]) -> None:
+        self.in_python: list[tuple[Step, _Types, _Types]] = []  # By number, after FAIL. With arguments and results.
+        self.constants: dict[Hashable, tuple[int, Any]] = {}  # Each with its place in their table.
+        self._layouts = Layouts(steps, inputs, outputs)
+        self.export = Exporter(self._layouts, self.place_of).export
+        self._deferred: dict[Step, int] = {}  # The offset of each one's record.
+        self._deferred_bytes = 0
+        for step in dict.fromkeys(step for step in steps if step.attrs.get("overwrites")):
+            self._deferred[step] = self._deferred_bytes
+            self._deferred_bytes += Deferred.SLOTS + sum(slot_bytes(arg.type) for arg in step.args)
+
+    def place_of(self, constant: Any) -> int:
+        key = constant if type(constant) is Made else id(constant)
+        return self.constants.setdefault(key, (len(self.constants), constant))[0]
+
+    def begin(self, around: Surroundings) -> None:
+        """At the start of the program."""
+        if not self._deferred:
+            return
+        f, location = around.f, next(iter(self._deferred)).location
+        records = around.new_buffer(f.const(I64, self._deferred_bytes + WORD), location) + Owner.BYTES
+        State.deferred.set(around.state, records)
+        for (step, offset), end in zip(
+            self._deferred.items(), [*self._deferred.values(), self._deferred_bytes][1:], strict=True
+        ):
+            Deferred.size.set(records + offset, end - offset)
+            Deferred.number.set(records + offset, self._number(step, [arg.type for arg in step.args], ()))
+            Deferred.time.set(records + offset, 0)
+        Deferred.size.set(records + self._deferred_bytes, 0)
+
+    def write(self, around: Surroundings, step: Step, args: Sequence[Parts], results: Sequence[Type]) -> list[Parts]:
+        f, s = around.f, NativeStep(around, step, results)
+        if step in self._deferred:
+            self._defer(s, args)
+            return []
+        if (writer := self._writer_for(step, args)) is None:
+            return self._call_python(s, args)
+        around.use_fuel(_NATIVE_WORK)
+        given = list(writer(s, *args, **step.attrs))
+        if s.in_python is None:
+            return given
+        variables, end = [list(map(f.variable, part_types(type_))) for type_ in results], f.label()
+
+        def finish(given: Sequence[Parts]) -> None:
+            for own, result in zip(variables, given, strict=True):
+                for variable, value in zip(own, result.values, strict=True):
+                    variable.set(value)
+            f.jump(end)
+
+        finish(given)
+        f.place(s.in_python)
+        finish(self._call_python(s, args))
+        f.place(end)
+        return [Parts(type_, tuple(each.get() for each in own)) for type_, own in zip(results, variables, strict=True)]
+
+    def _writer_for(self, step: Step, args: Sequence[Parts]) -> Writer | None:
+        if (request := self._layouts.requests.get(step)) is not None:
+            if self._layouts.of(request.subject) is not None:
+                return lambda s, *values, call: self._on_own_memory(s, request, values)
+            if writer := real_containers.writer_for(request):
+                return writer
+        if writer := natives.writer_for(OperationUse(step.op, [x.type for x in args], step.result_type, step.attrs)):
+            return writer
+        is_callable = isinstance(called := step.attrs.get("call"), PythonCall) and can_make(called.arguments)
+        return library_calls.write_call if is_callable else None
+
+    def _on_own_memory(self, s: NativeStep, request: Request, values: Sequence[Parts]) -> list[Parts]:
+        if request.name == "is":
+            return [Parts(BOOL, (values[0].owner.eq(values[-1].owner),))]
+        if request.name == "array":
+            return Conversion(request, self._layouts.row_of).write(s, values[0])
+        layout = self._layouts.of(request.subject)
+        assert layout is not None
+        if isinstance(layout, Row):
+            return sequences.write(s, layout, request, values)
+        return tables.write(s, layout, request, values)
+
+    def _number(self, step: Step, args: Sequence[Type], results: Sequence[Type]) -> int:
+        self.in_python.append((step, tuple(args), tuple(results)))
+        return FAIL + len(self.in_python)
+
+    def _call_python(self, s: NativeStep, args: Sequence[Parts]) -> list[Parts]:
+        taken, results = [arg.type for arg in args], s.result_types
+        slots = s.around.area(max(sum(map(slot_bytes, taken)), sum(map(slot_bytes, results))))
+        store_parts(slots, args)
+        s.around.pass_on(call(s.f, "anfray.callback", I32, s.state, self._number(s.step, taken, results), slots))
+        return load_parts(slots, results)
+
+    def _defer(self, s: NativeStep, args: Sequence[Parts]) -> None:
+        """Note the arguments. The step runs before Python next does anything for the call, or within 50 ms."""
+        record = State.deferred.get(s.state) + self._deferred[s.step]
+        if owners := owners_among(args):
+            for owner in owners:
+                counting.retain(owner)
+            with s.f.when(Deferred.time.get(record).ne(0)):
+                for owner in owners_among(load_parts(record + Deferred.SLOTS, [arg.type for arg in args])):
+                    s.release(owner)
+        store_parts(record + Deferred.SLOTS, args)
+        Deferred.time.set(record, State.clock.add(s.state, 1))

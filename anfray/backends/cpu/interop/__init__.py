@@ -1,0 +1,1 @@
+"""Native code that works on Python's own objects through the C API, with the GIL but without the interpreter."""
