@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
-from anfray.backends.cpu.entry import ABSENT
 from anfray.backends.cpu.natives.step import Parts, part_types
 from anfray.boundary.callbacks import PythonCall
-from anfray.boundary.containers import family_of, is_container, new_object
+from anfray.boundary.containers import ABSENT, family_of, is_container, new_object
 from anfray.boundary.reconstruct import FromValues, Reconstruction, Shared
 from anfray.boundary.schema import Form, of_any_size
 from anfray.boundary.structure import Compound, Fixed, is_mutable, with_leaves
