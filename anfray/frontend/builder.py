@@ -61,7 +61,7 @@ class Memo:
     scalar_inputs: dict[Node, ScalarInput] = field(default_factory=dict)
     settled: dict[Hashable, dict[str, Type]] = field(default_factory=dict)  # The last types at each loop's head.
     converted: dict[Hashable, Term] = field(default_factory=dict)  # Run-time lists as arrays, for the rule at hand.
-    objects: dict[Node, Any] = field(default_factory=dict)  # The floats that have been keys: see `values.keys`.
+    objects: dict[Any, Any] = field(default_factory=dict)  # For what has been a key: see `values.keys`.
     values: dict[Node, RunTime] = field(default_factory=dict)
 
 

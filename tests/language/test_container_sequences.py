@@ -8,6 +8,7 @@ import bisect
 import copy
 import gc
 import heapq
+import math
 import sys
 from collections import Counter, defaultdict, deque
 
@@ -174,6 +175,14 @@ def in_order(ops):
     return seen, list(first), list(second)
 
 
+def sorted_four_ways(ops, item):
+    items = [item(int(row[1]), int(row[2])) for row in ops]
+    falling = sorted(items, reverse=bool(ops[0, 0] % 2))
+    by_key = sorted(range(len(ops)), key=lambda i: items[i], reverse=True)
+    items.sort()
+    return items, falling, by_key, sorted(items)
+
+
 def counted(ops):
     counts, groups = Counter(), defaultdict(list)
     for row in ops:
@@ -270,6 +279,19 @@ def test_dicts(key, item):
 def test_sets(key):
     both_ways(on_set, set, {key(1, 3)}, key)
     agrees(lambda ops: on_set(set(), ops, key))  # Its order cannot show.
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        lambda i, j: i if j > 0 else np.int8(i),
+        lambda i, j: (i // 4 * 0.0, j > 0, np.float32(i * j)),
+        lambda i, j: i * math.inf if j == 8 else i / 2,  # A few are NaN.
+    ],
+    ids=["ints", "tuples", "floats"],
+)
+def test_sorting(item):
+    agrees(lambda ops: sorted_four_ways(ops, item))
 
 
 def test_the_order_of_sets():

@@ -9,17 +9,20 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from anfray.api.errors import CompileError, Location
+from anfray.boundary.classes import defines
+from anfray.boundary.reconstruct import Invoke, everything_in
 from anfray.ir.nodes import Apply, Graph, GraphKind, callees, is_call
 from anfray.ir.operation import Operation, Role
-from anfray.ir.types import ArrayType, ScalarType
+from anfray.ir.types import ArrayType, ObjectType, ScalarType
 from anfray.ops import host, views
 
 _PYTHON_NUMBER, _NUMPY_NUMBER, _VIEW, _NUMPY_CALL, _ELEMENT = 20, 60, 100, 400, 0.3
 _CALL_OF_PYTHON = 6000  # What native code pays, on top of the call itself.
-_LIBRARY_CALL = 400  # Likewise. One that a plan does not list is native, or as good as.
+_LIBRARY_CALL, _PIECE_OF_TEXT = 400, 100  # Likewise.
 _SCANNING_AN_ITEM = 50
 _ALLOWED_LOSS = 2000  # For a whole call.
 _USUAL_SIZE = 1000  # Of an array whose size only the run time knows.
@@ -86,6 +89,18 @@ def loss_of(root: Graph, scanned: int) -> CompileError | None:
     return TooLittleWork("there is too little to compile here", "put jit on the loop that calls it", root.location)
 
 
+def _saved_by_call(node: Apply) -> float:
+    """A call that a plan does not list is native, but saves nothing where it only hands Python's objects to Python."""
+    call = node.attrs["call"]
+    saved = -_PIECE_OF_TEXT * sum(type(part) is Invoke for part in everything_in(call.arguments))
+    if call.listed:
+        return saved - _LIBRARY_CALL
+    classes = [arg.type.cls for arg in node.args if isinstance(arg.type, ObjectType)]
+    has_slow_attributes = any(cls is SimpleNamespace or defines(cls, "__slots__") for cls in classes)
+    is_pythons = not classes or has_slow_attributes or str in classes or object in classes
+    return saved + (-_PYTHON_NUMBER if is_pythons else _PYTHON_NUMBER)
+
+
 class _Estimator:
     def __init__(self) -> None:
         self.gain = Gain()
@@ -138,7 +153,7 @@ class _Estimator:
         if op.role is Role.HOST:
             return _Way(_PYTHON_NUMBER) if node.attrs.get("overwrites") and not self._weight else _Way(actions=1)
         if op.role is Role.LIBRARY:
-            return _Way(-_LIBRARY_CALL if node.attrs["call"].listed else _PYTHON_NUMBER)
+            return _Way(_saved_by_call(node))
         arrays = [each.type for each in (node, *node.args) if isinstance(each.type, ArrayType)]
         if not arrays or op in (views.item, views.set_item):
             return _Way(_PYTHON_NUMBER if isinstance(node.type, ScalarType) and node.type.python else _NUMPY_NUMBER)

@@ -1,7 +1,8 @@
 """The keys of run-time dicts and sets.
 
 Python finds a NaN only by its identity, which a number in compiled code lacks. So a float in a key is first made into
-an object, and every use of that one float as a key shares the object.
+an object, and every use of that one float as a key shares the object. So does every use of a string that is made
+at run time, which would otherwise be made again.
 """
 
 from __future__ import annotations
@@ -12,17 +13,18 @@ from typing import Any, TypeGuard
 from anfray.api.errors import Refusal
 from anfray.boundary.containers import same
 from anfray.boundary.schema import Form
-from anfray.boundary.structure import Compound
+from anfray.boundary.structure import Compound, Identity, Text
 from anfray.boundary.survey import ANYTHING
 from anfray.frontend.builder import Builder
 from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.flow.control import without_unions
 from anfray.frontend.values.base import Ref, Value, kind_of
 from anfray.frontend.values.containers import require_hashable
-from anfray.frontend.values.queries import is_tuple, parts_of
+from anfray.frontend.values.queries import is_structure, is_tuple, parts_of
 from anfray.frontend.values.run_time_containers import Container
 from anfray.frontend.values.types import class_name
 from anfray.ir.terms import Term
+from anfray.ir.types import ObjectType
 
 
 def with_key(b: Builder, key: Value, action: Callable[[Value], Value]) -> Any:
@@ -41,11 +43,12 @@ def _with_objects(b: Builder, key: Value) -> Value:
         return kind_of(key).with_parts([_with_objects(b, part) for part in parts_of(key)])
     if isinstance(key, Ref | Container):
         raise Refusal(f"a {class_name(key)} as a key is not supported", "use a number, a string or a tuple of them")
-    if not _is_float(key):
+    if not (_is_float(key) or is_structure(key, Text)):
         return key
-    made = b.memo.objects.get(key.node)
+    made = b.memo.objects.get(Identity(key))
     if made is None or not b.sees(made.node):
-        made = b.memo.objects[key.node] = call_python(b, "same", same, [key], forms=[ANYTHING])
+        made = call_python(b, "same", same, [key], forms=[ANYTHING if _is_float(key) else ObjectType(str)])
+        b.memo.objects[Identity(key)] = made
     return made
 
 
@@ -63,4 +66,4 @@ def note_objects(b: Builder, key: Value, objects: Any) -> None:
         for part, its_objects in zip(key, objects, strict=True):
             note_objects(b, part, its_objects)
     elif _is_float(key):
-        b.memo.objects[key.node] = objects
+        b.memo.objects[Identity(key)] = objects

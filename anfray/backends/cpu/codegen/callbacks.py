@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from anfray.backends.cpu import natives
 from anfray.backends.cpu.codegen.types import I32, I64
 from anfray.backends.cpu.constants import Made
-from anfray.backends.cpu.containers import sequences, tables
+from anfray.backends.cpu.containers import sequences, sorting, tables
 from anfray.backends.cpu.containers.cells import owners_among
 from anfray.backends.cpu.containers.exporting import Exporter
 from anfray.backends.cpu.containers.layouts import Layouts
@@ -23,6 +23,7 @@ from anfray.backends.cpu.signature import WORD, slot_bytes
 from anfray.backends.cpu.support import counting
 from anfray.backends.cpu.support.records import FAIL, Deferred, Owner, State, call
 from anfray.boundary.callbacks import PythonCall
+from anfray.boundary.containers import containers_in
 from anfray.ir.types import BOOL, Type
 from anfray.kernels import OperationUse
 from anfray.vm.sunk import Step
@@ -107,6 +108,9 @@ class Callbacks:
             return Conversion(request, self._layouts.row_of).write(s, values[0])
         layout = self._layouts.of(request.subject)
         assert layout is not None
+        if isinstance(layout, Row) and request.name in ("sort", "order"):
+            positions = self._layouts.row_of(containers_in(request.forms)[0]) if request.name == "order" else None
+            return sorting.write(s, request, layout, values, positions)
         if isinstance(layout, Row):
             return sequences.write(s, layout, request, values)
         return tables.write(s, layout, request, values)

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 
 from anfray.backends.cpu.codegen.emitter import LlvmValue
-from anfray.backends.cpu.codegen.types import BOOL, I8
+from anfray.backends.cpu.codegen.types import BOOL, I8, I64
 from anfray.backends.cpu.containers.requests import normal_form
 from anfray.backends.cpu.interop.outcome import Outcome
 from anfray.backends.cpu.natives.step import NativeStep, Parts, part_types
+from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support import counting
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import Compound, leaves_of
@@ -44,6 +45,10 @@ class Cells:
             f.store(cell + self._tag, f.const(I8, self.forms.index(form)))
         for owner in owners_among(leaves):
             counting.retain(owner)
+
+    def load_whole(self, cell: LlvmValue) -> LlvmValue:
+        """All its bytes, as one value."""
+        return cell.function.load(I8.vector(self.size) if self.size % WORD else I64.vector(self.size // WORD), cell)
 
     def cases(self, cell: LlvmValue, among: Iterable[Form] | None = None) -> Iterator[tuple[Form, list[Parts]]]:
         """Each form with its leaves. What is written meanwhile runs only if the cell has that form."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,9 +18,7 @@ from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support.objects import Object, new_reference, none
 from anfray.backends.cpu.support.records import Header, Owner, call
 from anfray.boundary.containers import CONTAINERS, family_of, is_container, new_object
-from anfray.boundary.reconstruct import FromValues
 from anfray.boundary.schema import Form
-from anfray.boundary.structure import with_leaves
 from anfray.ir.types import INT, ObjectType
 
 _SETTERS = {"set": "PySet_Add", "dict": "PyDict_SetItem", "object": "PyObject_GenericSetAttr"}
@@ -59,8 +56,7 @@ class Exporter:
         for form, leaves in cases:
             for leaf in leaves:
                 self.export(maker.state, leaf)
-            positions = itertools.count()
-            made.set(maker.make(with_leaves(form, lambda _: FromValues(next(positions))), leaves))  # noqa: B023
+            made.set(maker.of_form(form, leaves))
         return made.get()
 
     def _sequence(self, maker: Maker, kind: ObjectType, row: Row, header: LlvmValue) -> None:

@@ -6,15 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from anfray.backends.cpu.containers import sequences, tables
+from anfray.backends.cpu.containers import sequences, sorting, tables
 from anfray.backends.cpu.containers.requests import Request, request_of
 from anfray.backends.cpu.containers.sequences import Row
 from anfray.backends.cpu.containers.tables import Table
 from anfray.backends.cpu.containers.to_array import Conversion
-from anfray.boundary.containers import SEQUENCES, containers_in
+from anfray.boundary.containers import SEQUENCES, containers_in, is_container
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import Fixed
-from anfray.ir.types import BOOL, ObjectType, Type
+from anfray.ir.types import BOOL, INT, ObjectType, Type
 from anfray.passes.families import DisjointSets
 from anfray.vm.sunk import Step
 
@@ -62,7 +62,10 @@ class Layouts:
 
     def _note(self, request: Request) -> None:
         kind, cls = self._alike.find(request.subject), request.subject.cls
-        if request.name in ("array", "is"):
+        if request.name == "order":
+            for positions in containers_in(request.forms):
+                self._forms[self._alike.find(positions)].append(INT)
+        if request.name in ("array", "is", "order", "sort"):  # `_is_native` judges these, once all forms are known.
             return
         stored = (sequences if cls in SEQUENCES else tables).stored_by(request)
         source = sequences.source_of(request) if cls in SEQUENCES else None
@@ -101,6 +104,14 @@ class Layouts:
         if request.name == "is":
             other = request.container_at(0)
             return request.is_like("c", BOOL) and other is not None and self.of(other) is not None
+        if request.name in ("order", "sort"):
+            row, made = self.row_of(request.subject), request.forms[0] if len(request.forms) == 1 else None
+            gives = (
+                made == Fixed(None)
+                if request.name == "sort"
+                else is_container(made) and made.cls is list and self.of(made)
+            )
+            return bool(gives) and row is not None and sorting.is_possible(request, row)
         return request.name != "array" or Conversion(request, self.row_of).is_possible
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
 from anfray.backends.cpu.natives.step import Parts, part_types
-from anfray.boundary.callbacks import PythonCall
+from anfray.boundary.callbacks import PythonCall, order_of
 from anfray.boundary.containers import ABSENT, family_of, is_container, new_object
 from anfray.boundary.reconstruct import FromValues, Reconstruction, Shared
 from anfray.boundary.schema import Form, of_any_size
@@ -19,12 +19,12 @@ from anfray.boundary.structure import Compound, Fixed, is_mutable, with_leaves
 from anfray.ir.types import INT, SCALAR_TYPES, ArrayType, ObjectType, ScalarType, Type
 from anfray.vm.sunk import Step
 
-_FUNCTIONS: dict[Any, str] = {np.array: "array", operator.is_: "is"}
+_FUNCTIONS: dict[Any, str] = {np.array: "array", operator.is_: "is", order_of: "order"}
 _FUNCTIONS |= dict.fromkeys((list, deque, dict, defaultdict, Counter, set, new_object), "new")
 
 
 class Request(NamedTuple):
-    name: str  # Of the method. Or "new", "array" or "is".
+    name: str  # Of the method. Or "new", "array", "order" or "is".
     subject: ObjectType
     args: tuple[Reconstruction, ...]  # After the subject.
     keywords: dict[str, Reconstruction]

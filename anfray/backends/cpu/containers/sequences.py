@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue, Operand
-from anfray.backends.cpu.codegen.types import I8, I64, PTR, U64, VOID
+from anfray.backends.cpu.codegen.types import I64, PTR, U64, VOID
 from anfray.backends.cpu.containers import memory
 from anfray.backends.cpu.containers.cells import Cells, give
 from anfray.backends.cpu.containers.requests import Request, int_in, leaves_in
@@ -122,18 +122,15 @@ class _Use:
             memory.move(Header.items.get(made), self.row.cell(self.header, start), count * size)
             otherwise()
             with self.f.range(0, count) as at:
-                self.f.store(self.row.cell(made, at), self.load(self.row.cell(self.header, start + at * step)))
+                self.f.store(
+                    self.row.cell(made, at), self.cells.load_whole(self.row.cell(self.header, start + at * step))
+                )
         self.retain(made, 0, count)
         return [Parts(self.request.subject, (made,))]
 
-    def load(self, cell: LlvmValue) -> LlvmValue:
-        """All its bytes, as one value."""
-        size = self.cells.size
-        return self.f.load(I8.vector(size) if size % WORD else I64.vector(size // WORD), cell)
-
     def exchange(self, first: LlvmValue, second: LlvmValue) -> None:
         cells = [self.row.cell(self.header, each) for each in (first, second)]
-        for cell, contents in zip(cells, list(map(self.load, cells[::-1])), strict=True):
+        for cell, contents in zip(cells, list(map(self.cells.load_whole, cells[::-1])), strict=True):
             self.f.store(cell, contents)
 
     def results(self, cell: LlvmValue, taken_from: LlvmValue | None = None) -> list[Parts]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from types import NoneType
@@ -19,7 +20,8 @@ from anfray.backends.cpu.signature import WORD, Signature, slot_bytes
 from anfray.backends.cpu.support.objects import Object, new_reference, none
 from anfray.backends.cpu.support.records import Owner, State, call
 from anfray.boundary.reconstruct import FromValues, Invoke, Pick, Reconstruction, Shared, everything_in
-from anfray.boundary.structure import Compound, Fixed, Identity, put_together
+from anfray.boundary.schema import Form
+from anfray.boundary.structure import Compound, Fixed, Identity, put_together, with_leaves
 from anfray.ir.types import BOOL, COMPLEX, FLOAT, INT, ArrayType, ScalarType
 
 
@@ -114,6 +116,10 @@ class Maker:
         if cls is list:
             return self.called(self.constant(list), [made])
         return self.called(self.constant(Made(functools.partial, (put_together, cls, detail))), [made])
+
+    def of_form(self, form: Form, leaves: Sequence[Parts]) -> LlvmValue:
+        positions = itertools.count()
+        return self.make(with_leaves(form, lambda _: FromValues(next(positions))), leaves)
 
     def leaf(self, leaf: Parts) -> LlvmValue:
         f, type_ = self.f, leaf.type
