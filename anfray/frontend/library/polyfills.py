@@ -26,7 +26,7 @@ def polyfill(*originals: Any) -> Callable[[Any], Any]:
 
     def register(function: Any) -> Any:
         defaults = (function.__defaults__ or (), tuple((function.__kwdefaults__ or {}).items()))
-        code = code_of(function.__code__, globals())
+        code = code_of(function.__code__, function.__globals__)
 
         @rule(function, *originals)
         def call(b: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -39,6 +39,10 @@ def polyfill(*originals: Any) -> Callable[[Any], Any]:
         return function
 
     return register
+
+
+def holds_polyfills(namespace: dict[str, Any]) -> bool:
+    return namespace.get("polyfill") is polyfill
 
 
 # Iterators

@@ -113,7 +113,7 @@ class Interpreter(Builder):
     def at(self, node: ast.expr | ast.stmt, line: int | None = None) -> None:
         """What is emitted next belongs to `node`."""
         frame = self.frames[-1]
-        if frame.code.namespace is vars(polyfills):
+        if polyfills.holds_polyfills(frame.code.namespace):
             self.location = frame.called_from or self.root.location
         else:
             self.location = Location(frame.code.filename, line or node.lineno, frame.code.name, frame.called_from)

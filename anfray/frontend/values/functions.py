@@ -56,7 +56,7 @@ class FunctionValue(_Callable):
         code: Code = self.detail
         if code.compiled is None:
             raise Refusal("this lambda cannot leave compiled code", "put it on a line of its own, or use def")
-        if code.namespace is vars(polyfills):
+        if polyfills.holds_polyfills(code.namespace):
             raise Refusal("this function of a library's cannot leave compiled code", "make it outside")
         if code.lacks:
             raise Refusal(f"{code.name}() would leave compiled code without {min(code.lacks)}", "define it outside")

@@ -170,7 +170,7 @@ class KnownModule(Known):
 
     def _of_a_library(self, b: Builder, name: str) -> Value:
         module = self.value
-        if isinstance(b, Interpreter) and b.frames and b.code.namespace is vars(polyfills):
+        if isinstance(b, Interpreter) and b.frames and polyfills.holds_polyfills(b.code.namespace):
             return original(module, name, MISSING)
         found = vars(module)[name] if name in vars(module) else getattr(module, name, MISSING)  # It may load lazily.
         if isinstance(found, np.ndarray | list | dict | set):
