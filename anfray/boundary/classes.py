@@ -77,8 +77,14 @@ def _is_only_python(members: Mapping[str, Any]) -> bool:
     return "__getattribute__" not in members and type(members.get("__new__")) is not BuiltinFunctionType
 
 
+def is_standard_generator(cls: type) -> bool:
+    """Whether it is `random.Random` itself, which is found without importing that."""
+    return cls.__module__ == "random" and cls is getattr(sys.modules.get("random"), "Random", None)
+
+
 def is_generator_class(cls: type) -> bool:
-    return cls.__module__.startswith("numpy.random") and cls.__name__ in ("Generator", "RandomState")
+    is_numpys = cls.__module__.startswith("numpy.random") and cls.__name__ in ("Generator", "RandomState")
+    return is_numpys or is_standard_generator(cls)
 
 
 def is_named_tuple(cls: type) -> bool:

@@ -1,7 +1,7 @@
 """Python's values to and from the plain data that msgpack takes. Links, checkpoints and saved programs all use it.
 
 None, bools, ints, floats, text and bytes stand for themselves. All else is a list that starts with its tag. Files hold
-these spellings, so tags may be added but never changed. Reading trusts nothing, and imports nothing.
+these spellings, so tags may be added but never changed. Reading trusts nothing, and imports nothing that it names.
 """
 
 from __future__ import annotations
@@ -9,12 +9,14 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from anfray.boundary.checks import Invalid, integer, one_of, require, row, typed, unexpected
+from anfray.boundary.classes import is_standard_generator
 from anfray.boundary.structure import Compound, put_together, take_apart
 from anfray.ir.types import SCALAR_TYPES, ScalarType
 
@@ -24,6 +26,7 @@ SCALARS: dict[str, type] = {
 }
 GENERATORS = ("Generator", "RandomState")
 BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+STANDARD_GENERATOR = "random.Random"
 
 _SCALAR_NAMES = {cls: name for name, cls in SCALARS.items()}
 _STORED_DTYPES = {cls: type_.dtype.newbyteorder("<") for cls, type_ in SCALAR_TYPES.items()}
@@ -109,14 +112,18 @@ class Codec(ABC):
         require(len(items) == length and len(keys) == length * has_keys, f"a {name} has the wrong number of items")
         return Compound(cls, keys if has_keys else None, items)
 
-    # NumPy's random generators
+    # Random generators
 
     def write_generator(self, generator: Any) -> list[Any]:
+        if is_standard_generator(type(generator)):
+            return ["generator", STANDARD_GENERATOR, self.write(generator.getstate())]
         state = generator_state(generator)
         self.class_name(type(bits_of(generator)))  # It refuses a source of bits that is not NumPy's own.
         return ["generator", self.class_name(type(generator)), self.write(with_lists(state))]
 
     def read_generator(self, name: Any, data: Any, seeds: Any = 0) -> Any:
+        if name == STANDARD_GENERATOR:
+            return new_standard_generator(self.read(data))
         state = typed(self.read(data), dict)
         bits = new_bits(state, seeds)
         cls = generator_class(name)
@@ -129,13 +136,26 @@ class Codec(ABC):
 
 
 def generator_name(cls: type) -> str | None:
+    if is_standard_generator(cls):
+        return STANDARD_GENERATOR
     is_listed = cls.__name__ in (*GENERATORS, *BIT_GENERATORS) and cls is getattr(np.random, cls.__name__)
     return f"numpy.random.{cls.__name__}" if is_listed else None
 
 
 def generator_class(name: Any) -> Any:
+    if name == STANDARD_GENERATOR:
+        return import_module("random").Random
     known = [f"numpy.random.{short}" for short in (*GENERATORS, *BIT_GENERATORS)]
     return getattr(np.random, one_of(name, known, "a class of random generator").rpartition(".")[2])
+
+
+def new_standard_generator(state: Any) -> Any:
+    generator = generator_class(STANDARD_GENERATOR)(0)
+    try:
+        generator.setstate(state)
+    except (TypeError, ValueError, LookupError, OverflowError):
+        raise Invalid("a generator has a state that Python cannot take") from None
+    return generator
 
 
 def new_bits(state: dict[str, Any], seeds: Any = 0) -> Any:

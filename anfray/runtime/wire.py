@@ -112,7 +112,8 @@ class Wire(Codec):
         if is_named_tuple(cls):
             return ["named", *name_of(cls), *map(self.write, value)]
         self.class_name(cls)  # Only generators are left. Their seeds go too, as `spawn` uses them.
-        return [*self.write_generator(value), self.write(getattr(bits_of(value).seed_seq, "state", None))]
+        seeds = getattr(bits_of(value), "seed_seq", None)
+        return [*self.write_generator(value), self.write(getattr(seeds, "state", None))]
 
     def read_other(self, data: Any) -> Any:
         match data:

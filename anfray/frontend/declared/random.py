@@ -6,13 +6,15 @@ import functools
 
 import numpy as np
 
-from anfray.frontend.declared.arguments import chosen, items, known, ndim, rank, writes
+from anfray.boundary.draws import CONTINUOUS, DISCRETE
+from anfray.frontend.declared.arguments import Unknown, chosen, items, known, ndim, rank, writes
 from anfray.frontend.declared.results import F8, I8, common, like, new, new_unless_empty, value, vector
 from anfray.frontend.declared.table import declare, with_parameters
-from anfray.ir.types import FLOAT, INT, SCALAR_TYPES, ObjectType
+from anfray.ir.types import FLOAT, INT, SCALAR_TYPES, ObjectType, array_type
 
 in_both = functools.partial(declare, "Generator RandomState")
 in_new, in_legacy = functools.partial(declare, "Generator"), functools.partial(declare, "RandomState")
+_MOST_KNOWN = 1 << 12  # Knowing a longer axis would gain nothing.
 
 for _name in "MT19937", "PCG64", "PCG64DXSM", "SFC64", "RandomState":
     declare("numpy.random", _name, functools.partial(lambda name, seed=None: _made(name), _name))
@@ -34,7 +36,22 @@ def _drawn(single, size, *parameters, dtype=None):
     """One Python number if no argument has axes and no size is given, else an array."""
     if size is None and not ndim(*parameters):
         return single
-    return new(chosen(dtype, single), ndim(*parameters) if size is None else rank(size))
+    drawn = new(chosen(dtype, single), ndim(*parameters) if size is None else rank(size))
+    return _with_shape(drawn, _common_shape(parameters) if size is None else size)
+
+
+def _common_shape(parameters):
+    """If the arrays among them have one shape, and there is no other sequence."""
+    shapes = {getattr(x.type, "shape", None) if isinstance(x, Unknown) else None for x in parameters if ndim(x)}
+    return shapes.pop() if len(shapes) == 1 else None
+
+
+def _with_shape(drawn, size):
+    """Known lengths go into the type, so that work on a few numbers is unrolled."""
+    lengths = size if isinstance(size, tuple | list) else [size]
+    if len(lengths) != drawn.ndim:
+        return drawn
+    return array_type(drawn.dtype, [x if type(x) is int and 0 <= x <= _MOST_KNOWN else None for x in lengths])
 
 
 def _distribution(single, parameters):
@@ -44,31 +61,7 @@ def _distribution(single, parameters):
     return with_parameters(listed, lambda given: _drawn(single, given["size"], *map(given.get, names)))
 
 
-_CONTINUOUS = {
-    "standard_cauchy": "",
-    "beta": "a b",
-    "chisquare standard_t": "df",
-    "exponential rayleigh": "| scale",
-    "f": "dfnum dfden",
-    "gamma": "shape | scale",
-    "gumbel laplace logistic normal": "| loc scale",
-    "lognormal": "| mean sigma",
-    "noncentral_chisquare": "df nonc",
-    "noncentral_f": "dfnum dfden nonc",
-    "pareto power weibull": "a",
-    "triangular": "left mode right",
-    "uniform": "| low high",
-    "vonmises": "mu kappa",
-    "wald": "mean scale",
-}
-_DISCRETE = {
-    "binomial negative_binomial": "n p",
-    "geometric logseries": "p",
-    "hypergeometric": "ngood nbad nsample",
-    "poisson": "| lam",
-    "zipf": "a",
-}
-for _single, _family in (FLOAT, _CONTINUOUS), (INT, _DISCRETE):
+for _single, _family in (FLOAT, CONTINUOUS), (INT, DISCRETE):
     for _names, _parameters in _family.items():
         in_both(_names, _distribution(_single, _parameters))
 in_legacy("random random_sample standard_normal standard_exponential", _distribution(FLOAT, ""))
@@ -103,7 +96,8 @@ def _randint(generator, low, high=None, size=None, dtype=int):
 def _choice(generator, a, size=None, replace=True, p=None, axis=0, shuffle=True):
     if not ndim(a):
         return _drawn(INT, size)
-    return (value if size is None else new)(a, ndim(a) - 1 + (0 if size is None else rank(size)))
+    chosen_items = (value if size is None else new)(a, ndim(a) - 1 + (0 if size is None else rank(size)))
+    return chosen_items if size is None or ndim(a) > 1 else _with_shape(chosen_items, size)
 
 
 in_legacy("choice", lambda generator, a, size=None, replace=True, p=None: _choice(generator, a, size))
@@ -125,7 +119,7 @@ def _multivariate_hypergeometric(generator, colors, nsample, size=None, method="
 
 @in_both("permutation")
 def _permutation(generator, x, axis=0):
-    return new_unless_empty(like(x, order="?"), x) if ndim(x) else vector(common(x, I8))
+    return new_unless_empty(like(x, order="?"), x) if ndim(x) else _with_shape(vector(common(x, I8)), x)
 
 
 in_both("dirichlet", lambda generator, alpha, size=None: _vectors(F8, size))

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import operator
+import random
 
 import numpy as np
 
-from anfray.boundary.classes import is_in
+from anfray.boundary.classes import is_generator_class, is_in
 from anfray.boundary.schema import Form
 from anfray.frontend.builder import Builder
 from anfray.frontend.fallback.python_calls import call_python
+from anfray.frontend.library.numpy import random as numpy_random
+from anfray.frontend.library.registry import Rule
 from anfray.frontend.values.base import RunTime, Value, kind_of_class
 from anfray.frontend.values.queries import is_scalar, is_structure
 from anfray.frontend.values.text import AnyString
@@ -28,6 +31,19 @@ class RandomObject(RunTime):
             return super().attribute(b, name)
         forms = [ObjectType(getattr(np.random, each)) for each in _BIT_GENERATORS]
         return call_python(b, "Generator.bit_generator", getattr, [self, name], forms=forms, aliases=True)
+
+    def method_rule(self, name: str) -> tuple[Rule | None, str]:
+        rule, label = super().method_rule(name)
+        return numpy_random.RULES.get(name) if is_generator_class(self.python_class) else rule, label
+
+    def item_form(self, b: Builder) -> Form:
+        return object_type(self)
+
+
+@kind_of_class(random.Random)
+class StandardGenerator(RunTime):
+    def method_rule(self, name: str) -> tuple[Rule | None, str]:
+        return super().method_rule(name)[0], "random.Random"
 
     def item_form(self, b: Builder) -> Form:
         return object_type(self)

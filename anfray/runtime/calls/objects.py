@@ -16,8 +16,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from anfray.boundary.classes import is_named_tuple
-from anfray.boundary.codec import BIT_GENERATORS, generator_name, new_bits, with_lists
+from anfray.boundary.classes import is_named_tuple, is_standard_generator
+from anfray.boundary.codec import BIT_GENERATORS, generator_name, new_bits, new_standard_generator, with_lists
 from anfray.boundary.overlaps import parts_of
 from anfray.boundary.structure import fingerprint
 from anfray.ir.types import DTYPES, SCALAR_TYPES
@@ -64,6 +64,8 @@ def contents_of(value: Any) -> Contents:
         detail = name_of(type(value))
     elif kind == "RandomState":
         detail = operator.itemgetter(*_GAUSS)(value.get_state(legacy=False))
+    elif kind == "Random":
+        detail = value.getstate()
     elif kind in (*BIT_GENERATORS, "SeedSequence"):
         detail = value.state
     return Contents(kind, detail, list(parts_of(value)))
@@ -76,6 +78,8 @@ def _make(kind: str, detail: Any, parts: list[Any]) -> Any:
         return dict(zip(detail, parts, strict=True))
     if kind == "named":
         return named_tuple(detail[0], detail[1], parts)
+    if kind == "Random":
+        return new_standard_generator(detail)
     if kind == "SeedSequence":
         return np.random.SeedSequence(**detail)
     if kind in BIT_GENERATORS:
@@ -244,6 +248,8 @@ def apply_change(owner: Any, change: Change, items: list[Any]) -> None:
                 owner[position] = item
         del owner[length:length_before]
         owner.extend(items[len(positions) :])
+    elif is_standard_generator(type(owner)):
+        owner.setstate(detail)
     elif isinstance(owner, np.random.RandomState):
         owner.set_state(owner.get_state(legacy=False) | dict(zip(_GAUSS, detail, strict=True)))
     elif isinstance(owner, np.random.SeedSequence):  # Its count of children can be moved in no other way.
