@@ -29,6 +29,7 @@ from anfray.boundary.classes import (
     is_named_tuple,
     is_plain_class,
     is_standard,
+    is_standard_generator,
     is_stock_distribution,
 )
 from anfray.boundary.schema import Form, Formless, ListSurvey
@@ -293,13 +294,20 @@ def _scan_library_object(scan: Scan, value: Any) -> Scanned:
 def _scan_bound(scan: Scan, method: Any) -> Scanned:
     """`np.random.rand` and its like are methods of a generator, whose state the call changes."""
     owner = getattr(method, "__self__", None)
-    if is_generator_class(type(owner)):
-        return scan.compound(Method, (getattr(type(owner), method.__name__), owner))
     if isinstance(method, MethodType):
         return scan.compound(Method, (method.__func__, owner))
+    if is_generator_class(type(owner)):
+        defined = next(vars(base) for base in type(owner).__mro__[::-1] if method.__name__ in vars(base))
+        return scan.compound(Method, (defined[method.__name__], owner))
     if isinstance(owner, np.ndarray | list | dict):
         return scan.compound(structure.BuiltinMethod, (owner,), method.__name__)
     return Fixed(method)
+
+
+def _scan_standard_generator(scan: Scan, value: Any) -> Scanned:
+    if vars(value).keys() != {"gauss_next"}:  # Others may stand in for its methods.
+        return Unsupported("a random.Random with attributes of its own", MOVE_IT_OUT)
+    return scan.leaf(_object_leaf(value.__class__), value)
 
 
 def _scan_partial(scan: Scan, value: functools.partial[Any]) -> Scanned:
@@ -339,6 +347,8 @@ def _scanner(cls: Any) -> Callable[[Scan, Any], Scanned]:
         return _scan_resident
     if is_named_tuple(cls):
         return lambda scan, value: scan.compound(cls, value)
+    if is_standard_generator(cls):
+        return _scan_standard_generator
     if is_generator_class(cls):
         return lambda scan, value: scan.leaf(_object_leaf(cls), value)
     if issubclass(cls, np.ndarray):

@@ -21,7 +21,7 @@ Edges = dict[Hashable, list[Hashable]]
 def _carries(node: Node) -> bool:
     """Objects count, so that what passes through one is refused rather than lost. A random state holds no floats."""
     if isinstance(node.type, ObjectType):
-        return not node.type.cls.__module__.startswith("numpy.random")
+        return not node.type.cls.__module__.startswith(("numpy.random", "random"))
     return isinstance(node.type, ScalarType | ArrayType) and node.type.dtype.kind in "fc"
 
 

@@ -11,6 +11,7 @@ import copy
 import functools
 import importlib
 import operator
+import random
 import string
 import sys
 from collections.abc import Callable, Mapping
@@ -67,6 +68,7 @@ FUNCTIONS = {
     "numpy.polynomial.legendre": "legder legfit leggauss legint legroots legval legvander",
     "numpy.polynomial.polynomial": "polyder polyfit polyint polyroots polyval polyvander",
     "numpy.random": "MT19937 PCG64 PCG64DXSM Philox SFC64 Generator RandomState default_rng",
+    "random": "Random",
     "scipy.fft": """
         dct dctn dst dstn fft fft2 fftn idct idctn idst idstn ifft ifft2 ifftn irfft irfft2 irfftn next_fast_len rfft
         rfft2 rfftn""",
@@ -99,6 +101,7 @@ METHODS = {
         noncentral_chisquare noncentral_f normal pareto permutation permuted poisson power rand randint randn random
         random_sample rayleigh seed shuffle standard_cauchy standard_exponential standard_gamma standard_normal
         standard_t triangular uniform vonmises wald weibull zipf""",
+    "random.Random": "gauss getrandbits randint random randrange seed",
     "list": """
         __delitem__ __getitem__ __imul__ __len__ __setitem__ append clear copy count extend index insert pop remove
         reverse sort""",
@@ -180,7 +183,8 @@ def _call_listed_method(group: str, name: str, owner: Any, /, *args: Any, **kwar
     if group == "generator":
         fits = isinstance(owner, np.random.Generator | np.random.RandomState)
     else:
-        fits = isinstance(owner, {"list": list, "ufunc": np.ufunc}.get(group, (np.ndarray, *SCALAR_TYPES)))
+        owners = {"list": list, "ufunc": np.ufunc, "random.Random": random.Random}
+        fits = isinstance(owner, owners.get(group, (np.ndarray, *SCALAR_TYPES)))
     if not fits:
         raise TypeError(f"{group}.{name} cannot be called on a {type(owner).__name__}")
     return getattr(owner, name)(*args, **kwargs)

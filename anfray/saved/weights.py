@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -62,6 +63,8 @@ def _write_weight(weight: Any, view: Any) -> Any:
         return view
     if weight is np.random.mtrand._rand:
         return ["global generator"]
+    if weight is random.random.__self__:  # type: ignore[attr-defined]
+        return ["global generator", "random"]
     if is_generator_class(type(weight)):
         return CONSTANTS.write_generator(weight)
     return CONSTANTS.write(weight)
@@ -82,7 +85,9 @@ def _read_weight(data: Any, buffers: Sequence[Buffer]) -> Any:
             return Parameter(_read_view(view, buffers), name, None if device is None else str(read_target(device)))
         case ["global generator"]:
             return np.random.mtrand._rand
-        case ["generator", "numpy.random.Generator" | "numpy.random.RandomState" as name, state]:
+        case ["global generator", "random"]:
+            return random.random.__self__  # type: ignore[attr-defined]
+        case ["generator", "numpy.random.Generator" | "numpy.random.RandomState" | "random.Random" as name, state]:
             return CONSTANTS.read_generator(name, state)
     return CONSTANTS.read(data)
 

@@ -12,6 +12,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from anfray.api.errors import CompileError, Location
+from anfray.boundary.draws import native_draw
 from anfray.ir.nodes import Apply, Graph, GraphKind, callees, is_call
 from anfray.ir.operation import Operation, Role
 from anfray.ir.types import ArrayType, ScalarType
@@ -138,7 +139,8 @@ class _Estimator:
         if op.role is Role.HOST:
             return _Way(actions=1)
         if op.role is Role.LIBRARY:
-            return _Way(-_LIBRARY_CALL if node.attrs["call"].listed else _PYTHON_NUMBER)
+            is_slow = node.attrs["call"].listed and not native_draw(node.attrs["call"], [x.type for x in node.args])
+            return _Way(-_LIBRARY_CALL if is_slow else _PYTHON_NUMBER)
         arrays = [each.type for each in (node, *node.args) if isinstance(each.type, ArrayType)]
         if not arrays or op in (views.item, views.set_item):
             return _Way(_PYTHON_NUMBER if isinstance(node.type, ScalarType) and node.type.python else _NUMPY_NUMBER)
