@@ -11,7 +11,7 @@ import functools
 import gc
 from collections.abc import Sequence
 from itertools import pairwise
-from types import CellType, FunctionType, MappingProxyType, MethodType
+from types import BuiltinMethodType, CellType, FunctionType, MappingProxyType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,10 +109,25 @@ class Checks:
             _require(list(map(id, scanned)) == [id(each.value) for each in held])
 
     def _apart(self, pairs: Sequence[tuple[Held, Held]]) -> None:
-        """A generator overlaps no array, but two may share their source of bits."""
+        """A generator overlaps no array, but two may share their source of bits, or that its seeds."""
         arrays = [[each.register for each in pair if type(each.value) is np.ndarray] for pair in pairs]
-        _require(all(arrays))
         self._steps.are_apart([(pair[0], pair[1]) for pair in arrays if len(pair) == 2])
+        generators = {
+            each.register: each for pair, found in zip(pairs, arrays, strict=True) if not found for each in pair
+        }
+        parts = {register: self._generator_parts(held) for register, held in generators.items()}
+        for one, other in pairs:
+            if one.register in parts and other.register in parts:
+                self._steps.are_distinct(parts[one.register] + parts[other.register])
+
+    def _generator_parts(self, held: Held) -> list[Register]:
+        if not hasattr(held.value, "_bit_generator"):
+            return [held.register]
+        (bits,) = self._members(held, "_bit_generator")
+        (seeds,) = self._members(bits, "_seed_seq")
+        if seeds.value is None:
+            self._stays(seeds)
+        return [each.register for each in (bits, seeds) if each.value is not None]
 
     def _all(self, described: Sequence[Scanned], held: Sequence[Held]) -> None:
         _require(len(described) == len(held))
@@ -159,6 +174,8 @@ class Checks:
             self._steps.is_int64(held.register)
         else:
             self._steps.has_class(held.register, cls)
+        if hasattr(held.value, "__dict__"):  # A random.Random, which must gain no attributes.
+            self._values(*self._members(held, "__dict__"))
         self.leaves.append(held)
 
     def _array(self, compiled: ArrayType, held: Held) -> None:
@@ -183,6 +200,9 @@ class Checks:
             detail, items = tuple(held.value), self._values(held)
         elif cls is FunctionType:
             return self._function(described, held, held)
+        elif cls is BuiltinMethodType and described.cls is Method:  # Such as `random.random`.
+            self._steps.is_object(*held)
+            return self._all(described.items[1:], self._members(held, "__self__"))
         elif cls is CellType:
             _require(described.items != (Fixed(UNBOUND),))
             items = self._members(held, "cell_contents")
