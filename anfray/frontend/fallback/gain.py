@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from anfray.api.errors import CompileError, Location
 from anfray.boundary.classes import defines
+from anfray.boundary.draws import native_draw
 from anfray.boundary.reconstruct import Invoke, everything_in
 from anfray.ir.nodes import Apply, Graph, GraphKind, callees, is_call
 from anfray.ir.operation import Operation, Role
@@ -93,6 +94,8 @@ def _saved_by_call(node: Apply) -> float:
     """A call that a plan does not list is native, but saves nothing where it only hands Python's objects to Python."""
     call = node.attrs["call"]
     saved = -_PIECE_OF_TEXT * sum(type(part) is Invoke for part in everything_in(call.arguments))
+    if native_draw(call, [arg.type for arg in node.args]):
+        return saved + _PYTHON_NUMBER
     if call.listed:
         return saved - _LIBRARY_CALL
     classes = [arg.type.cls for arg in node.args if isinstance(arg.type, ObjectType)]
