@@ -34,6 +34,10 @@ def _reached(starts: Iterable[Hashable], edges: Edges, stop: Container[Hashable]
     return found
 
 
+def _refuse_for_no_rule(node: Apply, name: str) -> None:
+    _refuse(node, f"{name} has no rule for its gradient", "give it one with af.custom_vjp, or use af.stop_gradient")
+
+
 def _refuse(node: Apply, problem: str, advice: str) -> NoReturn:
     raise CompileError(problem, advice, node.location)
 
@@ -105,6 +109,8 @@ class Activity:
                 self._check_library_call(node)
             elif node in self.region.customs:
                 self._check_custom_rule(node)
+            elif node in self.nodes and (op := operation_of(node)) and op.gradient is None:
+                _refuse_for_no_rule(node, op.title_with(node.attrs))
             for arg in node.args if role_of(node) is not Role.SHAPE else ():
                 if isinstance(arg.type, ArrayType) and memories.writes(arg) and not memories.is_mutable(arg):
                     self._check_opaque_view(arg, node)
@@ -118,7 +124,7 @@ class Activity:
         if any(isinstance(type_, ObjectType) and type_.cls is list for type_ in types):
             problem = "a gradient cannot pass through a list that grows in a loop, or is rearranged at run time"
             _refuse(node, problem, "write to an array instead")
-        _refuse(node, f"{name} has no rule for its gradient", "give it one with af.custom_vjp, or use af.stop_gradient")
+        _refuse_for_no_rule(node, name)
 
     def _check_custom_rule(self, node: Apply) -> None:
         count, began = node.attrs["outputs"], node.attrs["began"]
