@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from anfray.frontend.fallback import library_calls
 from anfray.frontend.flow.control import each, without_unions
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library.numpy.ufuncs import call_ufunc
-from anfray.frontend.library.registry import FUNCTIONS, TAKE_UNIONS, Rule, apply_rule
+from anfray.frontend.library.registry import TAKE_UNIONS, Rule, apply_rule, rule_for
 from anfray.frontend.values.base import Value, kind_of
 from anfray.frontend.values.queries import is_plain_data, is_scalar
 from anfray.frontend.values.types import class_of
@@ -56,7 +55,7 @@ def _by_rule(b: Builder, rule: Rule | None, name: str, in_library: Rule, args: A
 
 
 def call_known(b: Builder, function: Any, args: Args, kwargs: Kwargs) -> Value:
-    rule = FUNCTIONS.get(function) if isinstance(function, Hashable) else None
+    rule = rule_for(function)
     if rule is None and isinstance(function, np.ufunc):
         rule = functools.partial(call_ufunc, function)
     name = getattr(function, "__name__", "")

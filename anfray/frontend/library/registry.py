@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import numpy as np
 
+from anfray.boundary.classes import is_in
 from anfray.frontend.guesses import NoRule
 
 Rule = Callable[..., Any]
@@ -20,6 +22,7 @@ R = TypeVar("R", bound=Rule)
 FUNCTIONS: dict[Hashable, Rule] = {}
 METHODS: dict[tuple[type, str], Rule] = {}
 ATTRIBUTES: dict[tuple[type, str], Rule] = {}
+_SCIPY_FUNCTIONS: dict[tuple[str, str], Rule] = {}
 TAKE_UNIONS: set[Rule] = set()
 
 
@@ -39,6 +42,20 @@ def _register(table: dict[Any, Rule], keys: Any) -> Callable[[R], R]:
 
 def rule(*functions: Any) -> Callable[[R], R]:
     return _register(FUNCTIONS, functions)
+
+
+def scipy_rule(module: str, name: str) -> Callable[[R], R]:
+    """The function is given by its name, so that SciPy need not be imported."""
+    return _register(_SCIPY_FUNCTIONS, [(module, name)])
+
+
+def rule_for(function: Any) -> Rule | None:
+    if isinstance(function, Hashable) and function in FUNCTIONS:
+        return FUNCTIONS[function]
+    for (module, name), found in _SCIPY_FUNCTIONS.items():
+        if getattr(sys.modules.get(module), name, None) is function:  # It may have been patched.
+            return found if is_in(getattr(function, "__module__", None) or "", "scipy") else None
+    return None
 
 
 def method(cls: type, *names: str) -> Callable[[R], R]:
