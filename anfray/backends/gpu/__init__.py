@@ -19,7 +19,20 @@ _OLDEST_CUPY = (14, 1)  # Before it, a sort that runs out of memory returns corr
 
 
 def _lacks(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str, Any]) -> str | None:
-    return f"{attrs['call'].name} runs in Python" if op.role is Role.LIBRARY else None
+    """Whatever is cut to the CPU. Any other step that has no lowering stays, and the card pauses for NumPy."""
+    from anfray.backends.cpu.natives import writer_for
+    from anfray.kernels import OperationUse
+
+    name = op.title_with(attrs)
+    if op.role is Role.LIBRARY:
+        return f"{name} runs in Python"
+    if op.role is Role.HOST or op is host.fail:
+        return None
+    if any(isinstance(type_, ObjectType) for type_ in (*args, *getattr(result, "items", [result]))):
+        return f"{name} works on an object that only a CPU can hold"
+    if writer_for(OperationUse(op, args, result, attrs)) and _calls_numpy(op, args, result, attrs):
+        return f"{name} is native only on a CPU"
+    return None
 
 
 def has_routine(name: str) -> bool:
