@@ -34,7 +34,7 @@ UNLISTED = """size shape ndim isscalar dtype finfo iinfo result_type promote_typ
 
 # The arguments of the examples. Any other function is given `a`.
 ARGUMENTS = {
-    "a, a": "dot inner vdot tensordot outer cross isclose allclose array_equal append divmod",
+    "a, a": "solve lstsq dot inner vdot tensordot outer cross isclose allclose array_equal append divmod",
     "a, 1": "full_like fill_diagonal expand_dims roll pad",
     "a, 3": "tile repeat split array_split hsplit vsplit",
     "a[:1]": "squeeze",
@@ -87,8 +87,8 @@ def examples():
         module, name = getattr(function, "__module__", None) or "", getattr(function, "__name__", "")
         is_numpy = module.startswith("numpy") or isinstance(function, np.ufunc)
         if is_numpy and not isinstance(function, type) and name not in UNLISTED.split():
-            name = f"linalg.{name}" if module == "numpy.linalg" else name
-            found[name] = f"np.{name}({given.get(name, 'a')})"
+            path = f"linalg.{name}" if module == "numpy.linalg" else name
+            found[path] = f"np.{path}({given.get(name, 'a')})"
     return found | OTHERS
 
 
@@ -106,6 +106,8 @@ def native_devices(function, dtype):
     try:
         with warnings.catch_warnings(action="ignore"):
             function(*(arg.copy() for arg in args))
+    except np.linalg.LinAlgError:  # The matrix is singular, which is no fault of its dtype.
+        pass
     except (TypeError, ValueError):
         return None
     root = translate(function, args, {}, Location("<example>", 1), Options(False, ())).graph

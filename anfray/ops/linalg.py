@@ -1,4 +1,4 @@
-"""Linear algebra."""
+"""Matrix products."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Products and norms. LAPACK's work, such as `solve`, is left to the library."""
+"""Products and norms."""
 
 from __future__ import annotations
 
