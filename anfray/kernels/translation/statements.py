@@ -15,7 +15,7 @@ from anfray.kernels.builder import Diverted, LoopBuilder
 from anfray.kernels.facts import LIMITS
 from anfray.kernels.loop_ir import Handle, Value
 from anfray.kernels.nests import values_of
-from anfray.kernels.translation import indexing, lowering_for
+from anfray.kernels.translation import indexing, lowering_for, tiny_matrices
 from anfray.kernels.translation.lowerings import OperationUse
 from anfray.kernels.translation.passing import Passing
 from anfray.kernels.translation.survey import Survey
@@ -136,7 +136,8 @@ class UnitLowering:
         b, args = self.b, list(map(self._read, step.args))
         use = OperationUse(step.op, [arg.type for arg in step.args], step.result_type, step.attrs)
         if (lowering := lowering_for(use, self.has_routine)) is None:
-            self._callback(step, args)
+            results = tiny_matrices.inline(b, step, args, self._callback) or self._callback(step, args)
+            self.operands.update(zip(step.results, results, strict=True))
             return
         result = lowering(b, step, *args, **step.attrs)
         if result is None:
@@ -148,12 +149,12 @@ class UnitLowering:
                 result = arrays.stored(b, result)
         self.operands[register] = result
 
-    def _callback(self, step: Step, args: Sequence[Operand]) -> None:
+    def _callback(self, step: Step, args: Sequence[Operand]) -> list[Operand]:
         boxes = tuple(self.passing.box(arg.type, operand) for arg, operand in zip(step.args, args, strict=True))
         callback = loop_ir.Callback(step, boxes, ())
         self.b.statements.append(callback)
         callback.results, operands = self.passing.receive(step.results)
-        self.operands.update(zip(step.results, operands, strict=True))
+        return operands
 
     def _if(self, statement: sunk.If) -> None:
         condition: Any = self._read(statement.condition)
