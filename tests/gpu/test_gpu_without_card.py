@@ -154,7 +154,7 @@ def test_which_layouts_cublas_takes_without_a_copy(view, expected):
 
 
 def with_library_call(a):
-    values = np.linalg.eigvalsh(a * 2)
+    values = np.linalg.svdvals(a * 2)
     return values + 1
 
 

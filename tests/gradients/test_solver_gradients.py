@@ -6,7 +6,6 @@ import scipy.linalg
 from differences import check_gradient, check_second_gradient, sample, weighted
 
 import anfray as af
-from anfray.frontend.declared.arguments import is_at_least
 
 NATIVE = [{}]
 
@@ -55,7 +54,6 @@ def test_triangular_solves(columns):
     check_gradient(lambda a, b: weighted(triangular(a, b)), *calls, modes=NATIVE)
 
 
-@pytest.mark.skipif(is_at_least("scipy", "1.18"), reason="they are library calls")
 def test_scipys_factors():
     def function(a):
         return weighted((scipy.linalg.cholesky(a, lower=True), scipy.linalg.cho_factor(a)[0]))

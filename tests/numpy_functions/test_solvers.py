@@ -11,7 +11,6 @@ from oracle import check, observe, raises
 
 import anfray as af
 from anfray.backends.cpu import lapack, runner
-from anfray.frontend.declared.arguments import is_at_least
 
 LinAlgError = np.linalg.LinAlgError
 
@@ -57,7 +56,7 @@ def assert_alike(found, expected, exactly=False, layouts=True):
     elif isinstance(expected, np.ndarray | np.generic):
         assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
         assert not layouts or long_strides(found) == long_strides(expected)
-        rounding = 0 if exactly or expected.dtype.kind == "i" else 300 * np.finfo(expected.dtype).eps
+        rounding = 0 if exactly or expected.dtype.kind in "bi" else 300 * np.finfo(expected.dtype).eps
         scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
         np.testing.assert_allclose(found, expected, rtol=0, atol=rounding * scale)
     else:
@@ -107,7 +106,7 @@ def test_run_time_sizes(in_python, dtype):
 )
 def test_stacks_in_any_layout(in_python, arranged):
     rng, compiled = np.random.default_rng(1), af.jit(everything, strict=True)
-    for n, stack in (3, (2, 4)), (18, (3, 2)), (2, (40, 50)):
+    for n, stack in (3, (2, 4)), (18, (9, 8)), (2, (40, 50)):
         a, s, b = problem(rng, n, stack=stack)
         assert compare(compiled, everything, arranged(a), arranged(s), b) is None
     assert in_python == []
@@ -171,6 +170,21 @@ def test_lapack_decides_what_is_singular(function):
         for matrix in hard_matrices(rng, n, function is cholesky):
             errors.add(type(compare(compiled, function, matrix, exactly=np.isfinite(matrix).all())))
     assert errors == ({type(None)} if function is determinants else {type(None), LinAlgError})
+
+
+def test_lengths_that_stay_the_same_in_a_version_for_any_size(in_python):
+    def filtered(p, observations):
+        total = 0.0
+        for y in observations:
+            total += y @ np.linalg.solve(p, y) + np.linalg.slogdet(p)[1] + np.linalg.cholesky(p)[-1, 0]
+            p = np.linalg.inv(p) + np.outer(y, y) / 100 + np.eye(len(y))
+        return total, p
+
+    rng, compiled = np.random.default_rng(14), af.jit(filtered, strict=True)
+    for count, n in (4, 3), (6, 3), (5, 2), (3, 6):
+        assert compare(compiled, filtered, np.eye(n), numbers(rng, (count, n))) is None
+    assert in_python == []
+    assert type(compare(compiled, filtered, np.ones((3, 3)), numbers(rng, (2, 3)))) is LinAlgError
 
 
 def test_right_hand_sides_that_are_not_finite():
@@ -239,7 +253,7 @@ def test_triangular_solves(in_python, dtype, order, columns):
 
 
 def scipy_factors(s, b):
-    factors = scipy.linalg.cholesky(s), scipy.linalg.cholesky(s, lower=True), scipy.linalg.cho_factor(s, True)[0]
+    factors = scipy.linalg.cholesky(s), scipy.linalg.cholesky(s, lower=True), scipy.linalg.cho_factor(s, True)
     return factors, scipy.linalg.cho_solve(scipy.linalg.cho_factor(s), b)
 
 
@@ -249,7 +263,7 @@ def test_scipys_cholesky_factors(in_python, dtype):
     for n in 3, 7, 1, 30:
         _, s, b = problem(rng, n, dtype=dtype)
         assert compare(compiled, scipy_factors, s, b) is None
-    assert in_python == [] or is_at_least("scipy", "1.18")
+    assert in_python == []
     assert type(compare(compiled, scipy_factors, -s, b)) is LinAlgError
 
 

@@ -61,7 +61,7 @@ def test_a_loop_that_would_lose_keeps_the_plan_that_a_runtime_would_follow():
     def gammas(n):
         total = 0.0
         for i in range(n):
-            total += np.linalg.det(np.eye(2) * i)
+            total += np.linalg.matrix_rank(np.eye(2) * i)
         return total
 
     plan = af.jit(gammas).explain(3)

@@ -12,7 +12,7 @@ from anfray.frontend.library.numpy.common import require
 from anfray.frontend.library.numpy.solvers import for_triangle
 from anfray.frontend.library.registry import scipy_rule
 from anfray.frontend.values.base import Value
-from anfray.frontend.values.queries import is_known
+from anfray.frontend.values.queries import is_array, is_known
 from anfray.ir.terms import Term
 from anfray.ir.types import DType
 from anfray.ops import solvers
@@ -97,15 +97,20 @@ def _cho_solve(
 
 
 def _factor(b: Builder, a: Value, lower: Value, overwrite_a: Value, check_finite: Value, clean: bool) -> Term:
-    """In single precision SciPy rounds otherwise than the operation, and from 1.18 on it lays factors out otherwise."""
+    """Single precision is left to SciPy, where it rounds otherwise than in the operation."""
     overwrites, checks = _flags(overwrite_a, check_finite)
     dtype, arrays = _operands(b, a)
-    if overwrites or dtype.char not in "dD" or is_at_least("scipy", "1.18"):
+    if overwrites or dtype.char not in "dD":
         raise NoRule
     (matrix,) = _checked(b, dtype, arrays, checks)
-    return for_triangle(
-        b, lower, lambda low: b.emit(solvers.cholesky, matrix, upper=not low, fortran=True, clean=clean)
-    )
+
+    def factor(lower: bool) -> Term:
+        if not is_at_least("scipy", "1.18"):
+            return b.emit(solvers.cholesky, matrix, upper=not lower, fortran=True, clean=clean)
+        # It factors the transpose, so that the result is in C's order, and always clears the other triangle.
+        return b.emit(solvers.cholesky, matrix.transpose([1, 0]), upper=lower, fortran=True).transpose([1, 0])
+
+    return for_triangle(b, lower, factor)
 
 
 @scipy_rule("scipy.linalg", "cholesky")
@@ -119,4 +124,7 @@ def _cholesky(
 def _cho_factor(
     b: Builder, /, a: Value, lower: Value = False, overwrite_a: Value = False, check_finite: Value = True
 ) -> Value:
-    return _factor(b, a, lower, overwrite_a, check_finite, clean=False), lower
+    if not is_array(a) or is_array(lower):
+        raise NoRule
+    factor = _factor(b, a, lower, overwrite_a, check_finite, clean=False)
+    return factor, as_array(b, lower) if is_at_least("scipy", "1.18") else lower

@@ -41,6 +41,7 @@ def _named(name: str, *fields: Value) -> Value:
 
 def for_triangle(b: Builder, flag: Value, action: Callable[[bool], Term]) -> Term:
     """The flag often comes with a factor from outside, so that only the run time knows it."""
+    flag = unwrap(b, flag)
     if not is_scalar(flag) or (dtype_of(flag).kind != "b" if isinstance(flag, Term) else flag not in (0, 1)):
         raise NoRule
     result: Term = branch(b, truth(b, flag), lambda: action(True), lambda: action(False))
