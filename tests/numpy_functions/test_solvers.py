@@ -315,6 +315,14 @@ def test_other_devices_leave_them_to_the_cpu(target):
     assert ("solve is native only on a CPU" if target == "GPU" else "has no float64") in str(plan)
 
 
+@pytest.mark.gpu
+def test_with_the_rest_on_a_gpu():
+    def function(a, s, b):
+        return everything(a * 2, s, b)
+
+    compare(af.jit(function, target="GPU", strict=True), function, *problem(np.random.default_rng(15), 3, dtype="f4"))
+
+
 def test_nothing_leaks_when_a_matrix_is_singular():
     def inverses(stack):
         total = 0.0

@@ -58,16 +58,16 @@ def test_a_function_that_compiles_has_no_such_line():
 
 
 def test_a_loop_that_would_lose_keeps_the_plan_that_a_runtime_would_follow():
-    def gammas(n):
+    def conditions(a, n):
         total = 0.0
-        for i in range(n):
-            total += np.linalg.matrix_rank(np.eye(2) * i)
+        for _ in range(n):
+            total += np.linalg.cond(a)
         return total
 
-    plan = af.jit(gammas).explain(3)
+    plan = af.jit(conditions).explain(np.eye(2), 3)
     assert plan.python_lines == [plan.numpy_calls[0] - 1] and "unless a Runtime is open" in str(plan)
     with af.Runtime(ray=None):
-        assert not af.jit(gammas).explain(3).python_lines
+        assert not af.jit(conditions).explain(np.eye(2), 3).python_lines
 
 
 def test_a_loop_that_would_lose_is_named_beside_what_is_refused():
