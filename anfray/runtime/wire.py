@@ -14,7 +14,7 @@ from anfray.boundary.classes import is_named_tuple
 from anfray.boundary.codec import Codec, bits_of, generator_name
 from anfray.ir.indices import inverse
 from anfray.ir.types import DTYPES, DType
-from anfray.runtime.calls.named_tuples import name_of, named_tuple
+from anfray.runtime.calls.stand_ins import is_member, member, name_of, named_tuple, spell_member
 from anfray.runtime.layout import Array, order_of
 
 _ALIGNMENT = 64
@@ -109,6 +109,8 @@ class Wire(Codec):
             self._arrays.append((offset, turned))
             self._size = offset + value.nbytes
             return _spell_array(value.dtype, turned.shape, order, offset)
+        if is_member(value):
+            return ["member", *map(self.write, spell_member(value))]
         if is_named_tuple(cls):
             return ["named", *name_of(cls), *map(self.write, value)]
         self.class_name(cls)  # Only generators are left. Their seeds go too, as `spawn` uses them.
@@ -119,6 +121,8 @@ class Wire(Codec):
         match data:
             case ["named", module, name, *spelt]:
                 return named_tuple(module, name, map(self.read, spelt))
+            case ["member", *spelt]:
+                return member(*map(self.read, spelt))
             case ["generator", name, state, spelt]:
                 seeds = self.read(spelt)
                 return self.read_generator(name, state, 0 if seeds is None else np.random.SeedSequence(**seeds))

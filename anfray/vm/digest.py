@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -20,7 +20,7 @@ from anfray.vm.sunk import Register, Unit
 _IGNORED = {(Program, "key"), (Register, "name"), (Unit, "usual_shapes")}
 
 
-def digest(program: Program) -> str:
+def digest(program: Program, meet_class: Callable[[type], object] = id) -> str:
     """It covers the code, the types and the devices. It leaves out file names and lines, and so comments too.
 
     What only the caller knows, such as the text that is printed and the values of the inputs, is no part of a program.
@@ -32,6 +32,8 @@ def digest(program: Program) -> str:
         value = pending.pop()
         label, parts = (f"#{met[id(value)][0]}", ()) if id(value) in met else _described(value)
         cls: Any = type(value)
+        if isinstance(value, type | enum.Enum):
+            meet_class(value if isinstance(value, type) else cls)
         if parts and cls.__eq__ is object.__eq__:
             met[id(value)] = len(met), value
         before = len(pending)

@@ -23,7 +23,8 @@ from anfray.runtime.calls.messages import (
     Stored,
     WriteValue,
 )
-from anfray.runtime.calls.objects import Reader, apply_change, bring_up_to_date
+from anfray.runtime.calls.object_changes import apply_change, bring_up_to_date
+from anfray.runtime.calls.objects import Reader
 from anfray.runtime.calls.transit import Fresh, as_declared, read_only, rejoin
 from anfray.runtime.calls.transport import Line, Order, Transport
 from anfray.runtime.device_files import DELIVERED

@@ -25,16 +25,8 @@ from anfray.runtime.calls.messages import (
     Stored,
     WriteValue,
 )
-from anfray.runtime.calls.objects import (
-    Contents,
-    Reader,
-    Speller,
-    Spelt,
-    change_between,
-    contents_of,
-    kind_of,
-    spell_contents,
-)
+from anfray.runtime.calls.object_changes import change_between
+from anfray.runtime.calls.objects import Contents, Reader, Speller, Spelt, contents_of, kind_of, spell_contents
 from anfray.runtime.calls.transit import InputCopies, OnDevice, pack, unpack
 from anfray.runtime.checkpoints.memory import capture, rebuild, spell_value
 from anfray.runtime.layout import Array, Window, dense, dense_copy, order_of, read_window, window_of

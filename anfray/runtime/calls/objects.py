@@ -1,31 +1,39 @@
-"""Lists, random generators and what they hold, spelt so that what is one object on one side is one on the other.
+"""Containers, random generators and what they hold, spelt so that what is one object on one side is one on the other.
 
 A value is spelt as `("plain", value)` if it has no identity to keep, and otherwise as a reference: `("input", number)`,
 or `("array", place)` or `("object", place)` in a table that goes with it. An object is spelt as its kind, any detail,
 and its parts. Checkpoints hold these spellings, so kinds may be added but never changed.
 
-What lies inside a call's inputs counts as further inputs, numbered from -1 downwards.
+What lies inside a call's inputs counts as further inputs, numbered from -1 downwards. Among them may be things that
+cannot travel, such as a file in an attribute that the program never reads. A placeholder goes in their place.
 """
 
 from __future__ import annotations
 
 import itertools
 import operator
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from anfray.boundary.classes import is_named_tuple, is_standard_generator
-from anfray.boundary.codec import BIT_GENERATORS, generator_name, new_bits, new_standard_generator, with_lists
+from anfray.boundary.classes import is_named_tuple
+from anfray.boundary.codec import BIT_GENERATORS, generator_name, new_bits, new_standard_generator
+from anfray.boundary.containers import FACTORIES, MAPPINGS
 from anfray.boundary.overlaps import parts_of
-from anfray.boundary.structure import fingerprint
+from anfray.boundary.structure import attributes_of, set_entry
+from anfray.boundary.survey import is_instance_class
 from anfray.ir.types import DTYPES, SCALAR_TYPES
-from anfray.runtime.calls.named_tuples import name_of, named_tuple
+from anfray.runtime.calls.stand_ins import empty_instance, is_member, name_of, named_tuple
 
 Spelt: TypeAlias = tuple[Any, ...]
 
+KEYED = ("dict", "Counter", "defaultdict", "set", "instance")
+
 _PLAIN = frozenset((type(None), str, *SCALAR_TYPES))
+_FEW = 64  # More plain parts than this are spelt as one.
+_FACTORIES = {each.__name__: each for each in FACTORIES}
 _GAUSS = ("has_gauss", "gauss")  # What a RandomState keeps beside its bits.
 
 
@@ -36,6 +44,15 @@ class Contents(NamedTuple):
     detail: Any
     parts: list[Any]
 
+    @property
+    def keys(self) -> Sequence[Any]:
+        return _keys(self.kind, self.detail)
+
+
+def _keys(kind: str, detail: Any) -> Sequence[Any]:
+    keys: Sequence[Any] = detail[-1] if kind in ("defaultdict", "instance") else detail
+    return keys
+
 
 def is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype in DTYPES
@@ -45,21 +62,40 @@ def _is_plain(value: Any) -> bool:
     return type(value) in _PLAIN or (type(value) is tuple and _PLAIN.issuperset(map(type, value)))
 
 
+def _can_travel(value: Any) -> bool:
+    """As itself, with no identity to keep."""
+    cls: Any = type(value)
+    if cls in (tuple, frozenset) or is_named_tuple(cls):
+        return _PLAIN.issuperset(map(type, value)) or all(map(_can_travel, value))
+    return cls in _PLAIN or is_member(value)
+
+
 def kind_of(value: Any) -> str | None:
-    """None for an array, and for a value with no identity to keep."""
+    """None for an array, for a value with no identity to keep, and for what compiled code cannot look into."""
     cls: Any = type(value)
     if _is_plain(value):
         return None
-    if cls in (list, tuple, dict) or generator_name(cls) or cls is np.random.SeedSequence:
+    if cls in (*MAPPINGS, set):
+        has_known_factory = cls is not defaultdict or any(value.default_factory is each for each in FACTORIES)
+        return cls.__name__ if has_known_factory and _can_travel(tuple(value)) else None
+    if cls in (list, tuple, deque) or generator_name(cls) or cls is np.random.SeedSequence:
         return str(cls.__name__)
-    return "named" if is_named_tuple(cls) else None
+    return "named" if is_named_tuple(cls) else "instance" if is_instance_class(cls) else None
 
 
 def contents_of(value: Any) -> Contents:
     kind, detail = kind_of(value), None
     assert kind is not None
-    if kind == "dict":
+    if kind == "set":
+        return Contents(kind, tuple(value), [])
+    if kind in ("dict", "Counter"):
         detail = tuple(value)
+    elif kind == "defaultdict":
+        detail = value.default_factory.__name__, tuple(value)
+    elif kind == "instance":
+        detail = name_of(type(value)), tuple(attributes_of(value))
+    elif kind == "deque":
+        detail = value.maxlen
     elif kind == "named":
         detail = name_of(type(value))
     elif kind == "RandomState":
@@ -71,11 +107,32 @@ def contents_of(value: Any) -> Contents:
     return Contents(kind, detail, list(parts_of(value)))
 
 
+def _empty(kind: str, detail: Any) -> Any:
+    """Of an object that may hold itself, or be one of a long chain. None for the other kinds."""
+    if kind == "instance":
+        return empty_instance(*detail[0])
+    if kind == "defaultdict":
+        return defaultdict(_FACTORIES[detail[0]])
+    if kind == "deque":
+        return deque(maxlen=detail)
+    return {"list": [], "dict": {}, "Counter": Counter()}.get(kind)
+
+
+def _fill(owner: Any, kind: str, detail: Any, parts: list[Any]) -> None:
+    if kind in KEYED:
+        for key, part in zip(_keys(kind, detail), parts, strict=True):
+            set_entry(owner, key, part)
+    else:
+        owner += parts
+
+
 def _make(kind: str, detail: Any, parts: list[Any]) -> Any:
     if kind == "tuple":
         return tuple(parts)
-    if kind == "dict":
-        return dict(zip(detail, parts, strict=True))
+    if kind == "set":
+        return set(detail)
+    if kind == "placeholder":
+        return object()
     if kind == "named":
         return named_tuple(detail[0], detail[1], parts)
     if kind == "Random":
@@ -90,14 +147,18 @@ def _make(kind: str, detail: Any, parts: list[Any]) -> Any:
         return np.random.Generator(*parts)
     generator = np.random.RandomState(*parts)
     if any(detail):
-        apply_change(generator, Change(detail, 0, 0, []), [])
+        set_gauss(generator, detail)
     return generator
+
+
+def set_gauss(generator: Any, detail: Any) -> None:
+    generator.set_state(generator.get_state(legacy=False) | dict(zip(_GAUSS, detail, strict=True)))
 
 
 def spell_contents(contents: Contents, spell: Callable[[Any], Spelt]) -> Spelt:
     kind, detail, parts = contents
-    if kind == "list" and (_PLAIN.issuperset(map(type, parts)) or all(map(_is_plain, parts))):
-        return "plain", parts
+    if (kind == "list" or len(parts) > _FEW) and (_PLAIN.issuperset(map(type, parts)) or all(map(_is_plain, parts))):
+        return ("plain", parts) if kind == "list" else ("filled", kind, detail, parts)
     return (kind, *map(spell, parts)) if kind in ("list", "tuple") else (kind, detail, *map(spell, parts))
 
 
@@ -119,14 +180,16 @@ class Inventory:
         self._reached = list(numbers)
         for number in self._reached:  # It grows meanwhile.
             if number not in self.objects and not isinstance(item := self.items[number], np.ndarray):
-                is_itself = self._numbers[id(item)] == number and kind_of(item)
-                self.objects[number] = (
-                    spell_contents(contents_of(item), self._spell) if is_itself else self._spell(item)
-                )
+                if self._numbers[id(item)] == number and kind_of(item):
+                    self.objects[number] = spell_contents(contents_of(item), self._spell)
+                elif number < 0:
+                    self.objects[number] = "placeholder", None
+                else:
+                    self.objects[number] = self._spell(item) if kind_of(item) else ("plain", item)
         return set(self._reached)
 
     def _spell(self, part: Any) -> Spelt:
-        if not is_array(part) and kind_of(part) is None:
+        if _is_plain(part) or is_member(part):
             return "plain", part
         if (number := self._numbers.get(id(part))) is None:
             number = self._numbers[id(part)] = next(self._new_numbers)
@@ -156,20 +219,27 @@ class Speller:
     def __init__(self, inputs: Mapping[int, Any]) -> None:
         self.arrays: list[Any] = []
         self.objects: list[Spelt] = []
+        self._unspelt: list[tuple[int, Any]] = []
         self._known: dict[int, Spelt] = {id(item): ("input", number) for number, item in reversed([*inputs.items()])}
 
     def spell(self, value: Any) -> Spelt:
+        spelt = self._refer_to(value)
+        while self._unspelt:
+            place, each = self._unspelt.pop()
+            self.objects[place] = spell_contents(contents_of(each), self._refer_to)
+        return spelt
+
+    def _refer_to(self, value: Any) -> Spelt:
         if (known := self._known.get(id(value))) is not None:
             return known
         if is_array(value):
             return self.spell_array(value)
         if kind_of(value) is None:
             return "plain", value
-        place = len(self.objects)
-        self._known[id(value)] = "object", place
+        self._known[id(value)] = "object", len(self.objects)
+        self._unspelt.append((len(self.objects), value))
         self.objects.append(())
-        self.objects[place] = spell_contents(contents_of(value), self.spell)
-        return "object", place
+        return self._known[id(value)]
 
     def spell_array(self, array: Any) -> Spelt:
         """Of any device."""
@@ -190,9 +260,17 @@ class Reader:
         spelt_inputs: Mapping[int, Spelt] | None = None,
     ) -> None:
         self._input, self._arrays, self._objects, self._spelt_inputs = input_, arrays, objects, spelt_inputs or {}
-        self._made: dict[Spelt | None, Any] = {}
+        self._made: dict[Spelt, Any] = {}
+        self._unfilled: list[tuple[Any, str, Any, Spelt]] = []
 
-    def read(self, spelt: Spelt, reference: Spelt | None = None) -> Any:
+    def read(self, spelt: Spelt) -> Any:
+        value = self._begin(spelt)
+        while self._unfilled:
+            owner, kind, detail, parts = self._unfilled.pop()
+            _fill(owner, kind, detail, list(map(self._begin, parts)))
+        return value
+
+    def _begin(self, spelt: Spelt) -> Any:
         form = spelt[0]
         if form == "plain":
             return spelt[1]
@@ -203,65 +281,15 @@ class Reader:
         if form in ("input", "object"):
             if spelt not in self._made:
                 table = self._objects if form == "object" else self._spelt_inputs
-                self._made[spelt] = self.read(table[spelt[1]], spelt)
+                self._made[spelt] = self._begin(table[spelt[1]])
             return self._made[spelt]
-        if form == "list":
-            items: list[Any] = []
-            self._made[reference] = items  # First, as it may hold itself.
-            items += map(self.read, spelt[1:])
-            return items
-        detail, parts = (None, spelt[1:]) if form == "tuple" else (spelt[1], spelt[2:])
-        return _make(form, detail, list(map(self.read, parts)))
-
-
-class Change(NamedTuple):
-    """What has happened to an object. New items go with it: one for each position, and then those appended."""
-
-    detail: Any
-    length_before: int
-    length: int
-    positions: list[int]
-
-
-def change_between(before: Contents, after: Contents) -> tuple[Change, list[Any]] | None:
-    if before.kind != "list":  # Of the others, only generators change, and only in their state.
-        return None if with_lists(before.detail) == with_lists(after.detail) else (Change(after.detail, 0, 0, []), [])
-    old, new = before.parts, after.parts
-    replaced = itertools.compress(itertools.count(), map(operator.is_not, old, new))
-    positions = [i for i in replaced if _differ(old[i], new[i])]
-    if not positions and len(old) == len(new):
-        return None
-    return Change(None, len(old), len(new), positions), [*map(new.__getitem__, positions), *new[len(old) :]]
-
-
-def _differ(old: Any, new: Any) -> bool:
-    """A number that has been through a checkpoint is another object."""
-    return (type(old) is float is type(new) and (old < new or old > new)) or fingerprint(old) != fingerprint(new)
-
-
-def apply_change(owner: Any, change: Change, items: list[Any]) -> None:
-    """All else stays as it is, since another thread may have changed it."""
-    detail, length_before, length, positions = change
-    if type(owner) is list:
-        for position, item in zip(positions, items, strict=False):
-            if position < len(owner):
-                owner[position] = item
-        del owner[length:length_before]
-        owner.extend(items[len(positions) :])
-    elif is_standard_generator(type(owner)):
-        owner.setstate(detail)
-    elif isinstance(owner, np.random.RandomState):
-        owner.set_state(owner.get_state(legacy=False) | dict(zip(_GAUSS, detail, strict=True)))
-    elif isinstance(owner, np.random.SeedSequence):  # Its count of children can be moved in no other way.
-        owner.spawn(max(detail["n_children_spawned"] - owner.n_children_spawned, 0))
-    else:
-        owner.state = detail
-
-
-def bring_up_to_date(copy: Any, value: Any) -> None:
-    """Give an earlier copy of an array or an object the contents that it has now."""
-    if is_array(copy):
-        if copy.flags.writeable and copy.shape == np.shape(value):
-            copy[...] = value
-    elif kind_of(copy) and type(copy) is type(value) and (found := change_between(*map(contents_of, (copy, value)))):
-        apply_change(copy, *found)
+        if form == "filled":
+            if (owner := _empty(*spelt[1:3])) is None:
+                return _make(*spelt[1:])
+            _fill(owner, *spelt[1:])
+            return owner
+        detail, parts = (None, spelt[1:]) if form in ("list", "tuple") else (spelt[1], spelt[2:])
+        if (owner := _empty(form, detail)) is None:
+            return _make(form, detail, list(map(self._begin, parts)))
+        self._unfilled.append((owner, form, detail, parts))
+        return owner

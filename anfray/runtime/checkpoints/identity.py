@@ -13,6 +13,7 @@ import numpy as np
 from anfray.ir.types import ObjectType
 from anfray.runtime.arrays import HeldArray
 from anfray.runtime.calls.objects import Inventory, inner_numbers
+from anfray.runtime.calls.stand_ins import name_of
 from anfray.runtime.calls.transit import Parcel, is_cupy, pack
 from anfray.runtime.invocation import Invocation
 from anfray.runtime.layout import Array, checksum
@@ -28,7 +29,7 @@ class CallIdentity:
         """The transports lay inputs out differently on their devices, so neither resumes the other's checkpoints."""
         self._inputs, self._declared = invocation.inputs, invocation.program.inputs
         if invocation.program not in _DIGESTS:
-            _DIGESTS[invocation.program] = digest(invocation.program)
+            _DIGESTS[invocation.program] = digest(invocation.program, name_of)  # A checkpoint has classes by name.
         self.of_program = hashlib.sha256(f"{transport} {_DIGESTS[invocation.program]}".encode()).digest()
         self.as_found: Mapping[int, Parcel] = {}  # Where written arrays are kept as the call found them.
         self._read_early: dict[int, bytes] = {}

@@ -8,15 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from anfray.backends.device import Device
-from anfray.runtime.calls.objects import (
-    Reader,
-    Speller,
-    Spelt,
-    apply_change,
-    change_between,
-    contents_of,
-    spell_contents,
-)
+from anfray.runtime.calls.object_changes import apply_change, change_between
+from anfray.runtime.calls.objects import Reader, Speller, Spelt, contents_of, spell_contents
 from anfray.runtime.calls.transit import OnDevice, read_only, unpack
 from anfray.runtime.layout import AddressBook, Array, Window, cover, overlapping, window_of
 

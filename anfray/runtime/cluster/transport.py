@@ -17,7 +17,7 @@ from anfray.ir.compiling import compiling
 from anfray.runtime.arrays import Holding
 from anfray.runtime.calls.attempt import Attempt
 from anfray.runtime.calls.host_actions import HostActions
-from anfray.runtime.calls.named_tuples import pickled_with_stand_ins
+from anfray.runtime.calls.stand_ins import pickled_with_stand_ins
 from anfray.runtime.calls.transport import Cancellation, Line, Member, Order, Setup, Transport
 from anfray.runtime.cluster.actors import Actor, Lost, answer
 from anfray.runtime.cluster.line import RayLine

@@ -8,10 +8,10 @@ import numpy as np
 
 from anfray.frontend.builder import Builder
 from anfray.frontend.guesses import NoRule
+from anfray.frontend.library.kinds import classes_in
 from anfray.frontend.library.numeric import as_array, items_of
 from anfray.frontend.library.polyfills import polyfill
 from anfray.frontend.library.registry import Rule
-from anfray.frontend.library.runtime_lists import classes_in
 from anfray.frontend.values.base import Ref, Value
 from anfray.frontend.values.protocols import get_attribute
 from anfray.frontend.values.queries import is_runtime_list, is_scalar, is_structure
