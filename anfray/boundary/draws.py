@@ -123,7 +123,7 @@ def _size(size: Any) -> tuple[Any, ...] | None:
 
 
 def _dtype(given: Any) -> DType:
-    _require(isinstance(given, type | str | np.dtype))
+    _require(isinstance(given, type | np.dtype) or (type(given) is str and given.isalnum()))
     dtype: DType = np.dtype(given)
     _require(dtype.isnative)
     return dtype

@@ -404,6 +404,17 @@ def test_a_generator_is_the_callers_own():
         )
 
 
+def test_several_generators_are_admitted_while_they_share_nothing():
+    def draw(one, other):
+        return one.random() + other.random() + random.random()
+
+    bits, seeds, new = np.random.PCG64(0), np.random.SeedSequence(0), np.random.default_rng
+    compiled = warm(jit(draw), new(0), new(1))
+    assert is_hit(compiled, new(2), new(2))
+    assert not is_hit(compiled, new(bits), new(bits))
+    assert not is_hit(warm(jit(draw), new(0), new(1)), new(seeds), new(seeds))
+
+
 def test_results_that_python_must_make():
     def listed(x, into):
         into[0] = x[1]

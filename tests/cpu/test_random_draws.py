@@ -136,6 +136,23 @@ def test_a_distribution(cls, name, steps_in_python):
             assert outcome(compiled, args) == outcome(function, args), args
 
 
+@pytest.mark.parametrize(
+    ("cls", "name", "parameters"),
+    [
+        (np.random.Generator, "normal", [(0.0, 1.0)]),
+        (np.random.Generator, "exponential", [(1.0,)]),
+        (np.random.RandomState, "poisson", [(10.0,), (500.0,), (1e15,)]),
+        (np.random.RandomState, "binomial", [(61, 0.5), (400, 0.5), (1000, 0.4), (10**12, 0.9)]),
+    ],
+    ids=["normal", "exponential", "poisson", "binomial"],
+)
+def test_a_long_stream_takes_the_rare_branches_alike(cls, name, parameters):
+    def draw(generator, *given):
+        return getattr(generator, name)(*given, size=300_000)
+
+    agree(draw, [(next(generators(cls)), *given) for given in parameters])
+
+
 @both_classes
 def test_parameters_that_are_arrays_broadcast(cls, steps_in_python):
     def draw(generator, column, row, counts):
@@ -370,6 +387,7 @@ def sum_of_draws(r, n):
 
 
 @pytest.mark.with_python
+@pytest.mark.filterwarnings("ignore::anfray.PerformanceWarning")
 def test_a_replaced_method_is_called(monkeypatch):
     compiled, r = af.jit(sum_of_draws), random.Random(0)
     assert len({compiled(r, 10) for _ in range(4)}) == 4
