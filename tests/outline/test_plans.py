@@ -78,7 +78,7 @@ def test_a_loop_that_would_lose_is_named_beside_what_is_refused():
             total += rng.vonmises(0.0, 1.0)
         return total, began
 
-    plan, first = af.jit(timed_draws).explain(np.random.default_rng(0), 9), timed_draws.__code__.co_firstlineno
+    plan, first = af.jit(timed_draws).explain(np.random.RandomState(0), 9), timed_draws.__code__.co_firstlineno
     assert plan.python_lines == [first + 1, first + 3] and "more on calling Python" in str(plan)
 
 
