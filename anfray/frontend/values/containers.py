@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from anfray.api.errors import Refusal
 from anfray.boundary.classes import has_own
-from anfray.boundary.reconstruct import Reconstruction
+from anfray.boundary.reconstruct import Reconstruction, everything_in
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import MISSING, Compound, DictView, Text, put_together, take_apart
 from anfray.frontend.builder import Builder
@@ -223,7 +223,10 @@ def copied_into_a_list(b: Builder, ref: Ref) -> Form:
         b.heap.make_growing([ref.id])
     b.heap.has_listed_records |= b.heap.is_record(ref)
     b.heap.freeze(ref.id)
-    return b.heap.only_contents(ref).item_form(b)
+    form = b.heap.only_contents(ref).item_form(b)
+    if sum(isinstance(part, Compound) and part.cls is ref.cls for part in everything_in(form)) > 1:
+        b.guesses.hold_uncopied(ref.cls)  # Copies of a chain or a tree would nest without end.
+    return form
 
 
 def as_next_translation_has_it(b: Builder, ref: Ref) -> Value:

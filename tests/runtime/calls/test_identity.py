@@ -10,17 +10,6 @@ import anfray as af
 from calls.support import floats
 
 
-@pytest.fixture(params=[{}, {"target": "CPU:1", "sink": False}], ids=["default", "CPU:1, not sunk"])
-def agree(request, rt):
-    """Runs a scenario, which compiles with the `jit` that it is given, and compares with CPython."""
-
-    def check(scenario):
-        expected = scenario(lambda function: function)
-        assert repr(scenario(lambda function: af.jit(function, strict=True, **request.param))) == repr(expected)
-
-    return check
-
-
 def update(layers, i, index):
     layers[i] = layers[i] * 2
     layers[0] += 1
