@@ -16,3 +16,13 @@ class Resident:
     dtype: np.dtype[Any]
     _order: tuple[int, ...]  # Axes from the slowest in memory to the fastest.
     _target: Target | None  # Where it lies, or None while no device has it.
+
+
+class ResidentSparse:
+    """The base of `DeviceSparse`: a sparse matrix of resident arrays, which it keeps under SciPy's names."""
+
+    _cls: type  # The class of SciPy's that it stands for.
+    data: Any
+    indices: Any
+    indptr: Any
+    _shape: tuple[int, ...]

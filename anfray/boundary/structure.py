@@ -157,9 +157,25 @@ def with_leaves(description: Any, change: Callable[[Any], Any]) -> Any:
     return description if type(description) is Fixed else change(description)
 
 
+SPARSE_CLASSES = ("csr_array", "csc_array", "csr_matrix", "csc_matrix")
+SPARSE_PARTS = ("data", "indices", "indptr", "_shape")  # The attributes that are the items of such a matrix.
+
+
+def is_sparse_class(cls: Any) -> bool:
+    """Whether it is one of SciPy's compressed sparse matrices, and no subclass. It imports nothing."""
+    return isinstance(cls, type) and cls.__name__ in SPARSE_CLASSES and is_in(cls.__module__, "scipy.sparse")
+
+
+def sparse_parts(value: Any) -> list[Any] | None:
+    """The items of a sparse matrix, or None if it does not have two axes, or is not laid out as expected."""
+    parts = list(map(vars(value).get, SPARSE_PARTS))
+    is_whole = type(parts[-1]) is tuple and len(parts[-1]) == 2 and all(part is not None for part in parts)
+    return parts if is_whole else None
+
+
 def is_mutable(cls: Any) -> bool:
     """Whether a compound of this class has an identity, which other references share."""
-    return cls in (list, dict, Cell) or is_plain_class(cls)
+    return cls in (list, dict, Cell) or is_plain_class(cls) or is_sparse_class(cls)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -253,6 +269,29 @@ def _function(detail: tuple[Identity, Identity], items: list[Any]) -> Any:
     return function
 
 
+@functools.cache
+def _blank_attributes(cls: Any) -> dict[str, Any]:
+    return dict(vars(cls((1, 1))))
+
+
+def _sparse_matrix(cls: Any, data: Any, indices: Any, indptr: Any, shape: Any) -> Any:
+    """SciPy's constructor takes 20 µs, so it is called only where it might convert, trim or reject something."""
+    blank = _blank_attributes(cls)
+    is_usual = (
+        blank.keys() == {*SPARSE_PARTS, "maxprint"}
+        and all(type(each) is np.ndarray and each.ndim == 1 for each in (data, indices, indptr))
+        and (data.dtype != np.float16 and indices.dtype == indptr.dtype == np.int32)
+        and (type(shape) is tuple and [type(dim) is int and 0 <= dim < 2**31 for dim in shape] == [True, True])
+        and len(indptr) == shape[cls.__name__.startswith("csc")] + 1
+        and (indptr[0] == 0 and indptr[-1] == len(indices) == len(data))
+    )
+    if not is_usual:
+        return cls((data, indices, indptr), shape=shape)
+    matrix = object.__new__(cls)
+    vars(matrix).update(blank, data=data, indices=indices, indptr=indptr, _shape=shape)
+    return matrix
+
+
 _MAKERS: dict[Any, Callable[[Any, list[Any]], Any]] = {
     list: lambda detail, items: items,
     set: lambda detail, items: set(items),
@@ -277,4 +316,6 @@ def put_together(cls: Any, detail: Any, items: list[Any]) -> Any:
         return tuple.__new__(cls, items)
     if issubclass(cls, (slice, range, functools.partial, BaseException)):
         return with_keywords(cls, detail, items)
+    if is_sparse_class(cls):
+        return _sparse_matrix(cls, *items)
     return _filled(object.__new__(cls), detail, items)

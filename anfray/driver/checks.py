@@ -22,6 +22,7 @@ from anfray.boundary.classes import is_generator_class, is_named_tuple, is_plain
 from anfray.boundary.guards import Guards, matches
 from anfray.boundary.scan import UNREAD, Again, JitWrapper, Leaf, Scan, Scanned
 from anfray.boundary.structure import (
+    SPARSE_PARTS,
     UNBOUND,
     Cell,
     Compound,
@@ -33,6 +34,7 @@ from anfray.boundary.structure import (
     Placed,
     attributes_of,
     fingerprint,
+    is_sparse_class,
 )
 from anfray.ir.types import SCALAR_TYPES, ArrayType, type_of_array, with_run_time_dims
 
@@ -192,6 +194,9 @@ class Checks:
             self.objects.append(held)
             function, args, keywords = self._members(held, "func", "args", "keywords")
             detail, items = tuple(keywords.value), [function, *self._items(args), *self._values(keywords)]
+        elif is_sparse_class(cls):
+            self.objects.append(held)
+            items = self._attributes(held, *SPARSE_PARTS)
         elif cls in (Derivative, custom_vjp):
             items = self._items(*self._attributes(held, "parts" if cls is Derivative else "_parts"))
         else:

@@ -19,9 +19,11 @@ from weakref import WeakSet
 import numpy as np
 
 from anfray.api.errors import DeviceError, Fault, LeftToPython
+from anfray.api.resident import ResidentSparse
 from anfray.api.targets import Target, parse_target
 from anfray.backends.device import Context
 from anfray.boundary.classes import is_generator_class
+from anfray.boundary.structure import is_sparse_class, sparse_parts
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.arrays import AtHome, DeviceArray, HeldArray, jit_disabled, plain_array
 from anfray.runtime.calls.transit import is_cupy
@@ -201,7 +203,7 @@ class Runtime:
         return self._totals.read()
 
     def put(self, value: Any, device: str) -> Any:
-        """`value` with each of its arrays, in nested tuples, lists and dicts too, copied to the device."""
+        """`value` with its arrays and sparse matrices, in nested tuples, lists and dicts too, copied to the device."""
         return self._put(self._usable().transport, value, remapped(parse_target(device), self._remap), {})
 
     def submit(self, function: Compiled, /, *args: Any) -> Future[Any]:
@@ -285,7 +287,7 @@ class Runtime:
 
         return Job(work, uses_of(invocation.inputs, invocation.program.inputs), invocation.rebinds)
 
-    def _put(self, transport: Transport, value: Any, target: Target, done: dict[int, DeviceArray]) -> Any:
+    def _put(self, transport: Transport, value: Any, target: Target, done: dict[int, Any]) -> Any:
         if isinstance(value, dict):
             mapping = copy(value)
             mapping.update({key: self._put(transport, item, target, done) for key, item in value.items()})
@@ -293,6 +295,13 @@ class Runtime:
         if isinstance(value, tuple | list):
             items = [self._put(transport, item, target, done) for item in value]
             return getattr(type(value), "_make", type(value))(items)
+        cls = value._cls if isinstance(value, ResidentSparse) else type(value)
+        if is_sparse_class(cls) and (parts := sparse_parts(value)) is not None:
+            from anfray.runtime.sparse import DeviceSparse
+
+            if id(value) not in done:
+                done[id(value)] = DeviceSparse(cls, *self._put(transport, parts, target, done))
+            return done[id(value)]
         if not isinstance(value, np.ndarray | HeldArray) and not is_cupy(value):
             return value
         if id(value) not in done:

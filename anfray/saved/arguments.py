@@ -11,7 +11,16 @@ from typing import Any, NoReturn, cast
 
 from anfray.api.errors import Refusal
 from anfray.boundary.schema import Form
-from anfray.boundary.structure import Compound, Fixed, fingerprint, is_mutable, leaves_of, with_leaves
+from anfray.boundary.structure import (
+    SPARSE_PARTS,
+    Compound,
+    Fixed,
+    fingerprint,
+    is_mutable,
+    is_sparse_class,
+    leaves_of,
+    with_leaves,
+)
 from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.constants import require_known
 from anfray.frontend.guesses import Retry
@@ -46,6 +55,8 @@ def _unused(name: str, names: Sequence[str]) -> str:
 def _describe(form: Any) -> str:
     if isinstance(form, ArrayType):
         return f"an array of {form.dtype} with shape ({', '.join('any' if d is None else str(d) for d in form.shape)})"
+    if isinstance(form, Compound) and is_sparse_class(form.cls):
+        return f"a {form.cls.__name__}"
     if isinstance(form, Compound):
         keys = f"the keys {list(form.detail)}" if form.detail is not None else f"{len(form.items)} items"
         return f"a {form.cls.__name__} with {keys}"
@@ -140,8 +151,10 @@ class Matching:
             return False
         if fingerprint(contents.detail or ()) != fingerprint(form.detail or ()):
             return False
-        for key, inner, item in zip(form.detail or range(len(form.items)), form.items, contents.items, strict=True):
-            self.match(inner, item, f"{place}.{key}" if form.cls is SimpleNamespace else f"{place}[{key!r}]")
+        has_attributes = form.cls is SimpleNamespace or is_sparse_class(form.cls)
+        keys = SPARSE_PARTS if is_sparse_class(form.cls) else form.detail or range(len(form.items))
+        for key, inner, item in zip(keys, form.items, contents.items, strict=True):
+            self.match(inner, item, f"{place}.{key}" if has_attributes else f"{place}[{key!r}]")
         return True
 
     def match_array(self, form: ArrayType, array: Term, given: ArrayType, place: str) -> bool:

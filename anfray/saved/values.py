@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,17 @@ from anfray.boundary.checks import integer, one_of, per_axis, permutation, requi
 from anfray.boundary.codec import SCALARS, Codec, generator_class, generator_name, read_scalar_type, write_scalar_type
 from anfray.boundary.reconstruct import FromObjects, FromValues, Invoke, Pick, Reconstruction, Shared
 from anfray.boundary.schema import Form
-from anfray.boundary.structure import Cell, Compound, Fixed, Function, Method, Placed
+from anfray.boundary.structure import (
+    SPARSE_CLASSES,
+    SPARSE_PARTS,
+    Cell,
+    Compound,
+    Fixed,
+    Function,
+    Method,
+    Placed,
+    is_sparse_class,
+)
 from anfray.ir.types import DTYPES, ArrayType, DType, ObjectType, Packing, ScalarType, array_type
 from anfray.saved import names
 
@@ -21,6 +32,7 @@ MAX_DEPTH = 100
 _DTYPES = {dtype.name: dtype for dtype in DTYPES}
 _PACKINGS = {"strided": Packing.STRIDED, "unit": Packing.UNIT, "dense": Packing.DENSE}
 _CLASSES = {**SCALARS, **names.EXCEPTIONS, "Ellipsis": Ellipsis}
+_SPARSE = [f"scipy.sparse.{name}" for name in SPARSE_CLASSES]
 
 
 def unstorable(cls: Any) -> Refusal:
@@ -41,12 +53,27 @@ class _Constants(Codec):
     max_depth, max_int_bytes = MAX_DEPTH, 512
 
     def class_name(self, cls: type) -> str:
+        if is_sparse_class(cls):
+            return f"scipy.sparse.{cls.__name__}"
         if (name := names.name_in(names.structures(), cls) or generator_name(cls)) is None:
             raise unstorable(cls)
         return name
 
     def named_class(self, name: Any) -> Any:
+        if name in _SPARSE:
+            try:
+                return getattr(importlib.import_module("scipy.sparse"), name.rpartition(".")[2])
+            except ImportError:
+                raise ImportError(
+                    f"the program takes or gives a {name}, which needs SciPy: pip install scipy"
+                ) from None
         return names.structures()[one_of(name, names.structures(), "a class that a saved program may make")]
+
+    def read_compound(self, data: Any, read_item: Callable[[Any, int], Any], depth: int) -> Compound:
+        found = super().read_compound(data, read_item, depth)
+        is_whole = not is_sparse_class(found.cls) or len(found.items) == len(SPARSE_PARTS)
+        require(is_whole, "a sparse matrix has the wrong number of items")
+        return found
 
     def write_other(self, value: Any) -> Any:
         if isinstance(value, np.dtype) and value in DTYPES:

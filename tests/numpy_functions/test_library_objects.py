@@ -1,4 +1,4 @@
-"""Objects of NumPy's and SciPy's, such as sparse matrices and splines. Only Python works on them."""
+"""Objects of NumPy's and SciPy's, such as splines, and sparse matrices but for a few uses. Python works on them."""
 
 import numpy as np
 import pytest
@@ -77,7 +77,7 @@ def test_the_callers_object_is_changed(layout):
 
 
 @pytest.mark.parametrize(
-    "held", [laplacian(4), scipy.interpolate.CubicSpline(np.arange(4), V), np.poly1d(V), scipy.stats.norm(0, 2)]
+    "held", [laplacian(4).tocoo(), scipy.interpolate.CubicSpline(np.arange(4), V), np.poly1d(V), scipy.stats.norm(0, 2)]
 )
 def test_any_use_of_the_callers_object_is_left_to_python(held):
     def multiply(x):

@@ -9,7 +9,7 @@ import numpy as np
 
 from anfray.api.errors import Refusal
 from anfray.boundary.schema import Form, of_any_size
-from anfray.boundary.structure import UNBOUND, fingerprint
+from anfray.boundary.structure import UNBOUND, fingerprint, is_sparse_class
 from anfray.frontend.builder import Builder
 from anfray.frontend.flow.control import branch, each, without_unions
 from anfray.frontend.guesses import NoRule
@@ -28,7 +28,7 @@ from anfray.frontend.values.queries import (
     is_scalar,
     refuse_foreign,
 )
-from anfray.frontend.values.types import array_type_of, dtype_of, flavor, scalar_type, type_of
+from anfray.frontend.values.types import array_type_of, class_of, dtype_of, flavor, scalar_type, type_of
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import BOOL, COMPLEX, FLOAT, INT, SCALAR_TYPES, Flavor, ScalarType
 from anfray.ops import linalg, python, views
@@ -137,6 +137,8 @@ class ArrayValue(_Numeric, Term, RunTime):
         return cast(Int, numeric.convert(b, b.emit(views.item, self, index=(0,) * self.ndim), BOOL))
 
     def operate_in_place(self, b: Builder, op: Operator, operand: Value) -> Value:
+        if is_sparse_class(class_of(operand)):  # NumPy then writes the array for some operators, and defers for others.
+            raise Refusal(f"{op.symbol}= with a sparse matrix is not supported", f"write x = x {op.symbol} matrix")
         numeric.check_writable(b, self)
         return each(b, [operate(b, op, self, operand)], lambda x: numeric.write_result(b, op.ufunc.__name__, self, x))
 
