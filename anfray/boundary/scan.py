@@ -18,7 +18,7 @@ import numpy as np
 
 from anfray.api.custom_gradients import Derivative, custom_vjp
 from anfray.api.errors import MOVE_IT_OUT, Refusal
-from anfray.api.resident import Resident
+from anfray.api.resident import Resident, ResidentSparse
 from anfray.api.targets import PLACED, Target
 from anfray.boundary import structure
 from anfray.boundary.classes import (
@@ -283,8 +283,14 @@ def _scan_instance(scan: Scan, value: Any) -> Scanned:
     return scan.mutable(value, type(value), tuple(attributes), attributes.values())
 
 
+def _scan_sparse(scan: Scan, value: Any) -> Scanned:
+    cls = value._cls if isinstance(value, ResidentSparse) else type(value)
+    parts = structure.sparse_parts(value)
+    return _scan_library_object(scan, value) if parts is None else scan.mutable(value, cls, None, parts)
+
+
 def _scan_library_object(scan: Scan, value: Any) -> Scanned:
-    """Such as a sparse matrix or a spline. Its state is its own, so only Python can use it."""
+    """Such as a spline. Its state is its own, so only Python can use it."""
     if is_stock_distribution(value):
         return Fixed(value)
     return Unsupported(f"a {type(value).__name__}", MOVE_IT_OUT)
@@ -337,6 +343,8 @@ def _scanner(cls: Any) -> Callable[[Scan, Any], Scanned]:
         return _scan_compiled
     if issubclass(cls, Resident):
         return _scan_resident
+    if structure.is_sparse_class(cls) or issubclass(cls, ResidentSparse):
+        return _scan_sparse
     if is_named_tuple(cls):
         return lambda scan, value: scan.compound(cls, value)
     if is_generator_class(cls):

@@ -24,6 +24,7 @@ import weakref
 from collections.abc import Hashable, Iterable, Sized
 
 import numpy as np
+import scipy.sparse
 
 EVENTS = types.SimpleNamespace(count=0)
 
@@ -270,6 +271,8 @@ def module_with_fallback():
 
 
 VALUES = {
+    "sparse array": lambda: scipy.sparse.csr_array(np.eye(2)),
+    "sparse matrix": lambda: scipy.sparse.csc_matrix(np.eye(1)),
     "Fraction": lambda: fractions.Fraction(1, 2),
     "Decimal": lambda: decimal.Decimal("1.5"),
     "Path": lambda: pathlib.PurePosixPath("a/b"),

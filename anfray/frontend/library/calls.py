@@ -15,6 +15,7 @@ from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.fallback import library_calls
 from anfray.frontend.flow.control import each, without_unions
 from anfray.frontend.guesses import NoRule
+from anfray.frontend.library import sparse
 from anfray.frontend.library.numpy.ufuncs import call_ufunc
 from anfray.frontend.library.registry import FUNCTIONS, TAKE_UNIONS, Rule, apply_rule
 from anfray.frontend.values.base import Value, kind_of
@@ -59,6 +60,7 @@ def call_known(b: Builder, function: Any, args: Args, kwargs: Kwargs) -> Value:
     rule = FUNCTIONS.get(function) if isinstance(function, Hashable) else None
     if rule is None and isinstance(function, np.ufunc):
         rule = functools.partial(call_ufunc, function)
+    rule = rule or sparse.rule_for(function)
     name = getattr(function, "__name__", "")
     if isinstance(owner := getattr(function, "__self__", None), np.ufunc):
         return call_builtin_method(b, owner, name, args, kwargs)

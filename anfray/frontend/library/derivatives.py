@@ -10,7 +10,7 @@ import numpy as np
 
 from anfray.api.custom_gradients import DERIVATIVE_MAKERS, Derivative, Request, stop_gradient
 from anfray.api.errors import Refusal
-from anfray.boundary.classes import is_plain_class
+from anfray.boundary.structure import is_mutable
 from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.constants import require_known
 from anfray.frontend.flow import control
@@ -50,8 +50,8 @@ def _mark(b: Builder, op: Operation, *args: Value, **attrs: Any) -> Any:
 
 
 def _parts(b: Builder, value: Value) -> tuple[Value, ...] | None:
-    """The items of a tuple, a list, a dict or a plain object."""
-    if isinstance(value, Ref) and (value.cls in (list, dict) or is_plain_class(value.cls)):
+    """The items of a tuple, a list, a dict, a plain object or a sparse matrix."""
+    if isinstance(value, Ref) and is_mutable(value.cls):
         value = b.heap.contents(value)
     elif not is_tuple(value):
         return None
