@@ -13,7 +13,7 @@ from anfray.boundary.checks import entry, integer, one_of, record, require, row,
 from anfray.boundary.codec import SCALARS
 from anfray.boundary.reconstruct import FromValues, Reconstruction
 from anfray.boundary.schema import MAX_FORMS, Form
-from anfray.boundary.structure import Compound, Fixed, leaves_of
+from anfray.boundary.structure import Compound, Fixed, is_sparse_class, leaves_of
 from anfray.ir.compiling import compiling
 from anfray.saved import names, operations, values
 from anfray.saved.model import SavedArgument, SavedGraph, SavedStep, Stored
@@ -70,7 +70,7 @@ def _read_locations(data: Any) -> list[Location]:
 def _containers(form: Form) -> int:
     if not isinstance(form, Compound):
         return 0
-    return (form.cls in (list, dict, SimpleNamespace)) + sum(map(_containers, form.items))
+    return (form.cls in (list, dict, SimpleNamespace) or is_sparse_class(form.cls)) + sum(map(_containers, form.items))
 
 
 class _Reader:

@@ -26,6 +26,7 @@ from anfray.frontend.reconstruct import raise_error
 from anfray.frontend.syntax.interpreter import Interpreter
 from anfray.frontend.values.base import Structure, Union, Value, structure
 from anfray.frontend.values.queries import is_scalar
+from anfray.frontend.values.sparse import holds_a_matrix
 from anfray.frontend.values.types import type_of
 from anfray.ir.indices import fill, numpy_index, run_time_entries, split_index, split_shape
 from anfray.ir.operation import Role
@@ -272,7 +273,9 @@ class _Replay:
                     parts = tuple(map(value, items))
                     return parts if cls is tuple else structure(cls, parts, keys)
                 case Invoke(Fixed(function), args, keywords):
-                    return structure(Text, (function, *map(value, args)), keywords)
+                    if holds_a_matrix(it, parts := tuple(map(value, args))):  # SciPy's loops would trust its indices.
+                        raise Refusal("a saved program cannot make text of a sparse matrix", "show its arrays")
+                    return structure(Text, (function, *parts), keywords)
                 case Pick(tag, options):
                     return picked(value(tag), options)
                 case Shared(number, contents):

@@ -17,7 +17,7 @@ from anfray.boundary.callbacks import PythonCall
 from anfray.boundary.reconstruct import FromInputs, FromObjects, FromValues, Invoke, Reconstruction
 from anfray.boundary.scan import Again, GrowingList, Leaf, Scanned, Unsupported
 from anfray.boundary.schema import Form
-from anfray.boundary.structure import Compound, Fixed, Function, is_mutable, leaves_of, with_leaves
+from anfray.boundary.structure import Compound, Fixed, Function, is_mutable, is_sparse_class, leaves_of, with_leaves
 from anfray.frontend.translate import Translation
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, Parameter, callees, is_call, projection, reachable
 from anfray.ir.operation import Operation
@@ -153,7 +153,7 @@ class _Writer:
             case Compound(np.memmap, _, (array,)):
                 return self.form(array, argument)
             case Compound(cls, detail, items):
-                if names.name_in(names.structures(), cls) is None:
+                if names.name_in(names.structures(), cls) is None and not is_sparse_class(cls):
                     raise Refusal(
                         f"a saved program cannot take a {'function' if cls is Function else cls.__name__}",
                         "pass numbers, arrays, tuples, lists and dicts, and bind the rest with functools.partial",
