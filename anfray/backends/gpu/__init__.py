@@ -12,13 +12,15 @@ from anfray.api.errors import DeviceError
 from anfray.backends.device import Device
 from anfray.ir.operation import Operation, Role
 from anfray.ir.types import ObjectType, Type
-from anfray.ops import host
+from anfray.ops import host, sparse
 from anfray.partition.abilities import Abilities
 
 _OLDEST_CUPY = (14, 1)  # Before it, a sort that runs out of memory returns corrupt data.
 
 
 def _lacks(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str, Any]) -> str | None:
+    if op in sparse.OPERATIONS:
+        return f"the GPU has no {op.title_with(attrs)}"
     return f"{attrs['call'].name} runs in Python" if op.role is Role.LIBRARY else None
 
 
