@@ -79,7 +79,7 @@ def test_threads_change_no_result(is_banded):
         return a @ x, a @ xs, x @ a, xs.T @ a, wide.T @ a, a.diagonal()
 
     rng, size = np.random.default_rng(5), 6000
-    args = matrix(rng, (size, size), per_line=40), *(numbers(rng, s) for s in (size, (size, 3), (size, 21)))
+    args = matrix(rng, (size, size), per_line=40), *(numbers(rng, s) for s in (size, (size, 3), (size, 67)))
     results = []
     if is_banded:
         banded(rng, args[0])

@@ -26,8 +26,8 @@ from anfray.backends.cpu.routines.sparse.walking import (
 from anfray.backends.cpu.routines.views import LlvmView
 
 _NARROW = 4  # Up to so many columns of `x` stay in registers.
-_WIDE = 16  # From so many on, an entry's arithmetic costs more than having every thread look at its index.
-_MOST_BANDS = 8  # For a narrow `x`. More threads would mostly wait for memory, as each reads all the indices.
+_WIDE = 64  # From so many on, an entry's arithmetic costs more than having every thread look at its index.
+_MOST_BANDS = 4  # For a narrow `x`. Each reads all the indices, which is a loss if its thread is not free.
 _BLOCK = 128  # The columns that a thread skips together, if none has an entry in its band.
 _LANES = 8
 _PROBES, _PROBE_GAP, _NEAR = 32, 7, 32
@@ -92,7 +92,7 @@ def by_columns(
         tasks = f.intrinsic("smin", out.shape[0] * width * parts // (4 * TASK_WORK) + 1, MOST_TASKS)
         f.ret(in_tasks(f, threads, tasks, [out, scratch, parts], _add_parts))
     bands = f.intrinsic("umin", data.shape[0] * width // TASK_WORK, threads)
-    with f.when(bands > 1), f.when(_suits_bands(out, indices)):
+    with f.when(bands > 1), f.when((width >= _WIDE) | _is_banded(out, indices)):
         bands = (width < _WIDE).select(f.intrinsic("smin", bands, _MOST_BANDS), bands)
         f.ret(in_tasks(f, threads, bands, arrays, _fill_band))
     clear(out)
@@ -102,14 +102,15 @@ def by_columns(
 def count_parts(f: LlvmFunction, out: LlvmView, indices: LlvmView) -> LlvmValue:
     """For `by_columns`. Parts change the order of sums, so the number of threads has no say in this."""
     entries = indices.shape[0]
-    entries_for_one = f.intrinsic("smin", out.shape[0], entries) * _ENTRIES_FOR_A_PART + TASK_WORK
+    for_a_row = f.intrinsic("smax", width_of(out), _ENTRIES_FOR_A_PART)  # So the parts are smaller than the matrix.
+    entries_for_one = f.intrinsic("umin", out.shape[0] * for_a_row, entries) + TASK_WORK
     parts = f.intrinsic("smin", entries // entries_for_one, _MOST_PARTS) & -2
     with f.when(parts.eq(0)):
         f.ret(1)
-    return _suits_bands(out, indices).select(f.const(I64, 1), parts)
+    return _is_banded(out, indices).select(f.const(I64, 1), parts)
 
 
-def _suits_bands(out: LlvmView, indices: LlvmView) -> LlvmValue:
+def _is_banded(out: LlvmView, indices: LlvmView) -> LlvmValue:
     """Picking out a band's entries is cheap if they come in long runs, as those of a stencil or a mesh do."""
     f = out.pointer.function
     step, far = (indices.shape[0] - _PROBE_GAP) // _PROBES, f.variable(I64, 0)
@@ -117,7 +118,7 @@ def _suits_bands(out: LlvmView, indices: LlvmView) -> LlvmValue:
         one, other = index_at(indices, entry), index_at(indices, entry + _PROBE_GAP)
         distance = f.intrinsic("smax", one - other, other - one)
         far.set(far.get() + (distance > out.shape[0] // _NEAR).to(I64))
-    return (width_of(out) >= _WIDE) | (far.get() < _PROBES // 8)
+    return far.get() < _PROBES // 8
 
 
 def _add_columns(
