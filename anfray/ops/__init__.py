@@ -5,7 +5,7 @@ dtypes that the operation computes in. Whatever is known at compile time is an a
 docs/internals/operations.md shows how to add one.
 """
 
-from anfray.ops import arrays, elementwise, host, linalg, markers, python, reductions, searching, solvers, views
+from anfray.ops import arrays, elementwise, host, linalg, markers, python, reductions, searching, solvers, sparse, views
 
 __all__ = [
     "arrays",
@@ -17,5 +17,6 @@ __all__ = [
     "reductions",
     "searching",
     "solvers",
+    "sparse",
     "views",
 ]

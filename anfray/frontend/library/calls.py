@@ -14,6 +14,7 @@ from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.fallback import library_calls
 from anfray.frontend.flow.control import each, without_unions
 from anfray.frontend.guesses import NoRule
+from anfray.frontend.library import sparse
 from anfray.frontend.library.numpy.ufuncs import call_ufunc
 from anfray.frontend.library.registry import TAKE_UNIONS, Rule, apply_rule, rule_for
 from anfray.frontend.values.base import Value, kind_of
@@ -58,6 +59,7 @@ def call_known(b: Builder, function: Any, args: Args, kwargs: Kwargs) -> Value:
     rule = rule_for(function)
     if rule is None and isinstance(function, np.ufunc):
         rule = functools.partial(call_ufunc, function)
+    rule = rule or sparse.rule_for(function)
     name = getattr(function, "__name__", "")
     if isinstance(owner := getattr(function, "__self__", None), np.ufunc):
         return call_builtin_method(b, owner, name, args, kwargs)
