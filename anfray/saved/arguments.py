@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any, NoReturn, cast
 
 from anfray.api.errors import Refusal
+from anfray.boundary.containers import is_container
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import (
     SPARSE_PARTS,
@@ -18,7 +19,6 @@ from anfray.boundary.structure import (
     fingerprint,
     is_mutable,
     is_sparse_class,
-    leaves_of,
     with_leaves,
 )
 from anfray.frontend.builder import Args, Builder, Kwargs
@@ -26,8 +26,9 @@ from anfray.frontend.constants import require_known
 from anfray.frontend.guesses import Retry
 from anfray.frontend.library import kinds
 from anfray.frontend.values.base import Ref, Structure, Value, refuse_unsupported, structure
-from anfray.frontend.values.queries import is_array, is_known, is_runtime_list, is_scalar
-from anfray.frontend.values.types import array_type_of, class_name, class_of, object_type, type_of
+from anfray.frontend.values.queries import is_array, is_known, is_scalar
+from anfray.frontend.values.sets import as_runtime_set
+from anfray.frontend.values.types import array_type_of, class_name, class_of, type_of
 from anfray.ir.terms import Handle, Term
 from anfray.ir.types import ArrayType, Flavor, ObjectType, Packing, ScalarType, array_type, covers
 from anfray.saved.model import Stored
@@ -124,8 +125,8 @@ class Matching:
         else:
             if isinstance(form, ArrayType):
                 fits = is_array(value) and self.match_array(form, value, array_type_of(value), place)
-            elif isinstance(form, ObjectType) and form.cls is list:
-                fits = class_of(value) is list and self.match_list(form, value, place)
+            elif is_container(form):
+                fits = class_of(value) is form.cls and self.match_container(form, value, place)
             else:
                 fits = type_ is not None and not isinstance(type_, ArrayType) and class_of(value) is form.cls
             self.leaves.append(value)
@@ -182,12 +183,14 @@ class Matching:
             )
         return True
 
-    def match_list(self, form: ObjectType, value: Value, place: str) -> bool:
+    def match_container(self, form: ObjectType, value: Value, place: str) -> bool:
         if isinstance(value, Ref):
             self.b.heap.make_growing([value.id])
-        if not is_runtime_list(value):
+        if form.cls is set:
+            value = as_runtime_set(self.b, value)
+        if not is_container(given := type_of(value)):
             return False
-        self.match_kind(form.detail, object_type(value), place)
+        self.match_kind(form.detail, given, place)
         return True
 
     def match_kind(self, kind: int, given: ObjectType, place: str) -> None:
@@ -199,8 +202,10 @@ class Matching:
             return
         self.list_kinds[kind] = given.detail
         held = kinds.element_forms(b, given)
-        for inner, inner_given in zip(_lists_in(self.stored.lists[kind]), _lists_in(held), strict=False):
-            self.match_kind(inner.detail, inner_given, place)
+        inside = kinds.by_place(given.cls, held)
+        for where, (inner, *_) in kinds.by_place(given.cls, self.stored.lists[kind]).items():
+            if where in inside:
+                self.match_kind(inner, ObjectType(where[1], inside[where][0]), place)
         allowed = list(map(self.form, self.stored.lists[kind]))
         for form in held:
             if form not in allowed:
@@ -208,18 +213,13 @@ class Matching:
         kinds.learn_forms(b, given, allowed)
 
     def form(self, form: Form) -> Form:
-        """A form of the file, with the kinds of list that this compilation has."""
+        """A form of the file, with the kinds of container that this compilation has."""
         if isinstance(form, Compound):
             return cast(Form, with_leaves(form, self.form))
-        if not isinstance(form, ObjectType) or form.cls is not list:
+        if not is_container(form):
             return form
         if form.detail not in self.list_kinds:
-            kind = self.list_kinds[form.detail] = self.b.guesses.kinds.kind((self.site, "saved", form.detail))
-            kinds.learn_forms(self.b, ObjectType(list, kind), map(self.form, self.stored.lists[form.detail]))
-        return ObjectType(list, self.list_kinds[form.detail])
-
-
-def _lists_in(forms: Sequence[Form]) -> list[ObjectType]:
-    """All that one list holds are of one kind, so the first stands for them."""
-    leaves = (leaf for form in forms for leaf in leaves_of(form))
-    return [leaf for leaf in leaves if isinstance(leaf, ObjectType) and leaf.cls is list][:1]
+            type_ = kinds.type_at(self.b, form.cls, (self.site, "saved", form.detail))
+            self.list_kinds[form.detail] = type_.detail
+            kinds.learn_forms(self.b, type_, map(self.form, self.stored.lists[form.detail]))
+        return ObjectType(form.cls, self.list_kinds[form.detail])

@@ -14,6 +14,7 @@ import operator
 import random
 import string
 import sys
+from collections import deque
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -23,12 +24,14 @@ import numpy as np
 from anfray.api import summary
 from anfray.boundary.callbacks import call_method, formatted, joined, order_of, print_to
 from anfray.boundary.checks import Invalid, typed
+from anfray.boundary.containers import entry_at, limit_of, new_object, own_attribute, same, swap
 from anfray.ir.types import SCALAR_TYPES
 
 # Functions, by module. Every ufunc of UFUNC_MODULES is allowed too.
 UFUNC_MODULES = ("numpy", "scipy.special")
 FUNCTIONS = {
-    "builtins": "list pow round",
+    "builtins": "dict list pow round set",
+    "collections": "Counter defaultdict deque",
     "math": """
         acos acosh asin asinh atan atan2 atanh cbrt ceil comb copysign cos cosh degrees dist erf erfc exp exp2 expm1
         fabs factorial floor fmod frexp fsum gamma gcd hypot isclose isfinite isinf isnan isqrt lcm ldexp lgamma log
@@ -105,14 +108,42 @@ METHODS = {
     "list": """
         __delitem__ __getitem__ __imul__ __len__ __setitem__ append clear copy count extend index insert pop remove
         reverse sort""",
+    "deque": """
+        __delitem__ __getitem__ __len__ __setitem__ append appendleft clear copy pop popleft reverse rotate""",
+    "dict": "__contains__ __len__ __setitem__ clear copy get pop popitem",
+    "set": """
+        __contains__ __eq__ __ge__ __gt__ __le__ __len__ __lt__ __ne__ add clear copy difference difference_update
+        discard intersection intersection_update isdisjoint issubset issuperset pop symmetric_difference
+        symmetric_difference_update union update""",
 }
 
-# What the language itself does with text, and with lists that grow besides calling their methods.
+
+OWNERS = {"ufunc": np.ufunc, "random.Random": random.Random, "list": list, "deque": deque, "dict": dict, "set": set}
+
+
+def _in_namespace(function: Callable[..., Any], owner: Any, name: str, *value: Any) -> Any:
+    if type(owner) is not SimpleNamespace or name.startswith("__"):
+        raise TypeError("a saved program can reach only the plain attributes of a SimpleNamespace")
+    return function(owner, name, *value)
+
+
+_get_attribute = functools.partial(_in_namespace, own_attribute)
+_set_attribute = functools.partial(_in_namespace, setattr)
+
+# What the language itself does with text, and with run-time containers besides calling their methods.
 OF_THE_LANGUAGE: dict[str, Callable[..., Any]] = {
     "list.__eq__": operator.eq,
     "list.__ne__": operator.ne,
     "list.argsort": order_of,
     "list.deepcopy": copy.deepcopy,
+    "list.swap": swap,
+    "deque.maxlen": limit_of,
+    "dict.entry_at": entry_at,
+    "dict.key": same,
+    "object.new": new_object,
+    "object.get": _get_attribute,
+    "object.set": _set_attribute,
+    "object.is": operator.is_,
     **{f"str.__{name}__": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
 }
 
@@ -171,7 +202,12 @@ EFFECTS: dict[str, Callable[..., Any]] = {
     "print": print_plainly,
     **{f"summary.{name}": getattr(summary, name) for name in ("scalar", "tensor", "image", "histogram")},
 }
-_SAFER: dict[Any, Any] = {str.format: format_data, print_to: print_plainly}
+_SAFER: dict[Any, Any] = {
+    str.format: format_data,
+    print_to: print_plainly,
+    own_attribute: _get_attribute,
+    object.__setattr__: _set_attribute,
+}
 
 
 def name_in(table: Mapping[str, Any], value: Any) -> str | None:
@@ -183,8 +219,7 @@ def _call_listed_method(group: str, name: str, owner: Any, /, *args: Any, **kwar
     if group == "generator":
         fits = isinstance(owner, np.random.Generator | np.random.RandomState)
     else:
-        owners = {"list": list, "ufunc": np.ufunc, "random.Random": random.Random}
-        fits = isinstance(owner, owners.get(group, (np.ndarray, *SCALAR_TYPES)))
+        fits = isinstance(owner, OWNERS.get(group, (np.ndarray, *SCALAR_TYPES)))
     if not fits:
         raise TypeError(f"{group}.{name} cannot be called on a {type(owner).__name__}")
     return getattr(owner, name)(*args, **kwargs)

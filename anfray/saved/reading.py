@@ -12,8 +12,9 @@ from anfray.backends import BACKENDS
 from anfray.boundary.checks import entry, integer, one_of, record, require, row, typed
 from anfray.boundary.codec import SCALARS
 from anfray.boundary.reconstruct import FromValues, Reconstruction
-from anfray.boundary.schema import MAX_FORMS, Form
+from anfray.boundary.schema import Form
 from anfray.boundary.structure import Compound, Fixed, is_sparse_class, leaves_of
+from anfray.boundary.survey import ANYTHING, MAX_ATTRIBUTES
 from anfray.ir.compiling import compiling
 from anfray.saved import names, operations, values
 from anfray.saved.model import SavedArgument, SavedGraph, SavedStep, Stored
@@ -95,7 +96,7 @@ class _Reader:
         require(order == sorted(order), "the parameters are out of order")
         weights = tuple(self.form(record(each, "form value")["form"]) for each in typed(fields["weights"], list))
         lists = tuple(tuple(map(self.form, typed(forms, list))) for forms in fields["lists"])
-        require(all(len(forms) <= MAX_FORMS for forms in lists), "a list holds too many forms of item")
+        require(all(len(forms) <= MAX_ATTRIBUTES for forms in lists), "a container holds too many forms of item")
         root = self.graph(0, 0, None)
         leaves = sum(len(leaves_of(form)) for form in (*(each.form for each in parameters), *weights))
         require(len(root.parameters) == leaves, "the first graph does not take the arguments and the weights")
@@ -189,11 +190,14 @@ class _Reader:
             return {"function": function, "keywords": values.read_keywords(fields["keywords"], inputs)}
         if op == "library":
             fields = record(data, "function keywords results writes aliases listed")
+            results = tuple(map(self.form, typed(fields["results"], list)))
+            gives_anything = any(leaf == ANYTHING for form in results for leaf in leaves_of(form))
+            require(not gives_anything or fields["function"] in ("dict.key", "dict.entry_at"), "this call gives no key")
             return {
                 "name": fields["function"],
                 "function": names.library_function(fields["function"]),
                 "keywords": values.read_keywords(fields["keywords"], inputs),
-                "results": tuple(map(self.form, typed(fields["results"], list))),
+                "results": results,
                 "writes": tuple(map(self.use, typed(fields["writes"], list))),
                 "aliases": typed(fields["aliases"], bool),
                 "listed": typed(fields["listed"], bool),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from anfray.api.errors import Refusal
 from anfray.boundary.checks import integer, one_of, per_axis, permutation, require, tag_of, typed, unexpected
 from anfray.boundary.codec import SCALARS, Codec, generator_class, generator_name, read_scalar_type, write_scalar_type
+from anfray.boundary.containers import CONTAINERS
 from anfray.boundary.reconstruct import FromObjects, FromValues, Invoke, Pick, Reconstruction, Shared
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import (
@@ -31,7 +33,8 @@ MAX_DEPTH = 100
 
 _DTYPES = {dtype.name: dtype for dtype in DTYPES}
 _PACKINGS = {"strided": Packing.STRIDED, "unit": Packing.UNIT, "dense": Packing.DENSE}
-_CLASSES = {**SCALARS, **names.EXCEPTIONS, "Ellipsis": Ellipsis}
+_CLASSES = {**SCALARS, **names.EXCEPTIONS, "Ellipsis": Ellipsis, "namespace": SimpleNamespace}
+_CONTAINERS = {cls.__name__: cls for cls in CONTAINERS} | {"namespace": SimpleNamespace}
 _SPARSE = [f"scipy.sparse.{name}" for name in SPARSE_CLASSES]
 
 
@@ -106,10 +109,10 @@ def write_form(form: Form) -> Any:
     if isinstance(form, ArrayType):
         packing = names.name_in(_PACKINGS, form.packing)
         return ["array", form.dtype.name, list(form.shape), list(form.order), packing, form.writable]
-    if form.cls is list:
-        return ["list", form.detail]
-    if form.cls is str:
-        return ["object", "str"]
+    if name := names.name_in(_CONTAINERS, form.cls):
+        return [name, form.detail]
+    if form.cls in (str, object):
+        return ["object", "str" if form.cls is str else "key"]
     if (name := generator_name(form.cls)) is None:
         raise unstorable(form.cls)
     return ["object", name]
@@ -123,8 +126,10 @@ def read_form(data: Any, list_kinds: int, depth: int = 0) -> Form:
         case ["array", dtype, dims, order, packing, bool() | None as writable]:
             shape, packing = read_shape(dims), _PACKINGS[one_of(packing, _PACKINGS, "a packing")]
             return array_type(read_dtype(dtype), shape, permutation(order, len(shape)), packing, writable)
-        case ["list", kind]:
-            return ObjectType(list, integer(kind, 0, list_kinds))
+        case [str(name), kind] if name in _CONTAINERS:
+            return ObjectType(_CONTAINERS[name], integer(kind, 0, list_kinds))
+        case ["object", "key"]:
+            return ObjectType(object)
         case ["object", name]:
             return ObjectType(str if name == "str" else generator_class(name))
         case ["make", *_]:

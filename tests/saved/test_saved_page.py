@@ -1,7 +1,6 @@
 """The manual's lists for saved programs are those that the loader goes by."""
 
 import collections
-import random
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ def row(title, words):
 
 def library_rows():
     owners = {"ndarray": "Arrays", "ufunc": "Ufuncs", "generator": "Random generators", "list": "Growing lists"}
-    owners["random.Random"] = "The standard library's generator"
+    owners |= {"random.Random": "The standard library's generator", "deque": "Deques", "dict": "Dicts", "set": "Sets"}
     functions = [row(f"`{module}`", words.split()) for module, words in names.FUNCTIONS.items()]
     return functions + [row(f"{owners[group]} (`{group}`)", words.split()) for group, words in names.METHODS.items()]
 
@@ -50,7 +49,7 @@ def test_every_listed_name_exists():
         for word in words.split():
             function = names.library_function(f"{module}.{word}")
             assert names.library_function(names.library_name(function)) is function
-    classes = {"ndarray": [np.ndarray], "ufunc": [np.ufunc], "list": [list], "random.Random": [random.Random]}
+    classes = {"ndarray": [np.ndarray]} | {group: [cls] for group, cls in names.OWNERS.items()}
     for group, words in names.METHODS.items():
         owners = classes.get(group, [np.random.Generator, np.random.RandomState])
         assert [word for word in words.split() if not any(hasattr(owner, word) for owner in owners)] == []

@@ -12,7 +12,7 @@ from anfray.api.errors import DeviceError
 from anfray.backends.device import Device
 from anfray.ir.operation import Operation, Role
 from anfray.ir.types import ObjectType, Type
-from anfray.ops import host, sparse
+from anfray.ops import host
 from anfray.partition.abilities import Abilities
 
 _OLDEST_CUPY = (14, 1)  # Before it, a sort that runs out of memory returns corrupt data.

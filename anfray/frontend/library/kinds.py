@@ -68,11 +68,15 @@ def learn_forms(b: Builder, type_: ObjectType, forms: Iterable[Form]) -> None:
         raise Refusal(problem, "keep items of one type and structure in it")
     known += new
     # A real container does not say which kind it is, so those of one class that one place holds must be of one kind.
-    places = [(None, form) for form in known] if type_.cls in CONTAINERS else pairs_in(known)
-    inner: dict[Hashable, set[int]] = defaultdict(set)
-    for place, form in places:
-        for each in containers_in([form]):
-            inner[place, each.cls].add(each.detail)
-    alike = [numbers for numbers in inner.values() if len(numbers) > 1]
+    alike = [set(numbers) for numbers in by_place(type_.cls, known).values() if len(set(numbers)) > 1]
     kinds.alike += alike
     b.guesses.is_draft |= bool(alike) or (bool(new) and type_.detail in kinds.read)
+
+
+def by_place(cls: type, forms: Iterable[Form]) -> dict[tuple[Any, type], list[int]]:
+    """The kinds that a container holds directly, by their class and, in an object, their attribute."""
+    inner = defaultdict(list)
+    for place, form in [(None, form) for form in forms] if cls in CONTAINERS else pairs_in(forms):
+        for each in containers_in([form]):
+            inner[place, each.cls].append(each.detail)
+    return inner
