@@ -2,15 +2,17 @@
 
 import argparse
 
-from benchmarks import compile_time, costs, gradients, language_model, speed, with_python
+from benchmarks import compile_time, costs, gradients, language_model, speed, whole_programs, with_python
 from benchmarks.cases import ALL_WORKLOADS, MORE_WORKLOADS, WORKLOADS
 from benchmarks.measure import describe_machine, restart_in_fair_environment
 from benchmarks.peers import PEERS
+from benchmarks.programs import PROGRAMS
 
 # A section that has workloads is given those of them that were chosen.
 SECTIONS = {
     "speed": (WORKLOADS, lambda names, options: speed.compare("Workloads", names, options)),
     "more": (MORE_WORKLOADS, lambda names, options: speed.compare("More workloads", names, options)),
+    "programs": (None, lambda _, options: whole_programs.compare(options)),
     "python": (None, lambda _, options: with_python.compare(options)),
     "first-call": (WORKLOADS, costs.first_calls),
     "fixed-costs": (None, lambda _, options: costs.fixed_costs(options)),
@@ -34,6 +36,15 @@ def parse_options():
     choose("--sections", list(SECTIONS), default=list(SECTIONS))
     choose("--workloads", list(ALL_WORKLOADS), default=list(ALL_WORKLOADS))
     choose("--peers", ["numpy", *PEERS], default=["numpy", *PEERS])
+    programs = [function.__name__ for function in PROGRAMS]
+    parser.add_argument(
+        "--programs",
+        nargs="+",
+        choices=programs,
+        default=programs,
+        metavar="NAME",
+        help=f"any of {', '.join(programs)}",
+    )
     parser.add_argument("-b", "--budget", type=float, default=0.5, help="seconds spent on each figure (default: 0.5)")
     return parser.parse_args()
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import anfray as af
+from benchmarks import programs
 from benchmarks.cases import MORE_WORKLOADS, WORKLOADS, check, resized
 
 
@@ -57,3 +58,11 @@ def test_the_check_notices_a_wrong_result():
     for wrong in ((field * (1 + 1e-7), steps), (field, steps + 1), (field.astype(np.float32), steps)):
         with pytest.raises(AssertionError):
             check("heat", wrong, (field, steps))
+
+
+@pytest.mark.with_python
+@pytest.mark.filterwarnings("ignore::anfray.PerformanceWarning")
+@pytest.mark.parametrize("function", programs.PROGRAMS, ids=lambda function: function.__name__)
+def test_whole_program_gives_cpythons_answer(function):
+    make_args = programs.PROGRAMS[function]
+    programs.check(function, af.jit(function)(*make_args(0.02)), function(*make_args(0.02)))
