@@ -74,6 +74,7 @@ class Builder(GraphBuilder, ABC):
         self.exits: list[Path] = []  # Those that left by break, continue or return, and wait to be joined.
         self.site: Hashable = None  # The expression being evaluated, with the calls that led to it.
         self.copies = 1  # How often the loops that are being expanded repeat the code at hand.
+        self.is_for_host = False  # Whether work that nothing places is expected to run on a CPU.
         self.gradients = 0  # How many enclose the code at hand.
         self.has_markers = False  # Whether the graphs need `gradients.expand`.
         self.trusts_layout = False  # Whether a copy was left out because of the order of an array's axes.

@@ -18,7 +18,7 @@ from anfray.api.resident import Resident
 from anfray.boundary.classes import builtin
 from anfray.boundary.guards import Guards, holds_nan
 from anfray.boundary.reconstruct import FromObjects, Reconstruction, everything_in
-from anfray.boundary.scan import UNLIMITED, Again, GrowingList, Leaf, Scan, Scanned, Unsupported
+from anfray.boundary.scan import UNLIMITED, Again, GrowingList, Leaf, Scan, Scanned, Unsupported, inputs_in
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import (
     UNBOUND,
@@ -62,6 +62,7 @@ def _is_simple_function(value: Any) -> bool:
 class Caller:
     def __init__(self, b: Builder, scan: Scan, options: Options) -> None:
         self.b, self.scan, self.options = b, scan, options
+        b.is_for_host = options.shares_callees and not any(leaf.device for leaf in inputs_in(scan.described))
         self.guards = Guards(list(scan.described))
         self.parameters: dict[Node, int] = {}  # The position of each input among the scan's leaves.
         self._objects: list[Value] = []  # By their numbers in the scan.
