@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
-from anfray.backends.cpu.routines import matmul, search, sequence, sort
+from anfray.backends.cpu.routines import argsort, matmul, search, sequence, sort
 from anfray.backends.cpu.routines.views import ROUTINES, LlvmView
 
 __all__ = ["ROUTINES", "LlvmView", "emit"]
@@ -22,8 +22,10 @@ def emit(
     match name, views, combine:
         case "matmul", [out, a, b], None:
             return matmul.emit(f, out, a, b, threads)
-        case "sort" | "argsort", [out, a], None:
-            return sort.emit(f, name, out, a, threads)
+        case "sort", [out, a], None:
+            return sort.emit(f, out, a, threads)
+        case "argsort", [out, a], None:
+            return argsort.emit(f, out, a, threads, stable=True)
         case "argmax" | "argmin", [out, a], None:
             search.emit_extreme(f, name, out, a)
         case "nonzero", [out, mask], None:

@@ -14,6 +14,7 @@ from anfray.backends.cpu.codegen.parallel import parallel_for
 from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, VOID, Type, type_of
 from anfray.ir.types import DType
 
+_STACK_BYTES = 8192
 _CALL_WORK = 1 << 7
 _TASK_WORK = 1 << 17
 _LARGE_WORK = 1 << 18  # From here on, a product or a sort finds work for threads by itself.
@@ -204,6 +205,18 @@ def allocate(f: LlvmFunction, size: LlvmValue) -> LlvmValue:
 
 def free(f: LlvmFunction, pointer: LlvmValue) -> None:
     f.call("free", VOID, pointer)
+
+
+@contextmanager
+def scratch(f: LlvmFunction, size: LlvmValue) -> Iterator[LlvmValue]:
+    """Memory for the block, on the stack if it is little. If there is none, the function returns True."""
+    stack, heap = f.stack(_STACK_BYTES), f.variable(PTR, 0)
+    with f.when(size > _STACK_BYTES):
+        heap.set(allocate(f, size))
+        with f.when(heap.get().eq(0), likely=False):
+            f.ret(True)
+    yield heap.get().eq(0).select(stack, heap.get())
+    free(f, heap.get())
 
 
 def ceiling(x: LlvmValue, divisor: Operand) -> LlvmValue:
