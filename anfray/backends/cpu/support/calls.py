@@ -63,7 +63,7 @@ def _run(
     State.fuel.set(state, FUEL)
     State.threads.set(state, CallPlan.threads.get(plan))
     State.callbacks.set(state, plan + CallPlan.CALLBACKS)
-    for field in (State.thread_state, State.next_signal_check, State.cancelled):
+    for field in (State.thread_state, State.next_signal_check, State.cancelled, State.scipy_errors):
         field.set(state, 0)
     State.context.set(state, context)
     State.constants.set(state, CallPlan.constants.get(plan))

@@ -73,9 +73,10 @@ class State:
     depth_limit = Field(80)
     stack_floor = Field(88)
     constants = Field(96, PTR)  # The addresses of the Python objects that the code uses.
+    scipy_errors = Field(104)  # What SciPy's error state was found to be, or 0 until a step has asked.
     # The arguments of the FAIL callback.
-    status = Field(104)
-    DETAILS = 112
+    status = Field(112)
+    DETAILS = 120
     BYTES = DETAILS + MAX_DETAILS * WORD
 
 
