@@ -5,6 +5,17 @@ dtypes that the operation computes in. Whatever is known at compile time is an a
 docs/internals/operations.md shows how to add one.
 """
 
-from anfray.ops import arrays, elementwise, host, linalg, markers, python, reductions, searching, views
+from anfray.ops import arrays, elementwise, host, linalg, markers, python, reductions, searching, signals, views
 
-__all__ = ["arrays", "elementwise", "host", "linalg", "markers", "python", "reductions", "searching", "views"]
+__all__ = [
+    "arrays",
+    "elementwise",
+    "host",
+    "linalg",
+    "markers",
+    "python",
+    "reductions",
+    "searching",
+    "signals",
+    "views",
+]
