@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,12 +54,48 @@ def spans(value: Any) -> list[tuple[int, int]]:
     return [_span(each) for each in found if not isinstance(each, tuple)]
 
 
-def overlap(first: Any, second: Any) -> bool:
-    if type(first) is np.ndarray and type(second) is np.ndarray:
-        return np.may_share_memory(first, second)
-    if is_generator_class(type(first)) != is_generator_class(type(second)):  # No list of the caller's holds one.
-        return False
-    return bool(overlapping_groups((first, second)))
+class Claim(NamedTuple):
+    """What a program assumes of an input: that it overlaps none of another group, unless neither is written."""
+
+    position: int
+    group: int
+    written: bool
+
+
+def are_apart(claims: Sequence[Claim], inputs: Sequence[Any]) -> bool:
+    """Whether the claims hold. The native entry's step of this name makes the same sweep."""
+    reach = written_reach = mixed_reach = 0  # How far the spans so far go: any, written ones, and those of two groups.
+    leader = writer = -1  # The groups that go furthest.
+    for start, end, group, written in sorted(_claimed_spans(claims, inputs)):
+        if start < written_reach and group != writer:
+            return False
+        if group != leader:
+            mixed_reach = max(mixed_reach, min(end, reach))
+        if written and start < mixed_reach:
+            return False
+        if end > reach:
+            reach, leader = end, group
+        if written and end > written_reach:
+            written_reach, writer = end, group
+    return True
+
+
+def _claimed_spans(claims: Sequence[Claim], inputs: Sequence[Any]) -> Iterator[tuple[int, int, int, bool]]:
+    """Finding an array's address is slow, and needless if it is the only input in the memory that it owns."""
+    values = [inputs[claim.position] for claim in claims]
+    owners = list(map(_owner_of, values))
+    if None not in owners and len(set(owners)) == len(owners):
+        return
+    for (_, group, written), value in zip(claims, values, strict=True):
+        yield from ((start, end, group, written) for start, end in spans(value) if start < end)
+
+
+def _owner_of(value: Any) -> int | None:
+    """The id of the array that allocated an array's memory, if one did."""
+    if type(value) is not np.ndarray:
+        return None
+    owner = value if value.base is None else value.base
+    return id(owner) if type(owner) is np.ndarray and owner.flags.owndata else None
 
 
 def overlapping_groups(inputs: Sequence[Any]) -> list[list[int]]:

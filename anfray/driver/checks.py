@@ -20,6 +20,7 @@ from anfray.api.custom_gradients import Derivative, custom_vjp
 from anfray.backends.cpu.entry import ABSENT, Inexpressible, Register, Steps
 from anfray.boundary.classes import is_generator_class, is_named_tuple, is_plain_class
 from anfray.boundary.guards import Guards, matches
+from anfray.boundary.overlaps import Claim
 from anfray.boundary.scan import UNREAD, Again, JitWrapper, Leaf, Scan, Scanned
 from anfray.boundary.structure import (
     UNBOUND,
@@ -91,7 +92,7 @@ class Checks:
             self._stays(self.leaves[position])
         for cls in dict.fromkeys(type(each.value) for each in self.objects if not _is_function(each.value)):
             steps.are_distinct([each.register for each in self.objects if type(each.value) is cls])
-        self._apart([(self.leaves[one], self.leaves[other]) for one, other in guards.apart])
+        self._apart(guards.apart)
         steps.holds(
             [(_dict_of(each), each.name, ABSENT if value is UNBOUND else value) for each, value in guards.fixed]
         )
@@ -108,11 +109,12 @@ class Checks:
         for scanned, held in ((scan.leaves, self.leaves), (scan.objects, self.objects)):
             _require(list(map(id, scanned)) == [id(each.value) for each in held])
 
-    def _apart(self, pairs: Sequence[tuple[Held, Held]]) -> None:
+    def _apart(self, claims: Sequence[Claim]) -> None:
         """A generator overlaps no array, but two may share their source of bits."""
-        arrays = [[each.register for each in pair if type(each.value) is np.ndarray] for pair in pairs]
-        _require(all(arrays))
-        self._steps.are_apart([(pair[0], pair[1]) for pair in arrays if len(pair) == 2])
+        arrays = [claim for claim in claims if type(self.leaves[claim.position].value) is np.ndarray]
+        others = set(claims).difference(arrays)
+        _require(len({claim.group for claim in others}) < 2 or not any(claim.written for claim in others))
+        self._steps.are_apart([(self.leaves[at].register, group, written) for at, group, written in arrays])
 
     def _all(self, described: Sequence[Scanned], held: Sequence[Held]) -> None:
         _require(len(described) == len(held))
