@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
-from anfray.boundary.overlaps import overlap
+from anfray.boundary.overlaps import Claim, are_apart
 from anfray.boundary.scan import Leaf, Scan, Scanned
 from anfray.boundary.structure import UNBOUND, Compound, Global, fingerprint
 from anfray.ir.types import SCALAR_TYPES, ArrayType, array_type, covers, with_run_time_dims
@@ -51,7 +51,7 @@ class Guards:
     functions: list[tuple[FunctionType, Any]] = field(default_factory=list)  # Each must still have this code.
     constants: dict[int, Hashable] = field(default_factory=dict)  # The fingerprints of leaves that are compiled in.
     wanted: frozenset[str] | None = None  # As the scan had it.
-    apart: list[tuple[int, int]] = field(default_factory=list)  # The pairs of leaves that must not overlap.
+    apart: list[Claim] = field(default_factory=list)  # Which leaves must not overlap.
     not_all_nan: set[tuple[int, ...]] = field(default_factory=set)  # Of leaves whose identity would then matter.
 
     def admit(self, arguments: Scan, any_size: bool) -> Scan | None:
@@ -79,10 +79,7 @@ class Guards:
         for group in self.not_all_nan:
             if all(holds_nan(leaves[position]) for position in group):
                 return False
-        for first, second in self.apart:  # noqa: SIM110 - a generator would slow every call.
-            if overlap(leaves[first], leaves[second]):
-                return False
-        return True
+        return not self.apart or are_apart(self.apart, leaves)
 
     def changed_variables(self) -> list[Hashable]:
         return [variable.key for variable, value in self.fixed if variable.get() is not value]

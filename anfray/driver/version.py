@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from anfray.api.errors import Fault, UserRaise, name_line, traceback_at
 from anfray.boundary.guards import matches
+from anfray.boundary.overlaps import Claim
 from anfray.boundary.reconstruct import FromValues, Reconstruction, Sources, Written
 from anfray.boundary.scan import Scan, inputs_in
 from anfray.ir.types import Dim, ObjectType, ScalarType, Shape
@@ -62,8 +63,8 @@ class Version:
         lists = (each for each in self.program.inputs if isinstance(each.type, ObjectType) and each.type.cls is list)
         self.rebinds = translation.rebinds or any(each.written for each in lists)
         inputs = [(i, each) for i, each in enumerate(self.program.inputs) if not isinstance(each.type, ScalarType)]
-        pairs = ((i, j, x, y) for i, x in inputs if x.written for j, y in inputs)
-        self.guards.apart = [(i, j) for i, j, x, y in pairs if x.group != y.group and (i < j or not y.written)]
+        if any(each.written for _, each in inputs) and len({each.group for _, each in inputs}) > 1:
+            self.guards.apart = [Claim(i, -1 if each.group is None else each.group, each.written) for i, each in inputs]
 
     def takes_arguments(self, scan: Scan, remap: Remap, *, any_size: bool = False) -> bool:
         return remap == self.remap and matches(self.guards.arguments, scan.described, any_size or self.run_time_dims)

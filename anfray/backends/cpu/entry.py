@@ -24,7 +24,8 @@ from anfray.ir.types import Packing, Shape
 
 Register = NewType("Register", int)  # Its number.
 ABSENT = object()  # What a dict holds under a key that it lacks.
-MAX_REGISTERS = 1024  # They lie on the stack.
+MAX_REGISTERS = 1 << 16
+SPAN_WORDS = 3  # Of what a step sorts, for each array or object.
 _LIBRARY = "entry"
 _HEADER_WORDS = 6
 _DESCRIPTOR_GET = 54  # Py_tp_descr_get
@@ -85,7 +86,13 @@ class Steps:
         self._checks = len(self._words)
 
     def finish(self, result: Register) -> Entry:
-        sizes = self._registers, 2 * self._spans, _HEADER_WORDS + self._checks, _HEADER_WORDS + len(self._words), result
+        sizes = (
+            self._registers,
+            SPAN_WORDS * self._spans,
+            _HEADER_WORDS + self._checks,
+            _HEADER_WORDS + len(self._words),
+            result,
+        )
         header = [len(self.arguments), *(size * WORD for size in sizes)]  # The fields of support.entry._Entry.
         words = array.array("q", header + self._words)
         return Entry(words.tobytes(), words[_HEADER_WORDS : _HEADER_WORDS + self._checks].tobytes(), self._kept)
@@ -162,16 +169,15 @@ class Steps:
 
     def are_distinct(self, registers: Sequence[Register]) -> None:
         if len(registers) > 1:
+            self._spans = max(self._spans, len(registers))
             self._step("are_distinct", *_listed(registers))
 
-    def are_apart(self, pairs: Sequence[tuple[Register, Register]]) -> None:
-        spans: dict[Register, int] = {}
-        for register in sorted({register for pair in pairs for register in pair}):
-            self._spans += 1
-            spans[register] = -2 * WORD * self._spans
-            self._step("find_span", register * WORD, spans[register])
-        if pairs:
-            self._step("are_apart", len(pairs), *(spans[register] for pair in pairs for register in pair))
+    def are_apart(self, claims: Sequence[tuple[Register, int, bool]]) -> None:
+        """Of arrays, each with its group and whether it is written: see `boundary.overlaps.Claim`."""
+        if any(written for *_, written in claims) and len({group for _, group, _ in claims}) > 1:
+            self._spans = max(self._spans, len(claims))
+            tagged = ((register * WORD, 2 * group + written) for register, group, written in claims)
+            self._step("are_apart", len(claims), *(word for pair in tagged for word in pair))
 
     # Filling registers
 

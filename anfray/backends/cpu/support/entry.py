@@ -10,6 +10,7 @@ from anfray.backends.cpu.support.records import Field, call, export
 
 _ENTRIES = Field(Object.BYTES, PTR)  # A function's first slot: a tuple. Each entry is a tuple that starts with bytes.
 _FASTCALL_WITH_KEYWORDS = 0x82
+_LARGEST_ON_STACK = 8192  # Bytes, of registers and spans.
 _MISSED = 1  # No object lies there.
 
 
@@ -18,7 +19,7 @@ class _Entry:
 
     arguments = Field(0)
     register_bytes = Field(8)
-    span_bytes = Field(16)  # Spans lie before the first register.
+    span_bytes = Field(16)  # The room in which steps sort spans lies before the first register.
     checks_end = Field(24)
     steps_end = Field(32)
     result = Field(40)
@@ -38,7 +39,12 @@ def _try_entry(f: LlvmFunction, entry: LlvmValue, args: LlvmValue, keywords: Llv
     """The result, or null with an exception set, or _MISSED."""
     size, spans = _Entry.register_bytes.get(entry), _Entry.span_bytes.get(entry)
     given = _Entry.arguments.get(entry) * WORD
-    registers = f.stack_of_size(spans + size) + spans
+    stack, heap = f.stack_of_size(f.intrinsic("smin", spans + size, _LARGEST_ON_STACK)), f.variable(PTR, 0)
+    with f.when(spans + size > _LARGEST_ON_STACK, likely=False):
+        heap.set(call(f, "malloc", PTR, spans + size))
+        with f.when(heap.get().eq(0)):
+            f.ret(f.const(I64, _MISSED).to(PTR))
+    registers = heap.get().eq(0).select(stack, heap.get()) + spans
     filled, filled_bytes = registers + WORD + given, size - WORD - given
     f.store(registers, keywords.eq(0).select(none(f), keywords))
     call(f, "memcpy", PTR, registers + WORD, args, given)
@@ -52,6 +58,8 @@ def _try_entry(f: LlvmFunction, entry: LlvmValue, args: LlvmValue, keywords: Llv
         otherwise()
         call(f, "PyErr_Clear", VOID)
     drop_references(f, filled, filled_bytes)
+    with f.when(heap.get().ne(0), likely=False):
+        call(f, "free", VOID, heap.get())
     return result.get()
 
 

@@ -13,9 +13,11 @@ from typing import NamedTuple
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue
 from anfray.backends.cpu.codegen.types import I32, I64, PTR, VOID
 from anfray.backends.cpu.signature import EXACT_STRIDES, RUN_TIME, WORD, WRITABLE
+from anfray.backends.cpu.support import spans
 from anfray.backends.cpu.support.calls import LazyContext
 from anfray.backends.cpu.support.objects import Array, DType, Object, external, new_reference, new_tuple, none
 from anfray.backends.cpu.support.records import call, export
+from anfray.backends.cpu.support.spans import Span
 from anfray.ir.types import Packing
 
 
@@ -177,37 +179,28 @@ def are_same(s: _Step) -> LlvmValue:
 @_step
 def are_distinct(s: _Step) -> LlvmValue:
     """A count, then so many registers."""
-    first, end = s.after(1).to(I64), s.after(1) + s.number(0) * WORD
-    with s.f.range(first, end.to(I64), WORD) as one, s.f.range(first, one, WORD) as other:
-        s.fail_if(s.f.load(PTR, s.listed(one.to(PTR))).eq(s.f.load(PTR, s.listed(other.to(PTR)))))
-    return end
-
-
-@_step
-def find_span(s: _Step) -> LlvmValue:
-    """An array's register, and where among the registers to put the two addresses that bound it."""
-    f, array = s.f, s.held(0)
-    data, size = Array.data.get(array).to(I64), f.variable(I64, 1)
-    low, high = f.variable(I64, data), f.variable(I64, data + DType.itemsize.get(Array.dtype.get(array)))
-    with f.range(0, Array.ndim.get(array).to(I64) * WORD, WORD) as axis:
-        dim = f.load(I64, Array.shape.get(array) + axis)
-        reach = (dim - 1) * f.load(I64, Array.strides.get(array) + axis)
-        low.set(low.get() + f.intrinsic("smin", reach, 0))
-        high.set(high.get() + f.intrinsic("smax", reach, 0))
-        size.set(size.get() * dim)
-    f.store(s.register(1), low.get())
-    f.store(s.register(1) + WORD, size.get().eq(0).select(0, high.get()))
-    return s.after(2)
+    f, count = s.f, s.number(0)
+    first = s.registers + count * -Span.BYTES
+    with f.range(0, count) as number:
+        Span.start.set(first + number * Span.BYTES, f.load(I64, s.listed(s.after(1) + number * WORD)))
+    spans.sort(f, first, count)
+    with f.range(Span.BYTES, count * Span.BYTES, Span.BYTES) as at:
+        s.fail_if(Span.start.get(first + at).eq(Span.start.get(first + (at - Span.BYTES))))
+    return s.after(1) + count * WORD
 
 
 @_step
 def are_apart(s: _Step) -> LlvmValue:
-    """A count, then so many pairs of spans."""
-    f, end = s.f, s.after(1) + s.number(0) * (2 * WORD)
-    with f.range(s.after(1).to(I64), end.to(I64), 2 * WORD) as at:
-        one, other = s.listed(at.to(PTR)), s.listed(at.to(PTR) + WORD)
-        s.fail_if((f.load(I64, one) < f.load(I64, other + WORD)) & (f.load(I64, other) < f.load(I64, one + WORD)))
-    return end
+    """A count, then for each array: its register, and twice its group plus whether it is written."""
+    f, count = s.f, s.number(0)
+    first = s.registers + count * -Span.BYTES
+    with f.range(0, count) as number:
+        claim, span = s.after(1) + number * (2 * WORD), first + number * Span.BYTES
+        spans.measure(f, span, f.load(PTR, s.listed(claim)))
+        Span.claim.set(span, f.load(I64, claim + WORD))
+    spans.sort(f, first, count)
+    spans.sweep(f, first, count, s.fail_if)
+    return s.after(1) + count * (2 * WORD)
 
 
 # Filling registers. The first operand is the one to fill, or the first of several.
