@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
+from anfray.boundary.structure import Compound
+from anfray.boundary.ufunc_loops import Loop, loop_for
 from anfray.frontend.builder import Builder
+from anfray.frontend.declared.table import is_declared_ufunc
+from anfray.frontend.fallback import library_calls
+from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import indexing, numeric
 from anfray.frontend.library.numeric import apply_ufunc, as_array, as_dtype
@@ -14,10 +22,14 @@ from anfray.frontend.library.registry import Rule, apply_rule, rule
 from anfray.frontend.values.base import Value
 from anfray.frontend.values.numbers import matmul
 from anfray.frontend.values.queries import is_array, is_tuple
-from anfray.frontend.values.types import dtype_of
+from anfray.frontend.values.types import array_type_of, dtype_of
 from anfray.ir.operation import NumPyCall, operations
 from anfray.ir.terms import Term
+from anfray.ir.types import ScalarType, array_type
+from anfray.ops.elementwise import UFUNCS
+from anfray.ops.python import INT_MAX, INT_MIN
 from anfray.ops.reductions import COMBINERS
+from anfray.ops.shapes import broadcast
 
 _SCATTER_COMBINERS = (np.add, np.multiply, np.maximum, np.minimum)
 
@@ -25,6 +37,9 @@ _SCATTER_COMBINERS = (np.add, np.multiply, np.maximum, np.minimum)
 def call_ufunc(
     ufunc: np.ufunc, b: Builder, /, *args: Value, out: Value = None, where: Value = True, dtype: Value = None
 ) -> Value:
+    is_plain = len(args) == ufunc.nin and out is None and where is True and dtype is None
+    if is_plain and ufunc not in UFUNCS and not ufunc.signature:
+        return _by_its_c_loop(b, ufunc, args)
     if len(args) == ufunc.nin + 1 and out is None:
         *inputs, out = args
         args = tuple(inputs)
@@ -38,6 +53,32 @@ def call_ufunc(
         raise NoRule  # A negative exponent is an error only where it is used.
     result = apply_ufunc(b, ufunc, *args, dtype=None if dtype is None else as_dtype(b, dtype))
     return result if out is None else numeric.write_result(b, ufunc.__name__, out, result, where)
+
+
+def _by_its_c_loop(b: Builder, ufunc: np.ufunc, args: Sequence[Value]) -> Value:
+    """A library call whose operands already have the dtypes of a loop, which is what lets a CPU make it natively."""
+
+    def chosen_loop(kinds: list[Any]) -> Loop | None:
+        if not any(isinstance(kind, np.dtype) for kind in kinds):
+            kinds = list(map(np.dtype, kinds))
+        try:
+            return loop_for(ufunc, ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout))[: ufunc.nin])
+        except TypeError:
+            return None
+
+    if any(type(arg) is int and not INT_MIN <= arg <= INT_MAX for arg in args) or not is_declared_ufunc(ufunc):
+        raise NoRule
+    operands = [numeric.as_operand(b, arg) for arg in args]
+    if (loop := numeric.resolve(b, operands, chosen_loop)) is None:
+        raise NoRule
+    operands = [numeric.to_dtype(b, operand, dtype) for operand, dtype in zip(operands, loop.dtypes, strict=False)]
+    name, arrays = f"{loop.module}.{loop.name}", [array_type_of(each) for each in operands if is_array(each)]
+    if any(each.order != tuple(range(each.ndim)) or each.repeated for each in arrays):
+        return library_calls.call_function(b, name, ufunc, operands, {})  # Its declaration promises no layout.
+    shape = b.evaluate(broadcast, *(each.shape for each in arrays))
+    results = [array_type(dtype, shape) if shape else ScalarType(dtype) for dtype in loop.dtypes[ufunc.nin :]]
+    form = results[0] if ufunc.nout == 1 else Compound(tuple, None, tuple(results))
+    return call_python(b, name, ufunc, operands, forms=[form])
 
 
 @rule(np.divmod)
