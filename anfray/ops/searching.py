@@ -8,6 +8,7 @@ import numpy as np
 
 from anfray.ir import terms
 from anfray.ir.builder import GraphBuilder
+from anfray.ir.dimensions import UNNAMED
 from anfray.ir.operation import NumPyCall, Operation, Signature, Takes
 from anfray.ir.terms import Term
 from anfray.ir.types import ArrayType, Numeric, ScalarType, array_type
@@ -59,6 +60,47 @@ argsort = Operation(
     lambda array, *, axis: array_type(_INT64, array.shape),
     lambda array, *, axis: np.argsort(array, axis, stable=True),
     axes=same_axes,
+)
+# NumPy's default kind, whose order of equal elements depends on the release and the processor.
+quick_argsort = Operation(
+    "quick_argsort",
+    argsort.signature,
+    argsort.infer,
+    lambda array, *, axis: np.argsort(array, axis),
+    axes=same_axes,
+    title=lambda axis: "argsort",
+)
+
+
+def _run_middles(array: Any) -> Any:
+    count = array.shape[-1]
+    if not count:
+        return np.full((*array.shape[:-1], 2), np.nan, array.dtype)
+    ranks = [(count - 1) // 2, count // 2]
+    pairs = np.partition(array, ranks)[..., ranks]
+    return np.ascontiguousarray(np.where(np.isnan(array).any(-1, keepdims=True), np.nan, pairs))
+
+
+@from_result
+def _middles_gradient(step: BackwardStep, g: Term) -> None:
+    """Equal elements share it."""
+    array, pairs, last = step.value(step.args[0]), step.value(step.node), g.ndim - 1
+    for one in slice(1), slice(1, None):
+        is_middle = array == pairs.along(last, one)
+        sharers = is_middle.astype(g.dtype).reduce("add", [last], keepdims=True)
+        step.add(step.args[0], terms.where(is_middle, g.along(last, one) / sharers, 0))
+
+
+# The last axis becomes its two middle values in order, which are one element if its length is odd. They are NaN if it
+# holds a NaN or nothing.
+middles = Operation(
+    "middles",
+    Signature(Takes.ARRAY, requires=lambda array: array.dtype.char in "fd"),
+    lambda array: array_type(array.dtype, (*array.shape[:-1], 2)),
+    _run_middles,
+    axes=lambda array: (*array[:-1], UNNAMED),
+    gradient=_middles_gradient,
+    title=lambda: "median",
 )
 
 

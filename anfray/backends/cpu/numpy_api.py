@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib
 
 import numpy as np
+
+from anfray.ir.types import DType
 
 # Places in NumPy's table, which are fixed for all of NumPy 2.
 _PLACES = {
@@ -18,7 +21,8 @@ _PLACES = {
 }
 NAMES = (*_PLACES, "byte_dtype")
 _GET_ARRAY_FUNCTIONS = 365
-_QUICKSORT = 33  # Its place in a PyArray_ArrFuncs.
+# Places in a PyArray_ArrFuncs, of `int sort(items, count, NULL)` and `int argsort(items, indices, count, NULL)`.
+_SORTERS = {"sort": 33, "argsort": 36, "stable_argsort": 38}
 
 
 def address(name: str) -> int:
@@ -27,10 +31,26 @@ def address(name: str) -> int:
     return _table_entry(_PLACES[name])
 
 
+def sorter_symbol(kind: str, dtype: DType) -> str:
+    return f"anfray.numpy.{kind}.{dtype.name}"
+
+
 def sorter(symbol: str) -> int:
-    """For a name that ends in a dtype's: NumPy's `int sort(items, count, NULL)`, which needs no GIL, or else 0."""
+    """The address of NumPy's function, which needs no GIL, or else 0."""
+    *_, kind, dtype = symbol.split(".")
     functions_of = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object)
-    return int(functions_of(_table_entry(_GET_ARRAY_FUNCTIONS))(np.dtype(symbol.rpartition(".")[2]))[_QUICKSORT])
+    return int(functions_of(_table_entry(_GET_ARRAY_FUNCTIONS))(np.dtype(dtype))[_SORTERS[kind]])
+
+
+@functools.cache
+def has_sorter(kind: str, dtype: DType) -> bool:
+    address = sorter(sorter_symbol(kind, dtype))
+    if not address or kind != "argsort":
+        return bool(address)
+    # A release may give `np.argsort` other code than this table's, which the order of ties would show.
+    ties, order = (np.arange(600) ** 2 % 7).astype(dtype), np.arange(600)
+    argsort = ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.c_size_t] * 4)(address)
+    return argsort(ties.ctypes.data, order.ctypes.data, len(ties), 0) == 0 and np.array_equal(order, ties.argsort())
 
 
 def _table_entry(place: int) -> int:

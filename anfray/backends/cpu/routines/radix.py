@@ -89,8 +89,8 @@ def _sort(
         f.ret()
 
     span = greatest - least
-    digit_bits = f.intrinsic("smin", _bit_length(n) - 3, _DIGIT_BITS)
-    shift = f.intrinsic("smax", _bit_length(span) - digit_bits, 0).to(model.key)
+    digit_bits = f.intrinsic("smin", bit_length(n) - 3, _DIGIT_BITS)
+    shift = f.intrinsic("smax", bit_length(span) - digit_bits, 0).to(model.key)
     buckets = (span >> shift).to(I64) + 1
     bounds = f.emit(PTR, f"alloca i64, {buckets + 1}")  # No more than is used, since only narrow digits recurse deeply.
     f.call("memset", PTR, bounds, f.const(I32, 0), (buckets + 1) * 8)
@@ -177,6 +177,6 @@ def _rank(f: LlvmFunction, records: Records, spare: LlvmValue, target: LlvmValue
         f.call("memcpy", PTR, target, spare, n * records.size)
 
 
-def _bit_length(x: LlvmValue) -> LlvmValue:
+def bit_length(x: LlvmValue) -> LlvmValue:
     f = x.function
     return 64 - f.call("llvm.ctlz.i64", I64, x.to(I64), f.const(BOOL, False))

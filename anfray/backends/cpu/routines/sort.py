@@ -1,66 +1,44 @@
-"""sort and argsort: values become unsigned keys, which `radix` sorts.
+"""sort: values become unsigned keys, which `radix` sorts.
 
 Values of 32 or 64 bits go to NumPy's own vectorised sort instead, unless there are threads enough to overtake it.
 """
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from math import nan
 
 from anfray.backends.cpu import numpy_api
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
-from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, U8, U64, Type
+from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, U8, Type
 from anfray.backends.cpu.routines import radix, views
 from anfray.backends.cpu.routines.views import LlvmView
 
-_STACK_BYTES = 8192
 _WORK_PER_ELEMENT = 8
 _THREADS_TO_OVERTAKE = 3
 
 
-def emit(f: LlvmFunction, name: str, out: LlvmView, a: LlvmView, threads: LlvmValue) -> LlvmValue:
-    build = functools.partial(_with_scratch, name == "argsort")
+def emit(f: LlvmFunction, out: LlvmView, a: LlvmView, threads: LlvmValue) -> LlvmValue:
+    return each_row(f, "sort", _with_scratch, out, a, threads)
+
+
+def each_row(
+    f: LlvmFunction, name: str, build: Callable[..., LlvmValue], out: LlvmView, a: LlvmView, threads: LlvmValue
+) -> LlvmValue:
+    """Call a core that sorts, on each row and with its threads. Returns whether memory ran out."""
     work = a.shape[-1] * _WORK_PER_ELEMENT
     return views.each_batch(
         f, len(a.shape) - 1, [out, a], threads, work, lambda g, *xs: views.call_core(g, name, BOOL, build, *xs)
     )
 
 
-def _with_scratch(indexed: bool, f: LlvmFunction, out: LlvmView, a: LlvmView, threads: LlvmValue) -> LlvmValue:
+def _with_scratch(f: LlvmFunction, out: LlvmView, a: LlvmView, threads: LlvmValue) -> LlvmValue:
     (n,) = a.shape
-    stack = f.stack(_STACK_BYTES)
-    records = radix.Records(stack, U64 if indexed else Type("u", 8 * a.dtype.itemsize), indexed)
-    in_place = f.const(BOOL, False) if indexed else out.is_unit(0)  # Then `out` is the second of the two buffers.
-    size = in_place.select(n, 2 * n) * records.size
-    heap = f.variable(PTR, 0)
-    with f.when(size > _STACK_BYTES):
-        heap.set(views.allocate(f, size))
-        with f.when(heap.get().eq(0), likely=False):
-            f.ret(True)
-    records = records._replace(pointer=heap.get().eq(0).select(stack, heap.get()))
-    spare = in_place.select(out.pointer, records.at(n))
-    (_argsort if indexed else _sort)(f, out, a, records, spare, threads)
-    views.free(f, heap.get())
+    in_place = out.is_unit(0)  # Then `out` is the second of the two buffers.
+    with views.scratch(f, in_place.select(n, 2 * n) * a.dtype.itemsize) as memory:
+        records = radix.Records(memory, Type("u", 8 * a.dtype.itemsize), indexed=False)
+        _sort(f, out, a, records, in_place.select(out.pointer, records.at(n)), threads)
     return f.const(BOOL, False)
-
-
-def _argsort(
-    f: LlvmFunction,
-    out: LlvmView,
-    a: LlvmView,
-    records: radix.Records,
-    spare: LlvmValue,
-    threads: LlvmValue,
-) -> None:
-    (n,) = a.shape
-    with f.range(0, n) as index:
-        key = _key_of(f.load(a.element, a.at(index))).to(U64)
-        f.store(records.at(index), key.splat(2).with_lane(1, index))
-    radix.sort(f, records, spare, spare, n, threads)
-    with f.range(0, n) as index:
-        f.store(out.at(index), f.load(I64, spare + index * records.size + 8))
 
 
 def _sort(
@@ -80,8 +58,8 @@ def _sort(
             lossy.set(lossy.get() | (negative_zero | value.ne(value)).any())
         return value
 
-    done, numpys = f.label(), f"anfray.numpy_sort.{a.dtype.name}"
-    if a.dtype.itemsize >= 4 and numpy_api.sorter(numpys):
+    done, numpys = f.label(), numpy_api.sorter_symbol("sort", a.dtype)
+    if a.dtype.itemsize >= 4 and numpy_api.has_sorter("sort", a.dtype):
         f.module.imports[numpys] = numpy_api.sorter
         with f.when((threads < _THREADS_TO_OVERTAKE) | (n < radix.THREADED)):
             _convert(f, views.dense(spare, a.dtype, n), a, a.element, inspected)
@@ -90,7 +68,7 @@ def _sort(
             with f.when(spare.ne(out.pointer)):
                 views.copy(f, out, views.dense(spare, a.dtype, n))
             f.jump(done)
-    _convert(f, views.dense(records.pointer, a.dtype, n), a, a.element, lambda value: _key_of(inspected(value)))
+    _convert(f, views.dense(records.pointer, a.dtype, n), a, a.element, lambda value: key_of(inspected(value)))
     radix.sort(f, records, spare, spare, n, threads)
     _convert(f, out, views.dense(spare, a.dtype, n), records.key, lambda key: _value_of(key, a.element))
     f.place(done)
@@ -115,7 +93,7 @@ def _convert(
             f.store(to.at(index), change(f.load(element, source.at(index))))
 
 
-def _key_of(value: LlvmValue) -> LlvmValue:
+def key_of(value: LlvmValue) -> LlvmValue:
     """Keys are in the values' order. Both zeros share one, and all NaNs the last."""
     type_ = value.type
     if type_.kind in "bu":
@@ -138,15 +116,15 @@ def _value_of(key: LlvmValue, type_: Type) -> LlvmValue:
 def _restore_ties(f: LlvmFunction, out: LlvmView, a: LlvmView) -> None:
     """Zeros and NaNs may have lost their signs and their order. They are copied again."""
     (n,) = a.shape
-    keys = [_key_of(f.const(a.element, special)) for special in (0.0, nan)]
+    keys = [key_of(f.const(a.element, special)) for special in (0.0, nan)]
     slots = [f.variable(I64, 0) for _ in keys]
     with f.range(0, n) as index:
-        key = _key_of(f.load(a.element, a.at(index)))
+        key = key_of(f.load(a.element, a.at(index)))
         for special, slot in zip(keys, slots, strict=True):
             slot.set(slot.get() + (key < special).to(I64))
     with f.range(0, n) as index:
         value = f.load(a.element, a.at(index))
         for special, slot in zip(keys, slots, strict=True):
-            with f.when(_key_of(value).eq(special) & (slot.get() < n)):
+            with f.when(key_of(value).eq(special) & (slot.get() < n)):
                 f.store(out.at(slot.get()), value)
                 slot.set(slot.get() + 1)

@@ -22,7 +22,7 @@ from anfray.frontend.values.protocols import truth
 from anfray.frontend.values.queries import is_array, is_scalar
 from anfray.frontend.values.types import dtype_of, ndim, shape_of
 from anfray.ir.terms import Int, Term, size_of
-from anfray.ops import searching, views
+from anfray.ops import arrays, searching, views
 
 _WHOLE = structure(slice, (None, None, None))
 
@@ -105,17 +105,64 @@ def _sort_in_place(b: Builder, a: Value, axis: Value = -1, kind: Value = None, *
 @function_and_method("argsort")
 def _argsort(b: Builder, a: Value, axis: Value = -1, kind: Value = None, *, stable: Value = None) -> Value:
     array, chosen = _along(b, a, axis)
-    is_stable = _is_stable(b, kind, stable)
+    is_stable, kind = _is_stable(b, kind, stable), require_known(b, kind, "the kind of sort")
     if array.dtype.kind == "c":
         raise NoRule
+    is_on_host = b.is_for_host if b.target is None else b.target.traits.is_host
+    if not is_stable and is_on_host and (kind is None or kind[:1].lower() == "q"):
+        return b.emit(searching.quick_argsort, array, axis=chosen)
     order = b.emit(searching.argsort, array, axis=chosen)
     if is_stable:
         return order
-    # The order that NumPy's other sorts give equal elements depends on the processor, so only NumPy can tell it.
+    # Only NumPy can tell how its unstable sorts order equal elements. Without any, the data need not leave its device.
     ordered = indexing.read(b, array, _index_along(b, array, order, chosen))
     rising = ordered.along(chosen, slice(-1)) < ordered.along(chosen, slice(1, None))
     ask_numpy = functools.partial(call_python, b, "numpy.argsort", np.argsort, [array, chosen, kind])
     return branch(b, truth(b, rising.reduce("logical_and")), lambda: order, lambda: ask_numpy(forms=[order.type]))
+
+
+@rule(np.unique)
+def _unique(
+    b: Builder,
+    ar: Value,
+    return_index: Value = False,
+    return_inverse: Value = False,
+    return_counts: Value = False,
+    axis: Value = None,
+    *,
+    equal_nan: Value = True,
+) -> Value:
+    array = as_array(b, ar)
+    if axis is not None or array.dtype.char in "eFD" or array.ndim == 0:
+        raise NoRule
+    flat, count = array.flat(), array.size
+    wanted = [flag(b, each, "what unique returns") for each in (return_index, return_inverse, return_counts)]
+    if wanted[0] or wanted[1]:
+        order = b.emit(searching.argsort, flat, axis=0)
+        ordered = b.emit(arrays.gather, flat, order)
+    else:
+        ordered = b.emit(searching.sort, flat, axis=0)
+    earlier, later = ordered.along(0, slice(-1)), ordered.along(0, slice(1, None))
+    differs = earlier != later
+    if array.dtype.kind == "f" and flag(b, equal_nan, "equal_nan"):
+        differs = differs & (earlier == earlier)
+    is_first = b.empty(numeric.BOOL_DTYPE, [count])
+    is_first.along(0, slice(1)).assign(True)
+    is_first.along(0, slice(1, None)).assign(differs)
+    (starts,) = indexing.nonzero(b, is_first)
+    results = [
+        branch(b, truth(b, starts.size == count), lambda: ordered, lambda: b.emit(arrays.gather, ordered, starts))
+    ]
+    if wanted[0]:
+        results.append(b.emit(arrays.gather, order, starts))
+    if wanted[1]:
+        inverse = b.empty(INT64, [count])
+        indexing.write(b, inverse, order, to_dtype(b, is_first, INT64).scan("add", 0) - 1)
+        results.append(inverse if array.ndim == 1 else inverse.reshape(array.shape))
+    if wanted[2]:
+        ends = b.emit(arrays.concatenate, starts, b.full(to_dtype(b, count, INT64), [1]), axis=0)
+        results.append(ends.along(0, slice(1, None)) - starts)
+    return tuple(results) if any(wanted) else results[0]
 
 
 @function_and_method("searchsorted")

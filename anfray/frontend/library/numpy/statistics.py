@@ -1,4 +1,4 @@
-"""Means, variances and histograms."""
+"""Means, medians, variances and histograms."""
 
 from __future__ import annotations
 
@@ -20,10 +20,11 @@ from anfray.frontend.values.base import Value
 from anfray.frontend.values.operators import operate
 from anfray.frontend.values.protocols import truth
 from anfray.frontend.values.queries import is_scalar
-from anfray.frontend.values.types import dtype_of, ndim, shape_of
+from anfray.frontend.values.types import array_type_of, dtype_of, ndim, shape_of
+from anfray.ir.indices import inverse
 from anfray.ir.terms import Int, Term, size_of
 from anfray.ir.types import DType
-from anfray.ops import arrays
+from anfray.ops import arrays, searching
 
 
 def _inexact(b: Builder, array: Term, dtype: Value) -> DType:
@@ -86,6 +87,26 @@ def _average(b: Builder, a: Value, axis: Value = None, weights: Value = None, *,
     common.require(b, total != 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
     weighted = apply_ufunc(b, np.multiply, array, weights, dtype=dtype)
     return reduce(b, np.add, weighted, axis, keepdims=keepdims) / total
+
+
+@rule(np.median)
+def _median(b: Builder, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
+    array = as_array(b, a)
+    if array.dtype.char in "eFD" or array.ndim == 0 or numeric.items_of(b, axis) is not None:
+        raise NoRule
+    reduced, in_memory = reduced_axes(b, array, axis), array_type_of(array).copy_order
+    kept = [each for each in in_memory if each not in reduced]
+    rows = array.transpose([*kept, *reduced]) if kept else array.transpose(in_memory).flat()
+    pairs = b.emit(searching.middles, to_dtype(b, rows, _inexact(b, array, None)))
+    lower, upper = (pairs.along(len(kept), which).operand() for which in (0, 1))
+    # The mean of one element or of two. Like any sum it starts from 0, so it is never a negative zero.
+    is_pair = rows.dim(-1) % 2 == 0
+    median = numeric.where(b, is_pair, (0 + lower + upper) / 2, 0 + upper)
+    if kept:
+        median = median.transpose(inverse([sorted(kept).index(each) for each in kept]))
+    if common.flag(b, keepdims, "keepdims"):
+        return as_array(b, median).view([None if each in reduced else common.ALL for each in range(array.ndim)])
+    return median
 
 
 def _tally(b: Builder, positions: Term, weights: Value, length: Int) -> Term:
