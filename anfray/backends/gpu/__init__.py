@@ -12,13 +12,15 @@ from anfray.api.errors import DeviceError
 from anfray.backends.device import Device
 from anfray.ir.operation import Operation, Role
 from anfray.ir.types import ObjectType, Type
-from anfray.ops import host
+from anfray.ops import host, searching, signals
 from anfray.partition.abilities import Abilities
 
 _OLDEST_CUPY = (14, 1)  # Before it, a sort that runs out of memory returns corrupt data.
 
 
 def _lacks(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str, Any]) -> str | None:
+    if op in (searching.middles, searching.quick_argsort, signals.correlate):
+        return f"a GPU has no kernel for {op.title_with(attrs)}"
     return f"{attrs['call'].name} runs in Python" if op.role is Role.LIBRARY else None
 
 
