@@ -24,7 +24,7 @@ import anfray as af
 
 def work(a, n):
     for _ in range(n):
-        a = np.tanh(a @ a) + np.median(a) * SCALE
+        a = np.tanh(a @ a) + np.nanmedian(a) * SCALE
     return a, a[n].sum()
 
 SCALE = float(sys.argv[1])

@@ -22,7 +22,7 @@ def varied(a, n):
     for i in range(n):
         if i % 3 == 1:
             continue
-        kept = kept + np.median(a) / (i + 1)
+        kept = kept + np.nanmedian(a) / (i + 1)
         for j in range(i):
             total += halve(j) * i
             if total > 200:

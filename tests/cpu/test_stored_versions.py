@@ -32,7 +32,7 @@ def work(x, axis=0):
     if x[0, 0] > 100:
         raise ValueError(f"too large: {x[0, 0]}")
     y = curve(halved(x)) * RATE + stored_helpers.bump(x) * WEIGHTS + math.copysign(abs(SHIFTS[1]), ZERO)
-    return shifted(y).sum(axis=axis).astype(DTYPE), np.median(x)
+    return shifted(y).sum(axis=axis).astype(DTYPE), np.nanmedian(x)
 """
 HELPERS = """
 STEP = 1

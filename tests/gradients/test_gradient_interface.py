@@ -139,7 +139,7 @@ def test_a_library_call_off_the_path_needs_no_rule():
     def loss(x, data):
         total = 0.0
         for scale in data:
-            total += abs(np.emath.sqrt(data - scale)[0] * x[0]) + x[np.argpartition(x, 1)[0]] * np.median(data)
+            total += abs(np.emath.sqrt(data - scale)[0] * x[0]) + x[np.argpartition(x, 1)[0]] * np.nanmedian(data)
         return total
 
     data = np.array([0.5, 0.25, 2.0])
@@ -163,7 +163,7 @@ def test_refusals():
 
     def library_call(x):
         def loss(v):
-            return np.median(v)  # here
+            return np.nanmedian(v)  # here
 
         return af.grad(loss)(x)
 
@@ -214,7 +214,7 @@ def test_refusals():
     refused(array_result, x, match="real scalar")
     refused(complex_result, x, match="real scalar")
     refused(integer_argument, x, match="with respect to int")
-    refused(library_call, x, match="numpy.median has no rule")
+    refused(library_call, x, match="numpy.nanmedian has no rule")
     refused(library_write, x, match="numpy.put has no rule")
     refused(library_object, x, match=r"poly1d\(\) is not among")
     refused(growing_list, x, match="list that grows")
@@ -231,7 +231,7 @@ def test_stop_gradient(options):
     def loss(x):
         fixed = af.stop_gradient({"x": x, "pair": (x[0], 2)})
         fixed["x"] += 1
-        return x @ fixed["x"] * fixed["pair"][0] + np.median(af.stop_gradient(x))
+        return x @ fixed["x"] * fixed["pair"][0] + np.nanmedian(af.stop_gradient(x))
 
     x = sample(3)
     assert_same(af.value_and_grad(af.jit(loss, **options))(x), (loss(x), (x + 1) * x[0]))

@@ -26,7 +26,7 @@ def test_library_functions(backend, layout):
 
 
 def test_the_plan_lists_the_lines_left_to_the_library():
-    cases = ["s @ v", "np.linalg.solve(s, v)", "np.sort(v)", "scipy.special.erf(v)", "np.random.rand(n)"]
+    cases = ["s @ v", "np.linalg.solve(s, v)", "np.sort(v)", "scipy.special.softmax(v)", "np.random.rand(n)"]
     inputs = arguments(3, 4)
     assert af.jit(function_of(cases, inputs)).explain(*inputs.values()).numpy_calls == [3, 5, 6]
 
