@@ -78,7 +78,7 @@ def _may_truncate(ufunc: np.ufunc, inputs: Sequence[DType]) -> bool:
 def addresses(loop: Loop) -> bytes:
     """Two words: the function and its data. They are null if this process's library has no such loop."""
     ufunc = getattr(import_module(loop.module), loop.name, None)
-    if isinstance(ufunc, np.ufunc):
+    if isinstance(ufunc, np.ufunc) and ufunc.__name__ == loop.name:  # Not if another has been patched in.
         fields = _Ufunc.from_address(id(ufunc) + object.__basicsize__)
         is_as_expected = (fields.nin, fields.nout, fields.ntypes) == (ufunc.nin, ufunc.nout, ufunc.ntypes)
         for number, types in enumerate(ufunc.types if is_as_expected and fields.functions else ()):

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from against_numpy import calls_of, check, define
+from against_numpy import calls_of, cases_in, check, define
 from native_memory import live_buffers
 
 import anfray as af
@@ -48,6 +48,15 @@ def test_complex_and_unusual_arguments():
     check("np.polyval(v, a), np.gradient(v), np.trapezoid(v)", calls_of("c16")[:1])
     unusual = "np.convolve(m[0], m[1]), np.convolve(x, v), np.median(c, (0, 2)), np.unique(a, axis=0), np.polyval(a, x)"
     check(unusual, calls_of()[:1], "reference")
+
+
+def test_options_that_only_the_run_time_knows_are_left_to_the_library():
+    cases = """
+        np.convolve(v, u, i[0]), np.gradient(a, axis=i[0]), np.gradient(v, edge_order=i[0] + 1), np.median(a, n - 1)
+        np.trapezoid(a, axis=i[1]), np.unique(v, equal_nan=m[0, 0]), np.convolve(v, u, "same" if m[0, 0] else "full")
+    """
+    for case in cases_in(cases):
+        check([case], calls_of()[:1], "reference")
 
 
 def test_errors_are_numpys():
@@ -202,6 +211,13 @@ def test_a_gpu_still_sorts_for_itself():
 
     for compiled in jit(placed), jit(of("np.argsort(x)"), target="GPU"):
         assert {segment.device for segment in compiled.explain(np.ones(5)).segments} == {"GPU:0", "CPU:0"}
+
+
+@pytest.mark.parametrize(
+    ("expression", "named"), [("np.median(x * x)", "median"), ("np.convolve(x * x, x)", "correlate")]
+)
+def test_what_a_gpu_lacks_is_cut_to_the_cpu(expression, named):
+    assert f"no kernel for {named}" in str(jit(of(expression), target="GPU").explain(np.ones(5)))
 
 
 def test_nothing_leaks():

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from anfray.frontend.builder import Builder
-from anfray.frontend.constants import require_known
+from anfray.frontend.constants import compile_in, require_known
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import numeric
 from anfray.frontend.library.numeric import as_dtype
 from anfray.frontend.library.registry import method, rule
 from anfray.frontend.values.base import Value
 from anfray.frontend.values.protocols import truth
-from anfray.frontend.values.queries import is_array
+from anfray.frontend.values.queries import is_array, is_known
 from anfray.frontend.values.types import array_type_of, ndim
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import DType, array_type
@@ -32,6 +32,15 @@ def function_and_method(name: str) -> Callable[[Any], Any]:
 
 def flag(b: Builder, value: Value, name: str) -> bool:
     return bool(require_known(b, value, name))
+
+
+def known_options(b: Builder, *options: Value) -> tuple[Any, ...]:
+    """For a function whose library call can take options that only the run time knows, and then does."""
+    compile_in(b, options)
+    narrowed = tuple(map(b.narrow, options))
+    if not is_known(narrowed):
+        raise NoRule
+    return narrowed
 
 
 def dtype_or(b: Builder, dtype: Value, default: DType) -> DType:

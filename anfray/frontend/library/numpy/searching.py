@@ -15,7 +15,15 @@ from anfray.frontend.flow.control import branch
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import indexing, numeric
 from anfray.frontend.library.numeric import INT64, as_array, as_axis, to_dtype
-from anfray.frontend.library.numpy.common import flag, function_and_method, laid_out, moved, on_sizes, require
+from anfray.frontend.library.numpy.common import (
+    flag,
+    function_and_method,
+    known_options,
+    laid_out,
+    moved,
+    on_sizes,
+    require,
+)
 from anfray.frontend.library.registry import method, rule
 from anfray.frontend.values.base import Value, structure
 from anfray.frontend.values.protocols import truth
@@ -136,7 +144,7 @@ def _unique(
     if axis is not None or array.dtype.char in "eFD" or array.ndim == 0:
         raise NoRule
     flat, count = array.flat(), array.size
-    wanted = [flag(b, each, "what unique returns") for each in (return_index, return_inverse, return_counts)]
+    *wanted, equal_nan = known_options(b, return_index, return_inverse, return_counts, equal_nan)
     if wanted[0] or wanted[1]:
         order = b.emit(searching.argsort, flat, axis=0)
         ordered = b.emit(arrays.gather, flat, order)
@@ -144,7 +152,7 @@ def _unique(
         ordered = b.emit(searching.sort, flat, axis=0)
     earlier, later = ordered.along(0, slice(-1)), ordered.along(0, slice(1, None))
     differs = earlier != later
-    if array.dtype.kind == "f" and flag(b, equal_nan, "equal_nan"):
+    if array.dtype.kind == "f" and equal_nan:
         differs = differs & (earlier == earlier)
     is_first = b.empty(numeric.BOOL_DTYPE, [count])
     is_first.along(0, slice(1)).assign(True)

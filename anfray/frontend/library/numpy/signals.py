@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from anfray.frontend.builder import Builder
-from anfray.frontend.constants import require_known
 from anfray.frontend.flow import loops
 from anfray.frontend.flow.control import branch
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import numeric
 from anfray.frontend.library.numeric import FLOAT64, as_array, as_axes, as_axis, to_dtype
-from anfray.frontend.library.numpy.common import on_sizes
+from anfray.frontend.library.numpy.common import known_options, on_sizes
 from anfray.frontend.library.registry import rule
 from anfray.frontend.values.base import Value
 from anfray.frontend.values.operators import operate
@@ -33,7 +32,7 @@ _UNROLLED_COEFFICIENTS = 32
 
 def _slide(b: Builder, a: Value, v: Value, mode: Value, *, is_convolution: bool) -> Value:
     signal, taps = as_array(b, a), as_array(b, v)
-    dtype, mode = np.result_type(signal.dtype, taps.dtype), require_known(b, mode, "the mode")
+    dtype, (mode,) = np.result_type(signal.dtype, taps.dtype), known_options(b, mode)
     if signal.ndim != 1 or taps.ndim != 1 or dtype.char in "?eFD" or mode not in ("full", "same", "valid"):
         raise NoRule
     n, m = signal.dim(0), taps.dim(0)
@@ -97,7 +96,7 @@ def _polyval(b: Builder, p: Value, x: Value) -> Value:
 
 @rule(np.trapezoid)
 def _trapezoid(b: Builder, y: Value, x: Value = None, dx: Value = 1.0, axis: Value = -1) -> Value:
-    heights = as_array(b, y)
+    heights, (axis,) = as_array(b, y), known_options(b, axis)
     if heights.ndim == 0:
         raise NoRule
     chosen = as_axis(b, axis, heights.ndim)
@@ -115,7 +114,7 @@ def _trapezoid(b: Builder, y: Value, x: Value = None, dx: Value = 1.0, axis: Val
 
 @rule(np.gradient)
 def _gradient(b: Builder, f: Value, /, *spacings: Value, axis: Value = None, edge_order: Value = 1) -> Value:
-    samples, order = as_array(b, f), require_known(b, edge_order, "the edge order")
+    samples, (axis, order) = as_array(b, f), known_options(b, axis, edge_order)
     given: list[Any] = [numeric.as_operand(b, each) for each in spacings] or [1.0]
     if samples.dtype.kind == "b" or samples.ndim == 0 or order not in (1, 2):
         raise NoRule

@@ -91,7 +91,7 @@ def _average(b: Builder, a: Value, axis: Value = None, weights: Value = None, *,
 
 @rule(np.median)
 def _median(b: Builder, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
-    array = as_array(b, a)
+    array, (axis, keepdims) = as_array(b, a), common.known_options(b, axis, keepdims)
     if array.dtype.char in "eFD" or array.ndim == 0 or numeric.items_of(b, axis) is not None:
         raise NoRule
     reduced, in_memory = reduced_axes(b, array, axis), array_type_of(array).copy_order
@@ -104,7 +104,7 @@ def _median(b: Builder, a: Value, axis: Value = None, *, keepdims: Value = False
     median = numeric.where(b, is_pair, (0 + lower + upper) / 2, 0 + upper)
     if kept:
         median = median.transpose(inverse([sorted(kept).index(each) for each in kept]))
-    if common.flag(b, keepdims, "keepdims"):
+    if keepdims:
         return as_array(b, median).view([None if each in reduced else common.ALL for each in range(array.ndim)])
     return median
 
