@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+import ctypes
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +31,10 @@ def parts_of(value: Any) -> Collection[Any]:
 def _span(value: Any) -> tuple[int, int]:
     """The addresses that an array covers. Anything else covers only itself."""
     if isinstance(value, np.ndarray):
-        start = value.__array_interface__["data"][0]
+        # The address follows the object's header. NumPy's own ways of asking for it take five times as long.
+        start = ctypes.c_size_t.from_address(id(value) + object.__basicsize__).value
+        if value.flags.forc and value.size:
+            return start, start + value.nbytes
     elif hasattr(type(value), "__cuda_array_interface__"):
         start = value.data.ptr
     else:
@@ -62,11 +66,22 @@ class Claim(NamedTuple):
     written: bool
 
 
+def worth_checking(claims: Sequence[Claim]) -> bool:
+    return any(claim.written for claim in claims) and len({claim.group for claim in claims}) > 1
+
+
 def are_apart(claims: Sequence[Claim], inputs: Sequence[Any]) -> bool:
     """Whether the claims hold. The native entry's step of this name makes the same sweep."""
+    if len(claims) == 2:  # The usual case, which NumPy answers sooner than the spans could be found.
+        first, second = inputs[claims[0].position], inputs[claims[1].position]
+        if type(first) is np.ndarray and type(second) is np.ndarray and not np.may_share_memory(first, second):
+            return True
     reach = written_reach = mixed_reach = 0  # How far the spans so far go: any, written ones, and those of two groups.
     leader = writer = -1  # The groups that go furthest.
-    for start, end, group, written in sorted(_claimed_spans(claims, inputs)):
+    claimed = [(*span, group, written) for position, group, written in claims for span in spans(inputs[position])]
+    for start, end, group, written in sorted(claimed):
+        if start == end:
+            continue
         if start < written_reach and group != writer:
             return False
         if group != leader:
@@ -78,24 +93,6 @@ def are_apart(claims: Sequence[Claim], inputs: Sequence[Any]) -> bool:
         if written and end > written_reach:
             written_reach, writer = end, group
     return True
-
-
-def _claimed_spans(claims: Sequence[Claim], inputs: Sequence[Any]) -> Iterator[tuple[int, int, int, bool]]:
-    """Finding an array's address is slow, and needless if it is the only input in the memory that it owns."""
-    values = [inputs[claim.position] for claim in claims]
-    owners = list(map(_owner_of, values))
-    if None not in owners and len(set(owners)) == len(owners):
-        return
-    for (_, group, written), value in zip(claims, values, strict=True):
-        yield from ((start, end, group, written) for start, end in spans(value) if start < end)
-
-
-def _owner_of(value: Any) -> int | None:
-    """The id of the array that allocated an array's memory, if one did."""
-    if type(value) is not np.ndarray:
-        return None
-    owner = value if value.base is None else value.base
-    return id(owner) if type(owner) is np.ndarray and owner.flags.owndata else None
 
 
 def overlapping_groups(inputs: Sequence[Any]) -> list[list[int]]:

@@ -92,7 +92,8 @@ class Checks:
             self._stays(self.leaves[position])
         for cls in dict.fromkeys(type(each.value) for each in self.objects if not _is_function(each.value)):
             steps.are_distinct([each.register for each in self.objects if type(each.value) is cls])
-        self._apart(guards.apart)
+        for claims in guards.apart:
+            self._apart(claims)
         steps.holds(
             [(_dict_of(each), each.name, ABSENT if value is UNBOUND else value) for each, value in guards.fixed]
         )
@@ -110,11 +111,8 @@ class Checks:
             _require(list(map(id, scanned)) == [id(each.value) for each in held])
 
     def _apart(self, claims: Sequence[Claim]) -> None:
-        """A generator overlaps no array, but two may share their source of bits."""
-        arrays = [claim for claim in claims if type(self.leaves[claim.position].value) is np.ndarray]
-        others = set(claims).difference(arrays)
-        _require(len({claim.group for claim in others}) < 2 or not any(claim.written for claim in others))
-        self._steps.are_apart([(self.leaves[at].register, group, written) for at, group, written in arrays])
+        _require(all(type(self.leaves[claim.position].value) is np.ndarray for claim in claims))
+        self._steps.are_apart([(self.leaves[at].register, group, written) for at, group, written in claims])
 
     def _all(self, described: Sequence[Scanned], held: Sequence[Held]) -> None:
         _require(len(described) == len(held))
