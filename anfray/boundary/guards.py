@@ -51,7 +51,7 @@ class Guards:
     functions: list[tuple[FunctionType, Any]] = field(default_factory=list)  # Each must still have this code.
     constants: dict[int, Hashable] = field(default_factory=dict)  # The fingerprints of leaves that are compiled in.
     wanted: frozenset[str] | None = None  # As the scan had it.
-    apart: list[Claim] = field(default_factory=list)  # Which leaves must not overlap.
+    apart: list[list[Claim]] = field(default_factory=list)  # For each family of leaves that might overlap.
     not_all_nan: set[tuple[int, ...]] = field(default_factory=set)  # Of leaves whose identity would then matter.
 
     def admit(self, arguments: Scan, any_size: bool) -> Scan | None:
@@ -79,7 +79,10 @@ class Guards:
         for group in self.not_all_nan:
             if all(holds_nan(leaves[position]) for position in group):
                 return False
-        return not self.apart or are_apart(self.apart, leaves)
+        for claims in self.apart:  # noqa: SIM110 - a generator would slow every call.
+            if not are_apart(claims, leaves):
+                return False
+        return True
 
     def changed_variables(self) -> list[Hashable]:
         return [variable.key for variable, value in self.fixed if variable.get() is not value]

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import copy
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from anfray.api.errors import Fault, UserRaise, name_line, traceback_at
+from anfray.boundary.classes import is_generator_class
 from anfray.boundary.guards import matches
-from anfray.boundary.overlaps import Claim
+from anfray.boundary.overlaps import Claim, worth_checking
 from anfray.boundary.reconstruct import FromValues, Reconstruction, Sources, Written
 from anfray.boundary.scan import Scan, inputs_in
 from anfray.ir.types import Dim, ObjectType, ScalarType, Shape
 from anfray.runtime.invocation import Invocation, Remap
+from anfray.vm.program import Input
 from anfray.vm.sunk import UsualShape
 
 if TYPE_CHECKING:
@@ -62,9 +64,7 @@ class Version:
         # What a list holds is part of the scan, so later calls must not be scanned while this one changes it.
         lists = (each for each in self.program.inputs if isinstance(each.type, ObjectType) and each.type.cls is list)
         self.rebinds = translation.rebinds or any(each.written for each in lists)
-        inputs = [(i, each) for i, each in enumerate(self.program.inputs) if not isinstance(each.type, ScalarType)]
-        if any(each.written for _, each in inputs) and len({each.group for _, each in inputs}) > 1:
-            self.guards.apart = [Claim(i, -1 if each.group is None else each.group, each.written) for i, each in inputs]
+        self.guards.apart = _claims(self.program.inputs)
 
     def takes_arguments(self, scan: Scan, remap: Remap, *, any_size: bool = False) -> bool:
         return remap == self.remap and matches(self.guards.arguments, scan.described, any_size or self.run_time_dims)
@@ -83,6 +83,16 @@ class Version:
     def invocation(self, leaves: Sequence[Any], objects: Sequence[Any]) -> Invocation:
         call = Call(self, leaves, objects)
         return Invocation(self.program, leaves, call.host, call.result, call.error, self.rebinds, self)
+
+
+def _claims(inputs: Sequence[Input]) -> list[list[Claim]]:
+    """Random generators are a family of their own: two may share their source of bits, but nothing else holds one."""
+    families: dict[bool, list[Claim]] = defaultdict(list)
+    for position, each in enumerate(inputs):
+        if not isinstance(each.type, ScalarType):
+            is_generator = isinstance(each.type, ObjectType) and is_generator_class(each.type.cls)
+            families[is_generator].append(Claim(position, -1 if each.group is None else each.group, each.written))
+    return list(filter(worth_checking, families.values()))
 
 
 _SHORT_AXIS = 64  # Beyond this, code gains little by knowing a length.

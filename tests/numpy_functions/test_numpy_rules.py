@@ -78,6 +78,7 @@ def test_complex_arrays(dtype, layout):
 def test_every_operation_on_arrays_is_among_the_cases():
     """tests/kernels takes the ufuncs and the operations on Python's scalars from their own tables."""
     used = {ops.views.strided}  # No NumPy function gives it. Gradients do, and are tested by finite differences.
+    used |= {ops.searching.middles, ops.searching.quick_argsort}  # In test_signals_and_order.py: only a CPU has them.
     for cases, dtype in [*((cases, "f8") for cases in GROUPS.values()), (COMPLEX, "c16")]:
         inputs = arguments(3, 4, dtype)
         function = function_of(cases_in(cases), inputs)

@@ -44,6 +44,11 @@ def test_the_meanings_are_numpys():
     check(CASES, calls_of("c16")[:1], "reference")
 
 
+@pytest.mark.parametrize(("size", "layout"), [((0, 4), "C"), ((4, 0), "C"), ((1, 1), "C"), ((3, 4), "repeated rows")])
+def test_empty_single_and_repeated_axes(size, layout):
+    check(CASES + ORDERED.lstrip(), calls_of("f8", layout, [size]), "reference")
+
+
 def test_complex_and_unusual_arguments():
     check("np.polyval(v, a), np.gradient(v), np.trapezoid(v)", calls_of("c16")[:1])
     unusual = "np.convolve(m[0], m[1]), np.convolve(x, v), np.median(c, (0, 2)), np.unique(a, axis=0), np.polyval(a, x)"

@@ -12,6 +12,9 @@ from native_memory import live_buffers
 
 import anfray as af
 from anfray.boundary import ufunc_loops
+from anfray.frontend.fallback.python_calls import call_python
+from anfray.frontend.library.registry import FUNCTIONS
+from anfray.ir.types import array_type
 
 CASES = """
     scipy.special.gammaln(a), scipy.special.erf(x), scipy.special.expit(z), scipy.special.jv(n, c), scipy.special.psi(3)
@@ -142,3 +145,17 @@ def test_they_run_wherever_they_are_placed(options):
 def test_they_are_saved_and_loaded(tmp_path):
     jit(mixed).compile(np.arange(3)).save(tmp_path / "mixed")
     np.testing.assert_equal(af.load(tmp_path / "mixed")(np.arange(7)), mixed(np.arange(7)))
+
+
+@pytest.mark.parametrize(
+    "declared", [("f4", [None]), ("f8", [2]), ("f8", [None, None])], ids=["dtype", "length", "axes"]
+)
+def test_a_call_that_declares_another_result_does_not_reach_the_loop(declared):
+    """A saved program may declare anything, and the loop would write as much as its operands have."""
+    form = array_type(np.dtype(declared[0]), declared[1])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(FUNCTIONS, np.vander, lambda b, x: call_python(b, "erf", scipy.special.erf, [x], forms=[form]))
+        compiled = jit(of("np.vander(x)[0]"))
+        for x in np.ones(3), np.ones(4000):
+            with pytest.raises((TypeError, ValueError)):
+                compiled(x)

@@ -174,10 +174,9 @@ class Steps:
 
     def are_apart(self, claims: Sequence[tuple[Register, int, bool]]) -> None:
         """Of arrays, each with its group and whether it is written: see `boundary.overlaps.Claim`."""
-        if any(written for *_, written in claims) and len({group for _, group, _ in claims}) > 1:
-            self._spans = max(self._spans, len(claims))
-            tagged = ((register * WORD, 2 * group + written) for register, group, written in claims)
-            self._step("are_apart", len(claims), *(word for pair in tagged for word in pair))
+        self._spans = max(self._spans, len(claims))
+        tagged = ((register * WORD, 2 * group + written) for register, group, written in claims)
+        self._step("are_apart", len(claims), *(word for pair in tagged for word in pair))
 
     # Filling registers
 
