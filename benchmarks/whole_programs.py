@@ -21,6 +21,7 @@ def _numba_versions(options):
 def _call(version, convert, make_args):
     """The result and seconds of one call. Each gets new arguments, since a program may change them."""
     args = convert(*make_args(1))
+    time.sleep(0.1)  # The threads of the one before spin for a while.
     return timed(lambda: version(*args))
 
 
