@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,7 +35,10 @@ def parts_of(value: Any) -> Collection[Any]:
 def _span(value: Any) -> tuple[int, int]:
     """The addresses that an array covers. Anything else covers only itself."""
     if isinstance(value, np.ndarray):
-        start = value.__array_interface__["data"][0]
+        # The address follows the object's header. NumPy's own ways of asking for it take five times as long.
+        start = ctypes.c_size_t.from_address(id(value) + object.__basicsize__).value
+        if value.flags.forc and value.size:
+            return start, start + value.nbytes
     elif hasattr(type(value), "__cuda_array_interface__"):
         start = value.data.ptr
     else:
@@ -58,12 +62,41 @@ def spans(value: Any) -> list[tuple[int, int]]:
     return [_span(each) for each in found if not isinstance(each, tuple)]
 
 
-def overlap(first: Any, second: Any) -> bool:
-    if type(first) is np.ndarray and type(second) is np.ndarray:
-        return np.may_share_memory(first, second)
-    if is_generator_class(type(first)) != is_generator_class(type(second)):  # No list of the caller's holds one.
-        return False
-    return bool(overlapping_groups((first, second)))
+class Claim(NamedTuple):
+    """What a program assumes of an input: that it overlaps none of another group, unless neither is written."""
+
+    position: int
+    group: int
+    written: bool
+
+
+def worth_checking(claims: Sequence[Claim]) -> bool:
+    return any(claim.written for claim in claims) and len({claim.group for claim in claims}) > 1
+
+
+def are_apart(claims: Sequence[Claim], inputs: Sequence[Any]) -> bool:
+    """Whether the claims hold. The native entry's step of this name makes the same sweep."""
+    if len(claims) == 2:  # The usual case, which NumPy answers sooner than the spans could be found.
+        first, second = inputs[claims[0].position], inputs[claims[1].position]
+        if type(first) is np.ndarray and type(second) is np.ndarray and not np.may_share_memory(first, second):
+            return True
+    reach = written_reach = mixed_reach = 0  # How far the spans so far go: any, written ones, and those of two groups.
+    leader = writer = -1  # The groups that go furthest.
+    claimed = [(*span, group, written) for position, group, written in claims for span in spans(inputs[position])]
+    for start, end, group, written in sorted(claimed):
+        if start == end:
+            continue
+        if start < written_reach and group != writer:
+            return False
+        if group != leader:
+            mixed_reach = max(mixed_reach, min(end, reach))
+        if written and start < mixed_reach:
+            return False
+        if end > reach:
+            reach, leader = end, group
+        if written and end > written_reach:
+            written_reach, writer = end, group
+    return True
 
 
 def overlapping_groups(inputs: Sequence[Any]) -> list[list[int]]:

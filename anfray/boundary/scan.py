@@ -201,10 +201,13 @@ class Scan:
         return Again(number)
 
 
+def described_leaves(described: Iterable[Scanned]) -> list[Leaf | Contents]:
+    return [leaf for each in described for leaf in structure.leaves_of(each) if isinstance(leaf, Leaf | Contents)]
+
+
 def inputs_in(described: Iterable[Scanned]) -> list[Leaf]:
     """One for each of the scan's leaves."""
-    found = (leaf for each in described for leaf in structure.leaves_of(each) if isinstance(leaf, Leaf | Contents))
-    return [leaf if isinstance(leaf, Leaf) else _object_leaf(leaf.cls) for leaf in found]
+    return [leaf if isinstance(leaf, Leaf) else _object_leaf(leaf.cls) for leaf in described_leaves(described)]
 
 
 def plain_key(args: Sequence[Any], context: Hashable) -> Hashable:

@@ -20,6 +20,7 @@ from anfray.api.custom_gradients import Derivative, custom_vjp
 from anfray.backends.cpu.entry import ABSENT, Inexpressible, Register, Steps
 from anfray.boundary.classes import is_generator_class, is_named_tuple, is_plain_class
 from anfray.boundary.guards import Guards, matches
+from anfray.boundary.overlaps import Claim
 from anfray.boundary.scan import UNREAD, Again, JitWrapper, Leaf, Scan, Scanned
 from anfray.boundary.structure import (
     SPARSE_PARTS,
@@ -93,7 +94,8 @@ class Checks:
             self._stays(self.leaves[position])
         for cls in dict.fromkeys(type(each.value) for each in self.objects if not _is_function(each.value)):
             steps.are_distinct([each.register for each in self.objects if type(each.value) is cls])
-        self._apart([(self.leaves[one], self.leaves[other]) for one, other in guards.apart])
+        for claims in guards.apart:
+            self._apart(claims)
         steps.holds(
             [(_dict_of(each), each.name, ABSENT if value is UNBOUND else value) for each, value in guards.fixed]
         )
@@ -110,17 +112,13 @@ class Checks:
         for scanned, held in ((scan.leaves, self.leaves), (scan.objects, self.objects)):
             _require(list(map(id, scanned)) == [id(each.value) for each in held])
 
-    def _apart(self, pairs: Sequence[tuple[Held, Held]]) -> None:
-        """A generator overlaps no array, but two may share their source of bits, or that its seeds."""
-        arrays = [[each.register for each in pair if type(each.value) is np.ndarray] for pair in pairs]
-        self._steps.are_apart([(pair[0], pair[1]) for pair in arrays if len(pair) == 2])
-        generators = {
-            each.register: each for pair, found in zip(pairs, arrays, strict=True) if not found for each in pair
-        }
-        parts = {register: self._generator_parts(held) for register, held in generators.items()}
-        for one, other in pairs:
-            if one.register in parts and other.register in parts:
-                self._steps.are_distinct(parts[one.register] + parts[other.register])
+    def _apart(self, claims: Sequence[Claim]) -> None:
+        held = [self.leaves[claim.position] for claim in claims]
+        if is_generator_class(type(held[0].value)):  # Two may share their source of bits, or that its seeds.
+            self._steps.are_distinct([part for each in held for part in self._generator_parts(each)])
+            return
+        _require(all(type(each.value) is np.ndarray for each in held))
+        self._steps.are_apart([(self.leaves[at].register, group, written) for at, group, written in claims])
 
     def _generator_parts(self, held: Held) -> list[Register]:
         if not hasattr(held.value, "_bit_generator"):

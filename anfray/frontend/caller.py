@@ -17,9 +17,9 @@ from anfray.api.errors import Refusal
 from anfray.api.resident import Resident
 from anfray.boundary.classes import builtin
 from anfray.boundary.containers import is_container
-from anfray.boundary.guards import Guards, holds_nan
+from anfray.boundary.guards import Guards, is_nan
 from anfray.boundary.reconstruct import FromObjects, Reconstruction, everything_in
-from anfray.boundary.scan import UNLIMITED, Again, Leaf, Scan, Scanned, Unsupported
+from anfray.boundary.scan import UNLIMITED, Again, Leaf, Scan, Scanned, Unsupported, inputs_in
 from anfray.boundary.structure import (
     UNBOUND,
     Cell,
@@ -64,6 +64,7 @@ def _is_simple_function(value: Any) -> bool:
 class Caller:
     def __init__(self, b: Builder, scan: Scan, options: Options) -> None:
         self.b, self.scan, self.options = b, scan, options
+        b.is_on_the_host = options.shares_callees and not any(leaf.device for leaf in inputs_in(scan.described))
         self.guards = Guards(list(scan.described))
         self.parameters: dict[Node, int] = {}  # The position of each input among the scan's leaves.
         self._objects: list[Value] = []  # By their numbers in the scan.
@@ -185,7 +186,7 @@ class Caller:
             cls = getattr(numbers[0].type, "cls", None)
             groups = {(position,) for position, leaf in enumerate(self.scan.leaves) if type(leaf) is cls}
         self.guards.not_all_nan |= groups
-        return not any(all(holds_nan(self.scan.leaves[position]) for position in group) for group in groups)
+        return not any(all(is_nan(self.scan.leaves[position]) for position in group) for group in groups)
 
     def _read_variable(self, variable: Global) -> Value:
         value, guards = variable.get(), self.guards

@@ -102,7 +102,6 @@ class _Translator(Interpreter):
         wanted = None if options.room == UNLIMITED else options.wanted | guesses.wanted
         scan = Scan({*options.growing, *guesses.kinds.by_site, *guesses.uncopied}, options.room, wanted, options.survey)
         guesses.uncopied.update({dict}.intersection(options.growing))
-        self.is_on_the_host = options.shares_callees
         scan.add_arguments(args, kwargs)
         self.caller = Caller(self, scan, options)
         self.caller.guards.wanted = wanted

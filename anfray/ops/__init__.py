@@ -5,7 +5,20 @@ dtypes that the operation computes in. Whatever is known at compile time is an a
 docs/internals/operations.md shows how to add one.
 """
 
-from anfray.ops import arrays, elementwise, host, linalg, markers, python, reductions, searching, solvers, sparse, views
+from anfray.ops import (
+    arrays,
+    elementwise,
+    host,
+    linalg,
+    markers,
+    python,
+    reductions,
+    searching,
+    signals,
+    solvers,
+    sparse,
+    views,
+)
 
 __all__ = [
     "arrays",
@@ -16,6 +29,7 @@ __all__ = [
     "python",
     "reductions",
     "searching",
+    "signals",
     "solvers",
     "sparse",
     "views",

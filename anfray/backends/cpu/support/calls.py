@@ -81,7 +81,7 @@ def _run(
     State.callbacks.set(state, plan + CallPlan.CALLBACKS)
     for field in (State.thread_state, State.next_signal_check, State.cancelled, State.spare_owners):
         field.set(state, 0)
-    for field in (State.gil_dropped_at, State.keeps_gil_until, State.clock):
+    for field in (State.gil_dropped_at, State.keeps_gil_until, State.clock, State.scipy_errors):
         field.set(state, 0)
     State.context.set(state, context)
     State.constants.set(state, CallPlan.constants.get(plan))

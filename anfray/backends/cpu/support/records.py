@@ -93,9 +93,10 @@ class State:
     keeps_gil_until = Field(120)
     deferred = Field(128, PTR)  # The Deferred records, up to one whose size is 0.
     clock = Field(136)  # How many steps have been deferred since they were last run.
+    scipy_errors = Field(144)  # What SciPy's error state was found to be, or 0 until a step has asked.
     # The arguments of the FAIL callback.
-    status = Field(144)
-    DETAILS = 152
+    status = Field(152)
+    DETAILS = 160
     BYTES = DETAILS + MAX_DETAILS * WORD
 
 
