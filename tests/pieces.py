@@ -14,6 +14,10 @@ from anfray.frontend.fallback import gain
 from anfray.outline import plans
 
 
+class Bag(set):
+    """Only Python can use one."""
+
+
 class CompilerFailed(BaseException):
     """No handler in the program under test catches it."""
 

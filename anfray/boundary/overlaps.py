@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from anfray.boundary.structure import attributes_of
 from anfray.ir.types import SCALAR_TYPES
 
 _ATOMS = frozenset((type(None), str, *SCALAR_TYPES))
+(_ONE_HOLDER,) = map(sys.getrefcount, [object()])
 
 
 def parts_of(value: Any) -> Collection[Any]:
@@ -50,16 +52,21 @@ def _span(value: Any) -> tuple[int, int]:
 
 
 def spans(value: Any) -> list[tuple[int, int]]:
-    """The addresses of a value, and of all inside it that can change."""
+    """The addresses of a value, and of all inside it that can change and that anything else might reach."""
     if type(value) is np.ndarray:
         return [_span(value)]
-    found, seen = [value], {id(value)}
+    found, arrays, seen = [value], list[Any](), {id(value)}
     for each in found:  # It grows meanwhile.
         if (parts := parts_of(each)) and not _ATOMS.issuperset(map(type, parts)):
-            new = {id(part): part for part in parts if type(part) not in _ATOMS and id(part) not in seen}
-            seen.update(new)
-            found += new.values()
-    return [_span(each) for each in found if not isinstance(each, tuple)]
+            for references, part in zip(list(map(sys.getrefcount, parts)), parts, strict=True):
+                if type(part) is np.ndarray:
+                    # Any view of it would refer to it. A tuple, though, may be in other inputs too.
+                    if references > _ONE_HOLDER or not part.flags.owndata or isinstance(each, tuple):
+                        arrays.append(part)
+                elif type(part) not in _ATOMS and id(part) not in seen:
+                    seen.add(id(part))
+                    found.append(part)
+    return [_span(each) for each in (*found, *arrays) if not isinstance(each, tuple)]
 
 
 class Claim(NamedTuple):

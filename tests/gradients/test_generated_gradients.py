@@ -23,7 +23,7 @@ import anfray as af
 COUNT = int(os.environ.get("GRADIENT_PROGRAMS", "12"))
 VARIABLES = (0, 1, 2, 5)
 STEP = 1e-6
-DOCUMENTED_REFUSALS = re.compile("list that grows|a gradient cannot follow")
+DOCUMENTED_REFUSALS = re.compile("container that grows|a gradient cannot follow")
 LOSS = """
 def f(a, b, m, k, i, x):
     TOTALS[:] = 0

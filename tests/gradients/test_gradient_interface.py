@@ -217,7 +217,7 @@ def test_refusals():
     refused(library_call, x, match="numpy.nanmedian has no rule")
     refused(library_write, x, match="numpy.put has no rule")
     refused(library_object, x, match=r"poly1d\(\) is not among")
-    refused(growing_list, x, match="list that grows")
+    refused(growing_list, x, match="container that grows")
 
 
 def test_a_refusal_outside_jit_names_the_function():

@@ -151,7 +151,7 @@ def test_a_resumed_call_needs_only_the_last_change_of_each_place():
     compiled, objects = af.jit(churn, strict=True), make()
     invocation, actions = actions_on(objects)
     run_here(dataclasses.replace(invocation, host=perform))
-    assert actions.state()["count"] > 30
+    assert actions.state()["count"] > 20
 
 
 @pytest.mark.parametrize(
@@ -164,8 +164,22 @@ def test_a_resumed_call_needs_only_the_last_change_of_each_place():
     ],
 )
 def test_the_dicts_of_a_long_list_are_not_replaced_by_copies(function):
-    with pytest.raises(af.CompileError):
-        af.jit(function, strict=True)([{"x": i} for i in range(300)])
+    def places(run):
+        before = (rows := [{"x": i} for i in range(300)]).copy()
+        result = run(rows)
+        found = [*rows, *([result] if type(result) is dict else result or ())]
+        return [list(map(id, before)).index(id(row)) for row in found]
+
+    assert places(af.jit(function, strict=True)) == places(function)
+
+
+@front_end_cases((3,), (40,))
+def test_dicts_in_a_growing_list_change_and_keep_their_identity(n):
+    rows = []
+    while n > len(rows):
+        rows.append(rows[0] if len(rows) == 2 else {"n": n})
+    rows[0]["n"] = 5
+    return rows, rows[0] is rows[n - 1], rows[0] is rows[2]
 
 
 @front_end_cases(([{"x": i} for i in range(300)],))

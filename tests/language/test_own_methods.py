@@ -144,7 +144,7 @@ def test_sorting_by_a_comparison_that_changes_nothing(x):
 @pytest.mark.parametrize("cls", [Counted, Reported, Weighted])
 @pytest.mark.parametrize("function", [by_rank, by_key])
 def test_sorting_by_any_other_is_refused(function, cls):
-    with pytest.raises(af.CompileError, match=r"copies|is changed after"):
+    with pytest.raises(af.CompileError, match=r"copies|is changed after|would be left to Python"):
         af.jit(function, strict=True)(cls, 3.0)
     assert not MADE
 

@@ -24,8 +24,8 @@ def catches(n):
         return 0
 
 
-def makes_a_set(n):
-    return {n, 1}  # here
+def makes_bytes(n):
+    return bytearray(n)  # here
 
 
 def opens_a_file(n):
@@ -56,23 +56,10 @@ def grows_a_tuple(n):
     return items
 
 
-def grows_a_dict(n):
-    seen = {}
-    while n > 1:
-        seen[n] = 1  # here
-        n //= 2
 
 
-def changes_a_stored_dict(n):
-    rows = []
-    while n > len(rows):
-        rows.append({"n": n})
-    rows[0]["n"] = 5  # here
 
 
-def compares_stored_dicts(n):
-    rows = [{"n": i} for i in range(n * 1000) if i]
-    return rows[0] is rows[n - 1]  # here
 
 
 def asks_for_an_iterators_class(n):
@@ -166,15 +153,12 @@ def calls_a_subclass_of_str(n):
     [
         (generator, "generator"),
         (catches, "`try`"),
-        (makes_a_set, "set"),
+        (makes_bytes, "bytearray"),
         (opens_a_file, "open"),
         (reads_the_clock, "time.time"),
         (resumes_a_generator, "used again"),
         (reuses_an_iterator, "used again"),
         (grows_a_tuple, "keeps changing"),
-        (grows_a_dict, "key of a dict"),
-        (changes_a_stored_dict, "growing list"),
-        (compares_stored_dicts, "growing list"),
         (asks_for_an_iterators_class, "class of an iterator"),
         (picks_an_axis_from_data, "an axis must be known"),
         (names_no_device, "CPU, GPU and Ascend"),
@@ -206,7 +190,7 @@ def test_unsupported_arrays(value):
 
 def test_a_refusal_names_the_calls_that_led_to_it():
     def outer(n):
-        return makes_a_set(n)
+        return makes_bytes(n)
 
     with pytest.raises(af.CompileError, match=f"called from .*:{outer.__code__.co_firstlineno + 1}"):
         af.jit(outer, strict=True)(1)

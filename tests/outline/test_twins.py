@@ -14,14 +14,14 @@ import pytest
 from oracle import agree, raises
 
 import anfray as af
-from tests.pieces import every_piece_pays, pieces_entered
+from tests.pieces import Bag, every_piece_pays, pieces_entered
 
 pytestmark = pytest.mark.with_python
 SCALE = 2.0
 
 
 def opaque(value):
-    return {0: value}[len(set())]
+    return {0: value}[len(Bag())]
 
 
 def outlined(*calls):
@@ -69,7 +69,7 @@ def test_going_on_inside_nested_branches(n):
 
 @outlined((9,), (0,), (40,))
 def test_a_while_loop_tests_once_for_each_trip(n):
-    tests, trips, seen = np.zeros(1, int), 0, set()
+    tests, trips, seen = np.zeros(1, int), 0, Bag()
 
     def goes_on(tests, trips, n):
         tests[0] += 1
@@ -93,7 +93,7 @@ def test_a_while_loop_tests_once_for_each_trip(n):
 
 @outlined((np.arange(8.0), np.arange(12).reshape(6, 2)))
 def test_loops_over_arrays_and_zips(a, m):
-    seen, total = set(), 0.0
+    seen, total = Bag(), 0.0
     for k, (x, row) in enumerate(zip(a, reversed(m), strict=False), 3):
         total += x * row[1] + k
     for k, (x, row) in enumerate(zip(a, reversed(m)), 3):  # noqa: B905
@@ -365,7 +365,7 @@ def test_locals_shows_only_the_functions_own_variables(n):
 
 @outlined((np.ones(3),), (np.ones(9),))
 def test_a_break_that_only_a_later_version_reaches(a):
-    total, seen = 0.0, set()
+    total, seen = 0.0, Bag()
     for i in range(6):
         total += a[0] * i
         with np.errstate(all="ignore"):

@@ -22,7 +22,7 @@ from oracle import assert_same, marked_line
 from prerequisites import need_module
 
 import anfray as af
-from tests.pieces import pieces_entered, python_visits
+from tests.pieces import Bag, pieces_entered, python_visits
 
 pytestmark = pytest.mark.with_python
 TRIPS = 20_000
@@ -64,7 +64,7 @@ def around_a_try():
 
 
 def around_a_rare_call():
-    x, seen = 1.0, set()
+    x, seen = 1.0, Bag()
     for i, weight in enumerate(np.linspace(0, 1, TRIPS)):
         x = x * 0.999 + weight  # hot
         if i % 5000 == 0:
@@ -133,7 +133,7 @@ class Wave:
 
 def beside_a_history_that_grows():
     wave = Wave()
-    for step in iter(set(range(300))):
+    for step in iter(Bag(range(300))):
         wave.step()
         wave.history.append(f"step {step}")
         if step == 299:
@@ -254,7 +254,7 @@ def test_an_object_that_is_handed_on_as_data_is_itself():
 
 @af.jit
 def depth_of(n):
-    return len({n}) - 1 if n == 0 else depth_of(n - 1) + 1
+    return len(Bag([n])) - 1 if n == 0 else depth_of(n - 1) + 1
 
 
 @pytest.mark.filterwarnings("ignore::anfray.PerformanceWarning")
@@ -265,7 +265,7 @@ def test_a_decorated_function_recurses_as_deeply_as_a_plain_one():
 
 def test_array_statements_in_a_loop_of_pythons_are_compiled_together():
     def relax(u):
-        for _ in iter(set(range(50))):
+        for _ in iter(Bag(range(50))):
             new = 0.5 * (u[2:] + u[:-2])
             u[1:-1] = new * 0.9 + 0.1
 
@@ -292,7 +292,7 @@ def clock_in_every_trip(n):
 
 
 def short_inner_loops(n):
-    total, seen = 0, set()
+    total, seen = 0, Bag()
     for i in range(n):
         seen.add(i % 3)
         for j in range(i % 2):
@@ -301,7 +301,7 @@ def short_inner_loops(n):
 
 
 def recursive(n):
-    return len({n}) if n < 2 else recursive(n - 1) + recursive(n - 2)
+    return len(Bag([n])) if n < 2 else recursive(n - 1) + recursive(n - 2)
 
 
 @pytest.mark.filterwarnings("ignore::anfray.PerformanceWarning")
@@ -486,10 +486,10 @@ def test_the_error_state_is_obeyed():
 
 def test_a_function_that_python_runs_whole_warns_once():
     def distinct(words):
-        return len(set(words))  # here
+        return len(Bag(words))  # here
 
     compiled = af.jit(distinct)
-    with pytest.warns(af.PerformanceWarning, match=r"none of distinct\(\) is compiled: set") as caught:
+    with pytest.warns(af.PerformanceWarning, match=r"none of distinct\(\) is compiled: .*Bag") as caught:
         assert [compiled("aab"), compiled("ab"), compiled(["a"])] == [2, 2, 1]
     assert [(each.filename, each.lineno) for each in caught] == [(__file__, marked_line(distinct))]
 
@@ -514,8 +514,8 @@ def test_placed_work_that_python_runs_warns():
     def spread(a):
         with af.on("Ascend"):
             b = a * 2 + 1
-            print(len({a.size}))
-            c = np.array(list(set(b)))  # here
+            print(len(Bag([a.size])))
+            c = np.array(list(Bag(b)))  # here
         return b, c
 
     with af.Runtime(["CPU", "Ascend"], ray=None) as rt, pytest.warns(af.PerformanceWarning, match="Ascend:0") as caught:

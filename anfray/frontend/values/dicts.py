@@ -95,6 +95,8 @@ class RuntimeDict(Container):
         return structure(_View, (self,), part)
 
     def operate(self, b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
+        if self.python_class is Counter and not op.is_comparison:
+            raise Refusal(f"{op.symbol} on a Counter is not supported", "loop over its items")
         if len(operands) != 2 or not all(class_of(x) in MAPPINGS for x in operands):
             return NotImplemented
         if op.symbol == "|" and all(class_of(x) is dict for x in operands):

@@ -11,6 +11,7 @@ import pytest
 from prerequisites import need_module
 
 import anfray as af
+from tests.pieces import Bag
 from calls.support import append_digit, counting, eventually, floats
 
 pytestmark = pytest.mark.with_python
@@ -28,11 +29,11 @@ def train(weight, x, steps, log):
 
 
 def test_placed_pieces_run_on_their_devices(rt):
-    weight, log = rt.put(floats(4), "CPU:1"), set()
+    weight, log = rt.put(floats(4), "CPU:1"), Bag()
     with counting(rt) as change:
         total, x = af.jit(train)(weight, floats(4), 3, log)
     plain = floats(4)
-    np.testing.assert_equal((total, x, np.asarray(weight)), (*train(plain, floats(4), 3, set()), plain))
+    np.testing.assert_equal((total, x, np.asarray(weight)), (*train(plain, floats(4), 3, Bag()), plain))
     assert log == {(step, os.getpid()) for step in range(3)}
     assert change["externals"] == 9 and change["Ascend:0.simulated_seconds"] > 0
 
@@ -47,14 +48,14 @@ def swap_and_add(u, v, log):
 
 def test_a_resident_array_under_another_name_is_still_written(rt):
     resident, plain = [rt.put(floats(3), "CPU:1") for _ in range(2)], [floats(3), floats(3)]
-    af.jit(swap_and_add)(*resident, set())
-    swap_and_add(*plain, set())
+    af.jit(swap_and_add)(*resident, Bag())
+    swap_and_add(*plain, Bag())
     np.testing.assert_equal(list(map(np.asarray, resident)), plain)
 
 
 @af.jit
 def append_digits(x, digits):
-    for digit in sorted(set(digits)):
+    for digit in sorted(Bag(digits)):
         with af.on("CPU", 1):
             x[0] = x[0] * 10 + digit + x[1:].sum()
 
