@@ -24,8 +24,11 @@ from anfray.backends.cpu.support.objects import Object, new_reference
 from anfray.backends.cpu.support.records import call
 from anfray.boundary.containers import ABSENT, family_of
 from anfray.boundary.schema import Form
-from anfray.boundary.structure import Fixed
+from anfray.boundary.structure import Compound, Fixed
 from anfray.ir.types import BOOL, INT, ScalarType
+
+_LOOK_AHEAD = 8
+_READ_SOON = 0, 3, 1  # LLVM's flags: for reading, to be kept, and data.
 
 
 class _Use:
@@ -76,7 +79,23 @@ def _length(use: _Use) -> list[Parts]:
 
 
 def _get_item(use: _Use) -> list[Parts]:
-    return use.results_for(use.f.load(PTR, use.place(0)))
+    f, place = use.f, use.place(0)
+    widths = {len(form.items) if isinstance(form, Compound) and form.cls is tuple else 0 for form in use.request.forms}
+    if len(widths) == 1 and (width := min(*widths, _LOOK_AHEAD)):
+        with f.when(place.eq(Object.list_items.get(use.real))):
+            _fetch_ahead(use, width)
+    return use.results_for(f.load(PTR, place))
+
+
+def _fetch_ahead(use: _Use, width: int) -> None:
+    """A loop over a short list of tuples, such as a node's edges, would wait for each object's memory in turn."""
+    f = use.f
+    with f.range(0, f.intrinsic("smin", Object.length.get(use.real), _LOOK_AHEAD)) as number:
+        item = f.load(PTR, Object.list_items.get(use.real) + number * WORD)
+        with f.when(Object.cls.get(item).eq(use.s.constant(tuple))), f.when(Object.length.get(item).eq(width)):
+            for position in range(width):
+                part = f.load(PTR, item + Object.TUPLE_ITEMS + position * WORD)
+                f.call("llvm.prefetch.p0", VOID, part, *(f.const(I32, each) for each in _READ_SOON))
 
 
 def _set_item(use: _Use) -> list[Parts]:
