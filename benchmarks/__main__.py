@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import compile_time, costs, gradients, language_model, speed, whole_programs, with_python
+from benchmarks import compile_time, containers, costs, gradients, language_model, speed, whole_programs, with_python
 from benchmarks.cases import ALL_WORKLOADS, MORE_WORKLOADS, WORKLOADS
 from benchmarks.measure import describe_machine, restart_in_fair_environment
 from benchmarks.peers import PEERS
@@ -13,6 +13,8 @@ SECTIONS = {
     "speed": (WORKLOADS, lambda names, options: speed.compare("Workloads", names, options)),
     "more": (MORE_WORKLOADS, lambda names, options: speed.compare("More workloads", names, options)),
     "programs": (None, lambda _, options: whole_programs.compare(options)),
+    "containers": (None, lambda _, options: containers.growth(options)),
+    "library-calls": (None, lambda _, options: containers.library_calls(options)),
     "python": (None, lambda _, options: with_python.compare(options)),
     "first-call": (WORKLOADS, costs.first_calls),
     "fixed-costs": (None, lambda _, options: costs.fixed_costs(options)),

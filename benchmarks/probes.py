@@ -68,7 +68,6 @@ def gradient_memory(t_end):
 def peak_memory(contender, name, factor, budget):
     """The MB that a call adds at its peak, the process's peak then, and the best time within `budget` seconds."""
     from benchmarks.cases import resized
-    from benchmarks.measure import timed
     from benchmarks.peers import load_peer
 
     function, args = resized(name, factor)
@@ -81,6 +80,25 @@ def peak_memory(contender, name, factor, budget):
     # Small inputs of two sizes compile all that there is to compile, and leave no large buffer in a pool.
     for small in (0.01, 0.02):
         function(*resized(name, small)[1])
+    return _memory_and_time(function, args, budget)
+
+
+def container(contender, name, size, budget):
+    """As `peak_memory`."""
+    from benchmarks.containers import CONTAINERS
+
+    function = CONTAINERS[name]
+    if contender == "anfray":
+        import anfray as af
+
+        function = af.jit(function, strict=True)
+    assert function(100) == CONTAINERS[name](100)
+    return _memory_and_time(function, (size,), budget)
+
+
+def _memory_and_time(function, args, budget):
+    from benchmarks.measure import timed
+
     before = _restart_peak()
     times = [timed(lambda: function(*args))[1]]
     peak = _megabytes("VmHWM")

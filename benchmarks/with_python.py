@@ -140,10 +140,10 @@ class Dynamic:
 
 
 def library_call_in_every_trip(rng, steps):
-    """It compiles, but a call of Python from native code costs more than the rest of the trip."""
+    """It compiles, but the library's call costs far more than the rest of the trip."""
     x = 0.0
     for _ in range(steps):
-        x = 0.9 * x + rng.vonmises(0.0, 1.0)
+        x = 0.9 * x + rng.dirichlet((1.0, 2.0))[0]
     return x
 
 

@@ -60,9 +60,9 @@ def test_the_check_notices_a_wrong_result():
             check("heat", wrong, (field, steps))
 
 
-@pytest.mark.with_python
-@pytest.mark.filterwarnings("ignore::anfray.PerformanceWarning")
 @pytest.mark.parametrize("function", programs.PROGRAMS, ids=lambda function: function.__name__)
 def test_whole_program_gives_cpythons_answer(function):
     make_args = programs.PROGRAMS[function]
-    programs.check(function, af.jit(function)(*make_args(0.02)), function(*make_args(0.02)))
+    compiled = af.jit(function, strict=True)
+    programs.check(function, compiled(*make_args(0.02)), function(*make_args(0.02)))
+    assert not compiled.explain(*make_args(0.02)).numpy_calls

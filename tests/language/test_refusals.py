@@ -56,12 +56,6 @@ def grows_a_tuple(n):
     return items
 
 
-
-
-
-
-
-
 def asks_for_an_iterators_class(n):
     return isinstance((i for i in range(n)), map)  # here
 

@@ -11,8 +11,8 @@ import pytest
 from prerequisites import need_module
 
 import anfray as af
-from tests.pieces import Bag
 from calls.support import append_digit, counting, eventually, floats
+from tests.pieces import Bag
 
 pytestmark = pytest.mark.with_python
 
