@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 from anfray.backends.cpu import natives
 from anfray.backends.cpu.codegen.types import I32, I64
 from anfray.backends.cpu.constants import Made
-from anfray.backends.cpu.containers import sequences, sorting, tables
+from anfray.backends.cpu.containers import attributes, sequences, sorting, tables
+from anfray.backends.cpu.containers.attributes import Attributes
 from anfray.backends.cpu.containers.cells import owners_among
 from anfray.backends.cpu.containers.exporting import Exporter
 from anfray.backends.cpu.containers.layouts import Layouts
@@ -113,6 +114,8 @@ class Callbacks:
             return sorting.write(s, request, layout, values, positions)
         if isinstance(layout, Row):
             return sequences.write(s, layout, request, values)
+        if isinstance(layout, Attributes):
+            return attributes.write(s, layout, request, values)
         return tables.write(s, layout, request, values)
 
     def _number(self, step: Step, args: Sequence[Type], results: Sequence[Type]) -> int:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
 from anfray.backends.cpu.codegen.types import I32, PTR, VOID
-from anfray.backends.cpu.containers.layouts import Layouts
+from anfray.backends.cpu.constants import Made
+from anfray.backends.cpu.containers.attributes import Attributes
+from anfray.backends.cpu.containers.layouts import Layout, Layouts
 from anfray.backends.cpu.containers.sequences import Row
 from anfray.backends.cpu.containers.tables import Table
 from anfray.backends.cpu.interop.making import Maker
@@ -17,11 +20,9 @@ from anfray.backends.cpu.natives.step import Parts
 from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support.objects import Object, new_reference, none
 from anfray.backends.cpu.support.records import Header, Owner, call
-from anfray.boundary.containers import CONTAINERS, family_of, is_container, new_object
+from anfray.boundary.containers import is_container, new_object
 from anfray.boundary.schema import Form
 from anfray.ir.types import INT, ObjectType
-
-_SETTERS = {"set": "PySet_Add", "dict": "PyDict_SetItem", "object": "PyObject_GenericSetAttr"}
 
 
 class Exporter:
@@ -36,9 +37,7 @@ class Exporter:
         function = f.module.shared(f"export.{layout.name}.{kind.cls.__name__}", I32, [PTR, PTR], write)
         Maker(state, self._place_of).raised_if(f.call(function, I32, state, value.owner).ne(0))
 
-    def _write(
-        self, kind: ObjectType, layout: Row | Table, f: LlvmFunction, state: LlvmValue, header: LlvmValue
-    ) -> None:
+    def _write(self, kind: ObjectType, layout: Layout, f: LlvmFunction, state: LlvmValue, header: LlvmValue) -> None:
         with f.when(header.eq(0)):
             f.ret(0)
         with f.when(Owner.object.get(header).ne(0)):
@@ -47,8 +46,10 @@ class Exporter:
         maker = Maker(state, self._place_of)
         if isinstance(layout, Row):
             self._sequence(maker, kind, layout, header)
-        else:
+        elif isinstance(layout, Table):
             self._table(maker, kind, layout, header)
+        else:
+            self._object(maker, kind, layout, header)
         f.ret(0)
 
     def _item(self, maker: Maker, cases: Iterator[tuple[Form, list[Parts]]]) -> LlvmValue:
@@ -77,14 +78,20 @@ class Exporter:
     def _table(self, maker: Maker, kind: ObjectType, table: Table, header: LlvmValue) -> None:
         f = maker.f
         factory = [new_reference(f, maker.constant(each)) for each in self._layouts.factories.get(kind, ())]
-        if kind.cls in CONTAINERS:
-            made = maker.called(maker.constant(kind.cls), factory)
-        else:
-            made = maker.called(maker.constant(new_object), [new_reference(f, maker.constant(kind.cls))])
-        Owner.object.set(header, made)
+        Owner.object.set(header, made := maker.called(maker.constant(kind.cls), factory))
         for entry in table.each_entry(header):
             parts = [self._item(maker, table.key_cases(entry))]
             parts += [] if kind.cls is set else [self._item(maker, table.cells.cases(table.cell(entry)))]
-            status = call(f, _SETTERS[family_of(kind.cls)], I32, made, *parts)
+            status = call(f, "PySet_Add" if kind.cls is set else "PyDict_SetItem", I32, made, *parts)
             maker.drop(*parts)
+            maker.raised_if(status < 0)
+
+    def _object(self, maker: Maker, kind: ObjectType, layout: Attributes, header: LlvmValue) -> None:
+        f = maker.f
+        made = maker.called(maker.constant(new_object), [new_reference(f, maker.constant(kind.cls))])
+        Owner.object.set(header, made)
+        for name, cases in layout.in_order(header):
+            value = self._item(maker, cases)
+            status = call(f, "PyObject_GenericSetAttr", I32, made, maker.constant(Made(sys.intern, (name,))), value)
+            maker.drop(value)
             maker.raised_if(status < 0)

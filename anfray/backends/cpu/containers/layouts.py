@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
-from anfray.backends.cpu.containers import sequences, sorting, tables
+from anfray.backends.cpu.containers import attributes, sequences, sorting, tables
+from anfray.backends.cpu.containers.attributes import Attributes
 from anfray.backends.cpu.containers.requests import Request, request_of
 from anfray.backends.cpu.containers.sequences import Row
 from anfray.backends.cpu.containers.tables import Table
 from anfray.backends.cpu.containers.to_array import Conversion
-from anfray.boundary.containers import SEQUENCES, containers_in, is_container
+from anfray.boundary.containers import CONTAINERS, MAPPINGS, SEQUENCES, containers_in, is_container
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import Fixed
 from anfray.ir.types import BOOL, INT, ObjectType, Type
 from anfray.passes.families import DisjointSets
 from anfray.vm.sunk import Step
+
+Layout: TypeAlias = Row | Table | Attributes
 
 
 class Layouts:
@@ -29,7 +32,7 @@ class Layouts:
         self._forms: dict[ObjectType, list[Form]] = defaultdict(list)
         self._keys: dict[ObjectType, list[Form]] = defaultdict(list)
         self._real: set[ObjectType] = set()
-        self._layouts: dict[ObjectType, Row | Table] = {}
+        self._layouts: dict[ObjectType, Layout] = {}
         for request in self.requests.values():
             if request.subject.cls in SEQUENCES and (source := sequences.source_of(request)):
                 self._alike.unite(request.subject, source)
@@ -39,6 +42,7 @@ class Layouts:
         for kind, keys in self._keys.items():
             outlines = set(map(tables.outline_of, keys))
             self._make_real([kind] * (len(outlines) > 1 or None in outlines))
+        self._make_real(kind for kind, forms in self._forms.items() if len(set(forms)) > attributes.MOST)
         # Counting cannot free a cycle. And the order of a set that has lost items depends on where they were.
         self._make_real(kind for kind in list(self._forms) if kind in self._inside([kind]))
         returned = self._inside(outputs).union(map(self._alike.find, containers_in(outputs)))
@@ -46,12 +50,16 @@ class Layouts:
         self._make_real(kind for kind in emptied if kind in returned)
         self._spread(steps)
 
-    def of(self, kind: ObjectType) -> Row | Table | None:
+    def of(self, kind: ObjectType) -> Layout | None:
         if (kind := self._alike.find(kind)) in self._real:
             return None
         if kind not in self._layouts:
             name, forms = str(len(self._layouts)), self._forms[kind]
-            self._layouts[kind] = Row(name, forms) if kind.cls in SEQUENCES else Table(name, self._keys[kind], forms)  # type: ignore[arg-type]
+            if kind.cls in SEQUENCES:
+                self._layouts[kind] = Row(name, forms)
+            else:
+                is_table = kind.cls in CONTAINERS
+                self._layouts[kind] = Table(name, self._keys[kind], forms) if is_table else Attributes(name, forms)
         return self._layouts[kind]
 
     def row_of(self, kind: ObjectType) -> Row | None:
@@ -67,13 +75,13 @@ class Layouts:
                 self._forms[self._alike.find(positions)].append(INT)
         if request.name in ("array", "is", "order", "sort"):  # `_is_native` judges these, once all forms are known.
             return
-        stored = (sequences if cls in SEQUENCES else tables).stored_by(request)
+        stored = (sequences if cls in SEQUENCES else tables if cls in CONTAINERS else attributes).stored_by(request)
         source = sequences.source_of(request) if cls in SEQUENCES else None
         if stored is None or (source and source.cls not in SEQUENCES):
             self._real.add(kind)
             return
         self._forms[kind] += stored
-        if cls not in SEQUENCES and (key := tables.key_of(request)) is not None:
+        if cls in (set, *MAPPINGS) and (key := tables.key_of(request)) is not None:
             self._keys[kind].append(key)
         if request.name == "new" and cls is defaultdict:
             given = tuple(arg.value for arg in request.args if isinstance(arg, Fixed))

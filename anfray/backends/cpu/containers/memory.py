@@ -6,6 +6,7 @@ from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue, Operand
 from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, U64, VOID
 from anfray.backends.cpu.natives.step import NativeStep
 from anfray.backends.cpu.signature import WORD
+from anfray.backends.cpu.support.buffers import advise_huge_pages
 from anfray.backends.cpu.support.records import Header, Owner, call
 
 _MOST_BYTES = 1 << 56
@@ -15,10 +16,10 @@ _GOLDEN = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio. Multiplying by it s
 REMOVED = -1  # In place of the first word of a table's entry, which says what form its key has.
 
 
-def new_header(s: NativeStep, release_items: LlvmFunction | None) -> LlvmValue:
-    f, header = s.f, s.new_buffer(Header.BYTES)
+def new_header(s: NativeStep, release_items: LlvmFunction | None, size: int = Header.BYTES) -> LlvmValue:
+    f, header = s.f, s.new_buffer(size)
     Owner.size.set(header, Owner.CONTAINER)
-    f.store(header + Owner.BYTES, f.const(I64.vector(Header.BYTES // WORD), 0))
+    f.store(header + Owner.BYTES, f.const(I64.vector(size // WORD), 0))
     if release_items is not None:
         Header.release_items.set(header, f.symbol(release_items.name))
     return header
@@ -93,6 +94,8 @@ def _rebuild(f: LlvmFunction, table: LlvmValue, source: LlvmValue, size: LlvmVal
         call(f, "free", VOID, entries)
         call(f, "free", VOID, index)
         f.ret(True)
+    advise_huge_pages(f, index, places * 4)  # It is read at random.
+    advise_huge_pages(f, entries, places // 2 * size)
     count = f.variable(I64, 0)
     with f.range(0, Header.used.get(source)) as number:
         entry = Header.items.get(source) + number * size

@@ -1,4 +1,4 @@
-"""Dicts, sets and objects in memory of their own: entries in the order of their insertion, and a hash index.
+"""Dicts and sets in memory of their own: entries in the order of their insertion, and a hash index.
 
 An entry is the number of its key's form, the key as words, and a cell with the value. Each integer in a key is one
 word, whatever its class, so that 1, True and np.int32(1) are one key. So is each constant, such as a string.
@@ -28,7 +28,7 @@ from anfray.backends.cpu.natives.step import NativeStep, Parts, part_types
 from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support import counting
 from anfray.backends.cpu.support.records import Header
-from anfray.boundary.containers import ABSENT, family_of, pair
+from anfray.boundary.containers import ABSENT, pair, pairs_in
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import Compound, Fixed, leaves_of
 from anfray.ir.types import BOOL, INT, ScalarType
@@ -52,9 +52,9 @@ def _atoms(key: Form) -> list[Any]:
 class Table:
     """The layout of one kind of them. A set's values are None."""
 
-    def __init__(self, name: str, keys: Iterable[Form], entries: Iterable[Compound]) -> None:
+    def __init__(self, name: str, keys: Iterable[Form], entries: Iterable[Form]) -> None:
         self.name = name
-        self._pairs = pairs = [entry.items for entry in entries]
+        self._pairs = pairs = pairs_in(entries)
         self.keys = list(dict.fromkeys(key for key, _ in pairs))
         self.cells = Cells(value for _, value in pairs)
         self.words = len(_atoms(next(iter(keys), pair(INT, INT))))
@@ -262,11 +262,10 @@ _OF_DICTS = {
     "pop": _Way(_look_up, "va", None),
     "entry_at": _Way(_entry_at, "i", None),
 }
-_OF_OBJECTS = {"new": _OF_BOTH["new"], "get": _Way(_look_up, "v", None), "set": _OF_DICTS["__setitem__"]}
 
 
 def _way(request: Request) -> _Way | None:
-    way = {"set": _OF_SETS, "dict": _OF_DICTS, "object": _OF_OBJECTS}[family_of(request.subject.cls)].get(request.name)
+    way = (_OF_SETS if request.subject.cls is set else _OF_DICTS).get(request.name)
     if request.name == "new" and request.subject.cls is defaultdict and len(request.args) == 1:
         request = request._replace(args=()) if type(request.args[0]) is Fixed else request  # Its factory.
     return way if way and request.is_like(way.takes, request.subject if way.gives is _ITSELF else way.gives) else None

@@ -48,7 +48,7 @@ def _pop(f: LlvmFunction, size_class: LlvmValue) -> LlvmValue:
     return block
 
 
-def _advise_huge_pages(f: LlvmFunction, block: LlvmValue, capacity: LlvmValue) -> None:
+def advise_huge_pages(f: LlvmFunction, block: LlvmValue, capacity: LlvmValue) -> None:
     if hasattr(mmap, "MADV_HUGEPAGE"):
         with f.when(capacity >= _HUGE_PAGES_FROM):
             page = ((block.to(I64) + mmap.PAGESIZE) & -mmap.PAGESIZE).to(PTR)
@@ -97,7 +97,7 @@ def write_pool(module: LlvmModule) -> None:
                 _Pool.lock.unlock(pool)
                 f.ret(0)
             fresh = allocation + (-allocation.to(I64) & (Owner.BYTES - 1))
-            _advise_huge_pages(f, fresh, capacity)
+            advise_huge_pages(f, fresh, capacity)
             Owner.allocation.set(fresh, allocation)
             Owner.size_class.set(fresh, size_class)
             Owner.capacity.set(fresh, capacity)

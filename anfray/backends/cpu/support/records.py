@@ -61,12 +61,13 @@ class Owner:
 class Header:
     """The owner of a list, a dict or the like that lies in memory of its own. These follow the fields of an Owner."""
 
-    items = Field(64, PTR)
-    length = Field(72)
-    room = Field(80)  # How many items fit, from the first on.
-    memory = Field(88, PTR)  # What malloc gave for them.
-    index = Field(96, PTR)  # Of a table: what malloc gave for its hash index.
-    release_items = Field(104, PTR)  # Null, or a function of the call's state and this header.
+    memory = Field(64, PTR)  # What malloc gave for the items.
+    index = Field(72, PTR)  # Of a table: what malloc gave for its hash index.
+    release_items = Field(80, PTR)  # Null, or a function of the call's state and this header.
+    length = Field(88)
+    ATTRIBUTES = 96  # An object has these in place of the fields below.
+    items = Field(96, PTR)
+    room = Field(104)  # How many items fit, from the first on.
     limit = Field(112)  # Of a deque: its `maxlen`, or -1.
     shift = Field(112)  # Of a table: a hash's top bits, from this one on, are its place in the index.
     used = Field(120)  # Of a table: its entries, removed ones too.
