@@ -1,6 +1,7 @@
 """Run-time containers at two sizes, and what a library call costs from native code, both beside CPython."""
 
 import collections
+import functools
 import heapq
 import tempfile
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import numpy as np
 import scipy.linalg
 
 import anfray as af
-from benchmarks.measure import Table, best_times, in_new_process
+from benchmarks.measure import Table, in_new_process, timed
 
 SIZE = 300_000
 
@@ -95,15 +96,16 @@ def repeat_call(function, argument, count):
 
 
 def library_calls(options):
-    table = Table("A library call in a loop, µs", "Call".ljust(22), "CPython", "anfray", "Difference")
+    table = Table("A library call in a loop, µs", "Call".ljust(24), "CPython", "anfray", "Difference")
     for label, function, argument in (
         ("np.fft.fft, 8 items", np.fft.fft, np.arange(8.0)),
         ("np.unwrap, 8 items", np.unwrap, np.arange(8.0)),
         ("np.linalg.svd, 3 x 3", np.linalg.svd, np.eye(3) + 1),
         ("scipy.linalg.expm, 2 x 2", scipy.linalg.expm, np.eye(2) + 1),
     ):
-        compiled, args = af.jit(repeat_call, strict=True), (function, argument, count := 500)
+        compiled, args = af.jit(repeat_call, strict=True), (function, argument, count := 2000)
         np.testing.assert_equal(compiled(*args), repeat_call(*args))
-        calls = {each: lambda each=each, args=args: each(*args) for each in (repeat_call, compiled)}
-        plain, ours = (seconds / count * 1e6 for seconds in best_times(calls, options.budget).values())
+        calls = [functools.partial(each, *args) for each in (repeat_call, compiled)]
+        rounds = [[timed(call)[1] for call in calls] for _ in range(round(60 * options.budget) + 1)]
+        plain, ours = (np.min(rounds, axis=0) / count * 1e6).tolist()
         table.row(label, plain, ours, f"{ours - plain:+.2f}")
