@@ -74,7 +74,7 @@ class TooLittleWork(CompileError):
 
 def loop_would_lose(where: Location) -> CompileError:
     problem = "this loop would spend more on calling Python than compiling it would save"
-    return CompileError(problem, "fill an array, or draw and solve for many trips at once", where)
+    return CompileError(problem, "call the library once for many trips, or print less often", where)
 
 
 def loss_of(root: Graph, scanned: int) -> CompileError | None:
