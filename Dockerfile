@@ -6,8 +6,8 @@ RUN apt-get update && apt-get install --yes --no-install-recommends wget && rm -
 
 ARG EXTRAS=jobs
 RUN --mount=type=bind,target=/source,rw \
-    pip install --no-cache-dir \
-    --constraint /source/requirements/dev.txt --constraint /source/requirements/jobs.txt "/source[$EXTRAS]"
+    sh /source/scripts/image-pins >/source/pins.txt && \
+    pip install --no-cache-dir --constraint /source/pins.txt "/source[$EXTRAS]"
 
 RUN useradd --uid 1000 --create-home anfray
 USER 1000:1000

@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: setup run test lint bench bench-gpu gpu-report model tools pins schema
+.PHONY: setup run test lint bench bench-gpu gpu-report model tools extras pins schema
 .DELETE_ON_ERROR:
 
 setup: .venv/anfray.stamp
@@ -41,6 +41,11 @@ model: setup
 
 # What tests/operate needs beside Debian's openssh-server, rsync and prometheus. Needs micromamba.
 tools: .tools/kubernetes.stamp .tools/jobs.stamp
+
+# Whether the Dockerfile can install each extra. It asks the package index, and installs nothing but uv.
+extras: setup
+	$(INSTALL) uv
+	scripts/resolve-extras $(BIN)/uv
 
 # Keeps the versions that still fit pyproject.toml. ARGS=--upgrade takes the newest.
 PIN := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
