@@ -59,12 +59,14 @@ class Exporter:
         self._write()
 
     def _serve(self) -> None:
-        from prometheus_client import start_http_server
+        from prometheus_client import CollectorRegistry, start_http_server
 
         if self._port is None:
             return
+        registry = CollectorRegistry(auto_describe=True)  # A scrape that names its series needs one, not a collector.
+        registry.register(self.metrics)
         try:
-            self._server, _ = start_http_server(self._port, self._host, self.metrics)
+            self._server, _ = start_http_server(self._port, self._host, registry)
         except OSError as error:
             problem = f"cannot serve metrics on port {self._port} of {self._host}"
             advice = "another metrics_port, or 0 for any free one, on a metrics_host that is this machine."

@@ -47,8 +47,8 @@ def samples(text):
     }
 
 
-def scrape(runtime):
-    with urlopen(f"http://127.0.0.1:{runtime.metrics_port}/metrics") as page:
+def scrape(runtime, query=""):
+    with urlopen(f"http://127.0.0.1:{runtime.metrics_port}/metrics{query}") as page:
         return samples(page.read().decode())
 
 
@@ -121,6 +121,15 @@ def test_each_runtime_has_its_own_counts_and_a_port_on_loopback_while_it_is_open
     assert listening() == before and outer.metrics_port is None
     with af.Runtime(ray=None, metrics_port=port) as again:
         assert scrape(again)["recoveries_total",] == 0
+
+
+def test_a_scrape_may_name_the_series_that_it_wants():
+    with af.Runtime(ray=None, metrics_port=0) as runtime:
+        split(X, 1)
+        everything, names = scrape(runtime), ("calls_total", "call_duration_seconds_count", "calls_created", "absent")
+        named = scrape(runtime, "?" + "&".join(f"name[]=anfray_{name}" for name in names))
+    assert named == {key: value for key, value in everything.items() if key[0] in names}
+    assert named["calls_total", "returned", "split"] == named["call_duration_seconds_count", "split"] == 1
 
 
 def test_a_port_in_use_is_an_error_before_ray_starts(taken_port):
