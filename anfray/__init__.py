@@ -1,5 +1,13 @@
 """Compile plain Python and NumPy, control flow included, and run it on the devices that you name."""
 
+import sys
+
+if sys.platform == "win32":
+    raise ImportError(
+        "anfray does not run on Windows: its native code and its runtime need POSIX threads, memory maps and file "
+        "locks.\nTry: Linux under WSL 2."
+    )
+
 from anfray.api import summary
 from anfray.api.custom_gradients import custom_vjp, stop_gradient
 from anfray.api.errors import CompileError, DeviceError, PerformanceWarning

@@ -23,6 +23,7 @@ from anfray.api.errors import CompileError, DeviceError, Refusal
 from anfray.api.targets import KINDS, Target
 from anfray.atomic import replacing
 from anfray.backends import open_device
+from anfray.backends.cpu.cores import available_cores
 from anfray.pipeline.problems import PipelineError, Place, RunError
 
 if TYPE_CHECKING:
@@ -204,7 +205,7 @@ def devices() -> None:
     """List the devices of this machine."""
     for kind in KINDS.values():
         if kind.is_host:
-            print(f"{kind.name:8}{len(os.sched_getaffinity(0))} cores, which several {kind.name} devices share")
+            print(f"{kind.name:8}{available_cores()} cores, which several {kind.name} devices share")
         elif kind.is_simulated:
             print(f"{kind.name:8}a simulator, which runs on the CPU")
         else:

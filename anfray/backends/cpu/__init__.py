@@ -6,7 +6,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from anfray.backends.cpu import host
+from anfray.backends.cpu.cores import available_cores
 from anfray.backends.device import HostMemoryDevice, Runner
 from anfray.ir.operation import Operation, Role
 from anfray.ir.types import Type
@@ -45,9 +45,9 @@ class CpuDevice(HostMemoryDevice):
 
 
 def open_device(index: int, cores: int | None = None) -> CpuDevice:
-    """By default, large kernels use every core that the process may run on."""
+    """By default, large kernels use every core that the process can keep busy."""
     if cores is None:
-        return CpuDevice(host.available_cores())
+        return CpuDevice(available_cores())
     if operator.index(cores) < 1:
         raise ValueError(f"a CPU device needs at least one core, got {cores}")
     from anfray.backends.cpu import blas

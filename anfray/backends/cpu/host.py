@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from typing import NamedTuple
 
 from anfray.backends import cache
@@ -77,7 +76,3 @@ def _ask_llvm() -> Processor:
 def compiler_key() -> str:
     """It changes with the processor, with the versions of Python, NumPy and LLVM, and with anfray's own source."""
     return cache.key_of(cache.software_key(), processor().triple, processor().name, processor().flags)
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
