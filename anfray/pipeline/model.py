@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 
 from anfray.api.targets import KINDS, parse_target
 from anfray.pipeline.data.inputs import names_a_data_file
+from anfray.pipeline.data.tables import TableKeys
 from anfray.pipeline.document import Document
 from anfray.pipeline.functions import is_saved_program
 from anfray.pipeline.problems import PipelineError, brief, suggest
@@ -134,8 +135,27 @@ class InputFile(_Section):
     """Converts the file's numbers. Without it, a table gives float64."""
     decimal: Literal[".", ","] | None = None
     """A table's decimal mark. Needed only where its cells leave that in doubt."""
+    thousands: Literal[".", ","] | None = None
+    """The mark between a table's thousands. The other is then its decimal mark."""
+    header_lines: Annotated[int, Field(ge=0)] | None = None
+    """How many lines of a table stand above its data: 0 for none. Needed only where the file leaves that in doubt."""
+    missing: Annotated[list[str], pydantic.BeforeValidator(_listed), Field(json_schema_extra=_also_text)] = Field(
+        default_factory=list
+    )
+    """The cells of a table that are read as NaN, as they are written: "" for an empty one."""
+    skip_empty_rows: bool = False
+    """Leaves out a table's rows whose cells are all empty."""
     device: TargetName | None = None
     """The device whose own process reads the file, on its own node, and keeps the data."""
+
+    @pydantic.model_validator(mode="after")
+    def _check_marks(self) -> InputFile:
+        if self.thousands is not None and self.thousands == self.decimal:
+            raise _Invalid("`decimal` and `thousands` name the same mark", "keeping one of the two.", "thousands")
+        return self
+
+    def table_keys(self) -> TableKeys:
+        return TableKeys(self.decimal, self.thousands, self.header_lines, tuple(self.missing), self.skip_empty_rows)
 
 
 class OutputFile(_Section):
@@ -204,6 +224,8 @@ _EXAMPLES = {"version": f"version: {VERSION}", "name": "name: solve", "call": "c
 _EXPECTED: dict[str, tuple[str, str]] = {
     "string_type": ("text", "a name here, in quotes if it looks like a number; values go under `inputs`."),
     "int_type": ("a whole number", "digits alone, without quotes."),
+    "bool_type": ("true or false", "one of those two words, without quotes."),
+    "greater_than_equal": ("0 or more", "a count."),
     "list_type": ("a list", "items in [brackets], or each on a line that starts with a dash."),
     "dict_type": ("a mapping", "lines of the form `key: value`, indented under it, with no dashes."),
     "model_type": ("a mapping", "lines of the form `key: value`, with a space after each colon."),

@@ -62,9 +62,11 @@ class Pipeline:
                 if not isinstance(given, InputFile):
                     self.inputs[name] = with_arrays(given)
                 elif given.device is None:
-                    self.inputs[name] = read_input(files[name], given.dtype, given.decimal)
+                    self.inputs[name] = read_input(files[name], given.dtype, given.table_keys())
                 else:
-                    self.inputs[name] = DeviceInput(files[name].absolute(), given.device, given.dtype, given.decimal)
+                    self.inputs[name] = DeviceInput(
+                        files[name].absolute(), given.device, given.dtype, given.table_keys()
+                    )
         self._compiled = jit(link(self.stages, list(self.inputs), self.outputs))
 
     def _find(self, name: str, given: InputFile) -> Path:
@@ -151,8 +153,11 @@ class Pipeline:
         """Have the devices read their inputs, compute, and write the outputs. Those that devices wrote are None."""
 
         def compute(drafts: list[Draft]) -> Values:
+            was_planned = self.can_plan
             for name, unread in self._unread.items():
                 with self._document.at("inputs", name, "file"):
+                    if not was_planned:
+                        unread.show_remarks(runtime)
                     self.inputs[name] = unread.read(runtime)
             writers = {i: (each.output.device, each.write) for i, each in enumerate(drafts) if each.output.device}
             with self._in_users_terms():

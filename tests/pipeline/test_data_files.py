@@ -96,6 +96,13 @@ def test_dtype_changes_no_value(tmp_path, value, dtype):
         read_input(tmp_path / "v.npy", dtype)
 
 
+@pytest.mark.parametrize(("value", "dtype"), [(2**53 + 1, "float64"), (2**63 - 1, "complex128"), (2049, "float16")])
+def test_dtype_rounds_no_integer(tmp_path, value, dtype):
+    np.save(tmp_path / "v.npy", np.array([0, 2048, value]))
+    with pytest.raises(Refusal, match=f"{value} would be rounded in {dtype}"):
+        read_input(tmp_path / "v.npy", dtype)
+
+
 def test_list_that_is_not_all_numbers_stays_a_list(tmp_path):
     (tmp_path / "v.json").write_text('[["relu", 3], [null, null], ["1", "2"]]')
     assert read_input(tmp_path / "v.json") == [["relu", 3], [None, None], ["1", "2"]]
@@ -120,6 +127,8 @@ def test_dtype_applies_to_every_number_of_a_json_file(tmp_path):
         ("[" * 40 + "]" * 40, "nested"),
         ("[" * 100_000, "nested"),
         (f"[{2**63}]", "64 bits"),
+        (f"[{2**53 + 1}, 0.5]", "would be rounded"),
+        (f"[[0.5], [{2**53 + 1}]]", "would be rounded"),
         ("9" * 5000, "digits"),
     ],
     ids=lambda text: text[:12],

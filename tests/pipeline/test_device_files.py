@@ -157,3 +157,15 @@ def test_mistake_shows_before_any_device_opens(load, settings, message):
     Path("text.json").write_text('"text"')
     with pytest.raises(PipelineError, match=message):
         load("double", *settings).plan()
+
+
+@pytest.mark.parametrize("is_here", [True, False])
+def test_table_on_a_device_has_its_keys_and_one_remark(load, runtime, capsys, monkeypatch, is_here):
+    Path("t.csv").write_text("a;b\nND;1\n2;3\n;\n")
+    monkeypatch.setattr(Pipeline, "can_plan", is_here)
+    pipeline = load("double", "x=t.csv", "x.missing=ND")
+    if is_here:
+        pipeline.plan()
+    pipeline.run(runtime)
+    np.testing.assert_array_equal(np.load("out/y.npy"), [[np.nan, 2], [4, 6]])
+    assert capsys.readouterr().err.count("t.csv:4: this empty row is left out") == 1

@@ -162,6 +162,8 @@ MISTAKES = {
     "name used twice": (edited("[low, high]", "[low, a]"), 9, "already an input"),
     "stage named twice": (edited("name: first", "name: second"), 10, "two stages"),
     "cycle": (edited("{values: a", "{values: low"), 8, "second -> first -> second"),
+    "one mark for both": (edited("a.csv", 'a.csv, decimal: ",", thousands: ","'), 3, "the same mark"),
+    "header above the file": (edited("a.csv", "a.csv, header_lines: -1"), 3, "0 or more"),
     "missing data": (edited("a.csv", "A.csv"), 3, "'a.csv'"),
     "missing code": (edited("steps.py:ends", "step.py:ends"), 7, "'steps.py'"),
     "file as text": (edited("{file: a.csv}", "a.csv"), 3, "{file: a.csv}"),

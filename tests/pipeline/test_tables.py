@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from anfray.pipeline.data.inputs import read_input
-from anfray.pipeline.data.tables import read_table
+from anfray.pipeline.data.tables import TableKeys, read_table
 from anfray.pipeline.files import TextFile
 from anfray.pipeline.problems import PipelineError
 
@@ -16,10 +16,10 @@ NUMBERS = np.array([[1.5, -2, 3000.25], [4, 0.125, 6]])
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, **options):
+    def read(content, dtype=None, **keys):
         path = tmp_path / "données brutes.CSV"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_input(path, **options)
+        return read_input(path, dtype, TableKeys(**keys))
 
     return read
 
@@ -32,10 +32,10 @@ SAME_NUMBERS = {
     "UTF-16": ("a\tb\tc\n" + CLEAN.replace(",", "\t")).encode("utf-16"),
     "Windows-1252": ("été,°C,µ\n" + CLEAN).encode("cp1252"),
     "header": "a,b,c\n" + CLEAN,
-    "header over two lines": '"width\n(m)",b,c\nm,s,kg\n' + CLEAN,
+    "header over two lines": '"width\n(m)",b,c\n' + CLEAN,
     "titles": "Readings, March 2024\nYear,2024\n\na,b,c\n" + CLEAN,
     "padded title, no header": "2024 readings,,\n" + CLEAN,
-    "blank rows": "\n1.5,-2,3000.25\n,,\n  \n4,0.125,6\n\n",
+    "blank rows": "\n1.5,-2,3000.25\n\n  \n4,0.125,6\n\n",
     "comments": "# a b c\n1.5,-2,3000.25\n### later\n4,0.125,6\n",
     "Markdown fence": f"```csv\n{CLEAN}```\n",
     "margins": ",a,b,c,,\n,1.5,-2,3000.25,,\n,4,0.125,6,,\n",
@@ -54,8 +54,71 @@ SAME_NUMBERS = {
 
 
 @pytest.mark.parametrize("form", SAME_NUMBERS)
-def test_form_gives_the_clean_numbers(read, form):
+def test_form_gives_the_clean_numbers(read, form, capsys):
     np.testing.assert_array_equal(read(SAME_NUMBERS[form]), NUMBERS, strict=True)
+    assert capsys.readouterr().err == ""
+
+
+NAN = np.nan
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "keys", "expected"),
+    [
+        ("lead,zinc\nND,ND\n0.5,1.5\n", 2, {"missing": ("ND",)}, [[NAN, NAN], [0.5, 1.5]]),
+        ("a,b\nerr,1.5\nerr,err\n1,2\n", 2, {"missing": ("err",)}, [[NAN, 1.5], [NAN, NAN], [1, 2]]),
+        ("a,b\nlow,high\n1,2\n", 2, {"missing": ("low", "high")}, [[NAN, NAN], [1, 2]]),
+        ("a,b\n\nbad,bad\n\n1,2\n", 3, {"missing": ("bad",)}, [[NAN, NAN], [1, 2]]),
+        ("a b\nbad bad\n1 2\n", 2, {"missing": ("bad",)}, [[NAN, NAN], [1, 2]]),
+        ("a,b\nbad,\n1,2\n", 2, {"missing": ("bad", "")}, [[NAN, NAN], [1, 2]]),
+        ("bad,bad\n1,2\n", 1, {"missing": ("bad",)}, [[NAN, NAN], [1, 2]]),
+        ("<0.1\n2\n", 1, {"missing": ("<0.1",)}, [NAN, 2]),
+        ("temp\nbroken\nbroken\n20.5\n", 2, {"missing": ("broken",)}, [NAN, NAN, 20.5]),
+        ("air temp\nerror\n20.5\n", 2, {"missing": ("error",)}, [NAN, 20.5]),
+        ("a;b\n#NV;1\n2;3\n", 2, {"missing": ("#NV",)}, [[NAN, 1], [2, 3]]),
+        ("a;b\n1;2\n#¡VALOR!;3\n", 3, {"missing": ("#¡VALOR!",)}, [[1, 2], [NAN, 3]]),
+        ("a,b\n1,2\n,\n3,4\n", 3, {"missing": ("",)}, [[1, 2], [NAN, NAN], [3, 4]]),
+        ("a\tb\n\t\n3\t4\n", 2, {"missing": ("",)}, [[NAN, NAN], [3, 4]]),
+        ('v\n1\n""\n', 3, {"missing": ("",)}, [1, NAN]),
+        ("a,b\n1,2\n,\n3,4\n", 3, {"skip_empty_rows": True}, [[1, 2], [3, 4]]),
+        ("a,b\nm,kg\n1,2\n3,4\n", 2, {"header_lines": 2}, [[1, 2], [3, 4]]),
+        ("id,2021\n1,2.5\n", 1, {"header_lines": 1}, [1, 2.5]),
+        ("0\n1.5\n2.5\n", 1, {"header_lines": 1}, [1.5, 2.5]),
+        ("0\n1.5\n2.5\n", 1, {"header_lines": 0}, [0, 1.5, 2.5]),
+        ("0,1\n1,2.5\n2,3.5\n", 1, {"header_lines": 1}, [[1, 2.5], [2, 3.5]]),
+        ("2021,2022\n1.5,2.5\n4.5,5.5\n", 1, {"header_lines": 1}, [[1.5, 2.5], [4.5, 5.5]]),
+        ("# Sales\nBy year;\n2020;2010\n15;25\n", 3, {"header_lines": 3}, [15, 25]),
+        ("load\n1,234\n2,500.5\n", 2, {"thousands": ","}, [1234, 2500.5]),
+    ],
+)
+def test_refusal_names_the_key_that_settles_it(read, capsys, content, line, keys, expected):
+    with pytest.raises(PipelineError, match=f"`{next(iter(keys))}: ") as raised:
+        read(content)
+    assert raised.value.place.line == line
+    np.testing.assert_array_equal(read(content, **keys), np.array(expected, float), strict=True)
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "read_as", "keys", "expected"),
+    [
+        ("1,5\n2,7\n", 1, [[1, 5], [2, 7]], {"decimal": ","}, [1.5, 2.7]),
+        ("1,5\n2,7\n", 1, [[1, 5], [2, 7]], {"decimal": "."}, [[1, 5], [2, 7]]),
+        ("1,234\n12,750\n", 1, [[1, 234], [12, 750]], {"thousands": ","}, [1234, 12750]),
+        ("0;1\n5;7\n", 1, [[0, 1], [5, 7]], {"header_lines": 1}, [5, 7]),
+        ("400,450,500\n7,1,9\n", 1, [[400, 450, 500], [7, 1, 9]], {"header_lines": 1}, [7, 1, 9]),
+        ("Readings, May\na,b\n1,2\n", 1, [1, 2], {"header_lines": 2}, [1, 2]),
+        ("Readings\n\ntemp\n1\n", 1, [1], {"header_lines": 3}, [1]),
+        ("a,b\n1,2\n,\n,\n", 3, [1, 2], {"skip_empty_rows": True}, [1, 2]),
+        ("v\n1\n\n3\n4\n", 3, [1, 3, 4], {"missing": ("",)}, [1, NAN, 3, 4]),
+    ],
+)
+def test_remark_names_the_key_that_settles_it(read, capsys, content, line, read_as, keys, expected):
+    np.testing.assert_array_equal(read(content), read_as)
+    [remark] = capsys.readouterr().err.splitlines()
+    assert f".CSV:{line}: " in remark and f"`{next(iter(keys))}: " in remark
+    np.testing.assert_array_equal(read(content, **keys), expected)
+    assert capsys.readouterr().err == ""
 
 
 @pytest.mark.parametrize(
@@ -76,6 +139,8 @@ def test_form_gives_the_clean_numbers(read, form):
         ("1.234;5\n", {"decimal": "."}, [1.234, 5.0]),
         ("1,234;5\n", {}, [1.234, 5.0]),
         ("9007199254740993,3.0,1e3\n", {"dtype": "int64"}, [2**53 + 1, 3, 1000]),
+        ("9007199254740992,1e23,9007199254740993.0\n", {}, [2.0**53, 1e23, 2.0**53]),
+        ("2021\n2022\n", {}, [2021.0, 2022.0]),
         ("0,1\n", {"dtype": "bool"}, [False, True]),
         ("0.1\n", {"dtype": "float32"}, np.float32([0.1])),
     ],
@@ -127,6 +192,8 @@ def test_shape_dtype_and_decimal(read, content, options, expected):
         ("1\n2.5\n", {"dtype": "int64"}, 2, "does not fit in int64"),
         ("1\n256\n", {"dtype": "uint8"}, 2, "does not fit in uint8"),
         ("1e999999999\n", {"dtype": "int8"}, 1, "does not fit"),
+        ("id,x\n1,0.5\n-9007199254740993,1\n", {}, 3, "`dtype: int64`"),
+        ("16777217\n", {"dtype": "float32"}, 1, "would be rounded"),
         ("1e39\n", {"dtype": "float32"}, 1, "too large"),
         ("1,2".encode("utf-16-le"), {}, 1, "UTF-16"),
     ],
@@ -144,7 +211,7 @@ def test_doubt_is_refused_at_its_line(read, content, options, line, cause):
 )
 def test_any_text_gives_numbers_or_a_line(lines, decimal):
     try:
-        numbers = read_table(TextFile("t.csv", lines), np.dtype("float64"), decimal)
+        numbers = read_table(TextFile("t.csv", lines), np.dtype("float64"), TableKeys(decimal), print)
     except PipelineError as error:
         assert 1 <= error.place.line <= len(lines)
     else:

@@ -14,6 +14,7 @@ import anfray as af
 from anfray.pipeline.document import MAX_BYTES, parse_yaml
 from anfray.pipeline.files import read_text
 from anfray.pipeline.model import json_schema
+from anfray.pipeline.pipeline import Pipeline
 
 KEPT = Path(__file__).parent / "version_1"
 
@@ -46,6 +47,11 @@ def test_it_gives_the_outputs_that_it_always_gave(tmp_path, monkeypatch):
     assert {name: array.tolist() for name, array in load_file(out / "sums.safetensors").items()} == {"both": [11, 22]}
     assert 'anfray_externals_total{device="Ascend:0"} 1.0' in (out / "run.prom").read_text()
     assert (out / "checkpoints").is_dir()
+
+
+def test_keys_of_tables_keep_their_meaning():
+    sales = Pipeline(KEPT / "tables.yaml").inputs["sales"]
+    np.testing.assert_array_equal(sales, [[1200, np.nan], [300, 4000.5]])
 
 
 def test_it_fits_the_schema_and_uses_every_key():

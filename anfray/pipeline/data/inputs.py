@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from anfray.api.errors import Refusal
 from anfray.pipeline.data.array_files import ARRAY_FILES, BUNDLES, read_arrays
 from anfray.pipeline.data.numerals import NO_VALUE, is_number
-from anfray.pipeline.data.tables import read_table
+from anfray.pipeline.data.tables import TableKeys, read_table
 from anfray.pipeline.document import MAX_DEPTH, Keys
 from anfray.pipeline.files import TextFile, read_text, require_file
 from anfray.pipeline.problems import PipelineError, Place, brief, suggest
@@ -20,6 +22,7 @@ from anfray.pipeline.problems import PipelineError, Place, brief, suggest
 MAX_TEXT_BYTES = 100_000_000
 TABLES = (".csv", ".tsv")
 SUFFIXES = (*ARRAY_FILES, ".json", *TABLES)
+NO_KEYS = TableKeys()
 
 _IN_YAML = {
     "none": "null", "yes": "true", "on": "true", "no": "false", "off": "false",
@@ -37,13 +40,23 @@ def suffix_of(path: Path) -> str:
     return suffix
 
 
-def read_input(path: Path, dtype: str | None = None, decimal: str | None = None, member: str | None = None) -> object:
+def show_remark(remark: str) -> None:
+    print(remark, file=sys.stderr)
+
+
+def read_input(
+    path: Path,
+    dtype: str | None = None,
+    keys: TableKeys = NO_KEYS,
+    member: str | None = None,
+    remark: Callable[[str], object] = show_remark,
+) -> object:
     """`member` chooses one of the arrays of a file that holds several."""
     suffix = suffix_of(require_file(path))
     if suffix in TABLES:
-        return read_table(_text(path, any_encoding=True), np.dtype(dtype or "float64"), decimal)
-    if decimal is not None:
-        raise Refusal("`decimal` applies only to CSV files", "removing it.")
+        return read_table(_text(path, any_encoding=True), np.dtype(dtype or "float64"), keys, remark)
+    if given := keys.given():
+        raise Refusal(f"`{given[0]}` applies only to CSV files", "removing it.")
     if suffix == ".json":
         value = _read_json(_text(path))
     else:
@@ -69,7 +82,11 @@ def with_arrays(value: Any, keys: Keys = ()) -> Any:
         if not all(isinstance(item, int | float | np.ndarray) for item in items):
             _check_no_gap(items, keys)
         elif len({getattr(item, "shape", ()) for item in items}) <= 1:
-            return np.array(items)
+            array = np.array(items)
+            for item in items if array.dtype.kind == "f" else ():
+                if isinstance(item, np.ndarray) or abs(item) > 2**53:  # Integers among floats must keep their values.
+                    _converted(item, array.dtype)
+            return array
         return items
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise Refusal(f"the integer {brief(str(value))} does not fit in 64 bits", "writing it as a float: 1e20.")
@@ -146,6 +163,15 @@ def _converted(value: Any, dtype: np.dtype[Any]) -> Any:
     lost = (np.isinf(result) & np.isfinite(source) if dtype.kind in "fc" else result != source) | (
         array.imag != 0 if source.dtype != array.dtype else False
     )
+    if source.dtype.kind in "iu" and dtype.kind in "fc" and np.any(rounded := _is_rounded(source, result.real)):
+        advice = "a wider dtype, or int64 with no floats beside it. To have it rounded, write it as a float."
+        raise Refusal(f"the integer {array[rounded][0]} would be rounded in {dtype}", advice)
     if np.any(lost):
         raise Refusal(f"the value {array[lost][0]} does not fit in {dtype}", "a wider dtype, or none.")
     return result if isinstance(value, np.ndarray) else result[()]
+
+
+def _is_rounded(integers: NDArray[Any], floats: NDArray[Any]) -> Any:
+    """NumPy would compare the two as floats. Just past the largest integer, the way back may give that integer."""
+    with np.errstate(all="ignore"):
+        return (floats.astype(integers.dtype) != integers) | (floats >= np.float64(np.iinfo(integers.dtype).max + 1))

@@ -14,23 +14,26 @@ from anfray.api.errors import Refusal
 from anfray.pipeline.problems import brief
 
 # What stands where a number should. It is refused even in a first row, where other text is a heading.
-NO_VALUE = re.compile(r"#(N/A|DIV/0!|[A-Z]+[!?])|#{3,}|N/?A|n/a|NULL|null|None|missing|TRUE|FALSE|True|False|[-?]+")
+NO_VALUE = re.compile(
+    r"#(\w/\w\b|NV\b|[^\sa-z#,;|]{2,12}[!?])|#{3,}"  # A spreadsheet's errors, in any language.
+    r"|N/?[AD]|n/a|n\.[ad]\.|<NA>|BDL|NULL|null|None|missing|TRUE|FALSE|True|False|[-?]+|[<>]=? ?(LO[DQ]|[\d.,]+)"
+)
 
-_OTHER = {".": ",", ",": "."}
+OTHER_MARK = {".": ",", ",": "."}
 _GROUPERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _SIGN = "[-+\N{MINUS SIGN}]?"
 
 
 def _pattern(mark: str) -> re.Pattern[str]:
-    grouped = rf"[1-9]\d{{0,2}}(?:[{_OTHER[mark]}{_GROUPERS}]\d{{3}})+"
+    grouped = rf"[1-9]\d{{0,2}}(?:[{OTHER_MARK[mark]}{_GROUPERS}]\d{{3}})+"
     digits = rf"(?:(?:\d+|{grouped})(?:[{mark}]\d*)?|[{mark}]\d+)(?:e{_SIGN}\d+)?"
     return re.compile(rf"{_SIGN}(?:{digits}|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
 
 
-_NUMBER = {mark: _pattern(mark) for mark in _OTHER}
+_NUMBER = {mark: _pattern(mark) for mark in OTHER_MARK}
 _TO_PLAIN = {
     mark: str.maketrans({mark: ".", "\N{MINUS SIGN}": "-", **dict.fromkeys(other + _GROUPERS)})
-    for mark, other in _OTHER.items()
+    for mark, other in OTHER_MARK.items()
 }
 
 
@@ -61,6 +64,10 @@ def parse_numbers(cells: list[str], dtype: np.dtype[Any], decimal: str | None, d
     for index in map(int, np.flatnonzero(np.isinf(numbers))):
         if "inf" not in plain[index].lower():
             raise BadCell(f"{brief(cells[index])!r} is too large for {dtype}", "a wider dtype, or inf.", index)
+    for index in map(int, np.flatnonzero(abs(numbers) >= 2 ** (np.finfo(dtype).nmant + 1))):
+        if plain[index].lstrip("+-").isdigit() and Decimal(plain[index]) != Decimal(float(numbers[index].real)):
+            advice = "`dtype: int64` beside `file` to keep it, or a decimal point or exponent in it to have it rounded."
+            raise BadCell(f"the integer {brief(cells[index])} would be rounded in {dtype}", advice, index)
     return numbers
 
 
@@ -80,7 +87,7 @@ def _first_misfit(cells: list[str], mark: str) -> int | None:
 
 def _not_a_number(cell: str, mark: str, index: int) -> BadCell:
     if not cell:
-        return BadCell("the cell is empty", "nan, for a missing value.", index)
+        return BadCell("the cell is empty", 'nan for a missing value, or `missing: [""]` beside `file`.', index)
     if is_number(cell):
         problem = f"{brief(cell)!r} is no number where the decimal mark is {mark!r}"
         return BadCell(problem, "one decimal mark throughout the file.", index)
@@ -90,7 +97,8 @@ def _not_a_number(cell: str, mark: str, index: int) -> BadCell:
         advice = "ordinary digits: these are of another width or height."
     else:
         advice = (
-            "a plain number, or nan for a missing value; no dates or labels, and # before a note or a row of units."
+            f"a plain number, or `missing: [{brief(cell, 20)!r}]` beside `file` to read it as nan;"
+            " no dates or labels, and # before a note or a row of units."
         )
     return BadCell(f"{brief(cell)!r} is not a number", advice, index)
 
@@ -106,7 +114,7 @@ def _find_mark(cells: list[str], delimiter: str) -> str:
     mark, doubtful = None, []
     for index, cell in enumerate(cells):
         readings = [each for each, pattern in _NUMBER.items() if pattern.fullmatch(cell)]
-        if len(readings) == 1 and _OTHER[readings[0]] in cell:
+        if len(readings) == 1 and OTHER_MARK[readings[0]] in cell:
             return readings[0]  # 1,234.5 and 1,234,567 also prove that the file groups its digits.
         if len(readings) == 1:
             mark = mark or readings[0]

@@ -1,202 +1,155 @@
-"""CSV as people and spreadsheets save it: finding the columns, and telling the headings from the numbers."""
+"""CSV as people and spreadsheets save it, read as an array of numbers."""
 
 from __future__ import annotations
 
-import csv
 import re
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from anfray.pipeline.data.numerals import NO_VALUE, BadCell, is_number, parse_numbers
+from anfray.pipeline.data.headings import check_headings, count_headings, is_word
+from anfray.pipeline.data.numerals import OTHER_MARK, BadCell, is_number, parse_numbers
+from anfray.pipeline.data.rows import BadRow, Doubt, Row, find_delimiter, is_comment, split, without_margins
 from anfray.pipeline.files import TextFile
 from anfray.pipeline.problems import PipelineError, brief
 
-_DELIMITERS = (";", "\t", "|", ",", " ")  # Where two fit equally well, the earlier wins.
-_SAMPLE_LINES = 200
-_QUANTITY = re.compile(r"[-+]?\d[\d.,]* ?\S{1,4}")  # Alone in its row, "5kg" is a faulty number and no title.
-_ESTIMATE = re.compile(r"\S+ [-+]?\d+[.,]\d+")  # So is "about 6.5", between a header and its numbers.
+_WHICH_COMMA = '`decimal: "."` beside `file` for columns, `decimal: ","` for decimal commas, or `thousands: ","`.'
+_WHICH_GAP = '`missing: [""]` beside `file` to read it as nan, or `skip_empty_rows: true` to leave it out.'
 
 
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
+class TableKeys(NamedTuple):
+    """What a pipeline says of a table, where the file cannot tell."""
+
+    decimal: str | None = None
+    thousands: str | None = None
+    header_lines: int | None = None
+    missing: tuple[str, ...] = ()
+    skip_empty_rows: bool = False
+
+    def given(self) -> list[str]:
+        return [key for key, value in self._asdict().items() if value != self._field_defaults[key]]
 
 
-def read_table(text: TextFile, dtype: np.dtype[Any], decimal: str | None) -> NDArray[Any]:
+def read_table(text: TextFile, dtype: np.dtype[Any], keys: TableKeys, remark: Callable[[str], object]) -> NDArray[Any]:
     """The numbers of a table. One row or one column gives a vector, as from `np.loadtxt`."""
-    lines = [(number, line) for number, line in enumerate(text.lines, 1) if not _is_comment(line)]
-    delimiter = _find_delimiter(lines, decimal)
     try:
-        rows = _without_margins(list(_split(lines, delimiter)))
-        start = _first_row_of_data(rows)
-        header, rows = rows[start - 1] if start else None, rows[start:]
-        if delimiter == "," and decimal is None:
-            _check_commas_divide(header, rows)
-        if delimiter == " ":
-            _check_spaces_divide(rows)
-        _check_shape(header, rows, delimiter)
-        width = len(rows[0].cells)
-        if width == 1:
-            _check_no_gap(lines, after=header.line if header else 0)
-        try:
-            numbers = parse_numbers([cell for row in rows for cell in row.cells], dtype, decimal, delimiter)
-        except BadCell as bad:
-            row, column = divmod(bad.index, width)
-            raise _BadRow(f"column {column + 1}: {bad.problem}", bad.advice, rows[row].line) from None
-    except _BadRow as bad:
+        numbers, doubts = _read(text, dtype, keys)
+    except BadRow as bad:
         problem, advice, line = bad.args
         raise PipelineError(problem, advice, text.place(line)) from None
-    return numbers if 1 in (len(rows), width) else numbers.reshape(len(rows), width)
+    for doubt in doubts:
+        remark(f"{text.place(doubt.line)}: {doubt.reading}. Say which with {doubt.advice}")
+    return numbers
 
 
-class _BadRow(Exception):
-    """A problem, its advice and its line."""
+def _read(text: TextFile, dtype: np.dtype[Any], keys: TableKeys) -> tuple[NDArray[Any], list[Doubt]]:
+    lines = [(number, line) for number, line in enumerate(text.lines, 1) if not is_comment(line, keys.missing)]
+    above = [line for line in lines[: keys.header_lines or 0] if line[0] <= (keys.header_lines or 0)]
+    lines = lines[len(above) :]
+    delimiter = find_delimiter(lines, {mark for mark in (keys.decimal, keys.thousands) if mark})
+    decimal = keys.decimal or OTHER_MARK.get(keys.thousands or "")
 
+    declared = [row for line in above for row in split([line], delimiter) if any(row.cells)][-1:]
+    rows = without_margins([*declared, *_with_nan(split(lines, delimiter), set(keys.missing) - {""})])
+    filled = [row for row in rows if any(row.cells)]
+    count = count_headings(filled) if keys.header_lines is None else len(declared)
+    headings, data = filled[:count], filled[count:]
+    if not data:
+        line = filled[min(1, len(filled) - 1)].line if filled else 1
+        raise BadRow("the file has no row of numbers", "plain numbers, without units, under the header.", line)
+    header, width = headings[-1] if headings else None, len(data[0].cells)
 
-def _is_comment(line: str) -> bool:
-    line = line.lstrip()
-    if line.startswith("```"):  # Markdown's fence, copied with the table.
-        return True
-    return line.startswith("#") and not (NO_VALUE.match(line) and not re.match(r"#+ +\w", line))
-
-
-def _split(lines: Iterable[tuple[int, str]], delimiter: str) -> Iterator[Row]:
-    """The rows that are not blank."""
-    lines = list(lines)
-    reader = csv.reader(
-        (line.strip().replace("\t", " ") + "\n" if delimiter == " " else line + "\n" for _, line in lines),
-        delimiter=delimiter,
-        skipinitialspace=True,
-    )
-    start = 0
+    doubts: list[Doubt] = []
+    if delimiter == "," and decimal is None:
+        doubts += _check_commas_divide(header, data)
+    if delimiter == " ":
+        _check_spaces_divide(data)
+    _check_shape(header, data, delimiter)
+    gaps = [] if keys.skip_empty_rows else _gaps(rows, header, data)
+    if "" in keys.missing:
+        data = list(_with_nan(sorted([*data, *(Row(gap.line, [""] * width) for gap in gaps)]), {""}))
     try:
-        for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            # A quoted cell may span lines in a heading. One that swallows rows of numbers was never meant to.
-            if reader.line_num > start + 1 and any(_has_row_of_numbers(cell, delimiter) for cell in cells):
-                raise _BadRow("a quote that opens here is not closed", "closing or deleting it.", lines[start][0])
-            if any(cells):
-                yield Row(lines[start][0], cells)
-            start = reader.line_num
-    except csv.Error as error:
-        raise _BadRow(f"invalid CSV: {error}", "checking this line's quotes.", lines[start][0]) from None
+        numbers = parse_numbers([cell for row in data for cell in row.cells], dtype, decimal, delimiter)
+    except BadCell as bad:
+        index, column = divmod(bad.index, width)
+        line, advice = data[index].line, bad.advice
+        if index == 0 and not all(map(is_number, data[0].cells)):
+            advice += f" If this row is a heading, `header_lines: {line}`."
+        raise BadRow(f"column {column + 1}: {bad.problem}", advice, line) from None
+    if keys.header_lines is None:
+        doubts += check_headings(headings, data, text, delimiter)
+    if "" not in keys.missing:
+        doubts += _check_gaps(gaps, data)
+    return numbers if 1 in (len(data), width) else numbers.reshape(len(data), width), doubts
 
 
-def _has_row_of_numbers(cell: str, delimiter: str) -> bool:
-    return any(all(is_number(part.strip()) for part in line.split(delimiter)) for line in cell.split("\n")[1:])
+def _with_nan(rows: Iterable[Row], missing: set[str]) -> Iterable[Row]:
+    if not missing:
+        return rows
+    return (Row(row.line, ["nan" if cell in missing else cell for cell in row.cells]) for row in rows)
 
 
-def _find_delimiter(lines: list[tuple[int, str]], decimal: str | None) -> str:
-    """The one that divides the most lines into numbers alone or, failing that, lays the most numbers bare."""
-    sample = list(islice((line for line in lines if re.search(r"\d", line[1])), _SAMPLE_LINES))
+def _gaps(rows: list[Row], header: Row | None, data: list[Row]) -> list[Row]:
+    """The rows with nothing in them that may stand for missing numbers.
 
-    def fit(delimiter: str) -> tuple[int, int]:
-        try:
-            rows = [row.cells for line in sample for row in _split([line], delimiter) if len(row.cells) > 1]
-        except _BadRow:
-            return 0, 0
-        numbers = [[is_number(cell) for cell in cells if cell] for cells in rows]
-        return sum(map(all, numbers)), sum(map(sum, numbers))
-
-    fits = {delimiter: fit(delimiter) for delimiter in _DELIMITERS if delimiter != decimal or _quotes(sample)}
-    # Spaces also stand inside cells: "about 6.5", or with `decimal` given, "1 234,5".
-    whole = sum(is_number(line.strip()) for _, line in sample)
-    if whole and (fits[" "][0] == 0 or (decimal is not None and whole >= fits[" "][0])):
-        del fits[" "]
-    best = max(fits, key=fits.__getitem__)
-    return best if fits[best] > (0, 0) else ";" if decimal == "," else ","
+    Those are rows of empty cells and, in a single column, blank lines among its numbers, unless all are spaced so.
+    """
+    top = header.line if header else 0
+    empty = [row for row in rows if row.line > top and not any(row.cells)]
+    blank = [row for row in empty if not row.cells and data[0].line < row.line < data[-1].line]
+    is_spaced = len(data) > 2 and len({below.line - row.line for row, below in pairwise(data)}) == 1
+    return sorted([row for row in empty if row.cells] + (blank if len(data[0].cells) == 1 and not is_spaced else []))
 
 
-def _quotes(lines: list[tuple[int, str]]) -> bool:
-    """Whether decimal commas are quoted, which leaves the comma free to divide columns."""
-    return any(re.search(r'\d",|,"[-+]?\d', line) for _, line in lines)
+def _check_gaps(gaps: list[Row], data: list[Row]) -> Iterator[Doubt]:
+    """pandas writes a row of NaNs as a spreadsheet writes a blank one, and spreadsheets leave many at the end."""
+    for gap in gaps:
+        if gap.cells and (gap.line < data[-1].line or len(data[0].cells) == 1 == len(gaps)):
+            raise BadRow("this row's cells are empty: it may be blank, or missing numbers", _WHICH_GAP, gap.line)
+    if gaps:
+        yield Doubt("this empty row is left out, but may be missing numbers", _WHICH_GAP, gaps[0].line)
 
 
-def _without_margins(rows: list[Row]) -> list[Row]:
-    """Drop the empty columns at either side, which a spreadsheet keeps."""
-    left = min((next(i for i, cell in enumerate(row.cells) if cell) for row in rows), default=0)
-    right = max((len(row.cells) - next(i for i, cell in enumerate(row.cells[::-1]) if cell) for row in rows), default=0)
-    return [Row(row.line, row.cells[left:right]) for row in rows]
-
-
-def _is_word(cell: str) -> bool:
-    """Whether a cell is meant as text, rather than as a number that is missing or mistyped."""
-    if not cell or is_number(cell) or NO_VALUE.fullmatch(cell):
-        return False
-    return cell[0].isalpha() or sum(map(str.isalpha, cell)) > 1 or not any(map(str.isdigit, cell))
-
-
-def _first_row_of_data(rows: list[Row]) -> int:
-    """Titles and notes may hold numbers, as in "Year,2024", but only above a header that has none."""
-    start = 0
-    for index, row in enumerate(rows):
-        filled = [cell for cell in row.cells if cell]
-        below = rows[index + 1].cells if 0 < index < len(rows) - 1 else []
-        in_column = len(below) == 1 and is_number(below[0])
-        if len(filled) == 1 and (_QUANTITY.fullmatch(filled[0]) or (in_column and _ESTIMATE.fullmatch(filled[0]))):
-            break
-        if not any(map(is_number, filled)) and any(map(_is_word, filled)):
-            start = index + 1
-        elif not _is_word(filled[0]):
-            break
-    if start == len(rows):
-        line = rows[min(1, len(rows) - 1)].line if rows else 1
-        raise _BadRow("the file has no row of numbers", "plain numbers, without units, under the header.", line)
-    return start
-
-
-def _check_commas_divide(header: Row | None, rows: list[Row]) -> None:
+def _check_commas_divide(header: Row | None, rows: list[Row]) -> Iterator[Doubt]:
     """Lines such as `1,5` and `1,234.5` are two columns, unless something hints that each is one number."""
-    split = [row for row in rows if len(row.cells) > 1]
-    if not split or (header is not None and len(header.cells) > 1):
+    divided = [row for row in rows if len(row.cells) > 1]
+    if not divided or (header is not None and len(header.cells) > 1):
         return
     if not all(is_number(",".join(row.cells)) for row in rows):
         return
-    odd = any(re.search(r"^-0,|,0\d|\d[^\d,.]\d{3},", ",".join(row.cells)) for row in split)
+    first = brief(",".join(divided[0].cells))
+    odd = any(re.search(r"^-0,|,0\d|\d[^\d,.]\d{3},", ",".join(row.cells)) for row in divided)
     if header is not None or odd or len({len(row.cells) for row in rows}) > 1:
-        problem = f"{','.join(split[0].cells)!r} may be columns, or one number with a decimal comma or in thousands"
-        advice = 'decimal: "." beside `file` for columns, decimal: "," for decimal commas, or no thousands separators.'
-        raise _BadRow(problem, advice, split[0].line)
+        problem = f"{first!r} may be columns, or one number with a decimal comma or in thousands"
+        raise BadRow(problem, _WHICH_COMMA, divided[0].line)
+    yield Doubt(f"{first!r} is read as columns, but may be one number", _WHICH_COMMA, divided[0].line)
 
 
 def _check_spaces_divide(rows: list[Row]) -> None:
-    if all(is_number(" ".join(row.cells)) for row in rows) and (split := [row for row in rows if len(row.cells) > 1]):
-        problem = f"{' '.join(split[0].cells)!r} may be columns, or one number with spaces between its thousands"
+    if all(is_number(" ".join(row.cells)) for row in rows) and (divided := [row for row in rows if len(row.cells) > 1]):
+        problem = f"{' '.join(divided[0].cells)!r} may be columns, or one number with spaces between its thousands"
         advice = 'commas between the columns or, if there is one column, decimal: "." or decimal: "," beside `file`.'
-        raise _BadRow(problem, advice, split[0].line)
-
-
-def _check_no_gap(lines: list[tuple[int, str]], after: int) -> None:
-    """In a single column, writers quote an empty cell to tell it from a blank row."""
-    for number, line in lines:
-        if number > after and line.strip() == '""':
-            raise _BadRow("the cell is empty", "nan, for a missing value.", number)
+        raise BadRow(problem, advice, divided[0].line)
 
 
 def _check_shape(header: Row | None, rows: list[Row], delimiter: str) -> None:
     first, width = rows[0], len(rows[0].cells)
     for row in rows:
-        if len(row.cells) == 1 < width and _is_word(row.cells[0]):
-            raise _BadRow(f"{brief(row.cells[0])!r} is not a row of numbers", "# before a note.", row.line)
+        if len(row.cells) == 1 < width and is_word(row.cells[0]):
+            raise BadRow(f"{brief(row.cells[0])!r} is not a row of numbers", "# before a note.", row.line)
         if len(row.cells) != width:
             problem = f"this row has {len(row.cells)} of the {width} columns that line {first.line} has"
             if len(row.cells) > width:
                 problem = f"this row has {len(row.cells)} columns, and line {first.line} has {width}"
-            raise _BadRow(problem, "as many numbers in each row; nan for a missing one, # before a note.", row.line)
-    if header is None:
-        numbered = width > 1 and first.cells == [str(column) for column in range(width)]
-        if numbered and len(rows) > 1 and all(re.search("[.,]", cell) for cell in rows[1].cells):
-            problem = "this row may be data, or a header that numbers the columns, as pandas writes"
-            raise _BadRow(problem, "deleting it if it is a header, or else adding a header above it.", first.line)
-    elif delimiter != " " and len(header.cells) > 1 and (width > 1 or delimiter != ","):
-        names = [cell for cell in header.cells if cell]
+            raise BadRow(problem, "as many numbers in each row; nan for a missing one, # before a note.", row.line)
+    if header is not None and delimiter != " " and len(header.cells) > 1 and (width > 1 or delimiter != ","):
+        names = header.filled
         if not header.cells[0] and first.cells[0] and len(names) == width - 1:
             problem = "the first column has no name, so it may hold row numbers rather than data"
-            raise _BadRow(problem, "naming it, or saving without it: index=False in pandas.", header.line)
+            raise BadRow(problem, "naming it, or saving without it: index=False in pandas.", header.line)
         if len(names) > 1 and len(header.cells) != width:
             problem = f"the header {brief(delimiter.join(names))!r} has {len(header.cells)} columns, the rows {width}"
-            raise _BadRow(problem, "semicolons between numbers that hold commas, or # before a title.", header.line)
+            raise BadRow(problem, "semicolons between numbers that hold commas, or # before a title.", header.line)
