@@ -105,6 +105,7 @@ class Activity:
             if self.has(first) or self.has(second):
                 problem = "the array written here may overlap another that the differentiated function is given"
                 _refuse(write, problem, "pass it a .copy()")
+        self._check_reinterpretations()
         for node in self.region.applies():
             if role_of(node) is Role.LIBRARY:
                 self._check_library_call(node)
@@ -126,6 +127,23 @@ class Activity:
             problem = "a gradient cannot pass through a container that grows in a loop, or is rearranged at run time"
             _refuse(node, problem, "write to an array instead")
         _refuse_for_no_rule(node, name)
+
+    def _check_reinterpretations(self) -> None:
+        """Integers carry no gradient, so none may stand for the bits of floats that need one."""
+        sides = {
+            node: (*node.args, *self.region.results[node]) for node in self.region.applies() if _reinterprets(node)
+        }
+        floats = {node: [side for side in each if _carries(side)] for node, each in sides.items()}
+        if not any(self._item(side) in self._varied for each in floats.values() for side in each):
+            return
+        advice = "use arithmetic instead, or give the function a rule with af.custom_vjp"
+        for node in sides:
+            if not _carries(node.args[0]) and any(self._item(side) in self._useful() for side in floats[node]):
+                _refuse(node, "a gradient cannot pass through the bits of a float", advice)
+        active = {side.memory for each in floats.values() for side in each if side.memory and self.has(side)}
+        for node in self.region.applies():
+            if any(array.memory in active and not _carries(array) for array in _written(node)):
+                _refuse(node, "this writes the bits of floats, which a gradient cannot follow", advice)
 
     def _check_custom_rule(self, node: Apply) -> None:
         count, began = node.attrs["outputs"], node.attrs["began"]
@@ -162,6 +180,12 @@ class Activity:
                 "this reshaped or broadcast array may share memory that is written, which a gradient cannot follow",
                 "take a .copy() of it",
             )
+
+
+def _reinterprets(node: Apply) -> bool:
+    """Whether it may read the bytes of one dtype as another."""
+    is_call = role_of(node) is Role.LIBRARY and node.attrs["call"].listed and bool(node.args)
+    return is_call and node.attrs["call"].name.rpartition(".")[2] == "view"
 
 
 def _written(node: Apply) -> list[Node]:

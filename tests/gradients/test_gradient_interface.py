@@ -220,6 +220,53 @@ def test_refusals():
     refused(growing_list, x, match="container that grows")
 
 
+def test_a_gradient_through_the_bits_of_floats_is_refused():
+    def written(x):
+        def loss(v):
+            y = v * v
+            y.view(np.uint64)[0] = 0  # here
+            return y.sum()
+
+        return af.grad(loss)(x)
+
+    def masked(x):
+        def loss(v):
+            bits = v.view(np.int64) & (2**63 - 1)
+            return bits.view(np.float64).sum()  # here
+
+        return af.grad(loss)(x)
+
+    def of_a_scalar(x):
+        def loss(v):
+            bits = v[0].view(np.int64)
+            return bits.view(np.float64) + v[1]  # here
+
+        return af.grad(loss)(x)
+
+    def through_a_buffer(x):
+        def loss(v):
+            buffer = np.zeros(3, np.int64)
+            buffer.view(np.float64)[:] = v
+            return buffer.copy().view(np.float64).sum()  # here
+
+        return af.grad(loss)(x)
+
+    refused(written, sample(3), match="writes the bits")
+    for function in masked, of_a_scalar, through_a_buffer:
+        refused(function, sample(3), match="through the bits")
+
+
+def test_bits_that_only_decide_or_are_constant_need_no_gradient():
+    def by_sign(v):
+        return np.where(v.view(np.int64) < 0, 2 * v, 3 * v).sum()
+
+    def by_constant(v):
+        return (v * np.ones(2).view(np.int64).view(np.float64)).sum()
+
+    assert af.grad(by_sign)(np.array([-1.0, 1])).tolist() == [2, 3]
+    assert af.grad(by_constant)(np.array([-1.0, 1])).tolist() == [1, 1]
+
+
 def test_a_refusal_outside_jit_names_the_function():
     with pytest.raises(af.CompileError, match="with respect to int") as caught:
         af.grad(cubic)(2)
