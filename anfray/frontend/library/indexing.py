@@ -66,6 +66,8 @@ def _entry(b: Builder, value: Value) -> Any:
         b.fail(IndexError(_VALID))
     if ndim(value) > 0:
         return value
+    if numeric.is_wide_int(value):
+        b.evaluate(np.empty(0).__getitem__, value)
     if dtype_of(value) == BOOL_DTYPE:
         raise Refusal("a single bool as an array's index is not supported", "convert it with int()")
     return numeric.as_index(b, value)

@@ -103,9 +103,18 @@ def to_element(b: Builder, value: Value, dtype: DType) -> Any:
     return to_dtype(b, value, dtype)
 
 
+def is_wide_int(value: Value) -> bool:
+    """Whether it is a known Python int that no int64 holds."""
+    return type(value) is int and not python.INT_MIN <= value <= python.INT_MAX
+
+
 def default_dtype(value: Value) -> DType:
     """The dtype of `np.array(value)`."""
-    return UINT64 if type(value) is int and python.INT_MAX < value < 2**64 else dtype_of(value)
+    if not is_wide_int(value):
+        return dtype_of(value)
+    if not 0 < cast(int, value) < 2**64:
+        raise Refusal("NumPy makes an array of objects from an int beyond 64 bits", "convert it with float()")
+    return UINT64
 
 
 # Shapes
@@ -274,6 +283,10 @@ def apply_ufunc(b: Builder, ufunc: np.ufunc, *values: Value, dtype: DType | None
     if ufunc not in elementwise.UFUNCS:
         raise NoRule
     operands = [as_operand(b, value) for value in values]
+    if any(map(is_wide_int, operands)):
+        if queries.is_known(tuple(operands)):
+            return b.evaluate(ufunc, *operands, dtype=dtype)
+        operands = _beside_a_wide_int(b, ufunc, operands, dtype)
     *dtypes, result = loop_dtypes(b, ufunc, operands, dtype)
     operands = [to_dtype(b, operand, dtype) for operand, dtype in zip(operands, dtypes, strict=True)]
     if ufunc is np.power and result.kind == "c" and type(values[1]) is int and 0 < values[1] < 100:
@@ -285,6 +298,17 @@ def apply_ufunc(b: Builder, ufunc: np.ufunc, *values: Value, dtype: DType | None
         fine = b.compute(python.not_, convert(b, is_negative, ScalarType(BOOL_DTYPE, Flavor.PYTHON)))
         b.check(fine, ValueError, "Integers to negative integer powers are not allowed.")
     return b.compute(elementwise.UFUNCS[ufunc], *operands, type_=ScalarType(result, Flavor.EITHER) if either else None)
+
+
+def _beside_a_wide_int(b: Builder, ufunc: np.ufunc, operands: Sequence[Operand], dtype: DType | None) -> list[Any]:
+    """NumPy compares integers with any Python int. Whether another use fails depends only on the dtypes."""
+    others = [x for x in operands if not is_wide_int(x)]
+    if all(flavor(x) is not Flavor.NUMPY for x in others):
+        return [to_dtype(b, x, default_dtype(x)) for x in operands]
+    b.evaluate(ufunc, *(x if is_wide_int(x) else np.empty(0, dtype_of(x)) for x in operands), dtype=dtype)
+    if ufunc not in COMPARISONS or dtype_of(others[0]).kind not in "iu":
+        return list(operands)
+    return [(np.inf if x > 0 else -np.inf) if is_wide_int(x) and not 0 < x < 2**64 else x for x in cast(Any, operands)]
 
 
 def _whole_complex_power(b: Builder, base: Value, exponent: int) -> Value:
@@ -324,7 +348,9 @@ def check_writable(b: Builder, array: Value) -> None:
     if writable is None and not b.guesses.is_apart:
         b.guesses.keep_apart()
     if writable is None:
-        raise Refusal("this array may be read-only, depending on its strides", "write to a .copy() of it")
+        raise Refusal(
+            "this array may overlap itself or be read-only, as its strides decide", "write to a .copy() of it"
+        )
     if not writable:
         b.fail(ValueError("assignment destination is read-only"))
 

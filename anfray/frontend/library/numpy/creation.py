@@ -36,6 +36,8 @@ def _new(b: Builder, value: Value, dims: Sequence[Int], dtype: DType, order: Seq
 
 def _cast_freely(b: Builder, value: Value, dtype: DType) -> Any:
     """NumPy's "unsafe" cast. Only a Python int has to fit."""
+    if numeric.is_wide_int(value):
+        return b.evaluate(np.full, (), value, dtype)[()]
     if flavor(value) is Flavor.PYTHON and dtype_of(value).kind in "fc":
         value = to_dtype(b, value, dtype_of(value))
     elif flavor(value) is Flavor.EITHER and dtype.kind in "iu" and dtype != dtype_of(value):
@@ -48,7 +50,8 @@ def _full(b: Builder, shape: Value, fill_value: Value, dtype: Value = None, orde
     if fill_value is None or order == "K":
         raise NoRule
     dims, value = as_dims(b, shape), numeric.as_operand(b, fill_value)
-    return _new(b, value, dims, dtype_or(b, dtype, numeric.default_dtype(value)), axis_order(order, len(dims)))
+    chosen = numeric.default_dtype(value) if dtype is None else as_dtype(b, dtype)
+    return _new(b, value, dims, chosen, axis_order(order, len(dims)))
 
 
 def _new_like(b: Builder, a: Value, value: Value, dtype: Value, order: Value, shape: Value) -> Value:
@@ -144,6 +147,8 @@ def _copyto(b: Builder, dst: Value, src: Value, casting: Value = "same_kind", wh
     if not is_array(dst) or not isinstance(casting, str):
         raise NoRule
     source, dtype = numeric.as_operand(b, src), dst.dtype
+    if numeric.is_wide_int(source):
+        b.evaluate(np.copyto, np.empty((), dtype), source, casting)
     given = dtype_of(source) if flavor(source) is Flavor.NUMPY else numeric.result_dtype(b, source, dst)
     if not b.evaluate(np.can_cast, given, dtype, casting):
         b.fail(TypeError(f"Cannot cast array data from {given!r} to {dtype!r} according to the rule '{casting}'"))

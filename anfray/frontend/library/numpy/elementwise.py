@@ -20,8 +20,8 @@ from anfray.frontend.values.operators import operate
 from anfray.frontend.values.protocols import truth
 from anfray.frontend.values.queries import is_array, is_scalar
 from anfray.frontend.values.types import array_type_of, dtype_of, flavor, scalar_type, shape_of, type_of
-from anfray.ir.terms import Term
-from anfray.ir.types import BOOL, INT, Flavor
+from anfray.ir.terms import Term, select
+from anfray.ir.types import BOOL, INT, DType, Flavor
 from anfray.ops import elementwise, python, views
 
 
@@ -52,6 +52,7 @@ def _clip(b: Builder, a: Value, min: Value = None, max: Value = None, out: Value
     dtype = numeric.result_dtype(b, result, *(bound for _, bound in bounds))
     if not bounds or dtype.kind in "bc":
         raise NoRule
+    bounds = [(ufunc, _unless_idle(b, bound, ufunc is np.maximum, result.dtype, dtype)) for ufunc, bound in bounds]
     result = to_dtype(b, result, dtype)
     # Between two scalars, NumPy keeps the sign of a zero that equals a bound.
     keeps_ties = dtype.kind == "f" and len(bounds) == 2 and all(is_scalar(bound) for _, bound in bounds)
@@ -61,17 +62,21 @@ def _clip(b: Builder, a: Value, min: Value = None, max: Value = None, out: Value
             is_beyond = result < bound if ufunc is np.maximum else result > bound
             result = numeric.where(b, is_beyond | np.isnan(bound), bound, result)
         else:
-            result = apply_ufunc(b, ufunc, result, _within_range(b, bound, result, ufunc is np.maximum))
+            result = apply_ufunc(b, ufunc, result, bound)
     return result if out is None else numeric.write_result(b, "clip", out, result)
 
 
-def _within_range(b: Builder, bound: Value, array: Term, is_lower: bool) -> Value:
-    """A Python int beyond the range of an integer dtype bounds nothing."""
-    dtype = array.dtype
-    if dtype.kind not in "iu" or dtype == numeric.INT64 or type_of(bound) != INT:
+def _unless_idle(b: Builder, bound: Any, is_lower: bool, own: DType, promoted: DType) -> Any:
+    """NumPy ignores a Python int that bounds no value of the array's own integer dtype."""
+    if own.kind not in "iu" or type_of(bound) != INT:
         return bound
-    limits = np.iinfo(dtype)
-    return b.call(max, bound, limits.min) if is_lower else b.call(min, bound, min(limits.max, python.INT_MAX))
+    end = "min" if is_lower else "max"
+    limit = getattr(np.iinfo(own), end)
+    if isinstance(bound, Term) and not python.INT_MIN < limit < python.INT_MAX:
+        return bound
+    widest = (-np.inf if is_lower else np.inf) if promoted.kind == "f" else getattr(np.iinfo(promoted), end)
+    is_idle = bound <= limit if is_lower else bound >= limit
+    return numeric.where(b, is_idle, promoted.type(widest), to_dtype(b, select(is_idle, 0, bound), promoted))
 
 
 def _part(name: str) -> None:

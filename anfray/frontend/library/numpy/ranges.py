@@ -27,7 +27,7 @@ from anfray.ops import views
 
 def _real_scalars(b: Builder, *values: Value) -> list[Operand]:
     scalars = [numeric.as_operand(b, value) for value in values]
-    if not all(is_scalar(scalar) and dtype_of(scalar).kind in "iuf" for scalar in scalars):
+    if not all(is_scalar(scalar) and numeric.default_dtype(scalar).kind in "iuf" for scalar in scalars):
         raise NoRule
     return scalars
 

@@ -27,7 +27,6 @@ from anfray.ir.operation import NumPyCall, operations
 from anfray.ir.terms import Term
 from anfray.ir.types import ScalarType, array_type
 from anfray.ops.elementwise import UFUNCS
-from anfray.ops.python import INT_MAX, INT_MIN
 from anfray.ops.reductions import COMBINERS
 from anfray.ops.shapes import broadcast
 
@@ -66,7 +65,7 @@ def _by_its_c_loop(b: Builder, ufunc: np.ufunc, args: Sequence[Value]) -> Value:
         except TypeError:
             return None
 
-    if any(type(arg) is int and not INT_MIN <= arg <= INT_MAX for arg in args) or not is_declared_ufunc(ufunc):
+    if any(map(numeric.is_wide_int, args)) or not is_declared_ufunc(ufunc):
         raise NoRule
     operands = [numeric.as_operand(b, arg) for arg in args]
     if (loop := numeric.resolve(b, operands, chosen_loop)) is None:
