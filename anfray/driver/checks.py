@@ -10,7 +10,6 @@ import dataclasses
 import functools
 import gc
 from collections.abc import Sequence
-from itertools import pairwise
 from types import BuiltinMethodType, CellType, FunctionType, MappingProxyType, MethodType
 from typing import Any, NamedTuple
 
@@ -37,7 +36,7 @@ from anfray.boundary.structure import (
     fingerprint,
     is_sparse_class,
 )
-from anfray.ir.types import SCALAR_TYPES, ArrayType, type_of_array, with_run_time_dims
+from anfray.ir.types import SCALAR_TYPES, ArrayType, may_overlap_itself, type_of_array, with_run_time_dims
 
 _KNOWN_GUARDS = {"arguments", "scanned", "variables", "fixed", "functions", "constants", "apart", "wanted"}
 _PARTS = {slice: ("start", "stop", "step"), range: ("start", "stop", "step"), MethodType: ("__func__", "__self__")}
@@ -182,7 +181,10 @@ class Checks:
         """Other sizes are admitted only with this array's own packing, as a version may exist that suits theirs."""
         array, exact = held.value, type_of_array(held.value)
         distances = [abs(array.strides[axis]) for axis in compiled.order if array.shape[axis] != 1]
-        is_ordered = array.size == 0 or all(slower > faster for slower, faster in pairwise([*distances, 0]))
+        is_sorted = distances == sorted(distances, reverse=True)
+        is_ordered = array.size == 0 or (
+            is_sorted and not may_overlap_itself(array.itemsize, array.shape, array.strides)
+        )
         if is_ordered and not compiled.repeated and exact.packing >= compiled.packing:
             self._steps.is_array(*held, compiled.shape, compiled.order, exact.packing)
         else:

@@ -81,7 +81,8 @@ class ArrayType:
     shape: Shape
     order: tuple[int, ...]  # Axes from the slowest in memory to the fastest. Results inherit it, as in NumPy.
     packing: Packing
-    writable: bool | None = True  # None: depends on the path taken.
+    # None: only NumPy may write it, as it may be read-only or have several elements in one place.
+    writable: bool | None = True
     repeated: tuple[int, ...] = ()  # Axes that were broadcast. They decide only how results are laid out.
 
     @property
@@ -196,7 +197,19 @@ def type_of_layout(dtype: DType, shape: Sequence[int], strides: Sequence[int], w
             matched.append(strides[axis] == expected)
             expected *= shape[axis]
     packing = Packing.DENSE if all(matched) else Packing.UNIT if matched[0] else Packing.STRIDED
-    return array_type(dtype, shape, order, packing, writable, (axis for axis in order if not strides[axis]))
+    is_doubtful = writable and may_overlap_itself(dtype.itemsize, shape, strides)
+    repeated = (axis for axis in order if not strides[axis])
+    return array_type(dtype, shape, order, packing, None if is_doubtful else writable, repeated)
+
+
+def may_overlap_itself(itemsize: int, shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """False if each axis steps over all that the faster ones cover, as in any slice of an ordinary array."""
+    covered = itemsize
+    for distance, dim in sorted((abs(stride), dim) for stride, dim in zip(strides, shape, strict=True) if dim > 1):
+        if distance < covered:
+            return True
+        covered += distance * (dim - 1)
+    return False
 
 
 def type_of_array(array: Any) -> ArrayType:

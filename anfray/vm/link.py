@@ -64,5 +64,5 @@ def _input(parameter: Node, homes: Mapping[AliasClass, Target]) -> Input:
     memory, type_ = parameter.memory, parameter.type
     if memory is None or not memory.written:
         return Input(type_)
-    writable = not isinstance(type_, ArrayType) or bool(type_.writable)
+    writable = not isinstance(type_, ArrayType) or type_.writable is not False
     return Input(type_, homes[memory], memory.number, written=memory.visible and writable)

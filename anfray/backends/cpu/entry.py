@@ -154,7 +154,7 @@ class Steps:
         order: Sequence[int],
         packing: Packing | None,
     ) -> None:
-        """Its long axes lie in this order, with strides that all differ. With no packing, it has those of `like`."""
+        """Its long axes lie in this order, and it cannot overlap itself. With no packing, it has those of `like`."""
         words = [WRITABLE * like.flags.writeable, EXACT_STRIDES if packing is None else packing, like.ndim]
         for axis in reversed(order):
             dim = shape[axis]

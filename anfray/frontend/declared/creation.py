@@ -35,6 +35,7 @@ from anfray.frontend.declared.results import (
     like,
     new,
     ordered,
+    overlapping,
     promoted,
     read_only,
     real,
@@ -172,6 +173,7 @@ def _geomspace(start, stop, num=50, endpoint=True, dtype=None, axis=0):
 @in_numpy("meshgrid")
 def _meshgrid(*xi, copy=True, sparse=False, indexing="xy"):
     grids = [new(x, len(xi)) if flag(copy) else shared(new(x, len(xi)), x) for x in xi]
+    grids = grids if flag(copy) or flag(sparse) else list(map(overlapping, grids))
     return list(grids) if not flag(copy) and flag(sparse) and either(True, False) else tuple(grids)
 
 

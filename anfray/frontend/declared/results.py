@@ -197,7 +197,7 @@ def shared(result: Any, source: Any) -> Any:
     if not isinstance(result, ArrayType) or not is_array(source):  # A view of an array that NumPy has just made.
         return new(result, result.ndim, "?") if result.ndim > 1 else result
     may_write = numeric(source).writable  # type: ignore[union-attr]
-    return _in_place(result, may_write or either(True, False))
+    return _in_place(result, either(True, False) if may_write is False else may_write)
 
 
 def new_unless_empty(result: ArrayType, source: Any) -> Any:
@@ -215,6 +215,11 @@ def view(source: Any, count: int | None = None, order: Order | None = None, dtyp
 
 def read_only(result: ArrayType) -> ArrayType:
     return _in_place(result, False)
+
+
+def overlapping(result: ArrayType) -> ArrayType:
+    """A view that may show one element in several places."""
+    return _in_place(result, result.writable and None)
 
 
 def _in_place(result: ArrayType, writable: bool | None) -> ArrayType:

@@ -37,6 +37,7 @@ from anfray.frontend.declared.results import (
     one_or_tuple,
     order_of,
     ordered,
+    overlapping,
     promoted,
     read_only,
     scalar_if_no_axes,
@@ -119,14 +120,14 @@ def _broadcast_arrays(*args, subok=False):
 @declare("numpy.lib.stride_tricks", "sliding_window_view")
 def _windows(x, window_shape, axis=None, *, subok=False, writeable=False):
     windows = view(x, ndim(x) + rank(window_shape), "?")
-    return windows if flag(writeable) else read_only(windows)
+    return overlapping(windows) if flag(writeable) else read_only(windows)
 
 
 @declare("numpy.lib.stride_tricks", "as_strided")
 @sees_layouts
 def _as_strided(x, shape=None, strides=None, subok=False, writeable=True):
     strided = view(x, ndim(x) if shape is None else count(shape), "?")
-    return strided if flag(writeable) else read_only(strided)
+    return overlapping(strided) if flag(writeable) else read_only(strided)
 
 
 for _name, _declaration in ("transpose", _transpose), ("squeeze", _squeeze), ("reshape", _reshape):

@@ -84,8 +84,10 @@ def _has_other_form(f: LlvmFunction, walk: LlvmValue, node: LlvmValue, item: Llv
         dtype, flags = Array.dtype.get(item), Array.flags.get(item).to(I64)
         is_native = DType.byte_order.get(dtype).ne(ord(np.dtype(float).newbyteorder().byteorder))
         is_alike = DType.cls.get(dtype).eq(_Node.part(node, 0)) & (flags & WRITABLE).eq(_Node.part(node, 1).to(I64))
-        is_in_order = (count < 2) | (flags & _C_CONTIGUOUS).ne(0)
-        f.ret(is_native & is_alike & is_in_order & Array.ndim.get(item).to(I64).eq(count))
+        _fails_unless(is_native & is_alike & Array.ndim.get(item).to(I64).eq(count))
+        with f.when((flags & _C_CONTIGUOUS).eq(0)):  # A vector may have gaps, but must not repeat one element.
+            f.ret(count.eq(1) & f.load(I64, Array.strides.get(item)).ne(0))
+        f.ret(True)
     kind = test.eq(tests.CONTAINER).select(_Node.detail.get(node), f.const(PTR, 0))
     with f.when(f.load(I32, item).ne(1)):  # Its count of references.
         _Walk.items.add(walk, 30)

@@ -153,7 +153,7 @@ def is_array(s: _Step) -> LlvmValue:
     wrong |= (Array.flags.get(array).to(I64) & WRITABLE).ne(s.number(2)) | Array.ndim.get(array).to(I64).ne(ndim)
     s.fail_if(wrong)
     end, itemsize = s.after(5) + ndim * (3 * WORD), DType.itemsize.get(dtype)
-    packing, size, previous = f.variable(I64, Packing.DENSE), f.variable(I64, 1), f.variable(I64, 0)
+    packing, size, covered = f.variable(I64, Packing.DENSE), f.variable(I64, 1), f.variable(I64, itemsize)
     with f.range(s.after(5).to(I64), end.to(I64), 3 * WORD) as at:
         axis, length, exact = (f.load(I64, at.to(PTR) + word * WORD) for word in range(3))
         dim, stride = f.load(I64, Array.shape.get(array) + axis), f.load(I64, Array.strides.get(array) + axis)
@@ -162,8 +162,8 @@ def is_array(s: _Step) -> LlvmValue:
             distance, is_first = f.intrinsic("smax", stride, -stride), size.get().eq(1)
             gapped = is_first.select(f.const(I64, Packing.STRIDED), Packing.UNIT)
             found = stride.eq(size.get() * itemsize).select(f.const(I64, Packing.DENSE), gapped)
-            packing.set(f.intrinsic("smin", packing.get(), (distance > previous.get()).select(found, EXACT_STRIDES)))
-            previous.set(distance)
+            packing.set(f.intrinsic("smin", packing.get(), (distance >= covered.get()).select(found, EXACT_STRIDES)))
+            covered.set(covered.get() + distance * (dim - 1))
             size.set(size.get() * dim)
     s.fail_if(wanted.ne(EXACT_STRIDES) & wanted.ne(size.get().eq(0).select(Packing.DENSE, packing.get())))
     return end
