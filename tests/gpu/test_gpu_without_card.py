@@ -209,3 +209,17 @@ def test_a_missing_library_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "anfray.backends.gpu.device", None)
     with pytest.raises(af.DeviceError, match=r"GPU:0 needs CUDA's libraries, which anfray\[cuda13\]"):
         open_device("native", Target("GPU"))
+
+
+def test_the_plan_says_why_a_call_is_cut_to_the_cpu():
+    def noisy(x, rng):
+        kept = []
+        while len(kept) < x[0]:
+            kept.append(rng.normal())
+        return np.unwrap(x * kept[0])
+
+    plan = str(af.jit(noisy, target="GPU").explain(np.ones(3), np.random.default_rng(0)))
+    assert "normal is native only on a CPU" in plan
+    assert "list.append works on an object that only a CPU can hold" in plan
+    assert "unwrap is a library call" in plan
+    assert "Python" not in plan

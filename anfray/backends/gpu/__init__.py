@@ -24,13 +24,16 @@ def _lacks(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str
     from anfray.kernels import OperationUse
 
     name = op.title_with(attrs)
+    use = OperationUse(op, args, result, attrs)
+    if op.role is Role.LIBRARY and attrs["call"].listed:
+        return f"{name} is native only on a CPU" if writer_for(use) else f"{name} is a library call"
     if op.role is Role.LIBRARY:
-        return f"{name} runs in Python"
+        return f"{name} works on an object that only a CPU can hold"
     if op.role is Role.HOST or op is host.fail:
         return None
     if any(isinstance(type_, ObjectType) for type_ in (*args, *getattr(result, "items", [result]))):
         return f"{name} works on an object that only a CPU can hold"
-    if writer_for(OperationUse(op, args, result, attrs)) and _calls_numpy(op, args, result, attrs):
+    if writer_for(use) and _calls_numpy(op, args, result, attrs):
         return f"{name} is native only on a CPU"
     return None
 
