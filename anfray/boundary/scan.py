@@ -99,11 +99,14 @@ class Scan:
     would otherwise be walked at each call, and make a new version of code that never reads it.
 
     `room` is how many more items it may look at. Beyond that it refuses, as Python would not have had to look.
+
+    If it `is_only_one`, as for a saved program, no later call will ask whether the values have changed.
     """
 
     __slots__ = (
         "described",
         "growing",
+        "is_only_one",
         "leaves",
         "numbers",
         "objects",
@@ -121,7 +124,9 @@ class Scan:
         room: int = UNLIMITED,
         wanted: Container[str] | None = None,
         survey: Callable[..., Findings] = survey,
+        is_only_one: bool = False,
     ) -> None:
+        self.is_only_one = is_only_one
         self.described: list[Scanned] = []  # One for each argument or variable. Keywords' names precede their values.
         self.leaves: list[Any] = []
         self.objects: list[Any] = []  # Functions and mutable objects, which the program may hand back or change.
@@ -133,7 +138,7 @@ class Scan:
 
     def continued(self) -> Scan:
         """A scan that goes on from this one's leaves and objects, with descriptions of its own."""
-        scan = Scan(self.growing, self.room, self.wanted, self.survey)
+        scan = Scan(self.growing, self.room, self.wanted, self.survey, self.is_only_one)
         scan.surveying = self.surveying
         scan.leaves, scan.objects, scan.numbers = list(self.leaves), list(self.objects), dict(self.numbers)
         return scan
@@ -340,8 +345,8 @@ def _scan_sparse(scan: Scan, value: Any) -> Scanned:
 
 
 def _scan_library_object(scan: Scan, value: Any) -> Scanned:
-    """Such as a spline. Its state is its own, so only Python can use it."""
-    if is_stock_distribution(value):
+    """Such as a spline. Its state is its own, so no call could tell whether it has changed."""
+    if scan.is_only_one or is_stock_distribution(value):
         return Fixed(value)
     return Unsupported(f"a {type(value).__name__}", MOVE_IT_OUT)
 

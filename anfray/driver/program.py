@@ -89,10 +89,11 @@ class _SourceProgram(_Program):
 
 @compiling()
 def compile_program(settings: Settings, args: tuple[Any, ...], kwargs: dict[str, Any]) -> SavedProgram | _SourceProgram:
+    translated = functools.partial(translate, settings.function, args, kwargs, settings.where)
     try:
-        translation = translate(settings.function, args, kwargs, settings.where, Options(run_time_dims=True))
+        translation = translated(Options(run_time_dims=True, is_for_a_file=True))
     except CompileError:  # It may need some size to be known.
-        translation = translate(settings.function, args, kwargs, settings.where, Options(run_time_dims=False))
+        translation = translated(Options(run_time_dims=False, is_for_a_file=True))
     overlapping = overlapping_groups(translation.scan.leaves)
     try:
         document, weights = write_program(translation, settings.function, len(args), overlapping, settings.target)

@@ -53,6 +53,7 @@ class Options:
     room: int = UNLIMITED  # For the scan. With a limit there, translating has one too.
     shares_callees: bool = False  # Only for a CPU: calls cost other devices more.
     saves_checkpoints: bool = False  # A loop must then stay one call, though it tests a flag.
+    is_for_a_file: bool = False  # Then what the function reads, other than its weights, is fixed for good.
     survey: Callable[..., Findings] = survey  # See `Scan`.
     supervisor: Any = None  # An `interpreter.Supervisor`.
 

@@ -100,7 +100,8 @@ class _Translator(Interpreter):
         self.is_strict, self.supervisor = options.is_strict, options.supervisor or Supervisor()
         self.shared_calls = SharedCalls() if options.shares_callees else None
         wanted = None if options.room == UNLIMITED else options.wanted | guesses.wanted
-        scan = Scan({*options.growing, *guesses.kinds.by_site, *guesses.uncopied}, options.room, wanted, options.survey)
+        growing = {*options.growing, *guesses.kinds.by_site, *guesses.uncopied}
+        scan = Scan(growing, options.room, wanted, options.survey, is_only_one=options.is_for_a_file)
         guesses.uncopied.update({dict}.intersection(options.growing))
         scan.add_arguments(args, kwargs)
         self.caller = Caller(self, scan, options)

@@ -52,7 +52,7 @@ def read_shape(data: Any, lowest: int = 0) -> tuple[int | None, ...]:
     return tuple(None if dim is None else integer(dim, lowest) for dim in per_axis(data))
 
 
-class _Constants(Codec):
+class Constants(Codec):
     max_depth, max_int_bytes = MAX_DEPTH, 512
 
     def class_name(self, cls: type) -> str:
@@ -94,7 +94,7 @@ class _Constants(Codec):
         raise unexpected(data, "a constant")
 
 
-CONSTANTS = _Constants()
+CONSTANTS = Constants()
 
 # Forms
 

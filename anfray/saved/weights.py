@@ -4,22 +4,66 @@ from __future__ import annotations
 
 import math
 import random
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from anfray.api.resident import Resident
-from anfray.boundary.checks import entry, integer, per_axis, require, row, tag_of, unexpected
+from anfray.boundary.checks import entry, integer, per_axis, require, row, tag_of, typed, unexpected
 from anfray.boundary.classes import is_generator_class
+from anfray.boundary.containers import FACTORIES
 from anfray.runtime.arrays import Parameter, plain_array
 from anfray.runtime.layout import dense_copy, overlapping, window_of
 from anfray.saved import values
 from anfray.saved.container import Buffer
 from anfray.saved.reading import read_target
-from anfray.saved.values import CONSTANTS
+from anfray.saved.values import CONSTANTS, Constants
 
 _ALIGNMENT = 16
+_FACTORIES = {None: None} | {cls.__name__: cls for cls in FACTORIES}
+
+
+class _Containers(Constants):
+    """A weight may also be a container that no constant can be."""
+
+    containers = (*Constants.containers, SimpleNamespace)
+
+    def write_other(self, value: Any) -> Any:
+        cls = type(value)
+        if cls is set:
+            return ["set", self.write(list(value))]
+        if cls is deque:
+            return ["deque", self.write(list(value)), value.maxlen]
+        if cls is Counter:
+            return ["Counter", self.write(dict(value))]
+        if cls is defaultdict and value.default_factory in _FACTORIES.values():
+            return ["defaultdict", self.write(dict(value)), getattr(value.default_factory, "__name__", None)]
+        return super().write_other(value)
+
+    def read(self, data: Any, depth: int = 0) -> Any:
+        def inner(items: Any, cls: type) -> Any:
+            require(tag_of(items) == "make", "a container has no items")  # So each level counts toward the depth.
+            return typed(self.read(items, depth), cls)
+
+        match data:
+            case ["set", items]:
+                try:
+                    return set(inner(items, list))
+                except TypeError:
+                    raise unexpected(items, "the items of a set") from None
+            case ["deque", items, limit]:
+                return deque(inner(items, list), None if limit is None else integer(limit, 0))
+            case ["Counter", entries]:
+                return Counter(inner(entries, dict))
+            case ["defaultdict", entries, str() | None as factory] if factory in _FACTORIES:
+                return defaultdict(_FACTORIES[factory], inner(entries, dict))
+        return super().read(data, depth)
+
+
+_CONTAINERS = _Containers()
 
 
 def write_weights(weights: Sequence[Any]) -> tuple[list[Any], list[Buffer]]:
@@ -67,7 +111,7 @@ def _write_weight(weight: Any, view: Any) -> Any:
         return ["global generator", "random"]
     if is_generator_class(type(weight)):
         return CONSTANTS.write_generator(weight)
-    return CONSTANTS.write(weight)
+    return _CONTAINERS.write(weight)
 
 
 def read_weights(entries: Sequence[Any], buffers: Sequence[Buffer]) -> list[Any]:
@@ -89,7 +133,7 @@ def _read_weight(data: Any, buffers: Sequence[Buffer]) -> Any:
             return random.random.__self__  # type: ignore[attr-defined]
         case ["generator", "numpy.random.Generator" | "numpy.random.RandomState" | "random.Random" as name, state]:
             return CONSTANTS.read_generator(name, state)
-    return CONSTANTS.read(data)
+    return _CONTAINERS.read(data)
 
 
 def _read_view(data: Any, buffers: Sequence[Buffer]) -> Any:

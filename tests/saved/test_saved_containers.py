@@ -97,3 +97,34 @@ def test_a_file_that_lies_about_its_calls(function, tmp_path):
             loaded += 1
             program(sample(7))
     assert loaded
+
+
+def test_captured_containers_are_weights(tmp_path):
+    allowed, recent = set(range(0, 300, 3)), collections.deque([1.0, 2.0], maxlen=3)
+    counts, groups = collections.Counter([1, 1, 4]), collections.defaultdict(set, {1: {(2, 3)}})
+
+    def look_up(keys):
+        found = [(key in allowed, counts[key], key in groups, recent[key]) for key in keys.tolist()]
+        return found, recent.maxlen, [len(group) for group in groups.values()]
+
+    af.jit(look_up).compile(keys := np.arange(2)).save(path := tmp_path / "saved.anfray")
+    assert af.load(path)(keys) == look_up(keys)
+
+
+@pytest.mark.parametrize(
+    "weight",
+    [
+        ["set", ["make", "list", [], [["make", "list", [], []]]]],
+        ["set", ["set", 1]],
+        ["deque", ["make", "list", [], []], -1],
+        ["defaultdict", ["make", "dict", [], []], "open"],
+    ],
+)
+def test_a_file_with_a_malformed_container(weight, tmp_path):
+    allowed = set(range(300))
+    af.jit(lambda x: x[0] in allowed).compile(np.arange(2)).save(path := tmp_path / "saved.anfray")
+    document = unpacked(path)
+    document["program"]["weights"][0]["value"] = weight
+    path.write_bytes(sealed(document))
+    with pytest.raises(ValueError, match="not a valid saved program"):
+        af.load(path)

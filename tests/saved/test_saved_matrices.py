@@ -101,3 +101,17 @@ MADE = ["make", "scipy.sparse.csc_matrix", [], [value(0), value(1), value(1), ["
 def test_a_file_cannot_have_scipy_work_on_a_matrix_of_its_making(tmp_path, steps):
     with pytest.raises(ValueError, match=r"sparse matrix|csc_matrix"):
         loaded(tmp_path / "p.anfray", [array("float64", None), array("int32", None)], steps)
+
+
+def test_plain_attributes_of_a_librarys_object_are_fixed(reloaded):
+    a = sp.coo_array(np.eye(3, 4, dtype=np.float32))
+
+    def scaled(x):
+        return x.astype(a.dtype) * a.nnz + a.shape[1] + (a.format == "coo") + isinstance(a, np.ndarray)
+
+    np.testing.assert_array_equal(reloaded(scaled, x := np.ones(2))(x), scaled(x), strict=True)
+    uses = lambda x: a @ x, lambda x: x * a, lambda x: a.sum(), lambda x: a.data, lambda x: a.resize(2, 2), lambda x: a
+    for use in uses:
+        with pytest.raises(af.CompileError):
+            af.jit(use).compile(np.ones(4))
+    assert a.shape == (3, 4)
