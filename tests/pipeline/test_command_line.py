@@ -53,7 +53,7 @@ def test_solve_runs_in_process(configs):
 
 
 def test_a_stage_that_python_runs_keeps_its_loop_on_its_device():
-    one_stage("scale = max({2, 3})\n    for _ in range(9): x = x * np.float32(scale) - 1\n    return x")
+    one_stage("scale = len(bytearray(3))\n    for _ in range(9): x = x * np.float32(scale) - 1\n    return x")
     Path("job.yaml").write_text(Path("job.yaml").read_text().replace("args:", "target: Ascend, args:"))
     Path("job.py").write_text(Path("job.py").read_text().replace("    scale", "    x = x.astype('f4')\n    scale"))
     assert "runs in Python" in anfray("explain job.yaml").stdout
