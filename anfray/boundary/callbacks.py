@@ -6,10 +6,10 @@ import functools
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from types import FrameType, FunctionType, ModuleType
-from typing import Any, cast
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from anfray.boundary.schema import Form, has_form
 from anfray.boundary.structure import leaves_of
 from anfray.ir.types import ScalarType, TupleType
 from anfray.ops import host
+
+_Place: TypeAlias = tuple[str, int, str]  # A file, a line and a function.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,7 +44,7 @@ class PythonCall(host.LibraryCall):
         else:
             if type(function) is functools.partial and function.func is call_method:  # Its frame would be named.
                 function, args = getattr(args[0], *function.args), args[1:]
-            result = frame_at(location.filename, location.line, location.function)(function, args, dict(keywords))
+            result = _call_from(location[:3], function, args, dict(keywords))
         return self.take_apart(result)
 
     def split_arguments(self) -> tuple[tuple[Reconstruction, ...], dict[str, Reconstruction]]:
@@ -109,14 +111,37 @@ def _globals_of(filename: str) -> dict[str, Any]:
     return next((each for each in modules if each.get("__file__") == filename), stand_in)
 
 
-_CALLING = (lambda function, args, keywords: function(*args, **keywords)).__code__
+@functools.lru_cache(maxsize=256)
+def _calling_code(count: int, keywords: tuple[str, ...]) -> CodeType:
+    """Of `lambda function, _0, _1: function(_0, keyword=_1)`, which needs neither a tuple nor a dict.
+
+    The keywords may come from a file, so they are put in as constants, and never as source.
+    """
+    names = [f"_{number}" for number in range(count)]
+    by_keyword = dict(zip(names[count - len(keywords) :], map(sys.intern, keywords), strict=True))
+    given = ", ".join(f"{name}={name}" if name in by_keyword else name for name in names)
+    module = compile(f"lambda function, {', '.join(names)}: function({given})", "", "eval")
+    (code,) = (each for each in module.co_consts if type(each) is CodeType)
+
+    def renamed(constant: Any) -> Any:
+        return tuple(map(renamed, constant)) if type(constant) is tuple else by_keyword.get(constant, constant)
+
+    return code.replace(co_consts=renamed(code.co_consts))
 
 
 @functools.lru_cache(maxsize=4096)
-def frame_at(filename: str, line: int, name: str) -> Callable[[Any, Any, dict[str, Any]], Any]:
-    """It calls a function as if from this line, which is then the one that the function's warnings name."""
-    code = _CALLING.replace(co_filename=filename, co_firstlineno=line, co_name=name, co_qualname=name)
+def frame_at(filename: str, line: int, name: str, count: int, keywords: tuple[str, ...]) -> Callable[..., Any]:
+    """It calls a function as if from this line, which is then the one that the function's warnings name.
+
+    It takes the function and then `count` arguments, of which `keywords` names the last.
+    """
+    code = _calling_code(count, keywords)
+    code = code.replace(co_filename=filename, co_firstlineno=line, co_name=name, co_qualname=name)
     return FunctionType(code, _globals_of(filename))
+
+
+def _call_from(place: _Place, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return frame_at(*place, len(args) + len(kwargs), tuple(kwargs))(function, *args, *kwargs.values())
 
 
 def warn_at(message: Any, category: type[Warning], filename: str, line: int) -> None:
@@ -132,7 +157,7 @@ def _calling_thread() -> int:
     return (threading.main_thread() if thread.name.startswith("anfray") else thread).ident or 0
 
 
-def _frame_up(location: Location, level: int) -> Callable[[Any, Any, dict[str, Any]], Any]:
+def _frame_up(location: Location, level: int) -> _Place:
     """The frame that a `stacklevel` names: among those of compiled code, or else among its callers'."""
     stack = [each[:3] for each in location.stack()]
     frame: FrameType | None = sys._current_frames()[_calling_thread()]
@@ -144,14 +169,14 @@ def _frame_up(location: Location, level: int) -> Callable[[Any, Any, dict[str, A
         if is_outside and not is_own and (code.co_filename, code.co_name) != location.stack()[-1][0:3:2]:
             stack.append((code.co_filename, frame.f_lineno, code.co_name))
         is_outside, frame = is_outside or is_own, frame.f_back
-    return frame_at(*stack[max(1, min(level, len(stack))) - 1])
+    return stack[max(1, min(level, len(stack))) - 1]
 
 
 def report_from(location: Location, function: Any, /, *args: Any, stacklevel: int = 1, **kwargs: Any) -> None:
     """Warn or log, as the user's own line would have."""
     if (wanted := kwargs.get("exc_info")) and not isinstance(wanted, BaseException | tuple):
         kwargs["exc_info"] = sys._current_exceptions().get(_calling_thread()) or (None, None, None)
-    _frame_up(location, stacklevel)(function, args, kwargs)
+    _call_from(_frame_up(location, stacklevel), function, args, kwargs)
 
 
 def first_of(result: Any, *updates: Any) -> Any:

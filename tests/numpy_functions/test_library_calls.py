@@ -1,6 +1,7 @@
 """NumPy's and SciPy's functions that have no rule, and random numbers."""
 
 import math
+import signal
 import subprocess
 import sys
 import warnings
@@ -230,3 +231,36 @@ def test_compiling_draws_nothing():
     before = states()
     af.jit(define(RANDOM, SHARED=shared), strict=True).explain(np.zeros(4), 5, rng, legacy)
     assert states() == before
+
+
+def test_the_callers_error_state_is_back_whenever_its_python_runs():
+    """Library calls ignore floating-point errors, and a loop of them sets that only once."""
+    seen, before = [], np.geterr()
+
+    def stop(*args):
+        seen.append(np.geterr())
+        raise KeyboardInterrupt
+
+    @af.jit(strict=True)
+    def spin(x, trips):
+        y = np.unwrap(x)[1]
+        while trips != 0:
+            trips, y = max(trips - 1, -1), y * 0.5 + 1
+        return np.linalg.pinv(x.reshape(2, 2)), y
+
+    with warnings.catch_warnings(action="error"):
+        af.jit(lambda x: [np.unwrap(x) for _ in range(3)], strict=True)(np.array([np.inf, np.inf]))
+    spin(np.ones(4), 3)
+    seen.append(np.geterr())
+    with pytest.raises(np.linalg.LinAlgError):
+        spin(np.full(4, np.nan), 3)
+    seen.append(np.geterr())
+    earlier = signal.signal(signal.SIGVTALRM, stop)
+    try:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+        with pytest.raises(KeyboardInterrupt):
+            spin(np.ones(4), -1)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, earlier)
+    assert seen == [before] * 3

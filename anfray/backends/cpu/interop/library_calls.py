@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 
 import numpy as np
 
@@ -38,16 +36,15 @@ def write_call(s: NativeStep, *values: Parts, call: PythonCall) -> list[Parts]:
     args = [maker.make(each, values) for each in (*positional, *named.values())]
     is_method = type(call.function) is functools.partial and call.function.func is call_method
     method = maker.constant(Made(sys.intern, call.function.args)) if is_method else None  # type: ignore[attr-defined]
-    with _floating_point_errors_ignored(maker) if call.listed or call.function is np.array else nullcontext():
-        if call.listed:
-            result = _from_the_users_line(s, maker, call, method, args, list(named))
-        elif method is not None and not named:
-            result = c_call(
-                f, "PyObject_VectorcallMethod", PTR, method, maker.in_a_row(args), len(args), f.const(PTR, 0)
-            )
-        else:
-            result = maker.call(maker.constant(call.function), args, list(named))
-        error = _caught(f, result)
+    if call.listed or call.function is np.array:
+        _ignore_floating_point_errors(maker)
+    if call.listed:
+        result = _from_the_users_line(s, maker, call, method, args, tuple(named))
+    elif method is not None and not named:
+        result = c_call(f, "PyObject_VectorcallMethod", PTR, method, maker.in_a_row(args), len(args), f.const(PTR, 0))
+    else:
+        result = maker.call(maker.constant(call.function), args, list(named))
+    error = _caught(f, result)
     maker.drop(*args)
     location = maker.constant(s.step.location)
     with f.when(result.eq(0), likely=False):
@@ -71,30 +68,31 @@ def _stop_if_cancelled(s: NativeStep) -> None:
         s.f.ret(CANCELLED)
 
 
-@contextmanager
-def _floating_point_errors_ignored(maker: Maker) -> Iterator[None]:
-    variable = maker.constant(Made(slow_paths.error_state_variable))
-    token = maker.new("PyContextVar_Set", variable, maker.constant(Made(slow_paths.ignoring_errors)))
-    yield
-    c_call(maker.f, "PyContextVar_Reset", I32, variable, token)
-    maker.drop(token)
+def _ignore_floating_point_errors(maker: Maker) -> None:
+    """Until the caller's own Python next runs: see `support.calls`. Setting it for each call would double the cost."""
+    with maker.f.when(State.error_token.get(maker.state).eq(0), likely=False):
+        variable = maker.constant(Made(slow_paths.error_state_variable))
+        token = maker.new("PyContextVar_Set", variable, maker.constant(Made(slow_paths.ignoring_errors)))
+        State.error_variable.set(maker.state, variable)
+        State.error_token.set(maker.state, token)
 
 
 def _from_the_users_line(
-    s: NativeStep, maker: Maker, call: PythonCall, method: LlvmValue | None, args: list[LlvmValue], keywords: list[str]
+    s: NativeStep,
+    maker: Maker,
+    call: PythonCall,
+    method: LlvmValue | None,
+    args: list[LlvmValue],
+    keywords: tuple[str, ...],
 ) -> LlvmValue:
     """Through a frame of that line, which is the one that the library's warnings name."""
-    f, location, count = s.f, s.step.location, len(args) - len(keywords)
     if method is None:
-        function = new_reference(f, maker.constant(call.function))
+        function = new_reference(s.f, maker.constant(call.function))
     else:
-        function = maker.new("PyObject_GetAttr", args[0], method)
-    given = [function, maker.tuple_of([new_reference(f, arg) for arg in args[method is not None : count]])]
-    given.append(maker.new("PyDict_New"))
-    for keyword, arg in zip(keywords, args[count:], strict=True):
-        c_call(f, "PyDict_SetItem", I32, given[-1], maker.constant(keyword), arg)
-    result = maker.call(maker.constant(Made(frame_at, (location.filename, location.line, location.function))), given)
-    maker.drop(*given)
+        function, args = maker.new("PyObject_GetAttr", args[0], method), args[1:]
+    frame = maker.constant(Made(frame_at, (*s.step.location[:3], len(args), keywords)))
+    result = maker.call(frame, [function, *args])
+    maker.drop(function)
     return result
 
 

@@ -81,7 +81,7 @@ def _run(
     State.callbacks.set(state, plan + CallPlan.CALLBACKS)
     for field in (State.thread_state, State.next_signal_check, State.cancelled, State.spare_owners):
         field.set(state, 0)
-    for field in (State.gil_dropped_at, State.keeps_gil_until, State.clock, State.scipy_errors):
+    for field in (State.gil_dropped_at, State.keeps_gil_until, State.clock, State.scipy_errors, State.error_token):
         field.set(state, 0)
     State.context.set(state, context)
     State.constants.set(state, CallPlan.constants.get(plan))
@@ -100,6 +100,7 @@ def _run(
     )
     status = f.call(CallPlan.main.get(plan), I32, state, inputs)
     call(f, "anfray.take_gil", VOID, state)
+    _restore_error_state(state)
     _WORK_DONE.add(f.symbol("anfray.work_done"), FUEL - State.fuel.get(state))
     with f.when(State.clock.get(state).ne(0)):
         with _error_set_aside(f) as raised:
@@ -130,6 +131,16 @@ def _error_set_aside(f: LlvmFunction) -> Iterator[str]:
     f.place(raised)
     drop_references(f, saved, f.const(I64, 3 * WORD))
     f.place(done)
+
+
+def _restore_error_state(state: LlvmValue) -> None:
+    """With the GIL, before a callback, a signal handler or the caller goes on. Library calls leave it ignoring all."""
+    f = state.function
+    with f.when((token := State.error_token.get(state)).ne(0)), _error_set_aside(f) as raised:
+        State.error_token.set(state, 0)
+        failed = call(f, "PyContextVar_Reset", I32, State.error_variable.get(state), token).ne(0)
+        call(f, "Py_DecRef", VOID, token)
+        f.jump_if(failed, raised)
 
 
 def _as_tuple(f: LlvmFunction, signature: LlvmValue, fill: Callable[[LlvmValue], LlvmValue]) -> LlvmValue:
@@ -211,6 +222,7 @@ def write_calls(module: LlvmModule) -> None:
     def callback(f: LlvmFunction, state: LlvmValue, number: LlvmValue, slots: LlvmValue) -> LlvmValue:
         """The results take the place of the arguments. Returns a status."""
         call(f, "anfray.take_gil", VOID, state)
+        _restore_error_state(state)
         _run_deferred_if(state, number > FAIL)
         record = State.callbacks.get(state) + number * CallbackRecord.BYTES
         context, signature = State.context.get(state), CallbackRecord.args.get(record)
@@ -279,6 +291,7 @@ def write_calls(module: LlvmModule) -> None:
             _run_deferred_if(state, due.ne(0))
             with f.when(due.ne(0) & State.handles_signals.get(state).ne(0)):
                 call(f, "anfray.take_gil", VOID, state)
+                _restore_error_state(state)
                 with f.when(call(f, "PyErr_CheckSignals", I32).ne(0)):
                     f.ret(RAISED)
         with f.when(~keeps_gil & State.thread_state.get(state).eq(0)):

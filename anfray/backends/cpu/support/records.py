@@ -95,9 +95,12 @@ class State:
     deferred = Field(128, PTR)  # The Deferred records, up to one whose size is 0.
     clock = Field(136)  # How many steps have been deferred since they were last run.
     scipy_errors = Field(144)  # What SciPy's error state was found to be, or 0 until a step has asked.
+    # While library calls have NumPy's error state set aside: the token that brings it back, and its context variable.
+    error_token = Field(152, PTR)
+    error_variable = Field(160, PTR)
     # The arguments of the FAIL callback.
-    status = Field(152)
-    DETAILS = 160
+    status = Field(168)
+    DETAILS = 176
     BYTES = DETAILS + MAX_DETAILS * WORD
 
 
