@@ -61,6 +61,7 @@ class Formula:
     cost: int  # The operations behind one element. Those of cost 0 may be repeated.
     order: tuple[int, ...] = ()
     memory: AliasClass = TEMPORARY
+    is_zeros: bool = False
 
 
 Operand: TypeAlias = Array | Formula | Element
@@ -112,10 +113,12 @@ def checked_size(b: LoopBuilder, dtype: DType, fastest_first: Sequence[Value]) -
     return size
 
 
-def allocate(b: LoopBuilder, dtype: DType, shape: Dims, order: Sequence[int], memory: AliasClass) -> Array:
+def allocate(
+    b: LoopBuilder, dtype: DType, shape: Dims, order: Sequence[int], memory: AliasClass, zeroed: bool = False
+) -> Array:
     size = checked_size(b, dtype, [shape[axis] for axis in reversed(order)])
     owner, pointer = b.value(Handle.OWNER), b.value(Handle.POINTER)
-    b.statements.append(loop_ir.Allocate(owner, pointer, size, b.location))
+    b.statements.append(loop_ir.Allocate(owner, pointer, size, b.location, zeroed))
     b.add_buffer(owner, pointer, memory, fresh=True)
     return dense_array(b, dtype, shape, order, pointer)
 
@@ -296,7 +299,7 @@ def stored(b: LoopBuilder, operand: Any) -> Array:
     if isinstance(operand, Array):
         return operand
     order = operand.order or range(len(operand.shape))
-    array = allocate(b, operand.dtype, operand.shape, order, operand.memory)
+    array = allocate(b, operand.dtype, operand.shape, order, operand.memory, operand.is_zeros)
     elements = fill(b, array, operand, order)
     array.elements = None if operand.memory.written else elements or None
     return array

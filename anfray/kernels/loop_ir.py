@@ -95,6 +95,7 @@ class Allocate:
     pointer: Value
     size: Value
     location: Location
+    zeroed: bool = False  # It starts as zeros. Only a backend that offers this is asked for it.
 
 
 @dataclass(eq=False, slots=True)
@@ -225,6 +226,8 @@ class Launch:
     args: tuple[Value, ...]
     results: tuple[Value, ...]
     location: Location
+    # It writes the caller's memory at each position. Like one call of NumPy's, Ctrl-C must not leave that half done.
+    runs_to_end: bool = False
 
 
 @dataclass(eq=False, slots=True)

@@ -18,13 +18,17 @@ from anfray.kernels.passes.recurrences import carry_recurrences
 from anfray.kernels.passes.swapping import swap_buffers
 from anfray.kernels.passes.sweep import sweep
 from anfray.kernels.passes.widening import widen_loops
+from anfray.kernels.passes.zeroing import settle_zeros
 from anfray.kernels.translation.statements import UnitLowering
 from anfray.vm.sunk import Unit, UsualShape
 
 
 @compiling()
 def lower(
-    unit: Unit, usual_shapes: Sequence[UsualShape] = (), has_routine: Callable[[str], bool] = never
+    unit: Unit,
+    usual_shapes: Sequence[UsualShape] = (),
+    has_routine: Callable[[str], bool] = never,
+    allocator_zeroes: bool = False,
 ) -> loop_ir.Module:
     translation = UnitLowering(unit, has_routine)
     module, b = translation.module(usual_shapes), translation.b
@@ -33,6 +37,7 @@ def lower(
         _optimize(b, body)
         for block in all_blocks(body):
             write_in_place(b, block)
+            settle_zeros(b, block, allocator_zeroes)
             closing.close(block)
         reserve_slots(body, ENTRY_SLOTS if body is module.body else RECURSIVE_SLOTS)
         Counting(b.buffers).count(body, {}, {})

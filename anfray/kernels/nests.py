@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -133,6 +134,11 @@ def written_pointer(item: Any) -> Value | None:
     if isinstance(item, loop_ir.Write):
         return item.access.pointer
     return item.views[0].pointer if isinstance(item, loop_ir.Routine) else None
+
+
+def has_no_bits(value: Value) -> bool:
+    """Whether it is a constant whose bytes are all zero, which -0.0 is not."""
+    return isinstance(value, loop_ir.Const) and value.value == 0 and math.copysign(1, value.value) > 0
 
 
 def may_move(compute: loop_ir.Compute) -> bool:

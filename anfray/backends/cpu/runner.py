@@ -54,7 +54,7 @@ def compile_unit(unit: Unit, threads: int) -> Runner:
     if code is None or not isinstance(interface, _Interface):
         from anfray.kernels import lower
 
-        image, interface = _compile(lower(unit, unit.usual_shapes, has_routine), statements)
+        image, interface = _compile(lower(unit, unit.usual_shapes, has_routine, allocator_zeroes=True), statements)
         code = linker.load(image)
         if described:
             cache.write(key, (image, interface))

@@ -87,4 +87,6 @@ class Closing:
             sweeps = tuple(loop_ir.Sweep(*both) for both in parts)
             parameters, extents, results = (tuple(map(copied, values)) for values in (args, nest.extents, nest.results))
             self.kernels[key] = loop_ir.Kernel(parameters, extents, sweeps, results)
-        return loop_ir.Launch(self.kernels[key], tuple(args), nest.results, nest.location)
+        writes = (element for part in nest.sweeps for element in part.body if isinstance(element, loop_ir.Write))
+        runs_to_end = any(self.b.buffers[each.access.pointer].memory.visible for each in writes if not each.combine)
+        return loop_ir.Launch(self.kernels[key], tuple(args), nest.results, nest.location, runs_to_end)

@@ -12,6 +12,7 @@ from anfray.kernels.arrays import Array, Dims, Element, Formula, Operand, Point
 from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.facts import INT64
 from anfray.kernels.loop_ir import Const
+from anfray.kernels.nests import has_no_bits
 from anfray.kernels.translation.indexing import array_type_of, copy_of, filled, refuse_negative
 from anfray.kernels.translation.lowerings import has_scalar_form, lowers
 from anfray.ops.scalar import Complex, Real, Scalar
@@ -72,7 +73,8 @@ def lower_empty(b: LoopBuilder, step: Step, *dims: Element, shape: Shape, **attr
 
 @lowers(ops.arrays.full)
 def lower_full(b: LoopBuilder, step: Step, value: Element, *dims: Element, shape: Shape, **attrs: Any) -> Formula:
-    return Formula(array_type_of(step.results[0]).dtype, _new_shape(b, step, shape, dims), lambda point: value, 0)
+    dtype, is_zeros = array_type_of(step.results[0]).dtype, all(map(has_no_bits, value))
+    return Formula(dtype, _new_shape(b, step, shape, dims), lambda point: value, 0, is_zeros=is_zeros)
 
 
 @lowers(ops.arrays.iota)

@@ -1,8 +1,8 @@
 """Renders a Kernel as a vectorised function: `out_of_memory = kernel(arguments, results, start, stop)`.
 
-Arguments and results lie in slots of eight bytes. The function does range(start, stop) of the split axis. Each sweep
-has a main loop of whole vectors, entered when the run-time strides along the row are unit, and a general loop for
-whatever that leaves.
+Arguments and results lie in slots of eight bytes. The function does range(start, stop) of the split axis, and of each
+cut axis the Span that follows its parameters. Each sweep has a main loop of whole vectors, entered when the run-time
+strides along the row are unit, and a general loop for whatever that leaves.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from anfray.backends.cpu.codegen.schedule import (
 )
 from anfray.backends.cpu.codegen.types import BOOL, I64, PTR, VOID, Type
 from anfray.backends.cpu.signature import WORD
+from anfray.backends.cpu.support.launches import Span
 from anfray.backends.cpu.support.records import Owner, call
 from anfray.kernels import loop_ir
 
@@ -39,17 +40,16 @@ class RenderedKernel:
     allocates: bool
 
 
-def render_kernel(module: LlvmModule, schedule: KernelSchedule, split: bool) -> RenderedKernel:
-    """Without `split`, the function ignores its range and does everything."""
+def render_kernel(module: LlvmModule, schedule: KernelSchedule, in_pieces: bool) -> RenderedKernel:
+    """Without `in_pieces`, the function takes no Spans, ignores its range and does everything."""
     f = module.function(module.fresh("kernel"), BOOL, [PTR, PTR, I64, I64], "noinline")
-    axis = schedule.split if split else None
-    writer = _KernelWriter(f, schedule, axis, schedule.widths, schedule.length)
+    writer = _KernelWriter(f, schedule, in_pieces, schedule.widths, schedule.length)
     if schedule.may_have_short_rows:
         start, stop = writer.bounds[-1]
         with f.when(stop - start <= SHORT_ROW):
-            _KernelWriter(f, schedule, axis, [Widths(1, 1)] * len(schedule.widths), SHORT_ROW).write()
+            _KernelWriter(f, schedule, in_pieces, [Widths(1, 1)] * len(schedule.widths), SHORT_ROW).write()
     writer.write()
-    merge = _render_merge(module, schedule) if split and schedule.kernel.results else None
+    merge = _render_merge(module, schedule) if in_pieces and schedule.kernel.results else None
     return RenderedKernel(schedule, f, merge, writer.allocates)
 
 
@@ -65,7 +65,7 @@ def _render_merge(module: LlvmModule, schedule: KernelSchedule) -> LlvmFunction:
 
 class _KernelWriter:
     def __init__(
-        self, f: LlvmFunction, schedule: KernelSchedule, split: int | None, widths: list[Widths], longest: int | None
+        self, f: LlvmFunction, schedule: KernelSchedule, in_pieces: bool, widths: list[Widths], longest: int | None
     ) -> None:
         self.f = f
         self.schedule = schedule
@@ -77,10 +77,12 @@ class _KernelWriter:
             parameter: f.load(scalars.type_of_kind(parameter.kind), arguments + number * WORD)
             for number, parameter in enumerate(kernel.parameters)
         }
-        self.bounds = [
-            (start, stop) if axis == split else (f.const(I64, 0), self.scalar(extent))
-            for axis, extent in enumerate(kernel.extents)
-        ]
+        self.bounds = [(f.const(I64, 0), self.scalar(extent)) for extent in kernel.extents]
+        if in_pieces and schedule.split is not None:
+            self.bounds[schedule.split] = start, stop
+        for number, axis in enumerate(schedule.cut if in_pieces else ()):
+            span = arguments + (len(kernel.parameters) * WORD + number * Span.BYTES)
+            self.bounds[axis] = Span.start.get(span), Span.stop.get(span)
         self.position: list[LlvmValue] = []  # Along the outer axes.
         self.rows: dict[loop_ir.Access, LlvmValue] = {}
         self.scratch: dict[loop_ir.Value, LlvmValue] = {}

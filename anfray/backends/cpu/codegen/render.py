@@ -24,7 +24,9 @@ from anfray.backends.cpu.natives.step import Parts
 from anfray.backends.cpu.routines.views import LlvmView
 from anfray.backends.cpu.signature import WORD, slot_bytes
 from anfray.backends.cpu.support import counting
+from anfray.backends.cpu.support.launches import OUT_OF_MEMORY, Span
 from anfray.backends.cpu.support.records import PARALLEL_WORK, Owner, State, call
+from anfray.backends.cpu.support.zeros import BYTES_PER_CYCLE
 from anfray.kernels import loop_ir
 from anfray.kernels.nests import all_blocks, values_of
 
@@ -325,14 +327,16 @@ class _FunctionWriter:
             self.f.do('call void asm sideeffect "", ""()')  # Keeps LLVM from joining the two tests again.
             self.fail_if(self._get(check.failed), site, self._all(check.details))
 
-    def new_buffer(self, size: LlvmValue, location: Location) -> LlvmValue:
-        owner = call(self.f, "anfray.allocate", PTR, self.state, size)
+    def new_buffer(self, size: LlvmValue, location: Location, zeroed: bool = False) -> LlvmValue:
+        if zeroed:
+            self.spend(size >> BYTES_PER_CYCLE.bit_length() - 1)
+        owner = call(self.f, "anfray.allocate_zeros" if zeroed else "anfray.allocate", PTR, self.state, size)
         self.fail_if(owner.eq(0), Site(out_of_memory, (_SIZE,), location), [size])
         return owner
 
     def _allocate(self, statement: loop_ir.Allocate) -> None:
-        owner = self.values[statement.owner] = self.new_buffer(self._get(statement.size), statement.location)
-        self.values[statement.pointer] = owner + Owner.BYTES
+        owner = self.new_buffer(self._get(statement.size), statement.location, statement.zeroed)
+        self.values[statement.owner], self.values[statement.pointer] = owner, owner + Owner.BYTES
 
     def _retain(self, statement: loop_ir.Retain) -> None:
         counting.retain(self._get(statement.owner))
@@ -348,27 +352,34 @@ class _FunctionWriter:
         args = dict(zip(kernel.parameters, launch.args, strict=True))
         *outer, length = extents = [self._get(args.get(extent, extent)) for extent in kernel.extents]
         work = _product(outer, (length * schedule.cycles_per_64() >> 6) + schedule.cycles_per_row())
-        split = schedule.split if not self._is_small(work) else None
-        if (kernel, split is not None) not in rendering.kernels:
-            rendering.kernels[kernel, split is not None] = render_kernel(f.module, schedule, split is not None)
-        rendered = rendering.kernels[kernel, split is not None]
+        in_pieces = not self._is_small(work)
+        if (kernel, in_pieces) not in rendering.kernels:
+            rendering.kernels[kernel, in_pieces] = render_kernel(f.module, schedule, in_pieces)
+        rendered, cut = rendering.kernels[kernel, in_pieces], schedule.cut if in_pieces else []
 
-        arguments = self.area(WORD * (len(launch.args) + len(launch.results)))
-        results = arguments + WORD * len(launch.args)
+        arguments = self.area(WORD * (len(launch.args) + len(launch.results)) + Span.BYTES * len(cut))
+        spans = arguments + WORD * len(launch.args)
+        results = spans + Span.BYTES * len(cut)
         for number, arg in enumerate(launch.args):
             f.store(arguments + number * WORD, self._get(arg))
+        for number, axis in enumerate(cut):
+            Span.start.set(spans + number * Span.BYTES, 0)
+            Span.stop.set(spans + number * Span.BYTES, extents[axis])
 
-        def run(shared: bool) -> None:
-            extent = f.const(I64, 0) if split is None else extents[split]
-            if shared and split is not None:
+        def run(is_large: bool) -> None:
+            extent = f.const(I64, 1) if schedule.split is None else extents[schedule.split]
+            if is_large:
                 merge = f.const(PTR, 0) if rendered.merge is None else f.symbol(rendered.merge.name)
-                pieces = WORD * len(launch.results), extent, schedule.grain, work
-                function = f.symbol(rendered.function.name)
-                failed = call(f, "anfray.launch", BOOL, self.state, function, merge, arguments, results, *pieces)
+                code = f.symbol(rendered.function.name), merge, arguments, spans, results, WORD * len(launch.results)
+                pieces = extent, schedule.grain, work, f.const(BOOL, not launch.runs_to_end)
+                status = call(f, "anfray.launch", I32, self.state, *code, *pieces)
+                failed = status.eq(OUT_OF_MEMORY)
             else:
                 failed = f.call(rendered.function, BOOL, arguments, results, f.const(I64, 0), extent)
             if rendered.allocates:
                 self.fail_if(failed, Site(out_of_memory, (), launch.location))
+            if is_large:
+                self.pass_on(status)
 
         self.spend(work, run)
         self._load_all(launch.results, results)

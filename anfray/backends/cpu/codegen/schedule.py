@@ -13,6 +13,7 @@ from anfray.kernels import loop_ir
 ALIGNED_FROM = 8  # Vectors in a row.
 _MAX_LANES = 64
 _FEW_ELEMENTS = 8
+_CUT_FROM = 256  # A shorter axis of constant length keeps its constant bounds.
 SHORT_ROW = 4  # Rows up to this long are scalar code: part of a vector is slow to store and then load.
 
 
@@ -73,6 +74,9 @@ class KernelSchedule:
         self.counted = self._counted()
         self.widths = [self._widths(number) for number in range(len(kernel.sweeps))]
         self.split = self._split_axis()
+        # The other axes that a very long launch may do in parts, one after another. A row is fastest whole.
+        lengths = {axis: known(extent) for axis, extent in enumerate(kernel.extents[:-1]) if axis != self.split}
+        self.cut = [axis for axis, length in lengths.items() if length is None or length >= _CUT_FROM]
 
     def elements(self) -> Iterator[loop_ir.Element]:
         for sweep in self.kernel.sweeps:

@@ -9,9 +9,11 @@ from anfray.backends.cpu.support.boxing import write_boxing
 from anfray.backends.cpu.support.buffers import write_owners, write_pool
 from anfray.backends.cpu.support.calls import write_calls
 from anfray.backends.cpu.support.entry import write_entry
+from anfray.backends.cpu.support.launches import write_launches
 from anfray.backends.cpu.support.objects import write_objects
 from anfray.backends.cpu.support.steps import write_steps
 from anfray.backends.cpu.support.threads import write_threads
+from anfray.backends.cpu.support.zeros import write_zeros
 
 
 def link(module: LlvmModule) -> None:
@@ -21,7 +23,16 @@ def link(module: LlvmModule) -> None:
 
 def _write(module: LlvmModule) -> None:
     module.hurried = True  # Every first call on a machine waits for it, and its time goes to atomics and to Python.
-    for part in (write_pool, write_owners, write_threads, write_objects, write_boxing, write_calls):
+    for part in (
+        write_pool,
+        write_owners,
+        write_threads,
+        write_zeros,
+        write_objects,
+        write_boxing,
+        write_calls,
+        write_launches,
+    ):
         part(module)
 
     def on_load(f: LlvmFunction) -> None:

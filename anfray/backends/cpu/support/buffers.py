@@ -25,7 +25,8 @@ class _Pool:
     lock = Field(0)
     cached = Field(8)  # Bytes.
     live = Field(16)  # Blocks.
-    HEADS = 24
+    held = Field(24)  # Bytes, live or cached.
+    HEADS = 32
     BYTES = HEADS + _CLASSES * WORD
 
 
@@ -46,6 +47,22 @@ def _pop(f: LlvmFunction, size_class: LlvmValue) -> LlvmValue:
         f.store(head, Owner.next.get(block))
         _Pool.cached.add(pool, -Owner.capacity.get(block))
     return block
+
+
+def is_new(block: LlvmValue) -> LlvmValue:
+    """For a block that has just been taken: whether it comes from malloc."""
+    return Owner.next.get(block).eq(block)
+
+
+def held_bytes(f: LlvmFunction) -> LlvmValue:
+    return _Pool.held.get_atomic(f.symbol("pool"))
+
+
+def own(state: LlvmValue, block: LlvmValue) -> None:
+    """Give the call one count of a block that has just been taken."""
+    Owner.count.set(block, 1)
+    Owner.object.set(block, 0)
+    join_ring(state, block)
 
 
 def advise_huge_pages(f: LlvmFunction, block: LlvmValue, capacity: LlvmValue) -> None:
@@ -72,6 +89,7 @@ def write_pool(module: LlvmModule) -> None:
             block = _pop(f, size_class.get())
             _Pool.lock.unlock(pool)
             with f.when(block.ne(0)):
+                _Pool.held.update_atomic(pool, "add", -Owner.capacity.get(block))
                 call(f, "free", VOID, Owner.allocation.get(block))
 
     @export(module, "take", PTR, I64)
@@ -98,6 +116,8 @@ def write_pool(module: LlvmModule) -> None:
                 f.ret(0)
             fresh = allocation + (-allocation.to(I64) & (Owner.BYTES - 1))
             advise_huge_pages(f, fresh, capacity)
+            _Pool.held.update_atomic(pool, "add", capacity)
+            Owner.next.set(fresh, fresh)
             Owner.allocation.set(fresh, allocation)
             Owner.size_class.set(fresh, size_class)
             Owner.capacity.set(fresh, capacity)
@@ -136,9 +156,7 @@ def write_owners(module: LlvmModule) -> None:
     def allocate(f: LlvmFunction, state: LlvmValue, size: LlvmValue) -> LlvmValue:
         owner = call(f, "anfray.take", PTR, size)
         with f.when(owner.ne(0), likely=True):
-            Owner.count.set(owner, 1)
-            Owner.object.set(owner, 0)
-            join_ring(state, owner)
+            own(state, owner)
         return owner
 
     @export(module, "release", VOID, PTR, PTR)

@@ -168,7 +168,7 @@ def _now(f: LlvmFunction) -> LlvmValue:
     return f.load(I64, clock) * 10**9 + f.load(I64, clock + WORD)
 
 
-def _run_deferred_if(state: LlvmValue, is_time: LlvmValue) -> None:
+def run_deferred_if(state: LlvmValue, is_time: LlvmValue) -> None:
     f = state.function
     with f.when(is_time & State.clock.get(state).ne(0)), f.when(call(f, "anfray.run_deferred", I32, state).ne(0)):
         f.ret(RAISED)
@@ -223,7 +223,7 @@ def write_calls(module: LlvmModule) -> None:
         """The results take the place of the arguments. Returns a status."""
         call(f, "anfray.take_gil", VOID, state)
         _restore_error_state(state)
-        _run_deferred_if(state, number > FAIL)
+        run_deferred_if(state, number > FAIL)
         record = State.callbacks.get(state) + number * CallbackRecord.BYTES
         context, signature = State.context.get(state), CallbackRecord.args.get(record)
         with f.when(LazyContext.made.get(context).eq(0)):
@@ -288,7 +288,7 @@ def write_calls(module: LlvmModule) -> None:
         State.gil_dropped_at.set(state, 0)  # What the poll itself needs the GIL for is no reason to keep it.
         with f.when(now >= due):
             State.next_signal_check.set(state, now + _SIGNAL_NANOSECONDS)
-            _run_deferred_if(state, due.ne(0))
+            run_deferred_if(state, due.ne(0))
             with f.when(due.ne(0) & State.handles_signals.get(state).ne(0)):
                 call(f, "anfray.take_gil", VOID, state)
                 _restore_error_state(state)

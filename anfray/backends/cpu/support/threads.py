@@ -1,4 +1,4 @@
-"""The thread pool, and the launch of a large kernel on it.
+"""The thread pool.
 
 The pool runs one job at a time, and a caller that finds it busy does its tasks alone. Each thread starts on its own
 share of the tasks, so that it meets the same data on every trip of a loop, and then helps with the others' shares.
@@ -9,12 +9,11 @@ The caller is one of the threads, and never waits for one that has not begun.
 from __future__ import annotations
 
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue
-from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, VOID
+from anfray.backends.cpu.codegen.types import I32, I64, PTR, VOID
 from anfray.backends.cpu.signature import WORD
-from anfray.backends.cpu.support.records import CACHE_LINE, PARALLEL_WORK, Field, State, call, export, pause
+from anfray.backends.cpu.support.records import CACHE_LINE, Field, call, export, pause
 
 MAX_THREADS = 128
-MAX_TASKS = 128
 _SPINS, _YIELDS = 1000, 300  # Before an idle thread sleeps: about a tenth of a millisecond in all.
 
 # The gate is one word, so that a late worker can never enter a job that is being replaced.
@@ -37,17 +36,6 @@ class _Share:
     next = Field(0)
     start = Field(8)
     stop = Field(16)
-
-
-class _Launch:
-    kernel = Field(0, PTR)
-    arguments = Field(8, PTR)
-    extent = Field(16)
-    step = Field(24)
-    partials = Field(32, PTR)
-    result_bytes = Field(40)
-    failed = Field(48)
-    BYTES = 56
 
 
 def _share(f: LlvmFunction, thread: LlvmValue) -> LlvmValue:
@@ -113,21 +101,11 @@ def _hire(f: LlvmFunction, threads: LlvmValue) -> None:
         _Team.workers.set(team, thread)
 
 
-def _launch_task(f: LlvmFunction, launch: LlvmValue, task: LlvmValue) -> None:
-    step = _Launch.step.get(launch)
-    start = task * step
-    stop = f.intrinsic("smin", start + step, _Launch.extent.get(launch))
-    results = _Launch.partials.get(launch) + task * _Launch.result_bytes.get(launch)
-    with f.when(f.call(_Launch.kernel.get(launch), BOOL, _Launch.arguments.get(launch), results, start, stop)):
-        _Launch.failed.update_atomic(launch, "xchg", 1)
-
-
 def write_threads(module: LlvmModule) -> None:
     module.zeros("team", _Team.BYTES)
     module.shared("drain", VOID, [I64], _drain)
     module.shared("work", PTR, [PTR], _work)
     module.shared("hire", VOID, [I64], _hire)
-    module.shared("launch_task", VOID, [PTR, I64], _launch_task)
 
     @export(module, "reset_threads", VOID)
     def reset_threads(f: LlvmFunction) -> None:
@@ -170,36 +148,3 @@ def write_threads(module: LlvmModule) -> None:
         f.place(alone)
         with f.range(0, tasks) as task:
             f.call(function, VOID, environment, task)
-
-    @export(module, "launch", BOOL, PTR, PTR, PTR, PTR, PTR, I64, I64, I64, I64)
-    def launch(f: LlvmFunction, *args: LlvmValue) -> LlvmValue:
-        """Run `kernel(arguments, results, start, stop)` over range(extent), in pieces that are multiples of `grain`.
-
-        The pieces depend on the work alone, and their results are merged in a fixed tree, so the number of threads
-        changes no result. Returns whether memory ran out.
-        """
-        state, kernel, merge, arguments, results, result_bytes, extent, grain, work = args
-        with f.when((work < PARALLEL_WORK) | (extent <= grain)):
-            f.ret(f.call(kernel, BOOL, arguments, results, f.const(I64, 0), extent))
-        most = f.intrinsic("smin", work // (PARALLEL_WORK // 2), MAX_TASKS)
-        wanted = 1 + (most - 2 | 1)  # An even number.
-        step = ((extent - 1) // (wanted * grain) + 1) * grain
-        tasks = (extent - 1) // step + 1
-        partials = f.emit(PTR, f"alloca i8, {tasks * result_bytes}, align 8")
-        record = f.stack(_Launch.BYTES, WORD)
-        _Launch.kernel.set(record, kernel)
-        _Launch.arguments.set(record, arguments)
-        _Launch.extent.set(record, extent)
-        _Launch.step.set(record, step)
-        _Launch.partials.set(record, partials)
-        _Launch.result_bytes.set(record, result_bytes)
-        _Launch.failed.set(record, 0)
-        call(f, "anfray.parallel", VOID, State.threads.get(state), tasks, f.symbol("launch_task"), record)
-        gap = f.variable(I64, 1)
-        with f.when(merge.ne(0)), f.loop() as loop:
-            f.jump_if(gap.get() >= tasks, loop.done)
-            with f.range(gap.get(), tasks, gap.get() * 2) as right:
-                f.call(merge, VOID, partials + (right - gap.get()) * result_bytes, partials + right * result_bytes)
-            gap.set(gap.get() * 2)
-        call(f, "memcpy", PTR, results, partials, result_bytes)
-        return _Launch.failed.get(record).ne(0)
