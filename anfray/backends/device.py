@@ -6,11 +6,19 @@ import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from anfray.vm.sunk import Unit
+
+
+class Sharing(Protocol):
+    """The other calls on a CPU device."""
+
+    is_crowded: ctypes.c_int32  # While it is set, long work must `rest` every few hundredths of a second.
+
+    def rest(self) -> None: ...
 
 
 @dataclass(slots=True)
@@ -21,6 +29,7 @@ class Context:
     depth_limit: int  # Deeper recursion is a RecursionError.
     # Any thread may set it. Back edges and recursive calls poll it, and raise concurrent.futures.CancelledError.
     cancelled: ctypes.c_int32 = field(default_factory=ctypes.c_int32)
+    sharing: Sharing | None = None
 
 
 # run(context, *inputs) -> outputs. Scalars are the host's own, arrays are the device's, and a dead value is None.
@@ -33,6 +42,7 @@ class Device(ABC):
     """Made as `Device(index, **options)`, which raises DeviceError if the hardware is missing."""
 
     shares_host_memory = False  # Its arrays are NumPy's own, so a process need not copy them in or out.
+    cores: int | None = None  # If it has some, no more calls than that run on it at once.
 
     @abstractmethod
     def compile(self, unit: Unit) -> Runner: ...

@@ -44,7 +44,7 @@ from anfray.vm.program import Program
 _Wanted: TypeAlias = Mapping[int, Delivery] | None
 _open: list[Runtime] = []  # In the order started.
 # Calls outside any runtime. A program of one segment skips the engine, and is a plain call of its native code.
-_in_process = LocalTransport(Setup(None, (), EventBus()))
+_in_process = LocalTransport(Setup(None, (), EventBus()), takes_turns=False)
 _implicit = Engine(_in_process)
 _direct = _in_process.direct
 _PLAIN = frozenset((np.ndarray, *SCALAR_TYPES))

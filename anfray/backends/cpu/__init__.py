@@ -35,6 +35,8 @@ ABILITIES = Abilities(calls_numpy=_calls_numpy)
 
 
 class CpuDevice(HostMemoryDevice):
+    cores: int
+
     def __init__(self, cores: int) -> None:
         self.cores = cores
 

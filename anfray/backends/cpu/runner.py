@@ -80,7 +80,8 @@ def _compile(source: loop_ir.Module, statements: Sequence[Statement]) -> tuple[l
 
 def _new_runner(code: linker.LoadedCode, interface: _Interface, statements: Sequence[Any], threads: int) -> Runner:
     callbacks: list[tuple[_Callback, _Types, _Types]] = [
-        (_limits, (), (INT,) * 4),
+        (_limits, (), (INT,) * 5),
+        (_rest, (), ()),
         (functools.partial(_fail, interface.sites), interface.failure, ()),
     ]
     for step, args, results in interface.callbacks:
@@ -108,7 +109,14 @@ def _new_runner(code: linker.LoadedCode, interface: _Interface, statements: Sequ
 
 def _limits(context: Context, args: tuple[()]) -> tuple[int, ...]:
     handles_signals = threading.get_ident() == threading.main_thread().ident
-    return ctypes.addressof(context.cancelled), int(handles_signals), context.depth_limit, stack_floor()
+    is_crowded = 0 if context.sharing is None else ctypes.addressof(context.sharing.is_crowded)
+    return ctypes.addressof(context.cancelled), int(handles_signals), context.depth_limit, stack_floor(), is_crowded
+
+
+def _rest(context: Context, args: tuple[()]) -> tuple[()]:
+    assert context.sharing is not None
+    context.sharing.rest()
+    return ()
 
 
 def _fail(sites: bytes, context: Context, args: tuple[int, ...]) -> NoReturn:

@@ -20,6 +20,7 @@ from anfray.runtime.calls.transport import Driver, Line, Order, Residence
 from anfray.runtime.events import EventBus, Moved
 from anfray.runtime.local.memories import HOST_MEMORY, CallersArray, LocalHolding, Memory
 from anfray.runtime.tally import DeviceTally, InstructionTally
+from anfray.runtime.turns import Turns
 from anfray.vm.machine import Run
 from anfray.vm.program import Segment
 
@@ -31,6 +32,7 @@ class LoadedProgram:
     runners: list[Runner]
     cards: dict[int, Memory]  # By CuPy's number for each.
     tallies: dict[Target, DeviceTally]
+    turns: dict[Target, Turns]
     instructions: InstructionTally
     report: Callable[[], None]
 
@@ -52,6 +54,7 @@ class LocalLine(Line):
         self._loaded, self._emit, self._program = loaded, emit, order.invocation.program
         self._values: dict[Memory, DeviceValues] = {}
         self._driver: Driver | None = None
+        self._turn: Turns | None = None  # Where this call has one. It is kept until another device is needed.
         # Nothing is ever tried again here, so only checkpoints need the actions counted.
         actions = order.actions if order.checkpoints else order.invocation.host
         self._context = Context(actions, order.depth_limit, order.cancellation.flag)
@@ -161,6 +164,7 @@ class LocalLine(Line):
                 for memory, values in self._values.items()
             }
         finally:
+            self._move_turn(None)
             # The driver refers to this line, and a cycle would keep the arguments alive.
             self._values, self._driver = {}, None
             self._loaded.report()
@@ -169,6 +173,10 @@ class LocalLine(Line):
 
     def external(self, segment: Segment, inputs: list[Any]) -> Sequence[Any]:
         memory, tally = self._loaded.memories[segment.target], self._loaded.tallies[segment.target]
+        if (turns := self._loaded.turns.get(segment.target)) is not self._context.sharing:
+            self._move_turn(turns)
+        if turns is not None and turns.is_crowded:  # Short segments never poll.
+            turns.rest()
         began = tally.begin()
         try:
             taken = [self._bring(x, memory, segment) if type(x) is _Handle else x for x in inputs]
@@ -176,6 +184,14 @@ class LocalLine(Line):
         finally:
             tally.end(began, segment if self._emit.wants_spans else None)
         return [_held(memory, output) for output in outputs]
+
+    def _move_turn(self, turns: Turns | None) -> None:
+        if self._turn is not None:
+            self._turn.leave()
+        self._turn = None if turns is None or turns.is_held() else turns
+        self._context.sharing = turns
+        if self._turn is not None and not self._turn.take(lambda: self._context.cancelled.value):
+            raise CancelledError
 
     def _bring(self, handle: _Handle, memory: Memory, segment: Segment) -> Any:
         if handle.memory is memory:

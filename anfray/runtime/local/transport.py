@@ -26,14 +26,16 @@ from anfray.runtime.local.memories import HOST_MEMORY, LocalHolding, Memory
 from anfray.runtime.local.wiring import Wiring, wiring_of
 from anfray.runtime.specs import card_of, missing_device
 from anfray.runtime.tally import DeviceTally, InstructionTally
+from anfray.runtime.turns import Turns
 from anfray.vm.program import Program
 
 
 class LocalTransport(Transport):
     name, is_in_process = "local", True
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, *, takes_turns: bool = True) -> None:
         super().__init__(setup)
+        self._takes_turns = takes_turns
         self.coordinator = Member("coordinator", platform.node(), self.pid)
         self.direct: dict[str, Wiring] = {}  # By key, the programs that are at most one segment, in the host's memory.
         self.direct_on_card: dict[str, tuple[int, Runner]] = {}  # Those that are one segment on a card.
@@ -41,6 +43,7 @@ class LocalTransport(Transport):
         self._memories: dict[Device, Memory] = {}
         self._programs: dict[str, LoadedProgram] = {}
         self._tallies: dict[Target, DeviceTally] = {}
+        self._turns: dict[Target, Turns] = {}
         self._instructions = InstructionTally()
         self._reporting = threading.Lock()
         self._released = threading.Event()
@@ -82,6 +85,8 @@ class LocalTransport(Transport):
                 if not device.shares_host_memory:
                     self._memories[device] = Memory(str(target), target, device)
                 self._tallies.setdefault(target, DeviceTally())
+                if self._takes_turns and device.cores is not None:
+                    self._turns[target] = Turns(device.cores)
                 self._devices[backend, target] = device
                 self.members.setdefault(target, Member(str(target), self.coordinator.node, self.pid))
             return self._devices[backend, target]
@@ -98,7 +103,9 @@ class LocalTransport(Transport):
                 peers = {str(target): memory for target, memory in memories.items()}
                 on_cards = [each for each in memories.values() if each.target.traits.cards]
                 cards = {self._card(each.target): each for each in reversed(on_cards)}
-                loaded = LoadedProgram(memories, peers, runners, cards, self._tallies, self._instructions, self.report)
+                loaded = LoadedProgram(
+                    memories, peers, runners, cards, self._tallies, self._turns, self._instructions, self.report
+                )
                 self._programs[program.key] = loaded
                 if set(memories.values()) <= {HOST_MEMORY} and (wiring := wiring_of(program, runners)):
                     self.direct[program.key] = wiring

@@ -88,19 +88,20 @@ class State:
     handles_signals = Field(72)
     depth_limit = Field(80)
     stack_floor = Field(88)
-    constants = Field(96, PTR)  # The addresses of the Python objects that the code uses.
-    spare_owners = Field(104, PTR)  # A list of those that have held a Python object, for the next ones.
-    gil_dropped_at = Field(112)  # By a poll.
-    keeps_gil_until = Field(120)
-    deferred = Field(128, PTR)  # The Deferred records, up to one whose size is 0.
-    clock = Field(136)  # How many steps have been deferred since they were last run.
-    scipy_errors = Field(144)  # What SciPy's error state was found to be, or 0 until a step has asked.
+    is_crowded = Field(96, PTR)  # Null if the call shares its device with no other.
+    constants = Field(104, PTR)  # The addresses of the Python objects that the code uses.
+    spare_owners = Field(112, PTR)  # A list of those that have held a Python object, for the next ones.
+    gil_dropped_at = Field(120)  # By a poll.
+    keeps_gil_until = Field(128)
+    deferred = Field(136, PTR)  # The Deferred records, up to one whose size is 0.
+    clock = Field(144)  # How many steps have been deferred since they were last run.
+    scipy_errors = Field(152)  # What SciPy's error state was found to be, or 0 until a step has asked.
     # While library calls have NumPy's error state set aside: the token that brings it back, and its context variable.
-    error_token = Field(152, PTR)
-    error_variable = Field(160, PTR)
+    error_token = Field(160, PTR)
+    error_variable = Field(168, PTR)
     # The arguments of the FAIL callback.
-    status = Field(168)
-    DETAILS = 176
+    status = Field(176)
+    DETAILS = 184
     BYTES = DETAILS + MAX_DETAILS * WORD
 
 
@@ -114,7 +115,7 @@ class Deferred:
 
 
 # Every program's first callbacks.
-LIMITS, FAIL = 0, 1
+LIMITS, REST, FAIL = 0, 1, 2
 
 # Work is counted in rough processor cycles.
 FUEL = 1 << 17  # Between polls.

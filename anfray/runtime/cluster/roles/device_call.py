@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from anfray.runtime.cluster.network.links import COPIED_BELOW
 from anfray.runtime.cluster.roles.library_output import LISTENER
 from anfray.runtime.cluster.roles.peer import Peer
 from anfray.runtime.tally import DeviceTally
+from anfray.runtime.turns import Turns
 from anfray.vm.program import Segment
 
 _ACTIONS_PER_SYNC = 256  # So that a loop that prints cannot run away from the driver.
@@ -29,6 +30,7 @@ _ACTIONS_PER_SYNC = 256  # So that a loop that prints cannot run away from the d
 class LoadedProgram(NamedTuple):
     device: Device
     segments: dict[int, tuple[Segment, Runner]]
+    turns: Turns | None
 
 
 class DeviceCall:
@@ -51,9 +53,9 @@ class DeviceCall:
         self._end: End | None = None
 
     def open(self, program: LoadedProgram, opened: protocol.Open) -> None:
-        self._device, self._segments = program
+        self._device, self._segments, self._turns = program
         self._opened = opened
-        self._context = Context(self._host, opened.depth_limit)
+        self._context = Context(self._host, opened.depth_limit, sharing=self._turns)
         self.values = DeviceValues(self._device, self.by_number)
         self._worker.threads.start(self._run)
 
@@ -147,18 +149,40 @@ class DeviceCall:
     def _run(self) -> None:
         with self._connections.lock:
             while True:
-                self._connections.wait(self._ready)
+                self._wait_without_turn(self._ready)
                 if self._end is not None:
                     break
                 if isinstance(head := self._queue[0], protocol.RunSegment):
-                    self._run_external(head)
+                    if self._take_turn():
+                        self._run_external(head)
                     continue
                 self._queue.popleft()
                 if self.by_number.pop(head.value, MISSING) is MISSING:
                     self._unwanted.add(head.value)
+            self._leave_turn()
             self._worker.faults.pop(self._number, None)
         self._connections.hand_back()
         self._return(self._end)
+
+    def _wait_without_turn(self, ready: Callable[[], bool]) -> None:
+        """A peer may be waiting for another call on this device, so a call keeps its turn only while it has work."""
+        if not ready():
+            self._leave_turn()
+            self._connections.wait(ready)
+
+    def _leave_turn(self) -> None:
+        if self._turns is not None:
+            self._turns.leave()
+
+    def _take_turn(self) -> bool:
+        """False if the call has ended meanwhile."""
+        if self._turns is None or self._turns.is_held():
+            return True
+        self._connections.lock.release()
+        try:
+            return self._turns.take(lambda: self._end)
+        finally:
+            self._connections.lock.acquire()
 
     def _run_external(self, message: protocol.RunSegment) -> None:
         _, external, index, operands, first, after = message
@@ -166,6 +190,8 @@ class DeviceCall:
         self._remarks_after = () if segment.visible else after
         inputs = [self.by_number[operand] if type(operand) is int else operand[0] for operand in operands]
         self._connections.lock.release()
+        if self._turns is not None and self._turns.is_crowded:  # Short segments never poll.
+            self._turns.rest()
         began = self._tally.begin()
         try:
             outputs = self._execute(segment, runner, inputs)
@@ -205,12 +231,13 @@ class DeviceCall:
         return outputs
 
     def _remark(self, remark: Remark) -> None:
-        """Most library calls say nothing, so only now does the segment wait for its turn. The caller may raise."""
+        """Most library calls say nothing, so only now does it wait for earlier segments. The caller may raise."""
         with self._connections.lock:
             earlier, self._remarks_after = self._remarks_after, ()
             for peer, external in earlier:
                 self._connections.send(peer, protocol.Notify(self._number, external, self._worker.me))
-            self._connections.wait(lambda: self._have_passed(earlier) or self._end is not None)
+            self._wait_without_turn(lambda: self._have_passed(earlier) or self._end is not None)
+            self._take_turn()
             self._connections.send(DRIVER, protocol.Remarked(self._number, remark))
             self._actions += 1
         self._sync()

@@ -23,6 +23,7 @@ from anfray.runtime.device_files import Reader, Writer
 from anfray.runtime.layout import Window, checksum, window_of
 from anfray.runtime.specs import DeviceSpec
 from anfray.runtime.tally import DeviceTally
+from anfray.runtime.turns import Turns
 from anfray.vm.program import Program
 
 _OUTSIDE_CALLS = frozenset((Unload, Drop, Hold, Fetch))
@@ -45,7 +46,8 @@ class Worker(Peer):
 
         self._spec = replace(spec, cores=cores)
         threadpool_limits(cores)  # For library calls. Ray sized NumPy's pool by the cores reserved, which may be none.
-        self._device("native")
+        device = self._device("native")
+        self._turns = None if device.cores is None else Turns(device.cores)
         library_output.redirect()
 
     def _device(self, backend: str) -> Device:
@@ -61,7 +63,7 @@ class Worker(Peer):
         device = self._device(program.backend)
         mine = [segment for segment in program.segments if segment.target == self._spec.target]
         compiled = {each.number: (each, device.compile(each.unit)) for each in mine}
-        self._programs[program.key] = LoadedProgram(device, compiled)
+        self._programs[program.key] = LoadedProgram(device, compiled, self._turns)
         return LOOKUPS.hits - hits, LOOKUPS.misses - misses
 
     def read_resident(self, key: int, read: Reader) -> tuple[Window, bytes]:
@@ -124,7 +126,7 @@ class Worker(Peer):
             call = self._calls[number] = DeviceCall(self, number, self._tally, self._sent)
         if (kind := type(message)) is Open:
             self._latest_opened = number
-            call.open(self._programs.get(message.program) or LoadedProgram(self._devices["native"], {}), message)
+            call.open(self._programs.get(message.program) or LoadedProgram(self._devices["native"], {}, None), message)
         elif kind is Bind:
             call.receive(peer, message._replace(array=self._residents[message.array]))
         else:
