@@ -12,7 +12,6 @@ from anfray.api.errors import Fault
 from anfray.backends.device import Context, HostMemoryDevice, Runner
 from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType, conform
-from anfray.ops import elementwise
 from anfray.partition.abilities import Abilities
 from anfray.vm.sunk import Block, Call, If, Literal, Loop, Operand, Procedure, Register, Repeat, Step, Unit
 
@@ -93,9 +92,8 @@ class _Frame:
 
     def step(self, step: Step) -> tuple[Any, ...]:
         results = run_step(step, self.read(step.args), self.context)
-        # The cast of a broadcast operand is a real array here, which would have a say in the order of the result.
-        computes = step.op.role is Role.COMPUTE and step.op is not elementwise.cast
-        if computes and any(isinstance(arg.type, ArrayType) and arg.type.repeated for arg in step.args):
+        # The type decides the order of a result's axes, as it does in native code.
+        if step.op.role is Role.COMPUTE:
             pairs = zip(results, (register.type for register in step.results), strict=True)
             return tuple(conform(each, type_) if isinstance(type_, ArrayType) else each for each, type_ in pairs)
         return results

@@ -28,7 +28,7 @@ from anfray.partition.placement import place
 from anfray.passes.aliases import find_aliases
 from anfray.passes.closures import convert_closures
 from anfray.passes.dead_code import remove_dead_code
-from anfray.passes.layouts import keep_strides_that_show, refuse_doubtful_reshapes
+from anfray.passes.layouts import keep_strides_that_show
 from anfray.passes.rebinding import rebind_fresh_arrays
 from anfray.passes.rewrites import simplify
 from anfray.passes.sharing import share_repeated_work
@@ -89,8 +89,6 @@ def compile_call(
             inspect("gradients", root)
         find_aliases(root, overlapping)
         settings.check_aliases(root, translation.scan.leaves)
-        if not translation.has_markers:
-            refuse_doubtful_reshapes(root, options.run_time_dims)
         keep_strides_that_show(root)
         thread_tokens(root)
         inspect("tokens", root)

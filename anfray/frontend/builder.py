@@ -12,9 +12,11 @@ import numpy as np
 
 from anfray.boundary.reconstruct import Reconstruction
 from anfray.boundary.structure import fingerprint
+from anfray.frontend import arranging
 from anfray.frontend.budget import Budget
 from anfray.frontend.guesses import Guesses, Unreachable
 from anfray.frontend.heap import Change, Heap
+from anfray.frontend.layouts import LayoutNotes, has_an_order
 from anfray.frontend.memory_maps import MemoryMaps
 from anfray.frontend.tags import Tags
 from anfray.frontend.values.base import Kind, Ref, RunTime, Union, Value, class_of_type, kind_for
@@ -70,7 +72,7 @@ class Builder(GraphBuilder, ABC):
         super().__init__(root)
         self.root, self.guesses, self.budget = root, guesses, budget
         self.heap, self.tags, self.memo = Heap(self), Tags(), Memo()
-        self.maps = MemoryMaps()
+        self.maps, self.layouts = MemoryMaps(), LayoutNotes()
         self.variables: dict[str, Value] = {}
         self.exits: list[Path] = []  # Those that left by break, continue or return, and wait to be joined.
         self.site: Hashable = None  # The expression being evaluated, with the calls that led to it.
@@ -140,6 +142,10 @@ class Builder(GraphBuilder, ABC):
                 return function(*args, **kwargs)
         except PROGRAM_ERRORS as error:
             self.fail(error)
+
+    def emit(self, op: Operation | str, *args: object, type_: Type | None = None, **attrs: Any) -> Term:
+        result = super().emit(op, *args, type_=type_, **attrs)
+        return arranging.after(self, result) if isinstance(result, Term) and has_an_order(result.type) else result
 
     def compute(self, op: Operation, *args: Value, **attrs: Any) -> Any:
         """`emit`, where the operands may all be known. The result is then a number and no term."""

@@ -59,6 +59,7 @@ class Guesses:
     # The classes whose objects a run-time container must hold themselves, as copies of them would show.
     uncopied: set[type] = field(default_factory=set)
     listed: set[ast.AST] = field(default_factory=set)  # Comprehensions that a reduction cannot take item by item.
+    arranged: set[Hashable] = field(default_factory=set)  # Sites whose results the run time lays out: see `layouts`.
     may_prefer_growing: bool = True
     expands_containers: bool = True  # Whether a loop may be compiled for each item of a container of arrays.
     has_expanded: bool = False

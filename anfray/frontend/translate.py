@@ -127,6 +127,10 @@ class _Translator(Interpreter):
         else:  # Every path raises. The root never ends in a tail call, as a segment cannot hand one on.
             self.root.output = dead(NOTHING)
         self.maps.check(self.root)
+        if not self.guesses.is_draft:
+            sites = self.layouts.sites_to_arrange(self.root, self.caller.options.is_for_a_file) - self.guesses.arranged
+            self.guesses.arranged |= sites
+            self.guesses.is_draft = bool(sites)
         scanned = self.caller.options.room - self.caller.scan.room + len(self.caller.guards.scanned)
         found = self.write_back.is_needed, self.has_markers, self.trusts_layout, self.guesses.kinds.forms
         return Translation(self.root, self.caller.scan, self.caller.guards, result, self.actions, *found, scanned)

@@ -62,6 +62,7 @@ class Formula:
     order: tuple[int, ...] = ()
     memory: AliasClass = TEMPORARY
     is_zeros: bool = False
+    strides: Dims = ()  # Those to store it with, if they do not follow from the order.
 
 
 Operand: TypeAlias = Array | Formula | Element
@@ -300,6 +301,8 @@ def stored(b: LoopBuilder, operand: Any) -> Array:
         return operand
     order = operand.order or range(len(operand.shape))
     array = allocate(b, operand.dtype, operand.shape, order, operand.memory, operand.is_zeros)
+    if operand.strides:
+        array.strides, b.buffers[array.pointer].whole = operand.strides, None
     elements = fill(b, array, operand, order)
     array.elements = None if operand.memory.written else elements or None
     return array

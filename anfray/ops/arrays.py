@@ -11,7 +11,19 @@ import numpy as np
 from anfray.ir.indices import fill
 from anfray.ir.operation import Operation, Role, Signature, Takes, always
 from anfray.ir.terms import Int, Term, size_of, where
-from anfray.ir.types import NOTHING, ArrayType, Dim, DType, Numeric, ScalarType, Shape, Type, array_type, result_order
+from anfray.ir.types import (
+    NOTHING,
+    ArrayType,
+    Dim,
+    DType,
+    Numeric,
+    Packing,
+    ScalarType,
+    Shape,
+    Type,
+    array_type,
+    memory_order,
+)
 from anfray.ops import elementwise, views
 from anfray.ops.backward import BackwardStep, both_adjoints, from_result
 from anfray.ops.shapes import alike, broadcast, check_fits, given_axes, has_run_time_dims, is_order, same_axes
@@ -70,6 +82,23 @@ copy = Operation(
     gradient=from_result(lambda step, g: step.add(step.args[0], g)),
 )
 
+
+def _run_arrange(array: Any, *ranks: int) -> Any:
+    return _filled(array.shape, tuple(sorted(range(array.ndim), key=lambda axis: -ranks[axis])), array)
+
+
+# arrange(array, *ranks): a copy without gaps, in which an axis is slower than those of a lower rank, and than later
+# ones of its own. The result's type keeps the array's order, which is the usual one.
+arrange = Operation(
+    "arrange",
+    Signature(Takes.ARRAY, rest=Takes.INT, requires=lambda array, *ranks: len(ranks) == array.ndim),
+    lambda array, *ranks: array_type(array.dtype, array.shape, array.order, Packing.STRIDED),
+    _run_arrange,
+    axes=same_axes,
+    gradient=copy.gradient,
+    title=lambda: "copy",
+)
+
 # 0, 1, 2, ... as int64.
 iota = Operation(
     "iota",
@@ -112,13 +141,16 @@ def _infer_concatenate(*arrays: ArrayType, axis: int) -> ArrayType:
             raise ValueError("all the input array dimensions except for the concatenation axis must match exactly")
         else:
             shape.append(known[0] if known else None)
-    return array_type(arrays[0].dtype, shape, result_order(len(shape), map(_as_joined, arrays)))
+    return array_type(arrays[0].dtype, shape, _joined_order(arrays))
 
 
-def _as_joined(array: ArrayType) -> ArrayType:
-    """Here a repeated axis counts as the fastest, if it is surely longer than 1."""
-    is_sure = all(array.shape[axis] is not None for axis in array.repeated)
-    return array_type(array.dtype, array.shape, array.copy_order if is_sure else array.order)
+def _joined_order(arrays: Sequence[ArrayType]) -> Order:
+    """Unlike a ufunc, this sorts the axes from the slowest, and a repeated one counts as the fastest."""
+    ndim = arrays[0].ndim
+    mirrored = [
+        [(x.shape[axis] != 1) * (1 + x.copy_order.index(axis)) for axis in reversed(range(ndim))] for x in arrays
+    ]
+    return tuple(ndim - 1 - axis for axis in reversed(memory_order(ndim, mirrored)))
 
 
 def _can_join(*arrays: ArrayType, axis: int) -> bool:

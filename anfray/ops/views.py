@@ -199,6 +199,15 @@ dim = Operation(
     axes=lambda array, *, axis: [array[axis]],
 )
 
+# In bytes. It is 0 for an axis of length 1.
+stride = Operation(
+    "stride",
+    dim.signature,
+    dim.infer,
+    lambda array, *, axis: 0 if array.shape[axis] == 1 else array.strides[axis],
+    role=Role.SHAPE,
+)
+
 
 def _infer_transpose(array: types.ArrayType, *, axes: tuple[int, ...]) -> types.ArrayType:
     shape = [array.shape[axis] for axis in axes]

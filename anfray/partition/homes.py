@@ -25,7 +25,7 @@ from anfray.passes.dead_arrays import dead_inputs
 from anfray.passes.families import operation_of
 
 # These take a small part of an array, so they are best run where it lies.
-WINDOWS = (views.view, views.item, views.dim, views.diagonal)
+WINDOWS = (views.view, views.item, views.dim, views.stride, views.diagonal)
 
 
 @dataclass

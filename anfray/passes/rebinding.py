@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from anfray.ir.dimensions import Dimensions
 from anfray.ir.manager import Manager
-from anfray.ir.nodes import Apply, Graph, Node, callees, is_call
+from anfray.ir.nodes import Apply, Graph, Node, callees, is_apply, is_call
 from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType
-from anfray.ops import views
+from anfray.ops import arrays, views
 from anfray.passes.families import may_raise, operation_of
 
 
@@ -30,7 +30,7 @@ def rebind_fresh_arrays(root: Graph) -> None:
 
     def is_rebinding(write: Apply) -> bool:
         old, new = write.args
-        if old is new or old.type != new.type or len(users[new]) > 1:
+        if old is new or old.type != new.type or len(users[new]) > 1 or is_apply(new, arrays.arrange):
             return False
         if not all(array in private and array.graph is write.graph for array in (old, new)):
             return False

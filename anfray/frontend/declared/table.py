@@ -217,9 +217,7 @@ def outcome(declaration: Declaration, args: Sequence[Any], kwargs: dict[str, Any
                 found.returns = result
             form = _form_of(result)
             has_own_layout = is_plain and not trial.shares
-            found.forms.append(
-                form if has_own_layout else with_leaves(form, functools.partial(_loosened, trial.shares))
-            )
+            found.forms.append(form if has_own_layout else with_leaves(form, functools.partial(loosened, trial.shares)))
             found.shares |= trial.shares
         except BoundToFail:
             pass
@@ -264,7 +262,7 @@ def _form_of(result: Any) -> Form:
     return Fixed(None) if result is None else result
 
 
-def _loosened(shares: bool, leaf: Any) -> Any:
+def loosened(shares: bool, leaf: Any) -> Any:
     """A result that is not laid out as declared is copied. That must not happen to a view, nor for a mere guess."""
     is_doubtful = isinstance(leaf, ArrayType) and leaf.ndim > (0 if shares else 1)
     return replace(leaf, packing=Packing.STRIDED) if is_doubtful else leaf
@@ -282,6 +280,6 @@ def _distinct(forms: Sequence[Form]) -> list[Form]:
     groups: dict[Any, list[Form]] = {}
     for form in dict.fromkeys(forms):
         groups.setdefault(with_leaves(form, outline), []).append(form)
-    loosened = functools.partial(_loosened, True)
-    merged = [with_leaves(first, loosened) if others else first for first, *others in groups.values()]
+    loosen = functools.partial(loosened, True)
+    merged = [with_leaves(first, loosen) if others else first for first, *others in groups.values()]
     return sorted(merged, key=lambda form: sum(getattr(leaf, "writable", 0) is False for leaf in leaves_of(form)))

@@ -8,14 +8,15 @@ from typing import Any
 
 from anfray.boundary.callbacks import PythonCall
 from anfray.boundary.schema import Form
-from anfray.boundary.structure import Compound, Fixed, leaves_of
+from anfray.boundary.structure import Compound, Fixed, leaves_of, with_leaves
 from anfray.frontend.builder import Builder
 from anfray.frontend.declared import table
 from anfray.frontend.flow.control import switch
+from anfray.frontend.layouts import Result, has_an_order
 from anfray.frontend.reconstruct import Reconstructor
 from anfray.frontend.values.base import Value, structure
 from anfray.ir.nodes import Node
-from anfray.ir.types import INT, ScalarType, TupleType
+from anfray.ir.types import INT, Packing, ScalarType, TupleType
 from anfray.ops import host
 
 
@@ -35,11 +36,17 @@ def emit_call(
     reconstructor = Reconstructor(b)
     arguments = reconstructor.describe((tuple(args), tuple((kwargs or {}).items())))
     memory = [(i, node) for i, node in enumerate(reconstructor.leaves) if not isinstance(node.type, ScalarType)]
+    if listed and b.site in b.guesses.arranged:
+        forms = [with_leaves(form, functools.partial(table.loosened, False)) for form in forms]
     results = TupleType((INT,) * (len(forms) != 1) + tuple(type_ for form in forms for type_ in leaves_of(form)))
     written, aliased = tuple(i for i, node in memory if writes(node)), tuple(i for i, _ in memory if aliases)
     sight = table.sight_of(name) if listed else host.Sight.NONE
     call = PythonCall(name, function, arguments, tuple(forms), results, written, aliased, listed, sight)
-    return tuple(b.compute(host.library, *reconstructor.leaves, call=call))
+    leaves = tuple(b.compute(host.library, *reconstructor.leaves, call=call))
+    for leaf in leaves if listed else ():
+        if has_an_order(type_ := leaf.node.type) and type_.packing is not Packing.STRIDED:
+            b.layouts.results[leaf.node].append(Result(b.site, (), is_by_a_rule=True, is_a_guess=False))
+    return leaves
 
 
 def call_python(b: Builder, name: str, *call: Any, forms: Sequence[Form], copies: bool = False, **details: Any) -> Any:

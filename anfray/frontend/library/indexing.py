@@ -9,9 +9,11 @@ from typing import Any, cast
 import numpy as np
 
 from anfray.api.errors import Refusal
+from anfray.frontend.arranging import Ranks, distances, following, voted
 from anfray.frontend.builder import Builder
 from anfray.frontend.flow.control import without_unions
 from anfray.frontend.guesses import NoRule
+from anfray.frontend.layouts import is_unusual, lengths_may_decide
 from anfray.frontend.library import numeric
 from anfray.frontend.library.numeric import BOOL_DTYPE, INT64
 from anfray.frontend.values.base import Operand, Structure, Value
@@ -19,10 +21,11 @@ from anfray.frontend.values.queries import is_array, is_numeric, is_scalar, is_s
 from anfray.frontend.values.types import array_type_of, class_name, class_of, dtype_of, ndim, shape_of
 from anfray.ir.indices import split_index
 from anfray.ir.nodes import Apply
-from anfray.ir.terms import Int, Term, size_of
+from anfray.ir.terms import Int, Term, select, size_of
 from anfray.ir.types import product, result_order
 from anfray.ops import arrays, views
 
+_ABOVE_ANY_STRIDE = 2**62
 _VALID = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays are valid"
     " indices"
@@ -142,15 +145,28 @@ def _indexed_axes_first(b: Builder, array: Term, subscript: Subscript) -> tuple[
     return window.transpose([*subscript.indices, *others]), [*rest[:place], *range(count), *rest[place:]]
 
 
-def _gather(b: Builder, window: Term, indices: list[Term]) -> Term:
-    """Where single elements are picked, the result is laid out like the indices."""
-    count = max(map(ndim, indices))
-    order = result_order(count, map(array_type_of, indices))
-    if product(array_type_of(window).shape[len(indices) :]) != 1 or order == tuple(range(count)):
-        return b.emit(arrays.gather, window, *indices)
-    indices = [index.view([None] * (count - index.ndim)).transpose(order) for index in indices]
-    picked = b.emit(arrays.gather, window, *indices)
-    return picked.transpose([*map(order.index, range(count)), *range(count, picked.ndim)])
+def _gather(b: Builder, window: Term, indices: list[Term], axes: Sequence[int]) -> Any:
+    """Where single elements are picked, the result is laid out like the indices. `axes` puts it in NumPy's shape."""
+    count, types = max(map(ndim, indices)), list(map(array_type_of, indices))
+    order, size = result_order(count, types), product(array_type_of(window).shape[len(indices) :])
+    if size != 1 or order == tuple(range(count)):
+        picked = b.emit(arrays.gather, window, *indices)
+    else:
+        turned = [index.view([None] * (count - index.ndim)).transpose(order) for index in indices]
+        picked = b.emit(arrays.gather, window, *turned)
+        picked = picked.transpose([*map(order.index, range(count)), *range(count, picked.ndim)])
+
+    def ranks() -> Ranks:
+        is_single = size_of(window.shape[len(indices) :]) == 1
+        by_indices = enumerate(voted([distances(b, index, count) for index in indices]))
+        leading = [select(is_single, place, count - axis) + _ABOVE_ANY_STRIDE for axis, place in by_indices]
+        found = [*leading, *distances(b, window)[len(indices) :]]
+        return [found[axis] for axis in axes]
+
+    is_a_guess = count > 1 and (lengths_may_decide(types) or (size is None and any(map(is_unusual, types))))
+    is_ordered = picked.ndim - count > 1  # With one axis beside the indices', the array's own order has no say.
+    sources = [*[window] * is_ordered, *indices * (count > 1)]
+    return following(b, picked.transpose(axes), sources, ranks, is_a_guess=is_a_guess)
 
 
 def read(b: Builder, array: Term, index: Value) -> Any:
@@ -161,7 +177,7 @@ def read(b: Builder, array: Term, index: Value) -> Any:
             return b.emit(views.item, array, *values, index=spec)
         if subscript.indices:
             window, axes = _indexed_axes_first(b, array, subscript)
-            return _gather(b, window, list(subscript.indices.values())).transpose(axes)
+            return _gather(b, window, list(subscript.indices.values()), axes)
         window = array.view(subscript.basic)
         return window.copy() if subscript.copies else window
 

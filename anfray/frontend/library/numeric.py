@@ -148,6 +148,7 @@ def contiguous(b: Builder, array: Term) -> Term:
     """The array if it is C-contiguous, which only the run time may know, and otherwise a copy that is."""
     if array_type_of(array).c_contiguous:
         b.trusts_layout |= array.ndim > 1
+        b.layouts.taken_as_dense.append(array.node)
         return array
     return b.shaped(views.reshape, array, dims=array.shape, dense=True)
 

@@ -300,3 +300,9 @@ def lower_set_item(b: LoopBuilder, step: Step, to: Operand, value: Element, *pos
 @lowers(views.dim)
 def lower_dim(b: LoopBuilder, step: Step, array: Array | Formula, *, axis: int) -> Element:
     return (array.shape[axis],)
+
+
+@lowers(views.stride)
+def lower_stride(b: LoopBuilder, step: Step, array: Array | Formula, *, axis: int) -> Element:
+    strides = array.strides or arrays.dense_strides(b, array.dtype, array.shape, array_type_of(step.args[0]).order)
+    return (b.select(b.eq(array.shape[axis], 1), 0, strides[axis]),)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -86,6 +87,16 @@ def lower_iota(b: LoopBuilder, step: Step, *dims: Element, shape: Shape) -> Form
 @lowers(ops.arrays.copy)
 def lower_copy(b: LoopBuilder, step: Step, source: Array | Formula, **attrs: Any) -> Formula:
     return copy_of(b, source)
+
+
+@lowers(ops.arrays.arrange)
+def lower_arrange(b: LoopBuilder, step: Step, source: Array | Formula, *ranks: Element) -> Formula:
+    strides = [b.int(source.dtype.itemsize)] * len(ranks)
+    for earlier, later in itertools.combinations(range(len(ranks)), 2):
+        is_swapped = b.lt(ranks[earlier][0], ranks[later][0])
+        strides[earlier] = b.mul(strides[earlier], b.select(is_swapped, 1, source.shape[later]))
+        strides[later] = b.mul(strides[later], b.select(is_swapped, source.shape[earlier], 1))
+    return copy_of(b, source, strides=tuple(strides))
 
 
 @lowers(ops.arrays.pack)

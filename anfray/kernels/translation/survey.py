@@ -8,6 +8,7 @@ from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType
 from anfray.kernels.arrays import SMALL, memory_of
 from anfray.ops import python
+from anfray.ops.arrays import arrange
 from anfray.vm import sunk
 from anfray.vm.sunk import Literal, Operand, Register, Step
 
@@ -27,6 +28,8 @@ class Survey:
         self.returned_inputs = {memory_of(register).number for register in unit.entry.parameters} & set(returned)
         # A copy in registers is a different array, so it will not do where the caller could see which one it has.
         self._keep_identity = {number for number, count in returned.items() if count > 1}
+        arranged = (step.results[0] for step in self._definitions.values() if step.op is arrange)
+        self._keep_identity |= {memory_of(register).number for register in arranged}
         for operand in self._passed:
             step = self._definitions.get(operand)
             if step is not None and step.op.role in (Role.VIEW, Role.LIBRARY) and isinstance(operand, Register):

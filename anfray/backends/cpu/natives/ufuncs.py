@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
@@ -162,6 +163,12 @@ def _order_of_result(s: NativeStep, args: Sequence[Parts]) -> tuple[int, ...]:
         for known, dim in zip(type_.shape, view.shape, strict=True):
             if known is None:  # An axis of length 1 has no say in the order, which the types took it to have.
                 s.python_if(dim.eq(1))
+    for type_, view in arrays:
+        axes = [axis for axis in type_.order if type_.shape[axis] != 1 and axis not in type_.repeated]
+        if type_.packing is Packing.STRIDED and len(axes) > 1:  # Its own order may be a guess.
+            distances = [s.f.intrinsic("smax", view.strides[axis], -view.strides[axis]) for axis in axes]
+            for slower, faster in itertools.pairwise([*distances, s.f.const(I64, 0)]):
+                s.python_if(slower <= faster)
     return result_order(declared.ndim, [type_ for type_, _ in arrays])
 
 

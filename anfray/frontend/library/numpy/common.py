@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from anfray.frontend.arranging import in_order_of
 from anfray.frontend.builder import Builder
 from anfray.frontend.constants import compile_in, require_known
 from anfray.frontend.guesses import NoRule
@@ -93,6 +94,25 @@ def laid_out(b: Builder, fresh: Value, order: Sequence[int] | None = None) -> An
         return fresh
     type_ = array_type_of(fresh)
     return fresh if type_ == array_type(type_.dtype, type_.shape, order) else fresh.copy(order)
+
+
+def copied(b: Builder, array: Term) -> Term:
+    """With `order="K"`."""
+    result: Term = in_order_of(b, array.copy(array_type_of(array).copy_order), array)
+    return result
+
+
+def laid_out_like(b: Builder, fresh: Value, source: Value) -> Any:
+    return (
+        in_order_of(b, laid_out(b, fresh, array_type_of(source).copy_order), source)
+        if is_array(source)
+        else laid_out(b, fresh)
+    )
+
+
+def empty_like(b: Builder, array: Term, dtype: DType) -> Term:
+    result: Term = in_order_of(b, b.empty(dtype, array.shape, array_type_of(array).copy_order), array)
+    return result
 
 
 def moved(b: Builder, array: Term, source: int, destination: int) -> Value:

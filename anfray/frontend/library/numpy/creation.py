@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from anfray.boundary.structure import Function, Method
+from anfray.frontend.arranging import in_order_of
 from anfray.frontend.builder import Builder
 from anfray.frontend.constants import require_known
 from anfray.frontend.guesses import NoRule
@@ -57,7 +58,8 @@ def _full(b: Builder, shape: Value, fill_value: Value, dtype: Value = None, orde
 def _new_like(b: Builder, a: Value, value: Value, dtype: Value, order: Value, shape: Value) -> Value:
     like = as_array(b, a)
     dims = like.shape if shape is None else as_dims(b, shape)
-    return _new(b, value, dims, dtype_or(b, dtype, like.dtype), axis_order(order, len(dims), like))
+    new = _new(b, value, dims, dtype_or(b, dtype, like.dtype), axis_order(order, len(dims), like))
+    return in_order_of(b, new, like) if order == "K" and len(dims) == like.ndim else new
 
 
 @rule(np.full_like)
@@ -102,6 +104,8 @@ def _array(
         array = array.copy(axes)
     elif order != "K":  # Either order is its own inverse.
         array = numeric.contiguous(b, array.transpose(axes)).transpose(axes)
+    if order == "K" and is_array(object) and array is not object:
+        array = in_order_of(b, array, object)
     return array.at_least(numeric.known_index(b, ndmin, "ndmin"))
 
 

@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from anfray.frontend.arranging import Ranks, distances, following, voted
 from anfray.frontend.builder import Builder
 from anfray.frontend.flow.control import branch
 from anfray.frontend.guesses import NoRule
+from anfray.frontend.layouts import lengths_may_decide
 from anfray.frontend.library import numeric
 from anfray.frontend.library.numeric import as_array
 from anfray.frontend.library.numpy.common import ALL, are_equal, flag, laid_out
@@ -109,7 +111,7 @@ def _product(b: Builder, x: Factor, y: Factor, needed: Collection[Label]) -> Fac
     return Factor(product, kept)
 
 
-def _result_order(factors: Sequence[Factor], result: Sequence[Label]) -> list[int]:
+def _laid_out_by(b: Builder, product: Value, factors: Sequence[Factor], result: Sequence[Label]) -> Value:
     """NumPy orders all the labels by the operands' strides."""
     labels = [*result, *sorted({label for factor in factors for label in factor.labels} - set(result), key=str)]
     types = []
@@ -118,7 +120,13 @@ def _result_order(factors: Sequence[Factor], result: Sequence[Label]) -> list[in
         shape = [type_.shape[own.index(label)] if label in own else 1 for label in labels]
         order, repeated = ([labels.index(own[axis]) for axis in axes] for axes in (type_.order, type_.repeated))
         types.append(array_type(type_.dtype, shape, order, repeated=repeated))
-    return [axis for axis in result_order(len(labels), types) if axis < len(result)]
+
+    def ranks() -> Ranks:
+        by_label = [dict(zip(own, distances(b, array), strict=True)) for array, own in factors]
+        return voted([[each.get(label, 0) for label in labels] for each in by_label])[: len(result)]
+
+    usual = laid_out(b, product, [axis for axis in result_order(len(labels), types) if axis < len(result)])
+    return following(b, usual, [factor.array for factor in factors], ranks, is_a_guess=lengths_may_decide(types))
 
 
 @rule(np.einsum)
@@ -137,4 +145,4 @@ def _einsum(b: Builder, subscripts: Value, /, *operands: Value, optimize: Value 
         factor, *remaining = remaining
         total = _product(b, total, factor, {*result, *(label for later in remaining for label in later.labels)})
     ordered = numeric.unwrap(b, _aligned(b, _summed(b, total, result), result))
-    return laid_out(b, ordered, _result_order(factors, result))
+    return _laid_out_by(b, ordered, factors, result)

@@ -7,19 +7,28 @@ from typing import Any
 import numpy as np
 
 from anfray.boundary.structure import MISSING
+from anfray.frontend.arranging import in_fortran_order_if
 from anfray.frontend.builder import Builder
 from anfray.frontend.flow.control import branch
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import numeric
 from anfray.frontend.library.numeric import FLOAT64, apply_ufunc, as_array, as_operand, to_dtype
-from anfray.frontend.library.numpy.common import are_equal, flag, fortran_or_c, function_and_method, laid_out
+from anfray.frontend.library.numpy.common import (
+    are_equal,
+    copied,
+    flag,
+    fortran_or_c,
+    function_and_method,
+    laid_out,
+    laid_out_like,
+)
 from anfray.frontend.library.numpy.reductions import reduce
 from anfray.frontend.library.registry import apply_rule, attribute, method, rule
 from anfray.frontend.values.base import Operand, Value
 from anfray.frontend.values.operators import operate
 from anfray.frontend.values.protocols import truth
 from anfray.frontend.values.queries import is_array, is_scalar
-from anfray.frontend.values.types import array_type_of, dtype_of, flavor, scalar_type, shape_of, type_of
+from anfray.frontend.values.types import dtype_of, flavor, scalar_type, type_of
 from anfray.ir.terms import Term, select
 from anfray.ir.types import BOOL, INT, DType, Flavor
 from anfray.ops import elementwise, python, views
@@ -92,8 +101,9 @@ def _part(name: str) -> None:
             return value
         if is_scalar(value):
             return scalar_type(value).cls(0)
-        dims = shape_of(value)
-        return b.full(dtype_of(value).type(0), dims, array_type_of(value).order).broadcast_to(dims)
+        array = as_array(b, value)
+        zeros = b.full(array.dtype.type(0), array.shape, fortran_or_c(array))
+        return in_fortran_order_if(b, zeros, array).broadcast_to(array.shape)
 
 
 _part("real")
@@ -126,14 +136,14 @@ def _round(b: Builder, a: Value, decimals: Value = 0) -> Value:
     if dtype.kind in "iu" and digits >= 0:
         sample = np.zeros(1, dtype)
         is_copied = is_array(array) and sample.round() is not sample  # That depends on NumPy's version.
-        return array.copy(array_type_of(array).copy_order) if is_copied else array
+        return copied(b, array) if is_copied else array
     if dtype not in (np.float32, np.float64) or abs(digits) > 22:  # Larger powers of ten are not exact.
         raise NoRule
     if digits == 0:
         return np.rint(array)
     factor = 10.0 ** abs(digits)
     rounded = np.rint(array * factor) / factor if digits > 0 else np.rint(array / factor) * factor
-    return laid_out(b, rounded, fortran_or_c(array)) if is_array(array) else rounded
+    return in_fortran_order_if(b, laid_out(b, rounded, fortran_or_c(array)), array) if is_array(array) else rounded
 
 
 @rule(np.nan_to_num)
@@ -143,9 +153,8 @@ def _nan_to_num(
     array = numeric.unwrap(b, as_array(b, x))
     if not flag(b, copy, "copy") or not all(value is None or is_scalar(value) for value in (nan, posinf, neginf)):
         raise NoRule
-    order = array_type_of(array).copy_order if is_array(array) else None
     if array.dtype.kind not in "fc":
-        return array.copy(order) if is_array(array) else array
+        return copied(b, array) if is_array(array) else array
     limits = np.finfo(array.dtype)
     highest, lowest = limits.max if posinf is None else posinf, limits.min if neginf is None else neginf
 
@@ -156,9 +165,9 @@ def _nan_to_num(
         return result
 
     if array.dtype.kind == "f":
-        return laid_out(b, replaced(array), order)
+        return laid_out_like(b, replaced(array), array)
     parts = replaced(b.call(np.real, array)), replaced(b.call(np.imag, array))
-    return laid_out(b, b.compute(elementwise.make_complex, *parts), order)
+    return laid_out_like(b, b.compute(elementwise.make_complex, *parts), array)
 
 
 @rule(np.isclose)
@@ -167,7 +176,7 @@ def _isclose(
 ) -> Value:
     x, y, rtol, atol = (as_operand(b, value) for value in (x, y, rtol, atol))
     if is_array(y) and y.dtype.kind in "biu":
-        y = laid_out(b, to_dtype(b, y, FLOAT64), array_type_of(y).copy_order)
+        y = laid_out_like(b, to_dtype(b, y, FLOAT64), y)
     elif dtype_of(y).kind in "biu":
         y = b.call(float, y) if flavor(y) is Flavor.PYTHON else to_dtype(b, y, FLOAT64)
     allowed = operate(b, "+", atol, operate(b, "*", rtol, b.call(abs, y)))

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from anfray.frontend.arranging import in_fortran_order_if
 from anfray.frontend.builder import Builder
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import indexing, numeric
@@ -15,7 +16,9 @@ from anfray.frontend.library.numeric import INT64, as_array, as_axis, as_dims, t
 from anfray.frontend.library.numpy.common import (
     ALL,
     as_length,
+    copied,
     dtype_or,
+    empty_like,
     fortran_or_c,
     function_and_method,
     on_sizes,
@@ -28,7 +31,7 @@ from anfray.frontend.library.runtime_lists import new_list
 from anfray.frontend.values import containers
 from anfray.frontend.values.base import Value
 from anfray.frontend.values.queries import is_array, is_exactly, is_numeric, is_runtime_list, is_scalar
-from anfray.frontend.values.types import array_type_of, class_of, dtype_of, ndim
+from anfray.frontend.values.types import class_of, dtype_of, ndim
 from anfray.ir.terms import Int, Term, size_of
 from anfray.ops import arrays, reductions, views
 
@@ -159,7 +162,7 @@ def _tile(b: Builder, A: Value, reps: Value) -> Value:
     times = [as_length(b, each) for each in as_dims(b, reps)]
     array = as_array(b, A).at_least(len(times))
     if all(is_exactly(each, 1) for each in times):
-        return array.copy(array_type_of(array).copy_order)
+        return copied(b, array)
     return _repeated(b, array, [1] * (array.ndim - len(times)) + times, [1] * array.ndim)
 
 
@@ -199,7 +202,7 @@ def _roll(b: Builder, a: Value, shift: Value, axis: Value = None) -> Term:
         length = array.dim(chosen)
         distance = numeric.as_index(b, shifts[position % len(shifts)]) % on_sizes(b, max, length, 1)
         cut = length - distance
-        source, rolled = rolled, b.empty(array.dtype, array.shape, array_type_of(array).copy_order)
+        source, rolled = rolled, empty_like(b, array, array.dtype)
         for to, start in (slice(distance, None), slice(cut)), (slice(distance), slice(cut, None)):
             b.emit(views.assign, rolled.along(chosen, to), source.along(chosen, start))
     return rolled
@@ -247,7 +250,7 @@ def _pad(b: Builder, array: Value, pad_width: Value, mode: Value = "constant", *
     ends = [before + length for (before, _), length in zip(widths, shape, strict=True)]
     inside = [slice(before, end) for (before, _), end in zip(widths, ends, strict=True)]
     dims = [end + after for (_, after), end in zip(widths, ends, strict=True)]
-    padded = b.empty(core.dtype, dims, fortran_or_c(core))
+    padded = in_fortran_order_if(b, b.empty(core.dtype, dims, fortran_or_c(core)), core)
     b.emit(views.assign, padded.view(inside), core)
     for axis, (before, after) in enumerate(widths):
         region = padded.view([ALL] * (axis + 1) + inside[axis + 1 :])

@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from anfray.boundary.structure import MISSING
+from anfray.frontend.arranging import like_a_ufunc
 from anfray.frontend.builder import Builder
 from anfray.frontend.flow.control import branch
 from anfray.frontend.guesses import NoRule
@@ -17,7 +18,7 @@ from anfray.frontend.library.numpy.common import dtype_or, flag, function_and_me
 from anfray.frontend.library.registry import apply_rule, method, rule
 from anfray.frontend.values.base import Operand, Value
 from anfray.frontend.values.queries import is_array, is_scalar, is_tuple
-from anfray.frontend.values.types import array_type_of, dtype_of, ndim, shape_of
+from anfray.frontend.values.types import dtype_of, ndim, shape_of
 from anfray.ir.terms import Int, Term, size_of
 from anfray.ir.types import DType
 from anfray.ops import reductions
@@ -79,7 +80,9 @@ def reduce(
             return b.emit(reductions.reduce, source, combine=combine.__name__, axes=axes, keepdims=keeps)
         if ufunc is np.add:  # The sum of -0.0 alone is 0.0.
             return cast(Operand, source + chosen.type(0))
-        return source.copy(array_type_of(source).order) if source.ndim else numeric.unwrap(b, source)
+        if not source.ndim:
+            return numeric.unwrap(b, source)
+        return cast(Term, like_a_ufunc(b, source.copy(source.order), source))
 
     if start is None:
         return into(b, out, combined())

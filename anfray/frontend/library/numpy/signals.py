@@ -14,12 +14,12 @@ from anfray.frontend.flow.control import branch
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import numeric
 from anfray.frontend.library.numeric import FLOAT64, as_array, as_axes, as_axis, to_dtype
-from anfray.frontend.library.numpy.common import known_options, on_sizes
+from anfray.frontend.library.numpy.common import empty_like, known_options, on_sizes
 from anfray.frontend.library.registry import rule
 from anfray.frontend.values.base import Value
 from anfray.frontend.values.operators import operate
 from anfray.frontend.values.protocols import truth
-from anfray.frontend.values.types import array_type_of, dtype_of, ndim
+from anfray.frontend.values.types import dtype_of, ndim
 from anfray.ir.terms import Int, Term
 from anfray.ops import signals
 
@@ -138,7 +138,7 @@ def _slopes(b: Builder, samples: Term, axis: int, spacing: Any, order: int) -> T
     )
     b.check(samples.dim(axis) > order, ValueError, message)
     dtype = samples.dtype if samples.dtype.kind in "fc" else FLOAT64
-    out = b.empty(dtype, samples.shape, array_type_of(samples).copy_order)
+    out = empty_like(b, samples, dtype)
     differences = _Differences(b, samples, axis, out, order)
     if ndim(spacing) == 0:
         differences.evenly(spacing)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from anfray.frontend.arranging import stacked_like
 from anfray.frontend.builder import Builder
 from anfray.frontend.declared.results import named
 from anfray.frontend.flow.control import branch
@@ -78,7 +79,7 @@ def _slogdet(b: Builder, /, a: Value) -> Value:
     pairs, order = b.emit(solvers.slogdet, matrices), solvers.stack_order(array_type_of(matrices))
     sign, logarithm = (unwrap(b, pairs.along(pairs.ndim - 1, position)) for position in range(2))
     fields = sign.astype(dtype), logarithm.real.astype(np.finfo(dtype).dtype)
-    return _named("Slogdet", *(field.snapshot(order) for field in fields))
+    return _named("Slogdet", *(stacked_like(b, field.snapshot(order), matrices) for field in fields))
 
 
 @rule(np.linalg.cholesky)
@@ -96,7 +97,8 @@ def _eigvalsh(b: Builder, /, a: Value, UPLO: Value = "L") -> Value:
 @rule(np.linalg.eigh)
 def _eigh(b: Builder, /, a: Value, UPLO: Value = "L") -> Value:
     dtype, operands = _in_double(b, a)
-    values, vectors = b.compute(solvers.eigh, *operands, upper=_is_upper(UPLO))
+    pair = b.compute(solvers.eigh, *operands, upper=_is_upper(UPLO))
+    values, vectors = (stacked_like(b, each, *operands) for each in pair)
     return _named("Eigh", _real(b, values, dtype), to_dtype(b, vectors, dtype))
 
 

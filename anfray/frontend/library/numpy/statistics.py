@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from anfray.frontend.arranging import distances, following
 from anfray.frontend.builder import Builder
 from anfray.frontend.flow.control import branch
 from anfray.frontend.guesses import NoRule
@@ -104,6 +105,7 @@ def _median(b: Builder, a: Value, axis: Value = None, *, keepdims: Value = False
     median = numeric.where(b, is_pair, (0 + lower + upper) / 2, 0 + upper)
     if kept:
         median = median.transpose(inverse([sorted(kept).index(each) for each in kept]))
+        median = following(b, median, [array], lambda: [distances(b, array)[each] for each in sorted(kept)])
     if keepdims:
         return as_array(b, median).view([None if each in reduced else common.ALL for each in range(array.ndim)])
     return median

@@ -9,6 +9,7 @@ import numpy as np
 
 from anfray.boundary.structure import Compound
 from anfray.boundary.ufunc_loops import Loop, loop_for
+from anfray.frontend.arranging import like_a_ufunc
 from anfray.frontend.builder import Builder
 from anfray.frontend.declared.table import is_declared_ufunc
 from anfray.frontend.fallback import library_calls
@@ -77,7 +78,9 @@ def _by_its_c_loop(b: Builder, ufunc: np.ufunc, args: Sequence[Value]) -> Value:
     shape = b.evaluate(broadcast, *(each.shape for each in arrays))
     results = [array_type(dtype, shape) if shape else ScalarType(dtype) for dtype in loop.dtypes[ufunc.nin :]]
     form = results[0] if ufunc.nout == 1 else Compound(tuple, None, tuple(results))
-    return call_python(b, name, ufunc, operands, forms=[form])
+    made = call_python(b, name, ufunc, operands, forms=[form])
+    settled = [like_a_ufunc(b, each, *filter(is_array, operands)) for each in (made if ufunc.nout > 1 else [made])]
+    return tuple(settled) if ufunc.nout > 1 else settled[0]
 
 
 @rule(np.divmod)
