@@ -7,10 +7,10 @@ from typing import Any, TypeAlias, cast
 
 from anfray.ir.dimensions import Dimensions
 from anfray.ir.indices import WHOLE, Slice
-from anfray.ir.nodes import Apply, Graph, Node, reachable
+from anfray.ir.nodes import Apply, Constant, Graph, Node, reachable
 from anfray.ir.primitive import SWITCH, Primitive
-from anfray.ir.types import ArrayType, ScalarType
-from anfray.ops import python, views
+from anfray.ir.types import FUNCTION, ArrayType, Packing, ScalarType
+from anfray.ops import arrays, python, views
 
 # It takes an apply and its first argument. It gives what replaces the apply, which may be itself once changed, or None.
 Rewrite: TypeAlias = Callable[[Apply, Apply], Node | None]
@@ -57,12 +57,26 @@ def element_of_a_row(node: Apply, inner: Apply) -> Node | None:
     return _changed(node, *inner.args, *node.args[1:], index=(*leading, *node.attrs["index"]))
 
 
+def _is_surely_copied(array: Node, reshaped: Node) -> bool:
+    """For a reshape that gives a view only of what is C-contiguous."""
+    given, result = cast(ArrayType, array.type), cast(ArrayType, reshaped.type)
+    return (
+        given.packing is Packing.DENSE and bool(given.size) and not given.c_contiguous and given.shape == result.shape
+    )
+
+
 def _simpler(node: Apply, dimensions: Dimensions) -> Node | None:
     first = node.inputs[1] if len(node.inputs) > 1 else None
     if node.primitive is views.dim and first and cast(ArrayType, first.type).shape[node.attrs["axis"]] is None:
         # Ask where the size comes from, so that nothing waits for an array, or for its device, just to know it.
         origin, axis = dimensions.origin(first, node.attrs["axis"])
         return origin if axis is None else None if origin is first else _changed(node, origin, axis=axis)
+    if node.primitive is views.reshape and first and node.attrs.get("dense") and _is_surely_copied(first, node):
+        node.set_inputs(
+            [Constant(arrays.copy, FUNCTION), first]
+        )  # Which fuses, and which a gradient can follow through writes.
+        node.attrs = {"order": tuple(range(cast(ArrayType, node.type).ndim))}
+        return node
     if isinstance(first, Apply) and (rewrite := REWRITES.get((node.primitive, first.primitive))):
         return rewrite(node, first)
     return None

@@ -88,14 +88,10 @@ def test_an_output_is_the_result():
     assert out.tolist() == [1, 1, 1]
 
 
-@pytest.mark.with_python
-def test_a_layout_that_is_not_promised_decides_no_write():
+def test_a_write_follows_a_layout_that_is_not_promised():
     source = "def f(a):\n    t = scipy.linalg.solve(a, a.T) * 2\n    t.reshape(-1)[1] = 0\n    return t\n"
     plain, a = define(source), arguments(3, 4)["s"]
-    with pytest.raises(af.CompileError, match="whether this reshape gives a view"):
-        af.jit(plain, strict=True)(a)
-    with warnings.catch_warnings(action="ignore", category=af.PerformanceWarning):
-        np.testing.assert_array_equal(af.jit(plain)(a), plain(a))
+    np.testing.assert_array_equal(af.jit(plain, strict=True)(a), plain(a))
 
 
 def test_compiling_runs_no_library_function():

@@ -96,7 +96,7 @@ def lower_arrange(b: LoopBuilder, step: Step, source: Array | Formula, *ranks: E
         is_swapped = b.lt(ranks[earlier][0], ranks[later][0])
         strides[earlier] = b.mul(strides[earlier], b.select(is_swapped, 1, source.shape[later]))
         strides[later] = b.mul(strides[later], b.select(is_swapped, source.shape[earlier], 1))
-    return copy_of(b, source, strides=tuple(strides))
+    return copy_of(b, source, strides=tuple(strides), is_zeros=isinstance(source, Formula) and source.is_zeros)
 
 
 @lowers(ops.arrays.pack)
