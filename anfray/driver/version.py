@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
 
 from anfray.api.errors import Fault, UserRaise, name_line, traceback_at
@@ -18,7 +18,7 @@ from anfray.boundary.survey import Contents
 from anfray.ir.types import Dim, ObjectType, ScalarType, Shape
 from anfray.runtime.invocation import Invocation, Remap
 from anfray.vm.program import Input
-from anfray.vm.sunk import UsualShape
+from anfray.vm.sunk import Related, UsualShape
 
 if TYPE_CHECKING:
     from anfray.driver.compiler import Compilation
@@ -110,14 +110,17 @@ def usual_shapes(now: Sequence[Shape], before: Sequence[Shape]) -> tuple[UsualSh
     """
     if list(map(len, now)) != list(map(len, before)):
         return ()
-    shapes = tuple(tuple(map(_usual, *pair)) for pair in zip(now, before, strict=True))
-    arrays_with = Counter(dim for shape in shapes for dim in set(shape) - {None})
+    changes = [list(zip(*pair, strict=True)) for pair in zip(now, before, strict=True)]
+    seen = {change for shape in changes for change in shape}
+    shapes = tuple(tuple(_usual(*change, seen) for change in shape) for shape in changes)
+    arrays_with = Counter(dim for shape in shapes for dim in {getattr(x, "name", x) for x in shape} - {None})
     return shapes if any(isinstance(dim, int) or count > 1 for dim, count in arrays_with.items()) else ()
 
 
-def _usual(now: Dim, before: Dim) -> int | str | None:
+def _usual(now: Dim, before: Dim, seen: Container[tuple[Dim, Dim]]) -> int | Related | None:
     if not now or not before:
         return None
     if now == before <= _SHORT_AXIS:
         return now
-    return f"{before} then {now}" if now > 1 else None
+    excess = int(now > 2 and (now - 1, before - 1) in seen)  # Such as `indptr`, or the edges of bins.
+    return Related(f"{before - excess} then {now - excess}", excess) if now > 1 else None

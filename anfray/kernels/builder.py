@@ -14,7 +14,7 @@ from anfray.ir.nodes import AliasClass
 from anfray.kernels import loop_ir
 from anfray.kernels.facts import BOOL, INT64, KINDS, LIMITS, Facts, Range
 from anfray.kernels.loop_ir import Block, Compute, Const, Handle, Kind, Value
-from anfray.kernels.nests import Buffer, Nest, may_move
+from anfray.kernels.nests import Buffer, Nest, defines, may_move
 from anfray.kernels.simplify import COMMUTATIVE, ON_INTEGERS, fold, simplify
 from anfray.ops.scalar import Message
 
@@ -43,8 +43,7 @@ class OpenNest:
 
     def add(self, element: Any) -> None:
         self.nest.sweeps[0].body.append(element)
-        if not isinstance(element, loop_ir.Write):
-            self.varying.add(element.result)
+        self.varying.update(defines(element))
 
 
 class LoopBuilder:

@@ -85,6 +85,7 @@ class Check:
     error: Callable[..., BaseException]
     details: tuple[Value, ...]  # At most MAX_DETAILS numbers. They reach `error` as Python bools, ints and floats.
     location: Location
+    may_wait: bool = False  # For later checks, and for work that is safe if it fails and that the caller cannot see.
 
 
 @dataclass(eq=False, slots=True)
@@ -191,7 +192,39 @@ class Reduce:
     per_row: bool
 
 
-Element: TypeAlias = Compute | Read | Write | Position | Gather | Reduce
+@dataclass(eq=False, slots=True)
+class Break:
+    """If the condition holds, `reports` take their values, and the totals of its Fold are arbitrary at any position."""
+
+    condition: Value
+    reports: list[Reduce]  # Their results are the kernel's.
+
+
+@dataclass(eq=False, slots=True)
+class Fold:
+    """A loop at each position of a kernel of one axis, as over a ragged row. A backend may lack folds.
+
+    Its three parts use only their own values and the kernel's parameters, so they may run ahead of the other elements.
+    """
+
+    totals: tuple[Value, ...]  # Of each term, combined in order.
+    # `bounding` computes `bound` from `position`. A loop goes from its position's bound up to the next one's.
+    position: Value
+    bounding: list[Compute | Gather]
+    bound: Value
+    # `checking` comes before the loop, and has those two bounds.
+    start: Value
+    stop: Value
+    checking: list[Compute | Break]
+    # `body` computes `terms` from `index`.
+    index: Value
+    body: list[Compute | Gather | Break]
+    terms: tuple[Value, ...]
+    combine: str
+    trips: Value  # About how many there are at all positions together.
+
+
+Element: TypeAlias = Compute | Read | Write | Position | Gather | Reduce | Fold
 
 
 @dataclass(eq=False, slots=True)

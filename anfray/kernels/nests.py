@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from anfray.api.errors import Location
@@ -78,7 +78,19 @@ class Nest:
 
     @property
     def results(self) -> tuple[Value, ...]:
-        return tuple(e.result for e in self.elements() if isinstance(e, loop_ir.Reduce) and not e.per_row)
+        return tuple(each.result for each in reductions_in(self.elements()) if not each.per_row)
+
+
+def parts_of(item: Any) -> list[Any]:
+    """The elements directly inside an element."""
+    if isinstance(item, loop_ir.Fold):
+        return [*item.bounding, *item.checking, *item.body]
+    return item.reports if isinstance(item, loop_ir.Break) else []
+
+
+def reductions_in(elements: Iterable[Any]) -> Iterator[loop_ir.Reduce]:
+    for element in elements:
+        yield from [element] if isinstance(element, loop_ir.Reduce) else reductions_in(parts_of(element))
 
 
 def values_of(box: loop_ir.Boxed | loop_ir.View) -> tuple[Value, ...]:
@@ -111,6 +123,11 @@ def uses(item: Any) -> tuple[Value, ...]:
             return item.pointer, item.offset
         case loop_ir.Reduce():
             return (item.value,)
+        case loop_ir.Break():
+            return item.condition, *(report.value for report in item.reports)
+        case loop_ir.Fold():
+            used, own = [value for part in parts_of(item) for value in uses(part)], local_values(item)
+            return tuple(value for value in (item.trips, item.bound, *item.terms, *used) if value not in own)
         case loop_ir.Routine():
             return tuple(value for view in item.views for value in (view.pointer, *view.shape, *view.strides))
         case loop_ir.Callback():
@@ -125,7 +142,22 @@ def defines(item: Any) -> tuple[Value, ...]:
         return item.owner, item.pointer
     if isinstance(item, loop_ir.Callback):
         return tuple(v for box in item.results for v in values_of(box) if not isinstance(v, loop_ir.Const))
+    if isinstance(item, loop_ir.Fold):
+        return *item.totals, *(report.result for report in reductions_in([item]))
     return getattr(item, "results", ())
+
+
+def local_values(item: Any) -> tuple[Value, ...]:
+    """Those that exist only inside an element."""
+    if not isinstance(item, loop_ir.Fold):
+        return ()
+    return (
+        item.position,
+        item.start,
+        item.stop,
+        item.index,
+        *(value for part in parts_of(item) for value in defines(part)),
+    )
 
 
 def written_pointer(item: Any) -> Value | None:
@@ -146,7 +178,7 @@ def may_move(compute: loop_ir.Compute) -> bool:
     return compute.op not in ("quot", "rem", "shl", "shr") or isinstance(compute.args[1], loop_ir.Const)
 
 
-def substitute(element: loop_ir.Element, replace: Any) -> loop_ir.Element:
+def substitute(element: loop_ir.Element | loop_ir.Break, replace: Any) -> Any:
     """A copy of the element, with `replace` applied to every value, results included."""
     match element:
         case loop_ir.Compute():
@@ -158,10 +190,22 @@ def substitute(element: loop_ir.Element, replace: Any) -> loop_ir.Element:
             return loop_ir.Gather(replace(element.result), replace(element.pointer), replace(element.offset))
         case loop_ir.Reduce():
             return loop_ir.Reduce(replace(element.result), element.combine, replace(element.value), element.per_row)
+        case loop_ir.Break():
+            return loop_ir.Break(replace(element.condition), [substitute(each, replace) for each in element.reports])
+        case loop_ir.Fold():
+            return loop_ir.Fold(*(_substitute_in(getattr(element, each.name), replace) for each in fields(element)))
     access = loop_ir.Access(replace(element.access.pointer), tuple(map(replace, element.access.strides)))
     if isinstance(element, loop_ir.Read):
         return loop_ir.Read(replace(element.result), access)
     return loop_ir.Write(access, replace(element.value), element.combine)
+
+
+def _substitute_in(part: Any, replace: Any) -> Any:
+    if isinstance(part, list):
+        return [substitute(element, replace) for element in part]
+    if isinstance(part, tuple):
+        return tuple(map(replace, part))
+    return replace(part) if isinstance(part, Value) else part
 
 
 def inner_blocks(statement: Any) -> tuple[Block, ...]:

@@ -21,8 +21,10 @@ from anfray.ops.backward import BackwardStep, from_result
 from anfray.ops.shapes import alike, given_axes
 
 INDEX_DTYPES = (np.dtype("int32"), np.dtype("int64"))
+NEGATIVE_DIMENSION = "a sparse matrix cannot have a negative dimension"
 WRONG_INDPTR_LENGTH = "a sparse matrix's indptr has {} items, where its shape needs {}"
 WRONG_DATA_LENGTH = "a sparse matrix has {} items of data, but {} indices"
+WRONG_INDEX = "a sparse matrix with {} {} has the index {}"
 WRONG_INDPTR = "a sparse matrix's indptr must start at 0, never fall, and end within its indices"
 
 
@@ -37,7 +39,7 @@ def is_matrix(data: ArrayType, indices: ArrayType, indptr: ArrayType) -> bool:
 
 def _dims(shape: Sequence[int | None]) -> Shape:
     if any(dim is not None and dim < 0 for dim in shape):
-        raise ValueError("a sparse matrix cannot have a negative dimension")
+        raise ValueError(NEGATIVE_DIMENSION)
     return tuple(shape)
 
 
@@ -50,9 +52,7 @@ def _positions(indices: Any, indptr: Any, shape: Sequence[int], axis: int) -> tu
         raise ValueError(WRONG_INDPTR)
     lines, along = np.repeat(np.arange(shape[axis]), np.diff(indptr)), indices[: indptr[-1]]
     if (outside := along[(along < 0) | (along >= shape[1 - axis])]).size:
-        raise ValueError(
-            f"a sparse matrix with {shape[1 - axis]} {('columns', 'rows')[axis]} has the index {outside[0]}"
-        )
+        raise ValueError(WRONG_INDEX.format(shape[1 - axis], ("columns", "rows")[axis], outside[0]))
     return (along, lines) if axis else (lines, along)
 
 

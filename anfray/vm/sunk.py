@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from anfray.api.errors import Location
 from anfray.ir.nodes import AliasClass as AliasClass
@@ -124,8 +124,14 @@ class Procedure:
     body: Block
 
 
-# For each axis: its length, or a name that it shares with the axes that are as long, which is more than 1, or None.
-UsualShape: TypeAlias = tuple[int | str | None, ...]
+class Related(NamedTuple):
+    """The length of an axis, as a length of more than 1 that other axes share, and an excess over that."""
+
+    name: str
+    excess: int
+
+
+UsualShape: TypeAlias = tuple[int | Related | None, ...]
 
 
 @dataclass(eq=False, slots=True)

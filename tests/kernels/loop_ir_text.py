@@ -9,6 +9,7 @@ from typing import Any
 from anfray.api.errors import Location
 from anfray.kernels import loop_ir
 from anfray.kernels.loop_ir import Block, Const, Handle, Kernel, Module, Value
+from anfray.kernels.nests import parts_of
 from anfray.vm.sunk import Step
 
 
@@ -99,6 +100,11 @@ class _Printer:
         elif isinstance(statement, loop_ir.Loop):
             self.line(depth, f"{head}loop({self.define(statement.parameters)}) from {self.text(statement.args)}:")
             self.block(depth + 1, statement.body)
+        elif isinstance(statement, loop_ir.Fold | loop_ir.Break):
+            values = (part for part in rest.values() if not isinstance(part, list))
+            self.line(depth, f"{type(statement).__name__.lower()} {' '.join(map(self.text, values))}:")
+            for part in parts_of(statement):
+                self.statement(depth + 1, part)
         else:
             if isinstance(statement, loop_ir.Check):
                 rest["error"] = type(statement.error(*[0] * len(statement.details))).__name__

@@ -246,12 +246,14 @@ def test_refusals_say_what_is_wrong():
     refused(show, A, match="cannot be shown")
 
 
-@pytest.mark.parametrize(("target", "name"), [("GPU", "the GPU"), ("Ascend", "the Ascend simulator")])
-def test_other_devices_leave_the_product_to_the_cpu(target, name):
+@pytest.mark.parametrize(
+    ("target", "reason"), [("GPU", "{} is native only on a CPU"), ("Ascend", "simulator has no {}")]
+)
+def test_other_devices_leave_the_product_to_the_cpu(target, reason):
     def smooth(a, x):
         return np.tanh(a @ (x * 2))
 
     compiled, args = af.jit(smooth, target=target, strict=True), (A.astype("float32"), X.astype("float32"))
-    assert f"{name} has no sparse matrix product" in str(compiled.explain(*args))
+    assert reason.format("sparse matrix product") in str(compiled.explain(*args))
     if target == "Ascend":
         agree(compiled, smooth, *args)

@@ -7,7 +7,7 @@ from typing import Any
 from anfray.kernels import loop_ir
 from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.loop_ir import Block, Const, Value
-from anfray.kernels.nests import Nest, defines, substitute, uses
+from anfray.kernels.nests import Nest, defines, local_values, parts_of, substitute, uses
 
 
 class Closing:
@@ -60,7 +60,7 @@ class Closing:
 
     def _launch(self, nest: Nest) -> loop_ir.Launch:
         elements = list(nest.elements())
-        inside = [value for element in elements for value in defines(element)]
+        inside = [value for element in elements for value in (*defines(element), *local_values(element))]
         used = dict.fromkeys((*nest.extents, *(value for element in elements for value in uses(element))))
         local = set(inside)
         args = [value for value in used if value not in local and not isinstance(value, Const)]
@@ -68,7 +68,11 @@ class Closing:
 
         def structure(element: Any) -> Any:
             details = (getattr(element, name, None) for name in ("op", "combine", "axis", "per_row"))
-            return type(element), *details, *(numbers.get(value, value) for value in uses(element))
+            values, parts = uses(element), tuple(map(structure, parts_of(element)))
+            if isinstance(element, loop_ir.Fold):
+                values = element.trips, element.bound, *element.terms
+                parts += len(element.bounding), len(element.checking)
+            return type(element), *details, parts, *(numbers.get(value, value) for value in values)
 
         key = (
             tuple(value.kind for value in numbers),

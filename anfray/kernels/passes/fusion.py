@@ -1,7 +1,7 @@
 """Merges the nests of a block. Each waits, moving down past independent statements, for later ones to join it.
 
 A read of what the nest has just written takes the written value instead. If that was the buffer's only reader,
-sweeping then removes the write and the buffer.
+sweeping then removes the write and the buffer. A check that may wait moves down with the nest whose result it tests.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from typing import Any
 
 from anfray.kernels import loop_ir
 from anfray.kernels.loop_ir import Block, Value
-from anfray.kernels.nests import Buffer, Nest, Touch, substitute, uses
+from anfray.kernels.nests import Buffer, Nest, Touch, defines, reductions_in, substitute, uses
 
 _MAX_WAITING = 8
 _MAX_ELEMENTS = 400
@@ -26,6 +26,7 @@ class _Group:
         self.nest = Nest(nest.extents, nest.location)
         self.zero = zero
         self.results: set[Value] = set()
+        self.checks: list[loop_ir.Check] = []  # Of its results. They follow it.
         self.size = 0
         self.written: dict[Any, tuple[loop_ir.Write, list[loop_ir.Element]]] = {}
         self.computed: dict[Any, Value] = {}  # In the last sweep's body. An earlier sweep's value costs a row buffer.
@@ -35,13 +36,15 @@ class _Group:
     def depends(self, values: Sequence[Value], touches: Sequence[Touch]) -> bool:
         """Whether a statement must come after the group."""
         conflicts = (touch.conflicts(own) for touch in touches for own in self.nest.touches)
-        return not self.results.isdisjoint(values) or any(conflicts)
+        return not self.results.isdisjoint(values) or any(conflicts) or self._must_check_before(touches)
 
-    def writes_visibly(self) -> bool:
-        return any(t.writes and t.buffer.memory.visible for t in self.nest.touches)
+    def _must_check_before(self, touches: Sequence[Touch]) -> bool:
+        return bool(self.checks) and _writes_visibly(touches)
 
     def accepts(self, nest: Nest, used: Sequence[Value]) -> bool:
         if self.size > _MAX_ELEMENTS or len(self.nest.touches) > _MAX_TOUCHES or not self.results.isdisjoint(used):
+            return False
+        if self._must_check_before(nest.touches):
             return False
         return all(t.aligned(own) or not t.conflicts(own) for t in nest.touches for own in self.nest.touches)
 
@@ -72,8 +75,7 @@ class _Group:
             self._place(substitute(element, lambda v: renamed.get(v, v)), last.body, self.computed, renamed)
         for element in only.after:
             self._place(substitute(element, lambda v: renamed.get(v, v)), last.after, {}, renamed)
-            if not isinstance(element, loop_ir.Write):
-                self.row_values.add(element.result)
+            self.row_values.update(defines(element))
         self.nest.touches += [touch for touch in nest.touches if touch not in self.nest.touches]
 
     def _place(self, element: Any, into: list[loop_ir.Element], computed: dict[Any, Value], renamed: Any) -> None:
@@ -89,13 +91,17 @@ class _Group:
                 return
         elif isinstance(element, loop_ir.Compute):
             key = (element.op, element.result.kind, element.args)
-        elif isinstance(element, loop_ir.Reduce):
-            (self.row_values if element.per_row else self.results).add(element.result)
+        for reduce in reductions_in([element]):
+            (self.row_values if reduce.per_row else self.results).add(reduce.result)
         if key is not None and computed.setdefault(key, element.result) is not element.result:
             renamed[element.result] = computed[key]
             return
         into.append(element)
         self.size += 1
+
+
+def _writes_visibly(touches: Sequence[Touch]) -> bool:
+    return any(touch.writes and touch.buffer.memory.visible for touch in touches)
 
 
 def _place(element: loop_ir.Read | loop_ir.Write) -> Any:
@@ -124,7 +130,7 @@ def fuse(block: Block, buffers: Mapping[Value, Buffer], zero: Value) -> None:
     def emit(groups: Sequence[_Group]) -> None:
         for group in groups:
             waiting.remove(group)
-            done.append(group.nest)
+            done.extend((group.nest, *group.checks))
 
     def place(nest: Nest) -> None:
         used = [*nest.extents, *(value for element in nest.elements() for value in uses(element))]
@@ -147,8 +153,13 @@ def fuse(block: Block, buffers: Mapping[Value, Buffer], zero: Value) -> None:
             emit(waiting[:])
         elif waiting:
             values, touches = uses(statement), _touches(statement, buffers)
-            is_check = isinstance(statement, loop_ir.Check)
-            emit([g for g in waiting if g.depends(values, touches) or (is_check and g.writes_visibly())])
+            if isinstance(statement, loop_ir.Check):
+                emit([group for group in waiting if _writes_visibly(group.nest.touches)])
+                if statement.may_wait and (tested := [group for group in waiting if group.depends(values, ())]):
+                    emit(tested[1:])
+                    tested[0].checks.append(statement)
+                    continue
+            emit([group for group in waiting if group.depends(values, touches)])
         done.append(statement)
     if block.exit is not None:
         emit(waiting[:])

@@ -11,7 +11,7 @@ from anfray.kernels.loop_ir import Block, Value
 from anfray.kernels.nests import Buffer, Nest
 from anfray.kernels.passes.loops import handles, items
 
-_ACCESSES = (loop_ir.Load, loop_ir.Store, loop_ir.Read, loop_ir.Write, loop_ir.Gather, loop_ir.Routine)
+_ACCESSES = (loop_ir.Load, loop_ir.Store, loop_ir.Read, loop_ir.Write, loop_ir.Gather, loop_ir.Fold, loop_ir.Routine)
 
 
 def write_in_place(b: LoopBuilder, block: Block) -> None:

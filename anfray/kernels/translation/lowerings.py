@@ -49,12 +49,15 @@ def has_scalar_form(use: OperationUse) -> bool:
     return form is not None and (form.only_moves or (use.is_computable and bool(form.complex or not use.complexes)))
 
 
-LOWERINGS: dict[Operation, tuple[Lowering, Callable[[OperationUse], bool]]] = {}
+FOLD = "fold"  # What a backend is asked for, as for a routine, where a lowering needs `loop_ir.Fold`.
+LOWERINGS: dict[Operation, tuple[Lowering, Callable[[OperationUse], bool], str | None]] = {}
 
 
-def lowers(*ops: Operation, when: Callable[[OperationUse], bool] = always) -> Callable[[L], L]:
+def lowers(
+    *ops: Operation, when: Callable[[OperationUse], bool] = always, needs: str | None = None
+) -> Callable[[L], L]:
     def register(lowering: L) -> L:
-        LOWERINGS.update(dict.fromkeys(ops, (lowering, when)))
+        LOWERINGS.update(dict.fromkeys(ops, (lowering, when, needs)))
         return lowering
 
     return register

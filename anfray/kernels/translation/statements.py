@@ -79,9 +79,10 @@ class UnitLowering:
         for register, usual in zip(entry.parameters, usual_shapes, strict=True):
             for dim, length in zip(arrays.shape_of(self.operands[register]), usual, strict=True):
                 given[register] = self.operands[register]
-                if isinstance(length, str):
-                    conditions.append(b.eq(dim, named[length]) if length in named else b.lt(1, dim))
-                    named.setdefault(length, dim)
+                if isinstance(length, sunk.Related):
+                    name, shared = length.name, b.sub(dim, length.excess)
+                    conditions.append(b.eq(shared, named[name]) if name in named else b.lt(1, shared))
+                    named.setdefault(name, shared)
                 elif length is not None:
                     conditions.append(b.eq(dim, length))
 

@@ -7,10 +7,11 @@ strides along the row are unit, and a general loop for whatever that leaves.
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from anfray.backends.cpu.codegen import reductions, scalars, strides
+from anfray.backends.cpu.codegen import folds, reductions, scalars, strides
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue, StackSlot
 from anfray.backends.cpu.codegen.schedule import (
     ALIGNED_FROM,
@@ -27,6 +28,7 @@ from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support.launches import Span
 from anfray.backends.cpu.support.records import Owner, call
 from anfray.kernels import loop_ir
+from anfray.kernels.nests import reductions_in
 
 _STRIP = 16  # Additions to one lane of a sum before it joins the compensated total. NumPy's pairwise leaves have 16.
 _STACK_SCRATCH = 16 << 10
@@ -55,7 +57,7 @@ def render_kernel(module: LlvmModule, schedule: KernelSchedule, in_pieces: bool)
 
 def _render_merge(module: LlvmModule, schedule: KernelSchedule) -> LlvmFunction:
     f = module.function(module.fresh("merge"), VOID, [PTR, PTR])
-    combines = {e.result: e.combine for e in schedule.elements() if isinstance(e, loop_ir.Reduce)}
+    combines = {each.result: each.combine for each in reductions_in(schedule.elements())}
     for number, result in enumerate(schedule.kernel.results):
         ours, theirs = (results + number * WORD for results in f.args)
         type_ = scalars.type_of_kind(result.kind)
@@ -98,6 +100,7 @@ class _KernelWriter:
         for sweep, widths in zip(self.kernel.sweeps, self.widths, strict=True):
             self._start_totals(sweep.body, widths.general, per_row=False)
             self._start_totals(sweep.after, 1, per_row=False)
+        self._start_totals(list(reductions_in(schedule.folds)), 1, per_row=False)
         with ExitStack() as loops:
             self.position = [loops.enter_context(f.range(*bounds)) for bounds in self.bounds[:-1]]
             for number, sweep in enumerate(self.kernel.sweeps):
@@ -148,6 +151,7 @@ class _KernelWriter:
 
     def _once(self, element: loop_ir.Element, exists: LlvmValue | None = None) -> None:
         """Run an element for the whole row. Unless the row `exists`, it must neither touch its memory nor trap."""
+        assert not isinstance(element, loop_ir.Fold)
         f = self.f
         args = [self.scalar(operand) for operand in operands(element)]
         type_ = scalars.type_of_kind(subject(element).kind)
@@ -177,10 +181,13 @@ class _KernelWriter:
         body = [schedule.varying[value] for value in borrowed if value not in self.scratch]
         exists = None if schedule.length else start < stop
         for element in sweep.body:
-            if schedule.varies(element):
-                body.append(element)
-            else:
+            if not schedule.varies(element):
                 self._once(element, exists)
+            elif not isinstance(element, loop_ir.Fold):
+                body.append(element)
+        totals = {total: schedule.only_home(total) for fold in schedule.folds for total in fold.totals}
+        stored = [loop_ir.Read(total, home.access) for total, home in totals.items() if home is not None]
+        body = [*stored, *(element for element in body if element not in totals.values())]
         unit = None
         for element in body:
             if isinstance(element, loop_ir.Read | loop_ir.Write):
@@ -189,21 +196,40 @@ class _KernelWriter:
                 if known(stride) is None:
                     matches = self.scalar(stride).eq(size_of(subject(element)))
                     unit = matches if unit is None else unit & matches
-        loops = _RowLoops(self, body, [value for value in borrowed if value in self.scratch])
-        if widths.main == 1:
-            loops.run(start, stop, 1, general=True, most=self.longest)
-        elif widths.general > 1 and (anchor := schedule.anchor(body)) is not None:
-            loops.run_aligned(start, stop, widths, unit, anchor)
-        else:
-            whole = (stop - start) & -widths.main
-            middle = start + whole if unit is None else unit.select(start + whole, start)
-            loops.run_main(start, middle, widths.main)
-            loops.run(middle, stop, widths.general, general=True, most=widths.main if unit is None else None)
+        kept = [value for value in borrowed if value in self.scratch]
+        loops = _RowLoops(self, body, kept + [total for total, home in totals.items() if home is None])
+        with self._folds_ahead(start, stop, totals) as (start, stop):
+            if widths.main == 1:
+                loops.run(start, stop, 1, general=True, most=self.longest)
+            elif widths.general > 1 and (anchor := schedule.anchor(body)) is not None:
+                loops.run_aligned(start, stop, widths, unit, anchor)
+            else:
+                whole = (stop - start) & -widths.main
+                middle = start + whole if unit is None else unit.select(start + whole, start)
+                loops.run_main(start, middle, widths.main)
+                loops.run(middle, stop, widths.general, general=True, most=widths.main if unit is None else None)
         for element in sweep.body:
             if isinstance(element, loop_ir.Reduce) and element.per_row:
                 self.uniform[element.result] = self.totals[element].result()
         for element in sweep.after:
             self._once(element)
+
+    @contextmanager
+    def _folds_ahead(
+        self, start: LlvmValue, stop: LlvmValue, totals: Mapping[loop_ir.Value, loop_ir.Write | None]
+    ) -> Iterator[tuple[LlvmValue, LlvmValue]]:
+        """If there are folds, goes through the row in tiles. A total that has no home goes in scratch."""
+        if not totals:
+            yield start, stop
+            return
+        f, rows = self.f, {total: self.rows[home.access] for total, home in totals.items() if home is not None}
+        with f.range(start, stop, folds.TILE) as first:
+            last = f.intrinsic("smin", first + folds.TILE, stop)
+            for total in (total for total in totals if total not in rows):
+                self.scratch[total] = f.stack(folds.TILE * size_of(total)) + first * -size_of(total)
+            for fold in self.schedule.folds:
+                folds.render(fold, first, last, self.scalar, self.scratch | rows, self.totals)
+            yield first, last
 
 
 class _RowLoops:
@@ -332,6 +358,7 @@ class _Trip:
         return self.values[value]
 
     def _element(self, element: loop_ir.Element) -> LlvmValue | None:
+        assert not isinstance(element, loop_ir.Fold)
         f, mask = self.f, self.mask
         args = [self._vector(operand) for operand in operands(element)]
         type_ = self._type(subject(element))

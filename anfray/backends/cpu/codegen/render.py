@@ -17,7 +17,7 @@ from anfray.backends.cpu.codegen.callbacks import Callbacks
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue, Operand, StackSlot
 from anfray.backends.cpu.codegen.kernel import RenderedKernel, render_kernel
 from anfray.backends.cpu.codegen.pieces import PieceFrame, Sizes
-from anfray.backends.cpu.codegen.schedule import KernelSchedule
+from anfray.backends.cpu.codegen.schedule import CYCLES_FOR_A_TRIP, KernelSchedule
 from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, VOID
 from anfray.backends.cpu.failures import FIRST_SITE, Site, out_of_memory, too_deep
 from anfray.backends.cpu.natives.step import Parts
@@ -352,6 +352,8 @@ class _FunctionWriter:
         args = dict(zip(kernel.parameters, launch.args, strict=True))
         *outer, length = extents = [self._get(args.get(extent, extent)) for extent in kernel.extents]
         work = _product(outer, (length * schedule.cycles_per_64() >> 6) + schedule.cycles_per_row())
+        for fold in schedule.folds:
+            work += self._get(args.get(fold.trips, fold.trips)) * CYCLES_FOR_A_TRIP
         in_pieces = not self._is_small(work)
         if (kernel, in_pieces) not in rendering.kernels:
             rendering.kernels[kernel, in_pieces] = render_kernel(f.module, schedule, in_pieces)

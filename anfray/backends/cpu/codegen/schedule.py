@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from anfray.backends.cpu import host, math
 from anfray.backends.cpu.codegen import scalars
 from anfray.kernels import loop_ir
+from anfray.kernels.nests import defines
 
 ALIGNED_FROM = 8  # Vectors in a row.
+CYCLES_FOR_A_TRIP = 2  # Of a fold, and to start one.
 _MAX_LANES = 64
 _FEW_ELEMENTS = 8
 _CUT_FROM = 256  # A shorter axis of constant length keeps its constant bounds.
@@ -44,7 +46,7 @@ def _is_heavy(elements: Iterable[loop_ir.Element]) -> bool:
 
 def subject(element: loop_ir.Element) -> loop_ir.Value:
     """The value that it makes or writes."""
-    return element.value if isinstance(element, loop_ir.Write) else element.result
+    return element.value if isinstance(element, loop_ir.Write) else defines(element)[0]
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,8 @@ class KernelSchedule:
             self.borrowed.append([value for value in used if value in self.varying])
             for element in sweep.body:
                 if not isinstance(element, loop_ir.Write | loop_ir.Reduce) and self.varies(element):
-                    self.varying[element.result] = element
+                    self.varying |= dict.fromkeys(defines(element), element)
+        self.folds = [element for element in self.elements() if isinstance(element, loop_ir.Fold)]
         self.kept = [value for value in self.varying if self._needs_keeping(value)]
         self.counted = self._counted()
         self.widths = [self._widths(number) for number in range(len(kernel.sweeps))]
@@ -91,7 +94,7 @@ class KernelSchedule:
             return known(element.access.strides[-1]) != 0
         if isinstance(element, loop_ir.Position):
             return element.axis == self.inner
-        acts = isinstance(element, loop_ir.Write | loop_ir.Reduce)
+        acts = isinstance(element, loop_ir.Write | loop_ir.Reduce | loop_ir.Fold)
         return acts or any(arg in self.varying for arg in operands(element))
 
     def as_run(self, gather: loop_ir.Gather) -> tuple[loop_ir.Value, loop_ir.Value] | None:
@@ -171,6 +174,14 @@ class KernelSchedule:
         is_dense = all(known(each.access.strides[-1]) in (None, size_of(subject(each))) for each in accesses)
         return min(4 * lanes, max(lanes, _MAX_LANES)) if is_light and is_dense and not self.kept else lanes
 
+    def only_home(self, total: loop_ir.Value) -> loop_ir.Write | None:
+        """The write of a fold's total, if the fold may as well store it there: nothing else here uses that array."""
+        accesses = [element for element in self.elements() if isinstance(element, loop_ir.Read | loop_ir.Write)]
+        pointers = Counter(each.access.pointer for each in accesses)
+        writes = (each for each in accesses if isinstance(each, loop_ir.Write) and each.value is total)
+        dense = (each for each in writes if each.combine is None and known(each.access.strides[-1]) == size_of(total))
+        return next((each for each in dense if pointers[each.access.pointer] == 1), None)
+
     def anchor(self, body: list[loop_ir.Element]) -> loop_ir.Write | None:
         """The write that is worth aligning the main loop to, if any.
 
@@ -179,7 +190,7 @@ class KernelSchedule:
         writes = [
             e for e in body if isinstance(e, loop_ir.Write) and known(e.access.strides[-1]) in (None, size_of(e.value))
         ]
-        if not writes or self.kept or _is_heavy(body):
+        if not writes or self.kept or self.folds or _is_heavy(body):
             return None
         if any(isinstance(e, loop_ir.Reduce) and e.combine in ("add", "mul") and _is_float(e.value) for e in body):
             return None
@@ -209,7 +220,9 @@ class KernelSchedule:
     @property
     def grain(self) -> int:
         """Pieces of the split axis are multiples of this, so that parts of a row are whole vectors and long runs."""
-        return 256 if self.split == self.inner else 1
+        if self.split != self.inner:
+            return 1
+        return 16 if self.folds else 256  # A few positions may have long folds.
 
     def cycles_per_row(self) -> int:
         totals = sum(isinstance(element, loop_ir.Reduce) for sweep in self.kernel.sweeps for element in sweep.body)
@@ -228,6 +241,8 @@ class KernelSchedule:
                     total += 2 * size if known(element.access.strides[-1]) in (None, size) else 64
                 elif isinstance(element, loop_ir.Gather):
                     total += 2 * size_of(element.result) if self.as_run(element) else 64
+                elif isinstance(element, loop_ir.Fold):
+                    total += 64 * CYCLES_FOR_A_TRIP
                 else:
                     total += vectors
         return max(total, 1)

@@ -21,13 +21,15 @@ from anfray.kernels.nests import may_move, uses
 PARTIALS = 1 << 19  # The most partial results that one write may have.
 KEPT_BYTES = 128  # What a thread may hold in registers from one sweep for the next.
 
+_Valued = Compute | Read | Position | Gather  # The elements that give a value at each position. A GPU has no folds.
+
 
 def elements_of(kernel: Kernel) -> list[Element]:
     return [element for sweep in kernel.sweeps for element in (*sweep.body, *sweep.after)]
 
 
 def _definitions(elements: Iterable[Element]) -> dict[Value, Element]:
-    return {element.result: element for element in elements if not isinstance(element, Write | Reduce)}
+    return {element.result: element for element in elements if isinstance(element, _Valued)}
 
 
 def kept_for(kernel: Kernel, number: int) -> dict[Value, Element]:
@@ -177,7 +179,7 @@ class Nest:
         terms = [term.format(self._name(step)) for term, step in steps if constant_product([step]) != 0]
         return " + ".join([self._name(access.pointer), *terms])
 
-    def _value(self, element: Compute | Read | Position | Gather, along_row: bool) -> str:
+    def _value(self, element: _Valued, along_row: bool) -> str:
         guard = "inside" if along_row else "live"
         if isinstance(element, Compute):
             value = expression(element, self._name)
@@ -253,7 +255,7 @@ class Nest:
                 if isinstance(element, Reduce):
                     part, combiner = f"{self._names(element.result)}_part", COMBINERS[element.combine]
                     out(f"if (inside) {part} = {combiner}::combine({part}, {self._name(element.value)});")
-                elif not isinstance(element, Read | Write):
+                elif isinstance(element, Compute | Position | Gather):
                     out(f"{self._name(element.result)} = {self._value(element, True)};")
         if writes:
             with self._each_element():
@@ -271,6 +273,7 @@ class Nest:
                 store = self._store(element, self._so_far(element, False) if element.combine else "", False)
                 out(*barrier, f"if (live && seat.lane == 0) {store}", *barrier)
             else:
+                assert isinstance(element, _Valued)
                 out(
                     f"const {c_type(element.result.kind)} {self._name(element.result)} = {self._value(element, False)};"
                 )

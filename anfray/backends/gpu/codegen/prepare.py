@@ -11,7 +11,7 @@ from anfray.backends.gpu.codegen.flow import values_of, walk
 from anfray.backends.gpu.codegen.nests import kept_for, longest_kept_row
 from anfray.backends.gpu.codegen.sizing import constant_product
 from anfray.kernels import loop_ir
-from anfray.kernels.nests import all_blocks, substitute, uses
+from anfray.kernels.nests import all_blocks, defines, substitute, uses
 
 _INT64 = np.dtype("int64")
 _LARGEST_SLOT = 1 << 18
@@ -88,11 +88,8 @@ def _spilled(launch: loop_ir.Launch, threads: int) -> list[loop_ir.Statement]:
         fresh = {value: loop_ir.Value(value.kind) for value in values}
         body: list[loop_ir.Element] = [loop_ir.Read(fresh[value], accesses[value]) for value in values]
         body += [substitute(element, lambda value, fresh=fresh: fresh.get(value, value)) for element in sweep.body]
-        body += [
-            loop_ir.Write(accesses[e.result], e.result)
-            for e in sweep.body
-            if not isinstance(e, loop_ir.Write) and e.result in accesses
-        ]
+        made = (value for element in sweep.body for value in defines(element))
+        body += [loop_ir.Write(accesses[value], value) for value in made if value in accesses]
         sweeps.append(loop_ir.Sweep(body, sweep.after))
     kernel = replace(kernel, parameters=tuple(actual), sweeps=tuple(sweeps))
     return [*statements, replace(launch, kernel=kernel, args=tuple(actual.values())), *map(loop_ir.Release, owners)]

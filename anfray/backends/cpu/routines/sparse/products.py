@@ -49,7 +49,7 @@ def _for_each_width(x: LlvmView, narrow: Callable[[int], None], wide: Callable[[
 
 
 def by_rows(f: LlvmFunction, threads: LlvmValue, *arrays: LlvmView) -> LlvmValue:
-    """For a matrix that is stored in rows."""
+    """For a matrix that is stored in rows. Its product with a vector is a kernel instead."""
     out, data = arrays[:2]
     return over_lines(f, _multiply_rows, out.shape[0], (data.shape[0] + out.shape[0]) * width_of(out), threads, *arrays)
 
