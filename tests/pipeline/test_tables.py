@@ -126,6 +126,7 @@ def test_remark_names_the_key_that_settles_it(read, capsys, content, line, read_
     [
         ("load\n1.5\n2\n", {}, [1.5, 2.0]),
         ("a,b\n1.5,2\n", {}, [1.5, 2.0]),
+        ("sep=;\nload\n7\n", {}, [7.0]),
         ("7\n", {}, [7.0]),
         ("PM 2.5\n7\n", {}, [7.0]),
         ("load\n1 234,5\n17\n", {"decimal": ","}, [1234.5, 17.0]),

@@ -39,7 +39,7 @@ class Doubt(NamedTuple):
 
 def is_comment(line: str, missing: tuple[str, ...]) -> bool:
     line = line.lstrip()
-    if line.startswith("```"):  # Markdown's fence, copied with the table.
+    if line.startswith(("```", "sep=")):  # Markdown's fence, copied with the table, or a hint for Excel.
         return True
     if not line.startswith("#") or re.split("[,;|\t]", line)[0].strip() in missing:
         return False
