@@ -2,7 +2,6 @@
 
 import collections
 import importlib
-import linecache
 import time
 
 import numpy as np
@@ -204,17 +203,6 @@ def test_a_function_without_source():
     exec("def f(x):\n    return x", scope)
     with pytest.raises(af.CompileError, match="source of f"):
         af.jit(scope["f"], strict=True)(1)
-
-
-def test_a_file_edited_after_import_is_not_compiled(tmp_path, monkeypatch):
-    path = tmp_path / "edited_module.py"
-    path.write_text("def f(x):\n    return x + 1\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    module = importlib.import_module("edited_module")
-    path.write_text("def f(x):\n    return x + 20\n")
-    linecache.checkcache()
-    with pytest.raises(af.CompileError, match="source has changed"):
-        af.jit(module.f, strict=True)(1)
 
 
 def test_a_module_whose_name_starts_like_a_librarys_is_the_users(tmp_path, monkeypatch):

@@ -4,7 +4,6 @@ from __future__ import annotations
 import __future__
 
 import ast
-import dis
 import functools
 import itertools
 import linecache
@@ -19,6 +18,8 @@ from anfray.api.errors import Refusal
 from anfray.frontend.syntax.names import Definition, FunctionNode, definition_of
 
 _LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
+_PYTESTS_REWRITER = "_pytest.assertion.rewrite"  # It changes each `assert` of a test before Python compiles it.
+_NOT_REWRITTEN: Any = object()
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,20 +73,29 @@ def _first_line(node: FunctionNode) -> int:
 
 
 @functools.lru_cache(maxsize=64)
-def _parse(source: str, filename: str) -> tuple[dict[int, list[FunctionNode]], dict[int, list[CodeType]]]:
-    """A file's functions by their first line: as trees, and compiled."""
+def _parse(source: str, filename: str) -> dict[int, list[tuple[FunctionNode, int]]]:
+    """A file's functions by their first line, each with the position of the top-level statement that holds it."""
     with warnings.catch_warnings(action="ignore"):
-        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         tree = ast.parse(source, filename)
-        module = compile(source, filename, "exec", flags, dont_inherit=True)
-    trees: dict[int, list[FunctionNode]] = {}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef | ast.Lambda):
-            trees.setdefault(_first_line(node), []).append(node)
-    compiled: dict[int, list[CodeType]] = {}
-    for code in _nested(module):
-        compiled.setdefault(code.co_firstlineno, []).append(code)
-    return trees, compiled
+    found: dict[int, list[tuple[FunctionNode, int]]] = {}
+    for position, statement in enumerate(tree.body):
+        for node in ast.walk(statement):
+            if isinstance(node, ast.FunctionDef | ast.Lambda):
+                found.setdefault(_first_line(node), []).append((node, position))
+    return found
+
+
+@functools.lru_cache(maxsize=64)
+def _compile(source: str, filename: str, flags: int, position: int | None, pytests_config: Any) -> list[CodeType]:
+    """The functions of the whole source, or of the top-level statement at `position` compiled by itself."""
+    with warnings.catch_warnings(action="ignore"):
+        unit: Any = source
+        if position is not None or pytests_config is not _NOT_REWRITTEN:
+            unit = ast.parse(source, filename)
+            unit.body = unit.body if position is None else [unit.body[position]]
+        if pytests_config is not _NOT_REWRITTEN:
+            sys.modules[_PYTESTS_REWRITER].rewrite_asserts(unit, source.encode(), filename, pytests_config)
+        return list(_nested(compile(unit, filename, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)))
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -95,21 +105,15 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-def _instructions(code: CodeType) -> list[Any]:
-    """The code, less what depends on the statements that were compiled with it, as in a notebook."""
+def _gives(source: str, position: int, code: CodeType, namespace: dict[str, Any]) -> bool:
+    """Whether Python makes just this code from the source: the same instructions, jumps, names, constants and columns.
 
-    def argument(step: dis.Instruction) -> Any:
-        if isinstance(step.argval, CodeType):
-            return _instructions(step.argval)
-        return None if step.opcode in dis.hasjrel or step.opname.startswith("LOAD_SUPER") else repr(step.argval)
-
-    steps = (step for step in dis.get_instructions(code) if step.opname not in ("PUSH_NULL", "EXTENDED_ARG", "NOP"))
-    return [(step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), argument(step)) for step in steps]
-
-
-def _is_instrumented(code: CodeType) -> bool:
-    """Whether a tool rewrote the tree before Python compiled it, as pytest does to `assert`."""
-    return any(not name.isidentifier() for inner in (code, *_nested(code)) for name in inner.co_names)
+    A function's code depends on the imports that were compiled with it, and a notebook compiles each statement alone.
+    """
+    flags, config = code.co_flags & _LAZY_ANNOTATIONS, _NOT_REWRITTEN
+    if _PYTESTS_REWRITER in sys.modules and any("@pytest_ar" in each.co_names for each in (code, *_nested(code))):
+        config = getattr(namespace.get("__loader__"), "config", None)
+    return any(code in _compile(source, code.co_filename, flags, part, config) for part in (None, position))
 
 
 def _typed_lines(code: CodeType) -> list[str]:
@@ -123,13 +127,12 @@ def _find(code: CodeType, namespace: dict[str, Any]) -> FunctionNode:
             linecache.checkcache(code.co_filename)
         source = "".join(linecache.getlines(code.co_filename, namespace) or _typed_lines(code))
         try:
-            trees, compiled = _parse(source, code.co_filename)
-        except SyntaxError:
+            on_line = _parse(source, code.co_filename).get(code.co_firstlineno, [])
+            named = {node: at for node, at in on_line if getattr(node, "name", "<lambda>") == code.co_name}
+            if any(_gives(source, position, code, namespace) for position in set(named.values())):
+                return next(iter(named)) if len(named) == 1 else _among_lambdas(code, list(named))
+        except (SyntaxError, ValueError):  # It is half written.
             continue
-        named = [x for x in trees.get(code.co_firstlineno, []) if getattr(x, "name", "<lambda>") == code.co_name]
-        twins = compiled.get(code.co_firstlineno, [])
-        if named and (code in twins or _is_instrumented(code) or _instructions(code) in map(_instructions, twins)):
-            return named[0] if len(named) == 1 else _among_lambdas(code, named)
     if not source:
         problem = f"the source of {code.co_name}() cannot be found"
         raise Refusal(problem, "define it in a file or a notebook cell, or at the prompt of Python 3.13 or later")
