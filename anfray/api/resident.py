@@ -17,6 +17,10 @@ class Resident:
     _order: tuple[int, ...]  # Axes from the slowest in memory to the fastest.
     _target: Target | None  # Where it lies, or None while no device has it.
 
+    def _shared_memory(self) -> np.ndarray[Any, Any] | None:
+        """Its memory in this process, if NumPy arrays that are views of it are about."""
+        return None
+
 
 class ResidentSparse:
     """The base of `DeviceSparse`: a sparse matrix of resident arrays, which it keeps under SciPy's names."""

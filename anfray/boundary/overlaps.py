@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anfray.api.resident import Resident
 from anfray.boundary.classes import is_generator_class, is_plain_class
 from anfray.boundary.containers import SEQUENCES
 from anfray.boundary.structure import attributes_of
@@ -57,7 +58,10 @@ def spans(value: Any) -> list[tuple[int, int]]:
         return [_span(value)]
     found, arrays, seen = [value], list[Any](), {id(value)}
     for each in found:  # It grows meanwhile.
-        if (parts := parts_of(each)) and not _ATOMS.issuperset(map(type, parts)):
+        if issubclass(type(each), Resident):
+            if (memory := each._shared_memory()) is not None:
+                arrays.append(memory)
+        elif (parts := parts_of(each)) and not _ATOMS.issuperset(map(type, parts)):
             for references, part in zip(list(map(sys.getrefcount, parts)), parts, strict=True):
                 if type(part) is np.ndarray:
                     # Any view of it would refer to it. A tuple, though, may be in other inputs too.

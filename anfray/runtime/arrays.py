@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import posix
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,9 +19,22 @@ from anfray.api.targets import Target, parse_target
 from anfray.ir.types import DTYPES
 from anfray.runtime.layout import Array, Window, checksum, dense, dense_copy, order_of
 from anfray.runtime.ordering import BORROWS, uses_in
+from anfray.runtime.row_swaps import RowSwaps
 
 _WRITING_METHODS = frozenset(("fill", "partition", "put", "sort"))
+_WRITING_ATTRIBUTES = frozenset(("flat", "imag", "real"))
+_RESHAPING_METHODS = frozenset(("resize", "setflags"))  # They would change only the view or the copy that they got.
+_INSTALLED = os.path.dirname(np.__path__[0]) + os.sep
 _WRITING_FUNCTIONS = frozenset((np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask))
+
+
+def _references_when_unshared() -> int:
+    own = np.empty(1).view()
+    view = own.view()
+    return sys.getrefcount(view.base)
+
+
+_UNSHARED = _references_when_unshared()
 
 
 class Holding(ABC):
@@ -36,7 +51,13 @@ class Holding(ABC):
     def store(self, array: Array) -> None: ...
 
     def in_host_memory(self) -> Array | None:
+        """A new view each time, of an array that is itself a view. So each that is about counts toward their base."""
         return None
+
+    def shared_memory(self) -> Array | None:
+        """That view, if there are others than it and the holding's own."""
+        view = self.in_host_memory()
+        return view if view is not None and sys.getrefcount(view.base) > _UNSHARED else None
 
     def checksum(self) -> bytes:
         array = self.in_host_memory()
@@ -56,7 +77,7 @@ class AtHome(Holding):
         self._array[...] = array
 
     def in_host_memory(self) -> Array:
-        return self._array
+        return self._array.view()
 
 
 DISABLE_JIT = b"ANFRAY_DISABLE_JIT"
@@ -91,9 +112,12 @@ class HeldArray(Resident, NDArrayOperatorsMixin):
     """
 
     def __init__(self, like: Array | Window, holding: Holding, target: Target | None) -> None:
-        self.shape, self.dtype, self._order = like.shape, np.dtype(like.dtype), order_of(like)
-        self._holding = holding
-        self._target = target
+        vars(self).update(shape=like.shape, dtype=np.dtype(like.dtype))
+        self._order, self._holding, self._target = order_of(like), holding, target
+        self._swaps = RowSwaps()
+
+    def _shared_memory(self) -> Array | None:
+        return self._holding.shared_memory()
 
     @property
     def device(self) -> str | None:
@@ -134,7 +158,14 @@ class HeldArray(Resident, NDArrayOperatorsMixin):
         if copy is False:
             raise ValueError(f"a {type(self).__name__} cannot be had as a NumPy array without a copy")
         with BORROWS.turn(BORROWS.claim(uses_in(self, False))):
-            return np.asarray(self._holding.fetch(), dtype)
+            fetched = self._holding.fetch()
+        # Of a NumPy array, whoever asks for no copy gets the array itself, and may mean to write it.
+        fetched.flags.writeable = bool(copy) or self._expects_a_copy(sys._getframe(1).f_code.co_filename)
+        return np.asarray(fetched, dtype)
+
+    def _expects_a_copy(self, filename: str) -> bool:
+        """Whether code in this file knows that `np.asarray` fetches one."""
+        return False
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return _apply(getattr(ufunc, method), inputs, kwargs, writes_first=method == "at")
@@ -145,15 +176,30 @@ class HeldArray(Resident, NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        if name in _RESHAPING_METHODS:
+            raise AttributeError(f"a {type(self).__name__} cannot be changed by {name}(): make a new one")
         member = getattr(np.ndarray, name)
         if not callable(member):
             return getattr(self._read(), name)
         return lambda *args, **kwargs: _apply(member, (self, *args), kwargs, writes_first=name in _WRITING_METHODS)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            super().__setattr__(name, value)
+        elif name in _WRITING_ATTRIBUTES:
+            _apply(setattr, (self, name, value), {}, writes_first=True)
+        else:
+            raise AttributeError(
+                f"the {name!r} of a {type(self).__name__} cannot be set: write its elements, w[...] = x"
+            )
+
     def __getitem__(self, index: Any) -> Any:
-        return self._read()[index]
+        item = self._read()[index]
+        self._swaps.taken(index, item)
+        return item
 
     def __setitem__(self, index: Any, value: Any) -> None:
+        self._swaps.check_store(index, value)
         _apply(np.ndarray.__setitem__, (self, index, value), {}, writes_first=True)
 
     def __len__(self) -> int:
@@ -212,6 +258,10 @@ def _apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
 class DeviceArray(HeldArray):
     """An array on a device, made by `Runtime.put`. A call uses it in place, and `np.asarray` fetches a copy."""
 
+    def _expects_a_copy(self, filename: str) -> bool:
+        """The user's code does, since that is how one is fetched. A library does not."""
+        return not filename.startswith(_INSTALLED)
+
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
 
@@ -237,7 +287,7 @@ class Parameter(HeldArray):
         """If its device is lost, it keeps the holding, so that each later use says so."""
         try:
             array = self._holding.in_host_memory()
-            self._holding = AtHome(self._holding.fetch() if array is None else array)
+            self._holding = AtHome(dense_copy(self._holding.fetch()) if array is None else array)
         except DeviceError:
             return
         self._target = self._asked

@@ -54,7 +54,8 @@ class Engine:
         if not uses_device_memory(program, target):
             return
         with self.transport.lock:
-            if (holding := parameter._holding).keeper is not self.transport:
+            # Views of its memory would be left behind, so it stays until they are gone.
+            if (holding := parameter._holding).keeper is not self.transport and holding.shared_memory() is None:
                 array = holding.in_host_memory()
                 array = holding.fetch() if array is None else array
                 parameter._holding = self.transport.hold(array, target, may_keep=True)

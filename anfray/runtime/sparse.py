@@ -31,7 +31,7 @@ class DeviceSparse(ResidentSparse):
 
     def fetch(self) -> Any:
         """A copy in this process, as SciPy's own class."""
-        return put_together(self._cls, None, [*map(np.asarray, (self.data, self.indices, self.indptr)), self._shape])
+        return put_together(self._cls, None, [*map(np.array, (self.data, self.indices, self.indptr)), self._shape])
 
     @property
     def shape(self) -> tuple[int, ...]:

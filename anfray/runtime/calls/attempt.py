@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from anfray.api.errors import Fault, UserRaise
-from anfray.runtime.arrays import HeldArray
+from anfray.runtime.arrays import HeldArray, Parameter
 from anfray.runtime.calls.call_inputs import CallInputs, Place
 from anfray.runtime.calls.device_values import RAISED, STORED
 from anfray.runtime.calls.messages import (
@@ -25,11 +25,12 @@ from anfray.runtime.calls.messages import (
 )
 from anfray.runtime.calls.object_changes import apply_change, bring_up_to_date
 from anfray.runtime.calls.objects import Reader
+from anfray.runtime.calls.resident_results import ResidentsHere, Viewed
 from anfray.runtime.calls.transit import Fresh, as_declared, read_only, rejoin
 from anfray.runtime.calls.transport import Line, Order, Transport
 from anfray.runtime.device_files import DELIVERED
 from anfray.runtime.events import HOST
-from anfray.runtime.layout import Array, Window, read_window, view_at, window_of
+from anfray.runtime.layout import Array, Window, dense_copy, read_window, view_at, window_of
 
 if TYPE_CHECKING:
     from anfray.runtime.checkpoints.call import State
@@ -148,22 +149,35 @@ class Attempt:
         items, parcels, arrays = self._inputs.items, self._inputs.parcels, list(result.arrays)
         fresh: dict[int, Fresh] = {}
         whole: dict[Window, Array] = {}
-        for place, (_, number, fields) in enumerate(result.origins):
+        inputs, viewed = self._order.invocation.inputs, dict[int, Viewed]()
+        here = ResidentsHere(inputs, items)
+        for place, (_, number, fields, resident) in enumerate(result.origins):
             if number is not None:
                 whole = whole or {window_of(x): x for x in reversed(items.values()) if type(x) is np.ndarray}
                 source, window = parcels[number].block if number in parcels else items[number], read_window(fields)
                 arrays[place] = whole[window] if window in whole else view_at(window, source, source.flags.writeable)
             elif fields is not None:
                 fresh[place] = Fresh(arrays[place], read_window(fields))
+            if resident is not None:
+                viewed[place] = Viewed(inputs[resident[0]], resident[1])
+            elif place not in fresh and (found := here.under(arrays[place])) is not None:
+                viewed[place] = found
+                if found.needs_copying:
+                    fresh[place] = Fresh(dense_copy(arrays[place]), window_of(arrays[place]))
+                    arrays[place] = fresh[place].array
         for place, array in rejoin(fresh).items() if len(fresh) > 1 else ():
             arrays[place] = array
-        return [
-            x if is_writable else read_only(x) for x, (is_writable, _, _) in zip(arrays, result.origins, strict=True)
+        arrays = [
+            x if is_writable else read_only(x) for x, (is_writable, *_) in zip(arrays, result.origins, strict=True)
         ]
+        return [viewed[place].result(x) if place in viewed else x for place, x in enumerate(arrays)]
 
     def _assemble(self, operands: list[Any], values: dict[int, Any]) -> tuple[Any, ...]:
         for number in {operand for operand in operands if type(operand) is int} - values.keys():
-            item = self._inputs.loan.inputs[number]
-            values[number] = item._holding.fetch() if isinstance(item, HeldArray) else item
+            given = self._order.invocation.inputs[number]
+            if isinstance(given, HeldArray):
+                values[number] = given if isinstance(given, Parameter) else given._holding.fetch()
+            else:
+                values[number] = self._inputs.loan.inputs[number]
         outputs = [values[operand] if type(operand) is int else operand[0] for operand in operands]
         return as_declared(outputs, self._program.outputs)

@@ -45,7 +45,8 @@ class CallInputs:
 
     def _usable(self, value: Any, declared: Input) -> bool:
         if isinstance(value, HeldArray) and value._holding.keeper is not self._transport:
-            return isinstance(value, Parameter) and value._holding.keeper is None and declared.home is None
+            is_free_to_move = isinstance(value, Parameter) and value._holding.keeper is None
+            return is_free_to_move and declared.home is None and value._shared_memory() is None
         return self._line.can_use(value, declared.home)
 
     def begin(self, saved: Mapping[int, Array]) -> list[Any]:
@@ -157,7 +158,7 @@ class CallInputs:
         """Whether it is an input, a view of one, or inside one."""
         arrays = (item for item in self.items.values() if isinstance(item, np.ndarray))
         is_view = isinstance(value, np.ndarray) and any(np.may_share_memory(value, array) for array in arrays)
-        return is_view or any(value is item for item in self.items.values())
+        return is_view or isinstance(value, HeldArray) or any(value is item for item in self.items.values())
 
     def commit(self, returned: Mapping[int, Array]) -> None:
         """`returned` has the written parcels."""

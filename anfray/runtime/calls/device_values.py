@@ -29,7 +29,7 @@ from anfray.runtime.calls.object_changes import change_between
 from anfray.runtime.calls.objects import Contents, Reader, Speller, Spelt, contents_of, kind_of, spell_contents
 from anfray.runtime.calls.transit import InputCopies, OnDevice, pack, unpack
 from anfray.runtime.checkpoints.memory import capture, rebuild, spell_value
-from anfray.runtime.layout import Array, Window, dense, dense_copy, order_of, read_window, window_of
+from anfray.runtime.layout import Array, Window, dense, order_of, read_window, window_of
 from anfray.vm.program import Segment
 
 # The number under which an exception's values come back as results do, so that the caller's stay its own.
@@ -45,6 +45,7 @@ class Arrived:
     array: Array
     source: tuple[int, Window] | None = None  # For an input or a parcel: its number, and its window in the driver.
     copies: dict[tuple[int, ...], Any] = field(default_factory=dict)  # By axis order.
+    resident: int | None = None  # For a resident input from another device: its number.
 
 
 class _InParcel(NamedTuple):
@@ -60,6 +61,7 @@ class DeviceValues:
         self.by_number, self._device, self._is_callers = by_number, device, is_callers
         self._copies = InputCopies(device)
         self._residents: dict[int, Any] = {}
+        self._resident_copies: list[tuple[int, Any]] = []  # Of those that lie on other devices.
         self._callers: dict[int, Any] = {}  # The caller's own arrays.
         self.objects: dict[int, Any] = {}  # The inputs that are objects, and all inside them.
         self._written_objects: dict[int, Contents | None] = {}  # For a copy: how it came.
@@ -132,6 +134,8 @@ class DeviceValues:
             arrived.copies[order] = copy if self._device.shares_host_memory else self._device.upload(copy)
             if arrived.source is not None:
                 self._copies.add(*arrived.source, order, arrived.copies[order])
+            if arrived.resident is not None:
+                self._resident_copies.append((arrived.resident, arrived.copies[order]))
         return arrived.copies[order]
 
     def elements(self, value: Any) -> Array:
@@ -167,26 +171,33 @@ class DeviceValues:
 
     def _give_up(self, array: Any) -> tuple[Any, Origin]:
         is_writable = type(array) is not np.ndarray or array.flags.writeable
-        if self._is_callers and not self._residents and not self._copies:
+        # The driver itself tells the views of what lies in its own memory.
+        has_residents = self._resident_copies or (self._residents and not self._device.shares_host_memory)
+        if self._is_callers and not has_residents and not self._copies:
             return array, _CALLERS
         window = self._window(array)
         if (view := self._copies.find(window)) is not None:
             return None, Origin(is_writable, *view)
-        if not self._is_callers:
-            return self._device.download(array), Origin(is_writable, None, window)
-        if not self._is_resident(window):
+        resident = self._resident_under(window)
+        if self._is_callers and (
+            resident is None or (self._device.shares_host_memory and resident[0] in self._residents)
+        ):
             return array, _CALLERS
-        # A result never shares a resident array's memory.
-        if self._device.shares_host_memory:
-            return dense_copy(array), Origin(True, None, window)
-        return array.copy(order="K"), _CALLERS
+        return self._device.download(array), Origin(is_writable, None, window, resident)
 
     def _window(self, array: Any) -> Window:
         return window_of(array, self._device.address(array))
 
-    def _is_resident(self, window: Window) -> bool:
+    def is_resident(self, number: int) -> bool:
+        return number in self._residents
+
+    def _resident_under(self, window: Window) -> tuple[int, bool] | None:
         first = window.span()[0]
-        return any(low <= first < high for low, high in (self._window(x).span() for x in self._residents.values()))
+        for number, array in (*self._residents.items(), *self._resident_copies):
+            low, high = (whole := self._window(array)).span()
+            if low <= first < high:
+                return number, window == whole
+        return None
 
     def answer(self, request: Request) -> Any:
         """That of a Restore is the values, which the transport must add to `by_number`."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from anfray.api.targets import Target
 from anfray.runtime.arrays import HeldArray
-from anfray.runtime.calls.changes import bits, write_changes
+from anfray.runtime.calls.changes import bits
 from anfray.runtime.calls.objects import Inventory, inner_numbers
 from anfray.runtime.calls.transit import Fresh, Parcel, cupy_window, is_cupy, pack, rejoin
 from anfray.runtime.events import HOST, Listener, Moved
@@ -38,7 +38,7 @@ class Loan:
     def __init__(
         self, inputs: Sequence[Any], declared: Sequence[Input], usable: Callable[[Any, Input], bool], emit: Listener
     ) -> None:
-        # With NumPy copies of the resident and CuPy arrays that the call cannot use where they lie.
+        # With NumPy arrays for the resident and CuPy arrays that the call cannot use where they lie.
         self.inputs = list(inputs)
         self.inner: dict[int, Any] = {}  # What has been found inside them.
         self.written = {number for number, each in enumerate(declared) if each.written}
@@ -55,7 +55,8 @@ class Loan:
         for number, value in enumerate(originals):
             if isinstance(value, HeldArray) and not usable(value, declared[number]):
                 if id(value) not in held:
-                    held[id(value)] = value._holding.fetch()
+                    own = value._holding.in_host_memory()  # It travels as any array does, with its views.
+                    held[id(value)] = value._holding.fetch() if own is None else own
                 self.inputs[number] = held[id(value)]
             elif is_cupy(value) and not usable(value, declared[number]):
                 on_cards[number] = Fresh(dense(value.get(), order_of(value)), cupy_window(value))
@@ -64,8 +65,10 @@ class Loan:
             self.inputs[number] = array
         for number in self.written:
             if (value := originals[number]) is not (copy := self.inputs[number]):
-                is_shared = not isinstance(value, HeldArray) or value._holding.in_host_memory() is not None
-                self._staged[id(value)] = _Staged(value, dense_copy(copy) if is_shared else None, copy)
+                if not isinstance(value, HeldArray):
+                    self._staged[id(value)] = _Staged(value, dense_copy(copy), copy)
+                elif value._holding.in_host_memory() is None:
+                    self._staged[id(value)] = _Staged(value, None, copy)
 
     def look_inside(self, inputs: Mapping[int, Any]) -> Inventory:
         inventory = Inventory(inputs, self.written, self._inner_numbers)
@@ -88,9 +91,6 @@ class Loan:
         for original, before, copy in self._staged.values():
             if before is None:
                 original._holding.store(copy)
-            elif isinstance(original, HeldArray):
-                own = original._holding.in_host_memory()
-                original._holding.store(copy) if own is None else write_changes(own, before, copy)
             else:
                 self._write_to_card(original, before, copy)
 

@@ -110,6 +110,7 @@ class Origin(NamedTuple):
     is_writable: bool
     input: int | None  # For a view of an input or a parcel, whose window is then in the caller's memory.
     window: Window | None  # None if the caller can use the array itself.
+    resident: tuple[int, bool] | None = None  # For a view of a resident input: its number, and whether it is all of it.
 
 
 class Stored(NamedTuple):

@@ -87,6 +87,7 @@ class LocalLine(Line):
         for message in messages:
             if isinstance(message, Send):
                 moved = self._move(values.by_number[message.value], peer, message.peer)
+                moved.resident = message.value if values.is_resident(message.value) else None
                 self._values[message.peer].by_number[message.value] = moved
             else:
                 values.receive(message)

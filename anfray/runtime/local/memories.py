@@ -54,7 +54,11 @@ class LocalHolding(Holding):
         """In the host's memory it holds `array` itself. `report` follows each use of the device."""
         self.keeper, self.target, self.peer = keeper, target, memory
         self._order, self._report = order_of(array), report
-        self.key = array if memory is HOST_MEMORY else self._upload(array)
+        self._array = array if memory is HOST_MEMORY else self._upload(array)
+
+    @property
+    def key(self) -> Any:
+        return self._array.view() if self.peer is HOST_MEMORY else self._array
 
     def _upload(self, array: Array) -> Any:
         uploaded = self.peer.device.upload(dense(array, self._order))
@@ -76,7 +80,7 @@ class LocalHolding(Holding):
         if (own := self.in_host_memory()) is not None:
             own[...] = array
         else:
-            self.key = self._upload(array)
+            self._array = self._upload(array)
 
     def in_host_memory(self) -> Array | None:
         self.keeper.check_open()

@@ -77,6 +77,7 @@ class Value(NamedTuple):
     call: int
     value: int
     contents: Boxed
+    is_resident: bool = False
 
 
 class Passed(NamedTuple):

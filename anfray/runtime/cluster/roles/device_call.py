@@ -68,11 +68,13 @@ class DeviceCall:
         elif kind is protocol.Free:
             self._queue.append(message)
         elif kind is protocol.Value:
-            _, number, contents = message
+            _, number, contents, is_resident = message
             if number in self._unwanted:
                 self._unwanted.remove(number)
             else:
-                self.by_number[number] = Arrived(contents) if type(contents) is np.ndarray else contents
+                if type(contents) is np.ndarray:
+                    contents = Arrived(contents, resident=number if is_resident else None)
+                self.by_number[number] = contents
         elif kind is Send and message.value in self.by_number:
             self._send(message.value, message.peer)
         elif kind is Send:
@@ -112,7 +114,7 @@ class DeviceCall:
         if self._end is not None:  # Nobody waits for it, and it would be counted after the call's last report.
             return
         try:
-            self._connections.send(peer, protocol.Value(self._number, number, value))
+            self._connections.send(peer, protocol.Value(self._number, number, value, self.values.is_resident(number)))
         except Exception as error:
             self._give_up(error)
         if size := array_bytes(value):
