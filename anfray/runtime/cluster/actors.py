@@ -19,6 +19,7 @@ from anfray.api.errors import DeviceError, Location
 from anfray.api.targets import Target
 from anfray.runtime.calls.messages import DRIVER
 from anfray.runtime.cluster.network.connections import Connections
+from anfray.runtime.cluster.object_store import check_room_for
 from anfray.runtime.cluster.roles.coordinator import Coordinator
 from anfray.runtime.cluster.roles.peer import Hello, Peer
 from anfray.runtime.cluster.roles.worker import Worker
@@ -42,7 +43,9 @@ class AnfrayActor:
         self._peer = role(me, secret, ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address())
 
     def call(self, method: str, *args: Any) -> Any:
-        return getattr(self._peer, method)(*args)
+        result = getattr(self._peer, method)(*args)
+        check_room_for(result)
+        return result
 
 
 @dataclass(eq=False)
@@ -62,6 +65,7 @@ class Actor:
 
     def ask(self, method: str, *args: Any) -> Any:
         _check_connected()
+        check_room_for(args)
         return self.handle.call.remote(method, *args)
 
     def abandon(self, why: str) -> None:

@@ -23,6 +23,7 @@ from anfray.api.targets import Target
 from anfray.ir.indices import inverse
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.calls.transit import pack
+from anfray.runtime.cluster.object_store import put_if_room
 from anfray.runtime.device_files import Reader
 from anfray.runtime.layout import Array, Window, checksum, dense_copy, order_of
 from anfray.vm.program import Program
@@ -42,7 +43,7 @@ class Copy:
         turned = array.transpose(self._order)
         if array.nbytes >= _IN_OBJECT_STORE_FROM and ray.is_initialized():
             with contextlib.suppress(RayError):  # The store and its disk are full.
-                self._kept = ray.put(np.ascontiguousarray(turned))
+                self._kept = put_if_room(np.ascontiguousarray(turned), array.nbytes)
         if self._kept is None:
             self._kept = turned.copy()
 

@@ -91,10 +91,9 @@ class Link:
         number = next((each for each in reversed(self._idle) if size <= len(self._mine[each]) <= 2 * size), None)
         if number is not None:
             self._idle.remove(number)
-        elif len(self._mine) < _MAX_SEGMENTS:
-            number, descriptor = next(self._numbers), os.memfd_create("anfray")
-            os.ftruncate(descriptor, size)
-            self._mine[number] = _map(descriptor)
+        elif len(self._mine) < _MAX_SEGMENTS and (made := _new_segment(size)) is not None:
+            number = next(self._numbers)
+            descriptor, self._mine[number] = made
         else:
             return False
         for offset, turned in arrays:
@@ -198,6 +197,19 @@ class Link:
             return copy
         lease = _Lease(segment, functools.partial(self._defer, free))
         return view_at(Window("|u1", window_of(segment).offset, (size,), (1,)), lease, writable=True)
+
+
+def _new_segment(size: int) -> tuple[int, Array] | None:
+    """Its descriptor and its memory, or None if the system has no more: the socket will do."""
+    descriptor = None
+    try:
+        descriptor = os.memfd_create("anfray")
+        os.posix_fallocate(descriptor, 0, size)  # Writing to a page that cannot be had would be SIGBUS.
+        return descriptor, _map(descriptor)
+    except OSError:
+        if descriptor is not None:
+            os.close(descriptor)
+        return None
 
 
 def _map(descriptor: int) -> Array:
