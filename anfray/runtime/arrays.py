@@ -7,7 +7,7 @@ import posix
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -117,7 +117,9 @@ class HeldArray(Resident, NDArrayOperatorsMixin):
         self._swaps = RowSwaps()
 
     def _shared_memory(self) -> Array | None:
-        return self._holding.shared_memory()
+        with suppress(DeviceError):  # Its runtime is closed, which whatever uses it will say.
+            return self._holding.shared_memory()
+        return None
 
     @property
     def device(self) -> str | None:
