@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from prerequisites import need_ray
 
 EMULATOR = str(Path(__file__).parent / "gpu" / "emulator")
 
@@ -39,6 +40,14 @@ def verified_graphs():
     from anfray.ir.verifier import verify
 
     compiler.OBSERVERS.append(lambda step, graph: verify(graph))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ray_as_a_prerequisite():
+    """On a Python that has no Ray, a test skips as it opens a runtime that needs it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("anfray.runtime.runtime._require_ray", need_ray)
+        yield
 
 
 @pytest.fixture(autouse=True)

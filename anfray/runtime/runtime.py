@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from copy import copy
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 from weakref import WeakSet
@@ -148,6 +149,7 @@ class Runtime:
             if self._ray is None:
                 engine = Engine(LocalTransport(setup))
             else:
+                _require_ray()
                 from anfray.runtime.cluster.transport import RayTransport
 
                 engine = Engine(RayTransport(setup, self._ray))
@@ -322,6 +324,14 @@ class Runtime:
         engine = self._started()
         engine.transport.check_open()
         return engine
+
+
+def _require_ray() -> None:
+    if find_spec("ray") is None:
+        raise DeviceError(
+            "Ray is not installed. It has no release for Python 3.15, so anfray leaves it out there: use Python 3.14"
+            " or earlier, or stay in this process with ray=None or --ray none"
+        )
 
 
 def _make_writable_folder(folder: Path) -> None:
