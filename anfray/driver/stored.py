@@ -198,6 +198,8 @@ def _code(code: CodeType) -> str:
     for each in pending:
         if _IMPORT in each.co_code[::2]:  # What it imports is no variable, so nothing would check it.
             raise _Unstorable
+        if any(type(x) is frozenset and list(frozenset(list(x))) != list(x) for x in each.co_consts):
+            raise _Unstorable  # Pickling would change the order of a set's literal.
         pending += (constant for constant in each.co_consts if type(constant) is CodeType)
     try:
         return cache.key_of(marshal.dumps(code, 2))  # Later formats depend on reference counts.

@@ -209,7 +209,7 @@ def _set(it: Interpreter, node: ast.Set) -> Value:
     it.at(node)
     # Python builds a literal of constants by way of a frozenset, which may give another order.
     is_literal = len(items) > 2 and not any(isinstance(part, ast.Name) for part in ast.walk(node))
-    return it.call(set, frozenset(items) if is_literal and is_plain_data(items) else items)
+    return it.call(set, it.code.constant_set(items) if is_literal and is_plain_data(items) else items)
 
 
 @handles(ast.JoinedStr)

@@ -39,6 +39,13 @@ class Code:
         private = self.owner and name.startswith("__") and not name.endswith("__")
         return f"_{self.owner.lstrip('_')}{name}" if private else name
 
+    def constant_set(self, items: tuple[Any, ...]) -> frozenset[Any]:
+        """The one that Python compiled for this literal, if any: the order of its items depends on the release."""
+        codes = (self.compiled, *_nested(self.compiled)) if self.compiled else ()
+        made = frozenset(items)
+        equal = (each for code in codes for each in code.co_consts if type(each) is frozenset and each == made)
+        return next((each for each in equal if sorted(map(repr, each)) == sorted(map(repr, made))), made)
+
     @functools.cached_property
     def definition(self) -> Definition:
         if self.tree is not None:
