@@ -13,7 +13,7 @@ import numpy as np
 from anfray.ir import terms
 from anfray.ir.operation import Operation, Signature, Takes, always, never
 from anfray.ir.types import ArrayType, DType, Numeric, ScalarType, array_type, result_order
-from anfray.ops import arithmetic
+from anfray.ops import arithmetic, installed
 from anfray.ops.backward import Partials, same
 from anfray.ops.scalar import FLOAT64, Complex, Real, ScalarForm, choose, for_all
 from anfray.ops.shapes import alike, broadcast, broadcast_axes, broadcast_may_fail, same_axes
@@ -47,12 +47,19 @@ def _ignoring_nan(op: str, on_bools: str) -> Callable[[Real, Real], Real]:
 
 
 def _power(x: Real, y: Real) -> Real:
-    # NumPy takes the root too, which differs from `pow` at -0.0 and -inf.
-    return x.apply("sqrt") if y.known == 0.5 else arithmetic.power(x, y)
+    # The root differs from `pow` at -0.0 and -inf.
+    return x.apply("sqrt") if y.known == 0.5 and installed.power_takes_roots() else arithmetic.power(x, y)
 
 
 def _reciprocal(x: Real) -> Real:
     return 1 / x if x.dtype.kind == "f" else (1 / x.cast(FLOAT64)).cast(x.dtype)
+
+
+def _complex_reciprocal(x: Complex) -> Complex:
+    result = arithmetic.complex_reciprocal(x)
+    if not installed.complex_zero_has_an_infinite_reciprocal():
+        return result
+    return Complex(x.truth().choose(result.real, math.inf), result.imag)
 
 
 def _sign(x: Real) -> Real:
@@ -159,7 +166,7 @@ _ufunc(np.fabs, ScalarForm(abs), _absolute)
 _ufunc(np.square, for_all(lambda x: x * x), lambda x: 2 * x)
 _ufunc(np.sqrt, ScalarForm(_primitive("sqrt"), arithmetic.complex_sqrt), lambda out: 0.5 / out)
 _ufunc(np.cbrt, _of_c("cbrt"), lambda out: 1 / (3 * out * out))
-_ufunc(np.reciprocal, ScalarForm(_reciprocal, arithmetic.complex_reciprocal), lambda out: -out * out)
+_ufunc(np.reciprocal, ScalarForm(_reciprocal, _complex_reciprocal), lambda out: -out * out)
 _ufunc(np.conjugate, ScalarForm(lambda x: x, lambda x: Complex(x.real, -x.imag)), lambda g: g.conj())
 
 # Exponentials and logarithms

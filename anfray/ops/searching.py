@@ -12,7 +12,7 @@ from anfray.ir.dimensions import UNNAMED
 from anfray.ir.operation import NumPyCall, Operation, Signature, Takes
 from anfray.ir.terms import Term
 from anfray.ir.types import ArrayType, Numeric, ScalarType, array_type
-from anfray.ops import arrays
+from anfray.ops import arrays, installed
 from anfray.ops.backward import BackwardStep, from_result
 from anfray.ops.shapes import has_axis, same_axes
 
@@ -121,9 +121,16 @@ def _call_interp(
         return NotImplemented
     if [each.ndim for each in given[1:]] != [1, 1, 0, 0][: len(given) - 1]:
         return NotImplemented
-    b.check(xp.dim(0) > 0, ValueError, "array of sample points is empty")
+    has_knots = xp.dim(0) > 0
+    may_lack_knots = has_knots is not True and installed.interp_needs_no_knots_for_no_points()
+    b.check(has_knots | (x.size == 0) if may_lack_knots else has_knots, ValueError, "array of sample points is empty")
     b.check(xp.dim(0) == fp.dim(0), ValueError, "fp and xp are not of the same length.")
-    ends = b.alike([fp[0] if left is None else left, fp[-1] if right is None else right], _FLOAT64)
+    first, last = fp, fp
+    if may_lack_knots:
+        spare = b.full(fp.dtype.type(0), [1])
+        first = b.emit(arrays.concatenate, fp.along(0, slice(1)), spare, axis=0)
+        last = b.emit(arrays.concatenate, spare, fp.along(0, slice(-1, None)), axis=0)
+    ends = b.alike([first[0] if left is None else left, last[-1] if right is None else right], _FLOAT64)
     packed = b.emit(arrays.pack, *ends, dtype=_FLOAT64, shape=(2,))
     result = b.emit(interp, *b.alike([x.flat(), xp, fp], _FLOAT64), packed)
     return result if x.ndim == 1 else result.reshape(x.shape).operand()

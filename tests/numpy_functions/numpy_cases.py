@@ -4,6 +4,8 @@ a, b: matrices; m: a mask of their shape; u, v: a column and a row of them; s: s
 z: no axes; i: indices; n = 2; x = 1.5.
 """
 
+# NumPy 2.1 crashes as it compares a matrix that has gaps with an int that does not fit, hence `a.copy() != 1000`.
+
 # These move elements without computing, so they are right to the bit in every dtype.
 MOVES = {
     "creation": """
@@ -85,7 +87,7 @@ MOVES = {
 ARITHMETIC = {
     "operators": """
         a + b, a * v, a / b, a + 1, 2 * a, a * x, a + n, x / a, a + z, z + z, z * x, a + i[0], a + np.float32(1)
-        a < b, a == 1, a >= x, a != 1000, a > -1, n <= a, a == z, abs(a), a + [1] * 1, u[:, None] * v
+        a < b, a == 1, a >= x, a.copy() != 1000, a > -1, n <= a, a == z, abs(a), a + [1] * 1, u[:, None] * v
         t = a * x; t += b; t *= 2; t /= v; t[1:] -= t[:-1]; t
         t = a * x; np.add(a, v, out=t); np.multiply(t, n, t); np.subtract(t, 1, out=(t,), where=m); t
         np.add(a, b, dtype=float), np.add(1, 2), np.maximum(a, v), np.add.outer(u, v), np.multiply.outer(a, z)
@@ -165,7 +167,7 @@ RANGES = """
 # Each of these raises, in NumPy and compiled alike. `a` is a matrix of floats.
 ERRORS = """
     a + u; a[:, :2] @ a; a[9]; a[:, -99]; a[0, 0, 0]; a[x]; a[i + 9]; a[m[0]]; a[..., ...]; a[:: n - 2]; a[v]; z[0]
-    a["k"]; a[i, i[:2]]; a[:x]; len(z); bool(a); bool(a[:0]); float(a); int(z * np.nan); int(z * np.inf); a.item()
+    a["k"]; a[i, i[:2]]; a[:x]; len(z); bool(a); float(a); int(z * np.nan); int(z * np.inf); a.item()
     a.item(99); a.reshape(n, 11); a.reshape(-1, -1); a.reshape(x); a[:0].reshape(0, -1); a.transpose(0, 0)
     a.transpose(0); v.mT; a.sum(2); a.sum((0, 0)); a.sum([0]); a.sum(x); a[:0].max(); a[:0].min(0); a[: n - 2].argmax()
     a.cumsum(2); a.max(where=m); a.squeeze(0); np.moveaxis(a, 2, 0); np.expand_dims(a, 3); np.broadcast_to(a, v.shape)

@@ -7,7 +7,6 @@ each other. So a declaration reads as if it knew everything.
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -214,10 +213,3 @@ def chosen(dtype: Any, default: Any = float) -> DType:
 def supported(dtype: DType) -> DType:
     covered(dtype in DTYPES, f"it gives values of dtype {dtype}")
     return DTYPES[DTYPES.index(dtype)]
-
-
-@functools.cache
-def is_at_least(library: str, release: str) -> bool:
-    """For what has changed between releases. The library has been imported, or nothing could be calling it."""
-    installed = sys.modules[library].__version__.split(".")[:2]
-    return list(map(int, installed)) >= list(map(int, release.split(".")))

@@ -18,7 +18,6 @@ from anfray.frontend.declared.arguments import (
     flag,
     has_size,
     is_array,
-    is_at_least,
     is_complex,
     is_length,
     is_sequence,
@@ -48,6 +47,7 @@ from anfray.frontend.declared.results import (
 from anfray.frontend.declared.table import declare
 from anfray.frontend.declared.ufuncs import call
 from anfray.ir.types import INT
+from anfray.ops.installed import is_at_least
 
 in_numpy, in_linalg = functools.partial(declare, "numpy"), functools.partial(declare, "numpy.linalg")
 

@@ -17,7 +17,6 @@ from anfray.frontend.declared.arguments import (
     flag,
     has_size,
     is_array,
-    is_at_least,
     is_complex,
     is_length,
     is_python,
@@ -53,6 +52,7 @@ from anfray.frontend.declared.results import (
 )
 from anfray.frontend.declared.table import call_back, declare
 from anfray.ir.types import FLOAT, INT
+from anfray.ops.installed import counts_in_python_ints, is_at_least
 
 in_numpy, in_both = functools.partial(declare, "numpy"), functools.partial(declare, "numpy ndarray")
 
@@ -84,7 +84,7 @@ def _var(a, axis=None, dtype=None, out=None, ddof=0, keepdims=False, *, where=Tr
 
 @in_numpy("count_nonzero")
 def _count_nonzero(a, axis=None, *, keepdims=False):
-    if axis is None and not flag(keepdims) and not is_at_least("numpy", "2.3"):
+    if axis is None and not flag(keepdims) and counts_in_python_ints():
         return INT
     return reduced(I8, a, axis, keepdims)
 

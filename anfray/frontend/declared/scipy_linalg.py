@@ -16,7 +16,6 @@ from anfray.frontend.declared.arguments import (
     flag,
     has_size,
     is_array,
-    is_at_least,
     is_complex,
     is_length,
     known,
@@ -45,6 +44,7 @@ from anfray.frontend.declared.results import (
 )
 from anfray.frontend.declared.table import declare
 from anfray.ir.types import FLOAT, INT
+from anfray.ops.installed import is_at_least
 
 in_linalg = functools.partial(declare, "scipy.linalg")
 

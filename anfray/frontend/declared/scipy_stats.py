@@ -12,7 +12,6 @@ from anfray.frontend.declared.arguments import (
     flag,
     has_size,
     is_array,
-    is_at_least,
     is_complex,
     is_length,
     is_python,
@@ -41,6 +40,7 @@ from anfray.frontend.declared.results import (
 )
 from anfray.frontend.declared.table import declare
 from anfray.ir.types import INT
+from anfray.ops.installed import is_at_least
 
 in_special, in_stats = functools.partial(declare, "scipy.special"), functools.partial(declare, "scipy.stats")
 

@@ -16,7 +16,6 @@ from anfray.frontend.declared.arguments import (
     fails_unless,
     flag,
     is_array,
-    is_at_least,
     is_complex,
     is_python,
     items,
@@ -52,6 +51,7 @@ from anfray.frontend.declared.results import (
 )
 from anfray.frontend.declared.table import call_back, declare, into, is_declared_ufunc
 from anfray.ir.types import BOOL, FLOAT, INT, ArrayType
+from anfray.ops.installed import is_at_least
 
 _LOOP_OPTIONS = {"dtype", "casting", "signature", "order", "subok"}
 

@@ -16,6 +16,7 @@ from anfray.frontend.flow.control import each, without_unions
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import sparse
 from anfray.frontend.library.numpy.ufuncs import call_ufunc
+from anfray.frontend.library.probes import require_as_tested
 from anfray.frontend.library.registry import TAKE_UNIONS, Rule, apply_rule, rule_for
 from anfray.frontend.values.base import Value, kind_of
 from anfray.frontend.values.queries import is_plain_data, is_scalar
@@ -24,7 +25,7 @@ from anfray.frontend.values.types import class_of
 _CALLABLE_LIBRARIES = ("numpy", "scipy", "math", "cmath")
 
 
-def _name_of(function: Any) -> str:
+def name_of(function: Any) -> str:
     owner = getattr(function, "__objclass__", None)
     module = getattr(owner or function, "__module__", None) or ("numpy" if isinstance(function, np.ufunc) else "")
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
@@ -33,6 +34,7 @@ def _name_of(function: Any) -> str:
 
 def _by_rule(b: Builder, rule: Rule | None, name: str, in_library: Rule, args: Args, kwargs: Kwargs) -> Value:
     """Apply the rule, or else have the library do the work."""
+    require_as_tested(name)
     values = (*args, *kwargs.values())
     is_numpy = is_in(name, *_CALLABLE_LIBRARIES, "ndarray")
 
@@ -65,7 +67,7 @@ def call_known(b: Builder, function: Any, args: Args, kwargs: Kwargs) -> Value:
         return call_builtin_method(b, owner, name, args, kwargs)
     if args and is_generator_class(cls := class_of(args[0])) and getattr(cls, name, None) is function:
         return call_builtin_method(b, args[0], name, args[1:], kwargs)
-    name = _name_of(function)
+    name = name_of(function)
     return _by_rule(b, rule, name, functools.partial(library_calls.call_function, b, name, function), args, kwargs)
 
 

@@ -17,13 +17,14 @@ from anfray.frontend.layouts import is_unusual, lengths_may_decide
 from anfray.frontend.library import numeric
 from anfray.frontend.library.numeric import BOOL_DTYPE, INT64
 from anfray.frontend.values.base import Operand, Structure, Value
+from anfray.frontend.values.protocols import truth
 from anfray.frontend.values.queries import is_array, is_numeric, is_scalar, is_structure, is_tuple, refuse_foreign
 from anfray.frontend.values.types import array_type_of, class_name, class_of, dtype_of, ndim, shape_of
 from anfray.ir.indices import split_index
 from anfray.ir.nodes import Apply
 from anfray.ir.terms import Int, Term, select, size_of
-from anfray.ir.types import product, result_order
-from anfray.ops import arrays, views
+from anfray.ir.types import DType, product, result_order
+from anfray.ops import arrays, installed, views
 
 _ABOVE_ANY_STRIDE = 2**62
 _VALID = (
@@ -246,7 +247,18 @@ def _is_same_view(window: Term, value: Value) -> bool:
     return x.attrs == y.attrs and x.args == y.args
 
 
+def _as_one_element(b: Builder, source: Term, dtype: DType) -> Value:
+    """An array of one element may stand for a scalar."""
+    if dtype.kind == "b":
+        return truth(b, source)
+    error = TypeError if dtype.kind == "c" else ValueError
+    b.check(source.size == 1, error, "setting an array element with a sequence.")
+    return numeric.only_element(b, source)
+
+
 def _write_element(b: Builder, array: Term, subscript: Subscript, value: Value) -> None:
+    if is_array(value) and value.ndim > 0 and (array.dtype.kind == "b" or installed.single_elements_are_scalars()):
+        value = _as_one_element(b, value, array.dtype)
     if (is_array(value) and value.ndim > 0) or numeric.items_of(b, value) is not None:
         sample = np.zeros(2) if is_array(value) else [0, 0]
         b.evaluate(np.zeros(1, array.dtype).__setitem__, 0, sample)  # The error's class depends on the dtype.

@@ -20,7 +20,7 @@ from anfray.frontend.values.queries import is_array, is_exactly, is_numeric, is_
 from anfray.frontend.values.types import array_type_of, class_name, dtype_of, flavor, ndim, scalar_type
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import DTYPES, INT, DType, Flavor, ScalarType
-from anfray.ops import arrays, elementwise, python, views
+from anfray.ops import arrays, elementwise, installed, python, views
 
 T = TypeVar("T")
 BOOL_DTYPE, INT64, UINT64, FLOAT64 = (np.dtype(name) for name in ("bool", "int64", "uint64", "float64"))
@@ -51,6 +51,8 @@ def convert(b: Builder, value: Value, to: ScalarType) -> Any:
 def as_index(b: Builder, value: Value) -> Int:
     """`operator.index(value)`: a Python int."""
     value = b.narrow(value)
+    if is_scalar(value) and dtype_of(value) == BOOL_DTYPE and installed.bools_are_indices():
+        return cast(Int, convert(b, value, INT))
     if is_numeric(value) and ndim(value) == 0:
         if dtype_of(value) == BOOL_DTYPE and flavor(value) is Flavor.EITHER:
             b.guesses.keep_apart()
@@ -77,6 +79,10 @@ def unwrap(b: Builder, value: Value) -> Any: ...
 def unwrap(b: Builder, value: Value) -> Any:
     """An array of no axes as its scalar."""
     return b.emit(views.item, value, index=()) if is_array(value) and value.ndim == 0 else value
+
+
+def only_element(b: Builder, array: Term) -> Term:
+    return b.emit(views.item, array, index=(0,) * array.ndim)
 
 
 @overload
@@ -292,6 +298,8 @@ def apply_ufunc(b: Builder, ufunc: np.ufunc, *values: Value, dtype: DType | None
     operands = [to_dtype(b, operand, dtype) for operand, dtype in zip(operands, dtypes, strict=True)]
     if ufunc is np.power and result.kind == "c" and type(values[1]) is int and 0 < values[1] < 100:
         return _whole_complex_power(b, operands[0], values[1])
+    if ufunc is np.power and result.char in "fd" and is_array(operands[0]) and not b.gradients:
+        return _power_of_floats(b, operands[0], operands[1])
     if ufunc is np.power and result.kind == "i":
         is_negative = apply_ufunc(b, np.less, operands[1], 0)
         if is_array(is_negative):
@@ -312,6 +320,14 @@ def _beside_a_wide_int(b: Builder, ufunc: np.ufunc, operands: Sequence[Operand],
     return [(np.inf if x > 0 else -np.inf) if is_wide_int(x) and not 0 < x < 2**64 else x for x in cast(Any, operands)]
 
 
+def _power_of_floats(b: Builder, base: Term, exponent: Operand) -> Value:
+    """For a scalar exponent of 0.5, NumPy may take the root, which differs from `pow` at -0.0 and -inf."""
+    power = b.compute(elementwise.UFUNCS[np.power], base, exponent)
+    if not (isinstance(exponent, Term) and is_scalar(exponent) and installed.power_takes_roots()):
+        return power
+    return where(b, (exponent == 0.5) & (base <= 0), where(b, base == 0, base, np.nan), power)
+
+
 def _whole_complex_power(b: Builder, base: Value, exponent: int) -> Value:
     """By the same multiplications as NumPy."""
 
@@ -330,8 +346,7 @@ def where(b: Builder, condition: Value, x: Value, y: Value) -> Any:
     """`np.where`, but a scalar if all three are."""
     condition, x, y = (as_operand(b, value) for value in (condition, x, y))
     dtype = result_dtype(b, x, y)
-    # Unlike a ufunc, np.where wraps a Python int that does not fit.
-    if dtype.kind in "iu":
+    if dtype.kind in "iu" and installed.where_wraps_python_ints():
         x, y = (to_dtype(b, v, default_dtype(v)) if flavor(v) is Flavor.PYTHON else v for v in (x, y))
     return b.compute(elementwise.where, to_dtype(b, condition, BOOL_DTYPE), *(to_dtype(b, v, dtype) for v in (x, y)))
 

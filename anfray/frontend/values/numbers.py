@@ -15,7 +15,9 @@ from anfray.frontend.flow.control import branch, each, without_unions
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import indexing, numeric
 from anfray.frontend.library.numeric import apply_ufunc, convert
-from anfray.frontend.library.registry import Rule
+from anfray.frontend.library.probes import require_as_tested
+from anfray.frontend.library.python import complex_arithmetic
+from anfray.frontend.library.registry import ATTRIBUTES, Rule
 from anfray.frontend.values.base import Kind, Operand, Plain, Precedence, RunTime, Value, kind_of_class
 from anfray.frontend.values.operators import BY_SYMBOL, Operator, fail_unsupported, operate
 from anfray.frontend.values.protocols import set_item, truth
@@ -28,10 +30,10 @@ from anfray.frontend.values.queries import (
     is_scalar,
     refuse_foreign,
 )
-from anfray.frontend.values.types import array_type_of, class_of, dtype_of, flavor, scalar_type, type_of
+from anfray.frontend.values.types import array_type_of, class_of, dtype_of, flavor, ndim, scalar_type, type_of
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import BOOL, COMPLEX, FLOAT, INT, SCALAR_TYPES, Flavor, ScalarType
-from anfray.ops import linalg, python, views
+from anfray.ops import installed, linalg, python
 
 _BITWISE = ("&", "|", "^")
 _PYTHON_TYPES = (BOOL, INT, FLOAT, COMPLEX)
@@ -102,6 +104,8 @@ class ArrayValue(_Numeric, Term, RunTime):
     def attribute(self, b: Builder, name: str) -> Value:
         if name in ("flush", "filename", "offset", "mode", "_mmap"):
             b.maps.note_shown([self.node], b.location)
+        if (np.ndarray, name) in ATTRIBUTES:
+            require_as_tested(f"ndarray.{name}")
         return super().attribute(b, name)
 
     def set_attribute(self, b: Builder, name: str, value: Value) -> None:
@@ -111,9 +115,11 @@ class ArrayValue(_Numeric, Term, RunTime):
             super().set_attribute(b, name, value)
 
     def get_item(self, b: Builder, index: Value) -> Value:
+        require_as_tested("operator.getitem")
         return indexing.read(b, self, index)
 
     def set_item(self, b: Builder, index: Value, value: Value) -> None:
+        require_as_tested("operator.setitem")
         indexing.write(b, self, index, value)
 
     def contains(self, b: Builder, item: Value) -> Value:
@@ -133,8 +139,13 @@ class ArrayValue(_Numeric, Term, RunTime):
 
     def truth(self, b: Builder) -> Int:
         message = "The truth value of an array with {} elements is ambiguous. Use a.any() or a.all()"
-        b.check(self.size == 1, ValueError, message, self.size)
-        return cast(Int, numeric.convert(b, b.emit(views.item, self, index=(0,) * self.ndim), BOOL))
+
+        def of_its_element() -> Value:
+            b.check(self.size == 1, ValueError, message, self.size)
+            return numeric.convert(b, numeric.only_element(b, self), BOOL)
+
+        is_false = installed.empty_arrays_are_false() and self.size == 0
+        return cast(Int, branch(b, is_false, lambda: False, of_its_element))
 
     def operate_in_place(self, b: Builder, op: Operator, operand: Value) -> Value:
         if is_sparse_class(class_of(operand)):  # NumPy then writes the array for some operators, and defers for others.
@@ -163,6 +174,8 @@ def _on_python(b: Builder, op: Operator, operands: Sequence[Operand]) -> Value:
         exact = [convert(b, x, FLOAT) if type(x) is int and b.evaluate(float, x) == x else x for x in operands]
         assert op.on_python is not None
         return b.compute(op.on_python, *exact)
+    if common == COMPLEX and len(operands) == 2 and not op.is_comparison and installed.complex_arithmetic_is_c99():
+        return _as_in_c99(b, op, *operands)
     x, *others = (convert(b, operand, common) for operand in operands)
     if op.on_python is None or _is_neutral(op, common, others):
         return x
@@ -179,12 +192,23 @@ def _is_beyond_64_bits(value: Value) -> bool:
     return type(value) is int and not python.INT_MIN <= value <= python.INT_MAX
 
 
+def _as_in_c99(b: Builder, op: Operator, x: Operand, y: Operand) -> Value:
+    if op.symbol != "**" and scalar_type(x) != scalar_type(y):
+        operands = (each if scalar_type(each) == COMPLEX else convert(b, each, FLOAT) for each in (x, y))
+        return b.call(complex_arithmetic.with_a_real, op.symbol, *operands)
+    assert op.on_python is not None
+    x, y = convert(b, x, COMPLEX), convert(b, y, COMPLEX)
+    result, recovery = b.compute(op.on_python, x, y), complex_arithmetic.RECOVERIES.get(op.symbol)
+    return result if recovery is None else b.call(recovery, result, x, y)
+
+
 def _is_neutral(op: Operator, common: ScalarType, others: Sequence[Value]) -> bool:
     neutral = {"+": 0, "-": 0, "*": 1, "//": 1}
     return common == INT and op.symbol in neutral and type(others[0]) is int and others[0] == neutral[op.symbol]
 
 
 def _on_numpy(b: Builder, op: Operator, operands: Sequence[Any]) -> Value:
+    require_as_tested(f"operator.{op.function.__name__}")
     if op.symbol == "@":
         return matmul(b, *operands)
     scalars = all(map(is_scalar, operands))
@@ -193,8 +217,8 @@ def _on_numpy(b: Builder, op: Operator, operands: Sequence[Any]) -> Value:
         b.guesses.keep_apart()
     if scalars and type_of(operands[0]) == COMPLEX and dtype_of(operands[-1]) == numeric.FLOAT64:
         return _on_python(b, op, [operands[0], convert(b, operands[1], FLOAT)])  # np.float64 is a float.
-    if op.symbol == "**" and is_array(operands[0]) and type_of(operands[1]) in (INT, FLOAT):
-        return _array_power(b, *operands)
+    if op.symbol == "**" and is_array(operands[0]) and is_numeric(operands[1]) and ndim(operands[1]) == 0:
+        return _array_power(b, operands[0], numeric.unwrap(b, operands[1]))
     return apply_ufunc(b, op.ufunc, *operands, either=either)
 
 
@@ -207,21 +231,20 @@ def _same_in_both_flavors(op: Operator, operands: Sequence[Value]) -> bool:
     return "c" not in kinds
 
 
-def _array_power(b: Builder, base: Value, exponent: Value) -> Value:
-    """NumPy takes shortcuts for a few Python exponents, and they show in the result."""
-    shortcuts: list[tuple[Any, np.ufunc]] = []
-    inexact = dtype_of(base).kind in "fc"
-    if type_of(exponent) == INT:
-        shortcuts = [(2, np.square), *([(-1, np.reciprocal)] if inexact else [])]
-    elif inexact and not (b.gradients and isinstance(exponent, Term)):  # They would hide it from a gradient.
-        shortcuts = [(2.0, np.square), (0.5, np.sqrt)]
+def _array_power(b: Builder, base: Term, exponent: Operand) -> Value:
+    """NumPy takes shortcuts for a few exponents, and they show in the result."""
+    shortcuts = installed.power_shortcuts(base.dtype, scalar_type(exponent).cls)
+    if b.gradients and isinstance(exponent, Term) and exponent.dtype.kind == "f":  # They would hide it from a gradient.
+        promoted = numeric.result_dtype(b, base, exponent)
+        shortcuts = tuple(each._replace(ufunc=np.power) for each in shortcuts if each.dtype != promoted)
 
-    def first_of(remaining: list[tuple[Any, np.ufunc]]) -> Value:
+    def first_of(remaining: Sequence[installed.Shortcut]) -> Value:
         if not remaining:
             return apply_ufunc(b, np.power, base, exponent)
-        (number, ufunc), *rest = remaining
-        is_this = b.compute(python.eq, exponent, number)
-        return branch(b, is_this, lambda: apply_ufunc(b, ufunc, base), lambda: first_of(rest))
+        (number, ufunc, dtype), *rest = remaining
+        operands = (base, exponent)[: ufunc.nin]
+        is_this = truth(b, operate(b, "==", exponent, scalar_type(exponent).cls(number)))
+        return branch(b, is_this, lambda: apply_ufunc(b, ufunc, *operands, dtype=dtype), lambda: first_of(rest))
 
     return first_of(shortcuts)
 

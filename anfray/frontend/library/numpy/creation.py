@@ -12,6 +12,7 @@ from anfray.boundary.structure import Function, Method
 from anfray.frontend.arranging import in_order_of
 from anfray.frontend.builder import Builder
 from anfray.frontend.constants import require_known
+from anfray.frontend.flow.control import branch
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import indexing, numeric
 from anfray.frontend.library.numeric import FLOAT64, as_array, as_dims, as_dtype, to_dtype
@@ -22,7 +23,7 @@ from anfray.frontend.values.queries import is_array, is_numeric, is_plain_data, 
 from anfray.frontend.values.types import class_of, dtype_of, flavor, scalar_type
 from anfray.ir.terms import Int, size_of
 from anfray.ir.types import DTYPES, SCALAR_TYPES, DType, Flavor
-from anfray.ops import views
+from anfray.ops import installed, views
 
 
 def _new(b: Builder, value: Value, dims: Sequence[Int], dtype: DType, order: Sequence[int]) -> Value:
@@ -153,6 +154,8 @@ def _copyto(b: Builder, dst: Value, src: Value, casting: Value = "same_kind", wh
     source, dtype = numeric.as_operand(b, src), dst.dtype
     if numeric.is_wide_int(source):
         b.evaluate(np.copyto, np.empty((), dtype), source, casting)
+    if casting in ("no", "equiv") and flavor(source) is not Flavor.NUMPY:
+        raise NoRule  # Which of Python's scalars pass depends on NumPy's release.
     given = dtype_of(source) if flavor(source) is Flavor.NUMPY else numeric.result_dtype(b, source, dst)
     if not b.evaluate(np.can_cast, given, dtype, casting):
         b.fail(TypeError(f"Cannot cast array data from {given!r} to {dtype!r} according to the rule '{casting}'"))
@@ -170,7 +173,10 @@ def _scalar_class(dtype: DType) -> None:
             return b.evaluate(dtype.type, value)
         if is_scalar(value):
             return numeric.to_element(b, value, dtype)
-        return numeric.unwrap(b, as_array(b, value, dtype))
+        array = as_array(b, value, dtype)
+        if dtype == FLOAT64 and is_array(value) and installed.single_elements_are_scalars():
+            return branch(b, array.size == 1, lambda: numeric.only_element(b, array), lambda: array)
+        return numeric.unwrap(b, array)
 
 
 for _dtype in DTYPES:
@@ -187,7 +193,7 @@ def python_scalar(b: Builder, a: Value, /, *index: Value) -> Value:
     if is_array(a):
         is_single = a.size == 1
         b.check(is_single, ValueError, "can only convert an array of size 1 to a Python scalar")
-        a = b.emit(views.item, a, index=(0,) * a.ndim)
+        a = numeric.only_element(b, a)
     return numeric.convert(b, a, SCALAR_TYPES[type(scalar_type(a).dtype.type(0).item())])
 
 
@@ -199,6 +205,8 @@ def _shape(b: Builder, a: Value) -> tuple[Int, ...]:
 @attribute(np.ndarray, "size")
 def _size(b: Builder, a: Value, axis: Value = None) -> Int:
     shape = _shape(b, a)
+    if axis is not None and not installed.size_takes_several_axes():
+        axis = numeric.as_index(b, axis)
     return size_of(shape if axis is None else [shape[each] for each in numeric.as_axes(b, axis, len(shape))])
 
 

@@ -31,7 +31,7 @@ from anfray.frontend.values.queries import is_array, is_scalar
 from anfray.frontend.values.types import dtype_of, flavor, scalar_type, type_of
 from anfray.ir.terms import Term, select
 from anfray.ir.types import BOOL, INT, DType, Flavor
-from anfray.ops import elementwise, python, views
+from anfray.ops import elementwise, installed, python, views
 
 
 @rule(np.where)
@@ -134,9 +134,7 @@ def _round(b: Builder, a: Value, decimals: Value = 0) -> Value:
     array, digits = numeric.unwrap(b, as_array(b, a)), numeric.known_index(b, decimals, "the number of decimals")
     dtype = array.dtype
     if dtype.kind in "iu" and digits >= 0:
-        sample = np.zeros(1, dtype)
-        is_copied = is_array(array) and sample.round() is not sample  # That depends on NumPy's version.
-        return copied(b, array) if is_copied else array
+        return copied(b, array) if is_array(array) and installed.round_copies_integers() else array
     if dtype not in (np.float32, np.float64) or abs(digits) > 22:  # Larger powers of ten are not exact.
         raise NoRule
     if digits == 0:

@@ -21,6 +21,7 @@ from anfray.frontend.values.numbers import matmul
 from anfray.frontend.values.queries import is_array, is_scalar
 from anfray.frontend.values.types import array_type_of, dtype_of
 from anfray.ir.terms import Int, Term, size_of
+from anfray.ops import installed
 
 
 def contract(b: Builder, x: Term, y: Term, x_axes: Sequence[int], y_axes: Sequence[int], batch: int = 0) -> Value:
@@ -113,7 +114,8 @@ def _cross(b: Builder, x: Value, y: Value, /) -> Value:
             parts = [numeric.unwrap(b, array.along(array.ndim - 1, i)) for i in range(n)]
             return action([to_dtype(b, part, dtype) for part in parts])
 
-        return branch(b, length == 2, lambda: components(2), lambda: components(3))
+        is_planar = installed.cross_takes_two_components() and length == 2
+        return branch(b, is_planar, lambda: components(2), lambda: components(3))
 
     return with_components(x, lambda u: with_components(y, lambda v: _cross_components(b, u, v)))
 
@@ -148,9 +150,9 @@ def _norm(b: Builder, x: Value, ord: Value = None, axis: Value = None, keepdims:
     if len(axes) == 2:
         sizes = reduce(b, np.add, sizes, axes[abs(order) != 1], keepdims=True)
     if len(axes) == 2 or abs(order) == np.inf:
-        if order > 0:
+        if order > 0 and installed.empty_norms_are_zero():
             return reduce(b, np.maximum, sizes, axes, keepdims=keepdims, initial=0)
-        return reduce(b, np.minimum, sizes, axes, keepdims=keepdims)
+        return reduce(b, np.maximum if order > 0 else np.minimum, sizes, axes, keepdims=keepdims)
     if order == 0:
         return reduce(b, np.add, sizes != 0, axes, dtype_of(sizes), keepdims=keepdims)
     if order == 1:

@@ -12,7 +12,7 @@ from anfray.frontend.builder import Builder
 from anfray.frontend.flow.control import branch
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import numeric
-from anfray.frontend.library.numeric import INT64, as_array, to_dtype
+from anfray.frontend.library.numeric import INT64, apply_ufunc, as_array, to_dtype
 from anfray.frontend.library.numpy.common import as_length, dtype_or, flag, on_sizes, require
 from anfray.frontend.library.registry import rule
 from anfray.frontend.values.base import Operand, Structure, Value
@@ -22,7 +22,7 @@ from anfray.frontend.values.queries import is_scalar, is_structure
 from anfray.frontend.values.types import dtype_of, ndim
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import FLOAT, DType
-from anfray.ops import views
+from anfray.ops import installed, views
 
 
 def _real_scalars(b: Builder, *values: Value) -> list[Operand]:
@@ -88,6 +88,8 @@ def linspace(
     length = as_length(b, num, "Number of samples, {}, must be non-negative.")
     gaps = length - int(closed)
     divisor, span = on_sizes(b, max, gaps, 1), last - first
+    if installed.linspace_spans_equal_infinities():
+        span = numeric.where(b, apply_ufunc(b, np.isinf, first) & (first == last), inexact.type(0), span)
     step, positions = span / divisor, b.iota(length)
     numbers = to_dtype(b, positions, inexact)
     offsets = branch(b, truth(b, step), lambda: numbers * step, lambda: numbers / divisor * span)

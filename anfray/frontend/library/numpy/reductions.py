@@ -21,7 +21,7 @@ from anfray.frontend.values.queries import is_array, is_scalar, is_tuple
 from anfray.frontend.values.types import dtype_of, ndim, shape_of
 from anfray.ir.terms import Int, Term, size_of
 from anfray.ir.types import DType
-from anfray.ops import reductions
+from anfray.ops import installed, reductions
 
 
 def _accumulator(b: Builder, ufunc: np.ufunc, array: Term, dtype: Value) -> DType:
@@ -140,8 +140,7 @@ def _ptp(b: Builder, a: Value, axis: Value = None, *, keepdims: Value = False) -
 @rule(np.count_nonzero)
 def _count_nonzero(b: Builder, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
     total = reduce(b, np.add, to_dtype(b, as_array(b, a), BOOL_DTYPE), axis, INT64, keepdims=keepdims)
-    # Before NumPy 2.3, the count of a whole array is a Python int.
-    is_python = axis is None and not flag(b, keepdims, "keepdims") and not hasattr(np.count_nonzero([0]), "dtype")
+    is_python = axis is None and not flag(b, keepdims, "keepdims") and installed.counts_in_python_ints()
     return numeric.as_index(b, total) if is_python else total
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from anfray.frontend.builder import Builder
-from anfray.frontend.declared.arguments import is_at_least
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library.numeric import FLOAT64, as_array, items_of, to_dtype
 from anfray.frontend.library.numpy.common import require
@@ -16,6 +15,7 @@ from anfray.frontend.values.queries import is_array, is_known
 from anfray.ir.terms import Term
 from anfray.ir.types import DType
 from anfray.ops import solvers
+from anfray.ops.installed import is_at_least
 
 _TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
 

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from anfray.boundary.structure import MISSING
 from anfray.frontend.builder import Builder
 from anfray.frontend.constants import require_known
 from anfray.frontend.fallback.python_calls import call_python
@@ -30,7 +31,7 @@ from anfray.frontend.values.protocols import truth
 from anfray.frontend.values.queries import is_array, is_scalar
 from anfray.frontend.values.types import dtype_of, ndim, shape_of
 from anfray.ir.terms import Int, Term, size_of
-from anfray.ops import arrays, searching, views
+from anfray.ops import arrays, installed, searching, views
 
 _WHOLE = structure(slice, (None, None, None))
 
@@ -66,8 +67,10 @@ def _index_along(b: Builder, array: Term, positions: Term, axis: int) -> tuple[V
 
 
 @rule(np.take_along_axis)
-def _take_along_axis(b: Builder, arr: Value, indices: Value, axis: Value = -1) -> Value:
-    array, chosen = _along(b, arr, axis)
+def _take_along_axis(b: Builder, arr: Value, indices: Value, axis: Value = MISSING) -> Value:
+    if axis is MISSING and not installed.take_along_axis_has_a_default():
+        b.fail(TypeError("take_along_axis() missing 1 required positional argument: 'axis'"))
+    array, chosen = _along(b, arr, -1 if axis is MISSING else axis)
     if not is_array(arr) or not is_array(indices) or indices.ndim != array.ndim or indices.dtype.kind not in "iu":
         raise NoRule
     return indexing.read(b, array, _index_along(b, array, indices, chosen))

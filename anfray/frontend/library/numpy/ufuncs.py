@@ -22,11 +22,12 @@ from anfray.frontend.library.numpy.common import ALL
 from anfray.frontend.library.registry import Rule, apply_rule, rule
 from anfray.frontend.values.base import Value
 from anfray.frontend.values.numbers import matmul
-from anfray.frontend.values.queries import is_array, is_tuple
+from anfray.frontend.values.queries import is_array, is_scalar, is_tuple
 from anfray.frontend.values.types import array_type_of, dtype_of
 from anfray.ir.operation import NumPyCall, operations
 from anfray.ir.terms import Term
 from anfray.ir.types import ScalarType, array_type
+from anfray.ops import installed
 from anfray.ops.elementwise import UFUNCS
 from anfray.ops.reductions import COMBINERS
 from anfray.ops.shapes import broadcast
@@ -95,6 +96,8 @@ def call_ufunc_method(name: str, b: Builder, ufunc: np.ufunc, /, *args: Value, *
 
 
 def _outer(b: Builder, ufunc: np.ufunc, x: Value, y: Value, /, **options: Value) -> Value:
+    if installed.outer_has_weak_scalars() and (is_scalar(x) or is_scalar(y)):
+        return apply_rule(call_ufunc, ufunc, b, x, y, **options)
     x, y = as_array(b, x), as_array(b, y)
     return apply_rule(call_ufunc, ufunc, b, x.view([ALL] * x.ndim + [None] * y.ndim), y, **options)
 
@@ -105,7 +108,8 @@ def _at(b: Builder, ufunc: np.ufunc, array: Value, index: Value, values: Value, 
     dtype = dtype_of(array)
     if dtype == np.float32 and type(values) in (int, float) and float(b.evaluate(np.float32, values)) == values:
         values = np.float32(values)  # One operation in float64, rounded, gives the same.
-    values = numeric.unwrap(b, as_array(b, values))
+    if installed.at_wraps_python_ints() or not is_scalar(values):
+        values = numeric.unwrap(b, as_array(b, values))
     # NumPy combines in the promoted dtype, and only then casts back. For integer sums that comes to the same.
     promoted = numeric.loop_dtypes(b, ufunc, [array, values])[-1]
     wraps_alike = dtype.kind in "iu" and promoted.kind in "iu" and ufunc not in (np.maximum, np.minimum)

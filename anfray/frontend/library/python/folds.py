@@ -4,58 +4,90 @@ from __future__ import annotations
 
 import functools
 import math
-import sys
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from anfray.boundary.structure import MISSING, UNBOUND
 from anfray.frontend.builder import Builder
 from anfray.frontend.flow import loops
 from anfray.frontend.flow.control import Action, each
+from anfray.frontend.library.polyfills import polyfill
 from anfray.frontend.library.registry import rule
 from anfray.frontend.values.base import Union, Value
 from anfray.frontend.values.iterators import Generator
-from anfray.frontend.values.operators import ABS, operate, select
+from anfray.frontend.values.operators import operate, select
 from anfray.frontend.values.protocols import truth
 from anfray.frontend.values.queries import is_exactly, is_scalar
 from anfray.frontend.values.types import class_of, flavor, type_of
-from anfray.ir.types import BOOL, FLOAT, INT, Flavor
-from anfray.ops import python
+from anfray.ir.types import BOOL, COMPLEX, FLOAT, INT, Flavor
+from anfray.ops import installed, python
+
+_REALS = (BOOL, INT, FLOAT)
 
 
 @rule(sum)
 def _sum(b: Builder, iterable: Value, /, start: Value = 0) -> Value:
     if class_of(start) in (str, bytes):
         b.fail(TypeError("sum() can't sum strings"))
-    if sys.version_info >= (3, 12):
+    if installed.sum_compensates_floats():
         return _compensated_sum(b, iterable, start)
     return loops.fold(b, iterable, start, functools.partial(operate, b, "+"))
 
 
 def _compensated_sum(b: Builder, iterable: Value, start: Value) -> Value:
-    """From Python 3.12 on, `sum` carries the rounding error along for as long as it meets only Python's own floats."""
+    """`sum` carries the rounding error along for as long as it meets only Python's own numbers."""
+    takes_all = installed.sum_compensates_all_numbers()
 
     def corrected(total: Value, error: Value) -> Value:
-        if error is None or is_exactly(error, 0):
-            return total
-        usable = b.compute(python.and_, b.compute(python.ne, error, 0.0), b.call(math.isfinite, error))
-        return select(b, usable, operate(b, "+", total, error), total)
+        is_exact = error is None or is_exactly(error, 0) or type_of(total) not in (FLOAT, COMPLEX)
+        return total if is_exact else b.call(_corrected, total, error)
 
     def add(total: Value, error: Value, item: Value) -> Value:
-        """An error of None means that the sum has left Python's floats for good."""
+        """An error of None means that the sum has left Python's numbers for good."""
         if type_of(item) == FLOAT and is_scalar(total) and flavor(total) is Flavor.EITHER and error is not None:
             b.guesses.keep_apart()
-        if error is None or any(type_of(x) not in (BOOL, INT, FLOAT) for x in (total, item)):
-            return operate(b, "+", corrected(total, error) if type_of(total) == FLOAT else total, item), None
-        new = operate(b, "+", total, item)
-        if type_of(total) != FLOAT or type_of(item) != FLOAT:
-            return new, error
-        is_larger = operate(b, ">=", operate(b, ABS, total), operate(b, ABS, item))
-        larger, smaller = select(b, is_larger, total, item), select(b, is_larger, item, total)
-        return new, operate(b, "+", error, operate(b, "+", operate(b, "-", larger, new), smaller))
+        kind, item_kind = type_of(total), type_of(item)
+        if error is None:
+            return operate(b, "+", total, item), None
+        if takes_all and kind == COMPLEX and (item_kind in (*_REALS, COMPLEX) or class_of(item) is np.float64):
+            return b.call(_add_to_complex, total, error, item)
+        if kind in _REALS and item_kind in _REALS:
+            is_carried = kind == FLOAT and (takes_all or item_kind == FLOAT)
+            return b.call(_add_to_float, total, error, item) if is_carried else (operate(b, "+", total, item), error)
+        new = operate(b, "+", corrected(total, error), item)
+        return new, 0.0 if takes_all and type_of(new) == COMPLEX else None
 
     state = loops.fold(b, iterable, (start, 0.0), lambda state, item: each(b, (*state, item), add))
-    return each(b, state, lambda total, error: corrected(total, error) if type_of(total) == FLOAT else total)
+    return each(b, state, corrected)
+
+
+@polyfill()
+def _add_to_float(total: float, error: float, item: float) -> tuple[float, float]:
+    item = float(item)
+    new = total + item
+    return new, error + ((total - new) + item if abs(total) >= abs(item) else (item - new) + total)
+
+
+@polyfill()
+def _add_to_complex(total: complex, error: complex, item: complex) -> tuple[complex, complex]:
+    real, real_error = _add_to_float(total.real, error.real, item.real)
+    imag, imag_error = total.imag, error.imag
+    if isinstance(item, complex):
+        imag, imag_error = _add_to_float(imag, imag_error, item.imag)
+    return complex(real, imag), complex(real_error, imag_error)
+
+
+@polyfill()
+def _corrected(total: Any, error: Any) -> Any:
+    real = _with_error(total.real, error.real)
+    return complex(real, _with_error(total.imag, error.imag)) if isinstance(total, complex) else real
+
+
+@polyfill()
+def _with_error(total: float, error: float) -> float:
+    return total + error if (error != 0.0) & math.isfinite(error) else total
 
 
 rule(math.prod)(lambda b, iterable, /, *, start=1: loops.fold(b, iterable, start, functools.partial(operate, b, "*")))

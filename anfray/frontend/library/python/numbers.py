@@ -22,10 +22,18 @@ from anfray.frontend.library.registry import rule
 from anfray.frontend.values.base import Value, refuse_unsupported
 from anfray.frontend.values.operators import ABS, OPERATORS, Operator, operate
 from anfray.frontend.values.protocols import result_of, special_method, truth
-from anfray.frontend.values.queries import is_instance, is_known, is_numeric, is_plain_data, is_scalar, refuse_foreign
+from anfray.frontend.values.queries import (
+    is_array,
+    is_instance,
+    is_known,
+    is_numeric,
+    is_plain_data,
+    is_scalar,
+    refuse_foreign,
+)
 from anfray.frontend.values.types import class_name, class_of, dtype_of, flavor, ndim, scalar_type, type_of
 from anfray.ir.types import BOOL, COMPLEX, FLOAT, INT, Flavor, ScalarType
-from anfray.ops import elementwise, python
+from anfray.ops import elementwise, installed, python
 
 
 def _as_python(b: Builder, value: Value, to: ScalarType) -> Value:
@@ -40,6 +48,9 @@ def _as_python(b: Builder, value: Value, to: ScalarType) -> Value:
         return b.evaluate(to.cls, value)
     if class_of(value) is str:
         raise NoRule
+    if is_array(value) and value.ndim > 0 and installed.single_elements_are_scalars():
+        b.check(value.size == 1, TypeError, "only length-1 arrays can be converted to Python scalars")
+        value = numeric.only_element(b, value)
     if not is_numeric(value) or ndim(value) > 0:
         refuse_foreign(value, "index", "int", "float", "complex")
         b.fail(TypeError(f"{to}() needs a number or an array of no axes, not this {class_name(value)}"))
