@@ -3,8 +3,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: setup run test lint bench bench-gpu gpu-report model tools extras pins schema
+.PHONY: setup run test test-versions versions lint bench bench-gpu gpu-report model tools extras pins schema
 .DELETE_ON_ERROR:
 
 setup: .venv/anfray.stamp
@@ -13,7 +14,21 @@ run: setup
 	$(BIN)/python -m benchmarks.demo
 
 test: setup
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/python $(PYTEST) $(ARGS)
+
+# The NumPy and language tests on the oldest NumPy, and on the newest Python and NumPy. The oldest Python is CI's own,
+# on which `make test` has already tried Python's containers.
+OLDEST_NUMPY := 2.1.0
+NEWEST_NUMPY := 2.6.0
+NEWEST_PYTHON := 3.15
+BY_VERSION := tests/numpy_functions tests/language tests/cpu/test_random_draws.py
+test-versions: versions
+	PYTHONPATH=$(CURDIR)/.tools/oldest $(BIN)/python $(PYTEST) $(BY_VERSION) \
+	  --ignore tests/language/test_container_sequences.py $(ARGS)
+	.tools/newest/bin/python $(PYTEST) $(BY_VERSION) $(ARGS)
+
+# What test-versions needs. Needs micromamba.
+versions: .tools/oldest.stamp .tools/newest.stamp
 
 lint: setup
 	$(BIN)/ruff check
@@ -59,7 +74,7 @@ schema: setup
 	$(BIN)/python -c 'from anfray.pipeline.model import json_schema; print(json_schema())' >configs/pipeline.schema.json
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("anfray needs Python 3.11 or later: set PYTHON=")'
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 16) or sys.exit("anfray needs Python 3.11 to 3.15: set PYTHON=")'
 	$(PYTHON) -m venv .venv
 
 .venv/anfray.stamp: pyproject.toml requirements/dev.txt | $(BIN)/pip
@@ -74,6 +89,21 @@ $(BIN)/pip:
 .tools/kubernetes.stamp:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/kubernetes --override-channels --channel conda-forge \
 	  kubernetes-helm=4.2.0 kubernetes-server=1.34.3 etcd=3.4.16
+	@touch $@
+
+.tools/oldest.stamp: Makefile | .venv/anfray.stamp
+	rm -rf .tools/oldest
+	$(INSTALL) --no-deps --no-compile --only-binary :all: --target .tools/oldest numpy==$(OLDEST_NUMPY)
+	@touch $@
+
+# The pins keep NumPy to what Numba accepts, which these tests do not use.
+.tools/newest.stamp: Makefile pyproject.toml requirements/dev.txt | .venv/anfray.stamp
+	rm -rf .tools/newest
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/newest --override-channels --channel conda-forge \
+	  python=$(NEWEST_PYTHON) python-gil pip
+	sed 's/^numpy==[0-9.]*/numpy==$(NEWEST_NUMPY)/' requirements/dev.txt >.tools/newest/pins.txt
+	.tools/newest/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
+	  --constraint .tools/newest/pins.txt --editable . hypothesis pytest pytest-timeout pytest-xdist scipy scipy-openblas64
 	@touch $@
 
 # Ray's job server is kept out of .venv, where it would slow every start of Ray and hide a dependence on it.
