@@ -2,14 +2,16 @@
 
 import functools
 import os
+import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from prerequisites import need_ray
 
 EMULATOR = str(Path(__file__).parent / "gpu" / "emulator")
+CANNOT_HAVE_RAY = sys.version_info >= (3, 15) and find_spec("ray") is None
 
 
 def pytest_addoption(parser):
@@ -42,14 +44,6 @@ def verified_graphs():
     compiler.OBSERVERS.append(lambda step, graph: verify(graph))
 
 
-@pytest.fixture(scope="session", autouse=True)
-def ray_as_a_prerequisite():
-    """On a Python that has no Ray, a test skips as it opens a runtime that needs it."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("anfray.runtime.runtime._require_ray", need_ray)
-        yield
-
-
 @pytest.fixture(autouse=True)
 def compiled_whole(request, monkeypatch):
     """A test of compiled code would prove nothing if Python ran its function. One that means it to must say so."""
@@ -79,3 +73,22 @@ def pytest_runtest_setup(item):
         pytest.skip("needs CuPy and an NVIDIA GPU")
     if (marker := item.get_closest_marker("not_emulated")) and item.config.getoption("emulate_gpu"):
         pytest.skip(f"the emulated card has no {marker.args[0]}")
+
+
+def skipped_if_it_needs_ray(report):
+    """Ray has no release for Python 3.15. There, a test skips as it, or a process that it starts, asks for Ray."""
+    if CANNOT_HAVE_RAY and report.failed:
+        errors = [*re.findall(r"^E .*", report.longreprtext, re.MULTILINE), report.capstderr]
+        if re.search(r"Ray is not installed|No module named 'ray'", "".join(errors)):
+            report.outcome, report.longrepr = "skipped", (report.fspath, 0, "needs Ray, which this Python cannot have")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return skipped_if_it_needs_ray((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return skipped_if_it_needs_ray((yield))

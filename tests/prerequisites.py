@@ -3,8 +3,6 @@
 import importlib
 import os
 import shutil
-import sys
-from importlib.util import find_spec
 
 import pytest
 
@@ -21,14 +19,6 @@ def need_module(name):
         return importlib.import_module(name)
     except ImportError as error:
         missing(f"the Python module {name} ({error})")
-
-
-def need_ray():
-    """For a test that starts Ray in another process, or imports it. conftest.py sees to `af.Runtime` in this one."""
-    if find_spec("ray") is None:
-        if sys.version_info >= (3, 15):  # So not even CI can provide it.
-            pytest.skip("needs Ray, which has no release for this Python", allow_module_level=True)
-        missing("Ray")
 
 
 def need_program(name):

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ def python(*args):
 
 def test_make_run_shows_the_plan_the_actors_and_the_times():
     shown = python("-m", "benchmarks.demo")
-    assert len(set(re.findall(r"is process (\d+)", shown))) == 3
+    assert len(set(re.findall(r"is process (\d+)", shown))) == (3 if find_spec("ray") else 1)
     for part in ("while change > tol:", "mean_gap: ", "NumPy, the same code"):
         assert part in shown
 

@@ -70,3 +70,9 @@ def test_a_driver_that_ends_during_a_call_leaves_no_process(how):
         finally:
             driver.kill()
     wait_until_ended(started)
+
+
+def test_a_runtime_says_that_ray_is_missing_and_what_to_do(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(af.DeviceError, match=r"no release for Python 3\.15.*ray=None"):
+        af.Runtime().start()
