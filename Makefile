@@ -96,11 +96,11 @@ $(BIN)/pip:
 	$(INSTALL) --no-deps --no-compile --only-binary :all: --target .tools/oldest numpy==$(OLDEST_NUMPY)
 	@touch $@
 
-# The pins keep NumPy to what Numba accepts, which these tests do not use.
+# The build named is the one with the GIL. The pins keep NumPy to what Numba accepts, which these tests do not use.
 .tools/newest.stamp: Makefile pyproject.toml requirements/dev.txt | .venv/anfray.stamp
 	rm -rf .tools/newest
 	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/newest --override-channels --channel conda-forge \
-	  python=$(NEWEST_PYTHON) python-gil pip
+	  "python=$(NEWEST_PYTHON).*=*_cp$(subst .,,$(NEWEST_PYTHON))" pip
 	sed 's/^numpy==[0-9.]*/numpy==$(NEWEST_NUMPY)/' requirements/dev.txt >.tools/newest/pins.txt
 	.tools/newest/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
 	  --constraint .tools/newest/pins.txt --editable . hypothesis pytest pytest-timeout pytest-xdist scipy scipy-openblas64
