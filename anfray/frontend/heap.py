@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from anfray.api.errors import Refusal
 from anfray.boundary.structure import Cell, Identity
 from anfray.frontend.guesses import RetryStatement
+from anfray.frontend.identities import Identities
 from anfray.frontend.values.base import Ref, Structure, Union, Value, reference
 from anfray.frontend.values.queries import is_array, is_numeric, is_scalar, parts_of
 from anfray.frontend.values.types import class_of
@@ -55,6 +56,7 @@ class Heap:
         self.callers_containers: set[ObjectType] = set()
         self.has_listed_records = False  # Whether such a copy has been put in a run-time list.
         self.copies: set[int] = set()  # The objects that stand for an item of a run-time container.
+        self.identities = Identities(b)
         self.factories: dict[int, Structure] = {}  # Of each kind of defaultdict, if it is a function.
         self.changes: Counter[tuple[int, str]] = Counter()  # How many of each, to each kind of container.
         self.reads: list[Ref] | None = None  # Of the caller's objects, while a trial wants to know.

@@ -57,6 +57,8 @@ class Reconstructor:
             return FromObjects(self._objects[ref])
         if self.is_for_the_caller and self.builder.heap.is_record(ref):
             raise copied_record(self.builder)
+        if self.is_for_the_caller:
+            self.builder.heap.identities.note_handed_out(ref)
         if ref in self._open:
             raise Refusal(f"a {ref.name} that contains itself cannot leave compiled code", "break the cycle")
         self._open.add(ref)

@@ -26,7 +26,7 @@ from anfray.frontend.flow.paths import Scope
 from anfray.frontend.flow.shared_calls import SharedCalls
 from anfray.frontend.guesses import Guesses, Retry
 from anfray.frontend.heap import Change
-from anfray.frontend.library import indexing, numeric
+from anfray.frontend.library import indexing, kinds, numeric
 from anfray.frontend.reconstruct import Reconstructor
 from anfray.frontend.syntax.interpreter import Interpreter, Supervisor
 from anfray.frontend.syntax.source import Code, inner_code
@@ -128,6 +128,9 @@ class _Translator(Interpreter):
             self.root.output = dead(NOTHING)
         self.maps.check(self.root)
         if not self.guesses.is_draft:
+            for container in self.heap.callers_containers:
+                self.heap.identities.note_contents_handed_out(kinds.classes_in(self, container))
+            self.heap.identities.check()
             sites = self.layouts.sites_to_arrange(self.root, self.caller.options.is_for_a_file) - self.guesses.arranged
             self.guesses.arranged |= sites
             self.guesses.is_draft = bool(sites)

@@ -222,6 +222,7 @@ def copied_into_a_list(b: Builder, ref: Ref) -> Form:
     if ref.cls in b.guesses.uncopied:
         b.heap.make_growing([ref.id])
     b.heap.has_listed_records |= b.heap.is_record(ref)
+    b.heap.identities.note_listed(ref)
     b.heap.freeze(ref.id)
     form = b.heap.only_contents(ref).item_form(b)
     if sum(isinstance(part, Compound) and part.cls is ref.cls for part in everything_in(form)) > 1:

@@ -91,6 +91,8 @@ class Container(RunTime):
         is_own = to.is_for_the_caller and self.type not in b.heap.callers_containers
         if is_own and b.heap.has_listed_records and dict in kinds.classes_in(b, self.type):
             raise copied_record(b)
+        if to.is_for_the_caller:
+            b.heap.identities.note_contents_handed_out(kinds.classes_in(b, self.type))
         if to.is_for_python:
             require_real_factories(b, self)
         return super().describe(to)
