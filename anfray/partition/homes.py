@@ -17,8 +17,8 @@ from anfray.ir.manager import Manager
 from anfray.ir.nodes import AliasClass, Apply, Graph, GraphKind, Node, is_apply, projection
 from anfray.ir.operation import Role
 from anfray.ir.primitive import LOAD, TUPLE_GETITEM
-from anfray.ir.types import ArrayType, ObjectType, ScalarType, TupleType
-from anfray.ops import host, views
+from anfray.ir.types import ArrayType, ObjectType, Packing, ScalarType, TupleType
+from anfray.ops import arrays, host, views
 from anfray.partition.abilities import Abilities
 from anfray.partition.snapshots import copy_of, give_snapshots
 from anfray.passes.dead_arrays import dead_inputs
@@ -101,7 +101,8 @@ def pin(root: Graph, situation: Situation) -> dict[AliasClass, Target]:
         if node.primitive in (views.view, views.item) and not depths[node.graph]:
             lies_on = situation.residents.get(node.args[0])
             node.device = lies_on if lies_on and not situation.lacks(lies_on, node) else node.device
-    homes = _choose_homes(manager, depths, situation)
+    uncopied = _laid_out_at_run_time(manager)
+    homes = _choose_homes(manager, depths, situation, uncopied)
     values = (AliasClass(number, written=False, visible=False) for number in itertools.count(-2, -1))
     give_snapshots(manager, homes, values)
     for node in manager.applies():
@@ -117,7 +118,8 @@ def pin(root: Graph, situation: Situation) -> dict[AliasClass, Target]:
             lies_on = next((homes[arg.memory] for arg in node.args if arg.memory in homes), None)
             node.device = lies_on and (CPU0 if situation.lacks(lies_on, node) else lies_on)
     for node in manager.applies():
-        if node.memory in homes and isinstance(node.type, ObjectType):  # It cannot be copied, so it is made at home.
+        # A copy would not do for these, so they are made at home.
+        if node.memory in homes and (isinstance(node.type, ObjectType) or node in uncopied):
             producer = projection(node)[0] if is_apply(node, TUPLE_GETITEM) else node
             if operation_of(producer):
                 producer.device = homes[node.memory]
@@ -126,13 +128,27 @@ def pin(root: Graph, situation: Situation) -> dict[AliasClass, Target]:
     return homes
 
 
-def _choose_homes(manager: Manager, depths: dict[Graph | None, int], situation: Situation) -> dict[AliasClass, Target]:
+def _laid_out_at_run_time(manager: Manager) -> dict[Node, Apply]:
+    """The new arrays whose order of axes shows, and is not surely that of their types. Each has its producer."""
+    shown = {node.args[0].memory for node in manager.applies() if is_apply(node, views.stride, views.reshape)}
+    found: dict[Node, Apply] = {node: node for node in manager.applies() if node.primitive is arrays.arrange}
+    for node in manager.applies():
+        is_loose = isinstance(node.type, ArrayType) and node.type.ndim > 1 and node.type.packing is Packing.STRIDED
+        if is_loose and node.memory in shown and node.primitive is TUPLE_GETITEM and operation_of(projection(node)[0]):
+            found[node] = projection(node)[0]
+    return found
+
+
+def _choose_homes(
+    manager: Manager, depths: dict[Graph | None, int], situation: Situation, uncopied: dict[Node, Apply]
+) -> dict[AliasClass, Target]:
     votes: dict[AliasClass, Counter[Target]] = defaultdict(Counter)
     bound: dict[AliasClass, list[Apply]] = defaultdict(list)
     members: dict[AliasClass, list[Node]] = defaultdict(list)
     for node in itertools.chain(manager.root.parameters, manager.applies()):
         if node.memory and node.memory.written:
             members[node.memory].append(node)
+            bound[node.memory] += [uncopied[node]] if node in uncopied else []
         if isinstance(node, Apply) and (op := operation_of(node)):
             if memory := _bound_memory(node):
                 bound[memory].append(node)

@@ -14,7 +14,7 @@ from anfray.ir.manager import Manager
 from anfray.ir.nodes import AliasClass, Apply, Graph, GraphKind, Node, callee_nodes, reachable
 from anfray.ir.primitive import LOAD
 from anfray.ir.types import ArrayType, array_type
-from anfray.ops import arrays
+from anfray.ops import arrays, views
 from anfray.passes.dead_arrays import maybe_dead_classes
 from anfray.passes.families import CallGraph, operation_of, written_positions
 from anfray.passes.tokens import state_given
@@ -50,9 +50,10 @@ def give_snapshots(manager: Manager, homes: dict[AliasClass, Target], values: It
 
 
 def _only_read(graphs: list[Graph], applies: list[Apply]) -> list[AliasClass]:
-    """The written classes of which the region changes nothing, and gives nothing back."""
+    """The written classes of which the region changes nothing, asks no strides, and gives nothing back."""
     excluded = {node.args[position].memory for node in applies for position in written_positions(node)}
     excluded |= {item.memory for node in applies for item in (node, *node.args) if not isinstance(item.type, ArrayType)}
+    excluded |= {node.args[0].memory for node in applies if node.primitive is views.stride}
     loaded = dict.fromkeys(node.memory for node in applies if node.primitive is LOAD)
     return [memory for memory in loaded if memory and memory not in excluded and memory not in graphs[0].result_memory]
 

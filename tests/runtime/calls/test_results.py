@@ -109,11 +109,33 @@ def reshaped_in_a_loop(x):
     return (row,)
 
 
+def viewed_on_another_device(x):
+    with af.on("CPU", 0):
+        doubled, rest = x * 2, x[1:]
+    return doubled, doubled.T, rest.T
+
+
+def sliced_in_a_loop_on_another_device(x):
+    with af.on("CPU", 0):
+        part = doubled = x * 2
+    while len(part) > 2:
+        part = part[1:]
+    return doubled, part
+
+
 @pytest.mark.parametrize("target", ["CPU:1", "Ascend"])
 @pytest.mark.parametrize(
-    "function", [reshaped_and_sliced, reshaped_by_the_library, reshaped_far_from_its_slice, reshaped_in_a_loop]
+    "function",
+    [
+        reshaped_and_sliced,
+        reshaped_by_the_library,
+        reshaped_far_from_its_slice,
+        reshaped_in_a_loop,
+        viewed_on_another_device,
+        sliced_in_a_loop_on_another_device,
+    ],
 )
-def test_a_reshape_of_an_array_with_gaps_copies_where_numpys_does(rt, function, target):
+def test_results_share_memory_where_numpys_do(rt, function, target):
     def sharing(arrays):
         return [np.shares_memory(first, second) for first, second in itertools.combinations(arrays, 2)]
 
@@ -151,3 +173,16 @@ def test_a_list_of_arrays_that_grows(rt):
         return found
 
     assert np.array_equal(af.jit(powers)(floats(2), 4), powers(floats(2), 4))
+
+
+def test_an_order_of_axes_that_the_run_time_decides_crosses_devices(rt):
+    def product(a, w, k):
+        with af.on("Ascend"):
+            scaled = a.T * w[:k]
+        with af.on("CPU", 1):
+            return scaled[1:] + 1
+
+    compiled = af.jit(product)
+    for k in 1, 4:
+        found, expected = (each(floats(3, 4), floats(4, 3), k) for each in (compiled, product))
+        assert np.array_equal(found, expected) and found.strides == expected.strides
