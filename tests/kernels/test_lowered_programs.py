@@ -95,6 +95,15 @@ def test_updates_and_their_dot_product_are_one_pass(run_time_dims):
     assert (in_loops(module)["Launch"], in_loops(module)["Routine"]) == (3, 1)
 
 
+def test_results_that_are_laid_out_at_run_time_still_fuse():
+    def scaled(a, w):
+        return np.sqrt(a.T * w + 1) * w
+
+    module = lowered(scaled, grid(40, 50), grid(50, 40), run_time_dims=True)
+    counts = Counter(type(statement).__name__ for block in all_blocks(module.body) for statement in block.statements)
+    assert (counts["Launch"], counts["Allocate"]) == (1, 1)
+
+
 def test_small_arrays_stay_in_registers():
     assert set(in_loops(lowered(workloads.adaptive_ode, np.ones(3), 1.0, 1e-6))) == {"Compute", "Check", "If"}
 

@@ -55,7 +55,9 @@ def test_a_reshape_that_joins_axes_of_an_array_with_gaps():
     check("t = c.reshape(-1, 3) * 2; t.ravel()[0] = 0; t", calls)
 
 
-@pytest.mark.parametrize("options", [*MODES, {"target": "Ascend"}])
+@pytest.mark.parametrize(
+    "options", [*MODES, {"target": "Ascend"}, pytest.param({"target": "GPU"}, marks=pytest.mark.gpu)]
+)
 def test_the_order_is_carried_round_a_loop(options):
     def scaled(a, w, k, trips):
         b = a.T * w[:k]
