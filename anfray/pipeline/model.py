@@ -120,6 +120,8 @@ class RuntimeSection(_Section):
     """Runs the work of one kind of device on another."""
     checkpoints: Name | None = None
     """A folder for checkpoints. A run that was cut short resumes from there."""
+    start_timeout: Annotated[float, Field(gt=0)] | None = None
+    """The seconds that Ray gets to start a device, or to replace a lost one: by default 60."""
     metrics_port: int | None = None
     """The port on which Prometheus's metrics are served while the pipeline runs."""
     metrics_host: Name | None = None

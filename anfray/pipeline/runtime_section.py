@@ -28,6 +28,7 @@ class RuntimeArguments:
             self._remap = read_remap(self._section.remap)
         self._devices = self._listed_devices()
         self._options = self._metrics(folder)
+        self._options["start_timeout"] = self._section.start_timeout
         if self._section.checkpoints is not None:
             with document.at("runtime", "checkpoints"):
                 check_folder(checkpoints := resolve(self._section.checkpoints, folder))

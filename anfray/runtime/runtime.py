@@ -109,6 +109,7 @@ class Runtime:
     `devices` lists names such as `"GPU"`, or dicts with `kind` and options; by default, devices open as programs name
     them. `ray` is `"local"` to start Ray, or `"auto"` or an address to join it. `remap={"GPU": "CPU"}` runs one kind's
     work on another. With `checkpoints`, a folder, long calls are saved there, and resumed after a fault or a restart.
+    Ray gets `start_timeout` seconds, by default 60, to start a device or to replace a lost one.
     """
 
     def __init__(
@@ -118,6 +119,7 @@ class Runtime:
         ray: str | None = "local",
         remap: Mapping[str, str] | None = None,
         checkpoints: str | os.PathLike[str] | None = None,
+        start_timeout: float | None = None,
     ) -> None:
         if ray is not None and (not isinstance(ray, str) or not ray):
             raise ValueError(f"ray is 'local', 'auto', an address or None, not {ray!r}")
@@ -127,6 +129,9 @@ class Runtime:
         if checkpoints is not None and not (isinstance(checkpoints, str | os.PathLike) and os.fspath(checkpoints)):
             raise ValueError(f"checkpoints is the path of a folder, not {checkpoints!r}")
         self._checkpoints = None if checkpoints is None else Path(checkpoints).expanduser().absolute()
+        if start_timeout is not None and (type(start_timeout) not in (int, float) or not start_timeout > 0):
+            raise ValueError(f"start_timeout is a positive number of seconds, not {start_timeout!r}")
+        self._start_timeout = start_timeout
         self._totals = Totals()
         self._emit = EventBus()
         self._emit.add(self._totals)
@@ -145,7 +150,7 @@ class Runtime:
                 return self
             if self._checkpoints is not None:
                 _make_writable_folder(self._checkpoints)
-            setup = Setup(self._specs, self._remap, self._emit, self._checkpoints)
+            setup = Setup(self._specs, self._remap, self._emit, self._checkpoints, self._start_timeout)
             if self._ray is None:
                 engine = Engine(LocalTransport(setup))
             else:

@@ -35,6 +35,7 @@ def test_shares_fill_one_card_before_the_next():
         ({"devices": [{"kind": "GPU", "share": 2}]}, ValueError, "at most 1"),
         ({"devices": [{"kind": "CPU", "resources": {"rack": -1}}]}, ValueError, "resources"),
         ({"remap": {"GPU:1": "CPU"}}, ValueError, "keeps the index"),
+        ({"start_timeout": 0}, ValueError, "start_timeout is a positive number"),
         ({"ray": True}, ValueError, "'local'"),
     ],
 )

@@ -1,6 +1,8 @@
 """Starting and leaving a local Ray."""
 
 import os
+import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -10,6 +12,7 @@ import psutil
 import pytest
 from calls.support import there_and_back
 from faults.nodes import wait_until_ended
+from prerequisites import missing
 
 import anfray as af
 
@@ -38,6 +41,59 @@ def test_a_ray_that_does_not_start_is_a_device_error(monkeypatch):
     monkeypatch.setattr("ray.init", time_out)
     with pytest.raises(af.DeviceError, match="cannot start Ray: The current node timed out"):
         af.Runtime().start()
+
+
+@pytest.mark.parametrize("address", ["ray://127.0.0.1:10001", "http://127.0.0.1:8265"])
+def test_a_url_in_the_environment_is_refused_before_ray_is_asked(monkeypatch, address):
+    monkeypatch.setenv("RAY_ADDRESS", address)
+    monkeypatch.setattr("ray.init", pytest.fail)
+    with pytest.raises(af.DeviceError, match=f"RAY_ADDRESS='{address}'"):
+        af.Runtime(ray="auto").start()
+
+
+CONFINED = """
+import os, sys
+import numpy as np, psutil, ray
+from ray._common.utils import get_system_memory
+from ray._private.utils import get_used_memory
+import anfray as af
+
+@af.jit
+def hoard(count):
+    with af.on("CPU", 0):
+        return len([np.ones(1 << 22) for _ in range(count)])
+
+os.environ["RAY_memory_usage_threshold"] = str((get_used_memory() + 3e9) / get_system_memory())
+with af.Runtime() as runtime:
+    (raylet,) = (child for child in psutil.Process().children() if child.name() == "raylet")
+    raylet.cpu_affinity(raylet.cpu_affinity()[:1])  # The device inherits it. Ray itself would start slowly on one core.
+    hoard(1)
+    print("threads:", runtime._engine.transport._router.actors.by_name["CPU:0"].cores)
+    print("uploaded:", ray.get_runtime_context().runtime_env.get("working_dir"))
+    try:
+        hoard(240)
+    except af.DeviceError as error:
+        print(error)
+    print("recoveries:", runtime.stats()["recoveries"])
+"""
+
+
+@pytest.mark.timeout(400)
+def test_a_local_ray_under_uv_with_one_core_and_little_memory(tmp_path):
+    """One start of Ray serves them all. Ray knows `uv run` by the command line of an ancestor."""
+    if psutil.virtual_memory().available < 10e9:
+        missing("10 GB of free memory")
+    (tmp_path / "script.py").write_text(CONFINED)
+    (tmp_path / "run").write_text(f"{shlex.quote(sys.executable)} script.py; exit $?")
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "RAY_ADDRESS": "ray://127.0.0.1:10001"}
+    done = subprocess.run(["uv", "run"], executable="/bin/sh", cwd=tmp_path, env=environment, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    expected = (  # None of Ray's notices is among these.
+        r"threads: 1\nuploaded: None\n"
+        r"out of memory: CPU:0 \(process .*\) was lost: Ray killed it, as its node ran out of memory \(.* limit\)\n"
+        r"Try: .*\nrecoveries: 1\n"
+    )
+    assert re.fullmatch(expected, done.stdout.decode())
 
 
 DRIVER = """

@@ -47,6 +47,7 @@ class Setup(NamedTuple):
     remap: Remap
     emit: EventBus
     checkpoints: Path | None = None
+    start_timeout: float | None = None
 
 
 class Cancellation:

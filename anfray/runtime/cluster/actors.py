@@ -6,20 +6,22 @@ import contextlib
 import itertools
 import secrets
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
 
 import ray
 from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from anfray.api.errors import DeviceError, Location
 from anfray.api.targets import Target
 from anfray.runtime.calls.messages import DRIVER
+from anfray.runtime.cluster.deaths import Death, ask_node, ask_ray, death_from
 from anfray.runtime.cluster.network.connections import Connections
 from anfray.runtime.cluster.object_store import check_room_for
+from anfray.runtime.cluster.placement import Node, choose_nodes, needs
 from anfray.runtime.cluster.roles.coordinator import Coordinator
 from anfray.runtime.cluster.roles.peer import Hello, Peer
 from anfray.runtime.cluster.roles.worker import Worker
@@ -27,7 +29,7 @@ from anfray.runtime.cluster.session import SESSION
 from anfray.runtime.events import Listener, Recovered, Restarted
 from anfray.runtime.specs import DeviceSpec, missing_device
 
-START_SECONDS = 60.0  # For Ray to find room for an actor and start it, an autoscaler's work included.
+START_SECONDS = 60.0  # By default, for Ray to find room for an actor and start it, an autoscaler's work included.
 
 Lines: TypeAlias = Mapping[Target, Location | None]  # The first line that asks for each device.
 
@@ -61,6 +63,7 @@ class Actor:
     hello: Hello = field(init=False)
     programs: set[str] = field(default_factory=set)
     lost: str | None = None  # Why.
+    death: Death | None = None  # Once Ray has been asked.
     unanswered: int = 0  # The watchdog's rounds since its last report.
 
     def ask(self, method: str, *args: Any) -> Any:
@@ -75,7 +78,13 @@ class Actor:
 
     def loss(self) -> Lost:
         where = f" (process {self.hello.pid} on {self.hello.address.host})" if hasattr(self, "hello") else ""
-        return Lost(f"{self.name}{where} was lost: {self.lost}")
+        return Lost(f"{self.name}{where} was lost: {(self.death and self.death.cause) or self.lost}")
+
+    def inquire(self) -> Death:
+        """For one that is lost. It must come before the actor is killed, which Ray would give as the cause."""
+        if self.death is None:
+            self.death = ask_ray(partial(self.ask, "hello"))
+        return self.death
 
 
 def _check_connected() -> None:
@@ -97,24 +106,18 @@ def answer(actor: Actor, pending: Any, give_up: Callable[[], None] = lambda: Non
     except RayTaskError as error:
         raise error.cause from None
     except RayError as error:
-        actor.abandon(str(error))
+        actor.death = actor.death or death_from(error)
+        actor.abandon(actor.death.cause or repr(error))
         raise actor.loss() from None
-
-
-def needs(spec: DeviceSpec) -> dict[str, float]:
-    """A device reserves cores only if it was given some, so that a small machine can run many."""
-    cards = {spec.target.traits.cards: spec.share} if spec.target.traits.cards else {}
-    wanted = {"CPU": spec.cores or 0, **cards, **spec.resources}
-    return {name: amount for name, amount in wanted.items() if amount}
 
 
 class Actors:
     """The living actors of one runtime, all linked to each other and to the driver."""
 
-    def __init__(self, receive: Callable[[int, Any], None], emit: Listener) -> None:
+    def __init__(self, receive: Callable[[int, Any], None], emit: Listener, start_timeout: float | None) -> None:
         self.by_name: dict[str, Actor] = {}
         self.by_peer: dict[int, Actor] = {}
-        self._emit = emit
+        self._emit, self._start_timeout = emit, start_timeout
         self._unreplaced: dict[str, Actor] = {}
         self._secret = secrets.token_bytes(32)
         self._peers = itertools.count(DRIVER + 1)
@@ -134,6 +137,9 @@ class Actors:
     def ensure(self, specs: Sequence[DeviceSpec], lines: Lines, give_up: Callable[[], None]) -> None:
         """Start the coordinator and these devices, where they are not running or were lost."""
         for actor in [actor for actor in self.by_name.values() if actor.lost is not None]:
+            give_up()
+            if actor.hello.address.node not in self._silent_nodes():
+                actor.inquire()
             self._unreplaced[actor.name] = self.by_name.pop(actor.name)
             _kill(actor)
         wanted = {"coordinator": None} | {str(spec.target): spec for spec in specs}
@@ -141,8 +147,8 @@ class Actors:
         if not missing:
             return
         _check_connected()
-        self._check_room([spec for spec in missing.values() if spec is not None], lines)
-        started = [self._create(name, spec) for name, spec in missing.items()]
+        nodes = self._choose_nodes({name: spec for name, spec in missing.items() if spec is not None}, lines)
+        started = [self._create(name, spec, nodes.get(name)) for name, spec in missing.items()]
         try:
             self._greet(started, lines, give_up)
             self._bring_up(started, lines, give_up)
@@ -158,36 +164,56 @@ class Actors:
         if replaced:
             self._emit(Recovered("; ".join(str(actor.loss()) for actor in replaced)))
 
+    def killed_for_memory(self, others: Collection[Actor]) -> list[Actor]:
+        """Among the lost actors, `others` aside. Devices come first, since Ray may kill the coordinator as well."""
+        lost = [actor for actor in self.lost() if actor not in others]
+        for actor in lost:
+            if actor.inquire() == Death():
+                _check_connected()
+                actor.death = ask_node(actor.hello)
+        return sorted((actor for actor in lost if actor.inquire().for_memory), key=lambda actor: actor.spec is None)
+
+    def lost(self) -> list[Actor]:
+        """All so far, whether or not they have been replaced."""
+        return [actor for actor in list(self.by_peer.values()) if actor.lost is not None]
+
+    def _silent_nodes(self) -> set[str]:
+        lost = self._unreplaced.values()
+        return {actor.hello.address.node for actor in lost if actor.death is not None and actor.death.node_is_silent}
+
     def _missing(self, spec: DeviceSpec, lines: Lines, why: str) -> DeviceError:
         present = [actor.spec.target for actor in self.by_name.values() if actor.spec is not None]
         if (before := self._unreplaced.get(str(spec.target))) is not None:
             return DeviceError(f"{before.loss()}. It cannot be replaced: {why}")
         return missing_device(spec.target, lines.get(spec.target), present, why)
 
-    def _check_room(self, specs: Sequence[DeviceSpec], lines: Lines) -> None:
-        """An actor that does not fit would stay pending. A cluster of another's may yet grow, so it gets time."""
-        if not SESSION.started_here:
-            return
-        free = dict(ray.cluster_resources())
-        for spec in [*(actor.spec for actor in self.by_name.values() if actor.spec is not None), *specs]:
-            for name, amount in needs(spec).items():
-                left = free.get(name, 0)
-                if amount > left + 1e-9:
-                    raise self._missing(spec, lines, f"it needs {amount:g} of Ray's {name}, and {left:g} is left")
-                free[name] = left - amount
+    def _choose_nodes(self, specs: Mapping[str, DeviceSpec], lines: Lines) -> dict[str, str | None]:
+        nodes = _nodes_of(self.by_name.values())
+        silent = self._silent_nodes()
+        chosen = dict(zip(specs, choose_nodes(list(specs.values()), nodes, self._node, silent), strict=True))
+        # An actor that does not fit would stay pending. A cluster of another's may yet grow, so it gets time.
+        for name, spec in specs.items() if SESSION.started_here else ():
+            if chosen[name] is None and (short := nodes[self._node].lacks(spec)):
+                why = f"it needs {needs(spec)[short]:g} of Ray's {short}, and {nodes[self._node].left(short):g} is left"
+                raise self._missing(spec, lines, why)
+        return chosen
 
-    def _create(self, name: str, spec: DeviceSpec | None) -> Actor:
+    def _create(self, name: str, spec: DeviceSpec | None, node: str | None) -> Actor:
         resources = {} if spec is None else needs(spec)
-        options = {
+        options: dict[str, Any] = {
             "num_cpus": resources.pop("CPU", 0),
             "num_gpus": resources.pop("GPU", 0),
             "resources": resources,
             "max_concurrency": 4,  # A long compile must not hold up another call's error.
             "enable_task_events": False,  # Ray would keep a record of each request.
-            "scheduling_strategy": "SPREAD",
-            # Not an affinity, which a node that has just joined may pass over as it does not know the caller's yet.
-            "label_selector": None if spec else {"ray.io/node-id": self._node},
         }
+        if spec is None:
+            # Not an affinity, which a node that has just joined may pass over as it does not know the caller's yet.
+            options["label_selector"] = {"ray.io/node-id": self._node}
+        elif node is not None:
+            # Only a wish, since the node may have died or be full of other jobs' work.
+            options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node, soft=True, _spill_on_unavailable=True)
+            options["memory"] = 1  # Ray places an actor that reserves nothing at random, whatever its strategy.
         peer = next(self._peers)
         remote: Any = ray.remote(AnfrayActor)
         handle = remote.options(**options).remote(Worker if spec else Coordinator, peer, self._secret)
@@ -195,12 +221,13 @@ class Actors:
 
     def _greet(self, started: Sequence[Actor], lines: Lines, give_up: Callable[[], None]) -> None:
         """Wait for Ray to start them, and link each to the driver, after which it is watched."""
-        deadline = time.monotonic() + START_SECONDS
+        seconds = self._start_timeout or START_SECONDS
+        deadline = time.monotonic() + seconds
 
         def check(actor: Actor) -> None:
             give_up()
             if time.monotonic() > deadline:
-                why = f"Ray did not start it within {START_SECONDS:g} s"
+                why = f"Ray did not start it within {seconds:g} s, the runtime's start_timeout"
                 if actor.spec is None:
                     raise DeviceError(f"there is no coordinator: {why}")
                 raise self._missing(actor.spec, lines, f"{why}; it needs the resources {needs(actor.spec)}")
@@ -213,10 +240,12 @@ class Actors:
 
     def _bring_up(self, started: Sequence[Actor], lines: Lines, give_up: Callable[[], None]) -> None:
         everyone = [*self.by_name.values(), *started]
-        cores = _share_cores(everyone)
+        nodes = _nodes_of(everyone)
         for actor in started:
-            # The number of threads can decide how a sum is rounded, so a replacement keeps it.
-            actor.cores = self._unreplaced[actor.name].cores if actor.name in self._unreplaced else cores.get(actor, 0)
+            if actor.name in self._unreplaced:  # The number of threads can decide how a sum is rounded.
+                actor.cores = self._unreplaced[actor.name].cores
+            elif actor.spec is not None:
+                actor.cores = nodes[actor.hello.address.node].cores_of(actor.spec, actor.hello.cores)
         opened = [(actor, actor.spec, actor.ask("open", actor.spec, actor.cores)) for actor in started if actor.spec]
         for actor, spec, pending in opened:
             try:
@@ -237,17 +266,13 @@ def _linking(actor: Actor) -> Iterator[None]:
         raise Lost(f"{actor.name} on {actor.hello.address.host} cannot be linked: {error}") from None
 
 
-def _share_cores(actors: Sequence[Actor]) -> dict[Actor, int]:
-    """The CPU devices of a node that were given no cores share those that the others leave."""
-    free = {node["NodeID"]: int(node["Resources"].get("CPU", 1)) for node in ray.nodes()}
-    devices = [(actor, actor.spec, actor.hello.address.node) for actor in actors if actor.spec is not None]
-    sharers = Counter(node for _, spec, node in devices if spec.target.traits.is_host and spec.cores is None)
-    for _, spec, node in devices:
-        free[node] = free.get(node, 1) - (spec.cores or 0)
-    return {
-        actor: spec.cores or (max(1, free[node] // sharers[node]) if spec.target.traits.is_host else 1)
-        for actor, spec, node in devices
-    }
+def _nodes_of(actors: Iterable[Actor]) -> dict[str, Node]:
+    """The cluster's living nodes, and any other that one of these actors is on."""
+    nodes = {node["NodeID"]: Node(node["Resources"]) for node in ray.nodes() if node["Alive"]}
+    for actor in actors:
+        if actor.spec is not None:
+            nodes.setdefault(actor.hello.address.node, Node({})).devices.append(actor.spec)
+    return nodes
 
 
 def _kill(actor: Actor) -> None:

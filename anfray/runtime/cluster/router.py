@@ -18,11 +18,11 @@ Inbox: TypeAlias = deque[tuple[int, Any]]  # Peers and their messages.
 
 
 class Router:
-    def __init__(self, emit: Listener) -> None:
+    def __init__(self, emit: Listener, start_timeout: float | None) -> None:
         self.numbers = itertools.count(1)  # Of calls, requests and resident arrays.
         self.inboxes: dict[int, Inbox] = {}  # Under the connections' lock.
         self.programs: WeakValueDictionary[str, Program] = WeakValueDictionary()  # Those that were loaded, by key.
-        self.actors = Actors(self._receive, emit)
+        self.actors = Actors(self._receive, emit, start_timeout)
         self.connections = self.actors.connections
         self._emit = emit
         self._pid = os.getpid()

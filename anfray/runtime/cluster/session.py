@@ -16,12 +16,14 @@ from typing import Any
 
 import psutil
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, worker
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+from ray.util import client
 
 from anfray.api.errors import DeviceError
 
 _EXIT_SECONDS = 5.0
+_NO_CLIENT = "run on a node of the cluster, with 'auto' or HOST:PORT"
 
 
 class Session:
@@ -34,14 +36,19 @@ class Session:
     def join(self, address: str) -> None:
         """If the process is already connected to a cluster, that one is used and left running."""
         with self._lock:
+            if client.ray.is_connected():
+                raise DeviceError(f"this process is connected through Ray Client: {_NO_CLIENT}")
             if not ray.is_initialized():
                 self._undo.close()
                 with contextlib.ExitStack() as undo, _keeping_sigterm():
+                    undo.enter_context(_notices_on_stderr())
                     if address == "local":
                         _start(undo)
                     else:
                         _connect(address, undo)
                     self._undo, self.started_here = undo.pop_all(), address == "local"
+            elif not self._users:
+                self._undo.enter_context(_notices_on_stderr())
             elif self.started_here and address not in ("local", "auto"):
                 raise DeviceError(
                     f"cannot join Ray at {address} while this process runs a local Ray for another runtime"
@@ -61,7 +68,9 @@ SESSION = Session()
 
 def _connect(address: str, undo: contextlib.ExitStack) -> None:
     if "://" in address:
-        raise ValueError(f"{address!r} is a Ray Client address: run on a node of the cluster, with 'auto' or HOST:PORT")
+        raise ValueError(f"{address!r} is a Ray Client address: {_NO_CLIENT}")
+    if address == "auto" and "://" in (given := os.environ.get("RAY_ADDRESS", "")):
+        raise DeviceError(f"cannot join Ray at RAY_ADDRESS={given!r}, which is a URL: unset it, and {_NO_CLIENT}")
     try:
         ray.init(address, logging_level=logging.WARNING)
     except (ConnectionError, ValueError, RuntimeError) as error:
@@ -92,8 +101,11 @@ def _start(undo: contextlib.ExitStack) -> None:
         ray_constants.RAY_WORKER_NICENESS: os.environ.get(ray_constants.RAY_WORKER_NICENESS, "0"),
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",  # Despite its name, this is the switch for loopback alone.
     }
-    undo.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
-    ray_constants.ENABLE_RAY_CLUSTER = False  # Read when Ray was imported.
+    # Ray read these from the environment when it was imported. With the second, a program under `uv run` would have
+    # its whole folder uploaded, to make an environment that this machine has already.
+    for name in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):
+        undo.callback(setattr, ray_constants, name, getattr(ray_constants, name))
+        setattr(ray_constants, name, False)
     undo.callback(_stop, home)
     with _environment(for_ray):
         try:
@@ -138,6 +150,22 @@ def _environment(changes: Mapping[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+@contextlib.contextmanager
+def _notices_on_stderr() -> Iterator[None]:
+    """Ray prints news such as a worker's death among the program's own output, and has no setting for that."""
+    show = worker.print_to_stdstream
+
+    def show_apart(batch: dict[str, Any], ignore_prefix: bool) -> None:
+        is_rays_own = not str(batch.get("pid")).isdigit()  # What the user's tasks print stays where it was.
+        show({**batch, "is_err": True} if is_rays_own else batch, ignore_prefix)
+
+    worker.print_to_stdstream = show_apart  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        worker.print_to_stdstream = show
 
 
 @contextlib.contextmanager

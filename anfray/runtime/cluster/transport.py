@@ -50,7 +50,7 @@ class RayTransport(Transport):
     def start(self) -> None:
         SESSION.join(self._address)
         self._undo.callback(SESSION.leave)
-        self._router = Router(self.emit)
+        self._router = Router(self.emit, self.setup.start_timeout)
         self._undo.callback(self._router.actors.close)
         self._undo.callback(Watchdog(self._router.actors).close)
         self._residents = Residents(self, self._router)
@@ -110,15 +110,22 @@ class RayTransport(Transport):
                 return future.result()
             finally:
                 del future  # Or an exception would keep itself alive, through this frame.
-        retries, reached = 0, progress()
+        retries, reached, actors = 0, progress(), self._router.actors
+        lost_before: list[Actor] = []
         while True:
             self.check_open()
             try:
                 return attempt()
             except Lost as loss:
                 retries, reached = retries + 1 if progress() == reached else 1, progress()
+                self.check_open()
+                # Once, another program may have taken the memory. More tries would only endanger it again.
+                if retries > 1 and (starved := actors.killed_for_memory(lost_before)):
+                    advice = "smaller arrays, fewer calls in flight, or a node with more memory"
+                    raise DeviceError(f"out of memory: {starved[0].loss()}\nTry: {advice}") from None
                 if retries > RETRIES:
                     raise DeviceError(f"gave up after {RETRIES} retries: {loss}") from None
+                lost_before = actors.lost()
 
     def replay(self, program: Program, inputs: list[Any], cancellation: Cancellation, depth_limit: int) -> None:
         """A finished call again, only for its writes to resident arrays."""

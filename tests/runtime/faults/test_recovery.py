@@ -17,7 +17,7 @@ from chaos import frequent_checkpoints, survive
 from prerequisites import missing
 
 import anfray as af
-from anfray.runtime.cluster import actors, transport, watchdog
+from anfray.runtime.cluster import actors, deaths, transport, watchdog
 from anfray.runtime.events import Resumed
 from faults.nodes import DEVICES, is_on_loopback, kill, member, three_nodes, wait_until_ended
 from faults.training import COMPILED, Training, outcome, train
@@ -58,10 +58,9 @@ def test_devices_lie_on_the_nodes_asked_for_and_large_arrays_cross(runtime):
     assert np.array_equal(there_and_back(x, weight), 3 * x + 2) and np.array_equal(weight, x + 1)
 
 
-def test_a_request_that_the_cluster_cannot_meet_fails_in_time(runtime, monkeypatch):
-    monkeypatch.setattr(actors, "START_SECONDS", 1.0)
+def test_a_request_that_the_cluster_cannot_meet_fails_in_time(runtime):
     with pytest.raises(af.DeviceError, match="within 1 s"):
-        af.Runtime([{"kind": "CPU", "resources": {"absent": 1}}], ray="auto").start()
+        af.Runtime([{"kind": "CPU", "resources": {"absent": 1}}], ray="auto", start_timeout=1).start()
 
 
 def test_each_actor_killed_in_turn_during_one_call(runtime):
@@ -88,7 +87,7 @@ def test_pythons_parts_are_not_run_again_by_a_recovery(runtime):
         af.jit(lesson)(x, tickets)
     lesson(plain, itertools.count())
     assert np.array_equal(x, plain) and next(tickets) == 3
-    assert list(filter(str.isdigit, printed.getvalue().splitlines())) == list(map(str, range(12)))  # Ray adds a notice.
+    assert printed.getvalue().splitlines() == list(map(str, range(12)))
     assert runtime.stats()["recoveries"] == recoveries + 1
 
 
@@ -156,11 +155,33 @@ def test_retries_are_bounded_and_name_the_cause(runtime, monkeypatch):
     assert outcome(training, lesson) == outcome(expected, lesson)  # The failed call has written nothing.
 
 
+def test_a_device_that_the_system_kills_for_memory_is_named_after_one_retry(runtime, monkeypatch):
+    monkeypatch.setattr(deaths, "memory_kills", lambda: 10**9)  # As the node's kernel would count it.
+    kills = dict.fromkeys((1, 5), partial(kill, runtime, "CPU:0"))
+    with pytest.raises(af.DeviceError, match=r"out of memory: CPU:0 \(process .* the system killed"):
+        outcome(Training(runtime), lambda it: it.train(1000), kills)
+
+
+@af.jit
+def on_three_devices(x):
+    with af.on("CPU", 1):
+        x = x + 1
+    with af.on("CPU", 2):
+        x = x + 1
+    with af.on("CPU", 0):
+        return x + 1
+
+
 def test_with_its_node_gone_a_call_can_be_cancelled_or_fails_and_later_calls_work(nodes, runtime, monkeypatch):
     training, expected = Training(runtime), Training()
     assert outcome(training, lesson) == outcome(expected, lesson)
+    anywhere = af.Runtime(["CPU"] * 3, ray="auto").start()
     nodes.kill("rack_b")
     try:
+        with anywhere:  # Devices that ask for no node have one each, and need no new one.
+            assert len({device.node for device in anywhere.devices}) == 3
+            assert on_three_devices(np.ones(2)).tolist() == [4, 4]
+            assert len({device.node for device in anywhere.devices}) == 2
         waiting = runtime.submit(COMPILED[train], training.x, training.weight, training.rng, 1)
         assert not concurrent.futures.wait([waiting], timeout=1).done and waiting.cancel()
         assert concurrent.futures.wait([waiting], timeout=60).done

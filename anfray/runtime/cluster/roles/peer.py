@@ -7,9 +7,11 @@ import pickle
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from anfray.api.errors import Fault
+from anfray.backends.cpu.cores import available_cores
 from anfray.runtime.calls.messages import DRIVER
 from anfray.runtime.cluster.network.connections import Connections
 from anfray.runtime.cluster.network.handshake import Address
@@ -22,6 +24,15 @@ _GRACE_SECONDS = 2.0  # For Ray to end the actor first, which it does without a 
 class Hello(NamedTuple):
     address: Address
     pid: int
+    cores: int  # That its process can keep busy.
+    memory_kills: int  # On its node, before it started.
+
+
+def memory_kills() -> int:
+    """How many processes the kernel has killed for want of memory, in any container. Only Linux says."""
+    with suppress(OSError), open("/proc/vmstat") as counts:
+        return next((int(line.split()[1]) for line in counts if line.startswith("oom_kill ")), 0)
+    return 0
 
 
 class Peer(ABC):
@@ -33,7 +44,7 @@ class Peer(ABC):
         self._address = self.connections.listen(host)
 
     def hello(self) -> Hello:
-        return Hello(self._address, os.getpid())
+        return Hello(self._address, os.getpid(), available_cores(), memory_kills())
 
     def connect(self, peers: Mapping[int, Address]) -> None:
         for peer, address in peers.items():
