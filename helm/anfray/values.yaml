@@ -21,7 +21,7 @@ pipeline:
   devicesFromWorkers: true
 
 job:
-  backoffLimit: 0 # Further tries of a failed job, each on a new cluster.
+  backoffLimit: 1 # Further tries of a failed job, each on a new cluster. Only this survives the loss of the head's node.
   activeDeadlineSeconds: 0 # 0: no limit.
   ttlSecondsAfterFinished: 60 # How long the cluster outlives the job.
 

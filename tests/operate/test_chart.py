@@ -10,6 +10,9 @@ import pytest
 import yaml
 from outside_programs import CHART, ROOT, helm, render, run
 
+from anfray.runtime.cluster.placement import Node, choose_nodes
+from anfray.runtime.specs import read_devices
+
 EVERYTHING = yaml.safe_load((ROOT / "tests/operate/every_value.yaml").read_text())
 
 
@@ -75,6 +78,26 @@ def test_each_worker_pod_offers_what_one_device_asks_for():
     offers = [(group["groupName"], *group["resources"]) for group in groups for _ in range(group["replicas"])]
     assert [(device["kind"].lower(), *device["resources"]) for device in devices] == offers
     assert [name for name, _ in offers] == ["ascend", "cpu", "cpu", "cpu", "gpu", "gpu"]
+
+
+@pytest.mark.parametrize("replicas", [2, 3, 7])
+def test_with_its_defaults_a_job_outlives_all_but_one_worker_pod(replicas):
+    resources = render({"workers": {"cpu": {"replicas": replicas}}})
+    job = resources["RayJob", "demo"]["spec"]
+    (group,) = job["rayClusterSpec"]["workerGroupSpecs"]
+    words = shlex.split(resources["ConfigMap", "demo-pipeline"]["data"]["run.sh"])
+    settings = dict(word.split("=", 2)[1:] for word in words if word.startswith("--set="))
+    specs = read_devices(json.loads(settings["runtime.devices"]))
+    offer = {"CPU": 2} | {name: int(amount) for name, amount in group["resources"].items()}
+
+    def places(pods):
+        return choose_nodes(specs, {"head": Node({})} | {pod: Node(offer) for pod in pods}, "head", ())
+
+    assert sorted(places(list("abcdefg"[:replicas]))) == list("abcdefg"[:replicas])
+    assert places(["a"]) == ["a"] * replicas
+    kept_for = {each["key"]: each["tolerationSeconds"] for each in group["template"]["spec"]["tolerations"]}
+    assert kept_for["node.kubernetes.io/unreachable"] < 300 < int(settings["runtime.start_timeout"])
+    assert job["backoffLimit"] > 0
 
 
 def test_selectors_and_ports_find_their_pods():

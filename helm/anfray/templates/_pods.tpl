@@ -29,9 +29,23 @@ spec:
   {{- with .group.nodeSelector }}
   nodeSelector: {{- toYaml . | nindent 4 }}
   {{- end }}
-  {{- with .group.tolerations }}
-  tolerations: {{- toYaml . | nindent 4 }}
-  {{- end }}
+  tolerations:
+    {{- with .group.tolerations }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+    {{- /* Ray gives a node up within a minute, and Kubernetes by default only after five. The first match counts. */}}
+    {{- range list "not-ready" "unreachable" }}
+    - {key: node.kubernetes.io/{{ . }}, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+    {{- end }}
+  {{- /* So that one lost node takes few of the pods, and no worker takes the head with it. */}}
+  affinity:
+    podAntiAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+        - weight: 100
+          podAffinityTerm:
+            topologyKey: kubernetes.io/hostname
+            labelSelector:
+              matchLabels: {{- include "anfray.selector" .root | nindent 16 }}
   containers:
     - name: ray-{{ .role }}
       image: {{ .group.image | default (include "anfray.image" .root) | quote }}

@@ -3,7 +3,9 @@
 {{- fail (printf "pipeline.file is %q, and pipeline.files has only %s" .Values.pipeline.file (keys $files | sortAlpha | join ", ")) }}
 {{- end }}
 
+{{- /* A new pod may need a new node and the image, and Kubernetes takes minutes to let go of the old one. */}}
 {{- $settings := list
+  "runtime.start_timeout=900"
   (printf "runtime.metrics_port=%d" (int .Values.metrics.port))
   "runtime.metrics_host=0.0.0.0"
   "runtime.metrics_file=/mnt/data/metrics.prom" }}
@@ -13,8 +15,14 @@
 {{- if .Values.pipeline.devicesFromWorkers }}
 {{- $devices := list }}
 {{- range $name, $kind := dict "cpu" "CPU" "gpu" "GPU" "ascend" "Ascend" }}
-{{- range until (int (get $.Values.workers $name).replicas) }}
-{{- $devices = append $devices (dict "kind" $kind "resources" (dict (include "anfray.resource" $name) 1)) }}
+{{- $replicas := int (get $.Values.workers $name).replicas }}
+{{- range until $replicas }}
+{{- /*
+KubeRay does not replace a pod on a dead node until that node is deleted. So one pod has room for all the devices of its
+group, which spread out while they can. Ray counts in ten-thousandths.
+*/}}
+{{- $share := divf (div 10000 $replicas) 10000 }}
+{{- $devices = append $devices (dict "kind" $kind "resources" (dict (include "anfray.resource" $name) $share)) }}
 {{- end }}
 {{- end }}
 {{- $settings = append $settings (printf "runtime.devices=%s" (toJson $devices)) }}
