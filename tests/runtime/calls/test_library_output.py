@@ -52,8 +52,7 @@ def observe(function, *filters, spins=1000, calls=1, stream=None):
                 function(NEARLY_SINGULAR, np.full(2, np.nan), log, spins)
         except Warning as warning:
             raised = type(warning)
-    lines = [line for line in stream.getvalue().splitlines() if "(raylet)" not in line]  # Ray's notice of a lost actor.
-    return lines, raised, log.tolist()
+    return stream.getvalue().splitlines(), raised, log.tolist()
 
 
 @pytest.fixture
