@@ -18,7 +18,9 @@ ONE_CORE = [{"kind": "CPU", "cores": 1}]
 
 
 @pytest.fixture(params=["in process", "on Ray"])
-def one_core(request, cluster):
+def one_core(request):
+    if request.param == "on Ray":
+        request.getfixturevalue("cluster")
     with af.Runtime(ONE_CORE, ray=None if request.param == "in process" else "auto") as runtime:
         yield runtime
 
