@@ -20,10 +20,20 @@ if TYPE_CHECKING:
 # The Runtime of the job that this thread runs.
 SERVING: contextvars.ContextVar[Runtime | None] = contextvars.ContextVar("serving", default=None)
 _EVERYTHING = Use(0, sys.maxsize, written=True)  # Python may change anything.
+_REPEAT_SECONDS = 0.25
 
 
 class _Interrupted(BaseException):
     """Like KeyboardInterrupt, it passes an `except Exception`."""
+
+
+def _is_cleaning_up(thread: int) -> bool:
+    """Whether it is in a `finally`, an `except` or an `__exit__` because it was interrupted."""
+    handled: Any = sys._current_exceptions().get(thread)
+    error = handled[1] if isinstance(handled, tuple) else handled  # A tuple before Python 3.12.
+    while error is not None and not isinstance(error, _Interrupted):
+        error = error.__context__
+    return error is not None
 
 
 def python_job(runtime: Runtime, call: Callable[[], Any]) -> Job:
@@ -35,9 +45,14 @@ def python_job(runtime: Runtime, call: Callable[[], Any]) -> Job:
 
         def interrupt() -> None:  # As Ctrl-C does to the main thread. Python's code polls no flag.
             with lock:
-                if is_running:
+                if not is_running:
+                    return
+                if not _is_cleaning_up(thread.value):
                     ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(_Interrupted))
                     runtime._jobs.cancel_started_by(thread.value)
+            again = threading.Timer(_REPEAT_SECONDS, interrupt)  # It may land in a finaliser, which swallows it.
+            again.daemon = True
+            again.start()
 
         try:
             cancellation.wake = interrupt

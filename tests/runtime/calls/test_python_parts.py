@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -90,6 +91,33 @@ def test_a_submitted_call_can_be_cancelled(rt, where):
         eventually(lambda: len(rt._jobs._in_flight) == 2)
     assert call.cancel() and ended.wait(30)
     eventually(lambda: not rt._jobs._in_flight)
+
+
+def test_a_cancel_that_lands_in_a_finaliser_is_not_lost(monkeypatch):
+    monkeypatch.setattr(sys, "unraisablehook", lambda unraisable: None)
+    began, ended, given_up = threading.Event(), threading.Event(), threading.Event()
+
+    class Slow:
+        def __del__(self):
+            began.set()
+            while not given_up.is_set():
+                pass
+
+    @af.jit
+    def endless():
+        try:
+            Slow()
+            while not given_up.is_set():
+                pass
+        finally:
+            time.sleep(0.6)  # Cleaning up is not interrupted again.
+            ended.set()
+
+    with af.Runtime(ray=None) as rt:
+        call = rt.submit(endless)
+        was_stopped = began.wait(60) and call.cancel() and ended.wait(20)
+        given_up.set()
+    assert was_stopped
 
 
 SCRIPT = """
