@@ -7,6 +7,11 @@ if sys.platform == "win32":
         "anfray does not run on Windows: its native code and its runtime need POSIX threads, memory maps and file "
         "locks.\nTry: Linux under WSL 2."
     )
+if "t" in sys.abiflags:
+    raise ImportError(
+        "anfray does not run on free-threaded Python: its native code counts on the GIL as it reads and writes lists, "
+        "dicts and random generators.\nTry: the usual build of this Python."
+    )
 
 from anfray.api import summary
 from anfray.api.custom_gradients import custom_vjp, stop_gradient

@@ -67,3 +67,8 @@ anfray.cli.app(["devices"])
 def test_windows_is_told_what_it_lacks(tmp_path):
     done = run_as("win32", "sched_getaffinity register_at_fork fork sysconf", "import anfray", tmp_path)
     assert "ImportError: anfray does not run on Windows" in done.stderr and "WSL" in done.stderr
+
+
+def test_free_threaded_python_is_told_what_it_lacks(tmp_path):
+    done = run_as(sys.platform, "", "sys.abiflags = 't'; import anfray", tmp_path)
+    assert "ImportError: anfray does not run on free-threaded Python" in done.stderr
