@@ -38,6 +38,7 @@ def names():
     found |= {f"ndarray.{name}" for name in (*members, *table()["ndarray"], *table()["scalar"])}
     binary = [each for each in ufuncs if each.nin == 2 and not each.signature]
     found |= {f"{name_of(each)}.{method}" for each in binary for method in table()["ufunc"] if method != "__call__"}
+    found |= {f"{name_of(each)}.at" for each in ufuncs if each.nin == 1}
     for owner, instance in probes.OWNERS.items():
         declared = table()[owner.rpartition(".")[2]]
         found |= {f"{owner}.{name}" for name in declared if hasattr(instance(), name)}
