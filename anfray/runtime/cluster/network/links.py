@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import ctypes
 import functools
 import itertools
 import mmap
@@ -28,6 +29,7 @@ SHARED_FROM = 1 << 18
 _MAX_SEGMENTS = 128  # Each costs both ends a file descriptor.
 _MAX_IDLE_BYTES = 256 << 20
 _READ_SIZE = 1 << 16
+_LIBC, _CLOSE_ON_EXEC = ctypes.CDLL(None), 1
 _DESCRIPTOR_SPACE = socket.CMSG_SPACE(4 * array.array("i").itemsize)
 
 
@@ -201,14 +203,14 @@ class Link:
 
 def _new_segment(size: int) -> tuple[int, Array] | None:
     """Its descriptor and its memory, or None if the system has no more: the socket will do."""
-    descriptor = None
+    descriptor: int = _LIBC.memfd_create(b"anfray", _CLOSE_ON_EXEC)  # Conda's builds of Python lack `os.memfd_create`.
+    if descriptor < 0:
+        return None
     try:
-        descriptor = os.memfd_create("anfray")
         os.posix_fallocate(descriptor, 0, size)  # Writing to a page that cannot be had would be SIGBUS.
         return descriptor, _map(descriptor)
     except OSError:
-        if descriptor is not None:
-            os.close(descriptor)
+        os.close(descriptor)
         return None
 
 
