@@ -20,9 +20,7 @@ MODES = [{}, {"sink": False}, {"backend": "reference"}]
 
 
 def assert_same(actual, expected, where="result", rtol=0):
-    # A scalar may be NumPy's where it is Python's on another path.
-    if not (isinstance(actual, np.generic) and type(actual.item()) is type(expected) and actual.itemsize in (1, 8)):
-        assert type(actual) is type(expected), f"{where}: {actual!r} is not of the type of {expected!r}"
+    assert type(actual) is type(expected), f"{where}: {actual!r} is not of the type of {expected!r}"
     if isinstance(expected, np.ndarray | np.generic | float | complex):
         actual, expected = np.asarray(actual), np.asarray(expected)
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), where

@@ -67,8 +67,20 @@ class Refusal(Exception):
         self.advice = advice
 
 
+class TooLittleWork(CompileError):
+    """Compiled code would cost more than it saves."""
+
+
+# A note on the error of a call that has changed nothing, and that met what only Python can do.
+MAY_START_OVER = "Python would now run this call, if it were a plain call of a jitted function that is not strict."
+
+
+def may_start_over(error: BaseException) -> bool:
+    return MAY_START_OVER in getattr(error, "__notes__", ())
+
+
 class LeftToPython(Exception):
-    """Nothing has run, and Python must. It `is_new` if compiling was just tried, and was refused."""
+    """Nothing has changed, and Python must run. It `is_new` if compiling was just tried, and was refused."""
 
     def __init__(self, reason: CompileError, *, is_new: bool) -> None:
         self.reason, self.is_new = reason, is_new

@@ -15,7 +15,7 @@ import numpy as np
 
 from anfray.api.errors import Location
 from anfray.boundary.classes import is_in
-from anfray.boundary.reconstruct import Reconstruction, Sources
+from anfray.boundary.reconstruct import FromValues, Reconstruction, Sources
 from anfray.boundary.schema import Form, has_form
 from anfray.boundary.structure import leaves_of
 from anfray.ir.types import ScalarType, TupleType
@@ -46,6 +46,15 @@ class PythonCall(host.LibraryCall):
                 function, args = getattr(args[0], *function.args), args[1:]
             result = _call_from(location[:3], function, args, dict(keywords))
         return self.take_apart(result)
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return (0,) if len(self.forms) != 1 or self.name.endswith(".__len__") else ()
+
+    @property
+    def indices(self) -> tuple[int, ...]:
+        index = self.split_arguments()[0][1] if self.name in ("list.__getitem__", "list.__setitem__") else None
+        return (index.position,) if type(index) is FromValues else ()
 
     def split_arguments(self) -> tuple[tuple[Reconstruction, ...], dict[str, Reconstruction]]:
         """Those by position, and those by keyword."""

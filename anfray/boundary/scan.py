@@ -36,7 +36,7 @@ from anfray.boundary.classes import (
 from anfray.boundary.containers import CONTAINERS
 from anfray.boundary.structure import Cell, Compound, Fixed, Identity, Method, Placed, attributes_of, fingerprint
 from anfray.boundary.survey import Contents, Findings, Formless, survey
-from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, ObjectType, Type, array_type, type_of_layout
+from anfray.ir.types import DTYPES, INT, SCALAR_TYPES, ArrayType, ObjectType, Type, array_type, type_of_layout
 
 MAX_FIXED_LIST = 256  # A list of more numbers than this is one run-time value, not a value per element.
 UNLIMITED = sys.maxsize
@@ -51,6 +51,7 @@ class Leaf:
 
     type: Type
     device: Target | None = None
+    is_big: bool = False  # Of an int: whether it may need more than 64 bits.
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +88,7 @@ class JitWrapper:
 
 
 _SCALAR_LEAVES = {cls: Leaf(type_) for cls, type_ in SCALAR_TYPES.items()}
+_BIG_INT = Leaf(INT, is_big=True)
 _array_leaves: dict[Hashable, Leaf] = {}
 _object_leaf = functools.cache(lambda cls: Leaf(ObjectType(cls)))
 
@@ -161,9 +163,9 @@ class Scan:
     def describe(self, value: Any) -> Scanned:
         cls: Any = type(value)
         leaf = _SCALAR_LEAVES.get(cls)
-        if leaf is not None and (cls is not int or -0x8000000000000000 <= value <= 0x7FFFFFFFFFFFFFFF):
+        if leaf is not None:
             self.leaves.append(value)
-            return leaf
+            return leaf if cls is not int or -0x8000000000000000 <= value <= 0x7FFFFFFFFFFFFFFF else _BIG_INT
         return self.array(value, value.flags.writeable, None) if cls is np.ndarray else _scanner(cls)(self, value)
 
     def array(self, array: Any, writable: bool, device: Target | None) -> Scanned:
@@ -222,8 +224,8 @@ def plain_key(args: Sequence[Any], context: Hashable) -> Hashable:
         cls: Any = type(value)
         if cls is np.ndarray:
             key.append((value.dtype, value.shape, value.strides, value.flags.writeable))
-        elif cls in SCALAR_TYPES and (cls is not int or -0x8000000000000000 <= value <= 0x7FFFFFFFFFFFFFFF):
-            key.append(cls)
+        elif cls in SCALAR_TYPES:
+            key.append(cls if cls is not int or -0x8000000000000000 <= value <= 0x7FFFFFFFFFFFFFFF else _BIG_INT)
         else:
             return None
     return tuple(key)

@@ -10,7 +10,6 @@ import numpy as np
 from anfray.boundary.containers import is_container
 from anfray.boundary.structure import Compound, Fixed, take_apart
 from anfray.ir.types import SCALAR_TYPES, ArrayType, ObjectType, Packing, ScalarType, conform
-from anfray.ops.python import fit_int
 
 MAX_FORMS = 16  # Of the items of one container.
 
@@ -47,7 +46,7 @@ def has_form(form: Form, value: Any, leaves: list[Any]) -> bool:
         found = SCALAR_TYPES.get(type(value))
         if found is None or found.cls is not form.cls:
             return False
-        value = fit_int(value if type(value) is form.cls else form.cls(value))
+        value = value if type(value) is form.cls else form.cls(value)
     elif not (type(value) is form.cls if is_container(form) else isinstance(value, form.cls)):
         return False
     leaves.append(value)

@@ -22,7 +22,6 @@ from anfray.ir.types import DTYPES, SCALAR_TYPES, ArrayType, ObjectType, type_of
 MAX_WORDS = 4  # With no more strings than this in a container, they are compiled in.
 MAX_ATTRIBUTES = 64
 _MAX_KINDS = 32
-_INT64 = range(-(2**63), 2**63)
 
 ANYTHING = ObjectType(object)  # The form of an attribute that compiled code cannot use.
 
@@ -131,9 +130,6 @@ class _Survey:
         if not classes <= SCALAR_TYPES.keys():
             return self._each(container, type_)
         self._nanoseconds += 60 * len(container)
-        ints = [x for x in container if type(x) is int] if int in classes else []
-        if ints and not (min(ints) in _INT64 and max(ints) in _INT64):
-            raise Formless
         self._has_nan |= not classes <= {int, bool} and any(map(operator.ne, container, container))
         return {SCALAR_TYPES[cls] for cls in classes}
 
@@ -171,7 +167,7 @@ class _Survey:
     def _form(self, item: Any, place: Hashable) -> Form:
         cls: Any = type(item)
         self._nanoseconds += 500
-        if cls in SCALAR_TYPES and (cls is not int or item in _INT64):
+        if cls in SCALAR_TYPES:
             self._has_nan |= bool(item != item)
             return SCALAR_TYPES[cls]
         if cls is str and not self._has_words:

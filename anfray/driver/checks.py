@@ -169,7 +169,7 @@ class Checks:
         _require(matches([compiled], [Scan().describe(held.value)], self._any_size))
         if isinstance(compiled.type, ArrayType):
             self._array(with_run_time_dims(compiled.type) if self._any_size else compiled.type, held)
-        elif cls is int:
+        elif cls is int and not compiled.is_big:
             self._steps.is_int64(held.register)
         else:
             self._steps.has_class(held.register, cls)

@@ -22,6 +22,7 @@ from anfray.frontend.translate import Translation, translate
 from anfray.ir.compiling import compiling
 from anfray.ir.nodes import Graph, Node, reachable
 from anfray.ir.printing import format_dot, format_graphs
+from anfray.ir.types import INT
 from anfray.observe.plan import Plan
 from anfray.partition.homes import Situation
 from anfray.partition.placement import place
@@ -101,7 +102,9 @@ def compile_call(
         inspect("placement", root)
         erase_tokens(root)
         inspect("erasure", root)
-        program = link(root, placement.homes, settings.backend, sunk=settings.sink)
+        inputs = zip(root.parameters, inputs_in(translation.scan.described), strict=False)
+        int64s = {node for node, leaf in inputs if leaf.type == INT and not leaf.is_big}
+        program = link(root, placement.homes, settings.backend, sunk=settings.sink, int64s=int64s)
     return Compilation(translation, program, placement.vm_graphs, situation.notes, situation.residents, loss)
 
 

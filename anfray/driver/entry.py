@@ -5,9 +5,9 @@ from __future__ import annotations
 import posix
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any, NoReturn
+from typing import Any
 
-from anfray.api.errors import Fault
+from anfray.api.errors import Fault, may_start_over
 from anfray.backends.cpu.entry import ABSENT, Entry, Inexpressible, Register, Steps, is_native, load_library
 from anfray.backends.device import Context
 from anfray.boundary.reconstruct import FromInputs, FromObjects, FromValues, Pick, Reconstruction
@@ -89,8 +89,10 @@ class _Run:
         context = registers[self._context]
         return self._call(registers) if context is None else context.host.__self__
 
-    def _fail(self, fault: Fault, registers: Sequence[Any]) -> NoReturn:
-        raise self._call_so_far(registers).error(fault)
+    def _fail(self, fault: Fault, registers: Sequence[Any]) -> None:
+        """If it returns, the call is made again the slow way."""
+        if not may_start_over(error := self._call_so_far(registers).error(fault)):
+            raise error
 
     def _result(self, *registers: Any) -> Any:
         return self._call_so_far(registers).result(tuple([registers[at] for at in self._values]))

@@ -84,7 +84,8 @@ class Jitted(Lenient[P, R]):
         result = super()._run_here(invocation, args, kwargs)
         if self._balances.setdefault(key, Balance()).has_run_out_with(surveying, work_so_far() - before):
             problem = "looking through its containers at each call takes longer than compiling saves"
-            self._refused[key] = CompileError(problem, "put jit on the loop that calls it, or use arrays", self._where)
+            advice = "put jit on the loop that calls it, or use arrays"
+            self._give_back(key, CompileError(problem, advice, self._where))
         return result
 
     def _outline(self, key: Hashable, reason: CompileError) -> Outlined:

@@ -9,11 +9,13 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from anfray import runtime
-from anfray.api.errors import CompileError, LeftToPython, Location, Refusal, located
+from anfray.api.errors import CompileError, LeftToPython, Location, Refusal, TooLittleWork, located, may_start_over
+from anfray.backends.cpu.big_ints import operations_on_objects
 from anfray.boundary.containers import CONTAINERS
 from anfray.boundary.scan import Scan
 from anfray.driver.function import ERROR_STATE, CompiledFunction
 from anfray.driver.settings import Settings
+from anfray.driver.surveys import work_so_far
 from anfray.driver.version import Version
 from anfray.runtime.invocation import Invocation, Remap
 
@@ -22,6 +24,8 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 _SMALL = 4096
+# Native code has CPython work on very large ints. Each such operation loses what so many units of other work save.
+_FEW_OPERATIONS, _WORK_TO_PAY_FOR_ONE = 50, 32
 
 
 def rough_types(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -69,6 +73,32 @@ class Lenient(CompiledFunction[P, R]):
     def _may_compile(self, versions: int) -> bool:
         """Whether another version is worth its time, after this many."""
         raise NotImplementedError
+
+    def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            return super()._call_slowly(args, kwargs)
+        except Exception as error:
+            if self._settings.strict or not may_start_over(error):
+                raise
+            reason = CompileError(str(error), "avoid such values", self._where)
+        self._give_back(self._key(args, kwargs), reason)
+        raise LeftToPython(reason, is_new=False)
+
+    def _give_back(self, key: Hashable, reason: CompileError) -> None:
+        """Python runs such calls from now on, though they have been compiled."""
+        self._refused[key], self._entries = reason, ()
+        self._forget_calls()
+
+    def _run_here(self, invocation: Invocation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._settings.strict or self._settings.is_placed:
+            return super()._run_here(invocation, args, kwargs)
+        work, operations = work_so_far(), operations_on_objects()
+        result = super()._run_here(invocation, args, kwargs)
+        operations = operations_on_objects() - operations
+        if operations > _FEW_OPERATIONS and work_so_far() - work < operations * _WORK_TO_PAY_FOR_ONE:
+            problem = "most of its work is on ints of over 126 bits, which Python itself does faster"
+            self._give_back(self._key(args, kwargs), TooLittleWork(problem, "leave this to Python", self._where))
+        return result
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> Invocation:
         if self._runs_uncompiled and _traps(ERROR_STATE.get()):

@@ -10,14 +10,13 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from anfray import runtime
-from anfray.api.errors import CompileError, Location, PerformanceWarning, Refusal
+from anfray.api.errors import CompileError, Location, PerformanceWarning, Refusal, TooLittleWork
 from anfray.api.resident import Resident
 from anfray.api.targets import Target
 from anfray.boundary.scan import Scan
 from anfray.driver.lenient import Lenient, or_refusal
 from anfray.driver.settings import Settings
 from anfray.driver.version import Version
-from anfray.frontend.fallback.gain import TooLittleWork
 from anfray.frontend.fallback.ownership import Ownership
 from anfray.frontend.fallback.pieces import Piece
 from anfray.ir.nodes import Apply, Graph

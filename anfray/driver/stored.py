@@ -159,7 +159,7 @@ class _Describer:
         if any(value is each for each in (None, UNBOUND, NotImplemented, ..., functools.reduce)) or cls is Target:
             return value
         if cls is Leaf:
-            return value.type, value.device
+            return value.type, value.device, value.is_big
         if cls in (Again, Unsupported):
             return value
         if cls is Fixed:

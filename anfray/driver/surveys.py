@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from contextlib import suppress
+import functools
 from typing import Any
 
 from anfray.boundary.survey import Findings
@@ -32,10 +32,16 @@ class Balance:
         return self._nanoseconds < -_MOST_DEBT
 
 
-def work_so_far() -> int:
-    """By all native code in this process."""
+@functools.cache
+def _work_done() -> ctypes.c_int64:
     from anfray.backends.cpu import linker
 
-    with suppress(linker.Missing):
-        return ctypes.c_int64.from_address(linker.library("support")["anfray.work_done"]).value
-    return 0
+    return ctypes.c_int64.from_address(linker.library("support")["anfray.work_done"])
+
+
+def work_so_far() -> int:
+    """By all native code in this process."""
+    try:
+        return _work_done().value
+    except LookupError:  # None has been compiled yet.
+        return 0

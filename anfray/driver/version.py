@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
 
-from anfray.api.errors import Fault, UserRaise, name_line, traceback_at
+from anfray.api.errors import MAY_START_OVER, Fault, UserRaise, name_line, traceback_at
 from anfray.boundary.classes import is_generator_class
 from anfray.boundary.containers import is_container
 from anfray.boundary.guards import matches
@@ -16,6 +16,7 @@ from anfray.boundary.reconstruct import FromValues, Reconstruction, Sources, Wri
 from anfray.boundary.scan import Scan, described_leaves, inputs_in
 from anfray.boundary.survey import Contents
 from anfray.ir.types import Dim, ObjectType, ScalarType, Shape
+from anfray.ops.python import BEYOND_COMPILED_CODE
 from anfray.runtime.invocation import Invocation, Remap
 from anfray.vm.program import Input
 from anfray.vm.sunk import Related, UsualShape
@@ -46,6 +47,9 @@ class Call:
             action = self.version.actions[error.action]
             is_users = not isinstance(action, BaseException)
             error = self._make(action, error.values) if is_users else copy.copy(action)
+        is_beyond = not is_users and str(error) in BEYOND_COMPILED_CODE
+        if is_beyond and not any(segment.visible for segment in self.version.program.segments):
+            error.add_note(MAY_START_OVER)
         if self.version.names_lines and not is_users:
             name_line(error, fault.location)
         return error.with_traceback(traceback_at(fault.location))

@@ -27,7 +27,6 @@ from anfray.ir.operation import Operation, Role
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import ScalarType, TupleType, Type
 from anfray.ops import host
-from anfray.ops.python import INT_MAX, INT_MIN, fit_int
 
 if TYPE_CHECKING:
     from anfray.frontend.flow.paths import Path
@@ -65,6 +64,7 @@ class Memo:
     converted: dict[Hashable, Term] = field(default_factory=dict)  # Run-time lists as arrays, for the rule at hand.
     objects: dict[Any, Any] = field(default_factory=dict)  # For what has been a key: see `values.keys`.
     values: dict[Node, RunTime] = field(default_factory=dict)
+    sides: dict[Node, Any] = field(default_factory=dict)  # Of scalars that have either flavor: see `values.either`.
 
 
 class Builder(GraphBuilder, ABC):
@@ -152,9 +152,6 @@ class Builder(GraphBuilder, ABC):
         return self.emit(op, *args, **attrs)
 
     def apply(self, op: Operation, args: Sequence[Node], type_: Type, attrs: Mapping[str, Any]) -> Apply:
-        for arg in args:
-            if isinstance(arg, Constant) and type(arg.value) is int and not INT_MIN <= arg.value <= INT_MAX:
-                self.evaluate(fit_int, arg.value)
         if op.role is not Role.SHAPE and not all(isinstance(t, ScalarType) for t in (type_, *(a.type for a in args))):
             return super().apply(op, args, type_, attrs)
         operands = tuple(fingerprint(arg.value) if isinstance(arg, Constant) else arg for arg in args)

@@ -27,7 +27,7 @@ DTYPES: tuple[DType, ...] = tuple(np.dtype(name) for name in (
 
 
 class Flavor(Enum):
-    PYTHON = "python"  # Takes its partner's dtype. Ints are 64 bits and raise rather than wrap.
+    PYTHON = "python"  # Takes its partner's dtype. Ints have any size.
     NUMPY = "numpy"
     EITHER = "either"  # Python's on one path and NumPy's on another. Only the front end tells it from NUMPY.
 

@@ -61,8 +61,8 @@ class LoopBuilder:
 
     # Values
 
-    def value(self, kind: Kind, bounds: Range | None = None) -> Value:
-        value = Value(KINDS.get(kind, kind))
+    def value(self, kind: Kind, bounds: Range | None = None, cls: type[Value] = Value) -> Value:
+        value = cls(KINDS.get(kind, kind))
         self.facts.ages[value] = len(self.facts.ages)
         if bounds is not None:
             self.facts.ranges[value] = bounds
@@ -124,6 +124,15 @@ class LoopBuilder:
             facts.order(result, args[0], 0)
             facts.order(result, args[1], 0)
         return result
+
+    def exact(self, needed: Value, op: str, args: Sequence[Value], *usual: Value) -> tuple[Value, ...]:
+        if (needed := self.facts.resolve(needed)) is self.false:
+            return usual
+        key = (op, args := tuple(map(self.facts.resolve, args)))
+        if key not in self.facts.exact:
+            self.facts.learn(self.facts.exact, key, tuple(self.value(value.kind) for value in usual))
+            self.statements.append(loop_ir.Exact(self.facts.exact[key], needed, op, args, usual))
+        return tuple(map(self.facts.resolve, self.facts.exact[key]))
 
     def _range(self, op: str, args: tuple[Value, ...], kind: Kind) -> Range | None:
         bounds, (least, most) = self.facts.unwrapped_range(op, args), LIMITS[kind]
@@ -308,6 +317,8 @@ class LoopBuilder:
         for statement in arm.statements:
             if isinstance(statement, loop_ir.Check):
                 statement.failed = self.all(taken, statement.failed)
+            elif isinstance(statement, loop_ir.Exact):
+                statement.needed = self.all(taken, statement.needed)
             else:
                 # What was derived under the arm's condition does not hold here.
                 assert isinstance(statement, Compute)
@@ -319,7 +330,9 @@ class LoopBuilder:
 def _is_speculable(statements: Sequence[Any]) -> bool:
     def is_cheap(statement: Any) -> bool:
         if not isinstance(statement, Compute):
-            return isinstance(statement, loop_ir.Check)
+            return isinstance(statement, loop_ir.Check | loop_ir.Exact)
         return statement.op in _CHEAP and may_move(statement)
 
-    return len(statements) <= _MAX_SPECULATED and all(map(is_cheap, statements))
+    return len(statements) <= _MAX_SPECULATED * (1 + any(isinstance(s, loop_ir.Exact) for s in statements)) and all(
+        map(is_cheap, statements)
+    )

@@ -27,6 +27,7 @@ class Facts:
         self.ages: dict[Value, int] = {}
         self.definitions: dict[Value, tuple[str, tuple[Value, ...]]] = {}
         self.computed: dict[Any, Value] = {}  # Value numbering.
+        self.exact: dict[Any, tuple[Value, ...]] = {}  # Likewise, for the results of Exact statements.
         self.ranges: dict[Value, Range] = {}
         self._equals: dict[Value, Value] = {}
         self._ceilings: dict[Value, tuple[tuple[Value, int], ...]] = {}  # x: (y, c) says that x <= y + c.

@@ -65,6 +65,46 @@ class Compute:
     args: tuple[Value, ...]
 
 
+# A Python int of any size is `low + excess * 2**64`, in two int64s. So its excess is 0 just if it fits an int64, and
+# its low part wraps as a C integer would. From 127 bits on, the excess is a handle: the int itself lies in a table of
+# the call's. In a Boxed, an int is one word, which is a handle if the int does not fit or would look like one.
+MOST_EXCESS = 2**62  # Any that is larger is a handle.
+# A handle has the int's sign, a size past 2**62, and these low 32 bits, which are quick to test and rare in ints.
+HANDLE_MARK = 0x6A09E667
+FLOAT_BITS = -(2**63)  # In place of an operand's excess: its low part is the bits of a float.
+
+
+@dataclass(eq=False, slots=True)
+class Excess(Value):
+    """One that is passed round a loop. A backend may favour the trips on which it is 0."""
+
+
+def is_own_word(number: int) -> bool:
+    return -(2**63) <= number < 2**63 and (abs(number) < 2**62 or number % 2**32 != HANDLE_MARK)
+
+
+@dataclass(eq=False, slots=True)
+class Exact:
+    """The results are `usual`, unless it is `needed` that Python's own arithmetic gives them. It raises nothing itself.
+
+    An int among the args is its low part, then its excess.
+
+    add sub mul and or xor floordiv mod lshift rshift pow   two ints -> the excess, and then the low part if wanted
+    int (of a float), bit_length                            likewise, from one int
+    constant                                                a Const that holds the whole int -> its excess
+    lt le eq ne gt ge                                       two ints -> a bool
+    truediv, float                                          two ints, or one -> a float64, and whether that overflowed
+    clamp                                                   an int -> the nearest int64
+    pack, unpack                                            an int -> its word; a word -> the excess and the low part
+    """
+
+    results: tuple[Value, ...]
+    needed: Value
+    op: str
+    args: tuple[Value, ...]
+    usual: tuple[Value, ...]
+
+
 @dataclass(eq=False, slots=True)
 class Load:
     result: Value
@@ -334,7 +374,7 @@ class Repeat:
 
 
 Statement: TypeAlias = (
-    Compute | Load | Store | Check | Allocate | Reserve | Retain | Release | Launch | Routine | Callback
+    Compute | Exact | Load | Store | Check | Allocate | Reserve | Retain | Release | Launch | Routine | Callback
 ) | (If | Loop | Call)
 
 

@@ -19,7 +19,7 @@ from anfray.kernels.passes.swapping import swap_buffers
 from anfray.kernels.passes.sweep import sweep
 from anfray.kernels.passes.widening import widen_loops
 from anfray.kernels.passes.zeroing import settle_zeros
-from anfray.kernels.translation.statements import UnitLowering
+from anfray.kernels.translation.statements import translate
 from anfray.vm.sunk import Unit, UsualShape
 
 
@@ -29,9 +29,9 @@ def lower(
     usual_shapes: Sequence[UsualShape] = (),
     has_routine: Callable[[str], bool] = never,
     allocator_zeroes: bool = False,
+    has_big_ints: bool = True,
 ) -> loop_ir.Module:
-    translation = UnitLowering(unit, has_routine)
-    module, b = translation.module(usual_shapes), translation.b
+    module, b = translate(unit, usual_shapes, has_routine, has_big_ints)
     closing = Closing(b)
     for body in (module.body, *(function.body for function in module.functions)):
         _optimize(b, body)

@@ -103,6 +103,8 @@ def uses(item: Any) -> tuple[Value, ...]:
     match item:
         case loop_ir.Compute() | loop_ir.Loop() | loop_ir.Call() | loop_ir.Launch():
             return item.args
+        case loop_ir.Exact():
+            return item.needed, *item.args, *item.usual
         case loop_ir.Load():
             return (item.pointer,)
         case loop_ir.Store():
@@ -173,9 +175,11 @@ def has_no_bits(value: Value) -> bool:
     return isinstance(value, loop_ir.Const) and value.value == 0 and math.copysign(1, value.value) > 0
 
 
-def may_move(compute: loop_ir.Compute) -> bool:
-    """A divisor or a shift count may be safe only because of a test or a check above it."""
-    return compute.op not in ("quot", "rem", "shl", "shr") or isinstance(compute.args[1], loop_ir.Const)
+def may_move(statement: loop_ir.Compute | loop_ir.Exact) -> bool:
+    """A divisor, a shift count or an exponent may be safe only because of a test or a check above it."""
+    if isinstance(statement, loop_ir.Exact):
+        return statement.op not in ("floordiv", "mod", "truediv", "lshift", "rshift", "pow", "int")
+    return statement.op not in ("quot", "rem", "shl", "shr") or isinstance(statement.args[1], loop_ir.Const)
 
 
 def substitute(element: loop_ir.Element | loop_ir.Break, replace: Any) -> Any:

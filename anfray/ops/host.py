@@ -83,6 +83,16 @@ class LibraryCall(ABC):
     listed: bool  # Whether it is NumPy's or SciPy's work, which a plan lists, rather than the language's.
     sight: Sight
 
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """The results that are a length or a tag, and so are small and not negative."""
+        return ()
+
+    @property
+    def indices(self) -> tuple[int, ...]:
+        """The arguments that a list is indexed by."""
+        return ()
+
     @abstractmethod
     def __call__(self, *values: Any, location: Location | None = None) -> tuple[Any, ...]:
         """Returns values of exactly the types in `results`, layouts included. Warnings name the `location`."""

@@ -1,4 +1,7 @@
-"""Python's own arithmetic on bool, int, float and complex, and conversions between scalars."""
+"""Python's own arithmetic on bool, int, float and complex, and conversions between scalars.
+
+The scalar forms are for ints of 64 bits, which are all that a GPU has. `kernels.translation.integers` has the CPU's.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ import numpy as np
 
 from anfray.ir import terms
 from anfray.ir.operation import Operation, Signature, Takes, always, never
-from anfray.ir.types import BOOL, FLOAT, INT, ScalarType
+from anfray.ir.types import BOOL, FLOAT, INT, Flavor, ScalarType
 from anfray.ops import arithmetic, elementwise
 from anfray.ops.backward import Partials, same
 from anfray.ops.elementwise import UFUNCS
@@ -21,14 +24,12 @@ from anfray.ops.scalar import FLOAT64, INT64, UINT64, Complex, Real, Scalar, Sca
 from anfray.ops.shapes import alike
 
 INT_MIN, INT_MAX = -(2**63), 2**63 - 1
-INT_OVERFLOW = "int result does not fit in 64 bits"
+INT_OVERFLOW = "a Python int has 64 bits on this device, and the result does not fit: place this line on a CPU"
 COMPLEX_POWER = "a negative float to a fractional power is complex: convert the base with complex() first"
-
-
-def fit_int(value: Any) -> Any:
-    if type(value) is int and not INT_MIN <= value <= INT_MAX:
-        raise OverflowError(INT_OVERFLOW)
-    return value
+INT_TOO_LARGE = "Python int too large for NumPy's integers"
+INDEX_TOO_LARGE = "cannot fit 'int' into an index-sized integer"
+# Where compiled code fails with one of these, Python may go on: with a complex number, or an array of objects, say.
+BEYOND_COMPILED_CODE = (INT_OVERFLOW, COMPLEX_POWER, INT_TOO_LARGE, INDEX_TOO_LARGE)
 
 
 def _same(x: ScalarType, *others: ScalarType) -> ScalarType:
@@ -65,7 +66,7 @@ def _define(
 ) -> Operation:
     """It has the gradient of the ufunc that it is `like`."""
     rules = {} if like is None else {"gradient": UFUNCS[like].gradient, "is_flat": UFUNCS[like].is_flat}
-    return Operation(name, signature, infer, lambda *values: fit_int(run(*values)), may_raise, scalar=form, **rules)  # type: ignore[arg-type]
+    return Operation(name, signature, infer, run, may_raise, scalar=form, **rules)  # type: ignore[arg-type]
 
 
 def _checked(op: str) -> ScalarForm:
@@ -94,10 +95,10 @@ def _complex_abs_form(x: Complex) -> Real:
 
 def _check_divisor(y: Scalar, op: Callable[[Any, Any], Any]) -> None:
     zero = 0j if isinstance(y, Complex) else 0 if y.dtype.kind == "i" else 0.0
-    _raise_like(~y.truth(), op, zero, zero)
+    raise_like(~y.truth(), op, zero, zero)
 
 
-def _raise_like(failed: Real, run: Callable[..., Any], *example: Any) -> None:
+def raise_like(failed: Real, run: Callable[..., Any], *example: Any) -> None:
     """Fail as `run(*example)` does: the words differ between versions of Python."""
     failed.builder.check(failed.value, _ErrorOf(run, example))
 
@@ -135,8 +136,6 @@ def _mod_form(x: Real, y: Real) -> Real:
 
 
 def _power(base: Any, exponent: Any) -> Any:
-    if type(base) is int and abs(base) > 1 and exponent >= 64:
-        raise OverflowError(INT_OVERFLOW)
     result = base**exponent
     if type(base) is float and type(result) is complex:
         raise ValueError(COMPLEX_POWER)
@@ -146,21 +145,25 @@ def _power(base: Any, exponent: Any) -> Any:
 def _power_form(x: Real, y: Real) -> Scalar:
     if x.dtype.kind == "f":
         finite = x.isfinite() & y.isfinite()
-        _raise_like(x.eq(0) & (y < 0) & y.isfinite(), operator.pow, 0.0, -1.0)
+        raise_like(x.eq(0) & (y < 0) & y.isfinite(), operator.pow, 0.0, -1.0)
         ((x < 0) & y.ne(y.apply("floor")) & finite).raises(ValueError, COMPLEX_POWER)
         result = arithmetic.power(x, y)
-        _raise_like(result.isinf() & finite, operator.pow, 1e300, 2.0)
+        raise_like(result.isinf() & finite, operator.pow, 1e300, 2.0)
         return result
     if y.known in (1, 2, 3, 4):
         product: Scalar = x
         for _ in range(y.known - 1):
             product = _checked("mul")(product, x)
         return product
-    # A result that has wrapped is at least 2**64 away from the true one, which a float is close enough to show.
-    result = arithmetic.power(x, y)
-    distance = abs(result.cast(FLOAT64) - x.cast(FLOAT64).apply("pow", y.cast(FLOAT64)))
-    (distance > 2.0**62).raises(OverflowError, INT_OVERFLOW)
+    result, has_wrapped = wrapping_power(x, y)
+    has_wrapped.raises(OverflowError, INT_OVERFLOW)
     return result
+
+
+def wrapping_power(x: Real, y: Real) -> tuple[Real, Real]:
+    """A result that has wrapped is at least 2**64 away from the true one, which a float is close enough to show."""
+    result = arithmetic.power(x, y)
+    return result, abs(result.cast(FLOAT64) - x.cast(FLOAT64).apply("pow", y.cast(FLOAT64))) > 2.0**62
 
 
 def _complex_power_form(x: Complex, y: Complex) -> Complex:
@@ -179,13 +182,9 @@ def _complex_power_form(x: Complex, y: Complex) -> Complex:
     polar = Complex(length * phase.apply("cos"), length * phase.apply("sin"))
     result: Complex = choose(whole, product, choose(x.truth(), polar, Complex(one.imag, one.imag)))
     undefined = x.truth().choose(phase.isinf(), twisted | (y.real < 0))
-    _raise_like(whole.choose(by_zero, undefined), operator.pow, 0j, -1 + 0j)
+    raise_like(whole.choose(by_zero, undefined), operator.pow, 0j, -1 + 0j)
     result.isinf().raises(OverflowError, "complex exponentiation")
     return result
-
-
-def _left_shift(x: int, count: int) -> int:
-    return x << min(count, 64)
 
 
 def _right_shift_form(x: Real, count: Real) -> Real:
@@ -199,6 +198,13 @@ def _left_shift_form(x: Real, count: Real) -> Real:
     return result
 
 
+def _bit_length_form(x: Real) -> Real:
+    """From the exponent of a float. Clearing the bit after each set one keeps that from rounding up."""
+    size = abs(x).cast(UINT64)
+    exponent = (size & ~(size >> 1)).cast(FLOAT64).bitcast(INT64) >> 52
+    return (exponent - 1022).apply("max", 0)
+
+
 add = _define("py_add", _pair(_NUMBER), operator.add, _on_ints, _checked("add"), np.add)
 sub = _define("py_sub", _pair(_NUMBER), operator.sub, _on_ints, _checked("sub"), np.subtract)
 mul = _define("py_mul", _pair(_NUMBER), operator.mul, _on_ints, _checked("mul"), np.multiply)
@@ -207,7 +213,7 @@ floordiv = _define("py_floordiv", _pair(_REAL), operator.floordiv, always, Scala
 mod = _define("py_mod", _pair(_REAL), operator.mod, always, ScalarForm(_mod_form), np.remainder)
 # An int exponent is never negative.
 power = _define("py_pow", _pair(_NUMBER), _power, always, ScalarForm(_power_form, _complex_power_form), np.power)
-lshift = _define("py_lshift", _pair(Takes.INT), _left_shift, always, ScalarForm(_left_shift_form))
+lshift = _define("py_lshift", _pair(Takes.INT), operator.lshift, always, ScalarForm(_left_shift_form))
 rshift = _define("py_rshift", _pair(Takes.INT), operator.rshift, always, ScalarForm(_right_shift_form))
 and_ = _define("py_and", _pair(_BITS), operator.and_, never, ScalarForm(operator.and_))
 or_ = _define("py_or", _pair(_BITS), operator.or_, never, ScalarForm(operator.or_))
@@ -217,6 +223,7 @@ neg = _define("py_neg", Signature(_NUMBER), operator.neg, _on_ints, _NEGATION, n
 invert = _define("py_invert", Signature(Takes.INT), operator.invert, never, ScalarForm(operator.invert))
 _SIZE = ScalarForm(_checked_unary(abs), _complex_abs_form)
 absolute = _define("py_abs", Signature(_NUMBER), abs, lambda x: x != FLOAT, _SIZE, np.absolute, _of_a_part)
+bit_length = _define("py_bit_length", Signature(Takes.INT), int.bit_length, never, ScalarForm(_bit_length_form))
 not_ = _define("py_not", Signature(Takes.BOOL), operator.not_, never, ScalarForm(operator.invert))
 
 
@@ -228,20 +235,30 @@ def _comparison(name: str) -> Operation:
     return _define(f"py_{name}", signature, getattr(operator, name), never, form, infer=lambda x, y: BOOL)
 
 
-eq, ne, lt, le, gt, ge = map(_comparison, ("eq", "ne", "lt", "le", "gt", "ge"))
+COMPARISONS = eq, ne, lt, le, gt, ge = tuple(map(_comparison, ("eq", "ne", "lt", "le", "gt", "ge")))
+
+
+def _range_length(start: int, stop: int, step: int) -> int:
+    return -((start - stop) // step) if range(start, stop, step) else 0
+
+
+def unsigned_range_length(start: Real, stop: Real, step: Real) -> Real:
+    """As an int64 that has the bits of a uint64. The step is not 0."""
+    low, high = (step < 0).choose(stop, start), (step < 0).choose(start, stop)
+    steps = arithmetic.floor_divmod((high - low - 1).cast(UINT64), abs(step).cast(UINT64))[0]
+    return (low < high).choose(steps.cast(INT64) + 1, 0)
 
 
 def _range_length_form(start: Real, stop: Real, step: Real) -> Real:
-    _raise_like(step.eq(0), range, 0, 0, 0)
-    low, high = (step < 0).choose(stop, start), (step < 0).choose(start, stop)
-    steps = arithmetic.floor_divmod((high - low - 1).cast(UINT64), abs(step).cast(UINT64))[0]
-    ((low < high) & (steps >= INT_MAX)).raises(OverflowError, INT_OVERFLOW)
-    return (low < high).choose(steps.cast(start.dtype) + 1, 0).apply("max", 0)
+    raise_like(step.eq(0), range, 0, 0, 0)
+    length = unsigned_range_length(start, stop, step)
+    (length < 0).raises(OverflowError, INT_OVERFLOW)
+    return length
 
 
 # The number of values in range(start, stop, step).
 _BOUNDS = Signature(Takes.INT, Takes.INT, Takes.INT)
-range_length = _define("range_length", _BOUNDS, lambda *x: len(range(*x)), always, ScalarForm(_range_length_form))
+range_length = _define("range_length", _BOUNDS, _range_length, always, ScalarForm(_range_length_form))
 
 select = Operation(
     "select",
@@ -264,11 +281,13 @@ real, imag = _part("real", same), _part("imag", lambda g: g * 1j)
 
 
 def _run_convert(value: Any, *, to: ScalarType) -> Any:
-    if to.dtype.kind in "iu":
-        value = int(value)
-        if not to.python and not np.iinfo(to.dtype).min <= value <= np.iinfo(to.dtype).max:
+    if to.dtype.kind in "iu" and not to.python:
+        limits = np.iinfo(to.dtype)
+        if type(value) is int and not INT_MIN <= value <= max(INT_MAX, limits.max):
+            raise OverflowError(INT_TOO_LARGE)
+        if not limits.min <= (value := int(value)) <= limits.max:
             raise OverflowError(f"Python integer {value} out of bounds for {to.dtype}")
-    return fit_int(to.cls(value))
+    return to.cls(value)
 
 
 def _convert_form(x: Scalar, *, source: ScalarType, to: ScalarType) -> Scalar:
@@ -278,8 +297,8 @@ def _convert_form(x: Scalar, *, source: ScalarType, to: ScalarType) -> Scalar:
         return arithmetic.cast(x, to.dtype)
     limits = np.iinfo(to.dtype)
     if x.dtype.kind == "f":
-        _raise_like(x.isnan(), int, math.nan)
-        _raise_like(x.isinf(), int, math.inf)
+        raise_like(x.isnan(), int, math.nan)
+        raise_like(x.isinf(), int, math.inf)
         x = x.apply("trunc")
         outside = (x < limits.min) | (x >= limits.max + 1)
     else:
@@ -294,6 +313,10 @@ def _convert_form(x: Scalar, *, source: ScalarType, to: ScalarType) -> Scalar:
 
 
 def _convert_may_raise(source: ScalarType, *, to: ScalarType) -> bool:
+    if to.flavor is Flavor.EITHER or to.dtype.kind == "b":  # The first is there only for the uses that need it.
+        return False
+    if INT in (source, to):
+        return source.dtype.kind == "f" or to != INT
     return to.dtype.kind in "iu" and not np.can_cast(source.dtype, to.dtype)
 
 

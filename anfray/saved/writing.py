@@ -90,6 +90,7 @@ class _Writer:
 
     def write(self, function: Any, positional: int) -> tuple[dict[str, Any], list[Any]]:
         translation, root = self.translation, self.root
+        remove_dead_code(root)
         with _blaming(root.location):
             arguments: dict[Any, _Argument] = {number: self.argument() for number in range(positional)}
             keywords: Any = next(self.described, Fixed(()))

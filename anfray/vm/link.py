@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from anfray.api.targets import Target
 from anfray.ir.nodes import AliasClass, Apply, Graph, Node, callees, is_call, reachable
@@ -15,12 +15,16 @@ from anfray.vm.program import Input, Program, Segment
 from anfray.vm.sink import sink
 
 
-def link(root: Graph, homes: Mapping[AliasClass, Target], backend: str, *, sunk: bool) -> Program:
-    """The graphs are closed, placed and ordered, and their tokens are gone."""
+def link(
+    root: Graph, homes: Mapping[AliasClass, Target], backend: str, *, sunk: bool, int64s: Container[Node] = ()
+) -> Program:
+    """The graphs are closed, placed and ordered, and their tokens are gone. `int64s` are inputs that fit 64 bits."""
     root_pieces = pieces_of(root)
     direct = _hand_over_directly(root, root_pieces)
     code = generate(root, lambda graph: root_pieces if graph is root else pieces_of(graph), for_simulation=False)
     segments = tuple(_segment(number, run, root.name, sunk and direct) for number, run in enumerate(code.runs))
+    for segment, run in zip(segments, code.runs, strict=True):
+        segment.unit.int64_inputs = tuple(at for at, node in enumerate(run.inputs) if node in int64s)
     inputs = tuple(_input(parameter, homes) for parameter in root.parameters)
     assert isinstance(root.output.type, TupleType)
     return Program(root.name, backend, inputs, root.output.type.items, tuple(code.instructions), segments, direct)

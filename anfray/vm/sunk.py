@@ -142,6 +142,7 @@ class Unit:
     callees: tuple[Procedure, ...]
     # What the parameters' shapes are likely to be, though they are run-time values. A backend may favour that case.
     usual_shapes: tuple[UsualShape, ...] = ()
+    int64_inputs: tuple[int, ...] = ()  # The positions of the Python ints among them that are certain to fit 64 bits.
 
     def statements(self) -> Iterator[Statement]:
         for procedure in (self.entry, *self.callees):

@@ -62,8 +62,6 @@ def test_scalars_come_back_with_their_own_types():
 
 def test_bad_inputs_raise():
     run = runner([array_input("f8", 1), scalar(INT)], [], [])
-    with pytest.raises(OverflowError):
-        run(np.ones(3), 2**63)
     for args in [(), (np.ones(3),), ([1.0], 1), (np.ones((3, 1)), 1), (np.ones(3, "f4"), 1), (np.ones(3, ">f8"), 1)]:
         with pytest.raises(TypeError):
             run(*args)
@@ -178,12 +176,6 @@ def test_a_callbacks_exception_ends_the_call(error, expected):
     statements.append(callback(fail, [vector(*allocate(statements, const(16)), const(2))], []))
     with pytest.raises(expected):
         runner([], statements, [])()
-
-
-def test_a_callbacks_int_must_fit():
-    with pytest.raises(Fault) as caught:
-        runner([], [callback(lambda: (2**63,), [], [scalar(INT)])], [])()
-    assert isinstance(caught.value.error, OverflowError)
 
 
 def countdown():

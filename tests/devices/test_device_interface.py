@@ -173,14 +173,14 @@ def test_an_arm_that_raises_defines_no_result(device):
 
 @pytest.mark.parametrize(
     ("position", "size", "error", "at", "written"),
-    [(4, 3, IndexError, 2, 1), (-1, 3, ValueError, 3, 1), (0, 2, ValueError, 4, 1), (2, 3, OverflowError, 5, 1)],
+    [(4, 3, IndexError, 2, 1), (-1, 3, ValueError, 3, 1), (0, 2, ValueError, 4, 1), (2, 3, ZeroDivisionError, 5, 1)],
 )
 def test_the_first_error_is_a_fault_at_its_line_after_earlier_writes(device, position, size, error, at, written):
     x, y, i, body = register(VECTOR, WRITTEN), register(VECTOR), register(INT), Block()
     step(body, views.set_item, x, np.float32(written), index=(0,), at=1)
     item = step(body, views.item, x, i, index=(RUN_TIME,), at=2)
     step(body, host.check, step(body, python.ge, i, 0), i, error=ValueError, message="{} is negative", at=3)
-    outputs = item, step(body, ADD, x, y, at=4), step(body, python.mul, i, 2**62, at=5)
+    outputs = item, step(body, ADD, x, y, at=4), step(body, python.mod, i, 0, at=5)
     step(body, views.set_item, x, np.float32(-1), index=(0,), at=6)
     uploaded = device.upload(count(3))
     with pytest.raises(Fault) as raised:

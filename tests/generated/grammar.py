@@ -13,7 +13,7 @@ Those with parts for Python also have a `box` (an object with a `v` and an `s`) 
 ints), a `tally` (a dict of ints) and a `queue` (a deque of vecs).
 
 In a template, `$vec` is an expression of that kind, and `$Vec` a variable: the same one throughout the template.
-A line may start with its weight. Calls to `summed`, `factor`, `ordered`, `stored` and `divisor` are guards (guards.py).
+A line may start with its weight. Calls to `summed`, `factor`, `ordered` and `stored` are guards (guards.py).
 """
 
 
@@ -107,7 +107,7 @@ _BRANCHES = {
     """,
     "num": """
         4x ($num $op $num)
-        ($num / divisor($num))
+        ($num / $num)
         $int
         $float
         (-$num)

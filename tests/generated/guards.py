@@ -62,14 +62,7 @@ def stored(value, dtype):
     return value
 
 
-def divisor(value):
-    """A Python scalar may become NumPy's, which divides by zero without raising."""
-    if not isinstance(value, np.generic) and value == 0:
-        raise Unspecified
-    return value
-
-
-GUARDS = {guard.__name__: guard for guard in (summed, factor, ordered, stored, divisor)}
+GUARDS = {guard.__name__: guard for guard in (summed, factor, ordered, stored)}
 
 
 def namespace():
@@ -77,7 +70,7 @@ def namespace():
     budget = iter(range(100_000))
 
     def seen(value):
-        too_large = abs(value) >= 2**53 if type(value) is int else isinstance(value, np.ndarray) and value.size > MOST
+        too_large = abs(value) >= 2**300 if type(value) is int else isinstance(value, np.ndarray) and value.size > MOST
         if too_large or next(budget, None) is None:
             raise Unspecified
         return value

@@ -58,7 +58,9 @@ def sources(function, *calls):
     compiled = af.jit(function, target="GPU", strict=True)
     for args in calls:
         program = compiled._prepare(args, {}, ()).program
-    return [render(lower(segment.unit)) for segment in program.segments if segment.target.kind == "GPU"]
+    return [
+        render(lower(segment.unit, has_big_ints=False)) for segment in program.segments if segment.target.kind == "GPU"
+    ]
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
@@ -94,7 +96,7 @@ def test_a_gradient_is_one_kernel_with_its_tapes_on_the_card(name):
         af.grad(af.jit(function, target="GPU", strict=True), positions)._prepare(calls[0], {}, ()).program.segments
     )
     assert segment.target.kind == "GPU"
-    assert Reason.PYTHON not in {site.reason for site in render(lower(segment.unit)).sites}
+    assert Reason.PYTHON not in {site.reason for site in render(lower(segment.unit, has_big_ints=False)).sites}
 
 
 def layers(x, w, trips):

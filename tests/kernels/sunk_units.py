@@ -88,6 +88,8 @@ def assert_same(actual, expected, ulps=0, label=""):
     elif isinstance(expected, tuple):
         for number, pair in enumerate(zip(actual, expected, strict=True)):
             assert_same(*pair, ulps, f"{label} output {number}")
+    elif type(expected) is int:
+        assert actual == expected, label
     else:
         actual, expected = np.asarray(actual), np.asarray(expected)
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), label

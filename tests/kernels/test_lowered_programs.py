@@ -53,14 +53,28 @@ def test_random_array_programs(seed):
     agree(defined_by(random_array_programs.Writer(seed).source), *random_array_programs.arguments(seed))
 
 
+class Indexed(np.ndarray):
+    """NumPy's error for an index from 2**63 to 2**64 is an OverflowError, and for all that are larger an IndexError."""
+
+    @staticmethod
+    def clamped(index):
+        return min(index, 2**63 - 1) if type(index) is int else index
+
+    def __getitem__(self, index):
+        return super().__getitem__(self.clamped(index))
+
+    def __setitem__(self, index, value):
+        super().__setitem__(self.clamped(index), value)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_integer_programs(seed):
-    # The reference backend is the oracle, as its ints overflow where the native ones must.
     program = defined_by(random_integer_programs.Writer(seed).source)
-    native, reference = af.jit(program), af.jit(program, backend="reference")
+    native = af.jit(program, strict=True)
     for *numbers, length, first in random_integer_programs.arguments(seed, 40):
-        x = np.array([first, *range(1, length)])
-        assert_same(outcome(native, (*numbers, x.copy())), outcome(reference, (*numbers, x.copy())), label=str(numbers))
+        x, expected_x = (np.array([first, *range(1, length)]) for _ in range(2))
+        expected, _ = outcome(program, (*numbers, expected_x.view(Indexed)))
+        assert_same(outcome(native, (*numbers, x)), (expected, (*numbers, expected_x)), label=str(numbers))
 
 
 def lowered(function, *args, run_time_dims=False):
@@ -290,3 +304,22 @@ def test_results_overwrite_dying_temporaries(run_time_dims):
     assert format_module(lowered(normalise, grid(60, 60), run_time_dims=run_time_dims)).count("allocate") == 1
     for function in (normalise, mirror, keep):
         agree(function, lambda: (grid(60, 60),), lambda: (grid(9, 9),))
+
+
+def test_ints_that_may_be_big_leave_a_loop_its_vectors():
+    def fill(a, block, size, shift):
+        for i in range(block * size, (block + 1) * size):
+            a[i] = (i * 3 + shift) * 0.5
+
+    module = lowered(fill, np.zeros(100), 1, 50, 3)
+    assert any(isinstance(s, loop_ir.Launch) for block in all_blocks(module.body) for s in block.statements)
+    agree(fill, *(lambda shift=shift: [np.zeros(100), 1, 50, shift] for shift in (3, 2**63 - 200)))
+
+
+def test_a_masked_hash_needs_no_big_ints_in_its_loop():
+    def digest(data, h):
+        for byte in data:
+            h = ((h ^ int(byte)) * 0xBF58476D1CE4E5B9) % 2**64
+        return h
+
+    assert "Exact" not in in_loops(lowered(digest, np.zeros(9, np.uint8), 1))

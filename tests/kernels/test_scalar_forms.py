@@ -134,7 +134,9 @@ def compare_on(unit, cases, ulps=0, words=True):
 def test_python_operations(op, types):
     cases = list(itertools.product(*(VALUES[type_] for type_ in types)))
     if op is python.power and types[0] == INT:
-        cases = [case for case in cases if case[1] >= 0]
+        cases = [(x, y) for x, y in cases if y >= 0 and (y < 100 or abs(x) < 2)]
+    if op is python.lshift:  # Other results would fill the memory.
+        cases = [(x, y) for x, y in cases if y < 100 or x == 0]
     inexact = op.name.startswith("math_") or op is python.power or COMPLEX in types
     words = op not in (python.range_length, python.power) and not op.name.startswith("math_")
     compare_on(unit_of(lambda sketch, *args: [sketch(op, *args)], cases[0]), cases, 4 * inexact, words)
@@ -179,6 +181,7 @@ def test_conversions(to):
 def test_a_raise_keeps_the_types_of_its_values():
     values = (True, -3, 0.5, 1 - 2j, np.uint64(2**63), np.float32(0.1))
     unit = unit_of(lambda sketch, *args: sketch(host.fail, *args, action=7) or [], values)
+    unit.int64_inputs = (1,)
     assert "Callback" not in census(unit)
     error = runner("native", unit)(*values).error
     assert error.action == 7

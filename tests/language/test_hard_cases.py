@@ -17,10 +17,4 @@ def runtime(request):
 @pytest.mark.parametrize("name", CASES)
 def test_hard_case(name, sink, runtime):
     function, make_args = CASES[name]
-    compiled = af.jit(function, sink=sink)
-    if name == "python_int_beyond_64_bits":
-        assert compiled(20, 10) == function(20, 10)
-        with pytest.raises(OverflowError, match=r"hard_cases\.py"):
-            compiled(*make_args())
-    else:
-        agree(compiled, function, make_args)
+    agree(af.jit(function, sink=sink), function, make_args)

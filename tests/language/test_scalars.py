@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 from oracle import cases, check, raises
 
-import anfray as af
-
 INTS = [0, 1, -1, 7, -7, 2**53 + 1]
 FLOATS = [0.0, -0.0, 2.5, -2.5, 1e308, math.inf, math.nan]
 BINARY = {
@@ -90,26 +88,6 @@ def test_other_numeric_functions(a, b, x):
 @cases((1 + 2j, 2.0), (0j, np.float64(3)))
 def test_complex(z, x):
     return z * z + x, z + x, abs(z), z.real, z.imag, z.conjugate(), z == x, x / z
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda n: n + n,
-        lambda n: n * 4,
-        lambda n: -n - n - 1,
-        lambda n: n << 2,
-        lambda n: n**2,
-        lambda n: abs(-n - n),
-        lambda n: (-n - n) // -1,
-        lambda n: int(n * 4.0),
-        lambda n: n + 2**70,
-    ],
-)
-@pytest.mark.parametrize("sink", [True, False])
-def test_ints_raise_rather_than_wrap(function, sink):
-    with pytest.raises(OverflowError, match=f"test_scalars.py:{function.__code__.co_firstlineno}"):
-        af.jit(function, sink=sink)(2**62)
 
 
 @cases((3, 2**80))

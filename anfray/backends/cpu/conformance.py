@@ -21,10 +21,10 @@ from anfray.boundary.containers import CONTAINERS, MAPPINGS, is_container, pair
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import Compound, Fixed
 from anfray.boundary.survey import Contents, Findings, survey
-from anfray.ir.types import INT, ArrayType, ScalarType
+from anfray.ir.types import ArrayType, ScalarType
 
 # What a node asks of an item. Up to TUPLE, the item must first be of the node's class.
-CLASS, INT64, FLOAT64, FLOAT32, ARRAY, RECORD, CONTAINER, TUPLE, WORD_OF_TEXT, SAME, ANY = range(11)
+CLASS, FLOAT64, FLOAT32, ARRAY, RECORD, CONTAINER, TUPLE, WORD_OF_TEXT, SAME, ANY = range(10)
 # How the items of a kind of container are reached.
 LIST, ITERABLE, DICT, OBJECT = range(4)
 
@@ -120,7 +120,7 @@ class _Check:
         if isinstance(form, ScalarType):
             if form.dtype.char in "eFD":
                 raise _Inexpressible
-            return node(INT64 if form == INT else {"d": FLOAT64, "f": FLOAT32}.get(form.dtype.char, CLASS), form.cls)
+            return node({"d": FLOAT64, "f": FLOAT32}.get(form.dtype.char, CLASS), form.cls)
         if is_container(form):
             return node(CONTAINER, form.cls, 0, self._kinds[form.detail].buffer_info()[0])
         return node(ANY if form.cls is object else CLASS, form.cls)

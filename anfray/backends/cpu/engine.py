@@ -64,6 +64,7 @@ def link(image: linker.Image, addresses: dict[str, int]) -> linker.LoadedCode:
 def _machine(processor: host.Processor, hurried: bool) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
     target = llvm.Target.from_triple(processor.triple)
     level = 0 if hurried else 2
     return target.create_target_machine(processor.name, processor.flags, opt=level, reloc="pic", codemodel="small")

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from types import BuiltinFunctionType, FunctionType, GetSetDescriptorType, MemberDescriptorType
-from typing import Any, NamedTuple, NewType, NoReturn
+from typing import Any, NamedTuple, NewType
 
 import numpy as np
 
@@ -210,7 +210,7 @@ class Steps:
         inputs: Sequence[Register],
         outputs: int,
         make_context: Callable[..., Context],
-        fail: Callable[[Fault, Sequence[Any]], NoReturn],
+        fail: Callable[[Fault, Sequence[Any]], None],
     ) -> tuple[Register, list[Register]]:
         """Gives the registers of the context, if any, and of the outputs. `make_context` takes all earlier ones."""
         self._kept.append(runner)

@@ -18,13 +18,13 @@ import numpy as np
 
 from anfray.api.errors import Fault
 from anfray.backends import cache
-from anfray.backends.cpu import constants, has_routine, host, linker
+from anfray.backends.cpu import big_ints, constants, has_routine, host, linker
 from anfray.backends.cpu.failures import CANCELLED, FIRST_SITE
 from anfray.backends.cpu.signature import Signature, slot_bytes
 from anfray.backends.cpu.stack import stack_floor
 from anfray.backends.device import Context, Runner
 from anfray.backends.reference import run_step
-from anfray.ir.types import INT, ArrayType, Type, conform
+from anfray.ir.types import INT, ArrayType, ScalarType, Type, conform
 from anfray.vm.sunk import Statement, Step, Unit
 
 if TYPE_CHECKING:
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
 _Callback = Callable[[Context, tuple[Any, ...]], tuple[Any, ...]]
 _Types = tuple[Type, ...]
-_INT64 = range(-(2**63), 2**63)
 
 
 class _Interface(NamedTuple):
@@ -73,7 +72,7 @@ def _compile(source: loop_ir.Module, statements: Sequence[Statement]) -> tuple[l
     numbers = {statement: number for number, statement in enumerate(statements)}
     callbacks = [(numbers.get(step, step), args, results) for step, args, results in rendering.callbacks.in_python]
     used = constants.for_storing([value for _, value in rendering.callbacks.constants.values()], statements)
-    failure, sites = (INT,) * (1 + MAX_DETAILS), pickle.dumps(rendering.sites)
+    failure, sites = (ScalarType(INT.dtype),) * (1 + MAX_DETAILS), pickle.dumps(rendering.sites)
     interface = _Interface(types(source.inputs), types(source.outputs), failure, callbacks, used, sites)
     return engine.build(rendering.module), interface
 
@@ -82,6 +81,7 @@ def _new_runner(code: linker.LoadedCode, interface: _Interface, statements: Sequ
     callbacks: list[tuple[_Callback, _Types, _Types]] = [
         (_limits, (), (INT,) * 5),
         (_rest, (), ()),
+        (lambda context, args: (big_ints.address(),), (), (INT,)),
         (functools.partial(_fail, interface.sites), interface.failure, ()),
     ]
     for step, args, results in interface.callbacks:
@@ -133,13 +133,11 @@ def _run(step: Step, types: Sequence[Type], context: Context, args: tuple[Any, .
         results = run_step(step, args, context)
     try:
         return tuple(map(_as_declared, results, types))
-    except (OverflowError, MemoryError) as error:
+    except MemoryError as error:
         raise Fault(error, step.location) from None
 
 
 def _as_declared(value: Any, type_: Type) -> Any:
     if isinstance(type_, ArrayType) and value is not None:
         return conform(np.asanyarray(value), type_)
-    if type(value) is int and value not in _INT64 and type_ == INT:
-        raise OverflowError("Python int too large for 64 bits")
     return value

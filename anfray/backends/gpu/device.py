@@ -25,7 +25,7 @@ class GpuDevice(Device):
         self.launches = 0
 
     def compile(self, unit: Unit) -> Runner:
-        return self.card.do(KernelRunner, self, render(lower(unit, has_routine=has_routine)))
+        return self.card.do(KernelRunner, self, render(lower(unit, has_routine=has_routine, has_big_ints=False)))
 
     def upload(self, array: Any) -> Any:
         return self.card.do(self.transfers.upload, array)

@@ -12,7 +12,7 @@ from statistics import fmean
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from anfray.api.errors import CompileError, Location
+from anfray.api.errors import CompileError, Location, TooLittleWork
 from anfray.boundary.classes import defines
 from anfray.boundary.draws import native_draw
 from anfray.boundary.reconstruct import Invoke, everything_in
@@ -66,10 +66,6 @@ def gain_of(nodes: Sequence[Apply]) -> Gain:
 def cost_of_scanning(items: int) -> float:
     """For a call with this many objects, items of them and globals that must be scanned."""
     return items * _SCANNING_AN_ITEM
-
-
-class TooLittleWork(CompileError):
-    """Entering compiled code would take longer than the whole function does."""
 
 
 def loop_would_lose(where: Location) -> CompileError:

@@ -19,7 +19,7 @@ from anfray.frontend.syntax.source import Code
 from anfray.frontend.values import containers
 from anfray.frontend.values.base import Ref, Structure, Union, Value
 from anfray.frontend.values.types import type_of
-from anfray.ir.nodes import Apply, Graph, GraphKind, Node, Parameter
+from anfray.ir.nodes import Apply, Graph, GraphKind, Node
 from anfray.ir.types import NOTHING, ArrayType, ScalarType, TupleType
 
 MAX_INLINE_DEPTH = 150
@@ -170,7 +170,8 @@ class Recursion:
         """A path that stands for the last round's, so that the result only ever widens."""
         if self.returned is None:
             return []
-        return [self.returned.build(self.graph, [Parameter(type_, self.graph) for type_ in self.returned.types])]
+        graph = Graph("earlier rounds", GraphKind.FUNCTION, self.graph.location, self.graph.parent)
+        return [self.returned.build(graph, list(map(graph.add_parameter, self.returned.types)))]
 
     def call_again(self, values: Value) -> Value:
         it = self.it

@@ -14,6 +14,7 @@ from anfray.api.errors import Location
 from anfray.boundary.structure import MISSING, UNBOUND, fingerprint
 from anfray.frontend.builder import Builder
 from anfray.frontend.flow.paths import Path, Scope
+from anfray.frontend.values import either
 from anfray.frontend.values.base import Kind, Ref, Structure, Union, Value, kind_of, reference
 from anfray.frontend.values.queries import parts_of
 from anfray.frontend.values.types import class_of, type_of
@@ -35,6 +36,12 @@ class _Same:
 class _Passed:
     position: int
     type: Type
+
+
+@dataclass(frozen=True, slots=True)
+class _Either:
+    is_python: _Passed
+    number: _Passed
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,7 +187,11 @@ class Merge:
             return _Same(key, first)
         elif len({fingerprint(value) for value in present}) == 1:
             return _Same(fingerprint(first), first)
-        return self._pass(join_types([type_ for type_ in map(type_of, present) if type_]), column)
+        joined = join_types([type_ for type_ in map(type_of, present) if type_])
+        if not isinstance(joined, ScalarType) or joined.flavor is not Flavor.EITHER:
+            return self._pass(joined, column)
+        flags, numbers = zip(*((x, x) if x is MISSING else either.sides(x) for x in column), strict=True)
+        return _Either(self._pass(BOOL, list(flags)), self._pass(either.held_as(joined), list(numbers)))
 
     def _pass(self, type_: Type, column: Column) -> _Passed:
         self.types.append(type_)
@@ -232,6 +243,8 @@ class Merge:
                 return form.value
             if isinstance(form, _Passed):
                 return self.b.term(nodes[form.position])
+            if isinstance(form, _Either):
+                return either.from_sides(self.b, value(form.is_python), value(form.number), graph)
             if isinstance(form, _NewObject):
                 return reference(ids[form.position], form.cls)
             if isinstance(form, _Choice):

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 from anfray.api.errors import CompileError, Refusal
 from anfray.boundary.structure import fingerprint
 from anfray.frontend.builder import Builder
 from anfray.frontend.flow.paths import path_here, resume, subgraph
 from anfray.frontend.guesses import Unreachable
+from anfray.frontend.values import either
 from anfray.frontend.values.base import Kind, Ref, Structure, Value, kind_of
 from anfray.frontend.values.queries import parts_of
 from anfray.frontend.values.types import type_of
@@ -42,16 +43,20 @@ class _Callee:
 
 def _is_argument(value: Value) -> bool:
     """A number that is known at one call is passed all the same, as the next may have another."""
-    return isinstance(value, Term) or type(value) is float or (type(value) is int and abs(value) < 2**63)
+    return isinstance(value, Term) or type(value) in (float, int)
 
 
 def _is_result(value: Value) -> bool:
     return isinstance(value, Term)
 
 
+def _has_sides(value: Value) -> TypeGuard[Term]:
+    return either.is_either(value) and isinstance(either.sides(value).is_python, Term)
+
+
 def _form(value: Value, is_passed: Callable[[Value], bool]) -> Hashable:
     if is_passed(value):
-        return type_of(value)
+        return type_of(value), _has_sides(value)
     if type(value) is tuple or isinstance(value, Structure):
         return kind_of(value).merge_key(True), *(_form(part, is_passed) for part in parts_of(value))
     if isinstance(value, Ref) and value.is_callers:
@@ -62,10 +67,14 @@ def _form(value: Value, is_passed: Callable[[Value], bool]) -> Hashable:
 
 
 def _passed(value: Value, is_passed: Callable[[Value], bool]) -> list[Value]:
+    if _has_sides(value):
+        return list(either.sides(value))
     return [value] if is_passed(value) else [leaf for part in parts_of(value) for leaf in _passed(part, is_passed)]
 
 
 def _with_passed(value: Value, is_passed: Callable[[Value], bool], new: Iterator[Value]) -> Value:
+    if _has_sides(value):
+        return either.from_sides(value.builder, next(new), next(new))
     if is_passed(value):
         return next(new)
     parts = [_with_passed(part, is_passed, new) for part in parts_of(value)]

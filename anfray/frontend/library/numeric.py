@@ -14,7 +14,7 @@ from anfray.frontend.constants import require_known
 from anfray.frontend.flow.control import without_unions
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import runtime_lists
-from anfray.frontend.values import queries
+from anfray.frontend.values import either, queries
 from anfray.frontend.values.base import Operand, Ref, Structure, Union, Value, refuse_unsupported
 from anfray.frontend.values.queries import is_array, is_exactly, is_numeric, is_runtime_list, is_scalar, is_structure
 from anfray.frontend.values.types import array_type_of, class_name, dtype_of, flavor, ndim, scalar_type
@@ -36,6 +36,8 @@ def as_dtype(b: Builder, value: Value) -> DType:
 
 def convert(b: Builder, value: Value, to: ScalarType) -> Any:
     """A scalar as another, the way `int(x)` or `np.uint8(x)` does for a Python scalar."""
+    if either.is_either(value):
+        value = either.sides(value).number
     source = scalar_type(value)
     if source.cls is to.cls and (source == to or not isinstance(value, Term)):
         return value
@@ -91,7 +93,7 @@ def to_dtype(b: Builder, value: Term, dtype: DType) -> Term: ...
 def to_dtype(b: Builder, value: Value, dtype: DType) -> Any: ...
 def to_dtype(b: Builder, value: Value, dtype: DType) -> Any:
     """A NumPy scalar or an array of this dtype, not copied if it has it already. A Python int must fit."""
-    if flavor(value) is Flavor.PYTHON:
+    if flavor(value) is Flavor.PYTHON or (either.is_either(value) and np.can_cast(dtype_of(value), dtype)):
         return convert(b, value, ScalarType(dtype))
     if dtype_of(value) == dtype:
         return value
@@ -285,8 +287,7 @@ def _comparable(number: Value, other: DType) -> DType:
     return other if np.iinfo(other).min <= number <= np.iinfo(other).max else default_dtype(number)
 
 
-def apply_ufunc(b: Builder, ufunc: np.ufunc, *values: Value, dtype: DType | None = None, either: bool = False) -> Any:
-    """With `either`, a scalar result is one that Python's own operator might have given."""
+def apply_ufunc(b: Builder, ufunc: np.ufunc, *values: Value, dtype: DType | None = None) -> Any:
     if ufunc not in elementwise.UFUNCS:
         raise NoRule
     operands = [as_operand(b, value) for value in values]
@@ -294,6 +295,8 @@ def apply_ufunc(b: Builder, ufunc: np.ufunc, *values: Value, dtype: DType | None
         if queries.is_known(tuple(operands)):
             return b.evaluate(ufunc, *operands, dtype=dtype)
         operands = _beside_a_wide_int(b, ufunc, operands, dtype)
+    if ufunc in COMPARISONS and dtype is None and (compared := _by_value(b, ufunc, operands)) is not None:
+        return compared
     *dtypes, result = loop_dtypes(b, ufunc, operands, dtype)
     operands = [to_dtype(b, operand, dtype) for operand, dtype in zip(operands, dtypes, strict=True)]
     if ufunc is np.power and result.kind == "c" and type(values[1]) is int and 0 < values[1] < 100:
@@ -306,7 +309,31 @@ def apply_ufunc(b: Builder, ufunc: np.ufunc, *values: Value, dtype: DType | None
             is_negative = is_negative.reduce("logical_or")
         fine = b.compute(python.not_, convert(b, is_negative, ScalarType(BOOL_DTYPE, Flavor.PYTHON)))
         b.check(fine, ValueError, "Integers to negative integer powers are not allowed.")
-    return b.compute(elementwise.UFUNCS[ufunc], *operands, type_=ScalarType(result, Flavor.EITHER) if either else None)
+    return b.compute(elementwise.UFUNCS[ufunc], *operands)
+
+
+def _by_value(b: Builder, ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
+    """A comparison of integers with a Python int that only the run time knows, and that may have any size."""
+    is_int = [isinstance(x, Term) and dtype_of(x) == INT64 and flavor(x) is not Flavor.NUMPY for x in operands]
+    if not any(is_int) or any(dtype_of(x).kind not in "iu" for x in operands):
+        return None
+    on_python = python.COMPARISONS[COMPARISONS.index(ufunc)]
+    if all(map(is_scalar, operands)):
+        return convert(b, b.compute(on_python, *(convert(b, x, INT) for x in operands)), ScalarType(BOOL_DTYPE))
+    number, array = convert(b, operands[is_int.index(True)], INT), operands[is_int.index(False)]
+
+    def in_order(for_array: Value, for_number: Value) -> list[Value]:
+        return [for_number if its else for_array for its in is_int]
+
+    with b.placed(None):
+        dtype = UINT64 if array.dtype == UINT64 else INT64
+        limits = np.iinfo(dtype)
+        fits = b.compute(
+            python.and_, b.compute(python.ge, number, limits.min), b.compute(python.le, number, limits.max)
+        )
+        fitting = convert(b, b.compute(python.select, fits, number, 0), ScalarType(dtype))
+        otherwise = b.compute(on_python, *in_order(0, number))
+    return where(b, fits, apply_ufunc(b, ufunc, *in_order(array, fitting)), otherwise)
 
 
 def _beside_a_wide_int(b: Builder, ufunc: np.ufunc, operands: Sequence[Operand], dtype: DType | None) -> list[Any]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from anfray.api.errors import Refusal
+from anfray.boundary.reconstruct import Reconstruction
 from anfray.boundary.schema import Form, of_any_size
 from anfray.boundary.structure import UNBOUND, fingerprint, is_sparse_class
 from anfray.frontend.builder import Builder
@@ -18,9 +20,11 @@ from anfray.frontend.library.numeric import apply_ufunc, convert
 from anfray.frontend.library.probes import require_as_tested
 from anfray.frontend.library.python import complex_arithmetic
 from anfray.frontend.library.registry import ATTRIBUTES, Rule
+from anfray.frontend.reconstruct import Reconstructor
+from anfray.frontend.values import either
 from anfray.frontend.values.base import Kind, Operand, Plain, Precedence, RunTime, Value, kind_of_class
-from anfray.frontend.values.operators import BY_SYMBOL, Operator, fail_unsupported, operate
-from anfray.frontend.values.protocols import set_item, truth
+from anfray.frontend.values.operators import BY_SYMBOL, Operator, fail_unsupported, is_huge, operate
+from anfray.frontend.values.protocols import get_attribute, get_item, set_item, truth
 from anfray.frontend.values.queries import (
     is_array,
     is_instance,
@@ -31,11 +35,13 @@ from anfray.frontend.values.queries import (
     refuse_foreign,
 )
 from anfray.frontend.values.types import array_type_of, class_of, dtype_of, flavor, ndim, scalar_type, type_of
+from anfray.ir.operation import Operation
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import BOOL, COMPLEX, FLOAT, INT, SCALAR_TYPES, Flavor, ScalarType
 from anfray.ops import installed, linalg, python
 
 _BITWISE = ("&", "|", "^")
+_DIVISIONS = ("/", "//", "%")
 _PYTHON_TYPES = (BOOL, INT, FLOAT, COMPLEX)
 
 
@@ -66,11 +72,18 @@ class _Numeric(Kind):
 
 class _Scalar(_Numeric):
     def attribute(self, b: Builder, name: str) -> Value:
-        if flavor(self.value) is Flavor.EITHER and not hasattr(self.python_class(0).item(), name):
-            b.guesses.keep_apart()
+        if either.is_either(self.value):
+            return get_attribute(b, either.apart(b, self.value), name)
         return super().attribute(b, name)
 
+    def method_rule(self, name: str) -> tuple[Rule | None, str]:
+        if name == "bit_length" and type_of(self.value) == INT:
+            return (lambda b, x, /: b.compute(python.bit_length, x)), "int"
+        return super().method_rule(name)
+
     def get_item(self, b: Builder, index: Value) -> Value:
+        if either.is_either(self.value):
+            return get_item(b, either.apart(b, self.value), index)
         if issubclass(self.python_class, np.generic):
             return indexing.read(b, b.full(self.value, ()), index)
         return super().get_item(b, index)
@@ -79,7 +92,7 @@ class _Scalar(_Numeric):
         return cast(Int, convert(b, self.value, BOOL))
 
     def merge_key(self, is_apart: bool) -> Hashable:
-        if _is_beyond_64_bits(self.value):
+        if numeric.is_wide_int(self.value):  # It stays a constant, as a GPU could not hold it.
             return fingerprint(self.value)
         return scalar_type(self.value) if is_apart else dtype_of(self.value).name
 
@@ -94,6 +107,10 @@ class KnownNumber(_Scalar, Plain):
 
 @kind_of_class(*SCALAR_TYPES)
 class ScalarValue(_Scalar, Term, RunTime):
+    def describe(self, to: Reconstructor) -> Reconstruction:
+        is_shown = to.is_for_python and either.is_either(self)
+        return to.describe(either.apart(to.builder, self)) if is_shown else super().describe(to)
+
     def in_draft(self, b: Builder) -> Value:
         given = b.memo.scalar_inputs.get(self.node)
         return given.value if given and given.place in b.guesses.constant_inputs else self
@@ -167,11 +184,9 @@ def _on_python(b: Builder, op: Operator, operands: Sequence[Operand]) -> Value:
     common = max(types, key=_PYTHON_TYPES.index)
     if common == BOOL and op.symbol not in _BITWISE:
         common = INT
-    if op.is_comparison and common == INT and any(map(_is_beyond_64_bits, operands)):
-        return op.function(*(x if _is_beyond_64_bits(x) else 0 for x in operands))
     if op.is_comparison and set(types) == {INT, FLOAT}:
         # The comparison is exact, so an int is converted only if no rounding can come of it.
-        exact = [convert(b, x, FLOAT) if type(x) is int and b.evaluate(float, x) == x else x for x in operands]
+        exact = [convert(b, x, FLOAT) if _is_exactly_a_float(x) else x for x in operands]
         assert op.on_python is not None
         return b.compute(op.on_python, *exact)
     if common == COMPLEX and len(operands) == 2 and not op.is_comparison and installed.complex_arithmetic_is_c99():
@@ -184,12 +199,21 @@ def _on_python(b: Builder, op: Operator, operands: Sequence[Operand]) -> Value:
         def as_floats() -> Value:
             return b.compute(python.power, convert(b, x, FLOAT), convert(b, others[0], FLOAT))
 
-        return branch(b, b.compute(python.lt, others[0], 0), as_floats, lambda: b.compute(python.power, x, others[0]))
-    return b.compute(op.on_python, x, *others)
+        return branch(
+            b, b.compute(python.lt, others[0], 0), as_floats, lambda: _unless_huge(b, python.power, x, *others)
+        )
+    return _unless_huge(b, op.on_python, x, *others)
 
 
-def _is_beyond_64_bits(value: Value) -> bool:
-    return type(value) is int and not python.INT_MIN <= value <= python.INT_MAX
+def _is_exactly_a_float(value: Value) -> bool:
+    return type(value) is int and value.bit_length() < 1024 and float(value) == value
+
+
+def _unless_huge(b: Builder, op: Operation, *operands: Value) -> Value:
+    """`b.compute`, but it leaves to the run time what would take long to fold, on a path that may never run."""
+    if op in (python.power, python.lshift) and is_huge(operands):
+        return b.term(b.apply(op, list(map(b.node, operands)), INT, {}))
+    return b.compute(op, *operands)
 
 
 def _as_in_c99(b: Builder, op: Operator, x: Operand, y: Operand) -> Value:
@@ -212,23 +236,54 @@ def _on_numpy(b: Builder, op: Operator, operands: Sequence[Any]) -> Value:
     if op.symbol == "@":
         return matmul(b, *operands)
     scalars = all(map(is_scalar, operands))
-    either = scalars and all(flavor(x) is not Flavor.NUMPY for x in operands)
-    if either and not _same_in_both_flavors(op, operands):
-        b.guesses.keep_apart()
-    if scalars and type_of(operands[0]) == COMPLEX and dtype_of(operands[-1]) == numeric.FLOAT64:
+    if scalars and any(either.is_either(x) and dtype_of(x).kind == "c" for x in operands):
+        return operate(b, op, *(either.apart(b, x) for x in operands))
+    if scalars and all(flavor(x) is not Flavor.NUMPY for x in operands):
+        return _on_either(b, op, operands)
+    is_order = op.is_comparison and not op.is_equality  # Python's complex numbers have none, and leave it to NumPy.
+    if scalars and type_of(operands[0]) == COMPLEX and dtype_of(operands[-1]) == numeric.FLOAT64 and not is_order:
         return _on_python(b, op, [operands[0], convert(b, operands[1], FLOAT)])  # np.float64 is a float.
     if op.symbol == "**" and is_array(operands[0]) and is_numeric(operands[1]) and ndim(operands[1]) == 0:
         return _array_power(b, operands[0], numeric.unwrap(b, operands[1]))
-    return apply_ufunc(b, op.ufunc, *operands, either=either)
+    return apply_ufunc(b, op.ufunc, *operands)
 
 
-def _same_in_both_flavors(op: Operator, operands: Sequence[Value]) -> bool:
+def _on_either(b: Builder, op: Operator, operands: Sequence[Any]) -> Value:
+    """Python's operator applies if each operand turns out to be Python's, and NumPy's otherwise."""
+    flags = [flag for flag, _ in map(either.sides, operands) if flag is not True]
+    with b.placed(None):
+        are_pythons = functools.reduce(functools.partial(b.compute, python.and_), flags)
+
+    def on(wanted: Flavor) -> list[Any]:
+        return [either.with_flavor(b, x, wanted) for x in operands]
+
+    def on_python() -> Value:
+        return _on_python(b, op, on(Flavor.PYTHON))
+
+    if not isinstance(are_pythons, Term) or not _is_alike_in_both(op, operands):
+        return branch(b, are_pythons, on_python, lambda: _on_numpy(b, op, on(Flavor.NUMPY)))
+    if op.symbol in _DIVISIONS:
+        with b.placed(None):
+            is_zero = b.compute(python.not_, truth(b, operands[1]))
+            fails = is_zero is not False and b.compute(python.and_, are_pythons, is_zero)
+            b.check(b.compute(python.not_, fails), ZeroDivisionError, "division by zero")
+        result = apply_ufunc(b, op.ufunc, *(numeric.to_dtype(b, x, numeric.FLOAT64) for x in operands))
+    else:
+        result = on_python()
+    # A node of its own, since the same result may come of other operands, with another flag.
+    type_ = ScalarType(dtype_of(result), Flavor.EITHER)
+    return either.from_sides(b, are_pythons, b.term(b.add([python.convert, b.node(result)], type_, {"to": type_})))
+
+
+def _is_alike_in_both(op: Operator, operands: Sequence[Value]) -> bool:
+    """But for a division by zero."""
     kinds = {dtype_of(x).kind for x in operands}
+    if op.is_comparison:  # Only Python compares an int with a float exactly.
+        is_exact = any(map(_is_exactly_a_float, operands))
+        return "c" not in kinds and (kinds != {"i", "f"} or is_exact)
     if kinds == {"b"}:
-        return op.symbol in _BITWISE or op.is_comparison
-    if op.symbol == "**" and kinds <= {"b", "i"}:
-        return type(operands[1]) is int and operands[1] >= 0
-    return "c" not in kinds
+        return op.symbol in _BITWISE
+    return "f" in kinds and "c" not in kinds and op.symbol != "**"
 
 
 def _array_power(b: Builder, base: Term, exponent: Operand) -> Value:

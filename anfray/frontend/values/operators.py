@@ -23,7 +23,7 @@ from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.flow.control import branch, each
 from anfray.frontend.library.numeric import BOOL_DTYPE, convert
 from anfray.frontend.syntax.source import Code
-from anfray.frontend.values import queries
+from anfray.frontend.values import either, queries
 from anfray.frontend.values.base import Ref, Structure, Union, Value, kind_of, refuse_unsupported
 from anfray.frontend.values.protocols import get_attribute, special_method, truth, usable
 from anfray.frontend.values.queries import is_array, is_instance, is_known, is_nan, is_numeric, is_plain_data, is_scalar
@@ -106,7 +106,7 @@ def _operate(b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
     may_be_special = len(operands) == 2 and not is_format and any(kind.has_special_methods for kind in kinds)
     if may_be_special and (result := _by_special_method(b, op, operands)) is not NotImplemented:
         return result
-    if is_plain_data(tuple(operands)) and not _is_huge(op, operands):
+    if is_plain_data(tuple(operands)) and not (op.symbol in ("**", "<<") and is_huge(operands)):
         return b.evaluate(op.function, *operands)
     for _, kind in sorted({kind.precedence: kind for kind in reversed(kinds)}.items()):
         if (result := kind.operate(b, op, operands)) is not NotImplemented:
@@ -151,9 +151,9 @@ def fail_unsupported(b: Builder, op: Operator, operands: Sequence[Value]) -> NoR
     b.fail(TypeError(f"unsupported operand type(s) for {op.symbol}: {names}"))
 
 
-def _is_huge(op: Operator, operands: Sequence[Value]) -> bool:
-    """Whether folding would take Python too long."""
-    return op.symbol in ("**", "<<") and all(type(x) is int for x in operands) and operands[1] > 4096  # type: ignore[operator]
+def is_huge(operands: Sequence[Value]) -> bool:
+    """Whether folding `**` or `<<` might take Python too long."""
+    return all(type(x) is int for x in operands) and operands[1] > 4096  # type: ignore[operator]
 
 
 def _by_special_method(b: Builder, op: Operator, operands: Sequence[Value]) -> Value:
@@ -262,8 +262,8 @@ def identical(b: Builder, x: Value, y: Value) -> Any:
             return case is not None and b.compute(python.eq, x.tag, case)
     if isinstance(x, Union):
         return each(b, (x, y), lambda x, y: identical(b, x, y))
-    if any(is_scalar(v) and flavor(v) is Flavor.EITHER for v in (x, y)) and is_scalar(x) and is_scalar(y):
-        b.guesses.keep_apart()
+    if any(map(either.is_either, (x, y))) and is_scalar(x) and is_scalar(y):
+        return identical(b, either.apart(b, x), either.apart(b, y))
     if class_of(x) is class_of(y) and any(map(queries.is_runtime_container, (x, y))):
         b.heap.make_growing(ref.id for ref in (x, y) if isinstance(ref, Ref) and _may_be_copies(b, ref))
         are_real = all(map(queries.is_runtime_container, (x, y)))
@@ -301,6 +301,6 @@ def _later_is_fresh(*arrays: Node) -> bool:
 
 def select(b: Builder, condition: Value, x: Value, y: Value) -> Any:
     """`x if condition else y`, for a Python bool and values that are already computed."""
-    if isinstance(condition, Term) and is_scalar(x) and type_of(x) == type_of(y):
+    if isinstance(condition, Term) and is_scalar(x) and type_of(x) == type_of(y) and not either.is_either(x):
         return b.compute(python.select, condition, x, y)
     return branch(b, condition, lambda: x, lambda: y)

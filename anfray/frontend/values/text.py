@@ -33,6 +33,7 @@ from anfray.frontend.flow.control import cases, each
 from anfray.frontend.library import polyfills
 from anfray.frontend.library.kinds import classes_in
 from anfray.frontend.reconstruct import Reconstructor
+from anfray.frontend.values import either
 from anfray.frontend.values.base import (
     Kind,
     Precedence,
@@ -145,6 +146,8 @@ def _snapshot(b: Builder, value: Value) -> Any:
     value = b.narrow(value)
     if isinstance(value, Union):
         return cases(b, value, lambda option: _snapshot(b, option))
+    if either.is_either(value):
+        return either.apart(b, value)
     if type(value) is tuple:
         return tuple(_snapshot(b, item) for item in value)
     if (method := _own_method(b, value, "__repr__")) is not MISSING:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from anfray.kernels import loop_ir
 from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.facts import INT64
-from anfray.kernels.loop_ir import Compute, Const, Handle, Value
+from anfray.kernels.loop_ir import Compute, Const, Exact, Handle, Value
 from anfray.kernels.nests import Footprint, defines
 
 _LONGEST_TRIP = 200
@@ -36,10 +37,34 @@ def _trip(loop: loop_ir.Loop) -> tuple[loop_ir.If, list[Any], loop_ir.Repeat]:
     if not isinstance(test, loop_ir.If) or not isinstance(test.then.exit, loop_ir.Repeat):
         raise Irregular
     trip = statements[:index] + test.then.statements
-    is_plain = all(isinstance(s, Compute | loop_ir.Load | loop_ir.Store | loop_ir.Check) for s in trip)
+    is_plain = all(isinstance(s, Compute | Exact | loop_ir.Load | loop_ir.Store | loop_ir.Check) for s in trip)
     if len(trip) > _LONGEST_TRIP or not is_plain:
         raise Irregular
     return test, trip, test.then.exit
+
+
+def _as_usual(b: LoopBuilder, trip: list[Any]) -> list[Any]:
+    """The trip of ints that fit 64 bits: what would be needed otherwise becomes a check."""
+    usual: dict[Value, Value] = {}
+    done: list[Any] = []
+
+    def known(value: Value) -> Value:
+        return usual.get(value, value)
+
+    for statement in trip:
+        if isinstance(statement, Exact):
+            usual.update(zip(statement.results, map(known, statement.usual), strict=True))
+            done.append(loop_ir.Check(known(statement.needed), OverflowError, (), b.location))
+        elif isinstance(statement, Compute):
+            args = tuple(map(known, statement.args))
+            if all(isinstance(arg, Const) for arg in args):
+                usual[statement.result] = b.compute(statement.op, *args, kind=statement.result.kind)
+            else:
+                done.append(replace(statement, args=args))
+        else:
+            names = [name for name in ("pointer", "value", "failed") if hasattr(statement, name)]
+            done.append(replace(statement, **{name: known(getattr(statement, name)) for name in names}))
+    return done
 
 
 class CountedLoop:
@@ -51,6 +76,8 @@ class CountedLoop:
         self.b = b
         self._guarded = guarded
         test, self.trip, back_edge = _trip(loop)
+        if guarded and any(isinstance(statement, Exact) for statement in self.trip):
+            self.trip = _as_usual(b, self.trip)
         self._definitions: dict[Value, Any] = {value: s for s in self.trip for value in defines(s)}
         self._definitions |= dict.fromkeys(loop.parameters)
         self.counter, self.stop = self._operands(test.condition, "lt") or (b.zero, b.zero)

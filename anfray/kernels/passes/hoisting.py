@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from anfray.kernels import arrays, loop_ir
 from anfray.kernels.builder import LoopBuilder
@@ -17,6 +17,7 @@ from anfray.kernels.loop_ir import Block, Handle, Value
 from anfray.kernels.nests import Nest, all_blocks, defines, inner_blocks, may_move, substitute, uses, written_pointer
 from anfray.kernels.passes.loops import State, carry, handles, items, new_state, trip_statements
 
+_Arithmetic: TypeAlias = loop_ir.Compute | loop_ir.Exact
 _MOST_REUSED = 8  # In one loop. Each keeps its buffers until the loop ends.
 _FEWEST_ELEMENTS = 128
 
@@ -32,11 +33,11 @@ def hoist_arithmetic(block: Block) -> None:
     block.statements = done
 
 
-def _invariants(block: Block, changing: set[Value]) -> Iterator[loop_ir.Compute]:
+def _invariants(block: Block, changing: set[Value]) -> Iterator[_Arithmetic]:
     """Takes them out of the block and its branches. Inner loops have given theirs up already."""
     kept = []
     for statement in block.statements:
-        if isinstance(statement, loop_ir.Compute) and changing.isdisjoint(statement.args) and may_move(statement):
+        if isinstance(statement, _Arithmetic) and changing.isdisjoint(uses(statement)) and may_move(statement):
             yield statement
             continue
         if isinstance(statement, loop_ir.If):
@@ -52,7 +53,7 @@ def reuse_array_work(b: LoopBuilder, body: Block) -> None:
     for loop in loops:
         changing, reused = set(loop.parameters), 0
         for block, statement in list(trip_statements(loop.body)):
-            if isinstance(statement, loop_ir.Compute) and changing.isdisjoint(statement.args):
+            if isinstance(statement, _Arithmetic) and changing.isdisjoint(uses(statement)):
                 continue
             changing.update(defines(statement))
             if reused == _MOST_REUSED or not _is_large_work(statement):

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
-from anfray.ir.types import ArrayType, Packing, ScalarType, Type
+from anfray.ir.types import INT, ArrayType, Packing, ScalarType, Type
 from anfray.kernels import arrays, loop_ir
 from anfray.kernels.arrays import Array, Operand
 from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.facts import INT64, MAX_DIM
 from anfray.kernels.loop_ir import Const, Handle, Value
 from anfray.kernels.translation.indexing import array_type_of
+from anfray.kernels.translation.integers import Integers
 from anfray.kernels.translation.survey import Survey
+from anfray.ops.python import INT_MAX, INT_MIN, INT_OVERFLOW
 from anfray.vm.sunk import Literal, Register
 
 
@@ -34,9 +36,12 @@ class Passing:
     the caller gets the input itself.
     """
 
-    def __init__(self, b: LoopBuilder, survey: Survey) -> None:
+    def __init__(self, b: LoopBuilder, survey: Survey, integers: Integers | None, fitting: Container[Register]) -> None:
         self.b = b
+        self.integers = integers  # Without them, a Python int is one int64.
         self.survey = survey
+        self.fitting = fitting  # The parameters and results of functions that are hoped to be ints of 64 bits.
+        self.misfits: set[Register] = set()  # Those of them that have proved not to be.
         self.inputs: list[Array] = []  # By origin. Callees cannot see them.
 
     def _has_origin(self, register: Register) -> bool:
@@ -44,6 +49,10 @@ class Passing:
 
     def constant(self, literal: Literal) -> Operand:
         b, declared = self.b, literal.type
+        if declared == INT and self.integers:
+            return self.integers.constant(literal.value or 0)
+        if declared == INT:
+            b.refuse(b.false if INT_MIN <= (literal.value or 0) <= INT_MAX else b.true, OverflowError, INT_OVERFLOW)
         if isinstance(declared, ScalarType):
             number = 0 if literal.value is None else literal.value
             parts = (number.real, number.imag) if declared.dtype.kind == "c" else (number,)
@@ -63,6 +72,8 @@ class Passing:
         return [b.value(Handle.OWNER), b.value(Handle.POINTER), *dims, *strides]
 
     def new_parts(self, register: Register) -> list[Value]:
+        if register.type == INT and self.integers:
+            return [self.b.value(INT64), *[self.b.value(INT64, cls=loop_ir.Excess)] * (register not in self.fitting)]
         if not self.survey.in_registers(register):
             return self._new_parts_in_memory(register.type)
         declared: Any = register.type
@@ -72,6 +83,9 @@ class Passing:
     def split(self, register: Register, operand: Operand) -> list[Value]:
         """The operand's parts, as `register` receives it."""
         b, declared = self.b, register.type
+        if isinstance(operand, tuple) and self.integers and register in self.fitting:
+            self.misfits.update([register] * (not self.integers.fits(operand)))
+            return [operand[0]]
         if isinstance(operand, tuple):
             return list(operand)
         assert isinstance(operand, Array) and isinstance(declared, ArrayType)
@@ -116,6 +130,8 @@ class Passing:
 
     def join(self, register: Register, parts: Iterator[Value]) -> Operand:
         """Takes as many parts as the register has."""
+        if register.type == INT and self.integers:
+            return next(parts), self.b.zero if register in self.fitting else next(parts)
         if not self.survey.in_registers(register):
             return self._join_in_memory(register, parts)
         b, declared = self.b, register.type
@@ -127,10 +143,21 @@ class Passing:
         array.origin = next(parts) if self._has_origin(register) else None
         return array
 
-    def receive(self, registers: Sequence[Register]) -> tuple[tuple[loop_ir.Boxed, ...], list[Operand]]:
-        """Boxes for Python to fill, and what they will hold. Place the boxes before the statements that this emits."""
-        boxes, operands = [], []
-        for register in registers:
+    def receive(
+        self, registers: Sequence[Register], int64s: Container[int] = (), counts: Container[int] = ()
+    ) -> tuple[tuple[loop_ir.Boxed, ...], list[Operand]]:
+        """Boxes for Python to fill, and what they will hold. Place the boxes before the statements that this emits.
+
+        The ints at the positions `int64s` fit 64 bits. Those at `counts` are no larger than a dimension, nor negative.
+        """
+        boxes: list[loop_ir.Boxed] = []
+        operands: list[Operand] = []
+        for position, register in enumerate(registers):
+            if register.type == INT and self.integers:
+                word = self.b.value(INT64, (0, MAX_DIM) if position in counts else None)
+                boxes.append(loop_ir.Boxed(INT, (word,)))
+                operands.append(self.integers.unpacked(word, fits=position in int64s))
+                continue
             parts = self._new_parts_in_memory(register.type)
             operand = self._join_in_memory(register, iter(parts))
             box = self.box(register.type, operand)
@@ -159,5 +186,6 @@ class Passing:
 
     def box(self, declared: Type, operand: Operand) -> loop_ir.Boxed:
         if isinstance(operand, tuple):
-            return loop_ir.Boxed(declared, operand)
+            is_packed = declared == INT and self.integers
+            return loop_ir.Boxed(declared, (self.integers.packed(operand),) if is_packed else operand)  # type: ignore[union-attr]
         return loop_ir.Boxed(declared, arrays.view_of(self.b, self._original(arrays.stored(self.b, operand))))

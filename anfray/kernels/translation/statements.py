@@ -16,9 +16,12 @@ from anfray.kernels.facts import LIMITS
 from anfray.kernels.loop_ir import Handle, Value
 from anfray.kernels.nests import values_of
 from anfray.kernels.translation import indexing, lowering_for, tiny_matrices
+from anfray.kernels.translation.integers import Integers
 from anfray.kernels.translation.lowerings import OperationUse
 from anfray.kernels.translation.passing import Passing
+from anfray.kernels.translation.small_ints import counting_of
 from anfray.kernels.translation.survey import Survey
+from anfray.ops import host, python
 from anfray.vm import sunk
 from anfray.vm.sunk import Literal, Register, Step
 
@@ -33,12 +36,36 @@ class _OpenLoop:
     varying: set[int]  # The parts that are passed round. The others are hoped to stay as they are.
 
 
-class UnitLowering:
-    def __init__(self, unit: sunk.Unit, has_routine: Callable[[str], bool]) -> None:
+def _compared_with_a_big_constant(step: Step) -> bool | None:
+    """The answer, if all other ints have 64 bits."""
+    if step.op not in python.COMPARISONS or any(arg.type != INT for arg in step.args):
+        return None
+    numbers = [getattr(arg, "value", 0) or 0 for arg in step.args]
+    return None if all(python.INT_MIN <= x <= python.INT_MAX for x in numbers) else step.op.run(*numbers)
+
+
+def translate(
+    unit: sunk.Unit, usual_shapes: Sequence[sunk.UsualShape], has_routine: Callable[[str], bool], has_big_ints: bool
+) -> tuple[loop_ir.Module, LoopBuilder]:
+    """The ints that functions take and give are hoped to fit 64 bits. If one may not, all is translated again."""
+    fitting = {x for callee in unit.callees for x in (*callee.parameters, *callee.results) if x.type == INT}
+    while True:
+        lowering = _UnitLowering(unit, has_routine, has_big_ints, fitting)
+        module = lowering.module(usual_shapes)
+        if not lowering.passing.misfits:
+            return module, lowering.b
+        fitting -= lowering.passing.misfits
+
+
+class _UnitLowering:
+    def __init__(
+        self, unit: sunk.Unit, has_routine: Callable[[str], bool], has_big_ints: bool, fitting: set[Register]
+    ) -> None:
         self.unit, self.has_routine = unit, has_routine
         self.b = LoopBuilder()
         self.survey = Survey(unit)
-        self.passing = Passing(self.b, self.survey)
+        self.integers = Integers(self.b) if has_big_ints else None
+        self.passing = Passing(self.b, self.survey, self.integers, fitting)
         self.operands: dict[Register, Operand] = {}
         self.loops: list[_OpenLoop] = []
         self.varying: dict[sunk.Loop, set[int]] = defaultdict(set)
@@ -59,7 +86,7 @@ class UnitLowering:
                 function.body.exit = loop_ir.Yield(tuple(self._yielded(procedure.body, procedure.results)))
         outputs: tuple[loop_ir.Boxed, ...] = ()
         with b.scope() as body:
-            inputs, operands = self.passing.receive(entry.parameters)
+            inputs, operands = self.passing.receive(entry.parameters, self.unit.int64_inputs)
             for register, operand in zip(entry.parameters, operands, strict=True):
                 self.operands[register] = operand
                 self.passing.note_input(register, operand)
@@ -134,27 +161,51 @@ class UnitLowering:
         return self._split(results, self._block(block))
 
     def _step(self, step: Step) -> None:
+        if not self.integers and (answer := _compared_with_a_big_constant(step)) is not None:
+            self.operands[step.results[0]] = (self.b.true if answer else self.b.false,)
+            return
         b, args = self.b, list(map(self._read, step.args))
         use = OperationUse(step.op, [arg.type for arg in step.args], step.result_type, step.attrs)
-        if (lowering := lowering_for(use, self.has_routine)) is None:
+        if (lowering := lowering_for(use, self.has_routine)) is None or self._raises_a_big_int(step, args):
             results = tiny_matrices.inline(b, step, args, self._callback) or self._callback(step, args)
             self.operands.update(zip(step.results, results, strict=True))
             return
-        result = lowering(b, step, *args, **step.attrs)
+        result: Any = self._on_ints(step, args) or lowering(b, step, *self._as_int64s(step, args), **step.attrs)
         if result is None:
             return
         (register,) = step.results
+        if register.type == INT and self.integers and len(result) == 1:
+            result = *result, b.zero
         if isinstance(result, Formula):
             result.order, result.memory = indexing.array_type_of(register).order, arrays.memory_of(register)
             if result.cost > _MAX_FORMULA_COST or not self.survey.may_be_formula(register):
                 result = arrays.stored(b, result)
         self.operands[register] = result
 
+    def _raises_a_big_int(self, step: Step, args: Sequence[Any]) -> bool:
+        ints = (x for arg, x in zip(step.args, args, strict=True) if arg.type == INT)
+        return step.op is host.fail and self.integers is not None and not all(map(self.integers.fits, ints))
+
+    def _on_ints(self, step: Step, args: Sequence[Any]) -> Operand | None:
+        if self.integers is None or not step.results:
+            return None
+        is_counter = step.op is python.lt and self.survey.is_small(step.args[0]) and self.integers.fits(args[0])
+        if is_counter and step.args[1].type == INT:
+            return self.integers.below(*args)
+        return self.integers.lower(step, args, is_small=self.survey.is_small(step.results[0]))
+
+    def _as_int64s(self, step: Step, args: Sequence[Any]) -> list[Operand]:
+        """As the lowerings of all other operations take them."""
+        pairs = zip(step.args, args, strict=True)
+        return [(self.integers.clamped(x),) if self.integers and arg.type == INT else x for arg, x in pairs]
+
     def _callback(self, step: Step, args: Sequence[Operand]) -> list[Operand]:
         boxes = tuple(self.passing.box(arg.type, operand) for arg, operand in zip(step.args, args, strict=True))
         callback = loop_ir.Callback(step, boxes, ())
         self.b.statements.append(callback)
-        callback.results, operands = self.passing.receive(step.results)
+        callback.results, operands = self.passing.receive(
+            step.results, counts=getattr(step.attrs.get("call"), "counts", ())
+        )
         return operands
 
     def _if(self, statement: sunk.If) -> None:
@@ -187,12 +238,15 @@ class UnitLowering:
             self.operands[register] = self.passing.join(declared, parts)
 
     def _loop(self, loop: sunk.Loop) -> None:
-        """Dimensions and strides are taken to be invariant. If one proves not to be, the body is translated again."""
+        """Dimensions, strides and excesses are taken to be invariant. If one is not, the body is translated again."""
         b = self.b
         directions = [self.survey.directions(loop, position) for position in range(len(loop.parameters))]
         positions = [position for position, changes in enumerate(directions) if changes]
         for register, arg in zip(loop.parameters, loop.args, strict=True):
             self.operands[register] = self._read(arg)
+        if self.integers and (counting := counting_of(loop)) and self.survey.is_small(counting.counter):
+            bounds: list[Any] = [self.operands[counting.counter], self._read(counting.stop)]
+            self.operands[counting.counter] = self.integers.first_position(*bounds)
         registers = [loop.parameters[position] for position in positions]
         current = _OpenLoop(registers, positions, self._split(registers, registers), self.varying[loop])
         outside = len(b.facts.ages)
@@ -222,8 +276,11 @@ class UnitLowering:
         for register, changes in zip(loop.registers, directions, strict=True):
             new = self.passing.new_parts(register)
             in_memory = new[0].kind is Handle.OWNER
-            loop.varying.update(range(len(parts), len(parts) + (min(2, len(new)) if in_memory else len(new))))
-            if register.type == INT and len(changes) == 1:
+            certain = 1 if register.type == INT else min(2, len(new)) if in_memory else len(new)
+            loop.varying.update(range(len(parts), len(parts) + certain))
+            excesses = range(len(parts) + 1, len(parts) + len(new))
+            fits = all(at not in loop.varying and self.b.known(loop.initial[at]) == 0 for at in excesses)
+            if register.type == INT and len(changes) == 1 and fits:
                 start = loop.initial[len(parts)]
                 low, high = (start, new[0]) if 1 in changes else (new[0], start)
                 self.b.facts.order(low, high, 0)

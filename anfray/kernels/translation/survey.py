@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType
 from anfray.kernels.arrays import SMALL, memory_of
+from anfray.kernels.translation import small_ints
 from anfray.ops import python
 from anfray.ops.arrays import arrange
 from anfray.vm import sunk
@@ -24,6 +25,7 @@ class Survey:
         self._stretches = 0
         for procedure in (unit.entry, *unit.callees):
             self._visit(procedure.body, None)
+        self._tallies, self._positions = small_ints.tallies(unit), small_ints.positions(unit)
         returned = Counter(memory_of(result).number for result in unit.entry.results)
         self.returned_inputs = {memory_of(register).number for register in unit.entry.parameters} & set(returned)
         # A copy in registers is a different array, so it will not do where the caller could see which one it has.
@@ -68,6 +70,10 @@ class Survey:
         memory, declared = memory_of(register), register.type
         small = isinstance(declared, ArrayType) and declared.size is not None and 0 < declared.size <= SMALL
         return small and not memory.written and memory.number not in self._keep_identity
+
+    def is_small(self, operand: Operand) -> bool:
+        """Whether a Python int may be required to fit 64 bits."""
+        return operand in self._tallies or operand in self._positions
 
     def directions(self, loop: sunk.Loop, position: int) -> set[int]:
         """How a loop's parameter may change on a trip: -1 if it may fall, 1 if it may rise."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
 
@@ -21,16 +22,25 @@ from anfray.backends.cpu.interop.making import can_make
 from anfray.backends.cpu.natives.registry import Writer
 from anfray.backends.cpu.natives.step import NativeStep, Parts, Surroundings, load_parts, part_types, store_parts
 from anfray.backends.cpu.signature import WORD, slot_bytes
-from anfray.backends.cpu.support import counting
+from anfray.backends.cpu.support import counting, ints
 from anfray.backends.cpu.support.records import FAIL, Deferred, Owner, State, call
 from anfray.boundary.callbacks import PythonCall
 from anfray.boundary.containers import containers_in
-from anfray.ir.types import BOOL, Type
+from anfray.ir.types import BOOL, INT, Type
 from anfray.kernels import OperationUse
 from anfray.vm.sunk import Step
 
 _Types: TypeAlias = tuple[Type, ...]
 _NATIVE_WORK = 8  # Cycles, unless the step spends more itself.
+
+
+def _on_int64s(writer: Writer, s: NativeStep, *args: Parts, **attrs: Any) -> list[Parts]:
+    """The natives compute with a Python int as with an int64, where containers only keep its word."""
+    for arg in args:
+        if arg.type == INT:
+            s.python_if(ints.looks_like_a_handle(arg.value))
+    results = writer(s, *args, **attrs)
+    return [Parts(INT, (ints.word_of_int64(s.state, x.value),)) if x.type == INT else x for x in results]
 
 
 class Callbacks:
@@ -98,7 +108,7 @@ class Callbacks:
             if writer := real_containers.writer_for(request):
                 return writer
         if writer := natives.writer_for(OperationUse(step.op, [x.type for x in args], step.result_type, step.attrs)):
-            return writer
+            return functools.partial(_on_int64s, writer)
         is_callable = isinstance(called := step.attrs.get("call"), PythonCall) and can_make(called.arguments)
         return library_calls.write_call if is_callable else None
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from anfray.backends.cpu.codegen import scalars
 from anfray.backends.cpu.codegen.callbacks import Callbacks
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue, Operand, StackSlot
 from anfray.backends.cpu.codegen.kernel import RenderedKernel, render_kernel
+from anfray.backends.cpu.codegen.narrow_trips import early_exacts
 from anfray.backends.cpu.codegen.pieces import PieceFrame, Sizes
 from anfray.backends.cpu.codegen.schedule import CYCLES_FOR_A_TRIP, KernelSchedule
 from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, VOID
@@ -23,7 +25,7 @@ from anfray.backends.cpu.failures import FIRST_SITE, Site, out_of_memory, too_de
 from anfray.backends.cpu.natives.step import Parts
 from anfray.backends.cpu.routines.views import LlvmView
 from anfray.backends.cpu.signature import WORD, slot_bytes
-from anfray.backends.cpu.support import counting
+from anfray.backends.cpu.support import counting, ints
 from anfray.backends.cpu.support.launches import OUT_OF_MEMORY, Span
 from anfray.backends.cpu.support.records import PARALLEL_WORK, Owner, State, call
 from anfray.backends.cpu.support.zeros import BYTES_PER_CYCLE
@@ -115,6 +117,7 @@ class _FunctionWriter:
         self.work = 0  # Rough cycles of the statements so far, not counting those that spend fuel themselves.
         self.fuel: StackSlot | None = None  # The state's fuel, while a loop of scalar work keeps it in a register.
         self.areas: dict[int, LlvmValue] = {}
+        self.starts_over: dict[loop_ir.Exact, str] = {}  # Where the trip is begun again, if one of these is needed.
 
     def write_main(self, source: loop_ir.Module) -> None:
         slots = self.f.args[1]
@@ -205,9 +208,12 @@ class _FunctionWriter:
 
     def fail_if(self, failed: LlvmValue, site: Site, details: Sequence[LlvmValue] = ()) -> None:
         with self.f.when(failed, likely=False):
-            for number, detail in enumerate(details):
-                self.f.store(self.state + (State.DETAILS + number * WORD), detail)
-            self.f.ret(FIRST_SITE + len(self.rendering.sites))
+            self._fail(site, details)
+
+    def _fail(self, site: Site, details: Sequence[LlvmValue]) -> None:
+        for number, detail in enumerate(details):
+            self.f.store(self.state + (State.DETAILS + number * WORD), detail)
+        self.f.ret(FIRST_SITE + len(self.rendering.sites))
         self.rendering.sites.append(site)
 
     def pass_on(self, status: LlvmValue) -> None:
@@ -288,15 +294,30 @@ class _FunctionWriter:
             self.fuel = self.f.variable(I64, State.fuel.get(self.state))
         head = self._target([parameter.kind for parameter in loop.parameters])
         end = self._target([result.kind for result in loop.results])
-        self._go(head, loop.args)
+        if early := early_exacts(loop):
+            # The trips come twice. The first copy takes every int to fit 64 bits, and leaves the rest to the second.
+            narrow = replace(head, label=self.f.label())
+            self._go(narrow, loop.args)
+            self._arrive(narrow, loop.parameters)
+            for excess in (each for each in loop.parameters if isinstance(each, loop_ir.Excess)):
+                self.f.jump_if(self.values[excess].ne(0), head.label, likely=False)
+                self.values[excess] = self.f.const(I64, 0)
+            self.starts_over = dict.fromkeys(early, head.label)
+            self._trips(loop, narrow, end)
+            self.starts_over, head.work_before = {}, self.work
+        else:
+            self._go(head, loop.args)
         self._arrive(head, loop.parameters)
-        self.loops.append(head)
-        self._block(loop.body, end)
-        self.loops.pop()
+        self._trips(loop, head, end)
         self._arrive(end, loop.results)
         if in_register and self.fuel is not None:
             State.fuel.set(self.state, self.fuel.get())
             self.fuel = None
+
+    def _trips(self, loop: loop_ir.Loop, head: _Target, end: _Target) -> None:
+        self.loops.append(head)
+        self._block(loop.body, end)
+        self.loops.pop()
 
     def _call(self, statement: loop_ir.Call) -> None:
         f, results = self.f, self.area(WORD * len(statement.results))
@@ -310,6 +331,34 @@ class _FunctionWriter:
         type_ = scalars.type_of_kind(statement.result.kind)
         self.values[statement.result] = scalars.compute(self.f, statement.op, self._all(statement.args), type_)
 
+    def _exact(self, statement: loop_ir.Exact) -> None:
+        f = self.f
+        if statement in self.starts_over:
+            with self._rarely(statement.needed):
+                f.jump(self.starts_over[statement])
+            self.values.update(zip(statement.results, self._all(statement.usual), strict=True))
+            return
+        variables = [f.variable(value.type, value) for value in self._all(statement.usual)]
+        with self._rarely(statement.needed):
+            if statement.op == "constant":
+                place = self.constant(cast(loop_ir.Const, statement.args[0]).value)
+                args = [f.load(PTR, State.constants.get(self.state) + WORD * place)]
+            else:
+                args = self._all(statement.args)
+            self.pass_on(ints.exactly(self.state, statement.op, *args))
+            for number, variable in enumerate(variables):
+                variable.set(f.load(variable.type, self.state + (State.EXACT + number * WORD)))
+        self.values.update(zip(statement.results, (variable.get() for variable in variables), strict=True))
+
+    @contextmanager
+    def _rarely(self, condition: loop_ir.Value) -> Iterator[None]:
+        with ExitStack() as tests:
+            if (rare := self.rendering.rare_parts.get(condition)) is not None:
+                tests.enter_context(self.f.when(self._get(rare), likely=False))
+                self.f.do('call void asm sideeffect "", ""()')  # Keeps LLVM from joining the two tests again.
+            tests.enter_context(self.f.when(self._get(condition), likely=False))
+            yield
+
     def _load(self, statement: loop_ir.Load) -> None:
         type_ = scalars.type_of_kind(statement.result.kind)
         self.values[statement.result] = self.f.load(type_, self._get(statement.pointer))
@@ -319,13 +368,8 @@ class _FunctionWriter:
 
     def _check(self, check: loop_ir.Check) -> None:
         dtypes = tuple(_SIZE if isinstance(each.kind, loop_ir.Handle) else each.kind for each in check.details)
-        site = Site(check.error, dtypes, check.location)
-        if (rare := self.rendering.rare_parts.get(check.failed)) is None:
-            self.fail_if(self._get(check.failed), site, self._all(check.details))
-            return
-        with self.f.when(self._get(rare), likely=False):
-            self.f.do('call void asm sideeffect "", ""()')  # Keeps LLVM from joining the two tests again.
-            self.fail_if(self._get(check.failed), site, self._all(check.details))
+        with self._rarely(check.failed):
+            self._fail(Site(check.error, dtypes, check.location), self._all(check.details))
 
     def new_buffer(self, size: LlvmValue, location: Location, zeroed: bool = False) -> LlvmValue:
         if zeroed:

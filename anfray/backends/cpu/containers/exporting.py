@@ -80,7 +80,7 @@ class Exporter:
         factory = [new_reference(f, maker.constant(each)) for each in self._layouts.factories.get(kind, ())]
         Owner.object.set(header, made := maker.called(maker.constant(kind.cls), factory))
         for entry in table.each_entry(header):
-            parts = [self._item(maker, table.key_cases(entry))]
+            parts = [self._item(maker, table.key_cases(maker.state, entry))]
             parts += [] if kind.cls is set else [self._item(maker, table.cells.cases(table.cell(entry)))]
             status = call(f, "PySet_Add" if kind.cls is set else "PyDict_SetItem", I32, made, *parts)
             maker.drop(*parts)

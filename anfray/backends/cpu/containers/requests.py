@@ -17,6 +17,7 @@ from anfray.boundary.reconstruct import FromValues, Reconstruction, Shared
 from anfray.boundary.schema import Form, of_any_size
 from anfray.boundary.structure import Compound, Fixed, is_mutable, with_leaves
 from anfray.ir.types import INT, SCALAR_TYPES, ArrayType, ObjectType, ScalarType, Type
+from anfray.kernels.loop_ir import is_own_word
 from anfray.vm.sunk import Step
 
 _FUNCTIONS: dict[Any, str] = {np.array: "array", operator.is_: "is", order_of: "order"}
@@ -38,7 +39,7 @@ class Request(NamedTuple):
                 type_: Any = self.types[position]
                 return of_any_size(type_) if isinstance(type_, ArrayType) else normal_form(type_)
             case Fixed(value):
-                is_number = type(value) in SCALAR_TYPES and (type(value) is not int or -(2**63) <= value < 2**63)
+                is_number = type(value) in SCALAR_TYPES and (type(value) is not int or is_own_word(value))
                 return SCALAR_TYPES[type(value)] if is_number else None if type(value) is int else item
             case Shared(_, Compound() as contents) if contents.cls is not list:
                 return self.form_of(contents)

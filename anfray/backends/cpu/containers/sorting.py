@@ -1,7 +1,7 @@
 """Sorting a list of numbers, or of tuples of them, that lies in memory of its own.
 
 Each item becomes a record of unsigned words that are in the items' order, and then its position. A stable merge sort
-orders those. With a NaN the order depends on the algorithm, so Python is asked for it.
+orders those. With a NaN the order depends on the algorithm, and a big int's word does not tell it: Python is asked.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from anfray.backends.cpu.containers.sequences import Row
 from anfray.backends.cpu.interop.making import Maker
 from anfray.backends.cpu.natives.step import NativeStep, Parts
 from anfray.backends.cpu.signature import WORD
+from anfray.backends.cpu.support.ints import looks_like_a_handle
 from anfray.backends.cpu.support.objects import Object
 from anfray.backends.cpu.support.records import Header, Owner, call
 from anfray.boundary.callbacks import order_of
@@ -89,23 +90,25 @@ def write(s: NativeStep, request: Request, row: Row, values: Sequence[Parts], po
 
 
 def _write_records(row: Row, header: LlvmValue, records: LlvmValue, reverse: LlvmValue) -> LlvmValue:
-    """Gives whether there is a NaN."""
+    """Gives whether there is a NaN or a big int."""
     f = header.function
-    has_nan, place = f.variable(BOOL, False), f.variable(PTR, records)
+    needs_python, place = f.variable(BOOL, False), f.variable(PTR, records)
     with f.range(0, Header.length.get(header)) as position:
         for _, leaves in row.cells.cases(row.cell(header, position)):
             for number, leaf in enumerate(leaves):
                 if leaf.value.type.kind == "f":
-                    has_nan.set(has_nan.get() | leaf.value.ne(leaf.value))
+                    needs_python.set(needs_python.get() | leaf.value.ne(leaf.value))
                     bits = (leaf.value.to(F64) + 0.0).bitcast(I64)  # The zeros are equal.
                     word = bits ^ ((bits >> 63) | _TOP_BIT)
                 else:
                     word = leaf.value.to(I64) ^ _TOP_BIT
+                if leaf.type == types.INT:
+                    needs_python.set(needs_python.get() | looks_like_a_handle(leaf.value))
                 f.store(place.get() + WORD * number, word ^ -reverse.to(I64))
         last = place.get() + WORD * len(leaves_of(row.cells.forms[0]))
         f.store(last, position)
         place.set(last + WORD)
-    return has_nan.get()
+    return needs_python.get()
 
 
 def _ask_python(

@@ -26,7 +26,7 @@ from anfray.backends.cpu.containers.requests import Request, int_in, leaves_in
 from anfray.backends.cpu.interop.outcome import Outcome
 from anfray.backends.cpu.natives.step import NativeStep, Parts, part_types
 from anfray.backends.cpu.signature import WORD
-from anfray.backends.cpu.support import counting
+from anfray.backends.cpu.support import counting, ints
 from anfray.backends.cpu.support.records import Header
 from anfray.boundary.containers import ABSENT, pair, pairs_in
 from anfray.boundary.schema import Form
@@ -63,8 +63,9 @@ class Table:
         self.size = self._cell + (self.cells.size + -self.cells.size % WORD) * has_values
         self._constants: dict[Any, int] = {}
 
-    def words_of(self, f: LlvmFunction, key: Form, leaves: Sequence[Parts]) -> list[LlvmValue]:
-        numbers = (leaf.value.to(I64) for leaf in leaves)
+    def words_of(self, state: LlvmValue, key: Form, leaves: Sequence[Parts]) -> list[LlvmValue]:
+        f = state.function
+        numbers = (ints.word_of_int64(state, x.value) if x.type.cls is np.int64 else x.value.to(I64) for x in leaves)  # type: ignore[union-attr]
         return [
             f.const(I64, self._constants.setdefault(atom.value, len(self._constants)))
             if isinstance(atom, Fixed)
@@ -79,12 +80,16 @@ class Table:
     def cell(self, entry: LlvmValue) -> LlvmValue:
         return entry + self._cell
 
-    def key_cases(self, entry: LlvmValue) -> Iterator[tuple[Form, list[Parts]]]:
+    def key_cases(self, state: LlvmValue, entry: LlvmValue) -> Iterator[tuple[Form, list[Parts]]]:
         f = entry.function
+
+        def number(type_: ScalarType, word: LlvmValue) -> LlvmValue:
+            return ints.int64_of_word(state, word) if type_.cls is np.int64 else word.to(*part_types(type_))
+
         for case, key in enumerate(self.keys):
             with f.when(f.load(I64, entry).eq(case)) if len(self.keys) > 1 else nullcontext():
                 places = [(n, atom) for n, atom in enumerate(_atoms(key), 1) if not isinstance(atom, Fixed)]
-                yield key, [Parts(x, (f.load(I64, entry + WORD * n).to(*part_types(x)),)) for n, x in places]
+                yield key, [Parts(x, (number(x, f.load(I64, entry + WORD * n)),)) for n, x in places]
 
     def each_entry(self, header: LlvmValue) -> Iterator[LlvmValue]:
         f = header.function
@@ -141,7 +146,7 @@ class _Use:
         return form, leaves_in(self.f, item, self.values)
 
     def find(self) -> LlvmValue:
-        return self.table.find(self.header, self.table.words_of(self.f, *self.item(0)))
+        return self.table.find(self.header, self.table.words_of(self.s.state, *self.item(0)))
 
     def rebuild(self, header: LlvmValue) -> None:
         self.s.around.use_fuel(Header.used.get(self.header))
@@ -165,7 +170,7 @@ def _store(use: _Use) -> None:
         with f.when(Header.used.get(header).eq(Header.room.get(header)), likely=False):
             use.rebuild(header)
         key, leaves = use.item(0)
-        words, number, placed = table.words_of(f, key, leaves), Header.used.add(header, 1), f.label()
+        words, number, placed = table.words_of(use.s.state, key, leaves), Header.used.add(header, 1), f.label()
         for address, other in table.probe(header, words):
             # The place of a removed entry is taken over, or a key that comes and goes would make a long chain.
             f.jump_if(other.eq(0), free := f.label())
@@ -218,7 +223,7 @@ def _entry_at(use: _Use) -> list[Parts]:
         for offset, value in enumerate((header, position + 1, number.get() + 1)):
             f.store(saved + WORD * offset, value)
     entry, outcome = Header.items.get(header) + number.get() * table.size, Outcome(use.s)
-    for key, key_leaves in table.key_cases(entry):
+    for key, key_leaves in table.key_cases(use.s.state, entry):
         for form, leaves in table.cells.cases(table.cell(entry)):
             give(use.s, outcome, pair(key, form), [*key_leaves, *leaves])
     return outcome.results()

@@ -10,23 +10,27 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from anfray.backends.cpu.codegen.emitter import Operand
-from anfray.backends.cpu.codegen.types import I64
+from anfray.backends.cpu.codegen.emitter import LlvmValue, Operand
+from anfray.backends.cpu.codegen.types import BOOL, F64, I64
 from anfray.backends.cpu.containers.requests import Request
 from anfray.backends.cpu.containers.sequences import Row
 from anfray.backends.cpu.interop.outcome import Outcome
 from anfray.backends.cpu.natives.step import NativeStep, Parts, load_parts, part_types
 from anfray.backends.cpu.routines.views import each_index
-from anfray.backends.cpu.support.records import Header
+from anfray.backends.cpu.signature import WORD
+from anfray.backends.cpu.support import ints
+from anfray.backends.cpu.support.records import Header, State
 from anfray.boundary.containers import containers_in
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import Compound, Fixed, leaves_of
-from anfray.ir.types import ArrayType, DType, ObjectType, ScalarType, array_type
+from anfray.ir.types import FLOAT, INT, ArrayType, DType, ObjectType, ScalarType, array_type
+from anfray.ops.python import INT_TOO_LARGE
 from anfray.ops.scalar import Message
 
 _RAGGED = Message(
     ValueError, "setting an array element with a sequence. The requested array has an inhomogeneous shape"
 )
+_TOO_LARGE = Message(OverflowError, INT_TOO_LARGE)
 _MOST_DTYPES = 3
 _FLOAT64 = np.dtype("float64")
 
@@ -103,11 +107,11 @@ class Conversion:
             with f.when(functools.reduce(operator.or_, tests)):
                 type_ = array_type(dtype, [None] * ndim)
                 array = s.new_array(type_, [dim.get() for dim in dims])
-                self._fill(array, subject)
+                self._fill(s, array, subject)
                 outcome.give(self._forms.index(type_), [array])
         return outcome.results()
 
-    def _fill(self, array: Parts, subject: Parts) -> None:
+    def _fill(self, s: NativeStep, array: Parts, subject: Parts) -> None:
         f, dtype = subject.owner.function, array.view.dtype
         place = f.variable(array.view.pointer.type, array.view.pointer)
 
@@ -119,10 +123,24 @@ class Conversion:
 
         for _, leaf in self._walk(self._subject, [subject], 0, lambda axis, length: None):
             if isinstance(leaf.type, ScalarType):
-                put(leaf)
+                put(self._number(s, leaf.value) if leaf.type == INT else leaf)
                 continue
             with each_index(f, leaf.view.shape) as indices:
                 put(*load_parts(leaf.view.at(*indices), [ScalarType(leaf.view.dtype)]))
+
+    def _number(self, s: NativeStep, word: LlvmValue) -> Parts:
+        """An int as a float if a dtype of floats was asked for, and otherwise as an int64."""
+        f, exact = s.f, s.state + State.EXACT
+        as_float = self._empty.kind == "f" and self._asked is not None
+        number = f.variable(F64, word.to(F64)) if as_float else f.variable(I64, word)
+        with f.when(ints.looks_like_a_handle(word), likely=False):
+            s.around.pass_on(ints.exactly(s.state, "unpack", word))
+            excess, low = f.load(I64, exact), f.load(I64, exact + WORD)
+            if as_float:
+                s.around.pass_on(ints.exactly(s.state, "float", low, excess))
+            s.fail_if(f.load(BOOL, exact + WORD) if as_float else excess.ne(0), _TOO_LARGE)
+            number.set(f.load(F64, exact) if as_float else low)
+        return Parts(FLOAT if as_float else INT, (number.get(),))
 
     def _walk(
         self, form: Form, leaves: Sequence[Parts], axis: int, note_length: Callable[[int, Operand], None]

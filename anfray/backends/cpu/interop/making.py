@@ -17,6 +17,7 @@ from anfray.backends.cpu.constants import Made
 from anfray.backends.cpu.failures import RAISED
 from anfray.backends.cpu.natives.step import Parts, store_parts
 from anfray.backends.cpu.signature import WORD, Signature, slot_bytes
+from anfray.backends.cpu.support import ints
 from anfray.backends.cpu.support.objects import Object, new_reference, none
 from anfray.backends.cpu.support.records import Owner, State, call
 from anfray.boundary.reconstruct import FromValues, Invoke, Pick, Reconstruction, Shared, everything_in
@@ -125,8 +126,11 @@ class Maker:
         f, type_ = self.f, leaf.type
         if type_ == FLOAT:
             return self.new("PyFloat_FromDouble", leaf.value)
-        if type_ in (INT, BOOL):
-            return self.new("PyLong_FromLongLong" if type_ == INT else "PyBool_FromLong", leaf.value.to(I64))
+        if type_ == INT:
+            self.raised_if((made := ints.box(self.state, leaf.value)).eq(0))
+            return made
+        if type_ == BOOL:
+            return self.new("PyBool_FromLong", leaf.value.to(I64))
         if type_ == COMPLEX:
             return self.new("PyComplex_FromDoubles", *leaf.values)
         if isinstance(type_, ScalarType) and type_.dtype != np.bool_:  # NumPy's bools are two single objects.
@@ -142,5 +146,5 @@ class Maker:
         slots = f.stack(slot_bytes(type_) + WORD, WORD)
         store_parts(slots + WORD, [leaf])
         signature = self.constant(Made(Signature, ((type_,),)))
-        self.raised_if(call(f, "anfray.box", I32, signature, slots + WORD, slots).ne(0))
+        self.raised_if(call(f, "anfray.box", I32, self.state, signature, slots + WORD, slots).ne(0))
         return f.load(PTR, slots)

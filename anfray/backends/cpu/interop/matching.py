@@ -12,7 +12,7 @@ from anfray.backends.cpu.codegen.types import I32, I64, PTR, VOID
 from anfray.backends.cpu.interop.outcome import Outcome
 from anfray.backends.cpu.natives.step import NativeStep, Parts, load_parts
 from anfray.backends.cpu.signature import WORD, WRITABLE
-from anfray.backends.cpu.support import counting
+from anfray.backends.cpu.support import counting, ints
 from anfray.backends.cpu.support.objects import Array, DType, Object, external
 from anfray.backends.cpu.support.records import call
 from anfray.boundary.containers import is_container
@@ -97,9 +97,7 @@ class _Test:
         f = self.f
         self.require_class(found, form.cls)
         if form == INT:
-            overflow = f.stack(WORD, WORD)
-            number = Parts(form, (call(f, "PyLong_AsLongLongAndOverflow", I64, found, overflow),))
-            self.require(f.load(I32, overflow).eq(0))
+            number = Parts(form, (ints.unbox(self.s.state, found),))
         elif form == BOOL:
             number = Parts(form, (found.eq(external(f, "_Py_TrueStruct")),))
         else:

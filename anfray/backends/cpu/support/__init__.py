@@ -9,6 +9,7 @@ from anfray.backends.cpu.support.boxing import write_boxing
 from anfray.backends.cpu.support.buffers import write_owners, write_pool
 from anfray.backends.cpu.support.calls import write_calls
 from anfray.backends.cpu.support.entry import write_entry
+from anfray.backends.cpu.support.ints import write_ints
 from anfray.backends.cpu.support.launches import write_launches
 from anfray.backends.cpu.support.objects import write_objects
 from anfray.backends.cpu.support.steps import write_steps
@@ -29,6 +30,7 @@ def _write(module: LlvmModule) -> None:
         write_threads,
         write_zeros,
         write_objects,
+        write_ints,
         write_boxing,
         write_calls,
         write_launches,

@@ -10,6 +10,7 @@ from anfray.backends.cpu import signature as tags
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue
 from anfray.backends.cpu.codegen.types import F64, I8, I32, I64, PTR, VOID
 from anfray.backends.cpu.signature import RUN_TIME, WORD, WRITABLE
+from anfray.backends.cpu.support import ints
 from anfray.backends.cpu.support.buffers import IDLE_BYTES
 from anfray.backends.cpu.support.objects import Array, DType, Object, drop_references, external, new_reference, none
 from anfray.backends.cpu.support.records import Field, Owner, call, export
@@ -112,7 +113,7 @@ def _box_array(f: LlvmFunction, item: LlvmValue, slots: LlvmValue) -> LlvmValue:
     return view
 
 
-def _box_one(f: LlvmFunction, item: LlvmValue, slots: LlvmValue) -> LlvmValue:
+def _box_one(f: LlvmFunction, state: LlvmValue, item: LlvmValue, slots: LlvmValue) -> LlvmValue:
     tag = _Item.tag.get(item)
     with f.when(tag <= tags.OBJECT):
         owner = f.load(PTR, slots)
@@ -124,12 +125,17 @@ def _box_one(f: LlvmFunction, item: LlvmValue, slots: LlvmValue) -> LlvmValue:
     with f.when(tag.eq(tags.BOOL)):
         f.ret(call(f, "PyBool_FromLong", PTR, f.load(I8, slots).to(I64)))
     with f.when(tag.eq(tags.INT)):
-        f.ret(call(f, "PyLong_FromLongLong", PTR, f.load(I64, slots)))
+        f.ret(ints.box(state, f.load(I64, slots)))
     with f.when(tag.eq(tags.FLOAT)):
         f.ret(call(f, "PyFloat_FromDouble", PTR, f.load(F64, slots)))
     with f.when(tag.eq(tags.COMPLEX)):
         f.ret(call(f, "PyComplex_FromDoubles", PTR, f.load(F64, slots), f.load(F64, slots + WORD)))
     return call(f, "PyArray_Scalar", PTR, slots, _Item.dtype.get(item), f.const(PTR, 0))
+
+
+def _unbox_int(f: LlvmFunction, state: LlvmValue, slots: LlvmValue, number: LlvmValue) -> None:
+    f.store(slots, ints.unbox(state, number, failure=-1))
+    f.ret(0)
 
 
 def _unbox_one(
@@ -142,16 +148,17 @@ def _unbox_one(
         with f.when(tag.eq(tags.ARRAY)):
             f.store(slots + WORD, f.symbol(f.module.zeros("anfray.dead", DEAD_BYTES, exported=True)))
         f.ret(0)
+    with f.when(tag.eq(tags.INT)):
+        with f.when((number := call(f, "PyNumber_Long", PTR, given)).eq(0)):
+            f.ret(-1)
+        status = call(f, "unbox_int", I32, state, slots, number)
+        call(f, "Py_DecRef", VOID, number)
+        f.ret(status)
     with f.when(tag > tags.OBJECT):
         is_float = tag.eq(tags.FLOAT) & cls.eq(external(f, "PyFloat_Type"))
         with f.when(is_float | cls.eq(DType.cls.get(_Item.dtype.get(item)))):
             call(f, "memcpy", PTR, slots, given + Object.BYTES, DType.itemsize.get(_Item.dtype.get(item)))
             f.ret(0)
-        with f.when(tag.eq(tags.INT) & cls.eq(external(f, "PyLong_Type"))):
-            overflow = f.stack(WORD, WORD)
-            f.store(slots, call(f, "PyLong_AsLongLongAndOverflow", I64, given, overflow))
-            with f.when(f.load(I32, overflow).eq(0)):
-                f.ret(0)
         f.ret(call(f, "PyArray_Pack", I32, _Item.dtype.get(item), slots, given))
     with f.when(tag.eq(tags.ARRAY)):
         ndim, shape, strides = _array_parts(item, slots)
@@ -206,15 +213,16 @@ def write_boxing(module: LlvmModule) -> None:
     module.imports |= dict.fromkeys(numpy_api.NAMES, numpy_api.address)
     _write_allocator(module)
     module.shared("box_array", PTR, [PTR, PTR], _box_array)
-    module.shared("box_one", PTR, [PTR, PTR], _box_one)
+    module.shared("box_one", PTR, [PTR] * 3, _box_one)
+    module.shared("unbox_int", I32, [PTR] * 3, _unbox_int)
     module.shared("unbox_one", I32, [PTR] * 5, _unbox_one)
 
-    @export(module, "box", I32, PTR, PTR, PTR)
-    def box(f: LlvmFunction, signature: LlvmValue, slots: LlvmValue, objects: LlvmValue) -> None:
+    @export(module, "box", I32, PTR, PTR, PTR, PTR)
+    def box(f: LlvmFunction, state: LlvmValue, signature: LlvmValue, slots: LlvmValue, objects: LlvmValue) -> None:
         """Fills `objects` with references and returns 0, or leaves none there and returns -1 with an exception set."""
         walk = _Walk(signature, slots)
         with f.range(0, walk.count * WORD, WORD) as at:
-            value = call(f, "box_one", PTR, *walk.step())
+            value = call(f, "box_one", PTR, state, *walk.step())
             with f.when(value.eq(0)):
                 drop_references(f, objects, at)
                 call(f, "memset", PTR, objects, f.const(I32, 0), at)

@@ -15,6 +15,7 @@ from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, U64, VOID
 from anfray.backends.cpu.failures import CANCELLED, RAISED
 from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support.buffers import IDLE_BYTES
+from anfray.backends.cpu.support.ints import exactly
 from anfray.backends.cpu.support.objects import Object, drop_references, new_tuple
 from anfray.backends.cpu.support.records import (
     FAIL,
@@ -79,10 +80,11 @@ def _run(
     State.fuel.set(state, FUEL)
     State.threads.set(state, CallPlan.threads.get(plan))
     State.callbacks.set(state, plan + CallPlan.CALLBACKS)
-    for field in (State.thread_state, State.next_signal_check, State.cancelled, State.spare_owners):
+    for field in (State.thread_state, State.next_signal_check, State.cancelled, State.spare_owners, State.big_ints):
         field.set(state, 0)
     for field in (State.gil_dropped_at, State.keeps_gil_until, State.clock, State.scipy_errors, State.error_token):
         field.set(state, 0)
+    State.deferred.set(state, 0)
     State.context.set(state, context)
     State.constants.set(state, CallPlan.constants.get(plan))
     size = CallPlan.slot_bytes.get(plan) + count * Owner.BYTES
@@ -95,6 +97,8 @@ def _run(
         frame.set(block.get() + Owner.BYTES)
     inputs, boxed = frame.get(), f.variable(I32, -1)
     outputs, lenders = inputs + CallPlan.input_bytes.get(plan), inputs + CallPlan.slot_bytes.get(plan)
+    State.slots.set(state, inputs)
+    State.slot_bytes.set(state, CallPlan.slot_bytes.get(plan))
     f.jump_if(
         call(f, "anfray.unbox", I32, state, CallPlan.inputs.get(plan), inputs, args, count, lenders).ne(0), failed
     )
@@ -111,9 +115,11 @@ def _run(
         State.status.set(state, status.to(I64))
         call(f, "anfray.callback", I32, state, FAIL, state + State.status.offset)
         f.jump(failed)
-    boxed.set(call(f, "anfray.box", I32, CallPlan.outputs.get(plan), outputs, results))
+    boxed.set(call(f, "anfray.box", I32, state, CallPlan.outputs.get(plan), outputs, results))
     f.place(failed)
     call(f, "anfray.release_all", VOID, state)
+    with f.when(State.big_ints.get(state).ne(0)):
+        exactly(state, "free")
     with f.when(block.get().ne(0)):
         call(f, "anfray.give", VOID, block.get())
     call(f, "anfray.trim", VOID, IDLE_BYTES)
@@ -231,7 +237,7 @@ def write_calls(module: LlvmModule) -> None:
             LazyContext.made.set(context, call(f, "PyObject_VectorcallDict", PTR, *making, f.const(PTR, 0)))
             with f.when(LazyContext.made.get(context).eq(0)):
                 f.ret(RAISED)
-        args = _as_tuple(f, signature, lambda objects: call(f, "anfray.box", I32, signature, slots, objects))
+        args = _as_tuple(f, signature, lambda objects: call(f, "anfray.box", I32, state, signature, slots, objects))
         with f.when(args.eq(0)):
             f.ret(RAISED)
         pair = f.stack(2 * WORD, WORD)

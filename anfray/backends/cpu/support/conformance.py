@@ -58,9 +58,6 @@ def _has_form(f: LlvmFunction, walk: LlvmValue, node: LlvmValue, item: LlvmValue
             with f.when(number.ne(number), likely=False):
                 _Walk.has_nan.set(walk, True)
             f.ret(True)
-    with f.when(test.eq(tests.INT64)):
-        call(f, "PyLong_AsLongLongAndOverflow", I64, item, overflow := f.stack(WORD, WORD))
-        f.ret(f.load(I32, overflow).eq(0))
     with f.when(test.eq(tests.CLASS) | test.eq(tests.ANY)):
         f.ret(True)
     return call(f, "has_other_form", BOOL, walk, node, item)

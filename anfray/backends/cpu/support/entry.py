@@ -52,9 +52,11 @@ def _try_entry(f: LlvmFunction, entry: LlvmValue, args: LlvmValue, keywords: Llv
     result, running = f.variable(PTR, f.const(I64, _MISSED).to(PTR)), entry + _Entry.checks_end.get(entry)
     holds = _follow(f, entry + _Entry.STEPS, running, registers)
     with f.when(holds & call(f, "PyErr_Occurred", PTR).eq(0)) as otherwise:
-        result.set(0)
-        with f.when(_follow(f, running, entry + _Entry.steps_end.get(entry), registers)):
+        with f.when(_follow(f, running, entry + _Entry.steps_end.get(entry), registers)) as has_failed:
             result.set(new_reference(f, f.load(PTR, registers + _Entry.result.get(entry))))
+            has_failed()
+            with f.when(call(f, "PyErr_Occurred", PTR).ne(0)):
+                result.set(0)
         otherwise()
         call(f, "PyErr_Clear", VOID)
     drop_references(f, filled, filled_bytes)

@@ -99,9 +99,13 @@ class State:
     # While library calls have NumPy's error state set aside: the token that brings it back, and its context variable.
     error_token = Field(160, PTR)
     error_variable = Field(168, PTR)
+    big_ints = Field(176, PTR)  # Their table, or null until there is one.
+    slots = Field(184, PTR)  # Those of the inputs and outputs.
+    slot_bytes = Field(192)
+    EXACT = 200  # The two results of the last `ints.exactly`.
     # The arguments of the FAIL callback.
-    status = Field(176)
-    DETAILS = 184
+    status = Field(216)
+    DETAILS = 224
     BYTES = DETAILS + MAX_DETAILS * WORD
 
 
@@ -115,7 +119,7 @@ class Deferred:
 
 
 # Every program's first callbacks.
-LIMITS, REST, FAIL = 0, 1, 2
+LIMITS, REST, BIG_INTS, FAIL = range(4)
 
 # Work is counted in rough processor cycles.
 FUEL = 1 << 17  # Between polls.

@@ -259,7 +259,7 @@ def load_values(s: _Step) -> LlvmValue:
     return s.after(3) + length * WORD
 
 
-# Running a program, and its result. These fail only with an exception.
+# Running a program, and its result. These fail with an exception, unless the call is to start over.
 
 
 def _gathered(s: _Step, operand: int) -> tuple[LlvmValue, LlvmValue, LlvmValue]:

@@ -267,6 +267,8 @@ class _Renderer:
                     out("break;")
             case loop_ir.Call():
                 self.call(statement)
+            case loop_ir.Exact():
+                raise AssertionError("a GPU's code is lowered without big ints")
             case _:
                 assert_never(statement)
 

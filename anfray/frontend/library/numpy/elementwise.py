@@ -9,7 +9,7 @@ import numpy as np
 from anfray.boundary.structure import MISSING
 from anfray.frontend.arranging import in_fortran_order_if
 from anfray.frontend.builder import Builder
-from anfray.frontend.flow.control import branch
+from anfray.frontend.flow.control import branch, each
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import numeric
 from anfray.frontend.library.numeric import FLOAT64, apply_ufunc, as_array, as_operand, to_dtype
@@ -24,6 +24,7 @@ from anfray.frontend.library.numpy.common import (
 )
 from anfray.frontend.library.numpy.reductions import reduce
 from anfray.frontend.library.registry import apply_rule, attribute, method, rule
+from anfray.frontend.values import either
 from anfray.frontend.values.base import Operand, Value
 from anfray.frontend.values.operators import operate
 from anfray.frontend.values.protocols import truth
@@ -81,8 +82,6 @@ def _unless_idle(b: Builder, bound: Any, is_lower: bool, own: DType, promoted: D
         return bound
     end = "min" if is_lower else "max"
     limit = getattr(np.iinfo(own), end)
-    if isinstance(bound, Term) and not python.INT_MIN < limit < python.INT_MAX:
-        return bound
     widest = (-np.inf if is_lower else np.inf) if promoted.kind == "f" else getattr(np.iinfo(promoted), end)
     is_idle = bound <= limit if is_lower else bound >= limit
     return numeric.where(b, is_idle, promoted.type(widest), to_dtype(b, select(is_idle, 0, bound), promoted))
@@ -92,6 +91,8 @@ def _part(name: str) -> None:
     @rule(getattr(np, name))
     @attribute(np.ndarray, name)
     def part(b: Builder, value: Value, /) -> Value:
+        if either.is_either(value):
+            return each(b, [either.apart(b, value)], lambda x: part(b, x))
         value = value if is_scalar(value) else as_array(b, value)
         if dtype_of(value).kind == "c":
             return b.compute(getattr(python, name), value) if is_scalar(value) else b.emit(views.part, value, name=name)

@@ -15,10 +15,12 @@ from anfray.boundary.classes import has_own
 from anfray.boundary.structure import MISSING
 from anfray.frontend.builder import Builder
 from anfray.frontend.fallback.python_calls import call_python
+from anfray.frontend.flow.control import each
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import numeric
 from anfray.frontend.library.numeric import apply_ufunc, as_index, convert
 from anfray.frontend.library.registry import rule
+from anfray.frontend.values import either
 from anfray.frontend.values.base import Value, refuse_unsupported
 from anfray.frontend.values.operators import ABS, OPERATORS, Operator, operate
 from anfray.frontend.values.protocols import result_of, special_method, truth
@@ -109,6 +111,8 @@ def _pow(b: Builder, base: Value, exp: Value, mod: Value = None) -> Value:
 def _to_integer(ufunc: np.ufunc) -> Callable[[Builder, Value], Value]:
     def rounded(b: Builder, value: Value, /) -> Value:
         refuse_foreign(value, "floor", "ceil", "trunc")
+        if either.is_either(value) and dtype_of(value).kind != "f":
+            return each(b, [either.apart(b, value)], lambda x: rounded(b, x))
         if is_scalar(value) and dtype_of(value).kind in "biu" and (ufunc is np.rint or flavor(value) is Flavor.PYTHON):
             return convert(b, value, INT)
         return convert(b, apply_ufunc(b, ufunc, _real(b, value)), INT)
@@ -128,8 +132,8 @@ def _round(b: Builder, number: Value, ndigits: Value = None) -> Value:
         b.fail(TypeError(f"type {class_name(number)} doesn't define __round__ method"))
     if ndigits is None:
         return _to_integer(np.rint)(b, number)
-    if flavor(number) is Flavor.EITHER:
-        b.guesses.keep_apart()
+    if either.is_either(number):
+        return each(b, [either.apart(b, number)], lambda x: _round(b, x, ndigits))
     return call_python(
         b, "round", round, [number, ndigits], forms=[INT if type_of(number) == BOOL else scalar_type(number)]
     )
@@ -150,6 +154,12 @@ def _math_rule(function: Callable[..., float]) -> Callable[..., Value]:
             return operate(b, "/", apply(b, args[0]), apply(b, args[1]))
         if len(args) != op.arity:
             raise NoRule
+        if (
+            function in (math.log, math.log2, math.log10) and type_of(args[0]) == INT
+        ):  # It may be too large for a float.
+            surplus = b.call(max, 0, operate(b, "-", b.compute(python.bit_length, args[0]), 1023))
+            head = b.compute(op, _real(b, operate(b, ">>", args[0], surplus)))
+            return operate(b, "+", head, operate(b, "*", surplus, function(2)))
         return b.compute(op, *(_real(b, arg) for arg in args))
 
     return apply

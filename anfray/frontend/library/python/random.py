@@ -17,7 +17,6 @@ import numpy as np
 
 from anfray.boundary.callbacks import call_method
 from anfray.boundary.structure import Fixed
-from anfray.frontend.constants import require_known
 from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library.polyfills import polyfill
@@ -51,7 +50,6 @@ def _require(condition):
 
 
 def _integer(value):
-    """So that what is drawn below it fits in 64 bits."""
     _require(is_scalar(value) and dtype_of(value).kind in "iu" and np.can_cast(dtype_of(value), np.int64))
     _require(type(value) is not int or abs(value) < 2**63)
     return value
@@ -84,8 +82,7 @@ _method("random")(lambda b, generator, /: _call(b, generator, "random", FLOAT))
 
 @_method("getrandbits")
 def _getrandbits(b, generator, k, /):
-    _require(require_known(b, _integer(k), "the number of bits") < 64)
-    return _call(b, generator, "getrandbits", INT, k)
+    return _call(b, generator, "getrandbits", INT, _integer(k))
 
 
 @_method("randint")
