@@ -38,11 +38,15 @@ class Turns:
     def is_held(self) -> bool:
         return threading.get_ident() in self._running
 
+    def take_if_free(self) -> bool:
+        with self._lock:
+            return not self._waiting and self._enter()
+
     def take(self, is_cancelled: Callable[[], object]) -> bool:
         """Wait for a turn. Returns False if the call is cancelled first."""
+        if self.take_if_free():
+            return True
         with self._lock:
-            if not self._waiting and self._enter():
-                return True
             self._waiting.append(called := threading.Event())
         try:
             while not is_cancelled():

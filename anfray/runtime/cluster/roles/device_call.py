@@ -178,7 +178,7 @@ class DeviceCall:
 
     def _take_turn(self) -> bool:
         """False if the call has ended meanwhile."""
-        if self._turns is None or self._turns.is_held():
+        if self._turns is None or self._turns.is_held() or self._turns.take_if_free():
             return True
         self._connections.lock.release()
         try:
