@@ -54,6 +54,11 @@ def test_keys_of_tables_keep_their_meaning():
     np.testing.assert_array_equal(sales, [[1200, np.nan], [300, 4000.5]])
 
 
+def test_the_runtime_is_given_its_start_timeout():
+    with Pipeline(KEPT / "patient.yaml").runtime() as runtime:
+        assert runtime._engine.transport.setup.start_timeout == 900
+
+
 def test_it_fits_the_schema_and_uses_every_key():
     """When the format gains a key, add a second file that uses it."""
     schema = json.loads(json_schema())
