@@ -17,7 +17,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from outside_programs import ROOT, TOOLS, eventually, program, run, serving
-from prerequisites import missing
+from prerequisites import missing, need_module
 
 # Runs as process 1, with the machine's folder and then a command. It stays, to reap orphans.
 BOOT = """
@@ -148,6 +148,7 @@ def open_site(folder):
     """With sshd listening on the head, and anfray not installed there."""
     if os.geteuid():
         missing("root, to make namespaces")
+    need_module("ray")
     if not find_spec("aiohttp") and not (TOOLS / "jobs").exists():
         missing("Ray's job server: `make tools`")
     for name in ("ip", "nsenter", "rsync", "ssh", "unshare"):
