@@ -71,6 +71,10 @@ class TooLittleWork(CompileError):
     """Compiled code would cost more than it saves."""
 
 
+class StartedOver(CompileError):
+    """A call met a value that compiled code cannot hold. Pieces of the function would meet it too."""
+
+
 # A note on the error of a call that has changed nothing, and that met what only Python can do.
 MAY_START_OVER = "Python would now run this call, if it were a plain call of a jitted function that is not strict."
 

@@ -9,7 +9,16 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from anfray import runtime
-from anfray.api.errors import CompileError, LeftToPython, Location, Refusal, TooLittleWork, located, may_start_over
+from anfray.api.errors import (
+    CompileError,
+    LeftToPython,
+    Location,
+    Refusal,
+    StartedOver,
+    TooLittleWork,
+    located,
+    may_start_over,
+)
 from anfray.backends.cpu.big_ints import operations_on_objects
 from anfray.boundary.containers import CONTAINERS
 from anfray.boundary.scan import Scan
@@ -80,7 +89,7 @@ class Lenient(CompiledFunction[P, R]):
         except Exception as error:
             if self._settings.strict or not may_start_over(error):
                 raise
-            reason = CompileError(str(error), "avoid such values", self._where)
+            reason = StartedOver(str(error), "avoid such values", self._where)
         self._give_back(self._key(args, kwargs), reason)
         raise LeftToPython(reason, is_new=False)
 

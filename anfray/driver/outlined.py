@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from anfray import runtime
-from anfray.api.errors import CompileError, Location, PerformanceWarning, Refusal, TooLittleWork
+from anfray.api.errors import CompileError, Location, PerformanceWarning, Refusal, StartedOver, TooLittleWork
 from anfray.api.resident import Resident
 from anfray.api.targets import Target
 from anfray.boundary.scan import Scan
@@ -106,7 +106,8 @@ class Outlined:
         self.is_on_trial = not isinstance(reason, TooLittleWork)
 
     def twin(self) -> Any:
-        return self._family.twin_of(self._settings.function)
+        function = self._settings.function
+        return function if isinstance(self._reason, StartedOver) else self._family.twin_of(function)
 
     def end_trial(self, result: Any) -> None:
         """After the first call. A generator has not begun by then."""

@@ -28,13 +28,15 @@ if TYPE_CHECKING:
 class Call:
     """The caller's side of one call."""
 
-    __slots__ = ("leaves", "objects", "version", "written")
+    __slots__ = ("has_acted", "leaves", "objects", "version", "written")
 
     def __init__(self, version: Version, leaves: Sequence[Any], objects: Sequence[Any]) -> None:
         self.version, self.leaves, self.objects = version, leaves, objects
         self.written: dict[int, Written] = {}
+        self.has_acted = False
 
     def host(self, action: int, values: tuple[Any, ...]) -> None:
+        self.has_acted = True
         self._make(self.version.actions[action], values)
 
     def result(self, values: tuple[Any, ...]) -> Any:
@@ -48,7 +50,7 @@ class Call:
             is_users = not isinstance(action, BaseException)
             error = self._make(action, error.values) if is_users else copy.copy(action)
         is_beyond = not is_users and str(error) in BEYOND_COMPILED_CODE
-        if is_beyond and not any(segment.visible for segment in self.version.program.segments):
+        if is_beyond and not self.has_acted and not any(each.written for each in self.version.program.inputs):
             error.add_note(MAY_START_OVER)
         if self.version.names_lines and not is_users:
             name_line(error, fault.location)

@@ -28,8 +28,9 @@ INT_OVERFLOW = "a Python int has 64 bits on this device, and the result does not
 COMPLEX_POWER = "a negative float to a fractional power is complex: convert the base with complex() first"
 INT_TOO_LARGE = "Python int too large for NumPy's integers"
 INDEX_TOO_LARGE = "cannot fit 'int' into an index-sized integer"
+NAN_IDENTITY = "a container finds a NaN only by its identity, which numbers lack here: test with math.isnan"
 # Where compiled code fails with one of these, Python may go on: with a complex number, or an array of objects, say.
-BEYOND_COMPILED_CODE = (INT_OVERFLOW, COMPLEX_POWER, INT_TOO_LARGE, INDEX_TOO_LARGE)
+BEYOND_COMPILED_CODE = (INT_OVERFLOW, COMPLEX_POWER, INT_TOO_LARGE, INDEX_TOO_LARGE, NAN_IDENTITY)
 
 
 def _same(x: ScalarType, *others: ScalarType) -> ScalarType:

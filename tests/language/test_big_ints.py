@@ -262,7 +262,9 @@ def test_gradients_and_saved_programs(tmp_path):
 
 
 def roots(a, b, c):
-    return (-b + (b * b - 4 * a * c) ** 0.5) / (2 * a)
+    root = (-b + (b * b - 4 * a * c) ** 0.5) / (2 * a)
+    print(root)
+    return root
 
 
 @pytest.mark.with_python
@@ -282,14 +284,20 @@ def test_python_takes_over_where_a_result_has_another_type(function, usual, unus
     assert observe(af.jit(function, strict=True), unusual).error is not None
 
 
-def test_python_does_not_take_over_once_something_has_changed():
+def test_python_does_not_take_over_once_something_has_changed(capsys):
     def noted(out, x):
         out[0] += 1
         return x**0.5
 
+    def announced(x, n):
+        print("begun")
+        return sum((x + k) ** 0.5 for k in range(n))
+
     with pytest.raises(ValueError, match="complex"):
         af.jit(noted)(out := np.zeros(1), -1.0)
-    assert out[0] == 1
+    with pytest.raises(ValueError, match="complex"):
+        af.jit(announced)(-1.0, 500)
+    assert (out[0], capsys.readouterr().out) == (1, "begun\n")
 
 
 @pytest.mark.with_python

@@ -10,7 +10,7 @@ import types
 
 import numpy as np
 import pytest
-from oracle import cases, front_end_cases, raises, refused
+from oracle import cases, check, front_end_cases, raises, refused
 
 import anfray as af
 
@@ -303,3 +303,39 @@ def test_a_nan_is_never_looked_for_by_equality():
 @front_end_cases((np.array([np.nan]), math.nan, 1.0))
 def test_a_nan_that_can_be_no_other_object(array, x, y):
     return array[0] in (np.nan,), x * 1.5 in [np.nan], x in (y, 2.0), x in [x], float("nan") is np.nan
+
+
+def position_of_largest(a):
+    values = [x * 2 for x in a]
+    return values.index(max(values))
+
+
+def stored_then_sought(a):
+    x, seen = a[0] * 2, []
+    for _ in a:
+        seen.append(x)
+    return x in seen, seen.count(x), (x, 1) == (x if a[1] else a[1], 1)
+
+
+def counted_again_and_again(a):
+    x, counts = a[0] * 2, {}
+    for _ in a:
+        counts[x] = counts.get(x, 0) + 1
+    return list(counts.values())
+
+
+@pytest.mark.with_python
+@pytest.mark.filterwarnings("ignore::anfray.PerformanceWarning")
+@pytest.mark.parametrize("function", [position_of_largest, stored_then_sought, counted_again_and_again])
+def test_a_computed_nan_is_found_by_its_identity(function):
+    check(function, (np.ones(300),), (np.array([np.nan, *range(1, 300)]),), modes=[{"strict": False}])
+
+
+@cases((np.array([np.nan, 1, 1, np.nan] * 20), np.zeros(1)))
+def test_each_element_of_an_array_is_another_nan(a, out):
+    seen, keys = [], set()
+    for x in a:
+        if x not in seen:
+            seen.append(x)
+        keys.add(x)
+    out[0] = len(seen) + len(keys)

@@ -40,6 +40,7 @@ def emit_call(
         forms = [with_leaves(form, functools.partial(table.loosened, False)) for form in forms]
     results = TupleType((INT,) * (len(forms) != 1) + tuple(type_ for form in forms for type_ in leaves_of(form)))
     written, aliased = tuple(i for i, node in memory if writes(node)), tuple(i for i, _ in memory if aliases)
+    b.memo.passed_on.update(reconstructor.leaves if written and not listed else ())
     sight = table.sight_of(name) if listed else host.Sight.NONE
     call = PythonCall(name, function, arguments, tuple(forms), results, written, aliased, listed, sight)
     leaves = tuple(b.compute(host.library, *reconstructor.leaves, call=call))

@@ -194,6 +194,7 @@ class Merge:
         return _Either(self._pass(BOOL, list(flags)), self._pass(either.held_as(joined), list(numbers)))
 
     def _pass(self, type_: Type, column: Column) -> _Passed:
+        self.b.memo.passed_on.update(value.node for value in column if isinstance(value, Handle))
         self.types.append(type_)
         self.names.append(self._name)
         self._columns.append(column)

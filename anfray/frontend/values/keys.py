@@ -20,6 +20,7 @@ from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.flow.control import without_unions
 from anfray.frontend.values.base import Ref, Value, kind_of
 from anfray.frontend.values.containers import require_hashable
+from anfray.frontend.values.nans import rule_out_a_known_nan
 from anfray.frontend.values.queries import is_structure, is_tuple, parts_of
 from anfray.frontend.values.run_time_containers import Container
 from anfray.frontend.values.types import class_name
@@ -47,6 +48,8 @@ def _with_objects(b: Builder, key: Value) -> Value:
         return key
     made = b.memo.objects.get(Identity(key))
     if made is None or not b.sees(made.node):
+        if _is_float(key):
+            rule_out_a_known_nan(b, key)
         made = call_python(b, "same", same, [key], forms=[ANYTHING if _is_float(key) else ObjectType(str)])
         b.memo.objects[Identity(key)] = made
     return made

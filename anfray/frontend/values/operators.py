@@ -23,14 +23,13 @@ from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.flow.control import branch, each
 from anfray.frontend.library.numeric import BOOL_DTYPE, convert
 from anfray.frontend.syntax.source import Code
-from anfray.frontend.values import either, queries
+from anfray.frontend.values import either, nans, queries
 from anfray.frontend.values.base import Ref, Structure, Union, Value, kind_of, refuse_unsupported
 from anfray.frontend.values.protocols import get_attribute, special_method, truth, usable
 from anfray.frontend.values.queries import is_array, is_instance, is_known, is_nan, is_numeric, is_plain_data, is_scalar
 from anfray.frontend.values.types import class_name, class_of, dtype_of, flavor, type_of
 from anfray.ir.nodes import Apply, Node
 from anfray.ir.operation import Operation, Role
-from anfray.ir.primitive import TUPLE_GETITEM
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import BOOL, INT, Flavor
 from anfray.ops import python
@@ -90,7 +89,6 @@ ABS = Operator("abs()", operator.abs, python.absolute, np.absolute)
 BY_SYMBOL = {op.symbol: op for op in (*OPERATORS.values(), ABS)}
 
 _COMPARISONS = {"==": "eq", "!=": "ne", "<": "gt", "<=": "ge", ">": "lt", ">=": "le"}  # With their reflections.
-_PASS_ON = (TUPLE_GETITEM, python.select, python.convert)  # These may give a number that exists already.
 
 
 def operate(b: Builder, op: Operator | str, *operands: Value) -> Any:
@@ -202,20 +200,11 @@ def same_or_equal(b: Builder, x: Value, y: Value) -> Int:
 
     def compare(x: Value, y: Value) -> Int:
         if x is not y and class_of(x) is class_of(y) and is_scalar(x) and dtype_of(x).kind in "fc":
-            _rule_out_one_nan(b, x, y)
+            nans.rule_out_one_nan(b, x, y)
         return x is y or truth(b, operate(b, "==", x, y))
 
     found: Int = x is y or each(b, (x, y), compare)
     return found
-
-
-def _rule_out_one_nan(b: Builder, x: Value, y: Value) -> None:
-    """A container finds a NaN if it is the very same object, but numbers have no identity at run time."""
-    nodes = [each.node for each in (x, y) if isinstance(each, Term)]
-    if any(isinstance(node, Apply) and node.primitive not in _PASS_ON for node in nodes) or not nodes:
-        return  # It was just computed.
-    if is_nan(x) or is_nan(y) or (len(nodes) == 2 and not b.rely_on_no_nan(nodes)):
-        raise Refusal("a container finds a NaN only by its identity, which numbers lack here", "test with math.isnan")
 
 
 def is_generated(method: Value) -> bool:
@@ -302,5 +291,6 @@ def _later_is_fresh(*arrays: Node) -> bool:
 def select(b: Builder, condition: Value, x: Value, y: Value) -> Any:
     """`x if condition else y`, for a Python bool and values that are already computed."""
     if isinstance(condition, Term) and is_scalar(x) and type_of(x) == type_of(y) and not either.is_either(x):
+        b.memo.passed_on.update(map(b.node, (x, y)))
         return b.compute(python.select, condition, x, y)
     return branch(b, condition, lambda: x, lambda: y)
