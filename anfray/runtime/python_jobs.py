@@ -63,6 +63,12 @@ def python_job(runtime: Runtime, call: Callable[[], Any]) -> Job:
         finally:
             with lock:
                 is_running = False
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, None)
+                # An interrupt may be pending, so replace it and catch that. After withdrawing one, Python 3.11 would
+                # look for it for ever, and hang under any profiler or debugger.
+                try:
+                    while True:
+                        ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(_Interrupted))
+                except _Interrupted:
+                    pass
 
     return Job(work, [_EVERYTHING], rebinds=True)

@@ -120,6 +120,25 @@ def test_a_cancel_that_lands_in_a_finaliser_is_not_lost(monkeypatch):
     assert was_stopped
 
 
+PROFILED = """
+import sys
+import anfray as af
+
+with af.Runtime(ray=None) as runtime:
+    runtime.submit(af.jit(lambda numbers: next(numbers)), iter([1])).result()
+sys.setprofile(lambda frame, event, value: None)
+(lambda: print("profiled"))()
+"""
+
+
+def test_a_profiler_works_after_a_submitted_call(tmp_path):
+    (tmp_path / "script.py").write_text(PROFILED)
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    assert (
+        subprocess.check_output([sys.executable, tmp_path / "script.py"], env=environment, timeout=60) == b"profiled\n"
+    )
+
+
 SCRIPT = """
     import multiprocessing, pickle
     import dask, joblib, numpy as np, ray
