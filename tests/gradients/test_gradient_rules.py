@@ -11,7 +11,7 @@ from numpy_functions.numpy_cases import ARITHMETIC, MOVES, SIGNED
 
 import anfray as af
 from anfray.ir.types import FLOAT
-from anfray.ops import elementwise, python
+from anfray.ops import elementwise, installed, python
 
 FLOATS = "abvucszx"
 # Single precision is too coarse for differences. Lists that grow, and a write to what may be a copy, are refused.
@@ -53,6 +53,8 @@ GROUPS = {**MOVES, **ARITHMETIC, "signed": SIGNED}
 @pytest.mark.parametrize("group", GROUPS)
 def test_numpy_functions(group):
     cases = [case for case in cases_in(GROUPS[group]) if not UNFIT.search(case)]
+    if not installed.cross_takes_two_components():
+        cases = [case for case in cases if not ("np.cross" in case and ":2]" in case)]
     check(cases, [positive_arguments(3, 4), positive_arguments(5, 7)])
 
 
