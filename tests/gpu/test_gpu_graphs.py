@@ -67,8 +67,8 @@ def test_a_loop_of_products_returns_to_the_host_a_few_times_however_long_it_is(b
     x, w = arrays()
     call = on_device(counts, x, w, 1)
     for trips in (200, 300, 100):
-        (total,), launches = call(trips)
-        assert total == counts(x, w, trips) and launches < 30
+        (is_pythons, total, _), launches = call(trips)
+        assert (is_pythons, total) == (0, counts(x, w, trips)) and launches < 30
     assert built and max(built) <= 3  # One product, at the addresses that each call happened to have.
 
 

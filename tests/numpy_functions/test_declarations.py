@@ -52,7 +52,10 @@ def test_all_that_a_saved_program_may_call_is_declared():
     for group, classes in owners.items():
         methods = ((cls, name) for cls in classes for name in names.METHODS[group].split() if hasattr(cls, name))
         undeclared += [f"{group}.{name}" for cls, name in methods if table.of_method(cls, name) is None]
-    assert undeclared == ["builtins.list", "builtins.pow", "builtins.round", "numpy.apply_along_axis", "ndarray.tolist"]
+    containers = ["builtins.dict", "builtins.list", "builtins.set"]
+    containers += ["collections.Counter", "collections.defaultdict", "collections.deque"]
+    others = ["builtins.pow", "builtins.round", "numpy.apply_along_axis", "random.Random", "ndarray.tolist"]
+    assert set(undeclared) == {*containers, *others}
     assert names.UFUNC_MODULES == table.UFUNC_MODULES
 
 

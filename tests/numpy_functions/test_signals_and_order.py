@@ -222,7 +222,7 @@ def test_a_gpu_still_sorts_for_itself():
     ("expression", "named"), [("np.median(x * x)", "median"), ("np.convolve(x * x, x)", "correlate")]
 )
 def test_what_a_gpu_lacks_is_cut_to_the_cpu(expression, named):
-    assert f"no kernel for {named}" in str(jit(of(expression), target="GPU").explain(np.ones(5)))
+    assert f"{named} is native only on a CPU" in str(jit(of(expression), target="GPU").explain(np.ones(5)))
 
 
 def test_nothing_leaks():

@@ -31,7 +31,7 @@ from anfray.frontend.values.types import class_name, class_of, dtype_of, flavor,
 from anfray.ir.nodes import Apply, Node
 from anfray.ir.operation import Operation, Role
 from anfray.ir.terms import Int, Term
-from anfray.ir.types import BOOL, INT, Flavor
+from anfray.ir.types import BOOL, INT, SCALAR_TYPES, Flavor
 from anfray.ops import python
 
 
@@ -162,6 +162,10 @@ def _by_special_method(b: Builder, op: Operator, operands: Sequence[Value]) -> V
         if is_array(x):  # NumPy would apply the method to each element.
             raise Refusal(f"an array {op.symbol} a {class_name(y)} is not supported", "swap the operands")
         queries.refuse_foreign(y, "array", "getitem")
+        if not defines(
+            right, "__array_ufunc__", "__array_priority__"
+        ):  # NumPy does not defer, but passes on `x.item()`.
+            x = convert(b, x, SCALAR_TYPES[type(dtype_of(x).type(0).item())])
     tries = [(op.name, x, y), (reflected, y, x)]
     if op.symbol not in _COMPARISONS and left is right:
         del tries[1]
