@@ -60,7 +60,7 @@ cores.OWN_GROUPS /= "absent"
 print(af.jit(lambda x: (x * x).sum(), strict=True)(numpy.arange(4.0)))
 anfray.cli.app(["devices"])
 """
-    done = run_as("darwin", "sched_getaffinity memfd_create", code, tmp_path)
+    done = run_as("darwin", "sched_getaffinity", code, tmp_path)
     assert done.stdout.startswith(f"14.0\nCPU     {os.cpu_count()} cores") and done.returncode == 0, done.stderr
 
 
