@@ -15,6 +15,7 @@ KINDS: dict[Any, Any] = {dtype: dtype for dtype in DTYPES}  # One object per dty
 BOOL, INT64 = KINDS[np.dtype("bool")], KINDS[np.dtype("int64")]
 LIMITS: dict[Kind, Range] = {d: (int(np.iinfo(d).min), int(np.iinfo(d).max)) for d in DTYPES if d.kind in "iu"}
 MAX_DIM = 2**62
+MAX_ITEMS = 2**56  # Of a container. Each takes memory, where an array's axis may be broadcast.
 
 _ORDERINGS_KEPT = 4
 _MISSING = object()

@@ -38,6 +38,7 @@ class Integers:
     def __init__(self, b: LoopBuilder) -> None:
         self.b = b
         self._words: dict[Whole, Value] = {}  # That each was unpacked from.
+        self._naturals: dict[Whole, bool] = {}  # Those that may be big, but are not negative.
         self._lowerings: dict[Any, Callable[..., Element]] = {
             **{getattr(python, op): functools.partial(self._ring, op) for op in ("add", "sub", "mul")},
             **{getattr(python, op): functools.partial(self._compare, op) for op in ("eq", "ne", *_MIRRORED)},
@@ -131,7 +132,20 @@ class Integers:
         """The low part of the result depends only on those of the operands."""
         b = self.b
         needed = b.any(b.compute(f"{op}_overflows", x.low, y.low), self._exceeds(x, y))
-        return Whole(b.compute(op, x.low, y.low), *b.exact(needed, op, (*x, *y), b.zero))
+        result = Whole(b.compute(op, x.low, y.low), *b.exact(needed, op, (*x, *y), b.zero))
+        if op != "sub" and self._is_natural(x) and self._is_natural(y):
+            b.facts.learn(self._naturals, result, True)
+        return result
+
+    def _is_natural(self, x: Whole) -> bool:
+        return x in self._naturals or (self.fits(x) and self.b.facts.range(x.low)[0] >= 0)
+
+    def _divided(self, x: Whole, y: Whole) -> tuple[Value, Value]:
+        """The quotient and the remainder, if both ints fit."""
+        if x in self._naturals and (divisor := self._known(y) or 0) in range(1, 2**63) and divisor.bit_count() > 1:
+            return self.b.compute("quot", x.low, y.low), self.b.compute("rem", x.low, y.low)  # They need no rounding.
+        quotient, rest = arithmetic.floor_divmod(Real(self.b, x.low), Real(self.b, y.low))
+        return quotient.value, rest.value
 
     def _small(self, op: str, x: Whole, y: Whole) -> Whole:
         self._as_position(x)
@@ -202,16 +216,14 @@ class Integers:
         b = self.b
         self._divisor(y, operator.floordiv)
         needed = b.any(self._exceeds(x, y), b.all(b.eq(x.low, INT_MIN), b.eq(y.low, -1)))
-        quotient = arithmetic.floor_divmod(Real(b, x.low), Real(b, y.low))[0]
-        return self._exactly(needed, "floordiv", (x, y), (quotient.value, b.zero))
+        return self._exactly(needed, "floordiv", (x, y), (self._divided(x, y)[0], b.zero))
 
     def _mod(self, x: Whole, y: Whole) -> Whole:
         b, modulus = self.b, self._known(y)
         if modulus is not None and 0 < modulus <= 2**64 and modulus.bit_count() == 1:
             return self._bitwise("and", x, self.constant(modulus - 1))
         self._divisor(y, operator.mod)
-        usual = arithmetic.floor_divmod(Real(b, x.low), Real(b, y.low))[1].value
-        rest = self._exactly(self._exceeds(x, y), "mod", (x, y), (usual, b.zero))
+        rest = self._exactly(self._exceeds(x, y), "mod", (x, y), (self._divided(x, y)[1], b.zero))
         if not self.fits(y):
             return rest
         if (bounds := b.facts.range(y.low))[0] > 0:

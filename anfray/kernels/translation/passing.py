@@ -9,7 +9,7 @@ from anfray.ir.types import INT, ArrayType, Packing, ScalarType, Type
 from anfray.kernels import arrays, loop_ir
 from anfray.kernels.arrays import Array, Operand
 from anfray.kernels.builder import LoopBuilder
-from anfray.kernels.facts import INT64, MAX_DIM
+from anfray.kernels.facts import INT64, MAX_DIM, MAX_ITEMS
 from anfray.kernels.loop_ir import Const, Handle, Value
 from anfray.kernels.translation.indexing import array_type_of
 from anfray.kernels.translation.integers import Integers
@@ -148,13 +148,13 @@ class Passing:
     ) -> tuple[tuple[loop_ir.Boxed, ...], list[Operand]]:
         """Boxes for Python to fill, and what they will hold. Place the boxes before the statements that this emits.
 
-        The ints at the positions `int64s` fit 64 bits. Those at `counts` are no larger than a dimension, nor negative.
+        The ints at the positions `int64s` fit 64 bits. Those at `counts` are lengths or tags.
         """
         boxes: list[loop_ir.Boxed] = []
         operands: list[Operand] = []
         for position, register in enumerate(registers):
             if register.type == INT and self.integers:
-                word = self.b.value(INT64, (0, MAX_DIM) if position in counts else None)
+                word = self.b.value(INT64, (0, MAX_ITEMS) if position in counts else None)
                 boxes.append(loop_ir.Boxed(INT, (word,)))
                 operands.append(self.integers.unpacked(word, fits=position in int64s))
                 continue

@@ -12,7 +12,7 @@ from anfray.ir.types import INT
 from anfray.kernels import arrays, loop_ir
 from anfray.kernels.arrays import Formula, Operand
 from anfray.kernels.builder import Diverted, LoopBuilder
-from anfray.kernels.facts import LIMITS
+from anfray.kernels.facts import LIMITS, MAX_ITEMS
 from anfray.kernels.loop_ir import Handle, Value
 from anfray.kernels.nests import values_of
 from anfray.kernels.translation import indexing, lowering_for, tiny_matrices
@@ -206,6 +206,10 @@ class _UnitLowering:
         callback.results, operands = self.passing.receive(
             step.results, counts=getattr(step.attrs.get("call"), "counts", ())
         )
+        for position in getattr(step.attrs.get("call"), "indices", ()):  # The list has such an item.
+            index: Any = args[position]
+            if self.integers and step.args[position].type == INT and self.integers.fits(index):
+                self.b.facts.narrow(index[0], -MAX_ITEMS, MAX_ITEMS)
         return operands
 
     def _if(self, statement: sunk.If) -> None:
