@@ -109,6 +109,10 @@ class Builder(GraphBuilder, ABC):
         """Have the caller's process call a real function, in program order."""
 
     @abstractmethod
+    def overwrite_in_caller(self, function: Any, /, *numbers: Value) -> None:
+        """Likewise, where each call undoes the one before, so that only the last needs to be made."""
+
+    @abstractmethod
     def changed(self, change: Change) -> None:
         """An object has new contents, which the caller may be able to see."""
 

@@ -177,6 +177,12 @@ class _Translator(Interpreter):
         items = tuple(map(reconstructor.describe, (*args, *kwargs.values())))
         self._on_host(Invoke(Fixed(function), items, tuple(kwargs)), reconstructor)
 
+    def overwrite_in_caller(self, function: Any, /, *numbers: Value) -> None:
+        reconstructor = Reconstructor(self, original=self.caller.original)
+        self._on_host(
+            Invoke(Fixed(function), tuple(map(reconstructor.describe, numbers))), reconstructor, overwrites=True
+        )
+
     def want(self, owner: Ref, name: str) -> NoReturn:
         source, options = self.caller.sources[owner], self.caller.options
         assert isinstance(source, FromObjects)

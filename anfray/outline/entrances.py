@@ -23,7 +23,7 @@ from anfray.outline.contexts import PLACEMENT
 from anfray.outline.cursors import Cursor, combined
 from anfray.outline.numbering import LOOP_ENDED, NOT_ENTERED, RETURNED
 from anfray.outline.plans import COMPILING, Plan, plan_for
-from anfray.outline.wiring import Cells, Wiring, contents_of, new_keepers, value_in
+from anfray.outline.wiring import Cells, Wiring, clear_keepers, contents_of, new_keepers, value_in
 
 if TYPE_CHECKING:
     from anfray.outline.family import Outline
@@ -78,7 +78,7 @@ class EntranceSite:
             return raising
         else:
             if keepers:
-                keepers[0].fill(0)
+                clear_keepers(*keepers)
                 plan.keepers.append(keepers)
             if cursor is not None:
                 cursor.position = results[2]

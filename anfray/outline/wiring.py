@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from anfray.boundary.structure import UNBOUND
-from anfray.frontend.fallback.pieces import FIRST_KEPT_FLOAT, KEPT_CLASSES, RESULT, Piece
+from anfray.frontend.fallback.pieces import BIG_INT, FIRST_KEPT_FLOAT, KEPT_CLASSES, RESULT, Piece
 
 Cells = Sequence[CellType]
 contents_of = operator.attrgetter("cell_contents")
@@ -24,7 +24,13 @@ def value_in(cell: CellType) -> Any:
 
 
 def new_keepers(piece: Piece) -> list[Any]:
-    return [np.zeros(2 * len(piece.kept) + 2, np.int64), np.zeros(len(piece.kept) + 1)] if piece.keeps else []
+    count = len(piece.kept)
+    return [np.zeros(2 * count + 2, np.int64), np.zeros(count + 1), [None] * count] if piece.keeps else []
+
+
+def clear_keepers(ints: Any, floats: Any, big_ints: list[Any]) -> None:
+    ints.fill(0)
+    big_ints[:] = [None] * len(big_ints)
 
 
 def _picker(positions: Sequence[int]) -> Callable[[Cells], Cells]:
@@ -43,9 +49,11 @@ class Wiring:
         outputs = ([(next(slots), place(name)) for name in names] for names in piece.stops.values())
         self.stops = list(zip(resume_at, outputs, strict=True))
 
-    def restore(self, cells: Cells, ints: Any, floats: Any) -> None:
+    def restore(self, cells: Cells, ints: Any, floats: Any, big_ints: list[Any]) -> None:
         """After a failure: give the frame what the piece had assigned by then."""
         for index, place in enumerate(self._kept):
-            if number := ints[2 * index]:
+            if (number := ints[2 * index]) == BIG_INT:
+                cells[place].cell_contents = big_ints[index]
+            elif number:
                 value = floats[index] if number >= FIRST_KEPT_FLOAT else ints[2 * index + 1]
                 cells[place].cell_contents = KEPT_CLASSES[number - 1](value)

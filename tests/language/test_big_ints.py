@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from native_memory import live_buffers
-from oracle import agree, cases, observe, raises
+from oracle import agree, cases, check, observe, raises
 
 import anfray as af
 from anfray.backends.cpu.big_ints import operations_on_objects
@@ -343,3 +343,24 @@ def test_between_devices(devices, ray):
     with af.Runtime(devices, ray=ray):
         other = "CPU:1" if ray else "Ascend"
         agree(af.jit(grown, strict=True), grown, lambda: (np.full(4, 64, np.float32), 60, other))
+
+
+@cases((5,), raises(OverflowError, 2**70))
+def test_the_length_of_a_range(n):
+    return len(range(n))
+
+
+@pytest.mark.with_python
+@pytest.mark.parametrize("modulus", [2**64, 2**200])
+def test_a_handler_reads_a_big_int(modulus):
+    def guarded(n, modulus):
+        state, seen = 1, []
+        for i in range(n):
+            try:
+                state = state * 6364136223846793005 % modulus
+                state += 1 // (i % 500)
+            except ZeroDivisionError:
+                seen.append(state)
+        return state, seen
+
+    check(guarded, (3000, modulus), (3000, modulus), modes=[{"strict": False}])

@@ -12,6 +12,7 @@ from __future__ import annotations
 import ast
 import enum
 import functools
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeAlias
@@ -35,6 +36,7 @@ from anfray.frontend.values.base import Ref, Structure, Value, kind_of_class, st
 from anfray.frontend.values.known import Known
 from anfray.frontend.values.protocols import get_item, set_item
 from anfray.frontend.values.queries import is_numeric
+from anfray.frontend.values.text import itself
 from anfray.frontend.values.types import class_of
 from anfray.ops import python
 
@@ -63,7 +65,7 @@ class Item(enum.Enum):
 # The classes of the variables that a piece can keep for an exception's handler, numbered from 1.
 KEPT_CLASSES = (int, bool, np.int64, np.int32, np.int16, np.int8, np.uint32, np.uint16, np.uint8, np.bool_)
 KEPT_CLASSES += (float, np.float64, np.float32)  # type: ignore[assignment]
-FIRST_KEPT_FLOAT = 1 + KEPT_CLASSES.index(float)
+FIRST_KEPT_FLOAT, BIG_INT = 1 + KEPT_CLASSES.index(float), -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +120,7 @@ class Piece:
     """What to compile. It stands for a function, whose arguments and results are in this order.
 
     Arguments: for a loop, the first position, the end and the sources of its items; if it `keeps`, an array of
-    ints and one of floats; the `inputs`; the cells of the `shared` variables.
+    ints, one of floats, and a list; the `inputs`; the cells of the `shared` variables.
     Results: the number of the stop, a count of all loops' trips, the next position, then every stop's outputs in turn.
     An output is UNBOUND if it has not changed.
     """
@@ -129,6 +131,7 @@ class Piece:
     shared: tuple[str, ...]  # Closures may see these, or a handler, so every assignment goes to the real cell.
     # A handler may read these numbers. Each assignment puts its class's number at 2 * i in the ints, and the value at
     # 2 * i + 1 there, or at i in the floats. The last two ints are the next position, and the `try` that it is in.
+    # An int past 64 bits has the number BIG_INT, and lies at i in the list.
     kept: tuple[str, ...]
     tries: tuple[ast.Try, ...]  # Numbered from 1.
     stops: dict[Stop, tuple[str, ...]]  # The outputs of each.
@@ -162,7 +165,7 @@ class PieceSupervisor(Supervisor):
         self.piece, self.entrance = piece, piece.entrance
         self.tests_a_flag = False
         self._given: dict[str, Value] = {}
-        self._keepers: list[Value] = []
+        self._keepers: list[Any] = []
         self._trips: Ref | None = None
         self._try = 0
 
@@ -171,7 +174,7 @@ class PieceSupervisor(Supervisor):
         it.guesses.is_apart = True  # Python goes on with these numbers, so it matters which of them are NumPy's.
         bounds = (next(args), next(args)) if self.entrance.loop else (0, 0)
         sources = [next(args) for _ in range(_count_sources(piece.item))]
-        self._keepers = [next(args), next(args)] if piece.keeps else []
+        self._keepers = [next(args) for _ in range(3)] if piece.keeps else []
         self._given = {name: next(args) for name in piece.inputs}
         it.variables = {_POSITION: bounds[0]} | {name: next(args) for name in piece.shared}
         captured = code.definition.cells | it.guesses.captured.get(code.definition, set())
@@ -306,17 +309,25 @@ class PieceSupervisor(Supervisor):
         if name in self.piece.kept and self.is_own(it) and name not in it.frames[0].comprehension_names:
             each(it, [value], lambda option: self._keep(it, name, option))
 
-    def _keep(self, it: Interpreter, name: str, value: Value) -> None:
+    def _keep(self, it: Interpreter, name: str, value: Any) -> None:
         if class_of(value) not in KEPT_CLASSES:
             self.cannot_keep(name)
-        (ints, floats), index, number = (
-            self._keepers,
-            self.piece.kept.index(name),
-            1 + KEPT_CLASSES.index(class_of(value)),
-        )
-        with it.placed(None):
+        ints, floats, big_ints = self._keepers
+        index, number = self.piece.kept.index(name), 1 + KEPT_CLASSES.index(class_of(value))
+
+        def in_an_array() -> None:
             set_item(it, ints, 2 * index, number)
             set_item(it, *((floats, index) if number >= FIRST_KEPT_FLOAT else (ints, 2 * index + 1)), value)
+
+        def in_the_list() -> None:
+            set_item(it, ints, 2 * index, BIG_INT)
+            it.overwrite_in_caller(operator.setitem, itself(big_ints), index, value)
+
+        with it.placed(None):
+            fits = class_of(value) is not int or it.compute(
+                python.and_, value >= python.INT_MIN, value <= python.INT_MAX
+            )
+            branch(it, fits, in_an_array, in_the_list)
 
     def _note_place(self, it: Interpreter) -> None:
         if self.piece.tries:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from itertools import chain
 
 from anfray.boundary.classes import defines, has_own
@@ -33,7 +34,10 @@ def _len(b: Builder, value: Value, /) -> Value:
         b.fail(TypeError(f"object of type '{class_name(value)}' has no len()"))
     if has_own(class_of(value), "__len__"):
         raise NoRule
-    return length(b, value if isinstance(value, Container) else opened(b, value))
+    count = length(b, value if isinstance(value, Container) else opened(b, value))
+    if class_of(value) is range:
+        b.check(count <= sys.maxsize, OverflowError, "Python int too large to convert to C ssize_t")
+    return count
 
 
 @rule(range)
