@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ctypes
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
-from anfray.vm.sunk import Unit
+from anfray.vm.sunk import Step, Unit
 
 
 class Sharing(Protocol):
@@ -30,6 +30,23 @@ class Context:
     # Any thread may set it. Back edges and recursive calls poll it, and raise concurrent.futures.CancelledError.
     cancelled: ctypes.c_int32 = field(default_factory=ctypes.c_int32)
     sharing: Sharing | None = None
+    # By action and argument: the latest copy that the caller was given to keep, its device, and the array it is of.
+    copies: dict[int, dict[int, tuple[Any, Device, Any]]] | None = None
+
+    def note_copies(self, step: Step, device: Device, arrays: Sequence[Any], copies: Sequence[Any]) -> list[int]:
+        """For a device with memory of its own, at a host action. Gives the arguments that it must hold."""
+        is_kept = (getattr(getattr(arg, "memory", None), "written", False) for arg in step.args)
+        held = [at for at, kept in enumerate(is_kept) if kept and step.attrs.get("keeps") and arrays[at] is not None]
+        if held:
+            self.copies = {} if self.copies is None else self.copies
+            self.copies[step.attrs["action"]] = {at: (copies[at], device, arrays[at]) for at in held}
+        return held
+
+    def refresh_copies(self) -> None:
+        """After a failure, when the program can no longer tell the caller of its later writes."""
+        noted, self.copies = self.copies or {}, None
+        for copy, device, array in (each for entries in noted.values() for each in entries.values()):
+            copy[...] = device.download(array)
 
 
 # run(context, *inputs) -> outputs. Scalars are the host's own, arrays are the device's, and a dead value is None.

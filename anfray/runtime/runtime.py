@@ -58,12 +58,14 @@ def run_here(invocation: Invocation) -> Any:
     inputs = invocation.inputs
     wiring = _direct.get(invocation.program.key)
     runner = wiring.run if wiring and _are_plain(inputs) else _in_process.runner_on_card(invocation)
+    context = context_here(invocation.host)
     try:
         if runner is not None:
-            outputs = runner(context_here(invocation.host), *inputs)
+            outputs = runner(context, *inputs)
         else:
             outputs = _implicit.run(invocation, Cancellation(), sys.getrecursionlimit())
     except Fault as fault:
+        context.refresh_copies()
         errors = [invocation.error(fault)]
     else:
         return invocation.result(outputs)

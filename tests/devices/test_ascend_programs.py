@@ -138,3 +138,19 @@ def test_a_missing_device_fails_before_anything_runs(target, capsys):
 def test_remap_runs_the_same_program_without_the_device(target, remap):
     with af.Runtime(["CPU", "CPU", "Ascend"], ray=None, remap=remap):
         same(af.jit(placed(target))(start(3)), [200, -4, -2])
+
+
+def fills_what_it_has_stored(table, x, n, index):
+    table["buffer"] = x * 0
+    for _ in range(n):
+        table["buffer"] += x
+    doubled = (x * 2)[::-1].copy()
+    table["buffer"] = doubled if doubled[index] else x
+
+
+@pytest.mark.parametrize(("sink", "ray"), [(True, None), (False, None), (True, "local")])
+def test_a_stored_array_has_its_writes_after_a_failure(sink, ray):
+    table, compiled = {}, af.jit(fills_what_it_has_stored, target="Ascend", sink=sink, strict=True)
+    with af.Runtime(["CPU", "Ascend"], ray=ray), pytest.raises(IndexError):
+        compiled(table, np.ones(5000, np.float32), 3, 10**6)
+    assert table["buffer"].tolist() == [3] * 5000

@@ -185,3 +185,19 @@ def test_gpt2_with_random_weights():
     expected = gpt2.generate(model, prompt, 12)
     assert len(set(expected[4:])) > 4  # A model that repeats itself would prove little.
     np.testing.assert_array_equal(on_gpu(gpt2.generate)(model, prompt, 12), expected, strict=True)
+
+
+def fills_what_it_has_stored(table, x, n, index):
+    table["buffer"] = x * 0
+    for _ in range(n):
+        table["buffer"] += x
+    doubled = (x * 2)[::-1].copy()
+    table["buffer"] = doubled if doubled[index] else x
+
+
+@pytest.mark.parametrize("sink", [True, False])
+def test_a_stored_array_has_its_writes_after_a_failure(sink):
+    table = {}
+    with pytest.raises(IndexError):
+        af.jit(fills_what_it_has_stored, target="GPU", sink=sink, strict=True)(table, np.ones(5000), 3, 10**6)
+    assert table["buffer"].tolist() == [3] * 5000

@@ -118,6 +118,8 @@ class Simulator(Device):
             fetch(values[arg]) if isinstance(arg.type, ArrayType) and values[arg] is not None else values[arg]
             for arg in step.args
         ]
+        if step.op is host.on_host:
+            context.note_copies(step, self, [values[arg] for arg in step.args], args)
         declared = step.results[0].type if step.results else None
         if not isinstance(declared, ArrayType):
             results = run_step(step, args, context)

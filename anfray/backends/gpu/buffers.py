@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import cupy
@@ -17,7 +17,7 @@ _MOST_REMEMBERED = 256
 class Buffers:
     """An owner is a position in the table, counted from 1. A dropped buffer leaves its place empty."""
 
-    __slots__ = ("_peak", "counts", "pointers", "sizes")
+    __slots__ = ("_held", "_peak", "counts", "pointers", "sizes")
 
     def __init__(self, sizes: Iterable[int]) -> None:
         """Starts with the buffers that an earlier call came to need, so that this one need not pause for them."""
@@ -28,6 +28,7 @@ class Buffers:
             self.pointers, self.sizes = [], []
         self.counts = [0] * len(self.sizes)
         self._peak = 0
+        self._held: dict[object, Sequence[int]] = {}
 
     def table_bytes(self) -> int:
         return BUFFER.size * len(self.sizes)
@@ -58,6 +59,14 @@ class Buffers:
         self.sizes[index : index + 1] = [size]
         self.counts[index : index + 1] = [count]
         return index + 1
+
+    def hold(self, holder: object, owners: Sequence[int]) -> None:
+        """Keep the kernel from reusing these, in place of those that the holder had. Inputs need no count."""
+        for change, changed in (1, owners), (-1, self._held.get(holder, ())):
+            for owner in changed:
+                if owner > 0:
+                    self.counts[owner - 1] += change
+        self._held[holder] = owners
 
     def worth_starting_with(self) -> list[int]:
         return [size for size in self.sizes if size][:_MOST_REMEMBERED]

@@ -23,6 +23,7 @@ from anfray.backends.reference import run_step
 from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType, conform
 from anfray.kernels.loop_ir import Allocate, Call, Callback, Check, Routine, View
+from anfray.kernels.nests import values_of
 
 if TYPE_CHECKING:
     from anfray.backends.gpu.device import GpuDevice
@@ -234,6 +235,10 @@ class _Call:
         transfers = self.runner.device.transfers
         args = [boxes.boxer(boxed, site.request)(request, self.memory_of) for boxed in callback.args]
         copies = [transfers.download(arg) if isinstance(arg, cupy.ndarray) else arg for arg in args]
+        if held := self.context.note_copies(callback.step, self.runner.device, args, copies):
+            self.buffers.hold(
+                callback, boxes.picker([values_of(callback.args[at])[0] for at in held], site.request)(request)
+            )
         with np.errstate(all="ignore"):
             results = list(run_step(callback.step, copies, self.context))
         if callback.step.op.role is Role.WRITE:

@@ -133,7 +133,7 @@ class Attempt:
                     apply_change(inputs.items[number], change, read(items))
                 for action, final in values.pop(STORED, {}).items():
                     for copy, value in zip(self._order.actions.latest_values(action), final, strict=False):
-                        if not inputs.is_callers(copy):
+                        if value is not None and not inputs.is_callers(copy):
                             bring_up_to_date(copy, value)
         inputs.commit(written)
         return values

@@ -147,12 +147,17 @@ class DeviceValues:
         spelt = (speller := Speller(self.objects)).spell(values)
         return Stored(call, action, spelt, *self._tables(speller))
 
-    def end(self, end: End) -> Result:
+    def end(self, end: End, copied: Mapping[int, Mapping[int, Any]] | None = None) -> Result:
+        """`copied` has, by action and argument, the arrays on a card that the caller keeps copies of."""
+        copied = copied or {}
+        self._stored |= {action: tuple(map(arrays.get, range(max(arrays) + 1))) for action, arrays in copied.items()}
         left = {RAISED: self._raised, STORED: self._stored if end.failed else None}
         wanted = end.outputs or end.backups or self._written_objects or self._written_parcels or any(left.values())
         if not end.commit or not wanted:
             return Result(end.call, {}, {}, {}, {}, [], [], [])
         speller = Speller(self.objects)
+        for array in (array for arrays in copied.values() for array in arrays.values()) if end.failed else ():
+            speller.spell_array(array)  # Only NumPy's would be recognised.
         outputs = {number: spell_value(speller, self.by_number[number]) for number in end.outputs}
         outputs |= {number: speller.spell(values) for number, values in left.items() if values}
         changed = {}

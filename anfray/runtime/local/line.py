@@ -160,6 +160,9 @@ class LocalLine(Line):
 
     def end(self, outputs: Mapping[int, PeerId] | None, commit: bool) -> dict[Memory, Result]:
         try:
+            if outputs is None and commit:
+                self._context.refresh_copies()
+            self._context.copies = None
             return {
                 memory: values.end(End(0, [n for n, source in (outputs or {}).items() if source is memory], commit, []))
                 for memory, values in self._values.items()

@@ -269,7 +269,8 @@ class DeviceCall:
                 self._connections.send(DRIVER, self._worker.report(), message)
 
         try:
-            send(self.values.end(end))
+            copies, self._context.copies = self._context.copies or {}, None
+            send(self.values.end(end, {action: {at: x[2] for at, x in its.items()} for action, its in copies.items()}))
         except Exception as error:
             send(protocol.Trouble(self._number, str(error) or repr(error), is_last=True))
 
