@@ -24,6 +24,16 @@ from anfray.ops import host
 _Place: TypeAlias = tuple[str, int, str]  # A file, a line and a function.
 
 
+@dataclass(frozen=True)
+class _ByName:
+    name: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import pkgutil
+
+        return pkgutil.resolve_name, (self.name,)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class PythonCall(host.LibraryCall):
     name: str
@@ -46,6 +56,14 @@ class PythonCall(host.LibraryCall):
                 function, args = getattr(args[0], *function.args), args[1:]
             result = _call_from(location[:3], function, args, dict(keywords))
         return self.take_apart(result)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle would look for one of SciPy's ufuncs in every module, some of which warn when they are asked."""
+        name = getattr(self.function, "__name__", "")
+        is_special = (
+            type(self.function) is np.ufunc and getattr(sys.modules.get("scipy.special"), name, None) is self.function
+        )
+        return vars(self) | {"function": _ByName(f"scipy.special:{name}")} if is_special else vars(self)
 
     @property
     def counts(self) -> tuple[int, ...]:

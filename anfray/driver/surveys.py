@@ -10,7 +10,7 @@ from anfray.boundary.survey import Findings
 
 # In nanoseconds, as the cost model's are. None is read from a clock.
 _MOST_DEBT, _MOST_CREDIT = 2e6, 50e6
-_SLOW_CALL = 25_000  # A call that has a run-time container for an input never has a native entry.
+_SLOW_CALL = 70_000  # A call that has a run-time container for an input never has a native entry.
 _SAVED_BY_A_UNIT_OF_WORK = 2
 
 

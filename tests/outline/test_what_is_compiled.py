@@ -307,7 +307,7 @@ def recursive(n):
 @pytest.mark.filterwarnings("ignore::anfray.PerformanceWarning")
 @pytest.mark.parametrize(
     ("function", "argument"),
-    [(word_counts, ["a", "B", "b"] * 200), (clock_in_every_trip, 600), (short_inner_loops, 9000), (recursive, 20)],
+    [(word_counts, list("aBbCdEf") * 90), (clock_in_every_trip, 600), (short_inner_loops, 9000), (recursive, 20)],
 )
 def test_where_nothing_pays_later_calls_run_the_function_itself(function, argument):
     compiled = af.jit(function)

@@ -75,6 +75,7 @@ def _has_other_form(f: LlvmFunction, walk: LlvmValue, node: LlvmValue, item: Llv
         with f.when(
             item.ne(own) & test.eq(tests.WORD_OF_TEXT) & Object.cls.get(item).eq(external(f, "PyUnicode_Type"))
         ):
+            _Walk.items.add(walk, 15)  # It takes as long as so many numbers.
             f.ret(call(f, "PyObject_RichCompareBool", I32, item, own, f.const(I32, _EQUAL)).eq(1))
         f.ret(item.eq(own))
     with f.when(test.eq(tests.ARRAY)):
