@@ -17,7 +17,7 @@ test: setup
 	$(BIN)/python $(PYTEST) $(ARGS)
 
 # The NumPy and language tests on the oldest NumPy, and on the newest Python and NumPy. The oldest Python is CI's own.
-# The two slowest files, which `make test` has run whole, have little to do with either: only a part of one is repeated.
+# `make test` has run the slowest files whole. Only their parts that depend on a version are repeated.
 # The manual's table is that of the pinned NumPy.
 OLDEST_NUMPY := 2.1.0
 NEWEST_NUMPY := 2.6.0
@@ -25,8 +25,9 @@ NEWEST_PYTHON := 3.15
 BY_VERSION := tests/numpy_functions tests/language tests/cpu/test_random_draws.py \
   --ignore tests/language/test_large_functions.py --ignore tests/numpy_functions/test_numpy_page.py
 test-versions: versions
-	PYTHONPATH=$(CURDIR)/.tools/oldest $(BIN)/python $(PYTEST) $(BY_VERSION) -k 'not container_sequences' $(ARGS)
-	.tools/newest/bin/python $(PYTEST) $(BY_VERSION) -k 'not container_sequences or ints or order' $(ARGS)
+	PYTHONPATH=$(CURDIR)/.tools/oldest $(BIN)/python $(PYTEST) $(BY_VERSION) \
+	  -k 'not (container_sequences or odd_values or big_ints) or beside_numpys' $(ARGS)
+	.tools/newest/bin/python $(PYTEST) $(BY_VERSION) -k 'not container_sequences or order' $(ARGS)
 
 # What test-versions needs. Needs micromamba.
 versions: .tools/oldest.stamp .tools/newest.stamp
