@@ -1,6 +1,7 @@
 """What only the emulated card can be told to be: nearly full, slow, old, or one of two."""
 
 import ctypes
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -30,6 +31,7 @@ def ranks(x):
 def test_a_sort_that_runs_out_of_memory_is_a_device_error_that_holds_none(cupy, monkeypatch):
     compiled, x = af.jit(ranks, target="GPU", strict=True), cupy.asarray(whole(100_000, "i8"))
     pool = cupy.get_default_memory_pool()
+    gc.collect()  # What earlier tests have left would otherwise make room.
     monkeypatch.setattr(pool, "capacity", (before := pool.used_bytes()) + 2 * x.nbytes)
     with pytest.raises(af.DeviceError, match="GPU:0 is out of memory") as raised:
         compiled(x)

@@ -1,5 +1,6 @@
 """Starting and leaving a local Ray."""
 
+import importlib
 import os
 import re
 import shlex
@@ -81,6 +82,7 @@ with af.Runtime() as runtime:
 @pytest.mark.timeout(400)
 def test_a_local_ray_under_uv_with_one_core_and_little_memory(tmp_path):
     """One start of Ray serves them all. Ray knows `uv run` by the command line of an ancestor."""
+    importlib.import_module("ray")  # Where there can be none, this skips the test.
     if psutil.virtual_memory().available < 10e9:
         missing("10 GB of free memory")
     (tmp_path / "script.py").write_text(CONFINED)
