@@ -22,6 +22,7 @@ from anfray.backends.cpu.support.records import (
     FUEL,
     LIMITS,
     PARALLEL_WORK,
+    REST,
     Deferred,
     Field,
     Owner,
@@ -300,6 +301,12 @@ def write_calls(module: LlvmModule) -> None:
                 _restore_error_state(state)
                 with f.when(call(f, "PyErr_CheckSignals", I32).ne(0)):
                     f.ret(RAISED)
+            with (
+                f.when((crowded := State.is_crowded.get(state)).ne(0)),
+                f.when(Field(0, I32).get_atomic(crowded).ne(0)),
+                f.when(call(f, "anfray.callback", I32, state, REST, state + State.status.offset).ne(0)),
+            ):
+                f.ret(RAISED)
         with f.when(~keeps_gil & State.thread_state.get(state).eq(0)):
             call(f, "anfray.drop_gil", VOID, state)
             State.gil_dropped_at.set(state, now)
