@@ -125,5 +125,13 @@ PROGRAMS = [
 ]
 
 
+def fills_what_it_has_stored(table, x, n, index):
+    table["buffer"] = x * 0
+    for _ in range(n):
+        table["buffer"] += x
+    doubled = (x * 2)[::-1].copy()
+    table["buffer"] = doubled if doubled[index] else x
+
+
 def start(size):
     return np.arange(size, dtype=np.float32) % 7 - 3

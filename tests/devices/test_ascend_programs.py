@@ -4,7 +4,7 @@ import inspect
 
 import numpy as np
 import pytest
-from sunk_programs import branch_in_loop, start
+from sunk_programs import branch_in_loop, fills_what_it_has_stored, start
 
 import anfray as af
 
@@ -138,14 +138,6 @@ def test_a_missing_device_fails_before_anything_runs(target, capsys):
 def test_remap_runs_the_same_program_without_the_device(target, remap):
     with af.Runtime(["CPU", "CPU", "Ascend"], ray=None, remap=remap):
         same(af.jit(placed(target))(start(3)), [200, -4, -2])
-
-
-def fills_what_it_has_stored(table, x, n, index):
-    table["buffer"] = x * 0
-    for _ in range(n):
-        table["buffer"] += x
-    doubled = (x * 2)[::-1].copy()
-    table["buffer"] = doubled if doubled[index] else x
 
 
 @pytest.mark.parametrize(("sink", "ray"), [(True, None), (False, None), (True, "local")])

@@ -8,6 +8,7 @@ from os.path import abspath
 import numpy as np
 import pytest
 from array_programs import CASES, whole
+from devices.sunk_programs import fills_what_it_has_stored
 from generated.oracle import difference, observe
 from hard_cases import CASES as HARD_CASES
 
@@ -185,14 +186,6 @@ def test_gpt2_with_random_weights():
     expected = gpt2.generate(model, prompt, 12)
     assert len(set(expected[4:])) > 4  # A model that repeats itself would prove little.
     np.testing.assert_array_equal(on_gpu(gpt2.generate)(model, prompt, 12), expected, strict=True)
-
-
-def fills_what_it_has_stored(table, x, n, index):
-    table["buffer"] = x * 0
-    for _ in range(n):
-        table["buffer"] += x
-    doubled = (x * 2)[::-1].copy()
-    table["buffer"] = doubled if doubled[index] else x
 
 
 @pytest.mark.parametrize("sink", [True, False])
