@@ -19,6 +19,7 @@ from anfray.api.errors import CompileError, DeviceError, PerformanceWarning
 from anfray.api.targets import on
 from anfray.driver.gradient import grad, value_and_grad
 from anfray.driver.jit import jit, load
+from anfray.driver.vmap import vmap
 from anfray.observe.runtime import Runtime
 from anfray.runtime import DeviceArray, Parameter
 from anfray.runtime.checkpoints.reading import read_checkpoint
@@ -39,4 +40,5 @@ __all__ = [
     "stop_gradient",
     "summary",
     "value_and_grad",
+    "vmap",
 ]

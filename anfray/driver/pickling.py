@@ -81,6 +81,7 @@ def _script_functions(value: Any, seen: set[int]) -> Iterator[FunctionType]:
     parts: list[Any] = []
     if isinstance(value, JitWrapper | functools.partial | staticmethod | classmethod | property):
         parts = [getattr(value, name, None) for name in ("_function", "func", "__func__", "fget")]
+        parts += value.args if isinstance(value, functools.partial) else ()
     elif isinstance(value, Derivative):
         parts = list(value.parts)
     elif isinstance(value, type) and value.__module__ == "__main__":
