@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import string
+import time
 from abc import ABC, abstractmethod
 from enum import IntEnum
 from typing import Any, NoReturn
 
 from anfray.api.errors import Location, UserRaise
 from anfray.ir.operation import Operation, Role, Signature, Takes, always
-from anfray.ir.types import NOTHING, TupleType, Type
+from anfray.ir.types import FLOAT, NOTHING, TupleType, Type
 
 
 def _nothing(*args: Type, **attrs: Any) -> Type:
@@ -62,6 +63,13 @@ on_host = Operation(
     always,
     Role.HOST,
     saved_as=None,
+)
+
+
+# The time in seconds, by which a long loop tells that a checkpoint is due. Its operand is an earlier reading, which only
+# keeps two readings from being merged. Devices that each run their own copy of a loop must all be given one reading.
+clock = Operation(
+    "clock", Signature(Takes.FLOAT), lambda earlier: FLOAT, lambda earlier: time.time(), always, saved_as=None
 )
 
 

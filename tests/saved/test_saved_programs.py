@@ -47,7 +47,7 @@ def relax(u, tol):
 
 
 def test_every_operation_has_a_place_in_the_format():
-    own_steps = {host.library, host.on_host, host.fail, *markers.ALL}
+    own_steps = {host.clock, host.library, host.on_host, host.fail, *markers.ALL}
     native = {name for name, op in PRIMITIVES.items() if isinstance(op, Operation) and op not in own_steps}
     assert native == set(operations.SAVED)
 
