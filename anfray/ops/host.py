@@ -66,8 +66,8 @@ on_host = Operation(
 )
 
 
-# The time in seconds, by which a long loop tells that a checkpoint is due. Its operand is an earlier reading, which only
-# keeps two readings from being merged. Devices that each run their own copy of a loop must all be given one reading.
+# The time in seconds, by which a long loop tells that a checkpoint is due. Its operand is an earlier reading, and only
+# keeps two readings from being merged. Devices that each run a copy of a loop must all be given one reading.
 clock = Operation(
     "clock", Signature(Takes.FLOAT), lambda earlier: FLOAT, lambda earlier: time.time(), always, saved_as=None
 )
