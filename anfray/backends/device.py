@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from anfray.ops.exchange import Route
 from anfray.vm.sunk import Step, Unit
 
 
@@ -19,6 +20,14 @@ class Sharing(Protocol):
     is_crowded: ctypes.c_int32  # While it is set, long work must `rest` every few hundredths of a second.
 
     def rest(self) -> None: ...
+
+
+class TeamEndpoint(Protocol):
+    """A device's channels to the other members of its team."""
+
+    address: int  # For native code.
+
+    def exchange(self, route: Route, outgoing: Any, result: Any, cancelled: ctypes.c_int32) -> None: ...
 
 
 @dataclass(slots=True)
@@ -32,6 +41,7 @@ class Context:
     sharing: Sharing | None = None
     # By action and argument: the latest copy that the caller was given to keep, its device, and the array it is of.
     copies: dict[int, dict[int, tuple[Any, Device, Any]]] | None = None
+    endpoint: TeamEndpoint | None = None  # In a program that has teams.
 
     def note_copies(self, step: Step, device: Device, arrays: Sequence[Any], copies: Sequence[Any]) -> list[int]:
         """For a device with memory of its own, at a host action. Gives the arguments that it must hold."""

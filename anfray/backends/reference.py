@@ -10,8 +10,10 @@ import numpy as np
 
 from anfray.api.errors import Fault
 from anfray.backends.device import Context, HostMemoryDevice, Runner
+from anfray.ir.indices import fill
 from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType, conform
+from anfray.ops.exchange import exchange
 from anfray.partition.abilities import Abilities
 from anfray.vm.sunk import Block, Call, If, Literal, Loop, Operand, Procedure, Register, Repeat, Step, Unit
 
@@ -42,10 +44,18 @@ def run_step(step: Step, args: Sequence[Any], context: Context) -> tuple[Any, ..
         if step.op.role is Role.LIBRARY:
             results: tuple[Any, ...] = step.attrs["call"](*args, location=step.location)
             return results
-        result = step.op.run(*args, **step.attrs)
+        result = _exchange(step, args, context) if step.op is exchange else step.op.run(*args, **step.attrs)
     except Exception as error:
         raise Fault(error, step.location) from None
     return result if type(result) is tuple else (result,)
+
+
+def _exchange(step: Step, args: Sequence[Any], context: Context) -> Any:
+    assert context.endpoint is not None
+    outgoing, *dims = args
+    result = np.zeros(fill(step.attrs["shape"], dims), outgoing.dtype)
+    context.endpoint.exchange(step.attrs["route"], outgoing, result, context.cancelled)
+    return result
 
 
 class _Frame:

@@ -8,6 +8,7 @@ docs/internals/operations.md shows how to add one.
 from anfray.ops import (
     arrays,
     elementwise,
+    exchange,
     host,
     linalg,
     markers,
@@ -23,6 +24,7 @@ from anfray.ops import (
 __all__ = [
     "arrays",
     "elementwise",
+    "exchange",
     "host",
     "linalg",
     "markers",

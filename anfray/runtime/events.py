@@ -69,6 +69,7 @@ class Moved(NamedTuple):
     destination: str
     transfers: int
     size: int
+    is_native: bool = False  # They are exchanges within a team.
 
 
 class DeviceTotals(NamedTuple):
@@ -153,7 +154,8 @@ class Totals:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._counts = dict.fromkeys(("compiles", "externals", "transfers", "bytes_moved", "recoveries"), 0)
+        names = "compiles", "externals", "transfers", "exchanges", "bytes_moved", "recoveries"
+        self._counts = dict.fromkeys(names, 0)
         self._devices: dict[tuple[str, int], Mapping[str, float]] = {}
 
     def __call__(self, event: Event) -> None:
@@ -164,6 +166,7 @@ class Totals:
                 self._counts["externals"] += event.externals
             elif isinstance(event, Moved):
                 self._counts["transfers"] += event.transfers
+                self._counts["exchanges"] += event.transfers * event.is_native
                 self._counts["bytes_moved"] += event.size
             elif isinstance(event, Recovered):
                 self._counts["recoveries"] += 1

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from anfray.api.errors import Location
+from anfray.api.errors import Fault, Location
 from anfray.api.targets import Target
 from anfray.ir.operation import Role
 from anfray.ir.types import Type
+from anfray.ops.exchange import PeerStopped
 from anfray.vm.instructions import Instruction
 from anfray.vm.sunk import Step, Unit
 
@@ -17,6 +20,25 @@ from anfray.vm.sunk import Step, Unit
 def new_key() -> str:
     """Random, so that it is unique among processes too."""
     return os.urandom(16).hex()
+
+
+@dataclass(eq=False)
+class Team:
+    """Segments that exchange values, and so must run at once. The VM starts them in a row, one on each device.
+
+    A member that fails stops its endpoint, and the others go on until they fail too or end.
+    """
+
+    segments: range  # Their numbers.
+    # They run one unit on different shards. So all raise the same errors, and only the first one's host actions count.
+    lockstep: bool = False
+    order: Mapping[tuple[Target, Location], int] = field(default_factory=dict)  # Of the steps that may fail.
+
+    def precedence(self, target: Target, fault: Fault) -> int:
+        """Of its members' failures, the one with the lowest is raised, and among those the first member's."""
+        if isinstance(fault.error, PeerStopped | CancelledError):
+            return len(self.order) + 1
+        return self.order.get((target, fault.location), len(self.order))
 
 
 @dataclass(eq=False)
@@ -33,6 +55,12 @@ class Segment:
     # succeeded. Host actions count as both.
     may_fail: bool
     visible: bool
+    team: Team | None = None  # Its members count as one External for that order.
+
+    @property
+    def is_muted(self) -> bool:
+        """Whether its host actions only repeat those of its team's first member."""
+        return self.team is not None and self.team.lockstep and self.number != self.team.segments[0]
 
     @cached_property
     def calls_libraries(self) -> bool:
@@ -62,3 +90,4 @@ class Program:
     # The code only hands the inputs to segment 0, in order, and returns its outputs. A runtime may skip the VM.
     direct: bool
     key: str = field(default_factory=new_key)
+    mesh: tuple[Target, ...] = ()  # The devices of all its teams. A device's position here is its rank.

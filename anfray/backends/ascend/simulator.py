@@ -21,6 +21,7 @@ from anfray.ir.indices import fill
 from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType, TupleType, conform
 from anfray.ops import host, linalg, views
+from anfray.ops.exchange import exchange
 from anfray.vm.sunk import Call, Literal, Operand, Step, Unit
 
 _USE_THE_CPU = 'place this line with af.on("CPU")'
@@ -155,7 +156,9 @@ class Simulator(Device):
         sizes = [value.size for value in (*args, *results) if isinstance(value, np.ndarray)]
         if not sizes or step.op.role in (Role.SHAPE, Role.HOST):
             return
-        if step.op is linalg.matmul:
+        if step.op is exchange:
+            self._clock.transfer(args[0].nbytes + results[0].nbytes)
+        elif step.op is linalg.matmul:
             self._clock.kernel(2 * results[0].size * args[0].shape[-1])
         else:
             indexes = "index" in step.attrs or step.op.name in ("gather", "scatter")

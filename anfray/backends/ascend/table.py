@@ -38,6 +38,7 @@ TABLE = (
     Row("Creation", "empty full iota pack copy cast concatenate", STORED),
     Row("Views", "view transpose reshape broadcast_to strided dim stride", STORED),
     Row("Reads and writes", "item set_item assign gather scatter", STORED),
+    Row("Exchanges with other devices", "exchange", STORED),
     Row("Errors and output", "check fail on_host", STORED),
 )
 _DTYPES_OF = {name: row.dtypes for row in TABLE for name in row.operations.split()}

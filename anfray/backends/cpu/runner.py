@@ -79,7 +79,7 @@ def _compile(source: loop_ir.Module, statements: Sequence[Statement]) -> tuple[l
 
 def _new_runner(code: linker.LoadedCode, interface: _Interface, statements: Sequence[Any], threads: int) -> Runner:
     callbacks: list[tuple[_Callback, _Types, _Types]] = [
-        (_limits, (), (INT,) * 5),
+        (_limits, (), (INT,) * 6),
         (_rest, (), ()),
         (lambda context, args: (big_ints.address(),), (), (INT,)),
         (functools.partial(_fail, interface.sites), interface.failure, ()),
@@ -110,7 +110,8 @@ def _new_runner(code: linker.LoadedCode, interface: _Interface, statements: Sequ
 def _limits(context: Context, args: tuple[()]) -> tuple[int, ...]:
     handles_signals = threading.get_ident() == threading.main_thread().ident
     is_crowded = 0 if context.sharing is None else ctypes.addressof(context.sharing.is_crowded)
-    return ctypes.addressof(context.cancelled), int(handles_signals), context.depth_limit, stack_floor(), is_crowded
+    cancelled, endpoint = ctypes.addressof(context.cancelled), context.endpoint.address if context.endpoint else 0
+    return cancelled, int(handles_signals), context.depth_limit, stack_floor(), is_crowded, endpoint
 
 
 def _rest(context: Context, args: tuple[()]) -> tuple[()]:

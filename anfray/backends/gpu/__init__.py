@@ -13,6 +13,7 @@ from anfray.backends.device import Device
 from anfray.ir.operation import Operation, Role
 from anfray.ir.types import ObjectType, Type
 from anfray.ops import host
+from anfray.ops.exchange import exchange
 from anfray.partition.abilities import Abilities
 
 _OLDEST_CUPY = (14, 1)  # Before it, a sort that runs out of memory returns corrupt data.
@@ -29,7 +30,7 @@ def _lacks(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str
         return f"{name} is native only on a CPU" if writer_for(use) else f"{name} is a library call"
     if op.role is Role.LIBRARY:
         return f"{name} works on an object that only a CPU can hold"
-    if op.role is Role.HOST or op is host.fail:
+    if op.role is Role.HOST or op in (host.fail, exchange):
         return None
     if any(isinstance(type_, ObjectType) for type_ in (*args, *getattr(result, "items", [result]))):
         return f"{name} works on an object that only a CPU can hold"
@@ -48,7 +49,8 @@ def has_routine(name: str) -> bool:
 def _calls_numpy(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str, Any]) -> bool:
     from anfray.kernels import OperationUse, lowering_for
 
-    return op not in (host.on_host, host.fail) and not lowering_for(OperationUse(op, args, result, attrs), has_routine)
+    use = OperationUse(op, args, result, attrs)
+    return op not in (host.on_host, host.fail, exchange) and not lowering_for(use, has_routine)
 
 
 ABILITIES = Abilities(lacks=_lacks, calls_numpy=_calls_numpy, holds=lambda type_: not isinstance(type_, ObjectType))

@@ -89,7 +89,7 @@ class State:
     depth_limit = Field(80)
     stack_floor = Field(88)
     is_crowded = Field(96, PTR)  # Null if the call shares its device with no other.
-    constants = Field(104, PTR)  # The addresses of the Python objects that the code uses.
+    endpoint = Field(104, PTR)  # Null unless the call is a member of a team.
     spare_owners = Field(112, PTR)  # A list of those that have held a Python object, for the next ones.
     gil_dropped_at = Field(120)  # By a poll.
     keeps_gil_until = Field(128)
@@ -102,10 +102,11 @@ class State:
     big_ints = Field(176, PTR)  # Their table, or null until there is one.
     slots = Field(184, PTR)  # Those of the inputs and outputs.
     slot_bytes = Field(192)
-    EXACT = 200  # The two results of the last `ints.exactly`.
+    constants = Field(200, PTR)  # The addresses of the Python objects that the code uses.
+    EXACT = 208  # The two results of the last `ints.exactly`.
     # The arguments of the FAIL callback.
-    status = Field(216)
-    DETAILS = 224
+    status = Field(224)
+    DETAILS = 232
     BYTES = DETAILS + MAX_DETAILS * WORD
 
 
