@@ -113,13 +113,22 @@ class Resumed(NamedTuple):
     path: str
 
 
+class Counted(NamedTuple):
+    """How many items of a map are done so far, of a total that may not be known."""
+
+    program: str
+    done: int
+    total: int | None
+    is_over: bool = False
+
+
 class CallEnded(NamedTuple):
     program: str
     outcome: str  # "returned", "raised" or "cancelled".
     seconds: float
 
 
-_OfCalls: TypeAlias = Prepared | Loaded | InFlight | Interpreted | CallEnded
+_OfCalls: TypeAlias = Prepared | Loaded | InFlight | Interpreted | Counted | CallEnded
 _OfDevices: TypeAlias = Ran | Span | Moved | DeviceTotals | DeviceLoad
 _OfFaults: TypeAlias = Restarted | Recovered | Checkpointed | Resumed
 Event: TypeAlias = _OfCalls | _OfDevices | _OfFaults

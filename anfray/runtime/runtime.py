@@ -8,13 +8,13 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from copy import copy
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
 from weakref import WeakSet
 
 import numpy as np
@@ -42,6 +42,9 @@ from anfray.runtime.python_jobs import SERVING, python_job
 from anfray.runtime.specs import read_devices, read_remap, remapped
 from anfray.vm.program import Program
 
+if TYPE_CHECKING:
+    from anfray.runtime.maps.mapping import Map, Maps
+
 _Wanted: TypeAlias = Mapping[int, Delivery] | None
 _open: list[Runtime] = []  # In the order started.
 # Calls outside any runtime. A program of one segment skips the engine, and is a plain call of its native code.
@@ -53,17 +56,17 @@ _NEVER_CANCELLED = ctypes.c_int32()  # Only a submitted call has a future to can
 os.register_at_fork(after_in_child=_in_process.after_fork)
 
 
-def run_here(invocation: Invocation) -> Any:
-    """Run in this process, outside any runtime."""
-    inputs = invocation.inputs
-    wiring = _direct.get(invocation.program.key)
-    runner = wiring.run if wiring and _are_plain(inputs) else _in_process.runner_on_card(invocation)
-    context = context_here(invocation.host)
+def run_here(invocation: Invocation, engine: Engine = _implicit, cancellation: Cancellation | None = None) -> Any:
+    """Run in this process, outside any runtime. An item of a map has an engine of its own."""
+    inputs, transport = invocation.inputs, cast("LocalTransport", engine.transport)
+    wiring = transport.direct.get(invocation.program.key)
+    runner = wiring.run if wiring and _are_plain(inputs) else transport.runner_on_card(invocation)
+    context = Context(invocation.host, sys.getrecursionlimit(), cancellation.flag if cancellation else _NEVER_CANCELLED)
     try:
         if runner is not None:
             outputs = runner(context, *inputs)
         else:
-            outputs = _implicit.run(invocation, Cancellation(), sys.getrecursionlimit())
+            outputs = engine.run(invocation, cancellation or Cancellation(), sys.getrecursionlimit())
     except Fault as fault:
         context.refresh_copies()
         errors = [invocation.error(fault)]
@@ -140,6 +143,7 @@ class Runtime:
         self._seen: WeakSet[Program] = WeakSet()
         self._engine: Engine | None = None
         self._jobs = Jobs(lambda calls: self._emit(InFlight(calls)))
+        self._maps: Maps | None = None
         self._thread: threading.Thread | None = None
         self._lock = threading.RLock()
 
@@ -180,6 +184,8 @@ class Runtime:
                 _open.remove(self)
                 atexit.unregister(self._abandon)
             try:
+                if self._maps is not None:
+                    self._maps.close()
                 self._jobs.close()
             finally:
                 if self._engine is not None and not self._engine.transport.closed:
@@ -188,15 +194,20 @@ class Runtime:
     def _abandon(self) -> None:
         """The interpreter is exiting: native code must not outlive it, and nobody is left to want Parameters back."""
         if self._engine is not None and self._engine.transport.pid == os.getpid():
-            self._jobs.cancel_all()
+            self._cancel_all()
             self._engine.shut_down()
+
+    def _cancel_all(self) -> None:
+        if self._maps is not None:
+            self._maps.cancel_all()
+        self._jobs.cancel_all()
 
     def __enter__(self) -> Self:
         return self.start()
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         if kind is not None and issubclass(kind, KeyboardInterrupt):
-            self._jobs.cancel_all()
+            self._cancel_all()
         self.close()
 
     @property
@@ -227,6 +238,29 @@ class Runtime:
         except LeftToPython:
             job = python_job(self, lambda: function(*args))  # type: ignore[operator]
         return self._jobs.start(job)
+
+    def map(
+        self, function: Callable[..., Any], /, *iterables: Iterable[Any], devices: str | Iterable[str] | None = None
+    ) -> Iterator[Any]:
+        """Like `Executor.map`: each item runs whole on the next free device, and the results come in order.
+
+        `devices` is a name, such as `"GPU:*"`, or a list of them. By default, all of the function's kind.
+        """
+        if not callable(function) or not iterables:
+            raise TypeError("map takes a function, and then an iterable for each of its arguments")
+        self._usable()
+        if jit_disabled() or getattr(SERVING.get(), "_serves_items", False):  # An item's own map would wait for it.
+            return map(function, *iterables)
+        return self._map(function, iterables, devices).results()
+
+    def _map(
+        self, function: Any, iterables: Sequence[Iterable[Any]], devices: Any = None, name: str | None = None
+    ) -> Map:
+        from anfray.runtime.maps.mapping import Map, Maps
+
+        with self._lock:
+            self._maps = self._maps or Maps(self._usable().transport)
+        return Map(self._maps, function, iterables, self._maps.targets(function, devices), name)
 
     def _subscribe(self, listener: Listener, *, spans: bool = False) -> None:
         """Hear the runtime's `events` from now on. `spans` asks for one for each External, which costs time."""

@@ -36,6 +36,7 @@ class Worker(Peer):
         self._programs: dict[str, LoadedProgram] = {}
         self._residents: dict[int, Any] = {}
         self._calls: dict[int, DeviceCall] = {}
+        self._map_host: object = None
         self._latest_opened = 0
         self._tally = DeviceTally()
         self._sent: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0])  # By peer: transfers and bytes.
@@ -73,6 +74,13 @@ class Worker(Peer):
 
     def write_resident(self, key: int, write: Writer) -> None:
         write(self._devices["native"].download(self._residents[key]))
+
+    def for_map(self, method: str, *args: Any) -> Any:
+        from anfray.runtime.cluster.roles.map_host import MapHost
+
+        with self._opening:
+            self._map_host = self._map_host or MapHost(self._spec, self._tally)
+        return getattr(self._map_host, method)(*args)
 
     def answer(self, request: Request) -> Any:
         call = self._call_with(request.call, request.needs)
