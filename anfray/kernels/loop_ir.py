@@ -85,7 +85,10 @@ def is_own_word(number: int) -> bool:
 
 @dataclass(eq=False, slots=True)
 class Exact:
-    """The results are `usual`, unless it is `needed` that Python's own arithmetic gives them. It raises nothing itself.
+    """The results are `usual`, unless it is `needed` that Python's own arithmetic gives them.
+
+    It fails only where a result is too large for memory. So one that nothing reads is dropped, like any temporary, and
+    one whose result can dwarf its operands stays below the tests above it: see `nests.may_move`.
 
     An int among the args is its low part, then its excess.
 
