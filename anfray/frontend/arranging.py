@@ -33,12 +33,17 @@ def following(
     """A new array whose order follows from that of `sources`: by its type, or where that is in doubt by `ranks`."""
     if not isinstance(fresh, Term) or not has_an_order(fresh.type):
         return fresh
-    if b.site not in b.guesses.arranged:
-        b.layouts.results[fresh.node].append(Result(b.site, [x.node for x in sources], is_by_a_rule, is_a_guess))
-        return fresh
-    with b.placed(None):
-        found = ranks()
-    return b.emit(arrays.arrange, fresh, *found)
+
+    def arranged(**attrs: Any) -> Term:
+        with b.placed(None):
+            found = ranks()
+        return b.emit(arrays.arrange, fresh, *found, **attrs)
+
+    if b.site in b.guesses.arranged:
+        return arranged()
+    result = arranged(if_needed=True) if is_by_a_rule and b.site in b.guesses.arranged_if_needed else fresh
+    b.layouts.results[result.node].append(Result(b.site, [x.node for x in sources], is_by_a_rule, is_a_guess))
+    return result
 
 
 def in_order_of(b: Builder, fresh: Any, source: Any) -> Any:
@@ -48,22 +53,33 @@ def in_order_of(b: Builder, fresh: Any, source: Any) -> Any:
 
 def in_fortran_order_if(b: Builder, fresh: Any, source: Term) -> Any:
     """A new array that has Fortran's order if `source` is Fortran-contiguous, and otherwise C's."""
-
     axes = range(source.ndim)
 
-    def is_dense(fastest_first: Sequence[int]) -> Any:
-        steps, dims = _strides(b, source), [source.dim(axis) for axis in fastest_first]
-        wanted = itertools.accumulate([source.dtype.itemsize, *dims], operator.mul)
-        return _all(
-            [(steps[a] == step) | (dim == 1) for a, dim, step in zip(fastest_first, dims, wanted, strict=False)]
-        )
-
     def ranks() -> Ranks:
-        direction = select(is_dense(axes[::-1]), -1, select(is_dense(axes), 1, -1))
+        direction = select(is_dense(b, source, axes[::-1]), -1, select(is_dense(b, source, axes), 1, -1))
         return [direction * axis for axis in axes]
 
     # An axis of length 1, or a slice that takes all, can make it contiguous after all.
     return following(b, fresh, [source], ranks, is_a_guess=is_unusual(source.type) and None in source.type.shape)
+
+
+def is_dense(b: Builder, array: Term, fastest_first: Sequence[int]) -> Any:
+    steps, dims = _strides(b, array), [array.dim(axis) for axis in fastest_first]
+    wanted = itertools.accumulate([array.dtype.itemsize, *dims], operator.mul)
+    return _all([(steps[a] == step) | (dim == 1) for a, dim, step in zip(fastest_first, dims, wanted, strict=False)])
+
+
+def reshapes_in_place(b: Builder, array: Term, dims: Sequence[Int]) -> Any:
+    """Whether `reshape` gives a view: wherever an axis does not just go on from the next, a new one begins too."""
+    starts = list(itertools.accumulate(dims[::-1], operator.mul))
+    tests = []
+    count: Int = 1  # Of the elements in the faster axes.
+    span: Int = 0  # The stride that would go on from them.
+    for dim, stride in zip(array.shape[::-1], _strides(b, array)[::-1], strict=True):
+        begins = functools.reduce(operator.or_, [count == start for start in starts], count == 1)
+        tests.append((dim == 1) | (stride == span) | begins)
+        count, span = count * dim, select(dim == 1, span, stride * dim)
+    return _all(tests) | (count == 0)
 
 
 def like_a_ufunc(b: Builder, fresh: Any, *operands: Term) -> Any:

@@ -61,7 +61,7 @@ class Memo:
     counters: dict[Node, Counter] = field(default_factory=dict)
     scalar_inputs: dict[Node, ScalarInput] = field(default_factory=dict)
     settled: dict[Hashable, dict[str, Type]] = field(default_factory=dict)  # The last types at each loop's head.
-    converted: dict[Hashable, Term] = field(default_factory=dict)  # Run-time lists as arrays, for the rule at hand.
+    converted: dict[Hashable, Term] = field(default_factory=dict)  # Lists and ranges as arrays, for the rule at hand.
     objects: dict[Any, Any] = field(default_factory=dict)  # For what has been a key: see `values.keys`.
     passed_on: set[Node] = field(default_factory=set)  # Those that other nodes may stand for: see `values.nans`.
     values: dict[Node, RunTime] = field(default_factory=dict)

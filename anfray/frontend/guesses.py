@@ -60,6 +60,7 @@ class Guesses:
     uncopied: set[type] = field(default_factory=set)
     listed: set[ast.AST] = field(default_factory=set)  # Comprehensions that a reduction cannot take item by item.
     arranged: set[Hashable] = field(default_factory=set)  # Sites whose results the run time lays out: see `layouts`.
+    arranged_if_needed: set[Hashable] = field(default_factory=set)  # Likewise, for a saved program's other inputs.
     may_prefer_growing: bool = True
     expands_containers: bool = True  # Whether a loop may be compiled for each item of a container of arrays.
     has_expanded: bool = False
@@ -69,6 +70,16 @@ class Guesses:
         assert not self.is_apart
         self.is_apart = True
         raise Retry
+
+    def need_writability(self, type_: object) -> None:
+        """Translate again if that may tell whether an array of this type can be written."""
+        if getattr(type_, "writable", True) is None and not self.is_apart:
+            self.keep_apart()
+
+    def arrange(self, sites: set[Hashable], if_needed: set[Hashable]) -> None:
+        self.is_draft = not (sites <= self.arranged and if_needed <= self.arranged_if_needed)
+        self.arranged |= sites
+        self.arranged_if_needed |= if_needed
 
     def hold_uncopied(self, cls: type) -> None:
         """Translate again, unless that has been tried."""
@@ -124,7 +135,7 @@ class NoRule(Exception):
 
 
 class Unconverted(Refusal):
-    """A run-time list is needed as an array, whose type depends on what is in it. See `control.without_unions`."""
+    """A run-time list or range is needed as an array, whose type depends on its items. See `control.without_unions`."""
 
     def __init__(self, key: tuple[Any, str], convert: Callable[[], Any]) -> None:
         super().__init__("a list that grows in a loop cannot be used here", "convert it with np.array() first")

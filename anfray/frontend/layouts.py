@@ -35,26 +35,36 @@ class Result(NamedTuple):
 
 @dataclass
 class LayoutNotes:
+    any_layout: bool = False  # Whether the program is for a file, and so for inputs that lie in another way too.
     results: dict[Node, list[Result]] = field(default_factory=lambda: defaultdict(list))
     taken_as_dense: list[Node] = field(default_factory=list)  # Arrays of which a copy in C's order was left out.
 
-    def sites_to_arrange(self, root: Graph, any_layout: bool) -> set[Hashable]:
-        """With `any_layout`, what the program itself computes must hold for inputs that lie in another way."""
+    def sites_to_arrange(self, root: Graph) -> tuple[set[Hashable], set[Hashable]]:
+        """Those that always need it, and those that only need it for inputs that lie in another way."""
         graphs = reachable(root)
         applies = [node for graph in graphs for node in graph.body]
         doubts = self._doubts(applies) if self.results else []
-        if not doubts and not (any_layout and self.results):
-            return set()
+        if not doubts and not (self.any_layout and self.results):
+            return set(), set()
         find_aliases(root, ())
         forward, backward = defaultdict[Hashable, list[Hashable]](list), defaultdict[Hashable, list[Hashable]](list)
         for source, follower in self._flows(applies, CallGraph(graphs)):
             forward[source].append(follower)
             backward[follower].append(source)
         inside = list(_looked_at(applies, self.taken_as_dense))
-        shown = _reached(doubts, forward) & _reached([*inside, *_handed_out(root, applies)], backward)
-        if any_layout:
-            shown |= _reached(root.parameters, forward) & _reached(inside, backward)
-        return {result.site for node in self.results.keys() & shown for result in self.results[node]}
+        measured = [node.args[0] for node in applies if node.primitive is views.stride]  # As by a saved `arrange`.
+        shown = _reached([*inside, *measured, *_handed_out(root, applies)], backward)
+        of_inputs = _reached(root.parameters, forward) if self.any_layout else set()
+        always = (_reached(doubts, forward) & shown) | (of_inputs & _reached(inside, backward))
+        # Loading applies each operation's own type rule again, but not the front end's rules.
+        by_a_rule = {result.site for result in self._results_of(of_inputs & shown) if result.is_by_a_rule}
+        sites = {result.site for result in self._results_of(always)}
+        # A file does not say whether its examples had gaps, so loading takes them to have had none.
+        had_gaps = any(_may_have_gaps(node.type) for node in root.parameters)
+        return (sites | by_a_rule, set()) if had_gaps else (sites, by_a_rule)
+
+    def _results_of(self, nodes: set[Hashable]) -> Iterator[Result]:
+        return (result for node in self.results.keys() & nodes for result in self.results[node])
 
     def _doubts(self, applies: Sequence[Apply]) -> list[Apply]:
         """The arrays that may lie in another order than their types say, though their operands do not."""
@@ -98,6 +108,10 @@ class LayoutNotes:
 
 def has_an_order(type_: object) -> bool:
     return isinstance(type_, ArrayType) and sum(dim != 1 for dim in type_.shape) > 1
+
+
+def _may_have_gaps(type_: object) -> bool:
+    return isinstance(type_, ArrayType) and has_an_order(type_) and type_.packing is not Packing.DENSE
 
 
 def is_unusual(type_: object) -> bool:

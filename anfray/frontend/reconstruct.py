@@ -50,6 +50,8 @@ class Reconstructor:
             self.builder.maps.note_shown([node], self.builder.location)
         if node in self._inputs:
             return FromInputs(self._inputs[node])
+        if self.is_for_the_caller:
+            self.builder.guesses.need_writability(node.type)
         return FromValues(self.leaves.setdefault(node, len(self.leaves)))
 
     def object(self, ref: Ref) -> Reconstruction:

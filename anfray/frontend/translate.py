@@ -97,6 +97,7 @@ class _Translator(Interpreter):
         args, kwargs = call
         super().__init__(Graph(where.function, GraphKind.ROOT, where), guesses, budget)
         self.frames, self.heeds_flags = [], not options.is_strict and not options.saves_checkpoints
+        self.layouts.any_layout = options.is_for_a_file
         self.is_strict, self.supervisor = options.is_strict, options.supervisor or Supervisor()
         self.shared_calls = SharedCalls() if options.shares_callees else None
         wanted = None if options.room == UNLIMITED else options.wanted | guesses.wanted
@@ -131,9 +132,7 @@ class _Translator(Interpreter):
             for container in self.heap.callers_containers:
                 self.heap.identities.note_contents_handed_out(kinds.classes_in(self, container))
             self.heap.identities.check()
-            sites = self.layouts.sites_to_arrange(self.root, self.caller.options.is_for_a_file) - self.guesses.arranged
-            self.guesses.arranged |= sites
-            self.guesses.is_draft = bool(sites)
+            self.guesses.arrange(*self.layouts.sites_to_arrange(self.root))
         scanned = self.caller.options.room - self.caller.scan.room + len(self.caller.guards.scanned)
         found = self.write_back.is_needed, self.has_markers, self.trusts_layout, self.guesses.kinds.forms
         return Translation(self.root, self.caller.scan, self.caller.guards, result, self.actions, *found, scanned)

@@ -83,16 +83,26 @@ copy = Operation(
 )
 
 
+def _infer_arrange(array: ArrayType, *ranks: ScalarType, if_needed: bool = False) -> ArrayType:
+    return array if if_needed else array_type(array.dtype, array.shape, array.order, Packing.STRIDED)
+
+
 def _run_arrange(array: Any, *ranks: int) -> Any:
     return _filled(array.shape, tuple(sorted(range(array.ndim), key=lambda axis: -ranks[axis])), array)
 
 
 # arrange(array, *ranks): a copy without gaps, in which an axis is slower than those of a lower rank, and than later
 # ones of its own. The result's type keeps the array's order, which is the usual one.
+# With `if_needed` it is only a step of a saved program, which is left out for inputs that lie like the examples.
 arrange = Operation(
     "arrange",
-    Signature(Takes.ARRAY, rest=Takes.INT, requires=lambda array, *ranks: len(ranks) == array.ndim),
-    lambda array, *ranks: array_type(array.dtype, array.shape, array.order, Packing.STRIDED),
+    Signature(
+        Takes.ARRAY,
+        rest=Takes.INT,
+        optional="if_needed",
+        requires=lambda array, *ranks, **attrs: len(ranks) == array.ndim,
+    ),
+    _infer_arrange,
     _run_arrange,
     axes=same_axes,
     gradient=copy.gradient,

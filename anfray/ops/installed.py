@@ -59,6 +59,7 @@ cross_takes_two_components = _holds(lambda: np.cross([1, 0], [0, 1]))
 at_wraps_python_ints = _holds(lambda: [np.add.at(np.zeros(1, np.int8), [0], 300)])  # type: ignore[func-returns-value]
 
 # From 2.5.
+dot_ignores_an_empty_first_sequence = _holds(lambda: np.dot((), np.zeros(0, int)).dtype == int)
 interp_needs_no_knots_for_no_points = _holds(lambda: np.interp([], [], []).size == 0)
 
 # From 2.6.

@@ -71,6 +71,7 @@ class Matching:
         self.b, self.stored, self.site = b, stored, b.site
         self.leaves: list[Value] = []
         self.containers: list[Ref] = []
+        self.lie_alike = True  # Whether all the matrices have their examples' order of axes, and no gaps.
         self.list_kinds: dict[int, int] = {}  # From those of the file to those of this compilation.
 
     def reject(self, problem: str) -> NoReturn:
@@ -171,6 +172,7 @@ class Matching:
         # Whether a write through `ravel` or `ascontiguousarray` reaches the array was decided for the layout compiled.
         in_order = given.size == 0 or array_type(given.dtype, given.shape, form.order).order == given.order
         is_alike = in_order and covers(replace(form, shape=(None,) * form.ndim), given)
+        self.lie_alike &= form.ndim < 2 or (in_order and given.packing is Packing.DENSE)
         if not is_alike and (form.writable or not self.stored.any_layout):
             if self.b.takes_any_size():
                 # It is compiled again for the sizes at hand, where an axis of length 1 fits any order.

@@ -15,6 +15,7 @@ from anfray.api.errors import Location, Refusal
 from anfray.boundary.checks import Invalid, require
 from anfray.boundary.reconstruct import FromObjects, FromValues, Invoke, Pick, Reconstruction, Shared, Sources
 from anfray.boundary.structure import Compound, Fixed, Text, leaves_of
+from anfray.frontend.arranging import following
 from anfray.frontend.fallback.python_calls import emit_call
 from anfray.frontend.flow import control
 from anfray.frontend.flow.functions import Recursion
@@ -25,14 +26,14 @@ from anfray.frontend.library.registry import rule, takes_unions
 from anfray.frontend.reconstruct import raise_error
 from anfray.frontend.syntax.interpreter import Interpreter
 from anfray.frontend.values.base import Structure, Union, Value, structure
-from anfray.frontend.values.queries import is_scalar
+from anfray.frontend.values.queries import is_array, is_scalar
 from anfray.frontend.values.sparse import holds_a_matrix
 from anfray.frontend.values.types import type_of
 from anfray.ir.indices import fill, numpy_index, run_time_entries, split_index, split_shape
 from anfray.ir.operation import Role
-from anfray.ir.terms import Handle, Term
+from anfray.ir.terms import Handle, Int, Term
 from anfray.ir.types import BOOL, INT
-from anfray.ops import host, python, views
+from anfray.ops import arrays, host, python, views
 from anfray.saved import operations
 from anfray.saved.arguments import Matching
 from anfray.saved.model import SavedGraph, SavedStep, Stored
@@ -223,6 +224,8 @@ class _Replay:
         if op is host.check:
             it.check(args[0], attributes["error"], attributes["message"], *args[1:])
             return ()
+        if op is arrays.arrange and attributes:
+            return (self.arranged_if_needed(step, *args),)
         if op.role is Role.WRITE:
             numeric.check_writable(it, args[0])
         if count := run_time_entries(attributes):  # Those that are now known become part of the attribute.
@@ -239,6 +242,11 @@ class _Replay:
         it.target = step.target or (self.target if is_work else None)
         result = it.compute(op, *args, **attributes)
         return result if type(result) is tuple else (result,)
+
+    def arranged_if_needed(self, step: SavedStep, array: Term, *ranks: Int) -> Value:
+        self.it.target = step.target or self.target
+        inputs = list(filter(is_array, self.matching.leaves))
+        return following(self.it, array, inputs, lambda: list(ranks), is_a_guess=not self.matching.lie_alike)
 
     def library(self, step: SavedStep) -> tuple[Value, ...]:
         it, details = self.it, step.attributes

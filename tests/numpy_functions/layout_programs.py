@@ -72,8 +72,20 @@ def program(seed):
 
 def complaint_about(seed, **options):
     lines, calls = program(seed)
+    return _complaint(seed, lines, af.jit(_function(lines), strict=True, **options), calls)
+
+
+def complaint_about_saved(seed):
+    """It is compiled for arrays that lie in other ways than those that it then gets, unless it refuses them."""
+    lines, calls = program(seed)
+    others = {name: (x.copy(), x.copy("F"), x)[seed % 3] for name, x in calls[0].items() if name != "k"}
+    saved = af.jit(_function(lines), backend="reference").compile(**calls[0] | others)
+    taken = [call for call in calls if not isinstance(outcome(saved, call)[0], TypeError)]
+    return _complaint(seed, lines, saved, taken)
+
+
+def _complaint(seed, lines, compiled, calls):
     plain = _function(lines)
-    compiled = af.jit(plain, strict=True, **options)
     for number, call in enumerate(calls):
         (got, got_args), (expected, expected_args) = outcome(compiled, call), outcome(plain, call)
         if problem := difference(got, expected, got_args, expected_args):

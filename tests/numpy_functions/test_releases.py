@@ -45,6 +45,13 @@ CASES = {
         t = m.copy(); t[1] = one; t
         [4, 5][m[0]], f[m[0] :]
     """,
+    "sequences of no numbers": """
+        np.dot((), i[:0]), np.dot(i[:0], []), np.inner([[]], f[:0]), np.inner(f[:0], ()), np.vdot([], m[:0])
+        np.dot([none], i[:0]), np.dot((), two), np.dot(range(0), i[:0]), np.vdot(i[:0], ()), np.dot((), ())
+        np.array(range(0)), np.sum(range(n, 0)), np.array([range(n - 300)]), i[range(n - 300)], np.array(range(n)) * 2
+        t = [x for x in i if x > n]; np.dot(t, i[:0]), np.dot(i[:0], t)
+        t = [x for x in f if x < n]; np.dot(t, m[[0, 0, 1, 1]])
+    """,
     "others": """
         np.cross(i[:2], i), np.cross(f[:2], f[:2]), np.linspace(inf, inf, 3), np.linspace(-inf, inf, 3), +m
         np.linalg.norm(none, np.inf), np.interp(none, none, none), np.interp(one, none, none), np.count_nonzero(i)

@@ -5,8 +5,8 @@ import random
 
 import numpy as np
 import pytest
-from against_numpy import axis_order, check, define, numbers
-from layout_programs import complaint_about
+from against_numpy import axis_order, check, define, difference, numbers
+from layout_programs import complaint_about, complaint_about_saved
 from oracle import MODES
 
 import anfray as af
@@ -29,6 +29,11 @@ def is_arranged(function, *args):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_programs(seed):
     assert complaint_about(seed, backend="reference" if seed % 10 else "native") is None
+
+
+@pytest.mark.parametrize("seed", [*range(10), 16, 91])
+def test_random_saved_programs(seed):
+    assert complaint_about_saved(seed) is None
 
 
 def test_the_sort_of_axes_at_run_time_is_that_of_the_types():
@@ -118,6 +123,28 @@ def test_a_saved_copy_follows_a_broadcast_argument():
 
     program, repeated = af.jit(first_zeroed).compile(TABLE), np.broadcast_to(np.ones(4), (3, 4))
     assert (program(repeated), program(TABLE + 1)) == (first_zeroed(repeated), first_zeroed(TABLE + 1)) == (12, 77)
+
+
+def test_a_saved_programs_results_follow_its_arguments(tmp_path):
+    results = "np.zeros_like(a), np.array(a), a.astype('f4') + 1, np.round(a, 1), np.ascontiguousarray(a * 2), a.dot(2)"
+    function = define(f"def f(a):\n    return {results}\n")
+    af.jit(function).compile(TABLE).save(tmp_path / "results.anfray")
+    program = af.load(tmp_path / "results.anfray")
+    assert "arrange" not in program.explain(TABLE).ir
+    for table in TABLE, TABLE.T, np.broadcast_to(np.ones(4), (3, 4)):
+        assert difference(program(table), function(table)) is None
+
+
+@pytest.mark.parametrize("backend", ["native", "reference"])
+def test_a_reshape_of_a_read_only_array_is_writable_just_if_it_is_a_copy(backend):
+    calls = [{"x": numbers(shape), "n": n} for shape, n in [((2, 3), 2), ((3, 2), 1), ((1, 1), 3), ((2, 2), 2)]]
+    for case in (
+        "y.reshape(n, -1), y.T.reshape(-1, n, order='F')",
+        "y.ravel(), np.asfortranarray(y)",
+        "y[0] if n > 1 else x",
+    ):
+        check([f"y = np.broadcast_to(x, (n, *x.shape)); ({case})"], calls, backend, native=False)
+    check(["t = np.broadcast_to(x, (n, *x.shape)).reshape(-1); t[0] = 9; t"], calls, backend, native=False)
 
 
 def test_gradients_at_other_sizes():

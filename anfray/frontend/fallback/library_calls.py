@@ -78,10 +78,9 @@ def _call(
     targets = list(map(arguments.value_of, found.written))
     b.heap.make_growing(target.id for target in targets if isinstance(target, Ref) and target.cls is list)
     nodes = [target.node for target in targets if isinstance(target, Handle)]
-    writability = {node: getattr(node.type, "writable", True) for node in nodes}
-    if None in writability.values() and not b.guesses.is_apart:
-        b.guesses.keep_apart()
-    written = {node for node in nodes if writability[node] is not False}
+    for node in nodes:
+        b.guesses.need_writability(node.type)
+    written = {node for node in nodes if getattr(node.type, "writable", True) is not False}
     details: dict[str, Any] = {"writes": written.__contains__, "aliases": found.shares, "listed": True}
     result = call_python(b, name, function, args, kwargs, forms=found.forms, **details)
     return result if found.returns is None else arguments.value_of(found.returns)

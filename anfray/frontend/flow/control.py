@@ -19,7 +19,7 @@ from anfray.frontend.flow.merge import Merge, dead
 from anfray.frontend.flow.paths import Exit, Path, Scope, fork, fork_many, path_here, resume, subgraph, undo
 from anfray.frontend.guesses import Unconverted, Unreachable
 from anfray.frontend.values.base import Ref, Union, Value
-from anfray.frontend.values.queries import is_runtime_list, parts_of
+from anfray.frontend.values.queries import is_runtime_list, is_structure, parts_of
 from anfray.frontend.values.types import type_of
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, Parameter
 from anfray.ir.terms import Int, Term
@@ -155,13 +155,13 @@ def _parts(b: Builder, value: Value, seen: set[Ref]) -> Iterator[Value]:
 def without_unions(b: Builder, values: Sequence[Value], action: Action) -> Any:
     """Run `action` on paths where `b.narrow` resolves every Union in `values`, at any depth.
 
-    If it turns a run-time list among them into an array, it starts again on a path for each type of that array.
+    If it turns a run-time list or a range among them into an array, it starts again for each type of that array.
     """
     lists = []
     for part in _parts(b, tuple(values), set()):
         if isinstance(part, Union):
             return cases(b, part, lambda option: without_unions(b, values, action))
-        lists += [part] if is_runtime_list(part) else []
+        lists += [part] if is_runtime_list(part) or is_structure(part, range) else []
     if not lists:
         return action()
     take_back = undo(b)

@@ -57,7 +57,7 @@ def _entry(b: Builder, value: Value) -> Any:
         return as_slice(b, value)
     if not is_numeric(value):
         try:
-            value = numeric.as_array(b, value)
+            value = numeric.as_array(b, value, INT64 if is_structure(value, range) else None)
         except NoRule:
             if isinstance(value, int):
                 return int(value)

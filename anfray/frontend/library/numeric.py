@@ -11,8 +11,8 @@ import numpy as np
 from anfray.api.errors import Refusal
 from anfray.frontend.builder import Builder
 from anfray.frontend.constants import require_known
-from anfray.frontend.flow.control import without_unions
-from anfray.frontend.guesses import NoRule
+from anfray.frontend.flow.control import branch, without_unions
+from anfray.frontend.guesses import NoRule, Unconverted
 from anfray.frontend.library import runtime_lists
 from anfray.frontend.values import either, queries
 from anfray.frontend.values.base import Operand, Ref, Structure, Union, Value, refuse_unsupported
@@ -157,7 +157,8 @@ def contiguous(b: Builder, array: Term) -> Term:
     if array_type_of(array).c_contiguous:
         b.trusts_layout |= array.ndim > 1
         b.layouts.taken_as_dense.append(array.node)
-        return array
+        if not b.layouts.any_layout or array.ndim < 2:
+            return array
     return b.shaped(views.reshape, array, dims=array.shape, dense=True)
 
 
@@ -183,6 +184,21 @@ def arange(b: Builder, numbers: Structure) -> Term:
     return positions if is_exactly(start, 0) else positions + start
 
 
+def _range_as_array(b: Builder, numbers: Structure) -> Term:
+    """An empty one gives floats, as an empty list does."""
+    key = numbers, "None"
+    if key in b.memo.converted:
+        return b.memo.converted[key]
+
+    def convert() -> Any:
+        length = b.compute(python.range_length, *numbers.items)
+        return branch(b, length == 0, lambda: b.empty(FLOAT64, [length]), lambda: arange(b, numbers))
+
+    if any(isinstance(item, Term) for item in numbers.items):
+        raise Unconverted(key, convert)
+    return cast(Term, convert())
+
+
 def as_array(b: Builder, value: Value, dtype: DType | None = None) -> Term:
     """`np.asarray`. Lists inside must have been narrowed to one form: see `control.without_unions`."""
     value = b.narrow(value)
@@ -194,7 +210,7 @@ def as_array(b: Builder, value: Value, dtype: DType | None = None) -> Term:
     if is_runtime_list(value):
         return runtime_lists.to_array(b, value, dtype)
     if is_structure(value, range):
-        return as_array(b, arange(b, value), dtype)
+        return _range_as_array(b, value) if dtype is None else to_dtype(b, arange(b, value), dtype)
     shape, leaves = _nested(b, value)
     if dtype is None:
         dtype = as_dtype(b, np.result_type(*set(map(default_dtype, leaves))) if leaves else FLOAT64)
@@ -388,8 +404,7 @@ def as_mask(b: Builder, value: Value) -> Operand:
 
 def check_writable(b: Builder, array: Value) -> None:
     writable = array_type_of(array).writable
-    if writable is None and not b.guesses.is_apart:
-        b.guesses.keep_apart()
+    b.guesses.need_writability(array_type_of(array))
     if writable is None:
         raise Refusal(
             "this array may overlap itself or be read-only, as its strides decide", "write to a .copy() of it"

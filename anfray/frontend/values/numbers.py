@@ -175,6 +175,7 @@ class ArrayValue(_Numeric, Term, RunTime):
         return type_.dtype.name, type_.order, type_.repeated, is_apart and type_.writable
 
     def item_form(self, b: Builder) -> Form:
+        b.guesses.need_writability(array_type_of(self))
         return of_any_size(array_type_of(self))
 
 

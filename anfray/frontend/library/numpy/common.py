@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from anfray.frontend.arranging import in_order_of
+from anfray.frontend.arranging import Ranks, following, in_order_of, is_dense
 from anfray.frontend.builder import Builder
 from anfray.frontend.constants import compile_in, require_known
+from anfray.frontend.flow.control import branch
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import numeric
 from anfray.frontend.library.numeric import as_dtype
@@ -93,7 +94,24 @@ def laid_out(b: Builder, fresh: Value, order: Sequence[int] | None = None) -> An
     if not is_array(fresh):
         return fresh
     type_ = array_type_of(fresh)
-    return fresh if type_ == array_type(type_.dtype, type_.shape, order) else fresh.copy(order)
+    if type_ != array_type(type_.dtype, type_.shape, order):
+        return fresh.copy(order)
+    ranks: Ranks = [-order.index(axis) if order else -axis for axis in range(type_.ndim)]
+    return following(b, fresh, [fresh], lambda: ranks) if b.layouts.any_layout else fresh
+
+
+def view_or_copy(b: Builder, source: Term, result: Term, is_view: Callable[[], Any]) -> Value:
+    """A result that is read-only just if it is a view of `source`. Its type is settled only where that shows."""
+    type_ = array_type_of(result)
+    if type_.writable is not None or array_type_of(source).writable is not False or not b.guesses.is_apart:
+        return result
+    with b.placed(None):
+        test = is_view()
+    return branch(b, test, lambda: result.broadcast_to(result.shape), lambda: result.copy(type_.order))
+
+
+def is_c_contiguous(b: Builder, array: Term) -> Any:
+    return is_dense(b, array, range(array.ndim)[::-1]) | (array.size == 0)
 
 
 def copied(b: Builder, array: Term) -> Term:

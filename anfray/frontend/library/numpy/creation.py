@@ -16,7 +16,7 @@ from anfray.frontend.flow.control import branch
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import indexing, numeric
 from anfray.frontend.library.numeric import FLOAT64, as_array, as_dims, as_dtype, to_dtype
-from anfray.frontend.library.numpy.common import axis_order, dtype_or, flag, laid_out
+from anfray.frontend.library.numpy.common import axis_order, dtype_or, flag, is_c_contiguous, laid_out, view_or_copy
 from anfray.frontend.library.registry import attribute, method, rule
 from anfray.frontend.values.base import Value
 from anfray.frontend.values.queries import is_array, is_numeric, is_plain_data, is_scalar
@@ -99,15 +99,18 @@ def _array(
         raise NoRule
     array = as_array(b, object, None if dtype is None else as_dtype(b, dtype))
     axes = axis_order(order, array.ndim, object if is_array(object) else array)
+    least = numeric.known_index(b, ndmin, "ndmin")
     if array is not object:
         array = laid_out(b, array, axes)
     elif copy:
         array = array.copy(axes)
     elif order != "K":  # Either order is its own inverse.
-        array = numeric.contiguous(b, array.transpose(axes)).transpose(axes)
+        ordered = array.transpose(axes)
+        dense = numeric.contiguous(b, ordered).transpose(axes).at_least(least)
+        return view_or_copy(b, array, dense, lambda: is_c_contiguous(b, ordered))
     if order == "K" and is_array(object) and array is not object:
         array = in_order_of(b, array, object)
-    return array.at_least(numeric.known_index(b, ndmin, "ndmin"))
+    return array.at_least(least)
 
 
 @rule(np.asarray, np.asanyarray)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from anfray.frontend.builder import Builder
 from anfray.frontend.constants import require_known
-from anfray.frontend.flow.control import branch
+from anfray.frontend.flow.control import branch, each
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import numeric
 from anfray.frontend.library.numeric import as_array, as_axes, to_dtype
@@ -18,7 +19,7 @@ from anfray.frontend.library.numpy.statistics import squared_magnitude
 from anfray.frontend.library.registry import rule
 from anfray.frontend.values.base import Value
 from anfray.frontend.values.numbers import matmul
-from anfray.frontend.values.queries import is_array, is_scalar
+from anfray.frontend.values.queries import is_array, is_runtime_list, is_scalar
 from anfray.frontend.values.types import array_type_of, dtype_of
 from anfray.ir.terms import Int, Term, size_of
 from anfray.ops import installed
@@ -51,13 +52,44 @@ def _as_matrices(b: Builder, array: Term, batch: int, rows: Sequence[int], colum
     return ordered.reshape([*_dims(b, array, range(batch)), *sizes])
 
 
+def _with_factors(b: Builder, x: Value, y: Value, product: Callable[[Builder, Term, Term], Value]) -> Value:
+    """For NumPy's `dot`, `inner` and `vdot`, in which a sequence of no numbers has no say in the dtype."""
+    first, second = as_array(b, x), as_array(b, y)
+
+    def has_no_say(given: Value, array: Term, other: Term) -> Any:
+        decides = array.dtype == numeric.FLOAT64 and np.result_type(array.dtype, other.dtype) != other.dtype
+        return decides and _has_no_numbers(b, given, array)
+
+    def unless_the_second_is_empty() -> Value:
+        is_empty = has_no_say(y, second, first)
+        return branch(
+            b, is_empty, lambda: product(b, first, to_dtype(b, second, first.dtype)), lambda: product(b, first, second)
+        )
+
+    is_empty = installed.dot_ignores_an_empty_first_sequence() and has_no_say(x, first, second)
+    return branch(b, is_empty, lambda: product(b, to_dtype(b, first, second.dtype), second), unless_the_second_is_empty)
+
+
+def _has_no_numbers(b: Builder, given: Value, array: Term) -> Any:
+    """An array counts as one, even if it is empty."""
+
+    def is_made_of_sequences(value: Value) -> bool:
+        items = numeric.items_of(b, value)
+        return is_runtime_list(value) if items is None else all(map(is_made_of_sequences, items))
+
+    return is_made_of_sequences(b.narrow(given)) and array.size == 0
+
+
 @function_and_method("dot")
 def _dot(b: Builder, x: Value, y: Value, /, out: Value = None) -> Value:
     if out is not None:
         if not is_array(out) or not array_type_of(out).c_contiguous or out.ndim == 0:
             raise NoRule
-        return into(b, out, _dot(b, x, y))
-    x, y = as_array(b, x), as_array(b, y)
+        return each(b, [_dot(b, x, y)], lambda product: into(b, out, product))
+    return _with_factors(b, x, y, _dot_of_arrays)
+
+
+def _dot_of_arrays(b: Builder, x: Term, y: Term) -> Value:
     if x.ndim == 0 or y.ndim == 0:
         scaled = x * y
         return laid_out(b, scaled) if scaled.dtype.char in "fdFD" and scaled.ndim <= 2 else scaled
@@ -68,14 +100,16 @@ def _dot(b: Builder, x: Value, y: Value, /, out: Value = None) -> Value:
 
 @rule(np.inner)
 def _inner(b: Builder, x: Value, y: Value, /) -> Value:
-    x, y = as_array(b, x), as_array(b, y)
-    return _dot(b, x, y if x.ndim == 0 or y.ndim < 2 else b.call(np.swapaxes, y, -1, -2))
+    return _with_factors(b, x, y, _inner_of_arrays)
+
+
+def _inner_of_arrays(b: Builder, x: Term, y: Term) -> Value:
+    return _dot_of_arrays(b, x, y if x.ndim == 0 or y.ndim < 2 else b.call(np.swapaxes, y, -1, -2))
 
 
 @rule(np.vdot)
 def _vdot(b: Builder, x: Value, y: Value, /) -> Value:
-    x, y = (as_array(b, value).flat() for value in (x, y))
-    return matmul(b, x.conj(), y)
+    return _with_factors(b, x, y, lambda b, x, y: matmul(b, x.flat().conj(), y.flat()))
 
 
 @rule(np.tensordot)

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from anfray.frontend.arranging import reshapes_in_place
 from anfray.frontend.builder import Builder
 from anfray.frontend.flow.control import branch
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import numeric
 from anfray.frontend.library.numeric import as_array, as_axes, as_axis, as_dims
-from anfray.frontend.library.numpy.common import ALL, axis_order, function_and_method
+from anfray.frontend.library.numpy.common import ALL, axis_order, function_and_method, is_c_contiguous, view_or_copy
 from anfray.frontend.library.registry import attribute, method, rule
 from anfray.frontend.values.base import Value
 from anfray.frontend.values.queries import is_scalar
@@ -40,7 +41,8 @@ def _reshape(b: Builder, a: Value, /, shape: Value, order: Value = "C") -> Value
     array, dims = _for_reading_in(b, a, order), as_dims(b, shape)
     if is_scalar(a) and not dims:
         raise NoRule
-    return _in_order(b, array.reshape(dims if order == "C" else dims[::-1]), order)
+    result = array.reshape(dims if order == "C" else dims[::-1])
+    return view_or_copy(b, array, _in_order(b, result, order), lambda: reshapes_in_place(b, array, result.shape))
 
 
 @method(np.ndarray, "reshape")
@@ -50,7 +52,8 @@ def _reshape_method(b: Builder, a: Value, first: Value, /, *others: Value, order
 
 @function_and_method("ravel")
 def _ravel(b: Builder, a: Value, order: Value = "C") -> Value:
-    return numeric.contiguous(b, _for_reading_in(b, a, order)).flat()
+    array = _for_reading_in(b, a, order)
+    return view_or_copy(b, array, numeric.contiguous(b, array).flat(), lambda: is_c_contiguous(b, array))
 
 
 @method(np.ndarray, "flatten")
