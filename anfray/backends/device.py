@@ -90,6 +90,9 @@ class Device(ABC):
     def address(self, array: Any) -> int:
         """Where the first element lies, to tell which arrays overlap. Arrays also have dtype, shape and strides."""
 
+    def catch_up(self) -> None:  # noqa: B027 - most devices queue nothing.
+        """Wait for what the caller has queued from this thread, since another thread is about to use the device."""
+
     def stats(self) -> dict[str, float]:
         """Totals of the device's own, such as a simulated clock."""
         return {}

@@ -22,6 +22,10 @@ class Threads:
 
     def __init__(self, name: str) -> None:
         self._name = name
+        self.forget()
+
+    def forget(self) -> None:
+        """After a fork, which leaves no threads."""
         self._lock = threading.Lock()
         self._idle: list[queue.SimpleQueue[Callable[[], None]]] = []
 

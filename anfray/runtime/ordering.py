@@ -70,6 +70,15 @@ class BorrowTable:
         """A host action may run any code of the user's, which must not wait for the call that it is part of."""
         return getattr(self._thread, "inside", False)
 
+    @contextmanager
+    def as_part_of_a_call(self) -> Iterator[None]:
+        """For a thread that works for another's call."""
+        self._thread.inside = True
+        try:
+            yield
+        finally:
+            self._thread.inside = False
+
     def claim(self, uses: Sequence[Use], rebinds: bool = False) -> Claim:
         with self._changed:
             earlier = [] if self.inside_call else self._claims

@@ -66,6 +66,16 @@ class Segment:
     def calls_libraries(self) -> bool:
         return any(isinstance(each, Step) and each.op.role is Role.LIBRARY for each in self.unit.statements())
 
+    @cached_property
+    def may_remark(self) -> bool:
+        """Whether it calls NumPy's or SciPy's Python, which may warn or print."""
+        steps = (each for each in self.unit.statements() if isinstance(each, Step))
+        return any(step.op.role is Role.LIBRARY and step.attrs["call"].listed for step in steps)
+
+    @cached_property
+    def acts_on_host(self) -> bool:
+        return any(isinstance(each, Step) and each.op.role is Role.HOST for each in self.unit.statements())
+
 
 @dataclass(frozen=True)
 class Input:

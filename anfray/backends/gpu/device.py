@@ -45,6 +45,9 @@ class GpuDevice(Device):
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
 
+    def catch_up(self) -> None:
+        self.card.do(lambda: None)
+
     def stats(self) -> dict[str, float]:
         return {"launches": self.launches}
 

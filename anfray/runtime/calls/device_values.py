@@ -107,8 +107,7 @@ class DeviceValues:
         try:
             outputs = runner(context, *args)
         except Fault as fault:
-            if isinstance(fault.error, UserRaise) and self._device.shares_host_memory:
-                self._raised = fault.error.values
+            self.note_failure(fault)
             raise
         if self._device.shares_host_memory:
             return outputs
@@ -116,6 +115,11 @@ class DeviceValues:
             OnDevice(output) if type(register.type) is ArrayType and output is not None else output
             for output, register in zip(outputs, entry.results, strict=True)
         ]
+
+    def note_failure(self, fault: Fault | None) -> None:
+        """The call's failure, if it was on this device."""
+        error = fault.error if fault is not None and self._device.shares_host_memory else None
+        self._raised = error.values if isinstance(error, UserRaise) else ()
 
     def take(self, value: Any, declared: Any) -> Any:
         """As a runner takes it. `declared` is its type there, which only an array that has just arrived needs."""

@@ -1,15 +1,23 @@
-"""One call in this process. A message is delivered by calling its receiver, and a segment has ended when it returns."""
+"""One call in this process. A message is delivered by calling its receiver.
+
+A short segment runs at once on the calling thread. A long one is put off, with all after it, for a chance to overlap.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
+import math
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from anfray.api.errors import Fault
 from anfray.api.targets import Target
 from anfray.backends.device import Context, Runner
 from anfray.runtime.arrays import HeldArray
@@ -18,11 +26,15 @@ from anfray.runtime.calls.messages import DRIVER, End, Paused, PeerId, Request, 
 from anfray.runtime.calls.transit import OnDevice, is_cupy
 from anfray.runtime.calls.transport import Driver, Line, Order, Residence
 from anfray.runtime.events import EventBus, Moved
+from anfray.runtime.local.batch import Batch, Pending, settled
 from anfray.runtime.local.memories import HOST_MEMORY, CallersArray, LocalHolding, Memory
 from anfray.runtime.tally import DeviceTally, InstructionTally
 from anfray.runtime.turns import Turns
 from anfray.vm.machine import Run
 from anfray.vm.program import Segment
+
+_LONG_SECONDS = 250e-6  # Handing a segment to a thread takes a few tenths of this.
+_MOST_PUT_OFF = 64  # Externals and back edges. It bounds the results that one device makes ahead of another.
 
 
 @dataclass
@@ -35,6 +47,10 @@ class LoadedProgram:
     turns: dict[Target, Turns]
     instructions: InstructionTally
     report: Callable[[], None]
+
+    def __post_init__(self) -> None:
+        # For each segment, the longest of its latest runs. None if the program has nothing to overlap.
+        self.seconds = [math.inf] * len(self.runners) if len(self.memories) > 1 else None
 
 
 @dataclass(eq=False, slots=True)
@@ -58,6 +74,10 @@ class LocalLine(Line):
         # Nothing is ever tried again here, so only checkpoints need the actions counted.
         actions = order.actions if order.checkpoints else order.invocation.host
         self._context = Context(actions, order.depth_limit, order.cancellation.flag)
+        self._cancellation = order.cancellation
+        self._batch: Batch | None = None
+        self._put_off = 0
+        self._has_put_off, self._may_put_off = False, True
 
     def can_use(self, value: Any, home: Target | None) -> bool:
         residence = self.residence(value._holding if isinstance(value, HeldArray) else value)
@@ -113,10 +133,19 @@ class LocalLine(Line):
         else:
             machine = self._machine(start, inputs, driver)
             with self._loaded.instructions.counting(machine):
-                outputs = machine.execute()
+                outputs = self._execute(machine)
         sources: dict[int, PeerId] = {}
         number_of = self._numbering(sources, {})
         return Returned(0, [number_of(x) if type(x) is _Handle else [x] for x in outputs], sources)
+
+    def _execute(self, machine: Run) -> list[Any]:
+        try:
+            outputs = machine.execute()
+        except Fault:
+            self.finish()  # What was put off comes before the VM's own failure.
+            raise
+        self.finish()
+        return settled(outputs)
 
     def _numbering(self, sources: dict[int, PeerId], numbers: dict[int, int]) -> Callable[[Any], int]:
         """Values get numbers only when the driver must name them. `sources` is told where each one lies."""
@@ -137,6 +166,7 @@ class LocalLine(Line):
             return Run(self._program, inputs, self, start.depth_limit)
         from anfray.runtime.checkpoints.machine import PausingRun
 
+        self._may_put_off = False
         due = time.monotonic() + start.save_after
 
         def save_if_due(run: PausingRun, segment: Segment, taken: list[Any]) -> None:
@@ -170,24 +200,76 @@ class LocalLine(Line):
         finally:
             self._move_turn(None)
             # The driver refers to this line, and a cycle would keep the arguments alive.
-            self._values, self._driver = {}, None
+            self._values, self._driver, self._batch = {}, None, None
             self._loaded.report()
 
     # The VM's `Devices`
 
     def external(self, segment: Segment, inputs: list[Any]) -> Sequence[Any]:
-        memory, tally = self._loaded.memories[segment.target], self._loaded.tallies[segment.target]
+        seconds = self._loaded.seconds
+        is_long = seconds is not None and seconds[segment.number] > _LONG_SECONDS and self._may_put_off
+        if self._batch is not None and (self._put_off >= _MOST_PUT_OFF or not self._batch.admits(segment)):
+            self.finish()
+        if self._batch is None and not is_long:
+            return self._perform_here(segment, settled(inputs) if self._has_put_off else inputs)
+        self._batch, self._has_put_off = self._batch or Batch(), True
+        self._put_off += 1
+        return self._batch.add(segment, inputs, is_long=is_long)
+
+    def _perform_here(self, segment: Segment, inputs: list[Any]) -> list[Any]:
+        memory = self._loaded.memories[segment.target]
         if (turns := self._loaded.turns.get(segment.target)) is not self._context.sharing:
             self._move_turn(turns)
         if turns is not None and turns.is_crowded:  # Short segments never poll.
             turns.rest()
+        taken = [self._bring(x, memory, segment) if type(x) is _Handle else x for x in inputs]
+        return self._perform(segment, memory, self._context, taken)
+
+    def _perform(self, segment: Segment, memory: Memory, context: Context, taken: list[Any]) -> list[Any]:
+        tally, seconds = self._loaded.tallies[segment.target], self._loaded.seconds
         began = tally.begin()
         try:
-            taken = [self._bring(x, memory, segment) if type(x) is _Handle else x for x in inputs]
-            outputs = self._values[memory].run(segment, self._loaded.runners[segment.number], self._context, taken)
+            outputs = self._values[memory].run(segment, self._loaded.runners[segment.number], context, taken)
         finally:
             tally.end(began, segment if self._emit.wants_spans else None)
+        if seconds is not None:
+            took, before = time.perf_counter() - began, seconds[segment.number]
+            seconds[segment.number] = took if before == math.inf else max(took, before / 2)
         return [_held(memory, output) for output in outputs]
+
+    def _run_at_once(self, batch: Batch) -> None:
+        loaded, bringing = self._loaded, threading.Lock()
+        failed_in: dict[int, Memory] = {}  # By the failure's id.
+
+        def perform(segment: Segment, inputs: list[Any], cancelled: ctypes.c_int32) -> list[Any]:
+            memory = loaded.memories[segment.target]
+            context = replace(self._context, cancelled=cancelled, sharing=loaded.turns.get(segment.target))
+            with bringing:
+                taken = [self._bring(x, memory, segment) if type(x) is _Handle else x for x in inputs]
+                if memory is HOST_MEMORY:  # Devices share it, and must agree on the one copy of what has arrived there.
+                    declared = (parameter.type for parameter in segment.unit.entry.parameters)
+                    taken = list(map(self._values[memory].take, taken, declared))
+            try:
+                return self._perform(segment, memory, context, taken)
+            except Fault as fault:
+                failed_in[id(fault)] = memory
+                raise
+
+        self._move_turn(None)
+        self._context.copies = self._context.copies or {}  # For the threads' contexts to share.
+        with contextlib.ExitStack() as held:
+            # The calling thread has all the turns. It takes them in one order, so no two calls wait for each other.
+            for target in sorted(batch.targets):
+                loaded.memories[target].device.catch_up()
+                if (turns := loaded.turns.get(target)) is not None and not turns.is_held():
+                    held.callback(turns.leave)
+                    if not turns.take(self._cancellation.requested):
+                        raise CancelledError
+            try:
+                batch.run_at_once(perform, self._cancellation)
+            except Fault as fault:
+                self._values[HOST_MEMORY].note_failure(fault if failed_in.get(id(fault)) is HOST_MEMORY else None)
+                raise
 
     def _move_turn(self, turns: Turns | None) -> None:
         if self._turn is not None:
@@ -211,14 +293,26 @@ class LocalLine(Line):
         return handle.copies[memory]
 
     def scalar(self, value: Any) -> Any:
-        return value
+        if type(value) is not Pending:
+            return value
+        if value.maker >= 0:
+            self.finish()
+        return value.value
 
     def finish(self) -> None:
-        """Each segment has ended by the time that it returns."""
+        batch, self._batch, self._put_off = self._batch, None, 0
+        if batch is not None and batch.overlaps:
+            self._run_at_once(batch)
+        elif batch is not None:
+            batch.run_in_turn(self._perform_here)
 
     def poll(self) -> None:
         if self._context.cancelled.value:
             raise CancelledError
+        if self._batch is not None:
+            self._put_off += 1
+            if self._put_off >= _MOST_PUT_OFF:
+                self.finish()
 
 
 def _held(memory: Memory, value: Any) -> Any:

@@ -1,7 +1,7 @@
 """The thread pool.
 
-The pool runs one job at a time, and a caller that finds it busy does its tasks alone. Each thread starts on its own
-share of the tasks, so that it meets the same data on every trip of a loop, and then helps with the others' shares.
+The pool runs one job at a time, and a caller that finds it busy does its tasks alone until it is free. Each thread
+starts on its own share of the tasks, so that it meets the same data on every trip of a loop, and then helps the others.
 Every other job goes through a share backwards, and so starts on what the job before left in the core's cache.
 The caller is one of the threads, and never waits for one that has not begun.
 """
@@ -119,18 +119,25 @@ def write_threads(module: LlvmModule) -> None:
     def parallel(
         f: LlvmFunction, threads: LlvmValue, tasks: LlvmValue, function: LlvmValue, environment: LlvmValue
     ) -> None:
-        team, alone = f.symbol("team"), f.label()
+        team, next_task = f.symbol("team"), f.variable(I64, 0)
         threads = f.intrinsic("smin", f.intrinsic("smin", threads, tasks), MAX_THREADS)
-        f.jump_if(threads <= 1, alone)
-        f.jump_if(_Team.busy.update_atomic(team, "xchg", 1).ne(0), alone)
+        with f.loop() as alone:
+            first = next_task.get()
+            with f.when(first >= tasks):
+                f.ret()
+            with f.when(threads > 1), f.when(_Team.busy.get_atomic(team).eq(0)):
+                f.jump_if(_Team.busy.update_atomic(team, "xchg", 1).eq(0), alone.done)
+            f.call(function, VOID, environment, first)
+            next_task.set(first + 1)
+        left = tasks - first
         f.call("hire", VOID, threads)
         _Team.function.set(team, function)
         _Team.environment.set(team, environment)
         _Team.threads.set(team, threads)
         with f.range(0, threads) as thread:
             for field in (_Share.next, _Share.start):
-                field.set(_share(f, thread), tasks * thread // threads)
-            _Share.stop.set(_share(f, thread), tasks * (thread + 1) // threads)
+                field.set(_share(f, thread), first + left * thread // threads)
+            _Share.stop.set(_share(f, thread), first + left * (thread + 1) // threads)
         _Team.gate.update_atomic(team, "add", _GENERATION + _OPEN)
         with f.when(_Team.sleepers.get_atomic(team).ne(0)):
             call(f, "pthread_mutex_lock", I32, team + _Team.MUTEX)
@@ -144,7 +151,3 @@ def write_threads(module: LlvmModule) -> None:
             _idle(f, waited.get())
             waited.set(waited.get() + 1)
         _Team.busy.unlock(team)
-        f.ret()
-        f.place(alone)
-        with f.range(0, tasks) as task:
-            f.call(function, VOID, environment, task)
