@@ -10,17 +10,19 @@ import contextvars
 import ctypes
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from typing import Any
 
+from anfray.api.errors import Fault
 from anfray.api.targets import Target
 from anfray.runtime.calls.transport import Cancellation
 from anfray.runtime.jobs import Threads
 from anfray.runtime.ordering import BORROWS
-from anfray.vm.program import Segment
+from anfray.vm.program import Segment, Team
 
 _THREADS = Threads("anfray-device")
 os.register_at_fork(after_in_child=_THREADS.forget)
@@ -58,9 +60,12 @@ Perform = Callable[[Segment, list[Any], ctypes.c_int32], Sequence[Any]]
 
 
 class Batch:
-    def __init__(self) -> None:
+    """A team is a batch by itself. Its members all start at once, and a failure of one stops no other."""
+
+    def __init__(self, team: Team | None) -> None:
+        self.team = team
         self.tasks: list[Task] = []
-        self.overlaps = False  # Whether two long tasks can run at once. If not, no thread would pay.
+        self.overlaps = team is not None  # Otherwise: whether two long tasks can run at once, so that a thread pays.
         self._lanes: dict[Target, list[int]] = {}
         self._host: Target | None = None  # The device that acts in the caller's process, and so needs its thread.
         self._long = self._fallible = self._visible = self._succeeded = 0  # Sets of positions.
@@ -71,6 +76,8 @@ class Batch:
         return self._lanes.keys()
 
     def admits(self, segment: Segment) -> bool:
+        if segment.team is not None or self.team is not None:
+            return segment.team is self.team
         return not segment.acts_on_host or self._host in (None, segment.target)
 
     def add(self, segment: Segment, inputs: list[Any], *, is_long: bool) -> list[Pending]:
@@ -83,9 +90,9 @@ class Batch:
         self._long |= is_long << position
         self._fallible |= segment.may_fail << position
         self._visible |= segment.visible << position
-        self._host = segment.target if segment.acts_on_host else self._host
+        self._host = segment.target if segment.acts_on_host and not segment.is_muted else self._host
         outputs = [Pending(position) for _ in segment.unit.entry.results]
-        self.tasks.append(Task(segment, inputs, list(outputs), after))
+        self.tasks.append(Task(segment, inputs, list(outputs), 0 if self.team else after))
         lane.append(position)
         return outputs
 
@@ -115,9 +122,15 @@ class Batch:
             cancellation.wake = wake
         try:
             if self._failures:
-                raise self._failures[min(self._failures)]
+                raise self._failures[min(self._failures, key=self._precedence)]
         finally:
             self._failures.clear()  # Their tracebacks refer to this batch.
+
+    def _precedence(self, position: int) -> tuple[int, int]:
+        error = self._failures[position]
+        if self.team is not None and isinstance(error, Fault):
+            return self.team.precedence(self.tasks[position].segment.target, error), position
+        return sys.maxsize if isinstance(error, CancelledError) else -1, position
 
     def _wait_for_lanes(self) -> None:
         with self._changed:
@@ -153,7 +166,8 @@ class Batch:
 
     def _fail(self, position: int, error: BaseException) -> None:
         self._failures[position] = error
-        self._stop_from(position + 1)
+        if self.team is None or not isinstance(error, Fault):
+            self._stop_from(position + 1)
 
     def _stop_from(self, first: int = 0) -> None:
         with self._changed:

@@ -27,6 +27,7 @@ from anfray.runtime.calls.transit import OnDevice, is_cupy
 from anfray.runtime.calls.transport import Driver, Line, Order, Residence
 from anfray.runtime.events import EventBus, Moved
 from anfray.runtime.local.batch import Batch, Pending, settled
+from anfray.runtime.local.lent_meshes import LentMeshes, Mesh
 from anfray.runtime.local.memories import HOST_MEMORY, CallersArray, LocalHolding, Memory
 from anfray.runtime.tally import DeviceTally, InstructionTally
 from anfray.runtime.turns import Turns
@@ -65,7 +66,9 @@ class _Handle:
 class LocalLine(Line):
     call, host = 0, HOST_MEMORY
 
-    def __init__(self, loaded: LoadedProgram, peers: dict[str, Memory], order: Order, emit: EventBus) -> None:
+    def __init__(
+        self, loaded: LoadedProgram, peers: dict[str, Memory], meshes: LentMeshes, order: Order, emit: EventBus
+    ) -> None:
         self.peers, self.names, self.targets = peers, {}, {}
         self._loaded, self._emit, self._program = loaded, emit, order.invocation.program
         self._values: dict[Memory, DeviceValues] = {}
@@ -74,7 +77,8 @@ class LocalLine(Line):
         # Nothing is ever tried again here, so only checkpoints need the actions counted.
         actions = order.actions if order.checkpoints else order.invocation.host
         self._context = Context(actions, order.depth_limit, order.cancellation.flag)
-        self._cancellation = order.cancellation
+        self._cancellation, self._meshes = order.cancellation, meshes
+        self._mesh: Mesh | None = None
         self._batch: Batch | None = None
         self._put_off = 0
         self._has_put_off, self._may_put_off = False, True
@@ -199,6 +203,8 @@ class LocalLine(Line):
             }
         finally:
             self._move_turn(None)
+            if self._mesh is not None:
+                self._meshes.take_back(self._mesh, is_empty=outputs is not None)
             # The driver refers to this line, and a cycle would keep the arguments alive.
             self._values, self._driver, self._batch = {}, None, None
             self._loaded.report()
@@ -208,13 +214,16 @@ class LocalLine(Line):
     def external(self, segment: Segment, inputs: list[Any]) -> Sequence[Any]:
         seconds = self._loaded.seconds
         is_long = seconds is not None and seconds[segment.number] > _LONG_SECONDS and self._may_put_off
-        if self._batch is not None and (self._put_off >= _MOST_PUT_OFF or not self._batch.admits(segment)):
+        if self._batch is not None and not self._batch.admits(segment):
             self.finish()
-        if self._batch is None and not is_long:
+        if self._batch is None and not is_long and segment.team is None:
             return self._perform_here(segment, settled(inputs) if self._has_put_off else inputs)
-        self._batch, self._has_put_off = self._batch or Batch(), True
+        self._batch, self._has_put_off = self._batch or Batch(segment.team), True
+        outputs = self._batch.add(segment, inputs, is_long=is_long)
         self._put_off += 1
-        return self._batch.add(segment, inputs, is_long=is_long)
+        if segment.number == segment.team.segments[-1] if segment.team else self._put_off >= _MOST_PUT_OFF:
+            self.finish()
+        return outputs
 
     def _perform_here(self, segment: Segment, inputs: list[Any]) -> list[Any]:
         memory = self._loaded.memories[segment.target]
@@ -244,17 +253,25 @@ class LocalLine(Line):
         def perform(segment: Segment, inputs: list[Any], cancelled: ctypes.c_int32) -> list[Any]:
             memory = loaded.memories[segment.target]
             context = replace(self._context, cancelled=cancelled, sharing=loaded.turns.get(segment.target))
-            with bringing:
-                taken = [self._bring(x, memory, segment) if type(x) is _Handle else x for x in inputs]
-                if memory is HOST_MEMORY:  # Devices share it, and must agree on the one copy of what has arrived there.
-                    declared = (parameter.type for parameter in segment.unit.entry.parameters)
-                    taken = list(map(self._values[memory].take, taken, declared))
+            context.endpoint = endpoint = endpoints.get(segment.target)
+            if segment.is_muted:
+                context.host, context.copies = lambda action, values: None, None
             try:
+                with bringing:
+                    taken = [self._bring(x, memory, segment) if type(x) is _Handle else x for x in inputs]
+                    if memory is HOST_MEMORY:  # Devices share it, and must agree on one copy of what has arrived.
+                        declared = (parameter.type for parameter in segment.unit.entry.parameters)
+                        taken = list(map(self._values[memory].take, taken, declared))
                 return self._perform(segment, memory, context, taken)
-            except Fault as fault:
-                failed_in[id(fault)] = memory
+            except BaseException as error:
+                failed_in[id(error)] = memory
+                if endpoint is not None:
+                    endpoint.stop()
                 raise
 
+        if batch.team is not None and self._mesh is None:
+            self._mesh = self._meshes.lend(self._program.mesh)
+        endpoints = self._mesh.endpoints if self._mesh and batch.team else {}
         self._move_turn(None)
         self._context.copies = self._context.copies or {}  # For the threads' contexts to share.
         with contextlib.ExitStack() as held:

@@ -21,6 +21,7 @@ from anfray.runtime.device_files import Reader, Writer
 from anfray.runtime.events import REPORT_SECONDS, DeviceLoad, DeviceTotals, Interpreted, Loaded, Ran, Span
 from anfray.runtime.invocation import Invocation
 from anfray.runtime.layout import Array, Window, dense_copy, window_of
+from anfray.runtime.local.lent_meshes import LentMeshes
 from anfray.runtime.local.line import LoadedProgram, LocalLine
 from anfray.runtime.local.memories import HOST_MEMORY, LocalHolding, Memory
 from anfray.runtime.local.wiring import Wiring, wiring_of
@@ -45,6 +46,7 @@ class LocalTransport(Transport):
         self._tallies: dict[Target, DeviceTally] = {}
         self._turns: dict[Target, Turns] = {}
         self._instructions = InstructionTally()
+        self._meshes = LentMeshes(self.emit)
         self._reporting = threading.Lock()
         self._released = threading.Event()
         self._reporter = threading.Thread(target=self._report_regularly, name="anfray-reports", daemon=True)
@@ -60,6 +62,7 @@ class LocalTransport(Transport):
         self.pid, self.lock = os.getpid(), threading.RLock()
         self._tallies.update({target: DeviceTally() for target in self._tallies})
         self._instructions.after_fork()
+        self._meshes.after_fork()
         self._reporting = threading.Lock()
 
     def release(self) -> None:
@@ -70,6 +73,7 @@ class LocalTransport(Transport):
         self.direct_on_card.clear()
         self._programs.clear()
         self._memories.clear()
+        self._meshes.close()
         while self._devices:
             self._devices.popitem()[1].close()
 
@@ -126,7 +130,7 @@ class LocalTransport(Transport):
     def connect(self, order: Order) -> Line:
         loaded, writers = self._load(order.invocation.program), (order.invocation.deliveries or {}).values()
         peers = {str(each.target): self._memory(each.target) for each in writers} | loaded.peers
-        return LocalLine(loaded, peers, order, self.emit)
+        return LocalLine(loaded, peers, self._meshes, order, self.emit)
 
     def runner_on_card(self, invocation: Invocation) -> Runner | None:
         """For a direct program whose arrays are all CuPy's on its own card, so that nothing moves either way."""
@@ -152,6 +156,7 @@ class LocalTransport(Transport):
                     self.emit(Ran(str(target), externals, seconds))
                 for segment, began, ended in spans:
                     self.emit(Span(str(target), segment, began, ended))
+            self._meshes.report()
             for memory in list(self._memories.values()):
                 self.emit(DeviceTotals(memory.name, 0, memory.device.stats()))
 
