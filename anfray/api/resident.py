@@ -2,11 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from anfray.api.targets import Target
+
+Bounds: TypeAlias = tuple[int, ...]
+
+
+def even_bounds(length: int, parts: int) -> Bounds:
+    return tuple(length * part // parts for part in range(parts + 1))
+
+
+class Split(NamedTuple):
+    """How an array is spread: device `i` has the indices from `bounds[i]` up to `bounds[i + 1]` along the axis."""
+
+    devices: tuple[Target, ...]
+    axis: int
+    bounds: Bounds
+    entries: Bounds | None = None  # For a sparse matrix's `indptr`: its values where each device's lines begin.
+
+    def rows_of(self, rank: int) -> tuple[slice, ...]:
+        return (*[slice(None)] * self.axis, slice(*self.bounds[rank : rank + 2]))
 
 
 class Resident:
@@ -15,7 +33,11 @@ class Resident:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     _order: tuple[int, ...]  # Axes from the slowest in memory to the fastest.
-    _target: Target | None  # Where it lies, or None while no device has it.
+    _target: Target | None  # Where it lies, or None while no one device has it.
+
+    @property
+    def _split(self) -> Split | None:
+        return None
 
     def _shared_memory(self) -> np.ndarray[Any, Any] | None:
         """Its memory in this process, if NumPy arrays that are views of it are about."""

@@ -35,13 +35,21 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+EVERY = -1  # As an index.
+
+
 @dataclass(frozen=True, order=True, slots=True)
 class Target:
     kind: str
     index: int = 0
 
     def __str__(self) -> str:
-        return f"{self.kind}:{self.index}"
+        return f"{self.kind}:{'*' if self.is_every else self.index}"
+
+    @property
+    def is_every(self) -> bool:
+        """Whether it stands for all of the runtime's devices of its kind."""
+        return self.index == EVERY
 
     @property
     def traits(self) -> DeviceKind:
@@ -51,12 +59,16 @@ class Target:
 CPU0 = Target("CPU")
 
 
-def parse_target(name: str, index: int = 0) -> Target:
-    """Read `"GPU"` or `"GPU:1"`, in any case."""
+def parse_target(name: str, index: int = 0, *, may_be_every: bool = False) -> Target:
+    """Read `"GPU"`, `"GPU:1"` or `"GPU:*"`, in any case."""
     if not isinstance(name, str):
         raise TypeError(f"a target is a string such as 'CPU' or 'GPU:1', not {type(name).__name__}")
     spelt, colon, digits = name.strip().partition(":")
     kind = next((kind for kind in KINDS if kind.lower() == spelt.lower()), None)
+    if kind is not None and digits == "*":
+        if not may_be_every or index:
+            raise ValueError(f"one device is needed here, and {name!r} stands for all of a kind")
+        return Target(kind, EVERY)
     if kind is None or (colon and not digits.isdecimal()):
         *others, last = KINDS
         kinds = f"{', '.join(others)} and {last}"
@@ -80,7 +92,7 @@ class on:
     """
 
     def __init__(self, target: str, index: int = 0) -> None:
-        self._target = parse_target(target, index)
+        self._target = parse_target(target, index, may_be_every=True)
 
     def __enter__(self) -> None:
         return None

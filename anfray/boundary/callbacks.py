@@ -204,8 +204,3 @@ def report_from(location: Location, function: Any, /, *args: Any, stacklevel: in
     if (wanted := kwargs.get("exc_info")) and not isinstance(wanted, BaseException | tuple):
         kwargs["exc_info"] = sys._current_exceptions().get(_calling_thread()) or (None, None, None)
     _call_from(_frame_up(location, stacklevel), function, args, kwargs)
-
-
-def first_of(result: Any, *updates: Any) -> Any:
-    """A call's result, once the caller's objects have been updated."""
-    return result

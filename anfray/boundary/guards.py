@@ -27,7 +27,7 @@ def _fits(compiled: Leaf, given: Leaf) -> bool:
 def matches(compiled: Sequence[Scanned], given: Sequence[Scanned], any_size: bool) -> bool:
     def one(old: Scanned, new: Scanned) -> bool:
         if type(old) is Leaf and type(new) is Leaf:
-            is_alike = old.device == new.device and old.is_big >= new.is_big
+            is_alike = (old.device, old.split) == (new.device, new.split) and old.is_big >= new.is_big
             return is_alike and (_fits(old, new) if any_size else old.type == new.type)
         if type(old) is Compound and type(new) is Compound:
             return old[:2] == new[:2] and matches(old.items, new.items, any_size)

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from anfray.boundary.structure import Compound, Fixed, entry_of, set_entry, with_keywords
+from anfray.boundary.classes import is_plain_class
+from anfray.boundary.structure import Compound, Fixed, entry_of, is_sparse_class, set_entry, with_keywords
 
 
 @dataclass(slots=True)
@@ -161,3 +162,32 @@ def everything_in(part: object) -> Iterator[object]:
     yield part
     for inner in part if isinstance(part, tuple) else ():
         yield from everything_in(inner)
+
+
+def first_of(result: Any, *updates: Any) -> Any:
+    """A call's result, once the caller's objects have been updated."""
+    return result
+
+
+def outputs_given_as_they_are(result: Reconstruction) -> set[int]:
+    """Those that only go into the result's tuples, lists, dicts and plain objects. No Python code looks at them."""
+    looked_at = set[int]()
+
+    def visit(part: Any) -> Iterator[int]:
+        if type(part) is FromValues:
+            yield part.position
+            return
+        inner: Sequence[Any] = ()
+        if type(part) is Invoke and part.function == Fixed(first_of):
+            inner, part = part.args[:1], part.args[1:]
+        elif type(part) is Compound and isinstance(cls := part.cls, type) and not is_sparse_class(cls):
+            inner, part = (
+                (part.items, ()) if issubclass(cls, tuple | list | dict) or is_plain_class(cls) else ((), part)
+            )
+        elif type(part) in (Pick, Shared):
+            inner, part = part.options if type(part) is Pick else [part.contents], ()
+        looked_at.update(each.position for each in everything_in(part) if type(each) is FromValues)
+        for each in inner:
+            yield from visit(each)
+
+    return set(visit(result)) - looked_at

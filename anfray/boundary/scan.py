@@ -19,7 +19,7 @@ import numpy as np
 
 from anfray.api.custom_gradients import Derivative, custom_vjp
 from anfray.api.errors import MOVE_IT_OUT, Refusal
-from anfray.api.resident import Resident, ResidentSparse
+from anfray.api.resident import Resident, ResidentSparse, Split
 from anfray.api.targets import PLACED, Target
 from anfray.boundary import structure
 from anfray.boundary.classes import (
@@ -52,6 +52,7 @@ class Leaf:
     type: Type
     device: Target | None = None
     is_big: bool = False  # Of an int: whether it may need more than 64 bits.
+    split: Split | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -308,12 +309,13 @@ def _scan_compiled(scan: Scan, function: JitWrapper) -> Scanned:
 
 
 @functools.lru_cache(maxsize=4096)
-def _resident_leaf(type_: ArrayType, device: Target | None) -> Leaf:
-    return Leaf(type_, device)
+def _resident_leaf(type_: ArrayType, device: Target | None, split: Split | None) -> Leaf:
+    return Leaf(type_, device, split=split)
 
 
 def _scan_resident(scan: Scan, array: Resident) -> Scanned:
-    return scan.leaf(_resident_leaf(array_type(array.dtype, array.shape, array._order), array._target), array)
+    type_ = array_type(array.dtype, array.shape, array._order)
+    return scan.leaf(_resident_leaf(type_, array._target, array._split), array)
 
 
 @functools.cache

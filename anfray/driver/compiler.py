@@ -13,16 +13,18 @@ from anfray.api.resident import Resident
 from anfray.api.targets import CPU0, Target
 from anfray.backends.cpu.conformance import quick_survey
 from anfray.boundary.overlaps import overlapping_groups
+from anfray.boundary.reconstruct import outputs_given_as_they_are
 from anfray.boundary.scan import inputs_in
 from anfray.driver.settings import Settings
+from anfray.driver.spreading import Spreader
 from anfray.frontend.caller import Options
 from anfray.frontend.fallback.gain import loss_of
 from anfray.frontend.fallback.preview import Outlook, preview
 from anfray.frontend.translate import Translation, translate
 from anfray.ir.compiling import compiling
-from anfray.ir.nodes import Graph, Node, reachable
+from anfray.ir.nodes import Apply, Graph, Node, reachable
 from anfray.ir.printing import format_dot, format_graphs
-from anfray.ir.types import INT
+from anfray.ir.types import INT, ArrayType
 from anfray.observe.plan import Plan
 from anfray.partition.homes import Situation
 from anfray.partition.placement import place
@@ -37,6 +39,7 @@ from anfray.passes.tokens import erase_tokens, thread_tokens
 from anfray.runtime.invocation import Remap
 from anfray.vm.link import link
 from anfray.vm.program import Program
+from anfray.vm.spreading import link_team
 
 OBSERVERS: list[Callable[[str, Graph], None]] = []  # The tests put the verifier here.
 
@@ -49,6 +52,7 @@ class Compilation:
     notes: dict[Location, list[str]]
     residents: dict[Node, Target]
     loss: CompileError | None  # Why a call would be left to Python all the same.
+    wildcards: dict[str, tuple[Target, ...]]  # The devices that it took each "kind:*" for.
 
 
 def compile_call(
@@ -71,6 +75,12 @@ def compile_call(
         )
         options = replace(options, saves_checkpoints=settings.saves_checkpoints, survey=quick_survey)
         translation = translate(settings.function, args, kwargs, settings.where, options)
+        spreader = Spreader(translation, settings, remap)
+        if spreader.devices:
+            if options.run_time_dims:
+                raise CompileError("spread arrays need known sizes", "compile it for each size", settings.where)
+            options = replace(options, fixes_sizes=True, shares_callees=False)
+            translation = translate(settings.function, args, kwargs, settings.where, options)
         root = translation.graph
         loss = loss_of(root, translation.scanned) if settings.weighs_cost and _is_weighable(translation) else None
         if loss is not None and observer is None:
@@ -88,24 +98,47 @@ def compile_call(
 
             expand(root, overlapping, settings.target)
             inspect("gradients", root)
-        find_aliases(root, overlapping)
-        settings.check_aliases(root, translation.scan.leaves)
-        keep_strides_that_show(root)
-        thread_tokens(root)
-        inspect("tokens", root)
-        share_repeated_work(root)
-        inspect("sharing", root)
-        convert_closures(root)
-        inspect("closures", root)
-        situation = _situation(translation, settings, dict(remap))
-        placement = place(root, situation, sink=settings.sink)
-        inspect("placement", root)
-        erase_tokens(root)
-        inspect("erasure", root)
         inputs = zip(root.parameters, inputs_in(translation.scan.described), strict=False)
         int64s = {node for node, leaf in inputs if leaf.type == INT and not leaf.is_big}
-        program = link(root, placement.homes, settings.backend, sunk=settings.sink, int64s=int64s)
-    return Compilation(translation, program, placement.vm_graphs, situation.notes, situation.residents, loss)
+        spread = spreader.rank_program(translation, overlapping) if spreader.devices else None
+        if spread is None:
+            find_aliases(root, overlapping)
+        settings.check_aliases(root, translation.scan.leaves)
+        situation = _situation(translation, settings, dict(remap), spreader)
+        if spread is None:
+            _close(root, inspect)
+            placement = place(root, situation, sink=settings.sink)
+            inspect("placement", root)
+            erase_tokens(root)
+            inspect("erasure", root)
+            program = link(root, placement.homes, settings.backend, sunk=settings.sink, int64s=int64s)
+            vm_graphs = placement.vm_graphs
+            outputs = enumerate(getattr(root.output, "args", ()))
+            program.made_on = {at: x.device for at, x in outputs if isinstance(x, Apply) and x.device}
+        else:
+            inspect("spreading", spread.root)
+            find_aliases(spread.root, [[at for at in group if at not in spread.shares] or [0] for group in overlapping])
+            _close(spread.root, inspect)
+            inspect("placement", spread.root)
+            erase_tokens(spread.root)
+            program, *vm_graphs = link_team(root, spread, spreader.devices, settings.backend, int64s)
+        if settings.resident:
+            arrays = (
+                at for at in outputs_given_as_they_are(translation.result) if type(program.outputs[at]) is ArrayType
+            )
+            program.resident_outputs = frozenset(arrays)
+    return Compilation(translation, program, vm_graphs, situation.notes, situation.residents, loss, spreader.wildcards)
+
+
+def _close(root: Graph, inspect: Callable[[str, Graph], None]) -> None:
+    """From graphs with alias classes to closed ones with tokens."""
+    keep_strides_that_show(root)
+    thread_tokens(root)
+    inspect("tokens", root)
+    share_repeated_work(root)
+    inspect("sharing", root)
+    convert_closures(root)
+    inspect("closures", root)
 
 
 def _is_weighable(translation: Translation) -> bool:
@@ -114,18 +147,23 @@ def _is_weighable(translation: Translation) -> bool:
     return not (translation.has_markers or is_held or any(x.device for x in inputs_in(translation.scan.described)))
 
 
-def _situation(translation: Translation, settings: Settings, remap: dict[str, str]) -> Situation:
+def _situation(translation: Translation, settings: Settings, remap: dict[str, str], spreader: Spreader) -> Situation:
     def remapped(target: Target) -> Target:
-        return Target(remap.get(target.kind, target.kind), target.index)
+        """Where nothing is spread, the first of all the devices of a kind does their work."""
+        kind = remap.get(target.kind, target.kind)
+        return spreader.wildcards[kind][0] if target.is_every else Target(kind, target.index)
 
-    for graph in reachable(translation.graph) if remap else ():
+    for graph in reachable(translation.graph) if remap or spreader.wildcards else ():
         for node in graph.body:
             node.target = node.target and remapped(node.target)
     leaves = inputs_in(translation.scan.described)
     inputs = zip(translation.graph.parameters, leaves, strict=False)
     residents: dict[Node, Target] = {node: remapped(leaf.device) for node, leaf in inputs if leaf.device}
+    default, *others = set(residents.values()) or [remapped(CPU0)]
+    if not settings.follows_data or others or not default.traits.is_host:
+        default = remapped(settings.target)
     abilities = functools.cache(functools.partial(backends.abilities, settings.backend))
-    return Situation(remapped(settings.target), abilities, residents)
+    return Situation(default, abilities, residents, spreader.notes)
 
 
 def explain_call(settings: Settings, args: Sequence[Any], kwargs: dict[str, Any], remap: Remap) -> Plan:
@@ -148,5 +186,6 @@ def explain_call(settings: Settings, args: Sequence[Any], kwargs: dict[str, Any]
         compilation = compile_call(Settings(tuple, CPU0, True, "native", True), (), {}, remap, options, inspect)
         compilation.program = replace(compilation.program, name=settings.where.function)
         compilation.vm_graphs[0].location = settings.where
-    parts = compilation.program, compilation.vm_graphs, compilation.notes, compilation.residents
+    program = compilation.program.by_shards if compilation.program.spreading else compilation.program
+    parts = program, compilation.vm_graphs, compilation.notes, compilation.residents
     return Plan(*parts, *dumps, outlook or Outlook([], {}))  # type: ignore[call-arg, arg-type]

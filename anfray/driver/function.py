@@ -7,7 +7,7 @@ import importlib
 import threading
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast
 
@@ -32,6 +32,7 @@ R = TypeVar("R")
 
 MAX_VERSIONS = 128  # Per function. The oldest is dropped.
 MAX_REMEMBERED_CALLS = 1024
+_MOST_FOR_POSITIONS = 8  # Versions of a spread function, after which an index that changes is no longer compiled in.
 MAX_ENTRIES = 8  # Per function. A call tries them in turn.
 # Writing an entry takes longer than a slow call, and may be in vain. So after a version's first slow calls, few try.
 _EAGER_CALLS, _CALLS_BETWEEN_TRIES = 16, 256
@@ -139,7 +140,12 @@ class CompiledFunction(_Entered, JitWrapper, Generic[P, R]):
         if (version := self._last_used.get(key)) is not None and version.guards.hold(args):
             return version.invocation(args, ())
         version, scan = self._find(args, kwargs, remap)
-        if key is not None and not version.guards.scanned and len(scan.leaves) == len(args):
+        if (
+            key is not None
+            and not version.guards.scanned
+            and len(scan.leaves) == len(args)
+            and not version.depends_on_runtime
+        ):
             self._last_used[key] = version
         return version.invocation(scan.leaves, scan.objects)
 
@@ -202,6 +208,7 @@ class CompiledFunction(_Entered, JitWrapper, Generic[P, R]):
         options = Options(
             run_time_dims, self._varying, self._growing, frozenset(self._wanted or ()), survey=survey_quickly
         )
+        options = replace(options, fixes_positions=len(similar) < _MOST_FOR_POSITIONS)
         compilation = compile_call(self._settings, args, kwargs, remap, options)
         version = Version(compilation, remap, run_time_dims)
         if run_time_dims and similar:

@@ -48,7 +48,11 @@ def _differentiated(fn: Any, request: Request) -> Differentiated:
 
 
 def _new(fn: Any, request: Request) -> Differentiated:
-    settings = fn._settings if isinstance(fn, CompiledFunction) else Settings(fn, CPU0, True, "native", True)
+    settings = (
+        fn._settings
+        if isinstance(fn, CompiledFunction)
+        else Settings(fn, CPU0, True, "native", True, follows_data=True)
+    )
     return Differentiated(replace(settings, function=Derivative(settings.function, request), strict=True))
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 from anfray.api.errors import CompileError, LeftToPython
-from anfray.api.targets import parse_target
+from anfray.api.targets import CPU0, parse_target
 from anfray.backends import check_backend
 from anfray.boundary.scan import Scan
 from anfray.driver.lenient import Lenient
@@ -104,29 +104,44 @@ class Jitted(Lenient[P, R]):
 
 @overload
 def jit(
-    fn: Callable[P, R], *, target: str = ..., sink: bool = ..., backend: str = ..., strict: bool = ...
+    fn: Callable[P, R],
+    *,
+    target: str | None = ...,
+    sink: bool = ...,
+    backend: str = ...,
+    strict: bool = ...,
+    resident: bool = ...,
 ) -> Jitted[P, R]: ...
 @overload
 def jit(
-    *, target: str = ..., sink: bool = ..., backend: str = ..., strict: bool = ...
+    *, target: str | None = ..., sink: bool = ..., backend: str = ..., strict: bool = ..., resident: bool = ...
 ) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
 def jit(
-    fn: Any = None, *, target: str = "CPU", sink: bool = True, backend: str = "native", strict: bool = False
+    fn: Any = None,
+    *,
+    target: str | None = None,
+    sink: bool = True,
+    backend: str = "native",
+    strict: bool = False,
+    resident: bool = False,
 ) -> Any:
     """Compile a Python function, control flow included. A call or a decorator.
 
     What cannot be compiled, Python runs, with the loops around and inside it compiled. `strict=True` refuses instead.
 
-    `target` is the device for work that `af.on` does not place. `sink=False` leaves all control flow to the VM.
+    `target` is the device for work that `af.on` does not place, or `"CPU:*"` to spread it over all of a kind. Without
+    one, that work follows spread and resident arguments. With `resident=True`, array results stay on their devices.
+    `sink=False` leaves all control flow to the VM.
     `backend="reference"` runs each operation in NumPy. With ANFRAY_DISABLE_JIT=1 the function itself runs.
     """
     check_backend(backend)
-    default = parse_target(target)
+    default = CPU0 if target is None else parse_target(target, may_be_every=True)
 
     def wrap(function: Any) -> Any:
         if not callable(function):
             raise TypeError(f"jit takes a function, not {type(function).__name__}; options go by keyword")
-        return Jitted(Settings(function, default, bool(sink), backend, bool(strict)))
+        options = default, bool(sink), backend, bool(strict)
+        return Jitted(Settings(function, *options, follows_data=target is None, resident=bool(resident)))
 
     return wrap if fn is None else wrap(fn)
 

@@ -132,7 +132,7 @@ class Outlined:
     def compile(
         self, piece: Piece, target: Target, is_placed: bool, repeats: bool, account: Account
     ) -> Callable[..., Any]:
-        options = vars(replace(self._settings, function=piece, target=target))
+        options = vars(replace(self._settings, function=piece, target=target, resident=False))
         return _CompiledPiece(_PieceSettings(**options, has_device=is_placed), repeats, account)
 
     def guarded(self, action: Callable[[], T]) -> T | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from anfray import runtime
@@ -24,11 +24,14 @@ class Settings:
     sink: bool
     backend: str
     strict: bool  # Whether what does not compile is an error, rather than left to Python.
+    _: KW_ONLY
+    follows_data: bool = False  # No target was given, so spread and resident arguments decide it.
+    resident: bool = False
 
     @property
     def is_placed(self) -> bool:
         """Whether the options ask for compiled code, however long that takes to make or to run."""
-        return (self.target, self.sink, self.backend) != (CPU0, True, "native")
+        return (self.target, self.sink, self.backend, self.resident) != (CPU0, True, "native", False)
 
     @property
     def weighs_cost(self) -> bool:

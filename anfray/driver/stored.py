@@ -56,6 +56,8 @@ class StoredVersion:
                 settings.sink,
                 settings.backend,
                 settings.strict,
+                settings.follows_data,
+                settings.resident,
                 settings.saves_checkpoints,
                 remap,
                 run_time_dims,
@@ -159,7 +161,7 @@ class _Describer:
         if any(value is each for each in (None, UNBOUND, NotImplemented, ..., functools.reduce)) or cls is Target:
             return value
         if cls is Leaf:
-            return value.type, value.device, value.is_big
+            return value.type, value.device, value.is_big, value.split
         if cls in (Again, Unsupported):
             return value
         if cls is Fixed:

@@ -18,6 +18,7 @@ from anfray.boundary.survey import Contents
 from anfray.ir.types import Dim, ObjectType, ScalarType, Shape
 from anfray.ops.python import BEYOND_COMPILED_CODE
 from anfray.runtime.invocation import Invocation, Remap
+from anfray.runtime.runtime import devices_of
 from anfray.vm.program import Input
 from anfray.vm.sunk import Related, UsualShape
 
@@ -67,17 +68,23 @@ class Version:
         translation = compilation.translation
         self.program = compilation.program
         self.remap, self.run_time_dims = remap, run_time_dims
-        self.guards = translation.guards
+        self.guards, self._wildcards = translation.guards, compilation.wildcards
         self.actions, self.result = translation.actions, translation.result
         # What a list holds is part of the scan, so later calls must not be scanned while this one changes it.
         lists = (each for each in self.program.inputs if is_container(each.type))
         self.rebinds = translation.rebinds or any(each.written for each in lists)
         self.guards.apart = _claims(self.program.inputs, translation.scan)
 
+    @property
+    def depends_on_runtime(self) -> bool:
+        return bool(self._wildcards)
+
     def takes_arguments(self, scan: Scan, remap: Remap, *, any_size: bool = False) -> bool:
         return remap == self.remap and matches(self.guards.arguments, scan.described, any_size or self.run_time_dims)
 
     def admit(self, arguments: Scan, *, any_size: bool = False) -> Scan | None:
+        if any(devices_of(kind) != devices for kind, devices in self._wildcards.items()):
+            return None
         return self.guards.admit(arguments, any_size or self.run_time_dims)
 
     def favour_shapes_like(self, earlier: Version) -> None:

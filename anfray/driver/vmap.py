@@ -35,7 +35,11 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Jitted[
 
 def _new(fn: Any, axes: Axes) -> Mapped:
     mapped = functools.update_wrapper(functools.partial(call_mapped, fn, axes), fn, updated=())
-    settings = fn._settings if isinstance(fn, CompiledFunction) else Settings(fn, CPU0, True, "native", False)
+    settings = (
+        fn._settings
+        if isinstance(fn, CompiledFunction)
+        else Settings(fn, CPU0, True, "native", False, follows_data=True)
+    )
     return Mapped(replace(settings, function=mapped))
 
 

@@ -53,6 +53,8 @@ class Options:
     room: int = UNLIMITED  # For the scan. With a limit there, translating has one too.
     shares_callees: bool = False  # Only for a CPU: calls cost other devices more.
     saves_checkpoints: bool = False  # A loop must then stay one call, though it tests a flag.
+    fixes_sizes: bool = False  # Whether the int inputs that shapes depend on are compiled in, as spreading needs.
+    fixes_positions: bool = True  # With them, those that only indices depend on.
     is_for_a_file: bool = False  # Then what the function reads, other than its weights, is fixed for good.
     survey: Callable[..., Findings] = survey  # See `Scan`.
     supervisor: Any = None  # An `interpreter.Supervisor`.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from anfray.api.errors import Refusal
@@ -11,7 +11,8 @@ from anfray.frontend.builder import Builder
 from anfray.frontend.guesses import Expand, Retry
 from anfray.frontend.values.base import Value, refuse_unsupported
 from anfray.frontend.values.queries import is_known, is_structure, parts_of
-from anfray.ir.nodes import Apply, Constant, Node
+from anfray.ir.indices import run_time_entries
+from anfray.ir.nodes import Apply, Constant, Node, reachable
 from anfray.ir.operation import Operation
 from anfray.ir.terms import Handle, Term
 from anfray.ir.types import ScalarType
@@ -45,6 +46,21 @@ def compile_in(b: Builder, values: Iterable[Value]) -> None:
     """Translate again with those of these values as constants that can be."""
     if any([_make_known(b, value, fix_inputs=True) for value in values]):  # noqa: C419 - each one must be noted.
         raise Retry
+
+
+def compile_sizes_in(b: Builder, positions_too: bool) -> None:
+    """Where inputs alone decide a dimension or an index, they are constants from the next translation on."""
+    needs: dict[Node, frozenset[Hashable] | None] = {
+        node: frozenset([x.place]) for node, x in b.memo.scalar_inputs.items()
+    }
+    for node in (node for graph in reachable(b.root) for node in graph.body):
+        found = [frozenset() if isinstance(arg, Constant) else needs.get(arg) for arg in node.args]
+        if isinstance(node.primitive, Operation) and isinstance(node.type, ScalarType) and None not in found:
+            needs[node] = frozenset().union(*filter(None, found))
+        elif "shape" in node.attrs or (positions_too and "index" in node.attrs):
+            places = frozenset().union(*filter(None, found[len(found) - run_time_entries(node.attrs) :]))
+            b.guesses.is_draft |= not places <= b.guesses.constant_inputs
+            b.guesses.constant_inputs |= places
 
 
 def _nodes_in(value: Value) -> list[Node]:

@@ -12,14 +12,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from anfray.api.errors import CompileError, Location, Refusal
-from anfray.boundary.callbacks import first_of
 from anfray.boundary.guards import Guards
-from anfray.boundary.reconstruct import FromObjects, Invoke, Reconstruction
+from anfray.boundary.reconstruct import FromObjects, Invoke, Reconstruction, first_of
 from anfray.boundary.scan import UNLIMITED, Scan
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import Fixed, attributes_of
 from anfray.frontend.budget import Budget
 from anfray.frontend.caller import Caller, Options
+from anfray.frontend.constants import compile_sizes_in
 from anfray.frontend.flow import control
 from anfray.frontend.flow.merge import dead
 from anfray.frontend.flow.paths import Scope
@@ -128,6 +128,8 @@ class _Translator(Interpreter):
         else:  # Every path raises. The root never ends in a tail call, as a segment cannot hand one on.
             self.root.output = dead(NOTHING)
         self.maps.check(self.root)
+        if self.caller.options.fixes_sizes:
+            compile_sizes_in(self, self.caller.options.fixes_positions)
         if not self.guesses.is_draft:
             for container in self.heap.callers_containers:
                 self.heap.identities.note_contents_handed_out(kinds.classes_in(self, container))

@@ -112,7 +112,6 @@ class Operation(Primitive):
     is_routine: bool = False
     gradient: Callable[[Any], None] | None = None  # It is given an `ops.backward.BackwardStep`.
     is_flat: Callable[[Any], bool] = never  # Given the result's type: whether the gradient is zero wherever it exists.
-    spread: Callable[..., Any] | None = None  # How it runs on arrays that are spread over devices. None is yet.
     numpy: NumPyCall | None = None  # A ufunc needs none, and nor does what only the front end's own rules emit.
     title: Callable[..., str] | None = None  # Given the attributes: what users call it, if not by its name.
     # Its name in saved programs, which must never change. The default is `name`, and None keeps it out of them.

@@ -1,4 +1,4 @@
-"""The one operation by which the members of a team pass values to each other.
+"""The one operation by which the members of a team pass values to each other, and the view of a member's rows.
 
 Every member that a route names must reach the same exchange, and all reach their exchanges in one order.
 """
@@ -6,13 +6,15 @@ Every member that a route names must reach the same exchange, and all reach thei
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from anfray.ir.operation import Operation, Signature, Takes
-from anfray.ir.types import array_type
+from anfray.ir.indices import RUN_TIME, WHOLE, Slice
+from anfray.ir.operation import Operation, Role, Signature, Takes
+from anfray.ir.types import ArrayType, ScalarType, array_type
+from anfray.ops import views
 from anfray.ops.shapes import given_axes
 
 BUFFERED = 16 << 10  # Bytes that one member can surely send to another before that one takes any.
@@ -77,5 +79,28 @@ exchange = Operation(
     lambda outgoing, *dims, shape, **attrs: array_type(outgoing.dtype, shape),
     _cannot_run,
     axes=given_axes,
+    saved_as=None,
+)
+
+
+def _infer_rows(array: ArrayType, *numbers: ScalarType, axis: int, pace: int, length: int | None) -> Any:
+    entry = Slice(RUN_TIME, RUN_TIME, pace) if length is None else Slice(0, length * pace, pace)
+    if array.shape[axis] is None and length is not None:
+        array = replace(array, shape=(*array.shape[:axis], length * pace + 2, *array.shape[axis + 1 :]))
+    return views.view.infer(array, index=(*[WHOLE] * axis, entry, *[WHOLE] * (array.ndim - axis - 1)))
+
+
+def _run_rows(array: Any, start: int, count: int, *, axis: int, pace: int, length: int | None) -> Any:
+    return array[(*[slice(None)] * axis, slice(start, start + count * pace, pace))]
+
+
+# rows(array, start, count): a slice of one axis that is known to lie inside it, so its length is `count` itself.
+# `length` is the count too, if that is a constant.
+rows = Operation(
+    "rows",
+    Signature(Takes.ARRAY, Takes.INT, Takes.INT, attributes="axis pace length"),
+    _infer_rows,
+    _run_rows,
+    role=Role.VIEW,
     saved_as=None,
 )

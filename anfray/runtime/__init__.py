@@ -2,6 +2,16 @@
 
 from anfray.runtime.arrays import DeviceArray, Parameter
 from anfray.runtime.invocation import Compiled, Invocation
-from anfray.runtime.runtime import Runtime, current, current_remap, run_here
+from anfray.runtime.runtime import Runtime, current, current_remap, devices_of, run_here
 
-__all__ = ["Compiled", "DeviceArray", "Invocation", "Parameter", "Runtime", "current", "current_remap", "run_here"]
+__all__ = [
+    "Compiled",
+    "DeviceArray",
+    "Invocation",
+    "Parameter",
+    "Runtime",
+    "current",
+    "current_remap",
+    "devices_of",
+    "run_here",
+]

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from anfray.api.errors import DeviceError
-from anfray.api.resident import Resident
+from anfray.api.resident import Resident, Split
 from anfray.api.targets import Target, parse_target
 from anfray.ir.types import DTYPES
 from anfray.runtime.layout import Array, Window, checksum, dense, dense_copy, order_of
@@ -42,6 +42,7 @@ class Holding(ABC):
 
     keeper: object = None  # The transport that holds it, if any.
     target: Target | None = None
+    split: Split | None = None  # In place of a target, for an array that lies on several devices.
 
     @abstractmethod
     def fetch(self) -> Array:
@@ -125,6 +126,10 @@ class HeldArray(Resident, NDArrayOperatorsMixin):
     def device(self) -> str | None:
         target = self._holding.target or self._target
         return None if target is None else str(target)
+
+    @property
+    def _split(self) -> Split | None:
+        return self._holding.split
 
     @property
     def ndim(self) -> int:
@@ -258,14 +263,24 @@ def _apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
 
 
 class DeviceArray(HeldArray):
-    """An array on a device, made by `Runtime.put`. A call uses it in place, and `np.asarray` fetches a copy."""
+    """An array on a device or spread over several. A call uses it in place, and `np.asarray` fetches a copy."""
+
+    @property
+    def devices(self) -> list[str]:
+        return list(map(str, self._split.devices if self._split else filter(None, [self.device])))
+
+    @property
+    def axis(self) -> int | None:
+        """The one along which it is spread."""
+        return None if self._split is None else self._split.axis
 
     def _expects_a_copy(self, filename: str) -> bool:
         """The user's code does, since that is how one is fetched. A library does not."""
         return not filename.startswith(_INSTALLED)
 
     def __repr__(self) -> str:
-        return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
+        place = f"devices={self.devices}, axis={self.axis}" if self._split else f"device={self.device!r}"
+        return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, {place})"
 
     def __reduce__(self) -> Any:
         raise TypeError(

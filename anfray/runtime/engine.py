@@ -26,6 +26,10 @@ class Engine:
 
     def run(self, invocation: Invocation, cancellation: Cancellation, depth_limit: int) -> tuple[Any, ...]:
         """The outputs as NumPy values. An error of the program is raised as a Fault."""
+        if invocation.program.spreading is not None:
+            from anfray.runtime.spread_calls import SpreadCall
+
+            return SpreadCall(self.transport, invocation).run(lambda each: self.run(each, cancellation, depth_limit))
         transport, order = self.transport, Order(invocation, HostActions(invocation), cancellation, depth_limit)
         attempt = functools.partial(self._attempt, order)
         # One segment has no place to pause at, and a CuPy array that is written in place has no way back.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from anfray.ir.indices import inverse
 from anfray.ir.types import type_of_layout
+from anfray.vm.program import Padding
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Key = TypeVar("Key")
@@ -62,6 +64,21 @@ def dense(array: Array, order: Sequence[int]) -> Array:
 def dense_copy(array: Array) -> Array:
     order = order_of(array)
     return array.transpose(order).copy().transpose(inverse(order))
+
+
+def dense_window(dtype: np.dtype[Any], shape: Sequence[int], order: Sequence[int]) -> Window:
+    """The form of an array that need not exist."""
+    faster = [order[list(order).index(axis) + 1 :] for axis in range(len(shape))]
+    strides = (dtype.itemsize * math.prod(max(shape[axis], 1) for axis in axes) for axes in faster)
+    return Window(dtype.str, 0, tuple(shape), tuple(strides))
+
+
+def padded(shard: Array, padding: Padding, order: Sequence[int]) -> Array:
+    """A copy, in the middle of a longer buffer."""
+    shape = [padding.length if axis == padding.axis else dim for axis, dim in enumerate(shard.shape)]
+    buffer = np.zeros([shape[axis] for axis in order], shard.dtype).transpose(inverse(order))
+    buffer[padding.own] = shard
+    return buffer
 
 
 def checksum(array: Array) -> bytes:

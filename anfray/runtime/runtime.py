@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import operator
 import os
 import sys
 import threading
@@ -11,7 +12,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
-from copy import copy
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
@@ -20,24 +20,21 @@ from weakref import WeakSet
 import numpy as np
 
 from anfray.api.errors import DeviceError, Fault, LeftToPython
-from anfray.api.resident import ResidentSparse
 from anfray.api.targets import Target, parse_target
 from anfray.backends.device import Context
 from anfray.boundary.classes import is_generator_class
-from anfray.boundary.structure import is_sparse_class, sparse_parts
 from anfray.ir.types import SCALAR_TYPES
-from anfray.runtime.arrays import AtHome, DeviceArray, HeldArray, jit_disabled, plain_array
-from anfray.runtime.calls.transit import is_cupy
-from anfray.runtime.calls.transport import Cancellation, Member, Setup, Transport
+from anfray.runtime.arrays import DeviceArray, HeldArray, jit_disabled
+from anfray.runtime.calls.transport import Cancellation, Member, Setup
 from anfray.runtime.device_files import DELIVERED, Delivery, Reader, Writer, deliverable
 from anfray.runtime.engine import Engine
 from anfray.runtime.events import CallEnded, EventBus, InFlight, Listener, Prepared, Totals
 from anfray.runtime.invocation import Compiled, Invocation, Remap
 from anfray.runtime.jobs import Job, Jobs
-from anfray.runtime.layout import dense_copy
 from anfray.runtime.local.transport import LocalTransport
 from anfray.runtime.local.wiring import Wiring
-from anfray.runtime.ordering import BORROWS, uses_in, uses_of
+from anfray.runtime.ordering import BORROWS, uses_of
+from anfray.runtime.putting import Putting
 from anfray.runtime.python_jobs import SERVING, python_job
 from anfray.runtime.specs import read_devices, read_remap, remapped
 from anfray.vm.program import Program
@@ -98,6 +95,12 @@ def current_remap() -> Remap:
     """The remap that a call from this thread would be compiled with."""
     runtime = current()
     return () if runtime is None else runtime._remap
+
+
+def devices_of(kind: str) -> tuple[Target, ...]:
+    """What "kind:*" stands for in a call from this thread."""
+    runtime = current()
+    return (Target(kind),) if runtime is None else runtime._devices_of(kind)
 
 
 def current() -> Runtime | None:
@@ -222,9 +225,23 @@ class Runtime:
         """Totals since the start. A device's own are named like `Ascend:0.simulated_seconds`."""
         return self._totals.read()
 
-    def put(self, value: Any, device: str) -> Any:
-        """`value` with its arrays and sparse matrices, in nested tuples, lists and dicts too, copied to the device."""
-        return self._put(self._usable().transport, value, remapped(parse_target(device), self._remap), {})
+    def put(self, value: Any, device: str | Sequence[str], axis: int = 0) -> Any:
+        """`value` with its arrays and sparse matrices, in nested tuples, lists and dicts too, copied to the device.
+
+        With a list of devices, or `"CPU:*"` for all of a kind, each array is spread over them along `axis`.
+        """
+        is_one = isinstance(device, str) and not parse_target(device, may_be_every=True).is_every
+        return Putting(self._usable().transport, self._named(device), None if is_one else operator.index(axis)).put(
+            value
+        )
+
+    def _named(self, device: str | Sequence[str]) -> tuple[Target, ...]:
+        names = device if isinstance(device, Sequence) and not isinstance(device, str) else [device]
+        targets = [remapped(parse_target(name, may_be_every=True), self._remap) for name in names]
+        devices = tuple(x for each in targets for x in (self._devices_of(each.kind) if each.is_every else [each]))
+        if not devices or len(set(devices)) < len(devices):
+            raise ValueError(f"an array is spread over one or more different devices, not {list(map(str, devices))}")
+        return devices
 
     def submit(self, function: Compiled, /, *args: Any) -> Future[Any]:
         """Start a call of a compiled function. The future can be cancelled while it runs."""
@@ -305,7 +322,11 @@ class Runtime:
         engine = self._usable()
         BORROWS.wait_for_rebinding()
         asked = time.perf_counter()
-        invocation = compiled._prepare(args, kwargs, self._remap)
+        serving = SERVING.set(self)  # It decides what "CPU:*" is, though it may not be the current runtime.
+        try:
+            invocation = compiled._prepare(args, kwargs, self._remap)
+        finally:
+            SERVING.reset(serving)
         self._emit(Prepared(invocation.program.name, time.perf_counter() - asked, invocation.program in self._seen))
         self._seen.add(invocation.program)
         if wanted is not None:
@@ -330,31 +351,9 @@ class Runtime:
 
         return Job(work, uses_of(invocation.inputs, invocation.program.inputs), invocation.rebinds)
 
-    def _put(self, transport: Transport, value: Any, target: Target, done: dict[int, Any]) -> Any:
-        if isinstance(value, dict):
-            mapping = copy(value)
-            mapping.update({key: self._put(transport, item, target, done) for key, item in value.items()})
-            return mapping
-        if isinstance(value, tuple | list):
-            items = [self._put(transport, item, target, done) for item in value]
-            return getattr(type(value), "_make", type(value))(items)
-        cls = value._cls if isinstance(value, ResidentSparse) else type(value)
-        if is_sparse_class(cls) and (parts := sparse_parts(value)) is not None:
-            from anfray.runtime.sparse import DeviceSparse
-
-            if id(value) not in done:
-                done[id(value)] = DeviceSparse(cls, *self._put(transport, parts, target, done))
-            return done[id(value)]
-        if not isinstance(value, np.ndarray | HeldArray) and not is_cupy(value):
-            return value
-        if id(value) not in done:
-            with BORROWS.turn(BORROWS.claim(uses_in(value, False))):
-                array = plain_array(value)
-                transport.spec(target, None)
-                # Uncompiled code writes through views, which only this process's memory can give it.
-                holding = AtHome(dense_copy(array)) if jit_disabled() else transport.hold(array, target)
-            done[id(value)] = DeviceArray(array, holding, target)
-        return done[id(value)]
+    def _devices_of(self, kind: str) -> tuple[Target, ...]:
+        """If none are listed or open, the first, which then opens or is reported missing."""
+        return tuple(sorted(each for each in self._started().transport.members if each.kind == kind)) or (Target(kind),)
 
     def _started(self) -> Engine:
         if self._engine is None:

@@ -45,6 +45,10 @@ class DeviceSparse(ResidentSparse):
     def device(self) -> Any:
         return self.data.device
 
+    @property
+    def devices(self) -> Any:
+        return self.data.devices
+
     def transpose(self) -> DeviceSparse:
         """It shares the arrays."""
         name = self._cls.__name__

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from anfray.api.errors import Location
-from anfray.api.targets import KINDS, Target
+from anfray.api.targets import EVERY, KINDS, Target
 from anfray.backends import BACKENDS
 from anfray.boundary.checks import entry, integer, one_of, record, require, row, typed
 from anfray.boundary.codec import SCALARS
@@ -48,7 +48,7 @@ def without_paths(document: dict[str, Any]) -> dict[str, Any]:
 
 def read_target(data: Any) -> Target:
     kind, index = row(data, 2)
-    return Target(one_of(kind, KINDS, "a kind of device"), integer(index, 0, MAX_DEVICES))
+    return Target(one_of(kind, KINDS, "a kind of device"), integer(index, EVERY, MAX_DEVICES))
 
 
 def _label(data: Any) -> str:

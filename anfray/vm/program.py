@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from anfray.api.errors import Fault, Location
+from anfray.api.resident import Split
 from anfray.api.targets import Target
 from anfray.ir.operation import Role
 from anfray.ir.types import Type
@@ -77,6 +79,19 @@ class Segment:
         return any(isinstance(each, Step) and each.op.role is Role.HOST for each in self.unit.statements())
 
 
+class Padding(NamedTuple):
+    """How a shard lies in the buffer that a program works on."""
+
+    axis: int
+    before: int
+    rows: int  # Its own.
+    length: int  # Of the buffer.
+
+    @property
+    def own(self) -> tuple[slice, ...]:
+        return (*[slice(None)] * self.axis, slice(self.before, self.before + self.rows))
+
+
 @dataclass(frozen=True)
 class Input:
     type: Type
@@ -87,6 +102,20 @@ class Input:
     home: Target | None = None
     group: int | None = None
     written: bool = False
+    # For a shard. The program works on a copy of a resident one, which takes its place if the input is written.
+    padding: Padding | None = None
+
+
+@dataclass(frozen=True)
+class Spreading:
+    """The inputs and outputs that a spread program's code has, in place of those that its caller sees."""
+
+    inputs: tuple[Input, ...]
+    sources: tuple[tuple[int, int | None], ...]  # Of each: the caller's input, and the rank if it is for only one.
+    splits: Mapping[int, Split]  # Of the caller's inputs, where each rank is given only its rows.
+    outputs: tuple[Type, ...]  # Each of the caller's in turn, once for every rank if it is split.
+    results: Mapping[int, Split]
+    returned: Mapping[int, int]  # The outputs that are one of the split inputs. The code gives nothing of use for them.
 
 
 @dataclass(eq=False)
@@ -101,3 +130,29 @@ class Program:
     direct: bool
     key: str = field(default_factory=new_key)
     mesh: tuple[Target, ...] = ()  # The devices of all its teams. A device's position here is its rank.
+    spreading: Spreading | None = None
+    resident_outputs: frozenset[int] = frozenset()  # They stay on their devices.
+    split_outputs: frozenset[int] = frozenset()  # Those that are shards.
+    # By output, where that is certain. The CPU devices of one process share their memory, so it would not tell.
+    made_on: Mapping[int, Target] = field(default_factory=dict)
+
+    @property
+    def is_lockstep(self) -> bool:
+        """Whether it is a spread program."""
+        return bool(self.mesh) and (team := self.segments[0].team) is not None and team.lockstep
+
+    @cached_property
+    def by_shards(self) -> Program:
+        """A spread program as the devices run it."""
+        spreading = self.spreading
+        assert spreading is not None
+        made = [(at, x) for at in range(len(self.outputs)) for x in self.mesh[: None if at in spreading.results else 1]]
+        return replace(
+            self,
+            inputs=spreading.inputs,
+            outputs=spreading.outputs,
+            spreading=None,
+            resident_outputs=frozenset(place for place, (at, _) in enumerate(made) if at in self.resident_outputs),
+            split_outputs=frozenset(place for place, (at, _) in enumerate(made) if at in spreading.results),
+            made_on={place: target for place, (_, target) in enumerate(made)},
+        )

@@ -25,7 +25,7 @@ from anfray.vm.sunk import Block, Literal, Operand, Procedure, Register, Repeat,
 
 def sink(run: Stretch, name: str) -> Unit:
     """The sunk form of a run of applies, with every graph that they call."""
-    entry = Graph(name, GraphKind.ROOT, run.nodes[0].location)
+    entry = Graph(name, GraphKind.ROOT, (run.nodes[0].location if run.nodes else Location("", 0, name)))
     entry.parameters = list(run.inputs)  # type: ignore[arg-type]
     entry.body = list(run.nodes)
     entry.give(run.outputs)

@@ -143,6 +143,7 @@ class Unit:
     # What the parameters' shapes are likely to be, though they are run-time values. A backend may favour that case.
     usual_shapes: tuple[UsualShape, ...] = ()
     int64_inputs: tuple[int, ...] = ()  # The positions of the Python ints among them that are certain to fit 64 bits.
+    input_ranges: tuple[tuple[int, tuple[int, int]], ...] = ()  # Some of those positions, each with its int's extremes.
 
     def statements(self) -> Iterator[Statement]:
         for procedure in (self.entry, *self.callees):

@@ -5,8 +5,8 @@ from anfray.api.targets import Target
 from anfray.ir.types import DTYPES, array_type
 from anfray.runtime.calls.messages import DRIVER, Send
 from anfray.runtime.cluster.network.protocol import Free, Notify, RunSegment
-from anfray.runtime.cluster.roles.schedule import BATCH, Failure, Schedule
-from anfray.vm.program import Input, Program, Segment
+from anfray.runtime.cluster.roles.schedule import BATCH, Schedule
+from anfray.vm.program import Input, Program, Segment, Team
 from anfray.vm.sunk import Block, Procedure, Register, Unit
 
 CALL, ME, A, B = 77, 1, 2, 3
@@ -68,7 +68,19 @@ def test_the_earliest_failure_wins_and_earlier_work_is_awaited():
     mark = plan.mark()
     assert mark == {A: 1} and not plan.reached(mark)
     plan.failed(A, 1)
-    assert plan.failure == Failure(1, A) and plan.mark() == {}
+    assert (plan.failure.external, plan.failure.peer) == (1, A) and plan.mark() == {}
+
+
+def test_every_member_of_a_team_has_its_say_and_the_lowest_precedence_wins():
+    plan, team = schedule(), Team(range(2))
+    for each in (segment(0, A), segment(1, B)):
+        each.team = team
+        plan.dispatch(each, [])
+    plan.failed(A, 1, (1, 2, 5))
+    mark = plan.mark()
+    assert not plan.reached(mark)
+    plan.failed(B, 2, (1, 2, 3))
+    assert plan.reached(mark) and plan.failure.peer == B
 
 
 def run_ahead(step):

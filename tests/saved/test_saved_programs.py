@@ -14,7 +14,7 @@ from saved_files import sample, unpacked
 import anfray as af
 from anfray.ir.operation import Operation
 from anfray.ir.primitive import PRIMITIVES
-from anfray.ops import host, markers
+from anfray.ops import exchange, host, markers
 from anfray.saved import operations
 
 
@@ -47,7 +47,7 @@ def relax(u, tol):
 
 
 def test_every_operation_has_a_place_in_the_format():
-    own_steps = {host.clock, host.library, host.on_host, host.fail, *markers.ALL}
+    own_steps = {host.clock, host.library, host.on_host, host.fail, exchange.exchange, exchange.rows, *markers.ALL}
     native = {name for name, op in PRIMITIVES.items() if isinstance(op, Operation) and op not in own_steps}
     assert native == set(operations.SAVED)
 

@@ -36,7 +36,7 @@ TABLE = (
     Row("Reductions", "sum max min any all argmax argmin", COMPARABLE),
     Row("Matrix products", "matmul", FLOATS),
     Row("Creation", "empty full iota pack copy cast concatenate", STORED),
-    Row("Views", "view transpose reshape broadcast_to strided dim stride", STORED),
+    Row("Views", "view rows transpose reshape broadcast_to strided dim stride", STORED),
     Row("Reads and writes", "item set_item assign gather scatter", STORED),
     Row("Exchanges with other devices", "exchange", STORED),
     Row("Errors and output", "check fail on_host", STORED),

@@ -7,6 +7,7 @@ array's own buffer when the loop ends, and before an error if the caller could l
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +16,7 @@ from anfray.kernels import arrays, loop_ir
 from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.facts import INT64
 from anfray.kernels.loop_ir import Block, Const, Value
-from anfray.kernels.nests import Buffer, Nest, all_blocks, defines, written_pointer
+from anfray.kernels.nests import Buffer, Nest, all_blocks, defines, uses, written_pointer
 from anfray.kernels.passes.loops import State, carry, handles, items, trip_statements
 
 _MOST_TRIED = 16  # In one loop, as each try reads all of it.
@@ -83,10 +84,13 @@ def _may_swap(b: LoopBuilder, loop: loop_ir.Loop, copy: _CopyBack) -> bool:
     accesses = (x for nest in nests for x in nest.elements() if isinstance(x, loop_ir.Read | loop_ir.Write))
     alike = {x for x in accesses if (x.access.pointer, x.access.strides) == (temporary.root, source.strides)}
 
+    # When one of these fails, the call's writes are dropped. So they are if there is no memory for what it sends.
+    exchanges = [x for x in items(loop) if isinstance(x, loop_ir.Callback) and x.step.attrs.get("lockstep")]
+    harmless = {temporary.root, *(value for each in exchanges for value in uses(each))}
     for item in items(loop):
         acts = isinstance(item, loop_ir.Call | loop_ir.Callback | loop_ir.Allocate)
-        may_fail_or_look = acts and temporary.root not in defines(item)
-        as_large = isinstance(item, Nest) and item is not copy.nest and len(item.extents) >= len(copy.nest.extents)
+        may_fail_or_look = acts and item not in exchanges and harmless.isdisjoint(defines(item))
+        as_large = isinstance(item, Nest) and item is not copy.nest and _is_about_as_large(b, item, copy.nest)
         if (may_fail_or_look and array.memory.visible) or (as_large and _writes_to(b, array, item)):
             return False
         for handle in handles(item):
@@ -96,6 +100,11 @@ def _may_swap(b: LoopBuilder, loop: loop_ir.Loop, copy: _CopyBack) -> bool:
             if buffer is not None and buffer.may_overlap(array) and (buffer is not array or not _may_follow(item)):
                 return False
     return True
+
+
+def _is_about_as_large(b: LoopBuilder, nest: Nest, other: Nest) -> bool:
+    most, least = (math.prod(b.facts.range(x)[end] for x in each.extents) for each, end in ((nest, 1), (other, 0)))
+    return len(nest.extents) >= len(other.extents) and 4 * most > least
 
 
 def _may_follow(item: Any) -> bool:
@@ -114,8 +123,8 @@ def _covers_most(b: LoopBuilder, array: Buffer, copy: _CopyBack) -> bool:
     share = 1.0
     for extent, stride in zip(copy.nest.extents, copy.write.access.strides, strict=True):
         dim = dims[stride]
-        if isinstance(dim, Const) and isinstance(extent, Const):
-            share *= extent.value / dim.value
+        if isinstance(dim, Const) and (least := b.facts.range(extent)[0]) > 0:
+            share *= least / dim.value
         elif not b.facts.at_most(dim, (b.facts.operands(extent, "max") or [extent])[0], _BORDER):
             return False
     return share >= 0.5

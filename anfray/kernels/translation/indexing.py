@@ -18,6 +18,7 @@ from anfray.kernels.loop_ir import Const, Value
 from anfray.kernels.translation.lowerings import lowers
 from anfray.ops import views
 from anfray.ops.arithmetic import floor_divmod
+from anfray.ops.exchange import rows
 from anfray.ops.scalar import UINT64, Real
 from anfray.vm.sunk import Step
 
@@ -107,6 +108,13 @@ def _indexed(b: LoopBuilder, array: Array, index: Index, values: Iterable[Elemen
 
 def _view(b: LoopBuilder, step: Step, array: Array, *bounds: Element, index: Index) -> Array:
     return _indexed(b, array, index, bounds)
+
+
+def _rows(b: LoopBuilder, step: Step, array: Array, start: Element, count: Element, **attrs: Any) -> Array:
+    axis, shape, strides = attrs["axis"], list(array.shape), list(array.strides)
+    pointer = b.offset(array.pointer, b.mul(start[0], strides[axis]))
+    shape[axis], strides[axis] = count[0], b.mul(strides[axis], attrs["pace"])
+    return Array(array.dtype, tuple(shape), tuple(strides), pointer)
 
 
 def _transpose(b: LoopBuilder, step: Step, array: Array, *, axes: tuple[int, ...]) -> Array:
@@ -262,6 +270,7 @@ def _picked_elements(b: LoopBuilder, step: Step, array: Array, values: Iterable[
 
 VIEWS: dict[Any, Any] = {
     views.view: _view,
+    rows: _rows,
     views.transpose: _transpose,
     views.reshape: _reshape,
     views.broadcast_to: _broadcast_to,

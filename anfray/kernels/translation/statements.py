@@ -90,6 +90,8 @@ class _UnitLowering:
             for register, operand in zip(entry.parameters, operands, strict=True):
                 self.operands[register] = operand
                 self.passing.note_input(register, operand)
+            for at, (low, high) in self.unit.input_ranges:
+                b.facts.narrow(operands[at][0], low, high)  # type: ignore[index]
             values = self._entry(usual_shapes)
             outputs = tuple(self.passing.box(r.type, self._read(v)) for r, v in zip(entry.results, values, strict=True))
             body.exit = loop_ir.Yield(tuple(value for box in outputs for value in values_of(box)))

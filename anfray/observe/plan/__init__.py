@@ -14,7 +14,7 @@ from anfray.api.targets import Target
 from anfray.frontend.fallback.preview import Outlook
 from anfray.ir.nodes import Graph, Node
 from anfray.observe.plan.flow import Flow
-from anfray.observe.plan.listing import Listing, device_label, locations_of, numpy_steps
+from anfray.observe.plan.listing import Listing, device_list, locations_of, numpy_steps
 from anfray.ops.host import fail
 from anfray.vm.printing import format_program
 from anfray.vm.program import Program
@@ -101,5 +101,5 @@ class Plan:
             in_a_runtime = ", unless a Runtime is open" * bool(self.segments)
             return f"{self._program.name}: runs in Python{in_a_runtime}{later}{self._listing}"
         count = len(self.segments)
-        used = ", ".join(dict.fromkeys(device_label(segment.target) for segment in self._program.segments))
+        used = device_list(list(dict.fromkeys(segment.target for segment in self._program.segments)))
         return f"{self._program.name}: {count} segment{'s' * (count != 1)} on {used or 'no device'}{self._listing}"

@@ -15,6 +15,7 @@ from anfray.api.errors import Location
 from anfray.api.targets import Target
 from anfray.frontend.fallback.preview import Outlook
 from anfray.ir.nodes import Graph, is_call
+from anfray.observe.plan.exchanges import movements
 from anfray.observe.plan.flow import Flow
 from anfray.passes.families import operation_of
 from anfray.vm import sunk
@@ -23,6 +24,8 @@ from anfray.vm.program import Program, Segment
 _PACKAGE = os.path.dirname(os.path.dirname(backends.__file__)) + os.sep
 # Stands for anfray's own Python, such as the function that links a pipeline's stages.
 NO_LINE = Location("", 0, "outside your code")
+
+_MOST_NAMED = 4
 
 Topic = Literal["sunk", "unsunk", "placement", "transfer", "numpy", "python"]
 
@@ -48,6 +51,11 @@ class Excerpt(NamedTuple):
 
 def device_label(target: Target | None) -> str:
     return "VM" if target is None else f"{target} (simulator)" if target.traits.is_simulated else str(target)
+
+
+def device_list(targets: Sequence[Target | None]) -> str:
+    labels = list(map(device_label, targets))
+    return ", ".join(labels) if len(labels) <= _MOST_NAMED else f"{labels[0]} and {len(labels) - 1} more"
 
 
 def locations_of(segment: Segment) -> Iterator[Location]:
@@ -116,10 +124,14 @@ class Listing:
     def _mark_segment(self, segment: Segment, backend: str) -> None:
         for location in locations_of(segment):
             self._mark(location, segment)
+        is_lockstep = segment.team is not None and segment.team.lockstep
         outermost = set(segment.unit.entry.body.statements)
         for each in segment.unit.statements():
             if isinstance(each, sunk.Loop | sunk.Call) or (each in outermost and not isinstance(each, sunk.Step)):
-                self._remark(each.location, f"sunk on {segment.target}", "sunk")
+                self._remark(each.location, f"sunk on {'each device' if is_lockstep else segment.target}", "sunk")
+        if not segment.is_muted:
+            for location, text in movements(segment.unit):
+                self._remark(location, text, "transfer")
         for step in numpy_steps(segment, backend):
             self._remark(step.location, "calls NumPy", "numpy")
 
@@ -155,7 +167,7 @@ class Listing:
 
     def __str__(self) -> str:
         def devices(line: SourceLine) -> str:
-            return ", ".join(map(device_label, line.marks.devices))
+            return device_list(list(line.marks.devices))
 
         width = max((len(devices(line)) for excerpt in self.excerpts for line in excerpt.lines), default=0)
         text = [""]

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from anfray.api.errors import Fault, UserRaise
-from anfray.runtime.arrays import HeldArray, Parameter
+from anfray.ir.types import ArrayType
+from anfray.runtime.arrays import DeviceArray, HeldArray, Parameter
 from anfray.runtime.calls.call_inputs import CallInputs, Place
 from anfray.runtime.calls.device_values import RAISED, STORED
 from anfray.runtime.calls.messages import (
@@ -27,7 +28,7 @@ from anfray.runtime.calls.object_changes import apply_change, bring_up_to_date
 from anfray.runtime.calls.objects import Reader
 from anfray.runtime.calls.resident_results import ResidentsHere, Viewed
 from anfray.runtime.calls.transit import Fresh, as_declared, read_only, rejoin
-from anfray.runtime.calls.transport import Line, Order, Transport
+from anfray.runtime.calls.transport import Keep, Line, Order, Transport
 from anfray.runtime.device_files import DELIVERED
 from anfray.runtime.events import HOST
 from anfray.runtime.layout import Array, Window, dense_copy, read_window, view_at, window_of
@@ -50,6 +51,8 @@ class Attempt:
             _, operands, sources = self._line.run(self._start(), self)
             if self._order.invocation.deliveries:
                 self._deliver(operands, sources)
+            if self._program.resident_outputs:
+                self._keep(operands, sources)
         except BaseException as error:
             # Writes made before an exception reach the caller. After a cancel or a loss they would be partial, so
             # they are dropped, unless others have been made in place.
@@ -115,6 +118,18 @@ class Attempt:
             if number not in [operand for operand in operands if type(operand) is int]:
                 del sources[number]
 
+    def _keep(self, operands: list[Any], sources: dict[int, PeerId]) -> None:
+        """The resident outputs do not come back. One that is an input is where it lies already."""
+        line, program = self._line, self._program
+        fetched = {x for at, x in enumerate(operands) if type(x) is int and at not in program.resident_outputs}
+        for position in program.resident_outputs:
+            number, declared = operands[position], program.outputs[position]
+            if type(number) is int and sources.get(number, DRIVER) != DRIVER and number not in fetched:
+                assert isinstance(declared, ArrayType)
+                peer, target = sources.pop(number), program.made_on.get(position)
+                target = target if target and line.peers.get(str(target)) == peer else line.targets[peer]
+                line.keeps[number] = Keep(peer, target, declared.order, position in program.split_outputs)
+
     def _end(self, outputs: Mapping[int, PeerId] | None, commit: bool) -> dict[int, Any]:
         """The outputs that devices had, by number."""
         results, inputs = self._line.end(outputs, commit), self._inputs
@@ -136,6 +151,13 @@ class Attempt:
                         if value is not None and not inputs.is_callers(copy):
                             bring_up_to_date(copy, value)
         inputs.commit(written)
+        given = self._order.invocation.inputs
+        values |= {number: None for number in self._line.keeps if number >= len(given)}  # A dead one is not kept.
+        for number, (form, holding) in self._line.kept.items():
+            if number < len(given):
+                given[number]._holding = holding
+            else:
+                values[number] = DeviceArray(form, holding, holding.target)
         return values
 
     def read(self, stored: Stored) -> tuple[Any, ...]:
@@ -176,7 +198,8 @@ class Attempt:
         for number in {operand for operand in operands if type(operand) is int} - values.keys():
             given = self._order.invocation.inputs[number]
             if isinstance(given, HeldArray):
-                values[number] = given if isinstance(given, Parameter) else given._holding.fetch()
+                is_kept = isinstance(given, Parameter) or operands.index(number) in self._program.resident_outputs
+                values[number] = given if is_kept else given._holding.fetch()
             else:
                 values[number] = self._inputs.loan.inputs[number]
         outputs = [values[operand] if type(operand) is int else operand[0] for operand in operands]

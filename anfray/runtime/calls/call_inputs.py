@@ -12,12 +12,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from anfray.api.targets import Target
-from anfray.ir.types import ObjectType, ScalarType
+from anfray.ir.types import ArrayType, ObjectType, ScalarType
 from anfray.runtime.arrays import HeldArray, Holding, Parameter
 from anfray.runtime.calls.loan import Loan, Shipment
 from anfray.runtime.calls.messages import Bind, GiveArray, GiveObject, GiveObjects, PeerId, Send
 from anfray.runtime.calls.transit import Parcel, array_bytes
-from anfray.runtime.calls.transport import Line, Order, Residence, Transport
+from anfray.runtime.calls.transport import Keep, Line, Order, Residence, Transport
 from anfray.runtime.events import HOST, Moved
 from anfray.runtime.layout import Array, dense, dense_copy, order_of, window_of
 from anfray.vm.program import Input
@@ -68,7 +68,8 @@ class CallInputs:
                     operands.append(number)
                     continue
                 here[number] = item
-            operands.append(first := numbers.setdefault(id(item), number))  # It may be given twice.
+            key = id(item) if declared.padding is None else number  # It may be given twice. A shard is copied for each.
+            operands.append(first := numbers.setdefault(key, number))
             self.holders.setdefault(first, [])
         for number in numbers.values():
             is_object = isinstance(self._declared[number].type, ObjectType)
@@ -94,6 +95,12 @@ class CallInputs:
             return line.host
         if (residence := line.residence(item)) is None:
             return None
+        if isinstance(item, Holding) and number >= 0 and (declared := self._declared[number]).padding is not None:
+            assert declared.home is not None and isinstance(declared.type, ArrayType)
+            if is_written:
+                line.keeps[number] = Keep(residence.peer, declared.home, declared.type.order, is_shard=True)
+            self._outbox[residence.peer].append(self._bind(number, residence, item)._replace(padding=declared.padding))
+            return residence.peer
         if is_written:
             self.written_arrays[residence.peer].append(number)
             if isinstance(item, Holding):

@@ -11,7 +11,7 @@ import numpy as np
 
 from anfray.api.errors import DeviceError, Fault, UserRaise
 from anfray.backends.device import Context, Device, Runner
-from anfray.ir.types import ArrayType
+from anfray.ir.types import ArrayType, array_type, type_of_layout
 from anfray.runtime.calls.messages import (
     Bind,
     End,
@@ -29,8 +29,8 @@ from anfray.runtime.calls.object_changes import change_between
 from anfray.runtime.calls.objects import Contents, Reader, Speller, Spelt, contents_of, kind_of, spell_contents
 from anfray.runtime.calls.transit import InputCopies, OnDevice, pack, unpack
 from anfray.runtime.checkpoints.memory import capture, rebuild, spell_value
-from anfray.runtime.layout import Array, Window, dense, order_of, read_window, window_of
-from anfray.vm.program import Segment
+from anfray.runtime.layout import Array, Window, dense, order_of, padded, read_window, window_of
+from anfray.vm.program import Padding, Segment
 
 # The number under which an exception's values come back as results do, so that the caller's stay its own.
 RAISED = -(2**62)
@@ -54,6 +54,15 @@ class _InParcel(NamedTuple):
     window: Window
 
 
+@dataclass(slots=True)
+class _Shard:
+    """A resident shard that the program must not use itself. It is copied when a segment first takes it."""
+
+    array: Any
+    padding: Padding
+    buffer: Any = None
+
+
 class DeviceValues:
     """`is_callers` says that the caller can use the device's arrays where they lie, so results are not fetched."""
 
@@ -74,7 +83,9 @@ class DeviceValues:
             self._make_objects(message)
             return
         number, values = message.value, self.by_number
-        if isinstance(message, Bind):
+        if isinstance(message, Bind) and message.padding is not None:
+            values[number] = _Shard(message.array, Padding(*message.padding))
+        elif isinstance(message, Bind):
             (self._residents if message.is_resident else self._callers)[number] = message.array
             values[number] = message.array if self._device.shares_host_memory else OnDevice(message.array)
             self._is_callers |= not message.is_resident
@@ -130,6 +141,11 @@ class DeviceValues:
             if value.number in self.objects:
                 return self.objects[value.number]
             return unpack(self._device, self._upload(value.parcel, order_of(value.parcel.array)), value.window)
+        if kind is _Shard:
+            if value.buffer is None:
+                buffer = padded(self._device.download(value.array), value.padding, declared.order)
+                value.buffer = buffer if self._device.shares_host_memory else self._device.upload(buffer)
+            return value.buffer
         return value.array if kind is OnDevice else value
 
     def _upload(self, arrived: Arrived, order: tuple[int, ...]) -> Any:
@@ -157,7 +173,7 @@ class DeviceValues:
         self._stored |= {action: tuple(map(arrays.get, range(max(arrays) + 1))) for action, arrays in copied.items()}
         left = {RAISED: self._raised, STORED: self._stored if end.failed else None}
         wanted = end.outputs or end.backups or self._written_objects or self._written_parcels or any(left.values())
-        if not end.commit or not wanted:
+        if not end.commit or not (wanted or end.keeps):
             return Result(end.call, {}, {}, {}, {}, [], [], [])
         speller = Speller(self.objects)
         for array in (array for arrays in copied.values() for array in arrays.values()) if end.failed else ():
@@ -171,8 +187,33 @@ class DeviceValues:
         written = {
             n: self._device.download(x) for n, each in self._written_parcels.items() for x in each.copies.values()
         }
-        backups = {number: self.elements(self.by_number[number]) for number in end.backups}
-        return Result(end.call, outputs, written, changed, backups, *self._tables(speller))
+        backups = {n: self.elements(self.by_number[n]) for n in end.backups if self.by_number[n] is not None}
+        return Result(end.call, outputs, written, changed, backups, *self._tables(speller), self._kept(end))
+
+    def _kept(self, end: End) -> dict[int, Any]:
+        """Each as a resident array must be: dense, writable, and in memory that nothing else has."""
+        kept: dict[int, Any] = {}
+        others = [*self._residents.values(), *self._callers.values()] if end.keeps else []
+        others += (self.take(self.by_number[number], None) for number in end.outputs if end.keeps)
+        spans = [self._window(array).span() for array in others if hasattr(array, "strides") and array.shape]
+        for number, (_, order) in sorted((end.keeps or {}).items()):  # Inputs first.
+            if type(value := self.by_number[number]) is _Shard:
+                if value.buffer is None:
+                    continue
+                whole, (axis, before, rows, _) = self._window(value.buffer), value.padding
+                shape = (*whole.shape[:axis], rows, *whole.shape[axis + 1 :])
+                offset = before * whole.strides[axis] * (0 not in shape)
+                array = self._device.alias(value.buffer, whole.dtype, offset, shape, whole.strides)
+            elif (array := self.take(value, None)) is None:
+                continue
+            low, high = (window := self._window(array)).span()
+            is_dense = type_of_layout(array.dtype, *window[2:]) == array_type(array.dtype, window.shape, order)
+            is_writable = type(array) is not np.ndarray or array.flags.writeable
+            if not is_dense or not is_writable or any(low < stop and start < high for start, stop in spans):
+                array = self._device.upload(dense(self._device.download(array), order))
+            kept[number] = array
+            spans.append((low, high))
+        return kept
 
     def _tables(self, speller: Speller) -> tuple[list[Any], list[Origin], list[Spelt]]:
         given = list(map(self._give_up, speller.arrays))

@@ -7,6 +7,7 @@ knows a device's memory by.
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any, Final, NamedTuple, TypeAlias
 
 from anfray.runtime.device_files import Writer
@@ -54,6 +55,7 @@ class Bind(NamedTuple):
     value: int
     array: Any  # Over a link, the number of a resident array.
     is_resident: bool  # If not, it is the caller's own, and results may be views of it.
+    padding: Sequence[int] | None = None  # For a shard: the program is given a copy, in a buffer like this.
 
 
 class Start(NamedTuple):
@@ -102,6 +104,8 @@ class End(NamedTuple):
     commit: bool  # Whether it wants the written inputs back.
     backups: list[int]  # The resident arrays that it wants copies of.
     failed: bool = False  # If so, no output will bring up to date what the call stored in the caller's objects.
+    # The outputs and the written shards that stay on the device: the number that each is to have there, and its order.
+    keeps: Mapping[int, tuple[int, Sequence[int]]] | None = None
 
 
 class Origin(NamedTuple):
@@ -135,6 +139,7 @@ class Result(NamedTuple):
     arrays: Boxed  # None for a view of an input.
     origins: list[Origin]  # Of each array.
     objects: Boxed
+    kept: Mapping[int, Any] | None = None  # Those arrays. Over a link, only their windows.
 
 
 # Requests that a device answers once it has the values in `needs`. They may be large or hold code, so Ray carries them.

@@ -11,7 +11,18 @@ import numpy as np
 from anfray.backends.device import Device
 from anfray.ir.types import ArrayType, Type
 from anfray.runtime.calls.changes import write_changes
-from anfray.runtime.layout import AddressBook, Array, Window, cover, order_of, overlapping, rebase, view_at, window_of
+from anfray.runtime.layout import (
+    AddressBook,
+    Array,
+    Window,
+    cover,
+    dense_copy,
+    order_of,
+    overlapping,
+    rebase,
+    view_at,
+    window_of,
+)
 
 
 def is_cupy(value: Any) -> bool:
@@ -156,3 +167,17 @@ def array_bytes(value: Any) -> int:
     if isinstance(value, dict):
         value = list(value.values())
     return sum(map(array_bytes, value)) if isinstance(value, list | tuple) else 0
+
+
+def arrays_among(inputs: Sequence[Any]) -> dict[int, Array]:
+    return {number: item for number, item in enumerate(inputs) if type(item) is np.ndarray}
+
+
+def with_private_arrays(inputs: Sequence[Any]) -> list[Any]:
+    """The NumPy arrays are copied, with their strides and overlaps."""
+    private = list(inputs)
+    for parcel in pack(arrays_among(inputs)):
+        block = dense_copy(parcel.block)
+        for number, window in parcel.windows.items():
+            private[number] = block if 0 in window.shape else window.over(block)
+    return private

@@ -127,6 +127,15 @@ class Driver(Protocol):
         """Gives the seconds until the next checkpoint is due."""
 
 
+class Keep(NamedTuple):
+    """A value that is to stay on its device as a resident array."""
+
+    peer: PeerId
+    target: Target
+    order: tuple[int, ...]
+    is_shard: bool
+
+
 class Line(ABC):
     """One attempt's way to the VM and to the devices."""
 
@@ -135,6 +144,8 @@ class Line(ABC):
     names: dict[PeerId, str]  # Of every peer that takes part, as events and checkpoints call it.
     targets: dict[PeerId, Target]
     host: PeerId = None  # The peer that shares the caller's memory and objects, if there is one.
+    keeps: dict[int, Keep]  # By the value's number. Set before `end`, which leaves in `kept` those that it has made.
+    kept: dict[int, tuple[Window, Holding]]
 
     @abstractmethod
     def can_use(self, value: Any, home: Target | None) -> bool:
@@ -195,6 +206,10 @@ class Transport(ABC):
     @abstractmethod
     def hold(self, array: Array, target: Target, *, may_keep: bool = False) -> Holding:
         """`array` on a device: a copy, unless it may be kept."""
+
+    def hold_shards(self, shard: Callable[[int], Array], devices: Sequence[Target]) -> list[Holding]:
+        """A copy of each rank's shard on its device. Only one at a time need be in this process."""
+        return [self.hold(shard(rank), target) for rank, target in enumerate(devices)]
 
     @abstractmethod
     def read_on(self, target: Target, read: Reader) -> tuple[Window, Holding]:

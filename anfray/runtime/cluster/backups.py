@@ -22,10 +22,11 @@ from anfray.api.errors import DeviceError
 from anfray.api.targets import Target
 from anfray.ir.indices import inverse
 from anfray.ir.types import SCALAR_TYPES
-from anfray.runtime.calls.transit import pack
+from anfray.runtime.calls.transit import arrays_among, pack, with_private_arrays
 from anfray.runtime.cluster.object_store import put_if_room
+from anfray.runtime.cluster.remote_arrays import RemoteArray
 from anfray.runtime.device_files import Reader
-from anfray.runtime.layout import Array, Window, checksum, dense_copy, order_of
+from anfray.runtime.layout import Array, Window, checksum, order_of
 from anfray.vm.program import Program
 
 RECORDED_FROM = 256 << 10  # Bytes written by a call. Fewer are copied.
@@ -82,7 +83,15 @@ class Outcome:
     number: int
 
 
-Backup: TypeAlias = Copy | FileSource | Outcome
+@dataclass(frozen=True, eq=False)
+class Mirror:
+    """Of a shard: a copy on another of its array's devices."""
+
+    copy: RemoteArray
+    devices: tuple[Target, ...]
+
+
+Backup: TypeAlias = Copy | FileSource | Outcome | Mirror
 
 
 class Held(NamedTuple):
@@ -127,30 +136,18 @@ def record_call(
     if not all(item is None or type(item) in (Held, np.ndarray, *SCALAR_TYPES) for item in inputs):
         return None
     held = [item for item in inputs if type(item) is Held]
+    if program.is_lockstep:  # Shards are not kept for a replay.
+        return None
     earlier = {item.backup.record for item in held if type(item.backup) is Outcome}
     # An array that the chain has not used before may be one that its owner is about to drop, such as a batch.
     known = {item.backup for record in earlier for item in record.held()}
     new = [item for item in held if earlier and type(item.backup) is Copy and item.backup not in known]
-    size = sum(item.form.span()[1] for item in new) + sum(parcel.block.nbytes for parcel in pack(_arrays_of(inputs)))
+    size = sum(item.form.span()[1] for item in new) + sum(parcel.block.nbytes for parcel in pack(arrays_among(inputs)))
     before = ReplayCost(*map(max, zip(ReplayCost(), *(record.cost for record in earlier), strict=True)))
     cost = ReplayCost(before.records + 1, before.size + size, before.seconds + seconds)
     if cost.records > MAX_RECORDS or cost.size > budget or cost.seconds > MAX_REPLAY_SECONDS:
         return None
     return Record(next(_orders), program, with_private_arrays(inputs), written, depth_limit, cost)
-
-
-def _arrays_of(inputs: Sequence[Any]) -> dict[int, Array]:
-    return {number: item for number, item in enumerate(inputs) if type(item) is np.ndarray}
-
-
-def with_private_arrays(inputs: Sequence[Any]) -> list[Any]:
-    """The NumPy arrays are copied, with their strides and overlaps."""
-    private = list(inputs)
-    for parcel in pack(_arrays_of(inputs)):
-        block = dense_copy(parcel.block)
-        for number, window in parcel.windows.items():
-            private[number] = block if 0 in window.shape else window.over(block)
-    return private
 
 
 def history(backups: Iterable[Backup]) -> list[Record]:

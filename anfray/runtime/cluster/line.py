@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,16 +13,20 @@ from anfray.api.errors import DeviceError, Fault, Location
 from anfray.api.targets import Target
 from anfray.boundary.reconstruct import Invoke, everything_in
 from anfray.ir.operation import Role
+from anfray.ops.exchange import PeerStopped
 from anfray.runtime.arrays import HeldArray, Holding
 from anfray.runtime.calls.messages import End, Paused, Request, Result, Returned, Send, Start, Stored
 from anfray.runtime.calls.transit import array_bytes
 from anfray.runtime.calls.transport import Driver, Line, Order, Residence, Transport, uses_device_memory
-from anfray.runtime.cluster.actors import Actor, answer
+from anfray.runtime.cluster.actors import Actor, Lost, answer
 from anfray.runtime.cluster.backups import Backup, Copy, Outcome, Record, record_call
 from anfray.runtime.cluster.network.protocol import Action, GoOn, Open, Raised, Refused, Remarked, Sync, Synced, Trouble
+from anfray.runtime.cluster.remote_arrays import RemoteArray
 from anfray.runtime.cluster.residents import RemoteHolding, Residents
+from anfray.runtime.cluster.teams import LentMesh, Teams
 from anfray.runtime.events import HOST, Moved
 from anfray.runtime.invocation import Invocation
+from anfray.runtime.layout import read_window
 from anfray.vm.program import Program
 from anfray.vm.sunk import Step
 
@@ -39,12 +44,17 @@ def _stores(invocation: Invocation) -> list[int]:
 
 
 class RayLine(Line):
-    def __init__(self, transport: Transport, residents: Residents, actors: Sequence[Actor], order: Order) -> None:
+    def __init__(
+        self, transport: Transport, residents: Residents, teams: Teams, actors: Sequence[Actor], order: Order
+    ) -> None:
         """The coordinator is the first of `actors`."""
         self._transport, self._router, self._residents, self._order = transport, residents.router, residents, order
         self._connections, self._program = residents.router.connections, order.invocation.program
         self._coordinator, self._devices = actors[0], {actor.peer: actor for actor in actors[1:]}
         self._written: dict[int, RemoteHolding] = {}  # Those that need a new backup.
+        self._teams, self._admission = teams, ExitStack()
+        self._mesh = LentMesh(0)
+        self.keeps, self.kept = {}, {}
         self._host_error: Exception | None = None
         self._host_line: Location | None = None  # Without it, the device knows the line.
 
@@ -61,13 +71,16 @@ class RayLine(Line):
         self.targets = {peer: actor.spec.target for peer, actor in self._devices.items() if actor.spec}
         order.cancellation.wake = self._connections.wake
         self._check()
+        if self._program.mesh:
+            members = [self._devices[self.peers[str(target)]] for target in self._program.mesh]
+            self._mesh = self._admission.enter_context(self._teams.admitted(members, order.cancellation))
         self._began = time.perf_counter()
         fields = self._program.key, order.depth_limit, self._coordinator.peer, self._transport.emit.wants_spans
         stores = _stores(order.invocation)
         with self._connections.lock:  # Devices rely on calls being opened in the order of their numbers.
             self.call, self._inbox = self._router.open_inbox()
             for peer in self._devices:
-                self._connections.send(peer, Open(self.call, *fields, stores))
+                self._connections.send(peer, Open(self.call, *fields, stores, self._mesh.number))
 
     def residence(self, item: Any) -> Residence | None:
         if type(item) is not RemoteHolding:
@@ -150,6 +163,8 @@ class RayLine(Line):
         if self._host_error is not None and self._host_line is not None:
             return Fault(self._host_error, self._host_line)
         fault: Fault = pickle.loads(answer(actor, actor.ask("fault", self.call), self._check))
+        if isinstance(fault.error, PeerStopped) and self._host_error is None:
+            raise Lost(f"a channel between {actor.name} and another device broke")
         return fault if self._host_error is None else Fault(self._host_error, fault.location)
 
     def _line_of(self, action: int) -> Location:
@@ -163,12 +178,18 @@ class RayLine(Line):
             try:
                 record = None if outputs is None else self._record()
             finally:
-                replies = self._stop(outputs, commit, wants_backups=record is None and not last_use)
+                with self._admission:
+                    keeps = {
+                        number: RemoteArray(self._router, self._devices[x.peer]) for number, x in self.keeps.items()
+                    }
+                    replies = self._stop(outputs, commit, keeps, wants_backups=record is None and not last_use)
+                    self._mesh.is_empty = outputs is not None
             if not commit:
                 return {}
             for peer, actor in self._devices.items():
                 if not isinstance(reply := replies.get(peer), Result):
                     raise actor.loss() if reply is None else DeviceError(f"{actor.name}: {reply.problem}")
+            self._adopt(keeps, replies)
             written, self._written = self._written, {}
             for number, holding in written.items():
                 placed = self._placed[holding]
@@ -182,6 +203,18 @@ class RayLine(Line):
                 self._residents.update(holding, holding.backup, None)
             self._placed.clear()
 
+    def _adopt(self, placements: Mapping[int, RemoteArray], replies: Mapping[int, Result]) -> None:
+        """Nothing is committed until they all have backups, so a device that is lost now costs only this attempt."""
+        shards = []
+        for number, (peer, target, _, is_shard) in self.keeps.items():
+            if (fields := (replies[peer].kept or {}).get(number)) is not None:
+                backup = None if is_shard else Copy(replies[peer].backups[number])
+                holding = self._residents.adopt(target, read_window(fields), placements[number], backup)
+                self.kept[number] = holding.form, holding
+                shards += [holding] * is_shard
+        if shards:
+            self._residents.back_up_shards(shards, self._program.mesh)
+
     def _record(self) -> Record | None:
         """For a call that has returned: what can stand in for copies of the resident arrays that it wrote."""
         # A checkpoint knows its inputs by their contents.
@@ -191,7 +224,13 @@ class RayLine(Line):
         written, seconds = {number: inputs[number] for number in self._written}, time.perf_counter() - self._began
         return record_call(self._program, inputs, written, self._order.depth_limit, seconds)
 
-    def _stop(self, outputs: Mapping[int, int] | None, commit: bool, wants_backups: bool) -> dict[int, Any]:
+    def _stop(
+        self,
+        outputs: Mapping[int, int] | None,
+        commit: bool,
+        placements: Mapping[int, RemoteArray],
+        wants_backups: bool,
+    ) -> dict[int, Any]:
         """The last message of each device that is not lost."""
         replies: dict[int, Any] = {}
 
@@ -206,7 +245,10 @@ class RayLine(Line):
             for peer in (*self._devices, self._coordinator.peer):
                 wanted = [number for number, source in (outputs or {}).items() if source == peer]
                 backups = [n for n, each in self._written.items() if wants_backups and self._placed[each].peer == peer]
-                self._connections.send(peer, End(self.call, wanted, commit, backups, failed=outputs is None))
+                own = {number: each for number, each in self.keeps.items() if each.peer == peer}
+                backups += [number for number, each in own.items() if not each.is_shard]
+                keeps = {number: (placements[number].key, each.order) for number, each in own.items()}
+                self._connections.send(peer, End(self.call, wanted, commit, backups, outputs is None, keeps))
             self._connections.wait(all_replied)
             del self._router.inboxes[self.call]
         return replies

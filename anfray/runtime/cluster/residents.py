@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
 from anfray.api.errors import DeviceError, Fault
 from anfray.api.targets import Target
 from anfray.runtime.arrays import DeviceArray, Holding
+from anfray.runtime.calls.transit import with_private_arrays
 from anfray.runtime.calls.transport import Cancellation
 from anfray.runtime.cluster.actors import Actor, answer
-from anfray.runtime.cluster.backups import Backup, Copy, FileSource, Held, Outcome, Record, history, with_private_arrays
-from anfray.runtime.cluster.network.protocol import Drop, Fetch, Hold
+from anfray.runtime.cluster.backups import Backup, Copy, FileSource, Held, Outcome, Record, history
+from anfray.runtime.cluster.mirrors import Mirrors
+from anfray.runtime.cluster.remote_arrays import RemoteArray
 from anfray.runtime.cluster.router import Router
 from anfray.runtime.device_files import Reader, Writer
 from anfray.runtime.events import HOST, EventBus, Moved
@@ -35,23 +37,6 @@ class Keeper(Protocol):
     def actor_for(self, target: Target, cancellation: Cancellation) -> Actor: ...
 
     def replay(self, program: Program, inputs: list[Any], cancellation: Cancellation, depth_limit: int) -> None: ...
-
-
-class RemoteArray:
-    """An array in one life of a device. Dropping it frees the array."""
-
-    def __init__(self, router: Router, actor: Actor) -> None:
-        self.actor, self.peer, self.key, self._router = actor, actor.peer, next(router.numbers), router
-
-    def store(self, array: Array) -> None:
-        self._router.request(self.actor, Hold, self.key, array)
-
-    def fetch(self) -> Array:
-        array: Array = self._router.request(self.actor, Fetch, self.key)
-        return array
-
-    def __del__(self) -> None:
-        self._router.tell_soon(self.actor, Drop(self.key))
 
 
 class RemoteHolding(Holding):
@@ -109,6 +94,7 @@ class Residents:
         self._holdings: WeakSet[RemoteHolding] = WeakSet()
         self._changing = threading.RLock()  # A backup and its placement change together.
         self._replaying = threading.Lock()
+        self._mirrors = Mirrors(keeper, router)
 
     def close(self) -> None:
         with self._changing:
@@ -123,11 +109,32 @@ class Residents:
         self.keeper.persist(holding.locate)
         return holding
 
+    def hold_shards(self, shard: Callable[[int], Array], devices: Sequence[Target]) -> list[Holding]:
+        def attempt() -> list[Holding]:
+            placed = []
+            for rank, target in enumerate(devices):
+                placement = RemoteArray(self.router, self.keeper.actor_for(target, Cancellation()))
+                placement.store(array := shard(rank))
+                self.keeper.emit(Moved(HOST, str(target), 1, array.nbytes))
+                placed.append(self.adopt(target, window_of(array, 0), placement, None))
+            self.back_up_shards(placed, devices)
+            return list(placed)
+
+        return self.keeper.persist(attempt)
+
+    def adopt(self, target: Target, form: Window, placement: RemoteArray, backup: Backup | None) -> RemoteHolding:
+        self.update(holding := self._add(target, form), backup, placement)
+        return holding
+
+    def back_up_shards(self, shards: Sequence[RemoteHolding], devices: Sequence[Target]) -> None:
+        if len(devices) > 1:
+            self._mirrors.back_up(shards, devices)
+        for shard in shards if len(devices) == 1 else ():
+            shard.backup = Copy(shard.locate().fetch())
+
     def read_on(self, target: Target, read: Reader) -> RemoteHolding:
         placement, form, checksum = self.keeper.persist(lambda: self._read(target, read, Cancellation()))
-        holding = self._add(target, form)
-        self.update(holding, FileSource(read, checksum), placement)
-        return holding
+        return self.adopt(target, form, placement, FileSource(read, checksum))
 
     def _add(self, target: Target, form: Window) -> RemoteHolding:
         holding = RemoteHolding(self, target, form)
@@ -143,12 +150,15 @@ class Residents:
     def locate(self, holdings: Iterable[RemoteHolding], cancellation: Cancellation) -> dict[RemoteHolding, RemoteArray]:
         """Where they lie, once the lost ones have been made again. The caller has the use of them all."""
         holdings = list(holdings)
+        self._mirrors.mend()
         if any(not each.intact and type(each.backup) is Outcome for each in holdings):
             with self._replaying:
                 self._replay(holdings, cancellation)
         for each in holdings:
             if not each.intact and isinstance(each.backup, Copy | FileSource):
                 self._adopt({each.backup: self._place(each.held(), cancellation)}, [each])
+            elif not each.intact:
+                self._mirrors.check(each)
         self.keeper.check_open()
         return {each: each.placement for each in holdings if each.placement is not None}
 

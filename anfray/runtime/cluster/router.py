@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import os
 from collections import deque
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 from anfray.api.errors import DeviceError
 from anfray.runtime.cluster.actors import Actor, Actors
-from anfray.runtime.cluster.network.protocol import Drop, Fetch, Hold, LinkLost, Report, Trouble, Unload
+from anfray.runtime.cluster.network.protocol import Drop, Fetch, Hold, LeaveMesh, LinkLost, Report, Trouble, Unload
 from anfray.runtime.events import DeviceLoad, DeviceTotals, Interpreted, Listener, Moved, Ran, Span
 from anfray.vm.program import Program
 
@@ -47,6 +48,8 @@ class Router:
                 emit(Span(actor.name, program.segments[segment], began, ended))
         for peer, (transfers, size) in report.sent:
             emit(Moved(actor.name, self.actors.by_peer[peer].name, transfers, size))
+        for peer, (transfers, size) in report.exchanged:
+            emit(Moved(actor.name, self.actors.by_peer[peer].name, transfers, size, is_native=True))
         if report.totals:
             emit(DeviceTotals(actor.name, actor.peer, report.totals))
         if report.load:
@@ -59,7 +62,7 @@ class Router:
         self.inboxes[number] = deque()
         return number, self.inboxes[number]
 
-    def tell_soon(self, actor: Actor, message: Drop | Unload) -> None:
+    def tell_soon(self, actor: Actor, message: Drop | Unload | LeaveMesh) -> None:
         """For finalisers, which may run at any moment, in a forked child too."""
         if os.getpid() == self._pid:
             self.connections.defer(lambda: self.connections.send(actor.peer, message))
@@ -69,16 +72,23 @@ class Router:
         self.tell_soon(actor, Unload(key))
 
     def request(self, actor: Actor, kind: type[Hold | Fetch], *fields: Any) -> Any:
+        return self.requests([(actor, kind, *fields)])[0]
+
+    def requests(self, requests: Sequence[tuple[Any, ...]], others: Sequence[Actor] = ()) -> list[Any]:
+        """Each is an actor, a kind of message and its fields. The answers may need the `others` too."""
+        actors = [*(actor for actor, *_ in requests), *others]
         with self.connections.lock:
-            number, inbox = self.open_inbox()
+            inboxes = dict(self.open_inbox() for _ in requests)
             try:
-                self.connections.send(actor.peer, kind(number, *fields))
-                self.connections.wait(lambda: inbox or actor.lost is not None)
+                for number, (actor, kind, *fields) in zip(inboxes, requests, strict=True):
+                    self.connections.send(actor.peer, kind(number, *fields))
+                self.connections.wait(lambda: all(inboxes.values()) or any(actor.lost for actor in actors))
             finally:
-                del self.inboxes[number]
-        if not inbox:
-            raise actor.loss()
-        _, reply = inbox[0]
-        if isinstance(reply, Trouble):
-            raise DeviceError(reply.problem)
-        return reply.array
+                for number in inboxes:
+                    del self.inboxes[number]
+        if not all(inboxes.values()):
+            raise next(actor for actor in actors if actor.lost).loss()
+        for _, reply in (inbox[0] for inbox in inboxes.values()):
+            if isinstance(reply, Trouble):
+                raise DeviceError(reply.problem)
+        return [inbox[0][1].array for inbox in inboxes.values()]

@@ -24,6 +24,7 @@ from anfray.runtime.cluster.line import RayLine
 from anfray.runtime.cluster.residents import RemoteHolding, Residents
 from anfray.runtime.cluster.router import Router
 from anfray.runtime.cluster.session import SESSION
+from anfray.runtime.cluster.teams import Teams
 from anfray.runtime.cluster.watchdog import Watchdog
 from anfray.runtime.device_files import Reader, Writer
 from anfray.runtime.events import Loaded
@@ -55,6 +56,7 @@ class RayTransport(Transport):
         self._undo.callback(Watchdog(self._router.actors).close)
         self._residents = Residents(self, self._router)
         self._undo.callback(self._residents.close)
+        self._teams = Teams(self._router)
         self._actors_for(dict.fromkeys(self.specs), Cancellation())
 
     def release(self) -> None:
@@ -136,10 +138,13 @@ class RayTransport(Transport):
     def connect(self, order: Order) -> Line:
         actors = self._actors_for(order.targets, order.cancellation)
         self._load(order.invocation.program, actors, order.cancellation)
-        return RayLine(self, self._residents, actors, order)
+        return RayLine(self, self._residents, self._teams, actors, order)
 
     def hold(self, array: Array, target: Target, *, may_keep: bool = False) -> RemoteHolding:
         return self._residents.hold(array, target)
+
+    def hold_shards(self, shard: Callable[[int], Array], devices: Sequence[Target]) -> list[Holding]:
+        return self._residents.hold_shards(shard, devices)
 
     def read_on(self, target: Target, read: Reader) -> tuple[Window, Holding]:
         holding = self._residents.read_on(target, read)

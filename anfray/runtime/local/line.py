@@ -24,8 +24,9 @@ from anfray.runtime.arrays import HeldArray
 from anfray.runtime.calls.device_values import Arrived, DeviceValues
 from anfray.runtime.calls.messages import DRIVER, End, Paused, PeerId, Request, Restore, Result, Returned, Send, Start
 from anfray.runtime.calls.transit import OnDevice, is_cupy
-from anfray.runtime.calls.transport import Driver, Line, Order, Residence
-from anfray.runtime.events import EventBus, Moved
+from anfray.runtime.calls.transport import Driver, Line, Order, Residence, Transport
+from anfray.runtime.events import Moved
+from anfray.runtime.layout import window_of
 from anfray.runtime.local.batch import Batch, Pending, settled
 from anfray.runtime.local.lent_meshes import LentMeshes, Mesh
 from anfray.runtime.local.memories import HOST_MEMORY, CallersArray, LocalHolding, Memory
@@ -67,10 +68,11 @@ class LocalLine(Line):
     call, host = 0, HOST_MEMORY
 
     def __init__(
-        self, loaded: LoadedProgram, peers: dict[str, Memory], meshes: LentMeshes, order: Order, emit: EventBus
+        self, loaded: LoadedProgram, peers: dict[str, Memory], meshes: LentMeshes, order: Order, transport: Transport
     ) -> None:
         self.peers, self.names, self.targets = peers, {}, {}
-        self._loaded, self._emit, self._program = loaded, emit, order.invocation.program
+        self._loaded, self._emit, self._program = loaded, transport.emit, order.invocation.program
+        self._transport, self.keeps, self.kept = transport, {}, {}
         self._values: dict[Memory, DeviceValues] = {}
         self._driver: Driver | None = None
         self._turn: Turns | None = None  # Where this call has one. It is kept until another device is needed.
@@ -197,10 +199,7 @@ class LocalLine(Line):
             if outputs is None and commit:
                 self._context.refresh_copies()
             self._context.copies = None
-            return {
-                memory: values.end(End(0, [n for n, source in (outputs or {}).items() if source is memory], commit, []))
-                for memory, values in self._values.items()
-            }
+            return {memory: self._end_in(memory, outputs or {}, commit) for memory in self._values}
         finally:
             self._move_turn(None)
             if self._mesh is not None:
@@ -208,6 +207,15 @@ class LocalLine(Line):
             # The driver refers to this line, and a cycle would keep the arguments alive.
             self._values, self._driver, self._batch = {}, None, None
             self._loaded.report()
+
+    def _end_in(self, memory: Memory, outputs: Mapping[int, PeerId], commit: bool) -> Result:
+        wanted = [number for number, source in outputs.items() if source is memory]
+        keeps = {number: (0, each.order) for number, each in self.keeps.items() if each.peer is memory}
+        result = self._values[memory].end(End(0, wanted, commit, [], keeps=keeps))
+        for number, array in (result.kept or {}).items():
+            place = self._transport, self.keeps[number].target, memory
+            self.kept[number] = window_of(array, 0), LocalHolding(*place, array, self._loaded.report, is_there=True)
+        return result
 
     # The VM's `Devices`
 

@@ -49,12 +49,22 @@ class LocalHolding(Holding):
     keeper: Transport
 
     def __init__(
-        self, keeper: Transport, target: Target, memory: Memory, array: Array, report: Callable[[], None]
+        self,
+        keeper: Transport,
+        target: Target,
+        memory: Memory,
+        array: Array,
+        report: Callable[[], None],
+        *,
+        is_there: bool = False,
     ) -> None:
-        """In the host's memory it holds `array` itself. `report` follows each use of the device."""
+        """It holds `array` itself in the host's memory, or if it `is_there`.
+
+        `report` follows each use of the device.
+        """
         self.keeper, self.target, self.peer = keeper, target, memory
         self._order, self._report = order_of(array), report
-        self._array = array if memory is HOST_MEMORY else self._upload(array)
+        self._array = array if is_there or memory is HOST_MEMORY else self._upload(array)
 
     @property
     def key(self) -> Any:

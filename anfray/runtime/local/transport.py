@@ -113,7 +113,11 @@ class LocalTransport(Transport):
                 self._programs[program.key] = loaded
                 if set(memories.values()) <= {HOST_MEMORY} and (wiring := wiring_of(program, runners)):
                     self.direct[program.key] = wiring
-                elif program.direct and (target := program.segments[0].target).traits.cards:
+                elif (
+                    program.direct
+                    and not program.resident_outputs
+                    and (target := program.segments[0].target).traits.cards
+                ):
                     self.direct_on_card[program.key] = self._card(target), runners[0]
                 for table in (self._programs, self.direct, self.direct_on_card):
                     weakref.finalize(program, table.pop, program.key, None).atexit = False
@@ -130,7 +134,7 @@ class LocalTransport(Transport):
     def connect(self, order: Order) -> Line:
         loaded, writers = self._load(order.invocation.program), (order.invocation.deliveries or {}).values()
         peers = {str(each.target): self._memory(each.target) for each in writers} | loaded.peers
-        return LocalLine(loaded, peers, self._meshes, order, self.emit)
+        return LocalLine(loaded, peers, self._meshes, order, self)
 
     def runner_on_card(self, invocation: Invocation) -> Runner | None:
         """For a direct program whose arrays are all CuPy's on its own card, so that nothing moves either way."""

@@ -31,6 +31,8 @@ class Wiring(NamedTuple):
 def wiring_of(program: Program, runners: Sequence[Runner]) -> Wiring | None:
     """Besides direct programs, it covers those that leave an array unused, which must not be sent anywhere."""
     count = len(program.inputs)
+    if program.resident_outputs or program.mesh:
+        return None
     if program.direct:
         return Wiring(runners[0], (), range(count), len(program.outputs), range(count, count + len(program.outputs)))
     constants = [each.value for each in program.code if isinstance(each, i.Push)]

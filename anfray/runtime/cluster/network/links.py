@@ -93,7 +93,7 @@ class Link:
         number = next((each for each in reversed(self._idle) if size <= len(self._mine[each]) <= 2 * size), None)
         if number is not None:
             self._idle.remove(number)
-        elif len(self._mine) < _MAX_SEGMENTS and (made := _new_segment(size)) is not None:
+        elif len(self._mine) < _MAX_SEGMENTS and (made := new_segment(size)) is not None:
             number = next(self._numbers)
             descriptor, self._mine[number] = made
         else:
@@ -186,7 +186,7 @@ class Link:
         if kind == NEW_SEGMENT:
             descriptor = self._descriptors.popleft()
             try:
-                self._theirs[number] = _map(descriptor)
+                self._theirs[number] = map_segment(descriptor)
             finally:
                 os.close(descriptor)
         segment = self._theirs[number]
@@ -201,18 +201,18 @@ class Link:
         return view_at(Window("|u1", window_of(segment).offset, (size,), (1,)), lease, writable=True)
 
 
-def _new_segment(size: int) -> tuple[int, Array] | None:
+def new_segment(size: int) -> tuple[int, Array] | None:
     """Its descriptor and its memory, or None if the system has no more: the socket will do."""
     descriptor: int = _LIBC.memfd_create(b"anfray", _CLOSE_ON_EXEC)  # Conda's builds of Python lack `os.memfd_create`.
     if descriptor < 0:
         return None
     try:
         os.posix_fallocate(descriptor, 0, size)  # Writing to a page that cannot be had would be SIGBUS.
-        return descriptor, _map(descriptor)
+        return descriptor, map_segment(descriptor)
     except OSError:
         os.close(descriptor)
         return None
 
 
-def _map(descriptor: int) -> Array:
+def map_segment(descriptor: int) -> Array:
     return np.frombuffer(mmap.mmap(descriptor, 0, flags=mmap.MAP_SHARED | mmap.MAP_POPULATE), "u1")

@@ -23,6 +23,7 @@ class Open(NamedTuple):
     coordinator: int
     wants_spans: bool
     stores: list[int]  # The host actions to send as Stored.
+    mesh: int  # For a program that has teams.
 
 
 class Synced(NamedTuple):
@@ -88,6 +89,7 @@ class Passed(NamedTuple):
 class Failed(NamedTuple):
     call: int
     external: int
+    team: Sequence[int] = ()  # For a member: its team's first and last externals, and the failure's precedence.
 
 
 # To the driver
@@ -138,6 +140,7 @@ class Report(NamedTuple):
     sent: Sequence[Any] = ()  # Peers, each with its transfers and their bytes.
     totals: Boxed = None
     load: Sequence[int] = ()  # The externals queued and the bytes in use. Only a Ping asks for them.
+    exchanged: Sequence[Any] = ()  # Like `sent`, for native exchanges.
 
 
 # The driver's requests outside any call. Those with a `call` number get an Answer under it.
@@ -156,6 +159,19 @@ class Hold(NamedTuple):
 class Fetch(NamedTuple):
     call: int
     resident: int
+
+
+class PassOn(NamedTuple):
+    """Have a peer Hold a copy. That peer answers, with the size."""
+
+    call: int
+    resident: int
+    peer: int
+    copy: int
+
+
+class LeaveMesh(NamedTuple):
+    mesh: int
 
 
 class Drop(NamedTuple):

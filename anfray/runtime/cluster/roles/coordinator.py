@@ -54,7 +54,7 @@ class Coordinator(Peer):
         elif isinstance(message, Passed):
             call.schedule.passed(peer, message.external)
         elif isinstance(message, Failed):
-            call.schedule.failed(peer, message.external)
+            call.schedule.failed(peer, message.external, message.team)
         elif isinstance(message, GoOn) and isinstance(call, _SavingCall):
             call.due = time.monotonic() + message.save_after
         elif isinstance(message, End):

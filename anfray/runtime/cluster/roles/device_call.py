@@ -20,6 +20,8 @@ from anfray.runtime.cluster.network import protocol
 from anfray.runtime.cluster.network.links import COPIED_BELOW
 from anfray.runtime.cluster.roles.library_output import LISTENER
 from anfray.runtime.cluster.roles.peer import Peer
+from anfray.runtime.layout import window_of
+from anfray.runtime.meshes import Endpoint
 from anfray.runtime.tally import DeviceTally
 from anfray.runtime.turns import Turns
 from anfray.vm.program import Segment
@@ -36,9 +38,16 @@ class LoadedProgram(NamedTuple):
 class DeviceCall:
     """All of its state is under the connections' lock, which is let go while the device works."""
 
-    def __init__(self, worker: Peer, number: int, tally: DeviceTally, sent: defaultdict[int, list[int]]) -> None:
+    def __init__(
+        self,
+        worker: Peer,
+        number: int,
+        tally: DeviceTally,
+        sent: defaultdict[int, list[int]],
+        residents: dict[int, Any],
+    ) -> None:
         self._worker, self._connections, self._number = worker, worker.connections, number
-        self._tally, self._sent = tally, sent
+        self._tally, self._sent, self._residents = tally, sent, residents
         self.by_number: dict[int, Any] = {}
         self.unfinished: deque[int] = deque()
         self._queue: deque[protocol.RunSegment | protocol.Free] = deque()  # A segment stays until it has succeeded.
@@ -52,10 +61,10 @@ class DeviceCall:
         self._failed = self._refused = False
         self._end: End | None = None
 
-    def open(self, program: LoadedProgram, opened: protocol.Open) -> None:
+    def open(self, program: LoadedProgram, opened: protocol.Open, endpoint: Endpoint | None) -> None:
         self._device, self._segments, self._turns = program
-        self._opened = opened
-        self._context = Context(self._host, opened.depth_limit, sharing=self._turns)
+        self._opened, self._endpoint = opened, endpoint
+        self._context = Context(self._host, opened.depth_limit, sharing=self._turns, endpoint=endpoint)
         self.values = DeviceValues(self._device, self.by_number)
         self._worker.threads.start(self._run)
 
@@ -205,7 +214,7 @@ class DeviceCall:
             self._connections.lock.acquire()
         if outputs is None:
             self._failed = True
-            self._connections.send(self._opened.coordinator, protocol.Failed(self._number, external))
+            self._report_failure(segment, external)
             return
         self._queue.popleft()
         self.unfinished.popleft()
@@ -218,8 +227,19 @@ class DeviceCall:
         if self._watchers:
             self._notify()
 
+    def _report_failure(self, segment: Segment, external: int) -> None:
+        failed = protocol.Failed(self._number, external)
+        if (team := segment.team) is not None:
+            assert self._endpoint is not None
+            self._endpoint.stop()
+            first, last = (external + team.segments[end] - segment.number for end in (0, -1))
+            precedence = team.precedence(segment.target, self._worker.faults[self._number])
+            failed = failed._replace(team=(first, last, precedence))
+        self._connections.send(self._opened.coordinator, failed)
+
     def _execute(self, segment: Segment, runner: Runner, inputs: list[Any]) -> Sequence[Any]:
-        LISTENER.hear = self._remark if segment.calls_libraries else None
+        self._context.host = _ignore if segment.is_muted else self._host
+        LISTENER.hear = (_ignore if segment.is_muted else self._remark) if segment.calls_libraries else None
         try:
             outputs = self.values.run(segment, runner, self._context, inputs)
         except Fault:
@@ -270,7 +290,14 @@ class DeviceCall:
 
         try:
             copies, self._context.copies = self._context.copies or {}, None
-            send(self.values.end(end, {action: {at: x[2] for at, x in its.items()} for action, its in copies.items()}))
+            result = self.values.end(
+                end, {action: {at: x[2] for at, x in its.items()} for action, its in copies.items()}
+            )
+            kept = result.kept or {}
+            self._residents.update(
+                {key: kept[number] for number, (key, _) in (end.keeps or {}).items() if number in kept}
+            )
+            send(result._replace(kept={number: window_of(array, 0) for number, array in kept.items()}))
         except Exception as error:
             send(protocol.Trouble(self._number, str(error) or repr(error), is_last=True))
 
@@ -278,6 +305,10 @@ class DeviceCall:
         self.by_number = {}
         self.values = DeviceValues(self._device, self.by_number)
         self._queue.clear()
+
+
+def _ignore(*values: Any) -> None:
+    """What a muted segment would say, the first of its team says."""
 
 
 def _without_frames(fault: Fault) -> Fault:

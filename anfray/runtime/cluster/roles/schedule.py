@@ -42,8 +42,13 @@ class Handle:
 
 
 class Failure(NamedTuple):
+    """The least is the one to raise. A team counts as one External, all of whose members must have their say."""
+
+    first: int
+    precedence: int
     external: int
     peer: int
+    last: int  # The latest External that must pass or fail before this is certain.
 
 
 class _Place(NamedTuple):
@@ -74,6 +79,8 @@ class Schedule:
         self._told: dict[tuple[int, int], int] = {}  # (device, other): the latest PASSED that it was to wait for.
         self._passed = dict.fromkeys(peers.values(), 0)
         self._marks: deque[dict[int, int]] = deque()
+        self._stopped: set[int] = set()  # The devices that have failed.
+        self._teammates: list[tuple[int, int]] | None = None  # While a team is started: those so far that may fail.
         self.failure: Failure | None = None
 
     def input(self, number: int, holders: list[int]) -> Handle:
@@ -108,8 +115,10 @@ class Schedule:
         self._externals += 1
         self._weight += weight
         self._last[peer] = self._externals
-        if segment.may_fail:
-            self._last_fallible[peer] = self._externals
+        fallible = (self._teammates or []) + [(peer, self._externals)] * segment.may_fail
+        self._teammates = fallible if segment.team and segment.number != segment.team.segments[-1] else None
+        if self._teammates is None:
+            self._last_fallible.update(fallible)
         self._tell(peer, RunSegment(self._call, self._externals, segment.number, operands, self._values, after))
         outputs = [Handle(self._values + i, peer, [peer], route, self._dropped) for i, route in enumerate(routes)]
         self._values += len(outputs)
@@ -164,7 +173,7 @@ class Schedule:
 
     @property
     def batch_full(self) -> bool:
-        return self._weight >= BATCH
+        return self._weight >= BATCH and self._teammates is None
 
     def take_messages(self) -> list[tuple[int, list[Any]]]:
         """What to send now. Frees of small values wait for a frame that is going their way."""
@@ -181,7 +190,7 @@ class Schedule:
 
     def mark(self, peers: Iterable[int] | None = None) -> dict[int, int]:
         """Ask to hear when all that matters so far has passed: everything, or all that precedes the failure."""
-        limit = self._externals if self.failure is None else self.failure.external - 1
+        limit = self._externals if self.failure is None else self.failure.last
         latest = {peer: min(self._last[peer], limit) for peer in peers or self._last}
         mark = {peer: external for peer, external in latest.items() if self._passed[peer] < external}
         for peer, external in mark.items():
@@ -189,11 +198,14 @@ class Schedule:
         return mark
 
     def reached(self, mark: Mapping[int, int]) -> bool:
-        return all(self._passed[peer] >= external for peer, external in mark.items())
+        return all(self._passed[peer] >= external or peer in self._stopped for peer, external in mark.items())
 
     def passed(self, peer: int, external: int) -> None:
         self._passed[peer] = max(self._passed[peer], external)
 
-    def failed(self, peer: int, external: int) -> None:
+    def failed(self, peer: int, external: int, team: Sequence[int] = ()) -> None:
         self.passed(peer, external - 1)
-        self.failure = min(Failure(external, peer), self.failure or Failure(external, peer))
+        self._stopped.add(peer)
+        first, last, precedence = team or (external, external - 1, 0)
+        failure = Failure(first, precedence, external, peer, last)
+        self.failure = min(failure, self.failure or failure)

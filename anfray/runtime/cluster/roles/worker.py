@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import Any
@@ -15,9 +15,22 @@ from anfray.backends.device import Device
 from anfray.ir.compiling import compiling
 from anfray.runtime.arrays import owned
 from anfray.runtime.calls.messages import DRIVER, Bind, End, Request, Restore
-from anfray.runtime.cluster.network.protocol import Answer, Drop, Fetch, Hold, Open, Report, Trouble, Unload
+from anfray.runtime.cluster.network.handshake import Address
+from anfray.runtime.cluster.network.protocol import (
+    Answer,
+    Drop,
+    Fetch,
+    Hold,
+    LeaveMesh,
+    Open,
+    PassOn,
+    Report,
+    Trouble,
+    Unload,
+)
 from anfray.runtime.cluster.roles import library_output
 from anfray.runtime.cluster.roles.device_call import DeviceCall, LoadedProgram
+from anfray.runtime.cluster.roles.mesh_ends import MeshEnds
 from anfray.runtime.cluster.roles.peer import Peer
 from anfray.runtime.device_files import Reader, Writer
 from anfray.runtime.layout import Window, checksum, window_of
@@ -26,7 +39,7 @@ from anfray.runtime.tally import DeviceTally
 from anfray.runtime.turns import Turns
 from anfray.vm.program import Program
 
-_OUTSIDE_CALLS = frozenset((Unload, Drop, Hold, Fetch))
+_OUTSIDE_CALLS = frozenset((Unload, Drop, Hold, Fetch, PassOn, LeaveMesh))
 
 
 class Worker(Peer):
@@ -40,6 +53,8 @@ class Worker(Peer):
         self._latest_opened = 0
         self._tally = DeviceTally()
         self._sent: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0])  # By peer: transfers and bytes.
+        self._network = node, host, secret
+        self._meshes: MeshEnds | None = None
         super().__init__(me, secret, node, host)
 
     def open(self, spec: DeviceSpec, cores: int) -> None:
@@ -66,6 +81,15 @@ class Worker(Peer):
         compiled = {each.number: (each, device.compile(each.unit)) for each in mine}
         self._programs[program.key] = LoadedProgram(device, compiled, self._turns)
         return LOOKUPS.hits - hits, LOOKUPS.misses - misses
+
+    def mesh_address(self) -> Address:
+        with self._opening:
+            self._meshes = self._meshes or MeshEnds(*self._network)
+        return self._meshes.address
+
+    def join(self, mesh: int, rank: int, addresses: Sequence[Address], peers: Sequence[int]) -> None:
+        assert self._meshes is not None
+        self._meshes.join(mesh, rank, addresses, peers)
 
     def read_resident(self, key: int, read: Reader) -> tuple[Window, bytes]:
         array, device = owned(read()), self._devices["native"]
@@ -112,7 +136,9 @@ class Worker(Peer):
         sent = list(self._sent.items())
         self._sent.clear()
         load = (sum(len(call.unfinished) for call in self._calls.values()), device.memory_in_use()) if full else ()
-        return Report(0, self._tally.take(), sent, device.stats(), load)
+        endpoints = list(self._meshes.endpoints.values()) if self._meshes else []
+        exchanged = [(peers[rank], counts) for end, peers in endpoints for rank, *counts in end.take_counts()]
+        return Report(0, self._tally.take(), sent, device.stats(), load, exchanged)
 
     def _receive(self, peer: int, message: Any) -> None:
         kind = type(message)
@@ -120,6 +146,9 @@ class Worker(Peer):
             self._to_call(peer, message)
         elif kind is Unload:
             self._programs.pop(message.program, None)
+        elif kind is LeaveMesh:
+            if self._meshes is not None:
+                self._meshes.leave(message.mesh)
         elif kind is Drop:
             self._residents.pop(message.resident, None)
         else:
@@ -131,10 +160,12 @@ class Worker(Peer):
             # The driver opens calls in order. So a peer is early for a later number, and too late for another.
             if number <= self._latest_opened:
                 return
-            call = self._calls[number] = DeviceCall(self, number, self._tally, self._sent)
+            call = self._calls[number] = DeviceCall(self, number, self._tally, self._sent, self._residents)
         if (kind := type(message)) is Open:
             self._latest_opened = number
-            call.open(self._programs.get(message.program) or LoadedProgram(self._devices["native"], {}, None), message)
+            program = self._programs.get(message.program) or LoadedProgram(self._devices["native"], {}, None)
+            endpoint, _ = self._meshes.endpoints.get(message.mesh, (None, ())) if self._meshes else (None, ())
+            call.open(program, message, endpoint)
         elif kind is Bind:
             call.receive(peer, message._replace(array=self._residents[message.array]))
         else:
@@ -142,12 +173,18 @@ class Worker(Peer):
             if kind is End:
                 del self._calls[number]
 
-    def _hold_or_fetch(self, request: Hold | Fetch) -> None:
+    def _hold_or_fetch(self, request: Hold | Fetch | PassOn) -> None:
         device = self._devices["native"]
-        reply: Answer | Trouble = Answer(request.call, None)
+        reply: Answer | Trouble
         try:
             if isinstance(request, Hold):
                 self._residents[request.resident] = device.upload(request.array)
+                reply = Answer(request.call, request.array.nbytes)
+            elif isinstance(request, PassOn):
+                hold = Hold(request.call, request.copy, device.download(self._residents[request.resident]))
+                with self.connections.lock:
+                    self.connections.send(request.peer, hold)
+                return
             else:
                 reply = Answer(request.call, device.download(self._residents[request.resident]))
         except Exception as error:
