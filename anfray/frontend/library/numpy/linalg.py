@@ -19,7 +19,7 @@ from anfray.frontend.library.numpy.statistics import squared_magnitude
 from anfray.frontend.library.registry import rule
 from anfray.frontend.values.base import Value
 from anfray.frontend.values.numbers import matmul
-from anfray.frontend.values.queries import is_array, is_runtime_list, is_scalar
+from anfray.frontend.values.queries import is_array, is_runtime_list, is_scalar, is_structure
 from anfray.frontend.values.types import array_type_of, dtype_of
 from anfray.ir.terms import Int, Term, size_of
 from anfray.ops import installed
@@ -75,7 +75,9 @@ def _has_no_numbers(b: Builder, given: Value, array: Term) -> Any:
 
     def is_made_of_sequences(value: Value) -> bool:
         items = numeric.items_of(b, value)
-        return is_runtime_list(value) if items is None else all(map(is_made_of_sequences, items))
+        if items is None:
+            return is_runtime_list(value) or is_structure(value, range)
+        return all(map(is_made_of_sequences, items))
 
     return is_made_of_sequences(b.narrow(given)) and array.size == 0
 
