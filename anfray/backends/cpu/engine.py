@@ -6,8 +6,10 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from anfray.backends import cache
@@ -22,7 +24,7 @@ _numbers = itertools.count()
 def build(module: LlvmModule) -> linker.Image:
     """Also loads the libraries that the module needs."""
     text = str(module)
-    key = cache.key_of(host.compiler_key(), str(module.hurried), text)
+    key = cache.key_of(_llvm_key(host.processor()), str(module.hurried), text)
     with linker.lock:
         for name, write in module.libraries.items():
             linker.library(name, functools.partial(build_library, write))
@@ -31,6 +33,13 @@ def build(module: LlvmModule) -> linker.Image:
             code = _compile(text, module.hurried)
             cache.write(key, code)
     return linker.Image(code, module.exports, tuple(module.libraries), module.imports)
+
+
+@functools.cache
+def _llvm_key(processor: host.Processor) -> str:
+    """All that object code depends on besides its text. So other versions of Python and NumPy share it."""
+    versions = repr((llvmlite.__version__, llvm.llvm_version_info))
+    return cache.key_of(versions, processor.triple, processor.name, processor.flags, Path(__file__).read_bytes())
 
 
 def build_library(write: Callable[[LlvmModule], object]) -> linker.Image:
