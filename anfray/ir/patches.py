@@ -15,6 +15,7 @@ import math
 import operator
 import sys
 import warnings
+from operator import is_ as _is
 from types import ModuleType
 from typing import Any
 
@@ -47,6 +48,8 @@ class _Shielded(ModuleType):
 
 def _patched(module: ModuleType, originals: dict[str, Any]) -> list[str]:
     now = vars(module)
+    if all(map(_is, map(now.get, originals), originals.values())):  # Three times as quick, and every compile asks.
+        return []
     return [name for name, value in originals.items() if now.get(name) is not value]
 
 

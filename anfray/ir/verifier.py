@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import operator
+from typing import TypeAlias
+
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, callee_nodes, callees, is_call, reachable
 from anfray.ir.operation import Operation
 from anfray.ir.primitive import DEPEND, MAKE_TUPLE, PARTIAL, Primitive
@@ -9,20 +12,25 @@ from anfray.ir.printing import Names, format_node
 from anfray.ir.types import TOKEN, ArrayType, ScalarType, TupleType, Type
 
 
+Passed: TypeAlias = dict[int, tuple[object, ...]]  # For a node's id, all that its type was found to follow from.
+
+
 class InvalidGraph(Exception):
     pass
 
 
-def verify(root: Graph) -> None:
+def verify(root: Graph, passed: Passed | None = None) -> None:
+    """With one `passed` for all steps of a compilation, a type rule is applied again only to what has changed."""
+    passed = {} if passed is None else passed
     for graph in reachable(root):
         defined: set[Node] = set(graph.parameters)
         for node in (*graph.body, graph.return_):
-            if problem := _problem(node, graph, defined):
+            if problem := _problem(node, graph, defined, passed):
                 raise InvalidGraph(f"{Names().full(node)} in {graph} {problem}: {format_node(node, depth=2)}")
             defined.add(node)
 
 
-def _problem(node: Apply, graph: Graph, defined: set[Node]) -> str | None:
+def _problem(node: Apply, graph: Graph, defined: set[Node], passed: Passed) -> str | None:
     if node.graph is not graph or node in defined:
         return "is listed in the wrong graph, or twice"
     for item in node.inputs:
@@ -36,7 +44,7 @@ def _problem(node: Apply, graph: Graph, defined: set[Node]) -> str | None:
             output = output.inputs[1]
         if isinstance(output, Apply) and output.primitive not in (None, MAKE_TUPLE):
             return "gives something that is no tuple, tail call or dead value"
-    return _call_problem(node) if is_call(node) else _type_problem(node, node.primitive)
+    return _call_problem(node) if is_call(node) else _type_problem(node, node.primitive, passed)
 
 
 def _encloses(outer: Graph | None, graph: Graph) -> bool:
@@ -61,14 +69,20 @@ def _call_problem(call: Apply) -> str | None:
     return None
 
 
-def _type_problem(node: Apply, op: Primitive | None) -> str | None:
+def _type_problem(node: Apply, op: Primitive | None, passed: Passed) -> str | None:
     if not isinstance(op, Operation):
         return None
     types = [arg.type for arg in node.args]
+    facts, before = (op, node.type, *types, *node.attrs, *node.attrs.values()), passed.get(node.id, ())
+    if len(facts) == len(before) and all(map(operator.is_, facts, before)):
+        return None
     if not op.signature.accepts(types, node.attrs):
         return f"does not fit its signature, with operands of ({', '.join(map(str, types))})"
     inferred = op.infer(*types, **node.attrs)
-    return None if _fits(inferred, node.type) else f"has type {node.type}, but its rule gives {inferred}"
+    if not _fits(inferred, node.type):
+        return f"has type {node.type}, but its rule gives {inferred}"
+    passed[node.id] = facts
+    return None
 
 
 def _fits(actual: Type, declared: Type) -> bool:

@@ -98,14 +98,14 @@ def test_free_variables_include_those_of_inner_graphs(graph):
 
 
 def test_the_verifier_finds_faults(graph):
-    verify(graph)
+    verify(graph, passed := {})
     graph.body.reverse()
     with pytest.raises(InvalidGraph, match="not defined before it"):
         verify(graph)
     graph.body.reverse()
     graph.body[0].type = INT
     with pytest.raises(InvalidGraph, match="py_add-op0 in f has type int, but its rule gives float"):
-        verify(graph)
+        verify(graph, passed)
     graph.body[0].type = FLOAT
     arm = Graph("arm", GraphKind.ARM, HERE, graph)
     graph.body.append(Apply([arm, graph.parameters[0]], FUNCTION, graph, HERE))
