@@ -1,6 +1,7 @@
 """Settings for the whole suite. Markers and the time limit of a test are declared in pyproject.toml."""
 
 import functools
+import gc
 import os
 import re
 import subprocess
@@ -9,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from scheduling import SHARING_RAY, KeptRay, place_of
 
 EMULATOR = str(Path(__file__).parent / "gpu" / "emulator")
 CANNOT_HAVE_RAY = sys.version_info >= (3, 15) and find_spec("ray") is None
@@ -16,6 +18,8 @@ CANNOT_HAVE_RAY = sys.version_info >= (3, 15) and find_spec("ray") is None
 
 def pytest_addoption(parser):
     parser.addoption("--emulate-gpu", action="store_true", help="run the GPU's tests on an emulated card (needs g++)")
+    parser.addoption("--slowest-first", action="store_true", help="order the files as tests/scheduling.py does")
+    parser.addoption("--code-cache", metavar="FOLDER", help="share compiled code with other runs, through this folder")
 
 
 def pytest_configure(config):
@@ -25,11 +29,20 @@ def pytest_configure(config):
         os.environ["RAY_OVERRIDE_RESOURCES"] = '{"GPU": 1}'
 
 
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("slowest_first"):
+        items.sort(key=place_of)
+
+
 @pytest.fixture(scope="session", autouse=True)
-def private_folders(tmp_path_factory):
+def private_folders(tmp_path_factory, pytestconfig):
     """No test, and no process that one starts, sees the user's compiled code or writes beside the user's logs."""
+    own = tmp_path_factory.getbasetemp()
+    cache = (
+        pytestconfig.getoption("code_cache") or (own.parent if hasattr(pytestconfig, "workerinput") else own) / "cache"
+    )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ANFRAY_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("ANFRAY_CACHE_DIR", str(cache))
         patch.setenv("ANFRAY_LOG_DIR", str(tmp_path_factory.mktemp("logs")))
         patch.delenv("ANFRAY_DISABLE_JIT", raising=False)
         yield
@@ -41,7 +54,35 @@ def verified_graphs():
     from anfray.driver import compiler
     from anfray.ir.verifier import verify
 
-    compiler.OBSERVERS.append(lambda step, graph: verify(graph))
+    passed = {}
+
+    def after(step, graph):
+        verify(graph, passed)
+        if step == "erasure":  # The last.
+            passed.clear()
+
+    compiler.OBSERVERS.append(after)
+
+
+@pytest.fixture(scope="session")
+def kept_ray():
+    from anfray.runtime.runtime import Runtime
+
+    kept = KeptRay()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Runtime, "start", kept.around(Runtime.start))
+        yield kept
+    kept.release()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def between_files(request, kept_ray):
+    kept_ray.is_wanted = request.node.nodeid.startswith(SHARING_RAY)
+    if not kept_ray.is_wanted:
+        kept_ray.release()
+    # Otherwise each full collection walks every test and library loaded so far, for up to a second.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
