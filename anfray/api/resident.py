@@ -43,6 +43,9 @@ class Resident:
         """Its memory in this process, if NumPy arrays that are views of it are about."""
         return None
 
+    def _check_for_lost_writes(self) -> None:
+        """Raises if one has gone to a copy of it since it was last used."""
+
 
 class ResidentSparse:
     """The base of `DeviceSparse`: a sparse matrix of resident arrays, which it keeps under SciPy's names."""

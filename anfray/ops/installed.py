@@ -52,6 +52,7 @@ round_copies_integers = _holds(lambda: (ones := np.ones(1, int)).round() is not 
 size_takes_several_axes = _holds(lambda: np.size(np.ones(1), (0,)))
 
 # Until 2.5.
+at_writes_read_only_arrays = _holds(lambda: [np.add.at(np.frombuffer(bytes(bytearray(8))), [0], 0)])  # type: ignore[func-returns-value]
 where_wraps_python_ints = _holds(lambda: np.where(True, 300, np.int8(0)))
 cross_takes_two_components = _holds(lambda: np.cross([1, 0], [0, 1]))
 

@@ -17,6 +17,7 @@ from anfray.api.errors import DeviceError
 from anfray.api.resident import Resident, Split
 from anfray.api.targets import Target, parse_target
 from anfray.ir.types import DTYPES
+from anfray.runtime.fetched_copies import FetchedCopies
 from anfray.runtime.layout import Array, Window, checksum, dense, dense_copy, order_of
 from anfray.runtime.ordering import BORROWS, uses_in
 from anfray.runtime.row_swaps import RowSwaps
@@ -115,7 +116,10 @@ class HeldArray(Resident, NDArrayOperatorsMixin):
     def __init__(self, like: Array | Window, holding: Holding, target: Target | None) -> None:
         vars(self).update(shape=like.shape, dtype=np.dtype(like.dtype))
         self._order, self._holding, self._target = order_of(like), holding, target
-        self._swaps = RowSwaps()
+        self._swaps, self._copies = RowSwaps(), FetchedCopies()
+
+    def _check_for_lost_writes(self) -> None:
+        self._copies.check()
 
     def _shared_memory(self) -> Array | None:
         with suppress(DeviceError):  # Its runtime is closed, which whatever uses it will say.
@@ -153,7 +157,7 @@ class HeldArray(Resident, NDArrayOperatorsMixin):
                 return
             array = holding.fetch()
             array.flags.writeable = write
-            yield array
+            yield array if write else self._copies.watched(array)
             if write:
                 holding.store(array)
 

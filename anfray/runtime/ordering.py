@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from anfray.api.resident import Resident
 from anfray.boundary.overlaps import spans
 from anfray.ir.types import SCALAR_TYPES
 from anfray.vm.program import Input
@@ -24,6 +25,8 @@ class Use(NamedTuple):
 
 
 def uses_in(value: Any, written: bool) -> list[Use]:
+    if issubclass(type(value), Resident):
+        value._check_for_lost_writes()
     return [Use(low, high, written) for low, high in spans(value) if low < high]
 
 

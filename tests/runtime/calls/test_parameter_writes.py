@@ -12,9 +12,13 @@ import anfray as af
 START = np.arange(8, dtype=np.float32).reshape(4, 2)
 
 
+def summed(w):
+    return w.sum()
+
+
 def placed(device):
     weight = af.Parameter(START, device=device)
-    af.jit(lambda w: w.sum())(weight)
+    af.jit(summed)(weight)
     return weight
 
 
@@ -33,6 +37,8 @@ WRITES = {
     "w[...] = np.random.default_rng(0).permutation(w)": "everywhere",
     "w[0][1] = 9": "here",
     "w.T[0] = 9": "here",
+    "np.add.at(w[0], [0, 0], 1); w.sum()": "here",
+    "np.negative.at(w.T[1][1:], [0]); af.jit(summed)(w)": "here",
     "w.flat[2] = 9": "here",
     "w.reshape(-1)[3] = 9": "here",
     "for row in w: row += 1": "here",
