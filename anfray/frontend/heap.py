@@ -85,6 +85,11 @@ class Heap:
         """Its arrays and other run-time objects, at any depth."""
         return [part.node for part in self.parts_in(value) if isinstance(part, Handle) and not is_scalar(part)]
 
+    def is_copied(self, ref: Ref) -> bool:
+        """Whether a run-time container may hold a copy of it."""
+        contents = self.contents(ref)
+        return any(getattr(form, "frozen", False) for form in getattr(contents, "options", [contents]))
+
     def is_record(self, ref: Ref) -> bool:
         """Whether it may be a copy of a dict in one of the caller's run-time lists."""
         if ref.cls is not dict or not self.records:

@@ -24,20 +24,16 @@ class Identities:
         self._in_containers: set[Any] = set()  # The classes that the caller gets inside containers.
         self._alone: dict[Any, set[Ref]] = defaultdict(set)  # The copied objects that it gets directly, by class.
 
-    def _is_copied(self, ref: Ref) -> bool:
-        contents = self._b.heap.contents(ref)
-        return any(getattr(form, "frozen", False) for form in getattr(contents, "options", [contents]))
-
     def note_listed(self, ref: Ref) -> None:
         """Before it is frozen. A rule may say so several times of one store, and emits nothing in between."""
         place = self._b.graph, len(self._b.graph.body)
-        if self._is_copied(ref) and self._places.get(ref) != place:
+        if self._b.heap.is_copied(ref) and self._places.get(ref) != place:
             self._listed_again.add(ref.cls)
         self._places[ref] = place
         self._listed.add(ref.cls)
 
     def note_handed_out(self, ref: Ref) -> None:
-        if self._is_copied(ref):
+        if self._b.heap.is_copied(ref):
             self._alone[ref.cls].add(ref)
 
     def note_contents_handed_out(self, classes: Iterable[Any]) -> None:

@@ -271,3 +271,8 @@ def conform(array: Any, declared: ArrayType) -> Any:
         return array
     back = [declared.order.index(axis) for axis in range(declared.ndim)]
     return array.transpose(declared.order).copy(order="C").transpose(back)
+
+
+def python_type_of(dtype: DType) -> ScalarType:
+    """That of an element's `item()`."""
+    return SCALAR_TYPES[type(dtype.type(0).item())]

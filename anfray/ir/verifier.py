@@ -11,7 +11,6 @@ from anfray.ir.primitive import DEPEND, MAKE_TUPLE, PARTIAL, Primitive
 from anfray.ir.printing import Names, format_node
 from anfray.ir.types import TOKEN, ArrayType, ScalarType, TupleType, Type
 
-
 Passed: TypeAlias = dict[int, tuple[object, ...]]  # For a node's id, all that its type was found to follow from.
 
 

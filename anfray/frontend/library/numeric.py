@@ -19,7 +19,7 @@ from anfray.frontend.values.base import Operand, Ref, Structure, Union, Value, r
 from anfray.frontend.values.queries import is_array, is_exactly, is_numeric, is_runtime_list, is_scalar, is_structure
 from anfray.frontend.values.types import array_type_of, class_name, dtype_of, flavor, ndim, scalar_type
 from anfray.ir.terms import Int, Term
-from anfray.ir.types import DTYPES, INT, DType, Flavor, ScalarType
+from anfray.ir.types import DTYPES, INT, DType, Flavor, ScalarType, python_type_of
 from anfray.ops import arrays, elementwise, installed, python, views
 
 T = TypeVar("T")
@@ -260,7 +260,7 @@ def resolve(b: Builder, operands: Sequence[Value], rule: Callable[[list[Any]], T
 
     def kinds(weak: tuple[Flavor, ...]) -> list[Any]:
         typed = ((flavor(x) in weak, dtype_of(x)) for x in operands)
-        return [type(dtype.type(0).item()) if is_weak and dtype != BOOL_DTYPE else dtype for is_weak, dtype in typed]
+        return [python_type_of(dtype).cls if is_weak and dtype != BOOL_DTYPE else dtype for is_weak, dtype in typed]
 
     if any(flavor(operand) is Flavor.EITHER for operand in operands):
         answers = []

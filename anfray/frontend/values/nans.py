@@ -37,7 +37,7 @@ def _is_new(b: Builder, node: Node, loops_allowed: int) -> bool:
 
 
 def _refuse() -> Refusal:
-    return Refusal("a container finds a NaN only by its identity, which numbers lack here", "test with math.isnan")
+    return Refusal(*python.NAN_IDENTITY.split(": "))
 
 
 def _stop_if_all_nan(b: Builder, *numbers: Term) -> None:

@@ -31,7 +31,7 @@ from anfray.frontend.values.types import class_name, class_of, dtype_of, flavor,
 from anfray.ir.nodes import Apply, Node
 from anfray.ir.operation import Operation, Role
 from anfray.ir.terms import Int, Term
-from anfray.ir.types import BOOL, INT, SCALAR_TYPES, Flavor
+from anfray.ir.types import BOOL, INT, Flavor, python_type_of
 from anfray.ops import python
 
 
@@ -165,7 +165,7 @@ def _by_special_method(b: Builder, op: Operator, operands: Sequence[Value]) -> V
         if not defines(
             right, "__array_ufunc__", "__array_priority__"
         ):  # NumPy does not defer, but passes on `x.item()`.
-            x = convert(b, x, SCALAR_TYPES[type(dtype_of(x).type(0).item())])
+            x = convert(b, x, python_type_of(dtype_of(x)))
     tries = [(op.name, x, y), (reflected, y, x)]
     if op.symbol not in _COMPARISONS and left is right:
         del tries[1]
@@ -283,8 +283,7 @@ def identical(b: Builder, x: Value, y: Value) -> Any:
 
 def _may_be_copies(b: Builder, *refs: Ref) -> bool:
     """Whether they could stand for one object, though they are two in the heap."""
-    contents = map(b.heap.contents, refs)
-    return all(any(getattr(form, "frozen", False) for form in getattr(each, "options", [each])) for each in contents)
+    return all(map(b.heap.is_copied, refs))
 
 
 def _later_is_fresh(*arrays: Node) -> bool:

@@ -20,6 +20,7 @@ from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.facts import INT64
 from anfray.kernels.loop_ir import FLOAT_BITS, HANDLE_MARK, MOST_EXCESS, Const, Value
 from anfray.kernels.translation.maps import apply_form
+from anfray.kernels.translation.small_ints import RING
 from anfray.ops import arithmetic, python
 from anfray.ops.python import INT_MIN
 from anfray.ops.scalar import FLOAT64, UINT64, Real
@@ -67,7 +68,7 @@ class Integers:
         ]
         if step.op is python.convert:
             return self._converted(*args, *types, is_small)  # type: ignore[call-arg]
-        if is_small and step.op in (python.add, python.sub, python.mul):
+        if is_small and step.op in RING:
             return self._small(step.op.name[3:], *args)
         return self._lowerings[step.op](*args) if step.op in self._lowerings else None
 
@@ -296,8 +297,7 @@ class Integers:
         if source == to:
             return x
         if to == INT:
-            whole = self._from_number(Real(self.b, x[0]), is_small)
-            return self._as_position(whole) if is_small else whole
+            return self._from_number(Real(self.b, x[0]), is_small)
         b = self.b
         if to.dtype.kind == "b":
             return self._compare("ne", x, self.constant(0))
@@ -318,7 +318,8 @@ class Integers:
     def _from_number(self, x: Real, is_small: bool) -> Whole:
         if x.dtype.kind != "f":
             low = x.cast(INT64).value
-            return self._unsigned(low) if x.dtype == UINT64 else Whole(low, self.b.zero)
+            whole = self._unsigned(low) if x.dtype == UINT64 else Whole(low, self.b.zero)
+            return self._as_position(whole) if is_small else whole
         x = x.cast(FLOAT64)
         python.raise_like(x.isnan(), int, math.nan)
         python.raise_like(x.isinf(), int, math.inf)

@@ -13,7 +13,7 @@ from anfray.vm.sunk import Literal, Operand, Register, Step
 
 # Starting within the first, and taking steps within the second, an int needs weeks to pass 64 bits.
 _LARGEST_START, _LARGEST_STEP = 2**56, 1024
-_RING = (python.add, python.sub, python.mul)
+RING = (python.add, python.sub, python.mul)
 
 
 def _is_within(operand: Operand, limit: int) -> bool:
@@ -89,9 +89,9 @@ def positions(unit: sunk.Unit) -> set[Operand]:
                 indices.update(statement.args[position] for position in statement.attrs["call"].indices)
             elif statement.op in (views.item, views.set_item):
                 indices.update(arg for arg in statement.args if arg.type == INT)
-            elif statement.op in (*_RING, python.convert) and statement.results[0] in indices:
+            elif statement.op in (*RING, python.convert) and statement.results[0] in indices:
                 found.update(statement.results)
-                indices.update(statement.args if statement.op in _RING else ())
+                indices.update(statement.args if statement.op in RING else ())
         at_the_start[block] = indices
 
     for procedure in (unit.entry, *unit.callees):

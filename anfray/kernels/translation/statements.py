@@ -49,8 +49,9 @@ def translate(
 ) -> tuple[loop_ir.Module, LoopBuilder]:
     """The ints that functions take and give are hoped to fit 64 bits. If one may not, all is translated again."""
     fitting = {x for callee in unit.callees for x in (*callee.parameters, *callee.results) if x.type == INT}
+    survey = Survey(unit)
     while True:
-        lowering = _UnitLowering(unit, has_routine, has_big_ints, fitting)
+        lowering = _UnitLowering(unit, survey, has_routine, has_big_ints, fitting)
         module = lowering.module(usual_shapes)
         if not lowering.passing.misfits:
             return module, lowering.b
@@ -59,11 +60,16 @@ def translate(
 
 class _UnitLowering:
     def __init__(
-        self, unit: sunk.Unit, has_routine: Callable[[str], bool], has_big_ints: bool, fitting: set[Register]
+        self,
+        unit: sunk.Unit,
+        survey: Survey,
+        has_routine: Callable[[str], bool],
+        has_big_ints: bool,
+        fitting: set[Register],
     ) -> None:
         self.unit, self.has_routine = unit, has_routine
         self.b = LoopBuilder()
-        self.survey = Survey(unit)
+        self.survey = survey
         self.integers = Integers(self.b) if has_big_ints else None
         self.passing = Passing(self.b, self.survey, self.integers, fitting)
         self.operands: dict[Register, Operand] = {}

@@ -11,11 +11,12 @@ from anfray.backends.cpu import host, support
 from anfray.backends.cpu.big_ints import table
 from anfray.backends.cpu.big_ints.table import Entry
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue, Operand
+from anfray.backends.cpu.codegen.scalars import OPERATORS
 from anfray.backends.cpu.codegen.types import BOOL, F64, I32, I64, PTR, U32, U64, VOID, Type
 from anfray.backends.cpu.failures import RAISED
 from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support.ints import COMPARISONS, OPS, looks_like_a_handle
-from anfray.backends.cpu.support.objects import external, new_reference, none
+from anfray.backends.cpu.support.objects import external, new_reference, none, raised_if
 from anfray.backends.cpu.support.records import FUEL, Field, State, call, export
 from anfray.kernels.loop_ir import FLOAT_BITS, MOST_EXCESS
 from anfray.ops.python import INT_MAX, INT_MIN
@@ -69,7 +70,7 @@ def _in_128_bits(state: LlvmValue, op: LlvmValue, x: LlvmValue, y: LlvmValue) ->
             is_mod, rest = op.eq(OPS.index("mod")), (x < 0).select(y - 1 - rest, rest)
             _give(state, *_parts(is_mod.select(rest, quotient ^ (x >> 127))))
     with _case(op, *COMPARISONS):
-        holds = sum((op.eq(OPS.index(name)) & _compared(name, x, y)).to(I64) for name in COMPARISONS)
+        holds = sum((op.eq(OPS.index(name)) & OPERATORS[name](x, y)).to(I64) for name in COMPARISONS)
         _give(state, f.coerce(holds, I64))
     for name in "and", "or", "xor":
         with _case(op, name):
@@ -80,11 +81,6 @@ def _in_128_bits(state: LlvmValue, op: LlvmValue, x: LlvmValue, y: LlvmValue) ->
         _give(state, *_parts(x >> (y < 127).select(y, 127)))
     with _case(op, "clamp"):
         _give(state, (x < 0).select(f.const(I64, INT_MIN), INT_MAX))
-
-
-def _compared(name: str, x: LlvmValue, y: LlvmValue) -> LlvmValue:
-    holds: LlvmValue = getattr(x, name if name in ("eq", "ne") else f"__{name}__")(y)
-    return holds
 
 
 def _divided(x: LlvmValue, divisor: LlvmValue) -> tuple[LlvmValue, LlvmValue]:
@@ -150,23 +146,18 @@ def _give_word(f: LlvmFunction, state: LlvmValue, number: LlvmValue) -> None:
         call(f, "Py_DecRef", VOID, number)
         _give(state, table.handle_of(call(f, "PyLong_AsLongLong", I64, known)) ^ sign)
     handle = _new_entry(state, number, *_measured(number))
-    _raised_if((position := call(f, "PyLong_FromLongLong", PTR, table.position_of(handle))).eq(0))
+    raised_if((position := call(f, "PyLong_FromLongLong", PTR, table.position_of(handle))).eq(0))
     failed = call(f, "PyDict_SetItem", I32, table.words_of(state), number, position).ne(0)
     call(f, "Py_DecRef", VOID, position)
-    _raised_if(failed)
+    raised_if(failed)
     Entry.has_word.set(table.entry_of(state, handle), True)
     _give(state, handle ^ sign)
-
-
-def _raised_if(failed: LlvmValue) -> None:
-    with failed.function.when(failed, likely=False):
-        failed.function.ret(RAISED)
 
 
 def _give_float(state: LlvmValue, number: Operand, has_failed: LlvmValue) -> None:
     f = state.function
     with f.when(has_failed):
-        _raised_if(call(f, "PyErr_ExceptionMatches", I32, f.load(PTR, external(f, "PyExc_OverflowError"))).eq(0))
+        raised_if(call(f, "PyErr_ExceptionMatches", I32, f.load(PTR, external(f, "PyExc_OverflowError"))).eq(0))
         call(f, "PyErr_Clear", VOID)
     _give(state, f.coerce(number, F64), has_failed)
 
@@ -178,7 +169,7 @@ def _on_objects(f: LlvmFunction, state: LlvmValue, op: LlvmValue, x: LlvmValue, 
         with _case(op, name):
             result.set(call(f, f"PyNumber_{function}", PTR, x, y))
     with _case(op, *COMPARISONS):
-        _raised_if((holds := call(f, "PyObject_RichCompareBool", I32, x, y, op.to(I32))) < 0)
+        raised_if((holds := call(f, "PyObject_RichCompareBool", I32, x, y, op.to(I32))) < 0)
         _give(state, holds)
     with _case(op, "pow"):
         result.set(call(f, "PyNumber_Power", PTR, x, y, none(f)))
@@ -198,7 +189,7 @@ def _on_objects(f: LlvmFunction, state: LlvmValue, op: LlvmValue, x: LlvmValue, 
         _give(state, (call(f, "_PyLong_Sign", I32, x) < 0).select(f.const(I64, INT_MIN), INT_MAX))
     with _case(op, "pack"):
         f.ret(call(f, "give_word", I32, state, new_reference(f, x)))
-    _raised_if(result.get().eq(0))
+    raised_if(result.get().eq(0))
     _give_int(state, result.get())
 
 
@@ -211,7 +202,7 @@ def _with_the_gil(f: LlvmFunction, state: LlvmValue, op: LlvmValue, *operands: L
     with f.when(State.thread_state.get(state).ne(0), likely=False):
         call(f, "anfray.take_gil", VOID, state)
     with f.when(State.big_ints.get(state).eq(0), likely=False):
-        _raised_if(call(f, "open_table", BOOL, state))
+        raised_if(call(f, "open_table", BOOL, state))
     with f.when(table.is_due(state), likely=False):
         with f.when(op.ne(OPS.index("unbox"))):  # Fuel cannot tell how long these take, so this is the time to poll.
             with f.when((status := call(f, "anfray.poll", I32, state)).ne(0)):

@@ -11,7 +11,7 @@ from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, Type, type_of
 from anfray.kernels import loop_ir
 
 _BY_PYTHONS_NAME = "add sub mul neg and or xor lt le gt ge"
-_OPERATORS: dict[str, Callable[..., LlvmValue]] = {
+OPERATORS: dict[str, Callable[..., LlvmValue]] = {
     **{name: getattr(LlvmValue, f"__{name}__") for name in _BY_PYTHONS_NAME.split()},
     **{name: getattr(LlvmValue, name) for name in ("eq", "ne", "select")},
     **{"div": operator.truediv, "quot": operator.floordiv, "rem": operator.mod, "offset": operator.add},
@@ -47,8 +47,8 @@ def compute(f: LlvmFunction, op: str, args: Sequence[LlvmValue], result: Type) -
     first = args[0]
     if first.type.kind == "b":
         op = _ON_BOOLS.get(op, op)
-    if op in _OPERATORS:
-        return _OPERATORS[op](*args)
+    if op in OPERATORS:
+        return OPERATORS[op](*args)
     if op in _INTRINSICS:
         return f.intrinsic(_INTRINSICS[op], *args)
     if op in ("min", "max"):

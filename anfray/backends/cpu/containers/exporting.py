@@ -18,7 +18,7 @@ from anfray.backends.cpu.containers.tables import Table
 from anfray.backends.cpu.interop.making import Maker
 from anfray.backends.cpu.natives.step import Parts
 from anfray.backends.cpu.signature import WORD
-from anfray.backends.cpu.support.objects import Object, new_reference, none
+from anfray.backends.cpu.support.objects import Object, new_reference, none, raised_if
 from anfray.backends.cpu.support.records import Header, Owner, call
 from anfray.boundary.containers import is_container, new_object
 from anfray.boundary.schema import Form
@@ -35,7 +35,7 @@ class Exporter:
             return
         f, write = state.function, functools.partial(self._write, kind, layout)
         function = f.module.shared(f"export.{layout.name}.{kind.cls.__name__}", I32, [PTR, PTR], write)
-        Maker(state, self._place_of).raised_if(f.call(function, I32, state, value.owner).ne(0))
+        raised_if(f.call(function, I32, state, value.owner).ne(0))
 
     def _write(self, kind: ObjectType, layout: Layout, f: LlvmFunction, state: LlvmValue, header: LlvmValue) -> None:
         with f.when(header.eq(0)):
@@ -84,7 +84,7 @@ class Exporter:
             parts += [] if kind.cls is set else [self._item(maker, table.cells.cases(table.cell(entry)))]
             status = call(f, "PySet_Add" if kind.cls is set else "PyDict_SetItem", I32, made, *parts)
             maker.drop(*parts)
-            maker.raised_if(status < 0)
+            raised_if(status < 0)
 
     def _object(self, maker: Maker, kind: ObjectType, layout: Attributes, header: LlvmValue) -> None:
         f = maker.f
@@ -94,4 +94,4 @@ class Exporter:
             value = self._item(maker, cases)
             status = call(f, "PyObject_GenericSetAttr", I32, made, maker.constant(Made(sys.intern, (name,))), value)
             maker.drop(value)
-            maker.raised_if(status < 0)
+            raised_if(status < 0)

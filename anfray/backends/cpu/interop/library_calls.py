@@ -17,7 +17,7 @@ from anfray.backends.cpu.interop.matching import match
 from anfray.backends.cpu.interop.outcome import Outcome
 from anfray.backends.cpu.natives.step import NativeStep, Parts, load_parts
 from anfray.backends.cpu.signature import WORD, Signature, slot_bytes
-from anfray.backends.cpu.support.objects import Object, new_reference
+from anfray.backends.cpu.support.objects import Object, new_reference, raised_if
 from anfray.backends.cpu.support.records import FUEL, Field, State
 from anfray.backends.cpu.support.records import call as c_call
 from anfray.boundary.callbacks import PythonCall, call_method, frame_at
@@ -58,7 +58,7 @@ def write_call(s: NativeStep, *values: Parts, call: PythonCall) -> list[Parts]:
     items = leaves + Object.TUPLE_ITEMS, len(s.result_types), f.const(PTR, 0)
     failed = c_call(f, "anfray.unbox", I32, s.state, maker.constant(signature), slots, *items).ne(0)
     maker.drop(leaves)
-    maker.raised_if(failed)
+    raised_if(failed)
     outcome.give_all(load_parts(slots, s.result_types))
     return outcome.results()
 

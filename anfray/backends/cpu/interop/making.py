@@ -14,11 +14,10 @@ import numpy as np
 from anfray.backends.cpu.codegen.emitter import LlvmValue
 from anfray.backends.cpu.codegen.types import I32, I64, PTR, VOID
 from anfray.backends.cpu.constants import Made
-from anfray.backends.cpu.failures import RAISED
 from anfray.backends.cpu.natives.step import Parts, store_parts
 from anfray.backends.cpu.signature import WORD, Signature, slot_bytes
 from anfray.backends.cpu.support import ints
-from anfray.backends.cpu.support.objects import Object, new_reference, none
+from anfray.backends.cpu.support.objects import Object, new_reference, none, raised_if
 from anfray.backends.cpu.support.records import Owner, State, call
 from anfray.boundary.reconstruct import FromValues, Invoke, Pick, Reconstruction, Shared, everything_in
 from anfray.boundary.schema import Form
@@ -46,13 +45,9 @@ class Maker:
         """A borrowed reference."""
         return self.f.load(PTR, State.constants.get(self.state) + WORD * self._place_of(value))
 
-    def raised_if(self, failed: LlvmValue) -> None:
-        with self.f.when(failed, likely=False):
-            self.f.ret(RAISED)
-
     def new(self, function: str, *args: LlvmValue | int) -> LlvmValue:
         made = call(self.f, function, PTR, *args)
-        self.raised_if(made.eq(0))
+        raised_if(made.eq(0))
         return made
 
     def drop(self, *references: LlvmValue) -> None:
@@ -74,7 +69,7 @@ class Maker:
         """`call`, which takes over the references to the arguments."""
         result = self.call(function, args, keywords)
         self.drop(*args)
-        self.raised_if(result.eq(0))
+        raised_if(result.eq(0))
         return result
 
     def tuple_of(self, items: Sequence[LlvmValue]) -> LlvmValue:
@@ -127,7 +122,7 @@ class Maker:
         if type_ == FLOAT:
             return self.new("PyFloat_FromDouble", leaf.value)
         if type_ == INT:
-            self.raised_if((made := ints.box(self.state, leaf.value)).eq(0))
+            raised_if((made := ints.box(self.state, leaf.value)).eq(0))
             return made
         if type_ == BOOL:
             return self.new("PyBool_FromLong", leaf.value.to(I64))
@@ -146,5 +141,5 @@ class Maker:
         slots = f.stack(slot_bytes(type_) + WORD, WORD)
         store_parts(slots + WORD, [leaf])
         signature = self.constant(Made(Signature, ((type_,),)))
-        self.raised_if(call(f, "anfray.box", I32, self.state, signature, slots + WORD, slots).ne(0))
+        raised_if(call(f, "anfray.box", I32, self.state, signature, slots + WORD, slots).ne(0))
         return f.load(PTR, slots)

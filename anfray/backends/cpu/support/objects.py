@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue
 from anfray.backends.cpu.codegen.types import I8, I32, I64, PTR, VOID
+from anfray.backends.cpu.failures import RAISED
 from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support.records import Field, call
 
@@ -70,3 +71,9 @@ def write_objects(module: LlvmModule) -> None:
         return made
 
     module.shared("new_tuple", PTR, [PTR, I64], tuple_of)
+
+
+def raised_if(failed: LlvmValue) -> None:
+    """The function returns, with Python's exception set."""
+    with failed.function.when(failed, likely=False):
+        failed.function.ret(RAISED)

@@ -22,7 +22,7 @@ from anfray.frontend.values.base import Value
 from anfray.frontend.values.queries import is_array, is_numeric, is_plain_data, is_scalar
 from anfray.frontend.values.types import class_of, dtype_of, flavor, scalar_type
 from anfray.ir.terms import Int, size_of
-from anfray.ir.types import DTYPES, SCALAR_TYPES, DType, Flavor
+from anfray.ir.types import DTYPES, DType, Flavor, python_type_of
 from anfray.ops import installed, views
 
 
@@ -197,7 +197,7 @@ def python_scalar(b: Builder, a: Value, /, *index: Value) -> Value:
         is_single = a.size == 1
         b.check(is_single, ValueError, "can only convert an array of size 1 to a Python scalar")
         a = numeric.only_element(b, a)
-    return numeric.convert(b, a, SCALAR_TYPES[type(scalar_type(a).dtype.type(0).item())])
+    return numeric.convert(b, a, python_type_of(scalar_type(a).dtype))
 
 
 def _shape(b: Builder, a: Value) -> tuple[Int, ...]:

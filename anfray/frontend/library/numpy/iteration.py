@@ -21,7 +21,7 @@ from anfray.frontend.library.runtime_lists import new_list
 from anfray.frontend.values.base import Value, structure
 from anfray.frontend.values.types import array_type_of, dtype_of, ndim
 from anfray.ir.terms import Int, Term, size_of
-from anfray.ir.types import SCALAR_TYPES, DType, ObjectType
+from anfray.ir.types import DType, ObjectType, python_type_of
 
 MAX_LISTED = 16  # A longer vector becomes a run-time list, rather than a value per element.
 
@@ -39,7 +39,7 @@ def _tolist(b: Builder, a: Value) -> Value:
 def _listed(b: Builder, dtype: DType, depth: int) -> Form:
     """The type of lists that nest so deep."""
     if depth == 0:
-        return SCALAR_TYPES[type(dtype.type(0).item())]
+        return python_type_of(dtype)
     site = (b.site, dtype, depth)
     type_ = ObjectType(list, b.guesses.kinds.kind(site))
     learn_forms(b, type_, [_listed(b, dtype, depth - 1)])

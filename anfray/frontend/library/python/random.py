@@ -19,6 +19,7 @@ from anfray.boundary.callbacks import call_method
 from anfray.boundary.structure import Fixed
 from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.guesses import NoRule
+from anfray.frontend.library.numeric import is_wide_int
 from anfray.frontend.library.polyfills import polyfill
 from anfray.frontend.library.registry import apply_rule, method, rule
 from anfray.frontend.values.queries import is_scalar
@@ -51,7 +52,7 @@ def _require(condition):
 
 def _integer(value):
     _require(is_scalar(value) and dtype_of(value).kind in "iu" and np.can_cast(dtype_of(value), np.int64))
-    _require(type(value) is not int or abs(value) < 2**63)
+    _require(not is_wide_int(value))
     return value
 
 
