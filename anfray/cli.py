@@ -15,7 +15,7 @@ from enum import IntEnum
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
@@ -145,7 +145,10 @@ def run(
         stats = runtime.stats()
 
     if as_json:
-        outputs = {output.name: {"file": str(output.path.absolute())} for output in pipeline.outputs}
+        outputs: dict[str, Any] = {output.name: {"file": str(output.path.absolute())} for output in pipeline.outputs}
+        for output in pipeline.outputs:
+            if output.template is not None:
+                outputs[output.name]["files"] = [str(path.absolute()) for path in values[output.name]]
         print(json.dumps({"ok": True, "outputs": outputs, "seconds": seconds, "stats": stats}))
         return
     for output in pipeline.outputs:

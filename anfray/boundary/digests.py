@@ -21,7 +21,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import takewhile
 from types import BuiltinFunctionType, CodeType, FunctionType, MappingProxyType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -39,11 +39,6 @@ _PYTHONS_OWN = frozenset(("_abc_impl", "_value2member_map_"))  # In a class. The
 
 class Indescribable(Exception):
     """Nothing tells whether another process has the same value: an open file, say."""
-
-
-class Digest(NamedTuple):
-    value: bytes
-    libraries: set[str]  # The installed packages that were met.
 
 
 @functools.cache
@@ -67,14 +62,14 @@ def is_users_module(name: str | None) -> bool:
     return _is_users_file(name or "", namespace.get("__file__") or next(iter(folders), None))
 
 
-def digest(value: object) -> Digest:
-    walk, hashed = _Walk(value), hashlib.sha256()
-    for word in walk:
+def digest(value: object) -> bytes:
+    hashed = hashlib.sha256()
+    for word in _Walk(value):
         if isinstance(word, np.ndarray):
             hashed.update(np.ascontiguousarray(word).reshape(-1).view("u1").data)
         else:
             hashed.update(repr(word).encode())
-    return Digest(hashed.digest(), walk.libraries)
+    return hashed.digest()
 
 
 def generators_of(function: object) -> list[Any]:
@@ -88,7 +83,6 @@ class _Walk:
     """Gives a word for each value in turn: an array of bytes, or what has an exact `repr`."""
 
     def __init__(self, root: object, *, is_shallow: bool = False) -> None:
-        self.libraries: set[str] = set()
         self.met: list[Any] = []  # It keeps them alive, so that no `id` is used twice.
         self._numbers: dict[int, int] = {}
         self._pending: list[Any] = [root]
@@ -124,7 +118,7 @@ class _Walk:
         if cls in (dict, MappingProxyType):
             return "dict", [*value, *value.values()]
         if cls in (set, frozenset):  # The order of text in one differs between processes.
-            return cls.__name__, value if self._is_shallow else sorted(value, key=lambda item: digest(item).value)
+            return cls.__name__, value if self._is_shallow else sorted(value, key=digest)
         if cls is CodeType:
             counts = value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount, value.co_flags
             names = value.co_names, value.co_varnames, value.co_freevars
@@ -150,18 +144,14 @@ class _Walk:
             return "resident", [np.asarray(value)]
         return "object", self._as_pickled(value)
 
-    def _named(self, module: str, name: str) -> list[str]:
-        self.libraries.add(module.partition(".")[0])
-        return [module, name]
-
     def _of_module(self, module: ModuleType) -> list[Any]:
         if not is_users_module(module.__name__):
-            return self._named(module.__name__, "")
+            return [module.__name__, ""]
         return [_variables(vars(module))]
 
     def _of_class(self, cls: type) -> list[Any]:
         if not is_users_module(cls.__module__):
-            return self._named(cls.__module__, cls.__qualname__)
+            return [cls.__module__, cls.__qualname__]
         members = {name: each for name, each in _variables(vars(cls)).items() if name not in _PYTHONS_OWN}
         return [cls.__qualname__, type(cls), cls.__bases__, {k: v for k, v in members.items() if not _is_slot(v)}]
 
@@ -171,7 +161,7 @@ class _Walk:
             with suppress(ValueError):  # It is empty.
                 cells.append(cell.cell_contents)
         if not is_users_module(module):
-            name = self._named(str(module), function.__code__.co_qualname)
+            name = [str(module), function.__code__.co_qualname]
             if not is_users_module(function.__module__) and "<locals>" not in function.__qualname__:
                 return name
             # A library's wrapper of the user's function. Of `singledispatch`, the closure is only a cache.
@@ -210,14 +200,14 @@ class _Walk:
             folders = [os.path.join(each, "__init__.py") for each in (spec and spec.submodule_search_locations) or ()]
             if level or (spec and _is_users_file(package, spec.origin or next(iter(folders), None))):
                 return __import__(name, namespace, None, names, level)
-        return self._named(package, "")
+        return [package, ""]
 
     def _as_pickled(self, value: Any) -> list[Any]:
         reduce = copyreg.dispatch_table.get(type(value))
         try:
             reduced = reduce(value) if reduce else value.__reduce_ex__(4)
             if isinstance(reduced, str):
-                return self._named(getattr(value, "__module__", None) or type(value).__module__, reduced)
+                return [getattr(value, "__module__", None) or type(value).__module__, reduced]
             return [list(part) if isinstance(part, Iterator) else part for part in reduced]
         except Exception:
             if self._is_shallow:

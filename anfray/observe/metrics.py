@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Iterator
 from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
 
+from anfray.observe.paces import Paces
 from anfray.runtime import events
 
 # Only the names of programs could grow without limit. Later ones share a label that no function has.
@@ -48,7 +50,12 @@ class Metrics:
         self._recoveries = counter("recoveries", "Faults that the runtime has got over.")
         self._checkpoints = counter("checkpoints", "Checkpoints written.")
         self._checkpointed = gauge("last_checkpoint_timestamp_seconds", "When the latest was written, or 0.")
+        counted = ["program", "unit"]
+        self._done = gauge("progress_done", "Items of a map, or iterations of a long loop, that are done.", counted)
+        self._planned = gauge("progress_planned", "How many there are in all, or NaN.", counted)
+        self._left = gauge("progress_left_seconds", "The time that the rest should take, or NaN.", counted)
 
+        self._paces = Paces()
         self._programs: set[str] = set()
         self._devices: set[str] = set()
         self._lock = threading.Lock()
@@ -61,6 +68,10 @@ class Metrics:
 
     def collect(self) -> Iterator[Metric]:
         """Without the `_created` twin of each counter, which the library can only turn off for the whole process."""
+        for pace in self._paces.all():
+            program, unit, done, total, _ = pace.latest
+            for gauge, value in (self._done, done), (self._planned, total), (self._left, pace.seconds_left):
+                gauge.labels(program, unit).set(math.nan if value is None else value)
         for family in self._registry.collect():
             family.samples = [sample for sample in family.samples if not sample.name.endswith("_created")]
             yield family
@@ -97,6 +108,8 @@ class Metrics:
                 self._lookups.labels("disk", "miss").inc(event.cache_misses)
             case events.Restarted():
                 self._restarts.labels(event.member).inc()
+            case events.Counted():
+                self._paces.note(event._replace(program=self._program(event.program)))
             case events.Recovered():
                 self._recoveries.inc()
             case events.Checkpointed():

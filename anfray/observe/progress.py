@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from anfray.runtime.events import Checkpointed, Event, Moved, Ran, Recovered, Resumed
+from anfray.observe.paces import Pace, Paces
+from anfray.runtime.events import Checkpointed, Counted, Event, Moved, Ran, Recovered, Resumed
 
 PLAIN_SECONDS = 10.0  # Between the lines of a log.
 
@@ -20,6 +22,7 @@ class Progress:
         self._on_terminal = sys.stderr.isatty()
         self._lock = threading.Lock()
         self._devices: dict[str, Ran] = {}
+        self._paces = Paces()
         self._transfers = self._bytes = self._checkpoints = 0
         self._began = self._last_line = time.monotonic()
 
@@ -31,10 +34,14 @@ class Progress:
             elif isinstance(event, Moved):
                 self._transfers += event.transfers
                 self._bytes += event.size
+            elif isinstance(event, Counted):
+                self._paces.note(event)
             elif isinstance(event, Checkpointed):
                 self._checkpoints += 1
             now = time.monotonic()
-            is_due = isinstance(event, Ran) and not self._on_terminal and now - self._last_line >= PLAIN_SECONDS
+            is_due = (
+                isinstance(event, Ran | Counted) and not self._on_terminal and now - self._last_line >= PLAIN_SECONDS
+            )
             self._last_line = now if is_due else self._last_line
         if isinstance(event, Resumed):
             _say(f"Resuming from {event.path}")
@@ -46,7 +53,8 @@ class Progress:
     def _totals(self) -> list[str]:
         with self._lock:
             devices = sorted(self._devices.values())
-            lines = [f"{name} busy {seconds:.1f} s, segments {count:,}" for name, count, seconds in devices]
+            lines = [_how_far(pace) for pace in self._paces.all() if not pace.latest.is_over]
+            lines += [f"{name} busy {seconds:.1f} s" for name, _, seconds in devices]
             lines += [f"transfers {self._transfers:,}, of {self._bytes:,} bytes"] if self._transfers else []
             return lines + ([f"checkpoints {self._checkpoints:,}"] if self._checkpoints else [])
 
@@ -74,6 +82,15 @@ class Progress:
         with Live(get_renderable=display, console=console, transient=True, redirect_stdout=prints):
             yield
         _say(f"{title}: {time.monotonic() - self._began:.2f} s")
+
+
+def _how_far(pace: Pace) -> str:
+    program, unit, done, total, _ = pace.latest
+    line = f"{program}: {done:,} {unit}" if total is None else f"{program}: {done:,} of {total:,} {unit}"
+    if (seconds := pace.seconds_left) is None:
+        return line
+    size, name = (3600, "h") if seconds > 7200 else (60, "min") if seconds > 120 else (1, "s")
+    return f"{line}, about {math.ceil(seconds / size):,} {name} left"
 
 
 def _say(line: str) -> None:

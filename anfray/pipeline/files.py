@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import unicodedata
@@ -30,8 +31,27 @@ def resolve(written: str, folder: Path) -> Path:
     return next(filter(os.path.exists, spellings), spellings[0])
 
 
+def matching(written: str, folder: Path) -> list[Path]:
+    """The paths that a pattern matches. The letter case of its suffix does not count, as on Windows and macOS."""
+    if os.path.exists(path := resolve(written, folder)):
+        return [path]
+    pattern = str(resolve(written, Path()))
+    pattern = re.sub(r"(?<=\.)[A-Za-z0-9]+$", lambda end: "".join(f"[{c.lower()}{c.upper()}]" for c in end[0]), pattern)
+    spellings = {unicodedata.normalize(form, pattern) for form in ("NFC", "NFD")}
+    found = {folder / name for each in spellings for name in glob.glob(each, root_dir=folder, recursive=True)}
+    if not found:
+        advice = "checking the pattern. Those in a pipeline, and in --set, start from the pipeline's folder."
+        raise Refusal(f"no file matches {str(path)!r}", advice)
+    return sorted(found, key=str)
+
+
+def is_store(path: Path) -> bool:
+    """Whether it names a data file that is really a folder."""
+    return path.suffix.lower() == ".zarr"
+
+
 def require_file(path: Path) -> Path:
-    if os.path.isfile(path):
+    if os.path.isfile(path) or (is_store(path) and os.path.isdir(path)):
         return path
     if os.path.exists(path):
         raise Refusal(f"{str(path)!r} is not a regular file", "the path of a file.")

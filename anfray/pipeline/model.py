@@ -86,6 +86,11 @@ def _also_text(schema: dict[str, Any]) -> None:
 
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[Name], pydantic.BeforeValidator(_listed), Field(json_schema_extra=_also_text)]
+Paths = Annotated[
+    list[Name],
+    pydantic.BeforeValidator(lambda x: [x] if isinstance(x, str) else x),
+    Field(json_schema_extra=_also_text),
+]
 TargetName = Annotated[str, pydantic.AfterValidator(_check_target)]
 _BY_FORM = pydantic.Discriminator(_form)
 _MAPPING, _OTHER = pydantic.Tag("<mapping>"), pydantic.Tag("<other>")
@@ -131,8 +136,16 @@ class RuntimeSection(_Section):
 
 
 class InputFile(_Section):
-    file: Name
-    """A .npy, .npz, .safetensors, .json, .csv or .tsv file."""
+    model_config = pydantic.ConfigDict(json_schema_extra={"oneOf": [{"required": ["file"]}, {"required": ["files"]}]})
+
+    file: Name | None = None
+    """A .npy, .npz, .safetensors, .json, .csv, .tsv, .parquet, .h5 or .zarr file."""
+    files: Paths = Field(default_factory=list)
+    """Patterns such as data/*.csv. The input is a list with an item for each file, sorted by name."""
+    columns: Names = Field(default_factory=list)
+    """The columns of a table to read, by their names in any letter case. The others may hold anything."""
+    key: Name | None = None
+    """The one array to read, from a file that holds several by name."""
     dtype: Annotated[DType, pydantic.BeforeValidator(_lowercase)] | None = None
     """Converts the file's numbers. Without it, a table gives float64."""
     decimal: Literal[".", ","] | None = None
@@ -151,18 +164,23 @@ class InputFile(_Section):
     """The device whose own process reads the file, on its own node, and keeps the data."""
 
     @pydantic.model_validator(mode="after")
-    def _check_marks(self) -> InputFile:
+    def _check_together(self) -> InputFile:
+        if self.file is None and not self.files:
+            raise _Invalid("`file` is missing", "adding `file: PATH`, or `files: PATTERN` for a list.")
+        if self.file is not None and self.files:
+            raise _Invalid("an input has both `file` and `files`", "keeping one of the two.", "files")
         if self.thousands is not None and self.thousands == self.decimal:
             raise _Invalid("`decimal` and `thousands` name the same mark", "keeping one of the two.", "thousands")
         return self
 
     def table_keys(self) -> TableKeys:
-        return TableKeys(self.decimal, self.thousands, self.header_lines, tuple(self.missing), self.skip_empty_rows)
+        missing, columns = tuple(self.missing), tuple(self.columns)
+        return TableKeys(self.decimal, self.thousands, self.header_lines, missing, self.skip_empty_rows, columns)
 
 
 class OutputFile(_Section):
     file: Name
-    """A .npy, .npz, .safetensors, .json, .csv or .tsv file."""
+    """A file of any format that inputs have. With {name} or {index}, one for each item of a list."""
     device: TargetName | None = None
     """The device whose own process writes the file, on its own node."""
 
@@ -179,6 +197,12 @@ class StageSection(_Section):
     """Names of inputs and of other stages' results: a list, or a mapping from parameter to name."""
     returns: Names = Field(default_factory=list)
     """One name for the whole result, or one for each of its items."""
+    each: Names = Field(default_factory=list)
+    """Lists among `args`. The function is called for each of their items, and its results are lists."""
+    cache: bool = False
+    """Skips the stage if its code, the globals that it reads, its arguments and the libraries are unchanged."""
+    depends: Paths = Field(default_factory=list)
+    """The files, folders or patterns that the function opens by itself, which `cache` must watch too."""
 
 
 Value = Annotated[bool | int | float | str | list[Any] | None, pydantic.BeforeValidator(_check_value)]
@@ -195,7 +219,7 @@ class PipelineModel(_Section):
     inputs: dict[Name, Annotated[Annotated[InputFile, _MAPPING] | Annotated[Value, _OTHER], _BY_FORM]] = Field(
         default_factory=dict
     )
-    """Named values, each given in place or as {file: PATH}."""
+    """Named values, each given in place, as {file: PATH} or as {files: PATTERN}."""
     stages: Annotated[list[StageSection], Field(min_length=1)]
     outputs: dict[Name, Annotated[Annotated[OutputFile, _MAPPING] | Annotated[Name, _OTHER], _BY_FORM]] = Field(
         default_factory=dict

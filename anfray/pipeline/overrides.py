@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from anfray.api.errors import Refusal
@@ -21,15 +22,18 @@ def apply_setting(document: Document, setting: str) -> None:
         if not (name and equals and text):
             raise Refusal("expected NAME=VALUE", "--set tol=1e-6, or --set outputs.x=x.npy.")
         keys = _keys(document.data, name)
-        if keys[0] == "inputs" and len(keys) == 2 and names_a_data_file(text) and not text.startswith("{"):
-            keys = (*keys, "file")
+        if keys[0] == "inputs" and len(keys) == 2 and not text.startswith("{"):
+            before = document.data["inputs"][keys[1]]
+            if names_a_data_file(text, surely=not isinstance(before, dict)):
+                keys = (*keys, "files" if isinstance(before, dict) and "files" in before else "file")
         if keys[0] == "runtime" and document.data.get("runtime") is None:
             assign(document, ("runtime", "ray"), "none", place)  # Setting another key must not start Ray.
         if keys[0] == "outputs" and len(keys) > 1:
             _spell_out_output(document, keys[1])
-            keys = (*keys, "file") if len(keys) == 2 and not text.startswith("{") else keys
+            keys = (*keys, "file") if len(keys) == 2 and not re.match(r"\{(?!(name|index)\b)", text) else keys
         # A path is taken as it is typed: YAML would find a comment in "run #2.npy".
         is_path = keys[-1] == "file" or (keys in _RUNTIME_PATHS and text != "null")
+        is_path |= keys[-1] in ("files", "depends") and not text.startswith("[")
         assign(document, keys, text if is_path else parse_yaml(TextFile("", [text])).data, place)
     except (Refusal, PipelineError) as error:
         raise PipelineError(error.args[0], error.args[1], place) from None

@@ -16,7 +16,7 @@ from anfray.pipeline.model import PipelineModel, StageSection
 from anfray.pipeline.problems import PipelineError, Place, suggest
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Stage:
     name: str
     function: Callable[..., Any]
@@ -25,6 +25,17 @@ class Stage:
     keywords: tuple[tuple[str, str], ...]  # A parameter, and the name of its value.
     returns: tuple[str, ...]
     place: Place
+    each: tuple[str, ...] = ()
+    cache: bool = False
+    depends: tuple[str, ...] = ()  # As written, since an earlier stage may make them.
+
+    @property
+    def stands_alone(self) -> bool:
+        return bool(self.each or self.cache)
+
+    @property
+    def uses(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.positional, *(name for _, name in self.keywords)]))
 
 
 def ordered_stages(model: PipelineModel, document: Document, folder: Path) -> list[Stage]:
@@ -91,6 +102,10 @@ def _stage(section: StageSection, index: int, document: Document, folder: Path) 
         check_arguments(function, len(positional), list(keywords))
     with document.at("stages", index, "returns"):
         check_results(function, len(section.returns))
+    for position, name in enumerate(section.each):
+        with document.at("stages", index, "each", position):
+            if name not in (used := [*positional, *keywords.values()]):
+                raise Refusal(f"{name!r} is not among the stage's `args`", suggest(name, used, "adding it there"))
     return Stage(
         name=section.name,
         function=function,
@@ -99,4 +114,7 @@ def _stage(section: StageSection, index: int, document: Document, folder: Path) 
         keywords=tuple(keywords.items()),
         returns=tuple(section.returns),
         place=document.place("stages", index, "call"),
+        each=tuple(dict.fromkeys(section.each)),
+        cache=section.cache,
+        depends=tuple(section.depends),
     )

@@ -114,9 +114,10 @@ class Resumed(NamedTuple):
 
 
 class Counted(NamedTuple):
-    """How many items of a map are done so far, of a total that may not be known."""
+    """How far a map or a long loop has got, toward a total that may not be known."""
 
     program: str
+    unit: str  # "items" or "iterations".
     done: int
     total: int | None
     is_over: bool = False

@@ -271,13 +271,18 @@ class Runtime:
         return self._map(function, iterables, devices).results()
 
     def _map(
-        self, function: Any, iterables: Sequence[Iterable[Any]], devices: Any = None, name: str | None = None
+        self,
+        function: Any,
+        iterables: Sequence[Iterable[Any]],
+        devices: Any,
+        name: str | None = None,
+        total: int | None = None,
     ) -> Map:
         from anfray.runtime.maps.mapping import Map, Maps
 
         with self._lock:
             self._maps = self._maps or Maps(self._usable().transport)
-        return Map(self._maps, function, iterables, self._maps.targets(function, devices), name)
+        return Map(self._maps, function, iterables, self._maps.targets(function, devices), name, total)
 
     def _subscribe(self, listener: Listener, *, spans: bool = False) -> None:
         """Hear the runtime's `events` from now on. `spans` asks for one for each External, which costs time."""

@@ -61,8 +61,13 @@ volumes:
     existingClaim: ""
     size: 10Gi
     storageClass: "" # Empty: the cluster's default.
-    onWorkers: false # For files that devices read or write themselves. The claim is then ReadWriteMany.
+    onWorkers: false # For inputs and outputs with a `device`. The claim is then ReadWriteMany.
   checkpoints: # /mnt/checkpoints, on the head. A job that is tried again resumes from there.
+    enabled: false
+    existingClaim: ""
+    size: 10Gi
+    storageClass: ""
+  cache: # /mnt/cache, on the head. It keeps the results of stages with `cache: true` from one job to the next.
     enabled: false
     existingClaim: ""
     size: 10Gi

@@ -16,6 +16,7 @@ env:
 volumes:
   data: {size: 1.5Ti, storageClass: shared, onWorkers: true}
   checkpoints: {enabled: true}
+  cache: {enabled: true, size: 50Gi}
 auth: {secretName: ray-token}
 networkPolicy:
   egress: [{to: [{podSelector: {matchLabels: {app: store}}}], ports: [{port: 443}]}]

@@ -123,6 +123,16 @@ def test_selectors_and_ports_find_their_pods():
     assert "metrics_port=9100" in resources["ConfigMap", "demo-pipeline"]["data"]["run.sh"]
 
 
+def test_the_head_keeps_its_cache_on_a_claim():
+    resources = render({"kind": "RayCluster", "volumes": {"cache": {"enabled": True}}})
+    head = resources["RayCluster", "demo"]["spec"]["headGroupSpec"]["template"]["spec"]
+    (container,) = head["containers"]
+    mounts = {mount["mountPath"]: mount["name"] for mount in container["volumeMounts"]}
+    folder = next(each["value"] for each in container["env"] if each["name"] == "ANFRAY_CACHE_DIR")
+    claim = next(each["persistentVolumeClaim"] for each in head["volumes"] if each["name"] == mounts[folder])
+    assert ("PersistentVolumeClaim", claim["claimName"]) in resources
+
+
 def test_an_empty_list_of_peers_admits_nobody():
     policy = render({"networkPolicy": {"jobClients": [], "scrapers": []}})["NetworkPolicy", "demo"]["spec"]
     assert policy["ingress"] == [{"from": [{"podSelector": policy["podSelector"]}]}]

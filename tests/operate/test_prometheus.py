@@ -74,6 +74,7 @@ def job(tmp_path_factory):
     with scraping(port, folder) as prometheus, runtime:
         prometheus.catch_up()
         assert np.array_equal(relay(X, 5), X + 5)
+        assert list(runtime.map(abs, range(-3, 0))) == [3, 2, 1]
         yield prometheus, runtime
 
 
@@ -89,6 +90,7 @@ def test_counts_equal_stats(job):
     assert_agree(prometheus, runtime)
     assert prometheus.total('anfray_externals_total{device="Ascend:0"}') >= 5
     assert len(prometheus.values("anfray_compile_seconds_total > 0")) == 2
+    assert prometheus.values('anfray_progress_done{program="abs", unit="items"}') == [3]
     assert prometheus.total('anfray_cache_lookups_total{cache="disk"}') > 0
     assert prometheus.total('anfray_transferred_bytes_total{source="Ascend:0", destination="CPU:0"}') >= 5 * X.nbytes
 

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from prerequisites import need_module
 
 import anfray as af
 
@@ -138,6 +139,24 @@ def test_plate_gives_what_python_gives(configs):
     np.testing.assert_array_equal(np.load(report["outputs"]["gap"]["file"]), summer[0] - winter[0], strict=True)
     assert (configs / "out/winter_steps.json").read_text() == f"{winter[1]}\n"
     assert report["ok"] and report["stats"]["externals"] <= 4
+
+
+def test_survey_runs_on_ray_and_then_skips_its_fits(configs):
+    zarr, _, _ = map(need_module, ("zarr", "pandas", "matplotlib"))
+    said = anfray("run configs/survey.yaml").stderr.splitlines()
+    assert [line for line in said[1:] if not line.startswith("  after ")] == ["Starting Ray", "Running"]
+    model = runpy.run_path(configs / "model.py")
+    settled = model["relax"](zarr.open(configs / "data/field.zarr")["u"][...], [0.1, 0.2])
+    np.testing.assert_allclose(zarr.open(configs / "out/settled.zarr")[...], settled, rtol=1e-12)
+    assert (configs / "out/report.png").exists()
+
+    shutil.rmtree(configs / "out")
+    again = anfray("run configs/survey.yaml --ray none --json")
+    assert "Skipping fit" in again.stderr
+    days, fits = sorted(configs.glob("data/days/*.csv")), json.loads(again.stdout)["outputs"]["fits"]["files"]
+    for day, fit in zip(days, map(Path, fits), strict=True):
+        expected = model["fit"](np.loadtxt(day, delimiter=",", skiprows=1, usecols=(2, 3), quotechar='"'))
+        assert fit.stem == day.stem and np.load(fit) == pytest.approx(expected)
 
 
 def test_pagerank_runs_on_the_simulator(configs):

@@ -217,3 +217,40 @@ def test_any_text_gives_numbers_or_a_line(lines, decimal):
         assert 1 <= error.place.line <= len(lines)
     else:
         assert numbers.size > 0
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,NORTH,when, East \nA7,2,2026-01-05,1.5\nB8,4,2026-01-06,3\n",
+        'East\n\nwho;east;north\n"Lee; Ann";1,5;2\n\n# 2026;7;7\n"two\nlines";3;4\n',
+        "# east north\n1.5 2\n3 4\n",
+        ",east,north,\n0,1.5,2,\n1,3,4,\n",
+        "id,east,north\n#1,1.5,2\n#2,3,4\n",
+        "east,EAST,north\n1.5,0,2\n3,0,4\n",
+    ],
+)
+def test_columns_are_found_by_name(text):
+    table = TextFile("t.csv", text.split("\n"))
+    for columns, expected in (("east", "north"), [[1.5, 2], [3, 4]]), (("north",), [2, 4]):
+        assert read_table(table, np.dtype("float64"), TableKeys(columns=columns), pytest.fail).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Notes\nid,eest,north\na,1,2", "t.csv:2: there is no column 'east'(?s:.*)'eest'"),
+        ("East,EAST,north\n1,2,3", "t.csv:1: several columns are named 'east'"),
+        ("who,east,north\na,1,2\nLee, 7,3,4", "t.csv:3: the header has 3 columns, and this row 4"),
+        ("who,east,north,note\na,1,2,\nLee, 7,3,4,", "t.csv:3: the header has 4 columns, and this row 5"),
+        ("id,east,north,depth\n1,1,2,3\n2,4,5", "t.csv:3: the header has 4 columns, and this row 3"),
+        ("who,east,north\na,1,2\nb,3,x", "t.csv:3: column 'north': 'x' is not a number"),
+        ("who,east,north\na,1,2\nb,3,5\nTotal,4,7", "t.csv:4: the row 'Total' seems to sum up"),
+        ("who,east,north\na,1,2\nb,3,5\n,4,7", "t.csv:4: this row seems to sum up"),
+        ("who,east,north\na,1,2\n#7,3,5", "t.csv:3: this line may be a comment, or data"),
+        ('east,north,note\n1,2,"5 in\n3,4,6 in"\n5,6,', "t.csv:2: a quote that opens here is not closed"),
+    ],
+)
+def test_a_labelled_table_is_not_misread(text, message):
+    with pytest.raises(PipelineError, match=message):
+        read_table(TextFile("t.csv", text.split("\n")), np.dtype("f8"), TableKeys(columns=("east", "north")), print)

@@ -54,6 +54,16 @@ def test_keys_of_tables_keep_their_meaning():
     np.testing.assert_array_equal(sales, [[1200, np.nan], [300, 4000.5]])
 
 
+def test_keys_for_many_files_keep_their_meaning(tmp_path, monkeypatch):
+    monkeypatch.setenv("BINARY_FILES", str(tmp_path))
+    np.savez(tmp_path / "scales.npz", double=[2.0, 200.0], other=[0, 0])
+    pipeline = Pipeline(KEPT / "many.yaml", output_dir=tmp_path)
+    with pipeline.runtime() as runtime:
+        pipeline.run(runtime)
+    written = {path.name: json.loads(path.read_text()) for path in (tmp_path / "out").iterdir()}
+    assert written == {"0-visits_a.json": [304, 806], "1-visits_b.json": [60]}
+
+
 def test_the_runtime_is_given_its_start_timeout():
     with Pipeline(KEPT / "patient.yaml").runtime() as runtime:
         assert runtime._engine.transport.setup.start_timeout == 900

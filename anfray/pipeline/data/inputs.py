@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from anfray.api.errors import Refusal
-from anfray.pipeline.data.array_files import ARRAY_FILES, BUNDLES, read_arrays
+from anfray.pipeline.data import parquet
+from anfray.pipeline.data.array_files import ARRAY_FILES, read_arrays
+from anfray.pipeline.data.extras import EXTRA_SUFFIXES
 from anfray.pipeline.data.numerals import NO_VALUE, is_number
 from anfray.pipeline.data.tables import TableKeys, read_table
 from anfray.pipeline.document import MAX_DEPTH, Keys
@@ -21,7 +24,7 @@ from anfray.pipeline.problems import PipelineError, Place, brief, suggest
 
 MAX_TEXT_BYTES = 100_000_000
 TABLES = (".csv", ".tsv")
-SUFFIXES = (*ARRAY_FILES, ".json", *TABLES)
+SUFFIXES = (*ARRAY_FILES, ".json", *TABLES, parquet.SUFFIX)
 NO_KEYS = TableKeys()
 
 _IN_YAML = {
@@ -30,8 +33,10 @@ _IN_YAML = {
 }  # fmt: skip
 
 
-def names_a_data_file(text: str) -> bool:
-    return text.lower().endswith(SUFFIXES)
+def names_a_data_file(text: str, *, surely: bool = True) -> bool:
+    """A format that needs an extra is not `surely` one to read: the stage may be meant to open it."""
+    name = text.lower().rstrip("/")
+    return name.endswith(SUFFIXES) and not (surely and name.endswith(EXTRA_SUFFIXES))
 
 
 def suffix_of(path: Path) -> str:
@@ -44,24 +49,58 @@ def show_remark(remark: str) -> None:
     print(remark, file=sys.stderr)
 
 
+class Source(NamedTuple):
+    """A file, and how to read it."""
+
+    path: Path
+    dtype: str | None = None
+    keys: TableKeys = NO_KEYS
+    member: str | None = None
+
+    def read(self, remark: Callable[[str], object] = show_remark, rows: slice | None = None) -> Any:
+        return read_input(*self, remark, rows)
+
+
+def contents_digest(path: Path) -> str:
+    """Of a file, or of all the files in a folder."""
+    hashed = hashlib.sha256()
+    try:
+        for file in sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]:
+            with file.open("rb") as stream:
+                hashed.update(bytes(file.relative_to(path)) + hashlib.file_digest(stream, "sha256").digest())
+    except OSError as error:
+        raise PipelineError(
+            f"cannot read it: {error.strerror}", "checking its permissions.", Place(str(path))
+        ) from None
+    return hashed.hexdigest()
+
+
 def read_input(
     path: Path,
     dtype: str | None = None,
     keys: TableKeys = NO_KEYS,
     member: str | None = None,
     remark: Callable[[str], object] = show_remark,
+    rows: slice | None = None,
 ) -> object:
-    """`member` chooses one of the arrays of a file that holds several."""
+    """`member` chooses one of the arrays of a file that holds several. Of an array file, only the `rows` are read."""
     suffix = suffix_of(require_file(path))
+    if member is not None and suffix not in ARRAY_FILES:
+        raise Refusal("`key` applies only to files that hold arrays by name", "removing it, or `columns` for a table.")
+    value: Any
     if suffix in TABLES:
-        return read_table(_text(path, any_encoding=True), np.dtype(dtype or "float64"), keys, remark)
-    if given := keys.given():
-        raise Refusal(f"`{given[0]}` applies only to CSV files", "removing it.")
-    if suffix == ".json":
+        value = read_table(_text(path, any_encoding=True), np.dtype(dtype or "float64"), keys, remark)
+    elif suffix == parquet.SUFFIX:
+        columns = [_converted(each, np.dtype(dtype or "float64")) for each in parquet.read_columns(path, keys)]
+        value = np.stack(columns, axis=1) if len(columns) > 1 else columns[0].copy()
+    elif given := keys.given():
+        raise Refusal(f"`{given[0]}` applies only to {'tables' if keys.columns else 'CSV files'}", "removing it.")
+    elif suffix == ".json":
         value = _read_json(_text(path))
     else:
-        arrays = read_arrays(path, suffix, member)
-        value = arrays if suffix in BUNDLES and member is None else arrays[member or ""]
+        arrays, rows = read_arrays(path, suffix, member, rows), None
+        value = arrays.get(member or "", arrays)
+    value = value if rows is None else value[rows].copy()
     return value if dtype is None else _each_number(value, lambda number: _converted(number, np.dtype(dtype)))
 
 
@@ -149,7 +188,8 @@ def _each_number(value: Any, change: Callable[[Any], Any]) -> Any:
         return {key: _each_number(item, change) for key, item in value.items()}
     if isinstance(value, list):
         return [_each_number(item, change) for item in value]
-    return change(value) if isinstance(value, int | float | np.ndarray) else value
+    is_numeric = isinstance(value, int | float) or (isinstance(value, np.ndarray) and value.dtype.kind in "biufc")
+    return change(value) if is_numeric else value
 
 
 def _converted(value: Any, dtype: np.dtype[Any]) -> Any:

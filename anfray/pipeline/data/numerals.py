@@ -98,7 +98,7 @@ def _not_a_number(cell: str, mark: str, index: int) -> BadCell:
     else:
         advice = (
             f"a plain number, or `missing: [{brief(cell, 20)!r}]` beside `file` to read it as nan;"
-            " no dates or labels, and # before a note or a row of units."
+            " `columns` to pass over dates and labels; # before a note or a row of units."
         )
     return BadCell(f"{brief(cell)!r} is not a number", advice, index)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +13,8 @@ from numpy.typing import NDArray
 from anfray.api.errors import Refusal
 from anfray.api.resident import Resident
 from anfray.api.targets import Target
-from anfray.pipeline.data.array_files import ARRAY_FILES, BUNDLES, Header, read_headers
-from anfray.pipeline.data.inputs import TABLES, read_input, show_remark, suffix_of
-from anfray.pipeline.data.tables import TableKeys
+from anfray.pipeline.data.array_files import ARRAY_FILES, Header, read_headers
+from anfray.pipeline.data.inputs import TABLES, Source, show_remark, suffix_of
 from anfray.pipeline.files import require_file
 from anfray.runtime import Runtime
 
@@ -40,46 +38,46 @@ class _StandIn(Resident):
 
 
 class DeviceInput(NamedTuple):
-    path: Path  # Absolute, as an actor has a working folder of its own.
+    source: Source  # Its path is absolute, as an actor has a working folder of its own.
     device: str
-    dtype: str | None
-    keys: TableKeys
 
     def stand_in(self, target: Target) -> object:
-        """Of a binary file this reads only the headers. Text is read whole, so that its mistakes show at once."""
-        suffix = suffix_of(require_file(self.path))
-        if suffix in ARRAY_FILES and not self.keys.given():
-            headers = read_headers(self.path, suffix)
-        else:
-            array = self._read(remark=show_remark)
-            headers = {"": Header(array.shape, array.dtype, by_columns=False)}
-        stand_ins = {
-            name: _StandIn(header._replace(dtype=np.dtype(self.dtype or header.dtype)), target)
-            for name, header in headers.items()
-        }
-        return stand_ins if suffix in BUNDLES else stand_ins[""]
+        return self._whole({name: _StandIn(each, target) for name, each in self._headers(show_remark).items()})
 
     def show_remarks(self, runtime: Runtime) -> None:
         """Those that `stand_in` would, for a file that the device alone has."""
-        for remark in ask(runtime, self.device, self._remarks) if suffix_of(self.path) in TABLES else ():
+        for remark in ask(runtime, self.device, self._remarks) if suffix_of(self.source.path) in TABLES else ():
             show_remark(remark)
 
     def read(self, runtime: Runtime) -> object:
-        if suffix_of(self.path) not in BUNDLES:
-            return runtime._read_on(self.device, self._read)
-        names = ask(runtime, self.device, self._names)
-        return {name: runtime._read_on(self.device, partial(self._read, name)) for name in names}
+        has_names = self.source.member is None and suffix_of(self.source.path) in set(ARRAY_FILES) - {".npy"}
+        names = ask(runtime, self.device, self._names) if has_names else [""]
+        return self._whole({name: runtime._read_on(self.device, partial(self._read, name)) for name in names})
+
+    def _whole(self, arrays: dict[str, Any]) -> object:
+        return arrays.get(self.source.member or "", arrays.get("", arrays))
+
+    def _headers(self, remark: Callable[[str], object] = lambda _: None) -> dict[str, Header]:
+        """Of a binary file this reads nothing else. Text is read whole, so that its mistakes show at once."""
+        path, dtype, keys, member = self.source
+        if (suffix := suffix_of(require_file(path))) not in ARRAY_FILES or keys.given():
+            array = self._read("", remark=remark)
+            return {"": Header(array.shape, array.dtype)}
+        headers = read_headers(path, suffix, member)
+        return {name: each._replace(dtype=np.dtype(dtype or each.dtype)) for name, each in headers.items()}
 
     def _names(self) -> list[str]:
-        return list(read_headers(self.path, suffix_of(require_file(self.path))))
+        return list(self._headers())
 
     def _remarks(self) -> list[str]:
         remarks: list[str] = []
-        self._read(remark=remarks.append)
+        self._read("", remark=remarks.append)
         return remarks
 
-    def _read(self, member: str | None = None, remark: Callable[[str], object] = lambda _: None) -> NDArray[Any]:
-        value = read_input(self.path, self.dtype, self.keys, member, remark)
+    def _read(
+        self, name: str, rows: slice | None = None, remark: Callable[[str], object] = lambda _: None
+    ) -> NDArray[Any]:
+        value = self.source._replace(member=name or self.source.member).read(remark, rows)
         if not isinstance(value, np.ndarray):
-            raise Refusal(f"a device holds only arrays, and {str(self.path)!r} has none", "removing `device`.")
+            raise Refusal(f"a device holds only arrays, and {str(self.source.path)!r} has none", "removing `device`.")
         return value

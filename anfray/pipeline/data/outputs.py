@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import os
 import secrets
 import shutil
-import zipfile
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from anfray.api.errors import DeviceError, Refusal
 from anfray.api.resident import Resident
-from anfray.pipeline.data.inputs import TABLES, suffix_of
+from anfray.pipeline.data.extras import check_installed
+from anfray.pipeline.data.formats import write_value
+from anfray.pipeline.data.inputs import suffix_of
 from anfray.pipeline.data.on_devices import ask
+from anfray.pipeline.files import is_store
+from anfray.pipeline.items import Template
 from anfray.pipeline.problems import Place, RunError, brief
 from anfray.runtime import Runtime
 
@@ -34,10 +36,15 @@ class Output(NamedTuple):
     path: Path
     place: Place
     device: str | None = None  # The one whose own process writes it.
+    template: Template | None = None  # If it has a file for each item. Its value is then the list of those.
 
-    def summary(self, value: object) -> str:
-        if self.device is not None:
+    def summary(self, value: Any) -> str:
+        if self.template is not None:
+            shown = f"{len(value):,} file{'s' * (len(value) != 1)}"
+        elif self.device is not None:
             shown = f"written by {self.device}"
+        elif hasattr(value, "columns"):
+            shown = f"a table of {len(value):,} rows"
         elif isinstance(value, np.ndarray | Resident) and value.shape:
             shown = f"{value.dtype}[{', '.join(map(str, value.shape))}]"
         elif isinstance(value, dict | list | tuple):
@@ -50,7 +57,12 @@ class Output(NamedTuple):
 def check_writable(path: Path) -> None:
     """Find now what would otherwise waste a whole run."""
     real = Path(os.path.realpath(path))
-    if os.path.exists(real) and not os.path.isfile(real):
+    if is_store(path) and os.path.isdir(real):
+        if (names := os.listdir(real)) and not {"zarr.json", ".zarray", ".zgroup"}.intersection(names):
+            raise Refusal(
+                f"{str(path)!r} is a folder that Zarr did not write, and it would be replaced", "another path."
+            )
+    elif os.path.exists(real) and (is_store(path) or not os.path.isfile(real)):
         raise Refusal(f"{str(path)!r} is not a regular file", "the path of a file.")
     check_folder(real.parent)
 
@@ -77,26 +89,40 @@ class Draft:
 
     def check(self) -> None:
         with _blaming(self.output):
+            check_installed(self._path.suffix.lower())
             check_writable(self._path)
 
     def write(self, value: Any) -> None:
         draft, final = self._paths()
         with _blaming(self.output):
             final.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as stream:
-                if final.exists():
-                    shutil.copymode(final, draft)
-                _write(stream, value, suffix_of(self._path))
-                stream.flush()
-                os.fsync(stream.fileno())
+            draft.mkdir(exist_ok=True) if is_store(self._path) else draft.touch()
+            if final.exists():
+                draft.chmod(final.stat().st_mode | stat.S_IRUSR | stat.S_IWUSR)  # No more readable than the old one.
+            write_value(draft, value, suffix_of(self._path), self.output.name)
+            _sync(draft)
 
     def commit(self) -> None:
         with _blaming(self.output):
-            os.replace(*self._paths())
+            draft, final = self._paths()
+            if final.exists():
+                shutil.copymode(final, draft)
+            old = draft.with_suffix(".old")
+            if is_store(self._path) and final.is_dir() and draft.is_dir():  # No rename replaces a full folder.
+                final.rename(old)
+            draft.replace(final)
+            shutil.rmtree(old, ignore_errors=True)
 
     def discard(self) -> None:
         with suppress(OSError):
-            self._paths()[0].unlink()
+            draft, _ = self._paths()
+            shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+
+
+def _sync(path: Path) -> None:
+    for file in filter(Path.is_file, [path, *path.rglob("*")]):
+        with file.open("rb") as stream:
+            os.fsync(stream.fileno())
 
 
 def write_outputs(
@@ -141,52 +167,3 @@ def _blaming(output: Output) -> Iterator[None]:
         raise OutputError(f"{failed}: {refusal.problem}", refusal.advice, output.place) from None
     except OSError as error:
         raise OutputError(f"{failed}: {error.strerror or error}", CHECK_THE_DISK, output.place) from None
-
-
-def _write(stream: IO[bytes], value: Any, suffix: str) -> None:
-    if suffix == ".npy":
-        np.save(stream, _array(value), allow_pickle=False)
-    elif suffix == ".json":
-        stream.write(json.dumps(value, default=_plain, ensure_ascii=False).encode() + b"\n")
-    elif suffix in TABLES:
-        table = _array(value)
-        if table.ndim > 2 or table.dtype.kind == "c":
-            raise Refusal("a table holds real numbers on at most two axes", "a name that ends in .npy.")
-        table = table.astype(np.uint8) if table.dtype.kind == "b" else table
-        delimiter = "," if suffix == ".csv" else "\t"
-        for row in table if table.ndim == 2 else table.reshape(-1, 1):
-            stream.write(delimiter.join(map(str, row.tolist())).encode() + b"\n")
-    elif not isinstance(value, dict):
-        raise Refusal(f"{suffix} holds a dict of arrays, and this value is none", "a name that ends in .npy.")
-    elif suffix == ".npz":
-        # Not np.savez, which would take the keys "file" and "allow_pickle" for its own arguments.
-        with zipfile.ZipFile(stream, "w") as archive:
-            for key, item in value.items():
-                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                    _write(member, item, ".npy")
-    else:
-        from safetensors import SafetensorError
-        from safetensors.numpy import save
-
-        try:
-            stream.write(save({str(key): np.asarray(_array(item), order="C") for key, item in value.items()}))
-        except SafetensorError as error:
-            raise Refusal(str(error), "a name that ends in .npz.") from None
-
-
-def _array(value: Any) -> NDArray[Any]:
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        raise Refusal("its parts differ in shape", "a name for each part under `returns`, or .json.") from None
-    if array.dtype.kind not in "biufc":
-        advice = "a name that ends in .json, or in .npz for a dict of arrays."
-        raise Refusal(f"it is a {type(value).__name__}, not an array of numbers", advice)
-    return array
-
-
-def _plain(value: Any) -> Any:
-    value = np.asarray(value) if isinstance(value, Resident) else value
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
-        return value.tolist()
-    raise Refusal(f"JSON has no form for {getattr(value, 'dtype', type(value).__name__)}", "a name that ends in .npy.")

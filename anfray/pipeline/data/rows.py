@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from anfray.pipeline.data.numerals import NO_VALUE, is_number
 
-_DELIMITERS = (";", "\t", "|", ",", " ")  # Where two fit equally well, the earlier wins.
+DELIMITERS = (";", "\t", "|", ",", " ")  # Where two fit equally well, the earlier wins.
 _SAMPLE_LINES = 200
 
 Line = tuple[int, str]  # Its number, and its text.
@@ -87,7 +87,7 @@ def find_delimiter(lines: list[Line], marks: set[str]) -> str:
         numbers = [[is_number(cell) for cell in row.filled] for row in rows]
         return sum(map(all, numbers)), sum(map(sum, numbers))
 
-    fits = {delimiter: fit(delimiter) for delimiter in _DELIMITERS if delimiter not in marks or _quotes(sample)}
+    fits = {delimiter: fit(delimiter) for delimiter in DELIMITERS if delimiter not in marks or _quotes(sample)}
     # Spaces also stand inside cells: "about 6.5", or with `decimal` given, "1 234,5".
     whole = sum(is_number(line.strip()) for _, line in sample)
     if whole and (fits[" "][0] == 0 or (marks and whole >= fits[" "][0])):

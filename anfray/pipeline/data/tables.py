@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from anfray.pipeline.data.columns import check_summaries, check_widths, find_header, rows_under
 from anfray.pipeline.data.headings import check_headings, count_headings, is_word
 from anfray.pipeline.data.numerals import OTHER_MARK, BadCell, is_number, parse_numbers
 from anfray.pipeline.data.rows import BadRow, Doubt, Row, find_delimiter, is_comment, split, without_margins
@@ -28,6 +29,7 @@ class TableKeys(NamedTuple):
     header_lines: int | None = None
     missing: tuple[str, ...] = ()
     skip_empty_rows: bool = False
+    columns: tuple[str, ...] = ()
 
     def given(self) -> list[str]:
         return [key for key, value in self._asdict().items() if value != self._field_defaults[key]]
@@ -36,7 +38,7 @@ class TableKeys(NamedTuple):
 def read_table(text: TextFile, dtype: np.dtype[Any], keys: TableKeys, remark: Callable[[str], object]) -> NDArray[Any]:
     """The numbers of a table. One row or one column gives a vector, as from `np.loadtxt`."""
     try:
-        numbers, doubts = _read(text, dtype, keys)
+        numbers, doubts = (_read_by_name if keys.columns else _read)(text, dtype, keys)
     except BadRow as bad:
         problem, advice, line = bad.args
         raise PipelineError(problem, advice, text.place(line)) from None
@@ -84,6 +86,38 @@ def _read(text: TextFile, dtype: np.dtype[Any], keys: TableKeys) -> tuple[NDArra
     if "" not in keys.missing:
         doubts += _check_gaps(gaps, data)
     return numbers if 1 in (len(data), width) else numbers.reshape(len(data), width), doubts
+
+
+def _read_by_name(text: TextFile, dtype: np.dtype[Any], keys: TableKeys) -> tuple[NDArray[Any], list[Doubt]]:
+    """One name gives a vector. Several give a matrix, however few the rows."""
+    lines = list(enumerate(text.lines, 1))
+    header = find_header(lines[: keys.header_lines], keys.columns)
+    top = max(keys.header_lines or 0, header.row.line + sum(cell.count("\n") for cell in header.row.cells))
+    if len(header.row.cells) == 1:  # Then only the numbers can show whether a comma divides them.
+        numbers, doubts = _read(text, dtype, keys._replace(header_lines=top))
+        if numbers.ndim == 1 and sum(
+            bool(re.search(r"\w", x)) and not is_comment(x, ()) for _, x in lines[top:]
+        ) >= len(numbers):
+            return numbers, doubts
+    rows = rows_under(header, lines[top:], keys.missing)
+    if not (data := [row for row in rows if any(row.cells)]):
+        raise BadRow("the file has no row of numbers", "rows under the header.", header.row.line)
+    check_widths(header, data)
+    gaps = [] if keys.skip_empty_rows else _gaps(rows, header.row, data)
+    if "" in keys.missing:
+        data = sorted([*data, *(Row(gap.line, [""] * len(data[0].cells)) for gap in gaps)])
+    chosen = _with_nan((Row(row.line, [row.cells[at] for at in header.chosen]) for row in data), set(keys.missing))
+    decimal = keys.decimal or OTHER_MARK.get(keys.thousands or "")
+    try:
+        numbers = parse_numbers([cell for row in chosen for cell in row.cells], dtype, decimal, header.delimiter)
+    except BadCell as bad:
+        index, column = divmod(bad.index, len(header.chosen))
+        line, advice = data[index].line, bad.advice.replace(" `columns` to pass over dates and labels;", "")
+        advice += f" If this row is part of the header, `header_lines: {line}`." if index == 0 else ""
+        raise BadRow(f"column {brief(keys.columns[column])!r}: {bad.problem}", advice, line) from None
+    numbers = numbers.reshape(len(data), -1)
+    doubts = [*check_summaries(header, data, numbers), *(() if "" in keys.missing else _check_gaps(gaps, data))]
+    return numbers.ravel() if len(header.chosen) == 1 else numbers, doubts
 
 
 def _with_nan(rows: Iterable[Row], missing: set[str]) -> Iterable[Row]:

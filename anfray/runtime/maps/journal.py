@@ -41,7 +41,7 @@ class Journal:
         self._file: BinaryIO | None = None
         self._has_warned, self._synced = False, time.monotonic()
         try:
-            self._identity = digest(what).value
+            self._identity = digest(what)
             self._file = self._claim(folder)
             self._read_places(self._file)
         except (Indescribable, OSError) as error:
@@ -73,7 +73,7 @@ class Journal:
 
     def key(self, index: int, row: tuple[Any, ...]) -> Key | None:
         try:
-            return None if self._file is None else (index, digest(row).value)
+            return None if self._file is None else (index, digest(row))
         except Indescribable as error:
             self._warn(error)
             return None

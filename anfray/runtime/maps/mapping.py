@@ -10,9 +10,9 @@ import operator
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,12 +101,18 @@ class Maps:
 
 class Map:
     def __init__(
-        self, maps: Maps, function: Any, iterables: Sequence[Iterable[Any]], targets: Sequence[Target], name: str | None
+        self,
+        maps: Maps,
+        function: Any,
+        iterables: Sequence[Iterable[Any]],
+        targets: Sequence[Target],
+        name: str | None,
+        total: int | None,
     ) -> None:
         self._maps, self._emit = maps, maps.transport.emit
         inner = getattr(function, "func", function)
         self._name = name or str(getattr(inner, "__name__", type(inner).__name__))
-        self._total = _count(iterables)
+        self._total = _count(iterables) if total is None else total
         self._is_in_memory = self._total is not None and all(type(each) in _IN_MEMORY for each in iterables)
         iterators = list(map(iter, iterables))
         self._source: Iterator[tuple[Any, ...]] = zip(*iterators, strict=False)
@@ -143,7 +149,7 @@ class Map:
         self._batch_sizes = dict.fromkeys(lanes, 1)
         maps.open.add(self)
         self._take(self._room())
-        self._emit(Counted(self._name, self._done, self._total))
+        self._emit(Counted(self._name, "items", self._done, self._total))
         for lane in lanes:
             self._cancellations.append(cancellation := Cancellation())
             serve = functools.partial(contextvars.copy_context().run, self._serve, lane, cancellation)
@@ -151,7 +157,7 @@ class Map:
 
     # The reader's thread
 
-    def outcomes(self) -> Iterator[Outcome]:
+    def outcomes(self) -> Generator[Outcome, None, None]:
         """In order. Dropping it once it has begun stops the map."""
         self._is_read, remarks = True, Remarks()
         try:
@@ -174,14 +180,15 @@ class Map:
             self.stop(CancelledError())
 
     def results(self) -> Iterator[Any]:
-        outcomes = self.outcomes()
-        try:
-            for value, error, _ in outcomes:
-                if error is not None:
-                    raise error
-                yield value
-        finally:
-            outcomes.close()  # type: ignore[attr-defined]
+        with closing(self.outcomes()) as outcomes:
+            for position, (value, error, _) in enumerate(outcomes):
+                if error is None:
+                    yield value
+                    continue
+                if list(map(type, error.args)) == [str] and not isinstance(error, KeyError | SystemExit):
+                    error.args = (f"{error.args[0]} (item {position})",)
+                error.add_note(f"In item {position} of the map of {self._name}")
+                raise error
 
     def finish_if_unread(self) -> None:
         """As the runtime closes. Of items that may never end, only those that were taken are waited for."""
@@ -267,7 +274,7 @@ class Map:
         if self._journal is not None:
             self._journal.close(is_finished=is_finished and not has_failed and self._source_error is None)
         outcome = "raised" if has_failed else "returned" if is_finished else "cancelled"
-        self._emit(Counted(self._name, self._done, self._done if is_finished else self._total, is_over=True))
+        self._emit(Counted(self._name, "items", self._done, self._done if is_finished else self._total, is_over=True))
         self._emit(CallEnded(self._name, outcome, time.perf_counter() - self._began))
 
     # A lane's thread
@@ -321,7 +328,7 @@ class Map:
             batch = self._after_loss(items, loss)
         finally:
             turns.leave()
-            self._record(lane, items, batch.outcomes)
+            self._record(items, batch.outcomes)
 
     def _next_batch(self, lane: Lane) -> list[_Item]:
         with self._changed:
@@ -355,20 +362,21 @@ class Map:
             if self._loaded[lane].count(event.program) > before:
                 self._emit(event)
 
-    def _record(self, lane: Lane, items: list[_Item], outcomes: list[Outcome]) -> None:
+    def _record(self, items: list[_Item], outcomes: list[Outcome]) -> None:
         pairs = list(zip(items, outcomes, strict=False))
         if self._journal is not None:
             self._journal.add([(item.key, each.value) for item, each in pairs if item.key and each.error is None])
         with self._changed:
             for item, outcome in pairs:
                 if outcome.error is not None:
-                    _name_item(outcome.error, item.position, self._name, lane.target)
+                    if isinstance(outcome.error, ValueError) and "read-only" in str(outcome.error):
+                        outcome.error.add_note(f"No item may write an array that all items share. Try: {ADVICE}")
                     self._has_errors = True
                 self._note(item.position, outcome)
             for item in items[len(outcomes) :]:
                 heapq.heappush(self._waiting, item)
             if pairs:
-                self._emit(Counted(self._name, self._done, self._total))
+                self._emit(Counted(self._name, "items", self._done, self._total))
             self._changed.notify_all()
 
     def _note(self, position: int, outcome: Outcome) -> None:
@@ -393,11 +401,3 @@ def _count(iterables: Sequence[Iterable[Any]]) -> int | None:
 def _size(value: Any) -> int:
     parts = value.values() if type(value) is dict else value if type(value) is tuple else (value,)
     return sum([each.nbytes for each in parts if type(each) is np.ndarray])
-
-
-def _name_item(error: BaseException, position: int, name: str, target: Target) -> None:
-    if isinstance(error, ValueError) and "read-only" in str(error):
-        error.add_note(f"No item may write an array that all items share. Try: {ADVICE}")
-    if list(map(type, error.args)) == [str] and not isinstance(error, KeyError | SystemExit):
-        error.args = (f"{error} (item {position})",)
-    error.add_note(f"In item {position} of the map of {name}, on {target}")

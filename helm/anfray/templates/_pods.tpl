@@ -7,8 +7,10 @@
 {{- if or $isHead (and (eq .role "worker") $values.volumes.data.onWorkers) }}
 {{- $_ := set $claims "data" $values.volumes.data }}
 {{- end }}
-{{- if and $isHead $values.volumes.checkpoints.enabled }}
-{{- $_ := set $claims "checkpoints" $values.volumes.checkpoints }}
+{{- range $volume := list "checkpoints" "cache" }}
+{{- if and $isHead (get $values.volumes $volume).enabled }}
+{{- $_ := set $claims $volume (get $values.volumes $volume) }}
+{{- end }}
 {{- end -}}
 metadata:
   labels:
@@ -55,6 +57,9 @@ spec:
       env:
         - {name: HOME, value: /tmp}
         - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
+        {{- if hasKey $claims "cache" }}
+        - {name: ANFRAY_CACHE_DIR, value: /mnt/cache}
+        {{- end }}
         {{- if and $values.env (ne .role "submitter") }}
         {{- toYaml $values.env | nindent 8 }}
         {{- end }}
