@@ -22,6 +22,7 @@ class Split(NamedTuple):
     axis: int
     bounds: Bounds
     entries: Bounds | None = None  # For a sparse matrix's `indptr`: its values where each device's lines begin.
+    reach: tuple[Bounds, Bounds] | None = None  # For its `indices`: each device's least, and one past its greatest.
 
     def rows_of(self, rank: int) -> tuple[slice, ...]:
         return (*[slice(None)] * self.axis, slice(*self.bounds[rank : rank + 2]))

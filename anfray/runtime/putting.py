@@ -47,7 +47,7 @@ class Putting:
             return DeviceSparse(cls, self.put(data), self.put(indices), self.put(indptr), shape)
         if self._axis != 0:
             raise ValueError("a sparse matrix is spread by the rows or columns that it stores, so leave out `axis`")
-        splits = sparse_splits(data, np.asarray(indptr), self._devices)
+        splits = sparse_splits(np.asarray(indices), np.asarray(indptr), self._devices)
         data, indices, indptr = map(self._array, (data, indices, indptr), splits)
         return DeviceSparse(cls, data, indices, indptr, shape)
 

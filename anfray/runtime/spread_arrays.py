@@ -48,7 +48,7 @@ class SpreadHolding(Holding):
 
     def replace(self, shards: Sequence[Holding]) -> None:
         assert self.split is not None
-        self.shards, self.split = list(shards), self.split._replace(entries=None)
+        self.shards, self.split = list(shards), self.split._replace(entries=None, reach=None)
 
 
 def room_for(form: Window) -> Array:
@@ -77,11 +77,13 @@ def even_split(shape: Sequence[int], devices: tuple[Target, ...], axis: int) -> 
     return Split(devices, axis, even_bounds(shape[axis], len(devices)))
 
 
-def sparse_splits(data: Any, indptr: Array, devices: tuple[Target, ...]) -> tuple[Split, Split, Split]:
+def sparse_splits(indices: Array, indptr: Array, devices: tuple[Target, ...]) -> tuple[Split, Split, Split]:
     """Of a compressed matrix's three arrays, so that each device has whole lines. The last has the end of `indptr`."""
     lines = even_bounds(len(indptr) - 1, len(devices))
     entries = tuple(indptr[list(lines)].tolist())
-    if entries[0] or entries[-1] != len(data) or list(entries) != sorted(entries):
+    if entries[0] or entries[-1] != len(indices) or list(entries) != sorted(entries):
         raise ValueError("a sparse matrix's indptr must start at 0, never fall, and end at its number of entries")
     by_entries = Split(devices, 0, entries)
-    return by_entries, by_entries, Split(devices, 0, (*lines[:-1], len(indptr)), entries)
+    owns = [indices[by_entries.rows_of(rank)] for rank in range(len(devices))]
+    least, beyond = zip(*((int(own.min()), int(own.max()) + 1) if own.size else (0, 0) for own in owns), strict=True)
+    return by_entries, by_entries._replace(reach=(least, beyond)), Split(devices, 0, (*lines[:-1], len(indptr)), entries)

@@ -98,7 +98,7 @@ class Rewriter(Splitter):
             return self.whole(node, reason, shard)
         if margin != self.margin_of(node):
             shard = self.new_shard(node, self.own(shard), cut)
-        shard.entries = split.entries if split and not is_rigid else None
+        shard.as_put = None if is_rigid else split
         self.made_freely.update([node] * (split is None and not is_rigid))
         return shard
 
@@ -170,6 +170,7 @@ class Rewriter(Splitter):
     # Graphs
 
     def _copy_body(self, graph: Graph) -> None:
+        self.numbering.note_jump()
         for node in graph.body:
             self.location = node.location
             self.values[node] = self._copy_node(node)
@@ -223,12 +224,14 @@ class Rewriter(Splitter):
             node, [self._plain(node.inputs[0]), *args], TupleType(tuple(self._type_at(*x) for x in places))
         )
         self.note_call()
+        self.numbering.note_jump()
         return self.term(call)
 
     # Operations
 
     def _operate(self, node: Apply, op: Operation) -> Any:
         values, rule = list(map(self.value, node.args)), rule_for(op)
+        self.numbering.note_operation(node, op)
         is_free = all(isinstance(value, Term) for value in values)
         added = len(self.graph.body), self.graph.body
         if is_free and node in self.guesses.also_whole and (cut := self.free_cut(node)):
@@ -242,6 +245,7 @@ class Rewriter(Splitter):
             added[1][-1].fused |= node.fused
         for position in written_positions(node):
             self.note_write(node.args[position].memory)
+            self.numbering.note_write(node.args[position].memory)
         if op.role is not Role.COMPUTE or not isinstance(node.type, ArrayType):
             return result
         self.values[node] = self._as_its_class_needs(node, result)

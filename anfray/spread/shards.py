@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from anfray.api.resident import Bounds
+from anfray.api.resident import Bounds, Split
 from anfray.ir.nodes import Node
 from anfray.ir.terms import Term
 
@@ -53,7 +53,7 @@ class Shard:
     offset: int = 0
     step: int = 1
     positions: Positions | None = None
-    entries: Bounds | None = None  # For a sparse matrix's `indptr`: its values at the bounds of the rows.
+    as_put: Split | None = None  # For an input that nothing changes. It may tell of a sparse matrix's contents.
 
     @staticmethod
     def of(base: Base) -> Shard:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,8 +15,9 @@ from anfray.ir.nodes import Constant, Graph, Node
 from anfray.ir.terms import Term
 from anfray.ir.types import ArrayType, array_type
 from anfray.spread.guesses import Guesses
+from anfray.spread.numbering import Numbering
 from anfray.spread.routes import Ranges
-from anfray.spread.shards import Base, Cut, Ragged, Row, Shard, Spread, Value
+from anfray.spread.shards import Base, Cut, Ragged, Row, Selection, Shard, Spread, Value
 from anfray.spread.survey import Survey
 from anfray.spread.writer import ShardWriter, array_type_of, with_dim
 
@@ -44,6 +45,8 @@ class Splitter(ShardWriter):
         self.demand = demand
         self.notes: dict[Location, dict[str, None]] = {}
         self.values: dict[Node, Value] = {}
+        self.numbering = Numbering()
+        self.selections: dict[Hashable, Selection] = {}  # By the mask's number.
         self.made_freely: set[Node] = set()  # Split by choice: they could as well be had whole.
 
     def value(self, node: Node) -> Value:

@@ -155,7 +155,8 @@ def check(rt, seed, backend="reference"):
     exec(compile(source, name, "exec"), scope := {"np": np})
     arrays = [numbers.integers(-8, 9, shape) / 4 for shape in [(n, m), (n, m), n, n, m]]
     args = [*(np.asarray(x, order=rng.choice("CCF")) for x in arrays), 0.5, [0.0], 3]
-    devices = [str(each.name) for each in rng.sample(rt.devices, min(len(rt.devices), rng.choice([1, 2, 3, 3, 5, 11])))]
+    cpus = [each.name for each in rt.devices if each.name.startswith("CPU")]
+    devices = rng.sample(cpus, min(len(cpus), rng.choice([1, 2, 3, 3, 5, DEVICES])))
     axes = [
         rng.choice([0, 0, 0, 1]),
         *(rng.choice([0, 0, 0, None, -1]) for _ in range(3)),

@@ -93,8 +93,11 @@ class RayTransport(Transport):
             began, hits, misses = time.perf_counter(), 0, 0
             with compiling():
                 pickled = pickled_with_stand_ins(program)
-            loading = [(actor, actor.ask("load", pickled)) for actor in actors if program.key not in actor.programs]
-            for actor, pending in loading:
+            lacking = [actor for actor in actors if program.key not in actor.programs]
+            # A spread program's code is the same on every device. One on each node makes it, and caches it for the rest.
+            makers = {(x.hello.address.node, x.spec and x.spec.target.kind): x for x in lacking}.values()
+            rounds = (makers, [x for x in lacking if x not in makers]) if program.is_lockstep else (lacking,)
+            for actor, pending in (each for some in rounds for each in [(x, x.ask("load", pickled)) for x in some]):
                 found, missed = answer(actor, pending, partial(self._check, cancellation))
                 hits, misses = hits + found, misses + missed
                 actor.programs.add(program.key)

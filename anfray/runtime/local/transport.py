@@ -7,6 +7,7 @@ import platform
 import threading
 import time
 import weakref
+from collections.abc import Hashable, Mapping
 
 from anfray.api.errors import DeviceError, Location
 from anfray.api.targets import CPU0, Target
@@ -29,6 +30,17 @@ from anfray.runtime.specs import card_of, missing_device
 from anfray.runtime.tally import DeviceTally, InstructionTally
 from anfray.runtime.turns import Turns
 from anfray.vm.program import Program
+
+
+def _compiled(program: Program, devices: Mapping[Target, Device]) -> list[Runner]:
+    """A spread program's segments are one unit, and CPU devices of as many cores can share its code."""
+    made: dict[Hashable, Runner] = {}
+    runners = []
+    for segment in program.segments:
+        device = devices[segment.target]
+        key = segment.unit, (type(device), device.cores) if device.shares_host_memory else device
+        runners.append(made.get(key) or made.setdefault(key, device.compile(segment.unit)))
+    return runners
 
 
 class LocalTransport(Transport):
@@ -102,7 +114,7 @@ class LocalTransport(Transport):
             if program.key not in self._programs:
                 began, hits, misses = time.perf_counter(), LOOKUPS.hits, LOOKUPS.misses
                 devices = {t: self._open(program.backend, t, line) for t, line in targets_of(program).items()}
-                runners = [devices[segment.target].compile(segment.unit) for segment in program.segments]
+                runners = _compiled(program, devices)
                 memories = {target: self._memories.get(device, HOST_MEMORY) for target, device in devices.items()}
                 peers = {str(target): memory for target, memory in memories.items()}
                 on_cards = [each for each in memories.values() if each.target.traits.cards]

@@ -22,7 +22,8 @@ def _nonzero(s: Splitter, node: Apply, mask: Value) -> Any:
         return NotImplemented
     local, bounds = s.emit(arrays.nonzero, s.own(mask)), mask.cut.bounds
     positions = None if s.survey.is_rigid(node.memory) else Positions(mask.length, bounds, local)
-    return Ragged(local + s.term(s.ranked(bounds[:-1])).astype(local.dtype), 0, Selection(), positions)
+    selection = s.selections.setdefault((s.numbering.of(node.args[0]), bounds), Selection())
+    return Ragged(local + s.term(s.ranked(bounds[:-1])).astype(local.dtype), 0, selection, positions)
 
 
 def _leading_index(s: Splitter, indices: Sequence[Node]) -> Shard | Ragged | None:

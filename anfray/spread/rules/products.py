@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from anfray.api.resident import Bounds
 from anfray.ir.indices import fill
-from anfray.ir.nodes import Apply
+from anfray.ir.nodes import Apply, Node
 from anfray.ir.terms import Term
 from anfray.ops import linalg, sparse
 from anfray.spread.routes import Ranges
@@ -57,12 +58,30 @@ def _matmul(s: Splitter, node: Apply, a: Value, b: Value) -> Any:
     return s.computed(node, product(s.own(value), s.part(other, cut, ndim)), cut)
 
 
+def _counted_from(s: Splitter, node: Node, positions: Shard, rows: Ranges, firsts: Any) -> Term:
+    """Each rank's rows of an unchanging input, less the rank's own number."""
+
+    def subtract(scope: object) -> Term:
+        return s.fetch(positions, rows) - s.term(s.ranked(firsts)).astype(positions.buffer.dtype)
+
+    found: Term = s.once(node.memory, (positions, "counted"), positions.buffer.node.graph, subtract)
+    return found
+
+
+def _reach(indices: Shard, entries: Bounds, x: Shard) -> Ranges | None:
+    """The rows of the factor that each rank's entries multiply. For a banded matrix they are its own and a halo."""
+    if indices.as_put is None or indices.as_put.reach is None or indices.cut.bounds != entries or x.axis:
+        return None
+    start, stop = map(np.array, indices.as_put.reach)
+    return Ranges(start, stop, start) if start.min() >= 0 and stop.max() <= x.length else None
+
+
 @spreads(sparse.product)
 def _sparse_product(
     s: Splitter, node: Apply, data: Value, indices: Value, indptr: Value, x: Value, *dims: Term, shape: Any, axis: int
 ) -> Any:
     """For a matrix that `Runtime.put` has split between its lines."""
-    if not isinstance(indptr, Shard) or (entries := indptr.entries) is None:
+    if not isinstance(indptr, Shard) or indptr.as_put is None or (entries := indptr.as_put.entries) is None:
         return NotImplemented
     if not all(isinstance(each, Shard) and each.length == entries[-1] for each in (data, indices)):
         return NotImplemented
@@ -70,15 +89,14 @@ def _sparse_product(
     own, factor = Ranges.between(lines.bounds), node.args[3]
     if (shape[0] if axis == 0 else array_type_of(factor).shape[0]) != lines.bounds[-1]:
         return NotImplemented
-    first = s.term(s.ranked(entries[:-1])).astype(indptr.buffer.dtype)
-
-    def own_indptr(scope: object) -> Term:
-        return s.fetch(indptr, own._replace(stop=own.stop + 1)) - first
-
-    pointers = s.once(node.args[2].memory, (indptr, "own"), indptr.buffer.node.graph, own_indptr)
-    matrix = *(s.part(arg, Cut(0, entries), 1) for arg in node.args[:2]), pointers
+    pointers = _counted_from(s, node.args[2], indptr, own._replace(stop=own.stop + 1), entries[:-1])
+    matrix = [*(s.part(arg, Cut(0, entries), 1) for arg in node.args[:2]), pointers]
     if axis == 0:
-        whole = s.whole(factor, _NEEDED_WHOLE)
-        return s.computed(node, s.shaped(sparse.product, *matrix, whole, dims=[s.count(lines)], axis=0), lines)
+        if isinstance(indices, Shard) and isinstance(x, Shard) and (reach := _reach(indices, entries, x)):
+            matrix[1] = _counted_from(s, node.args[1], indices, Ranges.between(entries), reach.start)
+            needed = s.fetch(x, reach)
+        else:
+            needed = s.whole(factor, _NEEDED_WHOLE)
+        return s.computed(node, s.shaped(sparse.product, *matrix, needed, dims=[s.count(lines)], axis=0), lines)
     part = s.part(factor, lines, array_type_of(factor).ndim)
     return s.all_reduce(s.shaped(sparse.product, *matrix, part, dims=fill(shape, dims), axis=1), "add")

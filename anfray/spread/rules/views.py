@@ -39,7 +39,7 @@ def _indexed(value: Value, bounds: tuple[Term, ...], index: Index) -> Any:
     if rows.step < 0 and len(rows) > 1:
         return NotImplemented
     step = value.step * (rows.step if len(rows) > 1 else 1)
-    changes = {"offset": value.offset + rows.start * value.step, "step": step, "length": len(rows), "entries": None}
+    changes = {"offset": value.offset + rows.start * value.step, "step": step, "length": len(rows), "as_put": None}
     if isinstance(picked, range):
         return _viewed(value, buffer, axis, **changes)
     return Row(_viewed(value, to_front(buffer, axis), 0, **changes))

@@ -14,6 +14,8 @@ import psutil
 import ray
 
 import anfray as af
+from benchmarks.spread import seconds_a_trip
+from benchmarks.spread_workloads import heat
 from faults.nodes import RAY_CONFIG, member, wait_until_ended
 from faults.training import Training, outcome
 
@@ -92,10 +94,16 @@ def main():
         print("networks:", len(networks(runtime)))
         x = np.arange(2e6)
         assert np.array_equal(there_and_back(x), 3 * x)
+        plate = np.random.default_rng(0).random((64, 2048))
+        spread = runtime.put(plate, "CPU:*")
+        assert af.jit(heat)(spread, 0.0, 30) == heat(plate, 0.0, 30) and np.array_equal(spread, plate)
+        if "--time" in sys.argv:  # For the manual's cost of a trip between nodes.
+            print("µs a trip:", [seconds_a_trip(runtime, 8, 128, 20_000) * 1e6 for _ in range(3)])
         cut_off = psutil.Process(member(runtime, "CPU:1").pid)
         cut = {5: partial(shell, "ip link set dev cable3 down")}
         assert outcome(Training(runtime), lesson, cut) == outcome(Training(), lesson)
         print("networks:", len(networks(runtime)), "recoveries:", runtime.stats()["recoveries"])
+        assert af.jit(heat)(spread, 0.0, 30) == heat(plate, 0.0, 30) and np.array_equal(spread, plate)
         wait_until_ended([cut_off])
 
 
