@@ -23,6 +23,7 @@ SLOWEST = (
 # Ray takes seconds to start and to stop. These files run in a row, and their runtimes start only actors.
 SHARING_RAY = (
     "tests/runtime/calls/",
+    "tests/spread/",
     "tests/outline/test_any_function.py",
     "tests/pipeline/test_device_files.py",
     "tests/numpy_functions/test_library_calls.py",

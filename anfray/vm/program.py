@@ -147,12 +147,13 @@ class Program:
         spreading = self.spreading
         assert spreading is not None
         made = [(at, x) for at in range(len(self.outputs)) for x in self.mesh[: None if at in spreading.results else 1]]
+        resident = self.resident_outputs - spreading.returned.keys()
         return replace(
             self,
             inputs=spreading.inputs,
             outputs=spreading.outputs,
             spreading=None,
-            resident_outputs=frozenset(place for place, (at, _) in enumerate(made) if at in self.resident_outputs),
+            resident_outputs=frozenset(place for place, (at, _) in enumerate(made) if at in resident),
             split_outputs=frozenset(place for place, (at, _) in enumerate(made) if at in spreading.results),
             made_on={place: target for place, (_, target) in enumerate(made)},
         )
