@@ -87,6 +87,11 @@ def test_a_halo_may_be_wider_than_a_shard_and_given_as_an_argument(rt):
         assert agree(rt, wide, numbers(rows, 2), width, devices=[f"CPU:{i}" for i in range(5)]) <= {"halo", "shift"}
 
 
+@pytest.mark.parametrize("mode", ["edge", "wrap", "reflect"])
+def test_padding_moves_only_the_edges(rt, mode):
+    assert "gather" not in agree(rt, lambda u: np.pad(u, 2, mode)[:-4, 1:], numbers(20, 3))
+
+
 def test_masks_feed_reductions_without_a_gather(rt):
     def masked(x, y):
         x[y > 0] *= 2

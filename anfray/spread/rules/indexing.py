@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from anfray.ir.nodes import Apply, Node
+from anfray.ir.nodes import Apply, Constant, Node
+from anfray.ir.operation import Role
 from anfray.ir.terms import Term, select
-from anfray.ir.types import INT
+from anfray.ir.types import INT, ArrayType
 from anfray.ops import arrays
+from anfray.passes.families import may_raise, operation_of
 from anfray.spread.rules.reductions import own_with_an_extreme
 from anfray.spread.rules.registry import spreads
 from anfray.spread.shards import Base, Cut, Positions, Ragged, Selection, Shard, Value
 from anfray.spread.splitting import Splitter
 from anfray.spread.writer import array_type_of
+
+_FEW_ROWS = 16
 
 
 @spreads(arrays.nonzero)
@@ -78,9 +83,43 @@ def _aligned(s: Splitter, array: Node, indices: Sequence[Node]) -> Value:
     return Shard.of(Base(s.part(array, cut, value.buffer.ndim), cut, 0, None))
 
 
+def _leaves_the_split_axis(array: Value, indices: Sequence[Value]) -> bool:
+    is_beyond = isinstance(array, Shard | Ragged) and array.axis >= len(indices)
+    return is_beyond and all(isinstance(index, Term) for index in indices)
+
+
+def _known(s: Splitter, node: Node) -> Any:
+    """The value of a small array that is made of constants, or None."""
+    op = operation_of(node) if isinstance(node, Apply) else None
+    if not isinstance(node, Apply) or op is None:
+        return node.value if isinstance(node, Constant) else None
+    if op.role is not Role.COMPUTE or op is arrays.empty or s.survey.is_rigid(node.memory) or may_raise(node):
+        return None
+    if isinstance(node.type, ArrayType) and not 0 < (node.type.size or 0) <= _FEW_ROWS:
+        return None
+    args = [_known(s, arg) for arg in node.args]
+    return None if any(arg is None for arg in args) else s.evaluate(op.run, *args, **node.attrs)
+
+
+def _few_rows(s: Splitter, shard: Shard, indices: Sequence[Node]) -> Term | None:
+    """As `np.pad` takes them for an edge. Each is sent by the rank that has it."""
+    wanted = _known(s, indices[0]) if len(indices) == 1 else None
+    if wanted is None or wanted.ndim != 1 or not -shard.length <= wanted.min() <= wanted.max() < shard.length:
+        return None
+    offsets = (shard.offset + position % shard.length * shard.step for position in wanted.tolist())
+    rows = (s.gather(replace(shard, offset=offset, step=1, length=1)) for offset in offsets)
+    return s.emit(arrays.concatenate, *rows, axis=0)
+
+
 @spreads(arrays.gather)
 def _gather(s: Splitter, node: Apply, *values: Value) -> Any:
     array, *indices = node.args
+    if _leaves_the_split_axis(values[0], values[1:]):
+        assert isinstance(value := values[0], Shard | Ragged)
+        axis = array_type_of(node).ndim - value.buffer.ndim + value.axis
+        return s.computed(node, s.emit(arrays.gather, s.own(value), *values[1:]), s.split_like(value), axis)
+    if isinstance(values[0], Shard) and (rows := _few_rows(s, values[0], indices)) is not None:
+        return rows
     if (first := _leading_index(s, indices)) is None:
         return NotImplemented
     like = s.split_like(first)
@@ -97,6 +136,11 @@ def _gather(s: Splitter, node: Apply, *values: Value) -> Any:
 @spreads(arrays.scatter)
 def _scatter(s: Splitter, node: Apply, to: Value, source: Value, *rest: Value, combine: str | None) -> Any:
     array, given, *indices = node.args
+    if isinstance(to, Shard) and _leaves_the_split_axis(to, rest):
+        ndim = max(array_type_of(index).ndim for index in indices) + to.buffer.ndim - len(indices)
+        part = s.part(given, Cut(ndim - to.buffer.ndim + to.axis, to.cut.bounds), ndim)
+        s.emit(arrays.scatter, s.own(to), part, *rest, combine=combine)
+        return None
     if (first := _leading_index(s, indices)) is None:
         return NotImplemented
     like, ndim = s.split_like(first), first.buffer.ndim + array_type_of(array).ndim - len(indices)
