@@ -37,10 +37,13 @@ def read_options():
     parser.add_argument(
         "--python", action="store_true", help="add what only Python can run: try, with, generators, sets"
     )
+    parser.add_argument("--spread", type=int, help="spread every array, however small, over this many CPU devices")
     parser.add_argument("--ray", help='run on Ray actors: "local", "auto" or an address')
     parser.add_argument("--shrink", type=float, default=30, help="seconds to spend on each new kind of difference")
     parser.add_argument("--out", type=Path, help="the folder for failing programs; by default a temporary one")
-    return parser.parse_args()
+    options = parser.parse_args()
+    options.targets = ["CPU:*"] if options.spread else options.targets
+    return options
 
 
 def results(options):

@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+import anfray as af
+from anfray.spread import splitting
+
 from . import guards, oracle
 from .sampling import draw_programs
 
@@ -31,6 +34,15 @@ def test_generated_programs_with_parts_for_python_agree_with_it(backend, targets
     for tree, expected in draw_programs(count, f"{backend} {targets}", targets.split(), python=True):
         found = oracle.check(tree, expected, backend, [oracle.Variant(True, "both")])
         assert found is None, oracle.report(tree, found)
+
+
+def test_generated_programs_agree_with_it_when_every_array_is_spread(monkeypatch):
+    monkeypatch.setattr(splitting, "LARGE", 2)
+    with af.Runtime(["CPU"] * 3, ray=None) as rt:
+        for tree, expected in draw_programs(20, "spread", ["CPU:*"]):
+            found = oracle.check(tree, expected, "reference", [oracle.Variant(True, "constant")])
+            assert found is None, oracle.report(tree, found)
+        assert rt.stats()["exchanges"]
 
 
 def written(a):

@@ -5,6 +5,7 @@ import faulthandler
 import random
 
 import anfray as af
+from anfray.spread import splitting
 
 from . import guards, oracle
 from .programs import Writer, length
@@ -15,7 +16,10 @@ HANG_SECONDS = 180
 
 def start(options):
     faulthandler.enable()
-    if options.ray:
+    if options.spread:
+        splitting.LARGE = 2
+        atexit.register(af.Runtime(["CPU"] * options.spread, ray=options.ray).start().close)
+    elif options.ray:
         devices = ["CPU:0", *(target for target in options.targets if target not in ("CPU", "CPU:0"))]
         atexit.register(af.Runtime(devices, ray=options.ray).start().close)
 

@@ -103,7 +103,7 @@ def _known(s: Splitter, node: Node) -> Any:
 
 def _few_rows(s: Splitter, shard: Shard, indices: Sequence[Node]) -> Term | None:
     """As `np.pad` takes them for an edge. Each is sent by the rank that has it."""
-    wanted = _known(s, indices[0]) if len(indices) == 1 else None
+    wanted = _known(s, indices[0]) if len(indices) == 1 and shard.axis == 0 else None
     if wanted is None or wanted.ndim != 1 or not -shard.length <= wanted.min() <= wanted.max() < shard.length:
         return None
     offsets = (shard.offset + position % shard.length * shard.step for position in wanted.tolist())
