@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder --slowest-first
 
-.PHONY: setup run test test-versions versions lint bench bench-gpu gpu-report model tools extras pins schema
+.PHONY: setup run test test-versions versions lint bench bench-spread bench-gpu gpu-report model tools extras pins schema
 .DELETE_ON_ERROR:
 
 setup: .venv/anfray.stamp
@@ -42,6 +42,10 @@ bench: setup
 	@$(MAKE) --no-print-directory .venv/jax.stamp || echo "JAX could not be installed: going on without it."
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# Beside Dask and MPI, which listen on sockets: after `make .venv/spread.stamp`, run it under scripts/on-loopback.
+bench-spread: .venv/spread.stamp
+	$(BIN)/python -m benchmarks.spread $(ARGS)
+
 # Needs CuPy in .venv too: see docs/guides/gpu.md.
 bench-gpu: setup
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
@@ -70,6 +74,8 @@ pins: setup
 	$(INSTALL) uv
 	$(PIN) pyproject.toml --extra test --extra bench --output-file requirements/dev.txt $(ARGS)
 	echo jax | $(PIN) - --constraint requirements/dev.txt --output-file requirements/jax.txt $(ARGS)
+	printf 'distributed\nmpi4py\nmpich\n' | $(PIN) - --constraint requirements/dev.txt \
+	  | grep -vxFf requirements/dev.txt >requirements/spread.txt
 	echo 'ray[default]' | $(PIN) - --constraint requirements/dev.txt | grep -vxFf requirements/dev.txt >requirements/jobs.txt
 
 schema: setup
@@ -84,7 +90,7 @@ $(BIN)/pip:
 	$(INSTALL) --no-deps --no-build-isolation --editable .
 	@touch $@
 
-.venv/jax.stamp: requirements/jax.txt | .venv/anfray.stamp
+.venv/jax.stamp .venv/spread.stamp: .venv/%.stamp: requirements/%.txt | .venv/anfray.stamp
 	$(INSTALL) --no-deps --retries 0 --requirement $<
 	@touch $@
 

@@ -1,6 +1,6 @@
 """Unchanged NumPy spread over two device actors, beside the same cores in process, Dask's arrays and MPI by hand.
 
-    scripts/on-loopback .venv/bin/python -m benchmarks.spread [workloads heat compile]
+scripts/on-loopback .venv/bin/python -m benchmarks.spread [workloads heat compile]
 """
 
 import argparse
@@ -102,7 +102,10 @@ def compare_compiling(options):
     for scale in np.random.default_rng().uniform(0.25, 0.5, 4):
         for devices, times in seconds.items():
             with af.Runtime([ONE_CORE] * devices, ray=None) as rt:
-                calls = [(f, with_spread(args, at, lambda x: rt.put(x, "CPU:*"))()) for f, args, at in (make(scale) for make in SPREAD.values())]
+                calls = [
+                    (f, with_spread(args, at, lambda x: rt.put(x, "CPU:*"))())
+                    for f, args, at in (make(scale) for make in SPREAD.values())
+                ]
                 times.append(sum(timed(lambda f=f, args=args: af.jit(f)(*args[:-1], 0))[1] for f, args in calls))
     few, many = (statistics.median(times[1:]) for times in seconds.values())
     Table("First calls of all six, of no trips", "", "2 devices, ms", "64 devices, ms", "Ratio").row(

@@ -86,6 +86,9 @@ class _CompiledPiece(Lenient[..., Any]):
         return version, scan
 
     def _call_slowly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if any(isinstance(each, Resident) and each._split for each in args):  # It may not fit this process.
+            self._ignores_runtimes = False
+            return super()._call_slowly(args, kwargs)
         if self._ignores_runtimes or self._settings.is_placed or runtime.current() is None:
             return super()._call_slowly(args, kwargs)
         began = time.perf_counter()

@@ -42,6 +42,7 @@ class Metrics:
         self._queued = gauge("device_queued_externals", "Segments that the device has yet to finish.", device)
         self._memory = gauge("device_memory_bytes", "Memory that the device has in use.", device)
         self._transfers = counter("transfers", "Arrays copied between processes or device memories.", pair)
+        self._exchanges = counter("exchanges", "Transfers that devices made from inside a segment.", pair)
         self._moved = counter("transferred_bytes", "The size of the arrays copied.", pair)
         self._compiles = counter("compiles", "Programs loaded for the first time.")
         self._compiling = counter("compile_seconds", "Time spent compiling.", ["step"])
@@ -88,6 +89,7 @@ class Metrics:
                 self._memory.labels(event.device).set(event.memory)
             case events.Moved():
                 self._transfers.labels(event.source, event.destination).inc(event.transfers)
+                self._exchanges.labels(event.source, event.destination).inc(event.transfers * event.is_native)
                 self._moved.labels(event.source, event.destination).inc(event.size)
             case events.Interpreted():
                 self._instructions.inc(event.instructions)

@@ -7,7 +7,6 @@ a lost device leaves all the others' shards as the call found them.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -86,4 +85,8 @@ def sparse_splits(indices: Array, indptr: Array, devices: tuple[Target, ...]) ->
     by_entries = Split(devices, 0, entries)
     owns = [indices[by_entries.rows_of(rank)] for rank in range(len(devices))]
     least, beyond = zip(*((int(own.min()), int(own.max()) + 1) if own.size else (0, 0) for own in owns), strict=True)
-    return by_entries, by_entries._replace(reach=(least, beyond)), Split(devices, 0, (*lines[:-1], len(indptr)), entries)
+    return (
+        by_entries,
+        by_entries._replace(reach=(least, beyond)),
+        Split(devices, 0, (*lines[:-1], len(indptr)), entries),
+    )

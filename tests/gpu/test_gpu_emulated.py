@@ -21,6 +21,7 @@ SAMPLE = [
     "test_gpu_device.py::test_out_of_memory_is_a_device_error_that_holds_no_memory",
     "test_gpu_device.py::test_the_stream_that_the_caller_uses_stays_in_use",
     "test_gpu_hardships.py",
+    "test_gpu_spread.py::test_a_card_takes_its_share_of_a_workload[heat]",
     "test_gpu_order.py::test_sorts_put_every_nan_last_and_keep_subnormal_numbers[f4-shape0]",
     "test_gpu_order.py::test_running_sums_of_weights_never_fall_nor_rise_at_a_zero[f4]",
     "test_gpu_order.py::test_sums_into_bins_are_accurate_and_the_same_every_time",

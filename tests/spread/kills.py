@@ -1,6 +1,6 @@
 """Kills an actor inside a sunk spread loop, again and again. Each result must be that of a run with no kill.
 
-    scripts/on-loopback .venv/bin/python -m tests.spread.kills --count 100
+scripts/on-loopback .venv/bin/python -m tests.spread.kills --count 100
 """
 
 import argparse

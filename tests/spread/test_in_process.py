@@ -186,7 +186,11 @@ def test_what_has_no_rule_is_gathered_and_the_plan_says_so(rt):
 def test_the_plan_and_its_page_show_splits_halos_and_reductions(rt):
     plan = af.jit(heat).explain(rt.put(np.zeros((9, 10)), THREE), 0.1, 5)
     assert [(each.device, each.sunk) for each in plan.segments] == [(device, True) for device in THREE]
-    for text in "u is split along axis 0, with halos of 1", "halos move 320 bytes on each trip", "moves 48 bytes on each":
+    for text in (
+        "u is split along axis 0, with halos of 1",
+        "halos move 320 bytes on each trip",
+        "moves 48 bytes on each",
+    ):
         assert text in str(plan) and text in plan.html
 
 
@@ -236,9 +240,28 @@ def test_options_that_rule_out_spreading_give_the_same_results(rt, options):
     assert agree(rt, heat, numbers(9, 5), 0.0, 3, **options) is None
 
 
+@pytest.mark.with_python
+def test_the_compiled_parts_of_a_function_that_python_runs_are_spread(rt):
+    def watched(u):
+        seen = set()
+        for name in "ab":
+            try:
+                seen.add((name, heat(u, 0.0, 3)))
+            finally:
+                seen.add(id(seen) * 0)
+        return len(seen)
+
+    u, before = rt.put(expected := numbers(300, 300), THREE), rt.stats()["exchanges"]
+    assert af.jit(watched)(u) == watched(expected) and np.array_equal(u, expected)
+    assert rt.stats()["exchanges"] > before
+
+
 def test_simulated_ascends_take_part_unless_they_lack_an_operation(rt):
     devices = ["Ascend:0", "CPU:0", "Ascend:1"]
-    assert agree(rt, heat, numbers(9, 5, dtype="f4"), 0.0, 3, devices=devices, backend="native") == {"halo", "reduction"}
+    assert agree(rt, heat, numbers(9, 5, dtype="f4"), 0.0, 3, devices=devices, backend="native") == {
+        "halo",
+        "reduction",
+    }
     u = rt.put(numbers(9, dtype="f4"), devices)
     assert "the Ascend simulator has no sin" in str(af.jit(lambda u: np.sin(u)).explain(u))
 
