@@ -34,6 +34,7 @@ from anfray.boundary.classes import (
     is_stock_distribution,
 )
 from anfray.boundary.containers import CONTAINERS
+from anfray.boundary.pauses import Slice
 from anfray.boundary.structure import Cell, Compound, Fixed, Identity, Method, Placed, attributes_of, fingerprint
 from anfray.boundary.survey import Contents, Findings, Formless, survey
 from anfray.ir.types import DTYPES, INT, SCALAR_TYPES, ArrayType, ObjectType, Type, array_type, type_of_layout
@@ -379,7 +380,17 @@ def _scan_partial(scan: Scan, value: functools.partial[Any]) -> Scanned:
     return scan.compound(functools.partial, (value.func, *value.args, *value.keywords.values()), tuple(value.keywords))
 
 
+def _scan_slice(scan: Scan, value: Slice) -> Scanned:
+    """An object that the call made becomes its own again, so none of its attributes may be skipped."""
+    wanted, scan.wanted = scan.wanted, None
+    try:
+        return scan.compound(tuple, value.parts())
+    finally:
+        scan.wanted = wanted
+
+
 _SCANNERS: dict[type, Callable[[Scan, Any], Scanned]] = {
+    Slice: _scan_slice,
     tuple: lambda scan, value: scan.compound(tuple, value),
     list: _scan_list,
     Unsupported: lambda scan, value: value,

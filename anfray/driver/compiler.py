@@ -13,6 +13,7 @@ from anfray.api.resident import Resident
 from anfray.api.targets import CPU0, Target
 from anfray.backends.cpu.conformance import quick_survey
 from anfray.boundary.overlaps import overlapping_groups
+from anfray.boundary.pauses import SLICE
 from anfray.boundary.reconstruct import outputs_given_as_they_are
 from anfray.boundary.scan import inputs_in
 from anfray.driver.settings import Settings
@@ -73,7 +74,7 @@ def compile_call(
         options = replace(
             options, is_strict=settings.strict, room=settings.room, shares_callees=settings.target.traits.is_host
         )
-        options = replace(options, saves_checkpoints=settings.saves_checkpoints, survey=quick_survey)
+        options = replace(options, survey=quick_survey)
         translation = translate(settings.function, args, kwargs, settings.where, options)
         spreader = Spreader(translation, settings, remap)
         if spreader.devices:
@@ -82,7 +83,8 @@ def compile_call(
             options = replace(options, fixes_sizes=True, shares_callees=False)
             translation = translate(settings.function, args, kwargs, settings.where, options)
         root = translation.graph
-        loss = loss_of(root, translation.scanned) if settings.weighs_cost and _is_weighable(translation) else None
+        is_weighed = settings.weighs_cost and SLICE not in kwargs and _is_weighable(translation)
+        loss = loss_of(root, translation.scanned) if is_weighed else None
         if loss is not None and observer is None:
             raise loss
         inspect("front end", root)

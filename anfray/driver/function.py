@@ -26,6 +26,7 @@ from anfray.runtime.invocation import Invocation, Remap
 if TYPE_CHECKING:
     from anfray.backends.cpu.entry import Entry
     from anfray.observe.plan import Plan
+    from anfray.runtime.checkpoints.inputs import Origin
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -122,6 +123,12 @@ class CompiledFunction(_Entered, JitWrapper, Generic[P, R]):
         self._entries = (entry, *others[: MAX_ENTRIES - 1])
         if _Entered.__call__ is not (native := native_call(_Entered, "_call_slowly")):
             _Entered.__call__ = native  # type: ignore[method-assign]
+
+    @functools.cached_property
+    def _origin(self) -> Origin:
+        from anfray.outline.origins import origin_of
+
+        return origin_of(self._function, self._settings.where.function)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

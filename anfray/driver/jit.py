@@ -65,7 +65,7 @@ class Jitted(Lenient[P, R]):
                 return super()._call_slowly(args, kwargs)
             except LeftToPython as left:
                 outlined = self._outline(self._key(args, kwargs), left.reason)
-        result = outlined.twin()(*args, **kwargs)
+        result = outlined.call_and_save(args, kwargs) if outlined.saves else outlined.twin()(*args, **kwargs)
         if outlined.is_on_trial:
             outlined.end_trial(result)
         return result

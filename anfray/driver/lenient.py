@@ -21,6 +21,7 @@ from anfray.api.errors import (
 )
 from anfray.backends.cpu.big_ints import operations_on_objects
 from anfray.boundary.containers import CONTAINERS
+from anfray.boundary.pauses import SLICE, is_resumed
 from anfray.boundary.scan import Scan
 from anfray.driver.function import ERROR_STATE, CompiledFunction
 from anfray.driver.settings import Settings
@@ -39,7 +40,7 @@ _FEW_OPERATIONS, _WORK_TO_PAY_FOR_ONE = 50, 32
 
 def rough_types(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     """Quick to find, however large the arguments are. Calls that agree in it are most likely refused alike."""
-    every = (*args, *kwargs.values()) if kwargs else args
+    every = (*args, *(value for name, value in kwargs.items() if name != SLICE)) if kwargs else args
     return tuple([(x.dtype, x.ndim, x.size > _SMALL) if type(x) is np.ndarray else _rough_type(x) for x in every])
 
 
@@ -117,7 +118,7 @@ class Lenient(CompiledFunction[P, R]):
         return super()._prepare(args, kwargs, remap)
 
     def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> tuple[Version, Scan]:
-        if self._settings.strict:
+        if self._settings.strict or is_resumed(kwargs):  # Python cannot take over in the middle.
             return super()._find(args, kwargs, remap)
         if self._refused and (reason := self._refused.get(self._key(args, kwargs))) is not None:
             raise LeftToPython(reason, is_new=False)
@@ -132,10 +133,13 @@ class Lenient(CompiledFunction[P, R]):
         return self._settings.where
 
     def _key(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
-        return rough_types(args, kwargs), runtime.current() is None
+        opened = runtime.current()
+        return rough_types(args, kwargs), opened and opened._checkpoints is not None
 
-    def _compile(self, arguments: Scan, *call: Any) -> tuple[Version, Scan]:
-        if not self._settings.strict and not self._may_compile(len(self._versions)):
+    def _compile(
+        self, arguments: Scan, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap
+    ) -> tuple[Version, Scan]:
+        if not self._settings.strict and not is_resumed(kwargs) and not self._may_compile(len(self._versions)):
             problem = "this was compiled again for too many strings, lengths or keys"
             raise Refusal(problem, "pass what changes as numbers or arrays")
-        return super()._compile(arguments, *call)
+        return super()._compile(arguments, args, kwargs, remap)

@@ -22,6 +22,7 @@ from anfray.frontend.fallback.pieces import Piece
 from anfray.ir.nodes import Apply, Graph
 from anfray.outline.family import Account, Family
 from anfray.outline.plans import ROOM
+from anfray.outline.saving import keeping_files
 from anfray.runtime.invocation import Remap
 
 T = TypeVar("T")
@@ -44,10 +45,6 @@ class _PieceSettings(Settings):
         return False  # Its site does.
 
     @property
-    def saves_checkpoints(self) -> bool:
-        return False  # Its survey has decided about flags.
-
-    @property
     def room(self) -> int:
         return super().room if self.is_placed else ROOM
 
@@ -68,6 +65,9 @@ class _CompiledPiece(Lenient[..., Any]):
         super().__init__(settings)
         self._ignores_runtimes = not (settings.is_placed or repeats)
         self._account, self._short_calls = account, 0
+
+    def heed_runtimes(self) -> None:
+        self._ignores_runtimes, self._short_calls, self._entries = False, 0, ()
 
     def _may_compile(self, versions: int) -> bool:
         return self._settings.is_placed or self._account.may_compile(versions)
@@ -105,12 +105,21 @@ class Outlined:
     def __init__(self, settings: Settings, reason: CompileError, warned: set[str]) -> None:
         self.target, self.is_placed = settings.target, settings.is_placed
         self._settings, self._reason, self._warned = settings, reason, warned
+        self.saves = (opened := runtime.current()) is not None and opened._checkpoints is not None
+        self._looping: list[_CompiledPiece] = []
         self._family = Family(settings.function, self)
         self.is_on_trial = not isinstance(reason, TooLittleWork)
 
     def twin(self) -> Any:
         function = self._settings.function
         return function if isinstance(self._reason, StartedOver) else self._family.twin_of(function)
+
+    def call_and_save(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A piece that was short in an earlier call may be long in this one, and only the runtime can save it."""
+        for piece in self._looping:
+            piece.heed_runtimes()
+        with keeping_files():
+            return self.twin()(*args, **kwargs)
 
     def end_trial(self, result: Any) -> None:
         """After the first call. A generator has not begun by then."""
@@ -136,7 +145,9 @@ class Outlined:
         self, piece: Piece, target: Target, is_placed: bool, repeats: bool, account: Account
     ) -> Callable[..., Any]:
         options = vars(replace(self._settings, function=piece, target=target, resident=False))
-        return _CompiledPiece(_PieceSettings(**options, has_device=is_placed), repeats, account)
+        compiled = _CompiledPiece(_PieceSettings(**options, has_device=is_placed), repeats, account)
+        self._looping += [compiled] * (repeats and self.saves)
+        return compiled
 
     def guarded(self, action: Callable[[], T]) -> T | None:
         found = or_refusal(action, self._settings.where)

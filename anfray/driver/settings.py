@@ -39,10 +39,6 @@ class Settings:
         return not (self.strict or self.is_placed) and runtime.current() is None
 
     @property
-    def saves_checkpoints(self) -> bool:
-        return (opened := runtime.current()) is not None and opened._checkpoints is not None
-
-    @property
     def room(self) -> int:
         """For the scan of a call."""
         return UNLIMITED if self.strict or self.is_placed else _ROOM

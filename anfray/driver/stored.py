@@ -58,7 +58,6 @@ class StoredVersion:
                 settings.strict,
                 settings.follows_data,
                 settings.resident,
-                settings.saves_checkpoints,
                 remap,
                 run_time_dims,
             )

@@ -69,6 +69,7 @@ class Version:
         self.program = compilation.program
         self.remap, self.run_time_dims = remap, run_time_dims
         self.guards, self._wildcards = translation.guards, compilation.wildcards
+        self.long_loops = translation.long_loops
         self.actions, self.result = translation.actions, translation.result
         # What a list holds is part of the scan, so later calls must not be scanned while this one changes it.
         lists = (each for each in self.program.inputs if is_container(each.type))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
@@ -123,6 +124,10 @@ class Builder(GraphBuilder, ABC):
     @abstractmethod
     def begin_trip(self) -> None:
         """A real loop's body begins here."""
+
+    @abstractmethod
+    def real_loop(self, watch: Any, trips: float) -> AbstractContextManager[None]:
+        """Around compiling a loop of so many trips, or a recursive function. `watch` is that of its `LoopInfo`."""
 
     def add(self, inputs: Inputs, type_: Type, attrs: Mapping[str, Any] | None = None) -> Apply:
         self.spend(2)

@@ -52,7 +52,6 @@ class Options:
     is_strict: bool = True  # Otherwise Python takes over what is refused, so there may be more reasons to refuse.
     room: int = UNLIMITED  # For the scan. With a limit there, translating has one too.
     shares_callees: bool = False  # Only for a CPU: calls cost other devices more.
-    saves_checkpoints: bool = False  # A loop must then stay one call, though it tests a flag.
     fixes_sizes: bool = False  # Whether the int inputs that shapes depend on are compiled in, as spreading needs.
     fixes_positions: bool = True  # With them, those that only indices depend on.
     is_for_a_file: bool = False  # Then what the function reads, other than its weights, is fixed for good.
@@ -74,6 +73,7 @@ class Caller:
         self.sources: dict[Ref, Reconstruction] = {}  # Where the real one is found, for each object and variable.
         self._functions: dict[Code, list[tuple[Structure, Reconstruction]]] = {}  # Likewise, by their code.
         self._partials: list[tuple[Structure, Reconstruction]] = []
+        self.is_own: Mapping[int, bool] = {}  # As a `Slice` has it.
         self._has_nan = False  # In a run-time container.
         self._relied_on: set[Hashable] = set()
         self._variables: dict[Hashable, Ref] = {}
@@ -94,19 +94,23 @@ class Caller:
             case Unsupported():
                 return described
         cls, detail, items = described
+        is_numbered = is_mutable(cls) or cls in (Function, functools.partial)
+        heap, is_own = self.b.heap, is_numbered and self.is_own.get(id(self.scan.objects[len(self._objects)]), False)
         if is_mutable(cls):
-            ref = self._new_ref(cls, FromObjects(len(self._objects)))
-            self.b.heap.sites[ref.id] = (Identity(self.scan.objects[len(self._objects)]),)
+            ref = reference(next(heap.ids), cls) if is_own else self._new_ref(cls, FromObjects(len(self._objects)))
+            heap.sites[ref.id] = (Identity(self.scan.objects[len(self._objects)]),)
             self._objects.append(ref)
             contents = tuple(self.read(item, name) for item in items)
-            self.b.heap.imported[ref.id] = structure(cls, contents, detail and tuple(detail))
+            (heap.objects if is_own else heap.imported)[ref.id] = structure(cls, contents, detail and tuple(detail))
             return ref
         if cls in (Function, functools.partial):
             source = FromObjects(len(self._objects))
             self._objects.append(None)  # Nothing refers to it by number: a function is described each time.
             values = tuple(self.read(item, name) for item in items)
             if cls is Function:
-                return self._function(values, detail[0].value, detail[1].value, source)
+                return self._function(values, detail[0].value, detail[1].value, None if is_own else source)
+            if is_own:
+                return structure(cls, values, detail)
             self._partials.append((structure(cls, values, detail), source))
             return self._partials[-1][0]
         values = tuple(self.read(item, name) for item in items)
@@ -139,13 +143,14 @@ class Caller:
         return self._objects[-1]
 
     def _function(
-        self, items: tuple[Value, ...], code: CodeType, namespace: dict[str, Any], source: Reconstruction
+        self, items: tuple[Value, ...], code: CodeType, namespace: dict[str, Any], source: Reconstruction | None
     ) -> Structure:
         key = id(code), id(namespace)
         if key not in self._codes:
             self._codes[key] = code_of(code, namespace)
         function = structure(Function, items, self._codes[key])
-        self._functions.setdefault(function.detail, []).append((function, source))
+        if source is not None:
+            self._functions.setdefault(function.detail, []).append((function, source))
         return function
 
     def _leaf(self, type_: Type, name: str) -> Value:
@@ -163,6 +168,16 @@ class Caller:
         if type_ == BOOL:
             self.b.guesses.flags.add(place)
         return self.b.term(parameter)
+
+    def as_constant(self, value: Value) -> Value:
+        """Compile in the numbers of an input that has just been read."""
+        if type(value) is tuple:
+            return tuple(map(self.as_constant, value))
+        if not isinstance(value, Handle):
+            return value
+        given = self.scan.leaves[position := self.parameters[value.node]]
+        self.guards.constants[position] = fingerprint(given)
+        return given
 
     def variable(self, namespace: Mapping[str, Any], name: str, owner: Any = None) -> Ref:
         """The cell of a variable. `owner` stands for a namespace that is a new object each time, as a class's is."""
@@ -215,7 +230,9 @@ class Caller:
         leaves = self.scan.leaves
         inputs = {x: at for x, at in self.parameters.items() if not (as_numpy and isinstance(leaves[at], Resident))}
         objects = {ref: owner.position for ref, owner in self.sources.items() if isinstance(owner, FromObjects)}
-        return Reconstructor(self.b, inputs, objects, self.original)
+        made = Reconstructor(self.b, inputs, objects, self.original)
+        made.every_input = self.parameters
+        return made
 
     def original(self, value: Ref | Structure) -> Reconstruction | None:
         """Where the real object or function is found, if it is the caller's."""

@@ -61,6 +61,8 @@ class Guesses:
     listed: set[ast.AST] = field(default_factory=set)  # Comprehensions that a reduction cannot take item by item.
     arranged: set[Hashable] = field(default_factory=set)  # Sites whose results the run time lays out: see `layouts`.
     arranged_if_needed: set[Hashable] = field(default_factory=set)  # Likewise, for a saved program's other inputs.
+    long_loops: dict[ast.AST, None] = field(default_factory=dict)  # Those that must be able to pause: see `pauses`.
+    unsaved: dict[ast.AST, str] = field(default_factory=dict)  # The loops and calls that cannot, with the reason.
     may_prefer_growing: bool = True
     expands_containers: bool = True  # Whether a loop may be compiled for each item of a container of arrays.
     has_expanded: bool = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
@@ -41,6 +42,14 @@ class Reconstructor:
         self.is_for_the_caller = inputs is not None  # Who may keep what it is given.
         self.leaves: dict[Node, int] = {}
         self._open: set[Ref] = set()
+        self.every_input: Mapping[Node, int] = {}  # With the resident ones.
+        self.is_for_a_pause = False
+
+    def for_a_pause(self) -> Reconstructor:
+        """For values that only compiled code will take again."""
+        other = copy.copy(self)
+        other._inputs, other.is_for_a_pause = self.every_input, True
+        return other
 
     def describe(self, value: Value) -> Reconstruction:
         return kind_of(self.builder.narrow(value)).describe(self)

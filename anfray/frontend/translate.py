@@ -13,6 +13,7 @@ import numpy as np
 
 from anfray.api.errors import CompileError, Location, Refusal
 from anfray.boundary.guards import Guards
+from anfray.boundary.pauses import SLICE, LongLoops, is_resumed
 from anfray.boundary.reconstruct import FromObjects, Invoke, Reconstruction, first_of
 from anfray.boundary.scan import UNLIMITED, Scan
 from anfray.boundary.schema import Form
@@ -29,6 +30,7 @@ from anfray.frontend.heap import Change
 from anfray.frontend.library import indexing, kinds, numeric
 from anfray.frontend.reconstruct import Reconstructor
 from anfray.frontend.syntax.interpreter import Interpreter, Supervisor
+from anfray.frontend.syntax.pauses import Pauses
 from anfray.frontend.syntax.source import Code, inner_code
 from anfray.frontend.values.base import Ref, Value, structure
 from anfray.frontend.values.operators import operate
@@ -60,6 +62,7 @@ class Translation:
     trusts_layout: bool
     list_forms: list[list[Form]]  # What each kind of run-time container may hold.
     scanned: int  # How many objects, items of them and globals each call must scan.
+    long_loops: LongLoops
 
 
 def translate(
@@ -82,7 +85,10 @@ def translate(
                 raise CompileError("this function nests too deeply", "flatten its expressions or data", where) from None
             if not isinstance(error, Refusal | CompileError):
                 raise
-            if (other := guesses.after_running_out() if budget.is_spent else guesses.after_refusal()) is not None:
+            if guesses.long_loops:  # It may compile if it need not pause.
+                guesses.unsaved |= dict.fromkeys(guesses.long_loops, str(error.args[0]))
+                guesses.long_loops = {}
+            elif (other := guesses.after_running_out() if budget.is_spent else guesses.after_refusal()) is not None:
                 guesses = other
             elif isinstance(error, Refusal):
                 raise CompileError(error.problem, error.advice, where) from None
@@ -96,7 +102,7 @@ class _Translator(Interpreter):
     ) -> None:
         args, kwargs = call
         super().__init__(Graph(where.function, GraphKind.ROOT, where), guesses, budget)
-        self.frames, self.heeds_flags = [], not options.is_strict and not options.saves_checkpoints
+        self.frames, self.heeds_flags = [], not options.is_strict and not is_resumed(kwargs)
         self.layouts.any_layout = options.is_for_a_file
         self.is_strict, self.supervisor = options.is_strict, options.supervisor or Supervisor()
         self.shared_calls = SharedCalls() if options.shares_callees else None
@@ -107,6 +113,7 @@ class _Translator(Interpreter):
         scan.add_arguments(args, kwargs)
         self.caller = Caller(self, scan, options)
         self.caller.guards.wanted = wanted
+        self.caller.is_own = kwargs[SLICE].is_own if is_resumed(kwargs) else {}
         self.write_back = WriteBack(self.caller)
         code = getattr(function, "__code__", None)
         names = code.co_varnames[: code.co_argcount] if code else ()
@@ -114,12 +121,14 @@ class _Translator(Interpreter):
         self.kwargs = {name: self.caller.read(scan.described[i], name) for i, name in enumerate(kwargs, len(args) + 1)}
         self.function = self.held_by(self.caller.variable({"": function}, "", owner=function))
         self._inner_codes: dict[Hashable, Code] = {}
+        if SLICE in kwargs:
+            self.pauses = Pauses(self, self.caller, kwargs[SLICE], self.kwargs.pop(SLICE))
 
     def translate(self) -> Translation:
         if names := patched_builtins():
             raise Refusal(f"the built-in {names[0]} is patched, and the compiler needs it", "patch it in your module")
         scope = Scope.here(self)
-        paths = control.attempt(self, scope.start, lambda: self.call(self.function, *self.args, **self.kwargs))
+        paths = control.attempt(self, scope.start, self._call_function)
         result: Reconstruction = Fixed(None)
         if paths:
             self.location = self.root.location
@@ -137,7 +146,15 @@ class _Translator(Interpreter):
             self.guesses.arrange(*self.layouts.sites_to_arrange(self.root))
         scanned = self.caller.options.room - self.caller.scan.room + len(self.caller.guards.scanned)
         found = self.write_back.is_needed, self.has_markers, self.trusts_layout, self.guesses.kinds.forms
-        return Translation(self.root, self.caller.scan, self.caller.guards, result, self.actions, *found, scanned)
+        long_loops = self.pauses.findings() if self.pauses else LongLoops()
+        return Translation(
+            self.root, self.caller.scan, self.caller.guards, result, self.actions, *found, scanned, long_loops
+        )
+
+    def _call_function(self) -> Value:
+        if self.pauses:
+            return self.pauses.call_root(self.function, self.args, self.kwargs)
+        return self.call(self.function, *self.args, **self.kwargs)
 
     def call(self, function: Value, /, *args: Value, **kwargs: Value) -> Any:
         return control.each(self, [function], lambda each: usable(each).call(self, args, kwargs))

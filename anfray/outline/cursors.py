@@ -47,6 +47,13 @@ def combined(function: Callable[..., Any], *args: Any) -> Any:
     return function(*(_from(arg, 0) if type(arg) is Zipped else arg for arg in args))
 
 
+class Trips(itertools.chain[Any]):
+    """What Python loops over, where a piece may move the position."""
+
+    cursor: Cursor
+    source: Any
+
+
 class Cursor:
     """`item` and `sources` tell a piece how to make the item at a position. If nothing can, the item is None."""
 
@@ -66,7 +73,9 @@ class Cursor:
         else:
             self.item = self._item(source)
         self.end = self.position + _length(source)
-        return itertools.chain.from_iterable(self._stretches(source, self.position, is_needed))
+        trips: Any = Trips.from_iterable(self._stretches(source, self.position, is_needed))
+        trips.cursor, trips.source = self, source
+        return trips
 
     def _item(self, source: Any) -> Any:
         if type(source) is Zipped:

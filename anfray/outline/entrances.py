@@ -23,6 +23,7 @@ from anfray.outline.contexts import PLACEMENT
 from anfray.outline.cursors import Cursor, combined
 from anfray.outline.numbering import LOOP_ENDED, NOT_ENTERED, RETURNED
 from anfray.outline.plans import COMPILING, Plan, plan_for
+from anfray.outline.saving import is_save_due
 from anfray.outline.wiring import Cells, Wiring, clear_keepers, contents_of, new_keepers, value_in
 
 if TYPE_CHECKING:
@@ -218,6 +219,8 @@ class LoopSite(EntranceSite):
             return NOT_ENTERED
         self._item = cursor.item
         pause = self._resume_at(loop.body[0] if isinstance(loop, ast.While) else End.FINISHED)
+        if self._family.saves and not self._surveys:  # A piece's checkpoint is known by its first trip and its last.
+            self._replan(frame, (cursor.position - 1, cursor.end, *cursor.sources))
         # Until it is known whether the loop tests a flag, and if it does, it runs in slices that grow to some 20 ms.
         at, trips, start, least = NOT_ENTERED, 1, cursor.position - 1, math.inf
         while True:
@@ -227,6 +230,8 @@ class LoopSite(EntranceSite):
             if reached != pause or cursor.position >= cursor.end:
                 return reached or at
             at, start = pause, cursor.position
+            if is_save_due():
+                return at
             seconds = time.perf_counter() - began
             least = min(least, seconds)
             # Each slice on a device sends it the arrays again, which must remain a small part of the time.

@@ -22,6 +22,7 @@ from anfray.outline.calls import Callee, CallSite, callee_of, may_be_callback
 from anfray.outline.contexts import PLACEMENT, Placing, WithSite
 from anfray.outline.entrances import EntranceSite
 from anfray.outline.numbering import Numbering
+from anfray.outline.saving import SavingSite
 from anfray.outline.twin_code import compile_twin
 from anfray.outline.twins import TwinWriter
 
@@ -44,6 +45,7 @@ class Compiler(Protocol):
 
     target: Target
     is_placed: bool  # Whether its options ask for compiled code, whatever that costs.
+    saves: bool  # Whether its calls have checkpoints.
 
     def compile(
         self, piece: Piece, target: Target, is_placed: bool, repeats: bool, account: Account
@@ -73,7 +75,7 @@ def _construct(cls: type[object], initialise: FunctionType, /, *args: Any, **kwa
 
 class Family:
     def __init__(self, function: Any, compiler: Compiler) -> None:
-        self.target, self.is_placed = compiler.target, compiler.is_placed
+        self.target, self.is_placed, self.saves = compiler.target, compiler.is_placed, compiler.saves
         self.compile, self.guarded = compiler.compile, compiler.guarded
         self.warn_of_misplaced = compiler.warn_of_misplaced
         self.lock = threading.RLock()
@@ -143,6 +145,7 @@ class Outline:
         self.is_outdated = may_have_twin  # Whether a site has retired since the twin was written.
         self.twin_code: CodeType | None = None
         self._sites: dict[int, Any] = {}  # By the id of their syntax.
+        self._saving_sites: dict[ast.stmt, SavingSite] = {}
         self._numbers: dict[Any, int] = {}
         self._callees: dict[ast.Call, Callee] = {}
         self._made: tuple[CodeType, list[Any], FunctionType | None]
@@ -216,6 +219,11 @@ class Outline:
         if callee is Callee.MAYBE_USERS or hands_over:
             return site if (site := self.site(call, CallSite)).live else None
         return None
+
+    def saving_site(self, loop: ast.For | ast.While) -> SavingSite:
+        if loop not in self._saving_sites:
+            self._saving_sites[loop] = SavingSite(self, loop)
+        return self._saving_sites[loop]
 
     def with_site(self, statement: ast.With) -> WithSite:
         return self.site(statement, lambda outline: WithSite(outline._forget_plans))

@@ -9,9 +9,11 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator
 from types import CodeType
+from weakref import WeakKeyDictionary
 
 from anfray.frontend.syntax.source import Code
 
+ORIGINALS: WeakKeyDictionary[CodeType, CodeType] = WeakKeyDictionary()  # By the code of each twin.
 _TWIN = "<twin>"
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 
@@ -35,7 +37,9 @@ def compile_twin(code: Code, body: list[ast.stmt], sites: Collection[str]) -> Co
     made = next(each for each in _nested(module) if each.co_name == _TWIN)
     keys = Counter(map(_key, _nested(original)))  # Without columns, two lambdas of a line look alike.
     originals = {key: each for each in _nested(original) if keys[key := _key(each)] == 1}
-    return _renamed(made, made.co_qualname, original.co_qualname, originals).replace(co_name=original.co_name)
+    made = _renamed(made, made.co_qualname, original.co_qualname, originals).replace(co_name=original.co_name)
+    ORIGINALS[made] = original
+    return made
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

@@ -156,7 +156,7 @@ class TwinWriter:
         if isinstance(node, ast.Global | ast.Nonlocal):  # They stand first, as a body may be written twice.
             return [ast.copy_location(ast.Pass(), node)]
         if isinstance(node, ast.For | ast.While):
-            return self._loop(node)
+            return self._saved(node, self._loop(node))
         if isinstance(node, ast.With):
             return [self._with(node)]
         around = self._around
@@ -228,6 +228,20 @@ class TwinWriter:
         source = self._source(node.iter, names["site"])
         written.iter = _expression(template, node, **names, SOURCE=source, PLAIN=written.iter)
         return [written]
+
+    def _saved(self, node: ast.For | ast.While, written: list[ast.stmt]) -> list[ast.stmt]:
+        """With checkpoints, if the call has them. The loop is the last of `written`."""
+        if not self._outline.family.saves or self._outline.code.definition.yields:
+            return written
+        self._used |= _names_in([node])
+        self._entrances += 1  # It needs the frame, as they do.
+        site = self._outline.saving_site(node)
+        names, loop = {"site": self._name(site), "run": f".run{self._numbering.first[node]}"}, written[-1]
+        if isinstance(loop, ast.For):
+            loop.iter = _expression("run.over(ITEMS)", node, **names, ITEMS=loop.iter)
+        elif isinstance(loop, ast.While):
+            loop.test = _expression("(at == LOOP_ENDED or run.at_head()) and TEST", node, **names, TEST=loop.test)
+        return _filled("with site.open(frame) as run: LOOP", node, **names, LOOP=written)
 
     # Expressions
 

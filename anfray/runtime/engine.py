@@ -1,9 +1,8 @@
-"""The engine: it serves a call on any transport, with its checkpoints, its retries and its Parameters."""
+"""The engine: it serves a call on any transport, with its retries and its Parameters."""
 
 from __future__ import annotations
 
 import functools
-from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -11,7 +10,6 @@ from anfray.api.targets import CPU0, Target
 from anfray.runtime.arrays import Parameter
 from anfray.runtime.calls.attempt import Attempt
 from anfray.runtime.calls.host_actions import HostActions
-from anfray.runtime.calls.transit import is_cupy
 from anfray.runtime.calls.transport import Cancellation, Order, Transport, uses_device_memory
 from anfray.runtime.invocation import Invocation
 from anfray.runtime.specs import remapped
@@ -21,7 +19,7 @@ from anfray.vm.program import Program
 class Engine:
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
-        self._remap, self._folder = transport.setup.remap, transport.setup.checkpoints
+        self._remap = transport.setup.remap
         self._parameters: WeakValueDictionary[int, Parameter] = WeakValueDictionary()
 
     def run(self, invocation: Invocation, cancellation: Cancellation, depth_limit: int) -> tuple[Any, ...]:
@@ -30,19 +28,8 @@ class Engine:
             from anfray.runtime.spread_calls import SpreadCall
 
             return SpreadCall(self.transport, invocation).run(lambda each: self.run(each, cancellation, depth_limit))
-        transport, order = self.transport, Order(invocation, HostActions(invocation), cancellation, depth_limit)
-        attempt = functools.partial(self._attempt, order)
-        # One segment has no place to pause at, and a CuPy array that is written in place has no way back.
-        can_save = self._folder and not (transport.is_in_process and any(map(is_cupy, invocation.inputs)))
-        if self._folder is None or not can_save or invocation.program.direct:
-            return transport.persist(attempt)
-        from anfray.runtime.checkpoints.call import Checkpoints
-
-        with Checkpoints(self._folder, invocation, transport.name, order.actions, transport.emit) as checkpoints:
-            order.checkpoints = checkpoints
-            with suppress(TypeError):  # Saving will say that this input cannot be saved.
-                checkpoints.identity.read_written_inputs(arrays_too=transport.is_in_process)
-            return transport.persist(attempt, lambda: checkpoints.saves)
+        order = Order(invocation, HostActions(invocation), cancellation, depth_limit)
+        return self.transport.persist(functools.partial(self._attempt, order))
 
     def _attempt(self, order: Order) -> tuple[Any, ...]:
         line, program = self.transport.connect(order), order.invocation.program
@@ -52,6 +39,8 @@ class Engine:
                 target = declared.home if value._asked is None else remapped(value._asked, self._remap)
                 if target is not None:
                     self._place(program, value, target)
+        if order.invocation.on_start is not None:
+            order.invocation.on_start()
         return Attempt(self.transport, line, order, functools.partial(self._place, program)).run()
 
     def _place(self, program: Program, parameter: Parameter, target: Target) -> None:

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from anfray.api.errors import Fault
+from anfray.boundary.pauses import LongLoops
 from anfray.boundary.reconstruct import Reconstruction
 from anfray.vm.program import Program
+
+if TYPE_CHECKING:
+    from anfray.runtime.checkpoints.inputs import Origin
 
 Remap: TypeAlias = tuple[tuple[str, str], ...]  # Pairs of kinds: (named in the source, used instead).
 
@@ -18,6 +22,7 @@ class Reconstructions(Protocol):
 
     actions: list[Any]
     result: Reconstruction
+    long_loops: LongLoops
 
 
 @dataclass(slots=True)
@@ -32,8 +37,13 @@ class Invocation:
     reconstructions: Reconstructions | None = None
     deliveries: Mapping[int, Any] | None = None  # By output: see `device_files`.
     last_use: bool = False  # Of its resident inputs, so what it writes to them needs no backup.
+    on_start: Callable[[], None] | None = None  # Called when the devices have loaded the program.
 
 
 class Compiled(Protocol):
+    @property
+    def _origin(self) -> Origin:
+        """What its checkpoints are of."""
+
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any], remap: Remap) -> Invocation:
         """Compile if need be, with `remap` applied to every target, and gather the inputs."""

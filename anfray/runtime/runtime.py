@@ -25,6 +25,7 @@ from anfray.backends.device import Context
 from anfray.boundary.classes import is_generator_class
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.arrays import DeviceArray, HeldArray, jit_disabled
+from anfray.runtime.calls.transit import is_cupy
 from anfray.runtime.calls.transport import Cancellation, Member, Setup
 from anfray.runtime.device_files import DELIVERED, Delivery, Reader, Writer, deliverable
 from anfray.runtime.engine import Engine
@@ -40,6 +41,7 @@ from anfray.runtime.specs import read_devices, read_remap, remapped
 from anfray.vm.program import Program
 
 if TYPE_CHECKING:
+    from anfray.runtime.checkpoints.keeper import Folder
     from anfray.runtime.maps.mapping import Map, Maps
 
 _Wanted: TypeAlias = Mapping[int, Delivery] | None
@@ -327,38 +329,65 @@ class Runtime:
         engine = self._usable()
         BORROWS.wait_for_rebinding()
         asked = time.perf_counter()
-        serving = SERVING.set(self)  # It decides what "CPU:*" is, though it may not be the current runtime.
-        try:
-            invocation = compiled._prepare(args, kwargs, self._remap)
-        finally:
-            SERVING.reset(serving)
+
+        def prepare(keywords: dict[str, Any]) -> Invocation:
+            serving = SERVING.set(self)  # It decides what "CPU:*" is, though it may not be the current runtime.
+            try:
+                return compiled._prepare(args, keywords, self._remap)
+            finally:
+                SERVING.reset(serving)
+
+        sliced = None
+        # A CuPy array that is written in place has no way back.
+        if self._checkpoints is not None and not any(map(is_cupy, (*args, *kwargs.values()))):
+            from anfray.runtime.checkpoints.call import SlicedCall
+
+            sliced = SlicedCall(compiled, args, kwargs, prepare)
+        invocation = prepare(kwargs) if sliced is None else sliced.first
         self._emit(Prepared(invocation.program.name, time.perf_counter() - asked, invocation.program in self._seen))
         self._seen.add(invocation.program)
         if wanted is not None:
-            invocation.deliveries, invocation.last_use = deliverable(invocation, wanted), True
+            invocation.deliveries, invocation.last_use = (
+                deliverable(invocation, wanted),
+                not (sliced and sliced.may_pause),
+            )
         depth_limit = sys.getrecursionlimit()
 
         def work(cancellation: Cancellation) -> Any:
+            def serve(each: Invocation) -> Any:
+                try:
+                    outputs = engine.run(each, cancellation, depth_limit)
+                except Fault as fault:
+                    errors = [each.error(fault)]
+                else:
+                    return each.result(outputs)
+                raise errors.pop()
+
             began, outcome = time.perf_counter(), "raised"
             try:
-                outputs = engine.run(invocation, cancellation, depth_limit)
+                if sliced is None:
+                    result = serve(invocation)
+                else:
+                    result = sliced.run(self._folder(), serve, writes_in_place=engine.transport.is_in_process)
                 outcome = "returned"
-            except Fault as fault:
-                errors = [invocation.error(fault)]
+                return result
             except (CancelledError, KeyboardInterrupt):
                 outcome = "cancelled"
                 raise
             finally:
                 self._emit(CallEnded(invocation.program.name, outcome, time.perf_counter() - began))
-            if outcome == "raised":
-                raise errors.pop()
-            return invocation.result(outputs)
 
         return Job(work, uses_of(invocation.inputs, invocation.program.inputs), invocation.rebinds)
 
     def _devices_of(self, kind: str) -> tuple[Target, ...]:
         """If none are listed or open, the first, which then opens or is reported missing."""
         return tuple(sorted(each for each in self._started().transport.members if each.kind == kind)) or (Target(kind),)
+
+    def _folder(self) -> Folder:
+        from anfray.runtime.checkpoints.keeper import Folder
+
+        assert self._checkpoints is not None
+        return Folder(self._checkpoints, self._emit)
 
     def _started(self) -> Engine:
         if self._engine is None:

@@ -7,6 +7,7 @@ A dead array, the inactive side of a union, is replayed as None, and so a use of
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -190,7 +191,8 @@ class _Replay:
             args = [it.variables[name] for name in names]
             return self.paths(step.graphs[0], args, replace(path_here(it), variables={}))
 
-        ends = control.loop(it, names, trip, lambda: None)
+        with it.real_loop(None, math.inf):
+            ends = control.loop(it, names, trip, lambda: None)
         if not ends:
             raise Unreachable
         resume(it, ends[0])

@@ -118,8 +118,8 @@ def test_a_lost_actor_is_replaced_and_its_parameter_is_written_once():
 
 @pytest.mark.parametrize("ray", [None, "local"])
 def test_a_checkpoint_holds_what_lay_on_the_card(ray, tmp_path, monkeypatch):
-    monkeypatch.setattr("anfray.runtime.checkpoints.call.INTERVAL_SECONDS", 0)
-    monkeypatch.setattr("anfray.runtime.checkpoints.call.WORK_PER_SAVE", 0)
+    monkeypatch.setattr("anfray.runtime.checkpoints.keeper.INTERVAL_SECONDS", 0)
+    monkeypatch.setattr("anfray.runtime.checkpoints.keeper.WORK_PER_SAVE", 0)
     x, compiled, (total, expected) = whole(50_000), af.jit(relay, strict=True), np.zeros((2, 50_000))
     with af.Runtime(["CPU", "GPU"], ray=ray, checkpoints=tmp_path):
         with redirect_stdout(Output(3, lambda: 1 / 0)), pytest.raises(ZeroDivisionError):

@@ -441,13 +441,6 @@ def test_a_flag_that_the_loop_sets_itself_is_no_reason_to_leave_it_to_python():
     assert not af.jit(settle).explain(types.SimpleNamespace(done=False), np.ones(1_000_000)).python_lines
 
 
-def test_a_loop_that_is_checkpointed_stays_one_call(tmp_path):
-    job = types.SimpleNamespace(cancelled=True)
-    assert af.jit(until_a_helper_says_so).explain(job).python_lines
-    with af.Runtime(ray=None, checkpoints=tmp_path):
-        assert not af.jit(until_a_helper_says_so).explain(job).python_lines
-
-
 # NumPy's error state
 
 

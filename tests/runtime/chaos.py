@@ -15,7 +15,7 @@ from faults.nodes import DEVICES, is_on_loopback, kill, three_nodes
 from faults.training import Training, outcome
 
 import anfray as af
-from anfray.runtime.checkpoints import call
+from anfray.runtime.checkpoints import keeper
 
 VICTIMS = ("CPU:0", "CPU:1", "coordinator", "CPU:0", "CPU:1", "coordinator", "rack_a", "rack_b")
 
@@ -52,7 +52,7 @@ def survive(nodes, runtime, seed):
 
 
 def frequent_checkpoints():
-    return mock.patch.multiple(call, INTERVAL_SECONDS=0.01, WORK_PER_SAVE=1)
+    return mock.patch.multiple(keeper, INTERVAL_SECONDS=0.01, WORK_PER_SAVE=1)
 
 
 def main():

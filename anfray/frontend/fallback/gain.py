@@ -50,6 +50,7 @@ class Gain:
     repeats: bool = False  # Whether it has a loop or recursion.
     recurses: bool = False
     has_array_work: bool = False
+    has_library_work: bool = False  # On arrays.
     is_placed: bool = False
 
 
@@ -152,6 +153,7 @@ class _Estimator:
         if op.role is Role.HOST:
             return _Way(_PYTHON_NUMBER) if node.attrs.get("overwrites") and not self._weight else _Way(actions=1)
         if op.role is Role.LIBRARY:
+            self.gain.has_library_work |= any(isinstance(each.type, ArrayType) for each in node.args)
             return _Way(_saved_by_call(node))
         arrays = [each.type for each in (node, *node.args) if isinstance(each.type, ArrayType)]
         if not arrays or op in (views.item, views.set_item):

@@ -30,6 +30,7 @@ from anfray.frontend.syntax.expressions import assign
 from anfray.frontend.syntax.interpreter import Frame, Interpreter, Supervisor
 from anfray.frontend.syntax.liveness import Liveness, Names, liveness_of
 from anfray.frontend.syntax.names import blocks_of, uses_in
+from anfray.frontend.syntax.pauses import is_pause
 from anfray.frontend.syntax.source import Code
 from anfray.frontend.syntax.statements import loop_test
 from anfray.frontend.values.base import Ref, Structure, Value, kind_of_class, structure
@@ -191,11 +192,14 @@ class PieceSupervisor(Supervisor):
 
         it.frames.append(Frame(code, None, it.site, None, next(it.heap.ids), it.site))
         try:
+            if it.pauses:
+                it.pauses.begin_frame(is_root=True)
             stopped = loops.until_return(it, run)
         finally:
             it.frames.pop()
         trips = 0 if self._trips is None else it.held_by(self._trips)
-        return each(it, [stopped], lambda taken: self._results(taken, getattr(stopped, "options", [taken]), trips))
+        stops: list[Any] = [each for each in getattr(stopped, "options", [stopped]) if not is_pause(each)]
+        return each(it, [stopped], lambda taken: taken if is_pause(taken) else self._results(taken, stops, trips))
 
     def _loop(self, it: Interpreter, loop: ast.For | ast.While, bounds: tuple[Any, Any], sources: list[Value]) -> None:
         def trip(position: Value) -> None:
@@ -224,13 +228,14 @@ class PieceSupervisor(Supervisor):
 
         assigned = uses_in([loop.target if isinstance(loop, ast.For) else loop.test, *loop.body]).bound
         live = self.entrance.liveness.at_head[loop]
-        info = loops.LoopInfo({*assigned, _POSITION}, live, live)
         it.at(loop)
         try:
-            if isinstance(loop, ast.For):
-                loops.for_each(it, structure(range, (*bounds, 1)), trip, info)
-            else:
-                loops.while_loop(it, test, body, info)
+            with it.watching(loop, _POSITION) as watch:
+                info = loops.LoopInfo({*assigned, _POSITION}, live, live, watch=watch)
+                if isinstance(loop, ast.For):
+                    loops.for_each(it, structure(range, (*bounds, 1)), trip, info)
+                else:
+                    loops.while_loop(it, test, body, info)
         finally:
             self.tests_a_flag = it.frames[0].stop_flag is not None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
@@ -39,9 +40,11 @@ def call_function(it: Interpreter, function: Structure, args: Args, kwargs: Kwar
 def _call(it: Interpreter, code: Code, function: Structure, args: Args, kwargs: Kwargs) -> Value:
     definition = code.definition
     defaults, keyword_defaults, *cells = cast(Any, function.items)
-    bound = it.evaluate(definition.bind, code.name, defaults, keyword_defaults, args, kwargs)
-    if (surplus := definition.arguments.kwarg) is not None:
-        bound[surplus.arg] = containers.new_dict(it, bound[surplus.arg])
+    bound: dict[str, Any] = {}
+    if not (it.pauses and it.pauses.is_resuming):
+        bound = it.evaluate(definition.bind, code.name, defaults, keyword_defaults, args, kwargs)
+        if (surplus := definition.arguments.kwarg) is not None:
+            bound[surplus.arg] = containers.new_dict(it, bound[surplus.arg])
     names = sorted(bound)
     values = (tuple(cells), tuple(it.narrow(bound[name]) for name in names))
 
@@ -61,7 +64,8 @@ def _call(it: Interpreter, code: Code, function: Structure, args: Args, kwargs: 
         raise control.unsettled("call of this function")
     if (code.definition, frame.site) in it.guesses.recursive:
         frame.recursion = Recursion(it, code.name, functools.partial(_run_body, it, frame, names))
-        return frame.recursion.compile(values)
+        with it.real_loop(None, math.inf):
+            return frame.recursion.compile(values)
 
     def interpret(given: Value, is_shared: bool) -> Value:
         own = replace(frame, called_from=None, is_shared=True) if is_shared else frame
@@ -88,6 +92,8 @@ def _run_body(it: Interpreter, frame: Frame, names: Sequence[str], values: Any) 
         it.new_variable(name, bound.get(name, UNBOUND), name in captured)
     it.frames.append(frame)
     try:
+        if it.pauses:
+            it.pauses.begin_frame()
         it.block(code.definition.body)
     finally:
         it.frames.pop()

@@ -5,14 +5,16 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from anfray.api.errors import Refusal
 from anfray.boundary.structure import Cell
 from anfray.frontend.builder import Builder, Counter
-from anfray.frontend.constants import MAX_COPIES
+from anfray.frontend.constants import MAX_COPIES, require_known
 from anfray.frontend.flow import control
 from anfray.frontend.flow.control import Action, attempt
 from anfray.frontend.flow.paths import Exit, Path, Scope, fork, path_here, resume
@@ -22,7 +24,7 @@ from anfray.frontend.values.iterators import Chain, Generator, acts_at_its_end, 
 from anfray.frontend.values.protocols import element, goes_on, length, most_elements, opened
 from anfray.frontend.values.queries import is_exactly, is_structure, parts_of
 from anfray.frontend.values.types import class_of
-from anfray.ir.terms import Term
+from anfray.ir.terms import Int, Term
 from anfray.ops import python
 
 Body = Callable[[Value], object]  # Of a loop. It is given each item.
@@ -31,6 +33,27 @@ Live = Collection[str] | None  # The variables that may still be read. None: all
 MAX_GROWTH_EXPANSION = 64  # A loop this short that builds a list is expanded, so that the list has a fixed structure.
 MAX_NESTED_EXITS = 12
 MAX_EXPANDED_TRIPS = 10_000
+_MOST_TRIPS = (1 << 62) - 1
+
+
+class Watch(ABC):
+    """What a call with checkpoints asks of a loop statement: see `syntax.pauses`."""
+
+    first: Int  # How many trips it has begun before this call.
+    rest_of_trip: Action | None = None  # Of the last of those, if that has not ended.
+    trips: Callable[[], Int] = int  # How many it has begun by the code at hand.
+
+    @property
+    @abstractmethod
+    def is_long(self) -> bool:
+        """If so it runs in stretches. Each is a loop like the plain one, and only between them may it pause."""
+
+    @abstractmethod
+    def stretch(self) -> Int:
+        """How many trips the next one has."""
+
+    @abstractmethod
+    def end_stretch(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -39,6 +62,7 @@ class LoopInfo:
     at_head: Live = None
     after: Live = None
     orelse: Action | None = None
+    watch: Watch | None = None
 
 
 def hidden_name(b: Builder) -> str:
@@ -111,7 +135,7 @@ def until_return(b: Builder, body: Callable[[], Value]) -> Value:
 
 
 def while_loop(b: Builder, test: Callable[[], Value], body: Action, info: LoopInfo) -> None:
-    _loop_statement(b, info, lambda: _real_loop(b, test, body, info, lambda: None, ""))
+    _loop_statement(b, info, lambda: _open_ended(b, test, body, info, lambda: None, ""))
 
 
 def for_each(b: Builder, iterable: Value, body: Body, info: LoopInfo, *, eager: bool = False) -> None:
@@ -138,12 +162,14 @@ def for_each(b: Builder, iterable: Value, body: Body, info: LoopInfo, *, eager: 
     bounds: Any = parts_of(source)[:2] if counts_itself else (0, None if changes else length(b, source))
     start, stop = bounds
     counter, name, site = Counter(bounds, b.copies), hidden_name(b), b.site
-    trips = stop - start if isinstance(start, int) and isinstance(stop, int) else math.inf
+    watch = info.watch
+    first = watch.first if watch else 0
+    trips = stop - start if all(isinstance(each, int) for each in (start, stop, first)) else math.inf
 
-    def test() -> Value:
+    def test(end: Value = stop) -> Value:
         if not changes:
             b.memo.counters[b.node(b.variables[name])] = counter
-        limit = length(b, source) if changes else stop
+        limit = length(b, source) if changes else end
         with b.placed(None):
             position: Any = b.variables[name]
             return goes_on(b, source, position, b.compute(python.lt, position, limit))
@@ -164,8 +190,19 @@ def for_each(b: Builder, iterable: Value, body: Body, info: LoopInfo, *, eager: 
             if eager and trips * b.copies <= MAX_COPIES:
                 expand_if_short()
             b.variables[name], b.site = start, site
+            if watch:
+                _go_on_counting(b, watch, name, start)
             counting = replace(info, assigned=(*info.assigned, name))
-            paths = _real_loop(b, test, trip, counting, expand_if_short, name)
+            if changes:
+                paths = _open_ended(b, test, trip, counting, expand_if_short, name)
+            else:
+                with b.real_loop(watch, trips):
+                    each_time = trip
+                    if watch and watch.is_long:
+                        each_time = functools.partial(
+                            _counted_stretch, b, test, trip, counting, expand_if_short, name, stop
+                        )
+                    paths = _real_loop(b, test, each_time, counting, expand_if_short, name)
             kind_of(source).after_loop(b)
             return paths
         except Expand as request:
@@ -242,13 +279,105 @@ def _loop_statement(b: Builder, info: LoopInfo, iterate: Callable[[], list[Path]
     """`iterate` gives the paths out of the loop: FALL where it ran out, BREAK and RETURN."""
     scope, mark, location = Scope.here(b), len(b.exits), b.location
     falls = []
-    for path in iterate():
+    for path in _after_its_trip(b, info, iterate) if info.watch and info.watch.rest_of_trip else iterate():
         if path.exit is Exit.RETURN:
             b.exits.append(path)
         else:
             falls += attempt(b, path, info.orelse) if path.exit is Exit.FALL and info.orelse else [path]
     b.location = location
     settle(b, scope, mark, falls, info.after)
+
+
+def _after_its_trip(b: Builder, info: LoopInfo, iterate: Callable[[], list[Path]]) -> list[Path]:
+    """For a loop that is entered in the middle of a trip."""
+    watch = info.watch
+    assert watch is not None and watch.rest_of_trip is not None
+    scope, mark, location = Scope.here(b), len(b.exits), b.location
+    watch.trips = lambda: watch.first
+    falls = attempt(b, scope.start, watch.rest_of_trip) + take_exits(b, mark, Exit.CONTINUE)
+    b.location, paths = location, []
+    with suppress(Unreachable):
+        settle(b, scope, mark, falls, info.at_head)
+        paths = iterate()
+    return paths + take_exits(b, mark, *Exit)
+
+
+def _go_on_counting(b: Builder, watch: Watch, counter: str, start: Int) -> None:
+    def trips() -> Any:
+        with b.placed(None):
+            return b.compute(python.sub, b.variables[counter], start)
+
+    watch.trips = trips
+    if not is_exactly(watch.first, 0):
+        with b.placed(None):  # The mask tells later steps that no index is negative.
+            b.variables[counter] = b.compute(python.add, start, b.compute(python.and_, watch.first, _MOST_TRIPS))
+
+
+def _stretch(b: Builder, test: Action, body: Action, info: LoopInfo, on_growth: Action, at_its_end: Action) -> NoReturn:
+    """One trip of the loop that runs a long one in stretches. A `break` leaves both."""
+
+    def go_on() -> None:
+        at_its_end()
+        leave(b, Exit.CONTINUE)
+
+    inner = LoopInfo(info.assigned, info.at_head, info.at_head, go_on)
+    _loop_statement(b, inner, lambda: _real_loop(b, test, body, inner, on_growth, ""))
+    leave(b, Exit.BREAK)
+
+
+def _counted_stretch(
+    b: Builder, test: Callable[[Value], Value], body: Action, info: LoopInfo, on_growth: Action, counter: str, stop: Int
+) -> None:
+    watch = info.watch
+    assert watch is not None
+    with b.placed(None):
+        end = b.compute(python.add, b.variables[counter], watch.stretch())
+        has_more = b.compute(python.lt, end, stop)
+        end = b.compute(python.select, has_more, end, stop)
+    _stretch(b, lambda: test(end), body, info, on_growth, lambda: conditional(b, has_more, watch.end_stretch, _nothing))
+
+
+def _open_ended(b: Builder, test: Action, body: Action, info: LoopInfo, on_growth: Action, counter: str) -> list[Path]:
+    """A real loop whose trips are not known when it begins."""
+    with b.real_loop(watch := info.watch, math.inf):
+        if not (watch and watch.is_long):
+            return _real_loop(b, test, body, info, on_growth, counter)
+        b.variables[goes_on := hidden_name(b)] = True
+        b.variables[left := hidden_name(b)] = 0
+        may_end = False  # A `while True` must not seem to run out.
+
+        def has_trips_left() -> Any:
+            with b.placed(None):
+                return b.compute(python.gt, b.variables[left], 0)
+
+        def own_test() -> Value:
+            nonlocal may_end
+            may_end = (holds := test()) is not True
+            return holds
+
+        def counted_body() -> None:
+            with b.placed(None):
+                b.variables[left] = b.compute(python.sub, b.variables[left], 1)
+            body()
+
+        def at_its_end() -> None:
+            conditional(
+                b, may_end and has_trips_left(), lambda: b.variables.update({goes_on: False}), watch.end_stretch
+            )
+
+        def stretch() -> None:
+            b.variables[left] = watch.stretch()
+            limited = lambda: control.branch(b, has_trips_left(), own_test, bool)  # noqa: E731
+            _stretch(b, limited, counted_body, replace(info, assigned=(*info.assigned, left)), on_growth, at_its_end)
+
+        paths = _real_loop(b, lambda: b.variables[goes_on], stretch, info, on_growth, counter)
+    for path, name in itertools.product(paths, (goes_on, left)):
+        path.variables.pop(name, None)
+    return paths
+
+
+def _nothing() -> None:
+    pass
 
 
 def _real_loop(b: Builder, test: Action, body: Action, info: LoopInfo, on_growth: Action, counter: str) -> list[Path]:
@@ -289,8 +418,12 @@ def _expanded(b: Builder, source: Value, body: Body, info: LoopInfo) -> list[Pat
     done: list[Path] = []
     copies = b.copies
     try:
-        for position in range(MAX_EXPANDED_TRIPS):
+        for position in range(
+            require_known(b, info.watch.first, "a position") if info.watch else 0, MAX_EXPANDED_TRIPS
+        ):
             b.location = location
+            if info.watch:
+                info.watch.trips = functools.partial(int, position + 1)
             most = most_elements(b, source)
             count = length(b, source)
             b.copies = copies * max(1, most or (count if isinstance(count, int) else 1))

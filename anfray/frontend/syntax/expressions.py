@@ -237,6 +237,9 @@ def closure(it: Interpreter, node: ast.Lambda | ast.FunctionDef) -> Value:
 @handles(ast.Call)
 def _call(it: Interpreter, node: ast.Call) -> Value:
     function = it.run(node.func)
+    if it.pauses and it.pauses.is_sought(node):
+        it.at(node)
+        return it.pauses.call(node, function, (), {})
     first = node.args[0] if node.args else None
     if isinstance(first, ast.GeneratorExp) and any(function is fold for fold in _FOLDS):
         args = [_generator(it, first), *_spread(it, node.args[1:])]
@@ -260,7 +263,7 @@ def _call(it: Interpreter, node: ast.Call) -> Value:
                 it.fail(TypeError(f"{called}() got multiple values for keyword argument '{name}'"))
             kwargs[name] = item
     it.at(node, node.func.end_lineno if isinstance(node.func, ast.Attribute) else None)
-    return it.call(function, *args, **kwargs)
+    return it.pauses.call(node, function, args, kwargs) if it.pauses else it.call(function, *args, **kwargs)
 
 
 def _only_reduces(it: Interpreter, function: Value, call: ast.Call, items: ast.ListComp) -> bool:

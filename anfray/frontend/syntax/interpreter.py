@@ -6,8 +6,9 @@ import ast
 import builtins
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from anfray.api.errors import MOVE_IT_OUT, CompileError, Location, Refusal
 from anfray.boundary.structure import MISSING, UNBOUND, Cell
@@ -22,6 +23,9 @@ from anfray.frontend.reconstruct import Reconstructor
 from anfray.frontend.syntax.liveness import Liveness, liveness_of
 from anfray.frontend.syntax.source import Code
 from anfray.frontend.values.base import Ref, Union, Value, structure
+
+if TYPE_CHECKING:
+    from anfray.frontend.syntax.pauses import Pauses
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 _HANDLERS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {}
@@ -86,6 +90,7 @@ class Interpreter(Builder):
     shared_calls: SharedCalls | None = None
     is_strict = True  # Whether a refusal is the end, or else Python takes over.
     heeds_flags = False  # See `flags`.
+    pauses: Pauses | None = None  # For a call with checkpoints.
 
     @abstractmethod
     def global_cell(self, namespace: dict[str, Any], name: str) -> Ref: ...
@@ -108,6 +113,13 @@ class Interpreter(Builder):
     def begin_trip(self) -> None:
         self.supervisor.begin_trip(self)
 
+    def real_loop(self, watch: loops.Watch | None, trips: float) -> AbstractContextManager[None]:
+        return nullcontext() if self.pauses is None else self.pauses.real_loop(watch, trips)
+
+    def watching(self, node: ast.For | ast.While, *hidden: str) -> AbstractContextManager[loops.Watch | None]:
+        """Around a loop statement, whose iterable has been evaluated. A pause keeps the `hidden` variables too."""
+        return nullcontext() if self.pauses is None else self.pauses.watching(node, hidden)
+
     def at(self, node: ast.expr | ast.stmt, line: int | None = None) -> None:
         """What is emitted next belongs to `node`."""
         frame = self.frames[-1]
@@ -125,12 +137,12 @@ class Interpreter(Builder):
             usual = f"this {type(node).__name__} construct", "use a plain function"
             what, advice = _UNSUPPORTED.get(type(node), usual)
             raise Refusal(f"{what} cannot be compiled", advice)
-        return handler(self, node)
+        return handler(self, node) if self.pauses is None else self.pauses.run(node, handler)
 
     def block(self, statements: Sequence[ast.stmt]) -> None:
         scope, mark = Scope.here(self) if len(statements) > loops.MAX_NESTED_EXITS else None, len(self.exits)
         try:
-            for statement in statements:
+            for statement in statements if self.pauses is None else self.pauses.remaining(statements):
                 self._statement(statement)
                 if scope is not None:
                     loops.keep_shallow(self, scope, mark)

@@ -133,17 +133,17 @@ def _if(it: Interpreter, node: ast.If) -> None:
     loops.conditional(it, test, lambda: it.block(node.body), lambda: it.block(node.orelse), live)
 
 
-def _loop_info(it: Interpreter, node: ast.While | ast.For) -> loops.LoopInfo:
+def _loop_info(it: Interpreter, node: ast.While | ast.For, watch: loops.Watch | None) -> loops.LoopInfo:
     liveness = it.liveness
     assigned = uses_in([node.target if isinstance(node, ast.For) else node.test, *node.body]).bound
     orelse = functools.partial(it.block, node.orelse) if node.orelse else None
-    return loops.LoopInfo(assigned, liveness.at_head[node], liveness.after[node], orelse)
+    return loops.LoopInfo(assigned, liveness.at_head[node], liveness.after[node], orelse, watch)
 
 
 @handles(ast.While)
 def _while(it: Interpreter, node: ast.While) -> None:
-    with flags.refused_in_loop(it):
-        loops.while_loop(it, lambda: loop_test(it, node), lambda: it.block(node.body), _loop_info(it, node))
+    with flags.refused_in_loop(it), it.watching(node) as watch:
+        loops.while_loop(it, lambda: loop_test(it, node), lambda: it.block(node.body), _loop_info(it, node, watch))
 
 
 def loop_test(it: Interpreter, node: ast.While) -> Value:
@@ -160,8 +160,8 @@ def _for(it: Interpreter, node: ast.For) -> None:
 
     iterable = it.run(node.iter)
     it.at(node)
-    with flags.refused_in_loop(it):
-        loops.for_each(it, iterable, trip, _loop_info(it, node))
+    with flags.refused_in_loop(it), it.watching(node) as watch:
+        loops.for_each(it, iterable, trip, _loop_info(it, node, watch))
 
 
 @handles(ast.Break, ast.Continue)

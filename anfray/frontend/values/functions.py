@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+from contextlib import nullcontext, suppress
 
 from anfray.api.custom_gradients import Derivative, Request, custom_vjp
 from anfray.api.errors import Refusal
 from anfray.api.targets import Target
-from anfray.boundary.reconstruct import Reconstruction
-from anfray.boundary.structure import BuiltinMethod, Compound, Function, Identity, Method, Placed
+from anfray.boundary.reconstruct import Invoke, Reconstruction
+from anfray.boundary.structure import BuiltinMethod, Compound, Fixed, Function, Identity, Method, Placed
 from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.flow.control import each
 from anfray.frontend.flow.functions import call_function
@@ -51,14 +52,16 @@ class FunctionValue(_Callable):
         return call_function(b, self, args, kwargs)
 
     def describe(self, to: Reconstructor) -> Reconstruction:
-        if (original := to.original(self)) is not None:
-            return original
+        # A pause needs only a function that does the same.
+        with suppress(Refusal) if to.is_for_a_pause else nullcontext():
+            if (original := to.original(self)) is not None:
+                return original
         code: Code = self.detail
         if code.compiled is None:
             raise Refusal("this lambda cannot leave compiled code", "put it on a line of its own, or use def")
         if polyfills.is_polyfill(code):
             raise Refusal("this function of a library's cannot leave compiled code", "make it outside")
-        if code.lacks:
+        if code.lacks and not to.is_for_a_pause:
             raise Refusal(f"{code.name}() would leave compiled code without {min(code.lacks)}", "define it outside")
         defaults, keywords, *cells = map(to.describe, self.items)
         closure = (cells[code.free_names.index(name)] for name in code.compiled.co_freevars)
@@ -106,6 +109,13 @@ class Gradient(_Callable):
         function, request = self.items
         assert isinstance(request, Request)
         return call_derivative(b, function, request, args, kwargs)
+
+    def describe(self, to: Reconstructor) -> Reconstruction:
+        return (
+            Invoke(Fixed(Derivative), tuple(map(to.describe, self.items)))
+            if to.is_for_a_pause
+            else super().describe(to)
+        )
 
 
 @kind_of_class(custom_vjp)

@@ -1,9 +1,9 @@
-"""One attempt at a call, as the driver sees it: start it, save it, end it everywhere, and gather the results."""
+"""One attempt at a call, as the driver sees it: start it, end it everywhere, and gather the results."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +14,7 @@ from anfray.runtime.calls.call_inputs import CallInputs, Place
 from anfray.runtime.calls.device_values import RAISED, STORED
 from anfray.runtime.calls.messages import (
     DRIVER,
-    Capture,
-    Paused,
     PeerId,
-    Restore,
     Result,
     Send,
     Start,
@@ -32,9 +29,6 @@ from anfray.runtime.calls.transport import Keep, Line, Order, Transport
 from anfray.runtime.device_files import DELIVERED
 from anfray.runtime.events import HOST
 from anfray.runtime.layout import Array, Window, dense_copy, read_window, view_at, window_of
-
-if TYPE_CHECKING:
-    from anfray.runtime.checkpoints.call import State
 
 
 class Attempt:
@@ -63,42 +57,14 @@ class Attempt:
         return self._assemble(operands, self._end(sources, commit=True))
 
     def _start(self) -> Start:
-        line, inputs, program, checkpoints = self._line, self._inputs, self._program, self._order.checkpoints
-        if checkpoints is None:
-            self._order.actions.rewind(None)
-        state = checkpoints.latest() if checkpoints else None
-        operands = inputs.begin(state.written if state else {})
+        line, inputs, program = self._line, self._inputs, self._program
+        self._order.actions.rewind()
+        operands = inputs.begin()
         if program.direct:  # It needs them all, so the VM need not ask.
             target = program.segments[0].target
             for number in inputs.holders:
                 inputs.supply(number, line.peers[str(target)], target)
-        saving = checkpoints.first_interval if checkpoints else None, self._restore(state) if state else None
-        return Start(line.call, program.key, self._order.depth_limit, operands, inputs.holders, line.peers, *saving)
-
-    def _restore(self, state: State) -> tuple[dict[str, Any], dict[int, PeerId]]:
-        """Give the devices their values again. Returns the VM's state, and the peer that has each value."""
-        line = self._line
-        snapshots = {peer: state.memories[name] for peer, name in line.names.items() if name in state.memories}
-        for peer, snapshot in snapshots.items():
-            for number in snapshot["needs"] & self._inputs.holders.keys():
-                self.supply(number, peer, line.targets[peer])
-        line.ask({peer: Restore(line.call, list(each["needs"]), each) for peer, each in snapshots.items()})
-        return state.machine, {number: peer for peer, snapshot in snapshots.items() for number in snapshot["values"]}
-
-    def save(self, paused: Paused) -> float:
-        assert self._order.checkpoints is not None
-        self._order.checkpoints.identity.as_found = self._inputs.loan.as_found
-        return self._order.checkpoints.save(lambda: self._capture(paused))
-
-    def _capture(self, paused: Paused) -> State:
-        from anfray.runtime.checkpoints.call import State
-
-        line = self._line
-        live = {peer: [number for number, source in paused.sources.items() if source == peer] for peer in line.names}
-        parts = line.ask({peer: Capture(line.call, self._inputs.written_arrays[peer], live[peer]) for peer in live})
-        memories = {line.names[peer]: part[0] for peer, part in parts.items() if live[peer] or part[0]["needs"]}
-        written = {number: array for _, arrays in parts.values() for number, array in arrays.items()}
-        return State(paused.machine, memories, written)
+        return Start(line.call, program.key, self._order.depth_limit, operands, inputs.holders, line.peers)
 
     def _deliver(self, operands: list[Any], sources: dict[int, PeerId]) -> None:
         """Have devices write the outputs that they were asked to, which then do not come back."""

@@ -19,7 +19,7 @@ from anfray.runtime.calls.messages import Bind, GiveArray, GiveObject, GiveObjec
 from anfray.runtime.calls.transit import Parcel, array_bytes
 from anfray.runtime.calls.transport import Keep, Line, Order, Residence, Transport
 from anfray.runtime.events import HOST, Moved
-from anfray.runtime.layout import Array, dense, dense_copy, order_of, window_of
+from anfray.runtime.layout import Array, window_of
 from anfray.vm.program import Input
 
 Place: TypeAlias = Callable[[Parameter, Target], None]
@@ -28,7 +28,7 @@ Place: TypeAlias = Callable[[Parameter, Target], None]
 class CallInputs:
     def __init__(self, transport: Transport, line: Line, order: Order, place: Place) -> None:
         self._transport, self._line, self._place = transport, line, place
-        self._declared, self._is_saved = order.invocation.program.inputs, order.checkpoints is not None
+        self._declared = order.invocation.program.inputs
         self.loan = order.loan = order.loan or Loan(
             order.invocation.inputs, self._declared, self._usable, transport.emit
         )
@@ -39,9 +39,7 @@ class CallInputs:
         self.holders: dict[int, list[PeerId]] = {}  # For each input that is not a scalar: the peers that have it.
         self.parcels: dict[int, Parcel] = {}
         self.bound: set[int] = set()  # Those that a peer had already.
-        self.written_arrays: defaultdict[PeerId, list[int]] = defaultdict(list)
         self._outbox: defaultdict[PeerId, list[Any]] = defaultdict(list)  # A peer's messages go in one frame.
-        self._resumed: dict[int, Array] = {}  # Parcels as a checkpoint has them.
 
     def _usable(self, value: Any, declared: Input) -> bool:
         if isinstance(value, HeldArray) and value._holding.keeper is not self._transport:
@@ -49,45 +47,38 @@ class CallInputs:
             return is_free_to_move and declared.home is None and value._shared_memory() is None
         return self._line.can_use(value, declared.home)
 
-    def begin(self, saved: Mapping[int, Array]) -> list[Any]:
-        """Give out the inputs whose devices are known, the written ones as `saved` has them. Returns the operands."""
+    def begin(self) -> list[Any]:
+        """Give out the inputs whose devices are known. Returns the operands."""
         line = self._line
         operands: list[Any] = []
         numbers: dict[int, int] = {}
         abroad: defaultdict[Target, dict[int, Any]] = defaultdict(dict)
-        here: dict[int, Any] = {}  # Those whose home is the caller's memory.
         for number, declared in enumerate(self._declared):
             if (item := self.items[number]) is None or isinstance(declared.type, ScalarType):
                 operands.append([item])
                 continue
             is_object = isinstance(declared.type, ObjectType)
-            if declared.home is not None and (is_object or isinstance(item, np.ndarray)):
-                if (home := line.peers[str(declared.home)]) is not line.host:
-                    self.holders[number] = [home]
-                    abroad[declared.home][number] = item
-                    operands.append(number)
-                    continue
-                here[number] = item
+            is_callers = is_object or isinstance(item, np.ndarray)
+            if declared.home is not None and is_callers and (home := line.peers[str(declared.home)]) is not line.host:
+                self.holders[number] = [home]
+                abroad[declared.home][number] = item
+                operands.append(number)
+                continue
             key = id(item) if declared.padding is None else number  # It may be given twice. A shard is copied for each.
             operands.append(first := numbers.setdefault(key, number))
             self.holders.setdefault(first, [])
         for number in numbers.values():
             is_object = isinstance(self._declared[number].type, ObjectType)
-            if (peer := self._give_in_place(number, is_object, saved)) is not None:
+            if (peer := self._give_in_place(number, is_object)) is not None:
                 self.holders[number].append(peer)
-        if self._is_saved and here:  # A checkpoint must refer to what lies inside them, and save it.
-            inventory = self.loan.look_inside(here)
-            self.items |= inventory.items
-            for number in inventory.items.keys() - here.keys():
-                self._give_in_place(number, number in inventory.objects, saved)
         for target, inputs in abroad.items():
-            self._ship(line.peers[str(target)], self.loan.shipment(target, inputs), saved)
+            self._ship(line.peers[str(target)], self.loan.shipment(target, inputs))
         while self._outbox:
             peer, messages = self._outbox.popitem()
             line.send(peer, *messages)
         return operands
 
-    def _give_in_place(self, number: int, is_object: bool, saved: Mapping[int, Array]) -> PeerId:
+    def _give_in_place(self, number: int, is_object: bool) -> PeerId:
         """The peer that can use it where it lies, if there is one."""
         line, item, is_written = self._line, self.items[number], number in self.loan.written
         if is_object and line.host is not None:
@@ -101,12 +92,8 @@ class CallInputs:
                 line.keeps[number] = Keep(residence.peer, declared.home, declared.type.order, is_shard=True)
             self._outbox[residence.peer].append(self._bind(number, residence, item)._replace(padding=declared.padding))
             return residence.peer
-        if is_written:
-            self.written_arrays[residence.peer].append(number)
-            if isinstance(item, Holding):
-                line.will_write(number, item)
-        if number in saved:
-            residence.store(dense(saved[number], order_of(getattr(item, "form", saved[number]))))
+        if is_written and isinstance(item, Holding):
+            line.will_write(number, item)
         self._outbox[residence.peer].append(self._bind(number, residence, item))
         return residence.peer
 
@@ -114,24 +101,19 @@ class CallInputs:
         self.bound.add(number)
         return Bind(self._line.call, number, residence.key, isinstance(item, Holding))
 
-    def _ship(self, peer: PeerId, shipment: Shipment, saved: Mapping[int, Array]) -> None:
+    def _ship(self, peer: PeerId, shipment: Shipment) -> None:
         inventory, parcels = shipment
         self.items |= inventory.items
-        self._outbox[peer] += [self._give_parcel(peer, parcel, saved) for parcel in parcels]
+        self._outbox[peer] += [self._give_parcel(peer, parcel) for parcel in parcels]
         if inventory.objects:
             arrays = {number: inventory.items[number].flags.writeable for number in inventory.held_arrays}
             self._outbox[peer].append(
                 GiveObjects(self._line.call, inventory.objects, arrays, inventory.written_objects)
             )
 
-    def _give_parcel(self, peer: PeerId, parcel: Parcel, saved: Mapping[int, Array]) -> GiveArray:
+    def _give_parcel(self, peer: PeerId, parcel: Parcel) -> GiveArray:
         self.parcels[parcel.number] = parcel
-        self.written_arrays[peer] += parcel.written
         block = parcel.block if parcel.before is None else parcel.before
-        if saved and parcel.written and block.size:
-            block = self._resumed[parcel.number] = dense_copy(block)
-            for number in parcel.written:
-                parcel.windows[number].over(block)[...] = saved[number]
         self.count(HOST, self._line.names[peer], block)
         original = window_of(parcel.block)
         return GiveArray(self._line.call, parcel.number, block, original, parcel.windows, bool(parcel.written))
@@ -169,6 +151,6 @@ class CallInputs:
 
     def commit(self, returned: Mapping[int, Array]) -> None:
         """`returned` has the written parcels."""
-        for number, block in {**self._resumed, **returned}.items():
+        for number, block in returned.items():
             self.parcels[number].write_back(block, self.items)
         self.loan.give_back_staged()

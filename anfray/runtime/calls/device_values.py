@@ -1,8 +1,7 @@
-"""One call's values on one device: taking them into its memory, and giving them up as results or to a checkpoint."""
+"""One call's values on one device: taking them into its memory, and giving them up as results."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -20,15 +19,12 @@ from anfray.runtime.calls.messages import (
     GiveObjects,
     Origin,
     Request,
-    Restore,
     Result,
     Stored,
-    WriteValue,
 )
 from anfray.runtime.calls.object_changes import change_between
 from anfray.runtime.calls.objects import Contents, Reader, Speller, Spelt, contents_of, kind_of, spell_contents
-from anfray.runtime.calls.transit import InputCopies, OnDevice, pack, unpack
-from anfray.runtime.checkpoints.memory import capture, rebuild, spell_value
+from anfray.runtime.calls.transit import InputCopies, OnDevice, unpack
 from anfray.runtime.layout import Array, Window, dense, order_of, padded, read_window, window_of
 from anfray.vm.program import Padding, Segment
 
@@ -61,6 +57,10 @@ class _Shard:
     array: Any
     padding: Padding
     buffer: Any = None
+
+
+def spell_value(speller: Speller, value: Any) -> Spelt:
+    return speller.spell_array(value.array) if type(value) is OnDevice else speller.spell(value)
 
 
 class DeviceValues:
@@ -249,27 +249,5 @@ class DeviceValues:
                 return number, window == whole
         return None
 
-    def answer(self, request: Request) -> Any:
-        """That of a Restore is the values, which the transport must add to `by_number`."""
-
-        needed = {number: self.by_number.get(number) for number in request.needs}
-        if isinstance(request, WriteValue):
-            request.write(self.elements(*needed.values()))
-            return None
-        # The caller's arrays may have gaps, and overlap.
-        blocks = {parcel.number: parcel.block for parcel in pack(self._callers)} | self._residents
-        inputs = self._callers | self.objects  # Those that a list may hold.
-        if isinstance(request, Restore):
-            return rebuild(self._device, request.snapshot, functools.partial(self._base, blocks), inputs)
-        live = {number: self.by_number[number] for number in request.values}
-        bases = self._copies.by_input() | {(number, None): block for number, block in blocks.items()}
-        snapshot = capture(self._device, live, bases, inputs, [n for n in self._written_objects if kind_of(inputs[n])])
-        return snapshot, {number: self.elements(value) for number, value in needed.items()}
-
-    def _base(self, blocks: Mapping[int, Any], base: tuple[int, tuple[int, ...] | None]) -> Any:
-        number, order = base
-        if number in blocks:
-            return blocks[number]
-        value = self.by_number[number]
-        arrived = value.parcel if type(value) is _InParcel else value
-        return self._upload(arrived, order or order_of(arrived.array))
+    def answer(self, request: Request) -> None:
+        request.write(self.elements(*map(self.by_number.get, request.needs)))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from anfray.api import summary
 from anfray.boundary.reconstruct import Changes, Invoke
 from anfray.runtime.calls.remarks import Remarks
 from anfray.runtime.invocation import Invocation
@@ -17,7 +16,6 @@ class HostActions:
         self._perform, self._reconstructions = invocation.host, invocation.reconstructions
         self.remarks = Remarks()
         self._reached = self._performed = 0
-        self._has_begun = False
         self._failure: tuple[int, Exception] | None = None
         self._rebindings: dict[int, tuple[Any, ...]] = {}  # The latest values of each such action, the last one last.
 
@@ -54,22 +52,7 @@ class HostActions:
     def catching_up(self) -> bool:
         return self._reached < self._performed
 
-    def state(self) -> dict[str, Any]:
-        """For a checkpoint."""
-        return {
-            "count": self._reached,
-            "rebindings": self._rebindings,
-            "steps": summary._next_steps(),
-            "remarks": self.remarks.reached,
-        }
-
-    def rewind(self, state: dict[str, Any] | None) -> None:
-        """For an attempt that begins at a checkpoint's `state`, or at the start."""
-        self.remarks.rewind(0 if state is None else state.get("remarks", 0))
-        self._reached = 0 if state is None else state["count"]
-        if state is not None and not self._has_begun:  # Another process performed those.
-            self._performed, self._rebindings = self._reached, state["rebindings"]
-            summary._skip_to(state["steps"])
-            for action, values in self._rebindings.items():
-                self._perform(action, values)
-        self._has_begun = True
+    def rewind(self) -> None:
+        """For a new attempt."""
+        self.remarks.rewind()
+        self._reached = 0

@@ -42,7 +42,6 @@ class Loan:
         self.inputs = list(inputs)
         self.inner: dict[int, Any] = {}  # What has been found inside them.
         self.written = {number for number, each in enumerate(declared) if each.written}
-        self.as_found: dict[int, Parcel] = {}  # For each array that is sent and may be written, its parcel.
         self._emit, self._inner_numbers = emit, inner_numbers()
         self._shipments: dict[Target | None, Shipment] = {}
         self._staged: dict[int, _Staged] = {}
@@ -83,7 +82,6 @@ class Loan:
             for parcel in parcels:
                 if written := [n for n in parcel.windows if n in self.written and inventory.items[n].flags.writeable]:
                     parcel.written, parcel.before = written, dense_copy(parcel.block)
-                    self.as_found |= dict.fromkeys(written, parcel)
             self._shipments[home] = Shipment(inventory, parcels)
         return self._shipments[home]
 

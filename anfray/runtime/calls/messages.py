@@ -67,8 +67,6 @@ class Start(NamedTuple):
     operands: Boxed
     holders: dict[int, list[PeerId]]  # For each input that is no scalar: the peers that have it.
     peers: dict[str, PeerId]  # By the names of the devices.
-    save_after: float | None  # Seconds. None if the call has no checkpoints.
-    resume: Boxed  # None, or the VM's state and the peer that has each of its values.
     largest_input: int = 0  # For a VM that runs ahead: a guess at the bytes of values of unknown size.
 
 
@@ -78,14 +76,6 @@ class Send(NamedTuple):
     call: int
     value: int
     peer: PeerId
-
-
-class Paused(NamedTuple):
-    """From the VM: a checkpoint is due, and the devices are idle."""
-
-    call: int
-    machine: Boxed
-    sources: dict[int, PeerId]
 
 
 class Returned(NamedTuple):
@@ -145,24 +135,10 @@ class Result(NamedTuple):
 # Requests that a device answers once it has the values in `needs`. They may be large or hold code, so Ray carries them.
 
 
-class Capture(NamedTuple):
-    """For a snapshot of `values`, and the elements of the written inputs, which are the needs."""
-
-    call: int
-    needs: list[int]
-    values: list[int]
-
-
-class Restore(NamedTuple):
-    call: int
-    needs: list[int]
-    snapshot: dict[str, Any]
-
-
 class WriteValue(NamedTuple):
     call: int
     needs: list[int]  # The one value.
     write: Writer
 
 
-Request: TypeAlias = Capture | Restore | WriteValue
+Request: TypeAlias = WriteValue

@@ -62,5 +62,5 @@ class Remarks:
         if self._failure is not None and self._failure[0] == self.reached:
             raise self._failure[1]
 
-    def rewind(self, count: int) -> None:
-        self.reached, self._issued = count, max(self._issued, count)
+    def rewind(self) -> None:
+        self.reached = 0

@@ -108,9 +108,6 @@ class InputCopies:
     def add(self, number: int, original: Window, order: tuple[int, ...], copy: Any) -> None:
         self._copies[number, order], self._addresses = (original, copy), None
 
-    def by_input(self) -> dict[tuple[int, tuple[int, ...] | None], Any]:
-        return {key: copy for key, (_, copy) in self._copies.items()}
-
     def __len__(self) -> int:
         return len(self._copies)
 

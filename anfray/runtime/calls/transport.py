@@ -10,23 +10,20 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from anfray.api.errors import DeviceError, Location
 from anfray.api.targets import Target
 from anfray.runtime.arrays import Holding
 from anfray.runtime.calls.host_actions import HostActions
 from anfray.runtime.calls.loan import Loan
-from anfray.runtime.calls.messages import Paused, PeerId, Request, Result, Returned, Start, Stored
+from anfray.runtime.calls.messages import PeerId, Request, Result, Returned, Start, Stored
 from anfray.runtime.device_files import Reader, Writer
 from anfray.runtime.events import EventBus
 from anfray.runtime.invocation import Invocation, Remap
 from anfray.runtime.layout import Array, Window
 from anfray.runtime.specs import DeviceSpec, missing_device
 from anfray.vm.program import Program
-
-if TYPE_CHECKING:
-    from anfray.runtime.checkpoints.call import Checkpoints
 
 T = TypeVar("T")
 
@@ -92,7 +89,6 @@ class Order:
     actions: HostActions
     cancellation: Cancellation
     depth_limit: int
-    checkpoints: Checkpoints | None = None
     loan: Loan | None = None  # From the first attempt on.
 
     @property
@@ -111,8 +107,6 @@ class Residence(Protocol):
     def key(self) -> Any:
         """What that peer finds it by."""
 
-    def store(self, array: Array) -> None: ...
-
 
 class Driver(Protocol):
     """What the VM asks of the caller's side while it runs."""
@@ -122,9 +116,6 @@ class Driver(Protocol):
 
     def read(self, stored: Stored) -> tuple[Any, ...]:
         """Its values, among which the caller's own are themselves."""
-
-    def save(self, paused: Paused) -> float:
-        """Gives the seconds until the next checkpoint is due."""
 
 
 class Keep(NamedTuple):
@@ -141,7 +132,7 @@ class Line(ABC):
 
     call: int
     peers: dict[str, PeerId]  # By the names of the devices.
-    names: dict[PeerId, str]  # Of every peer that takes part, as events and checkpoints call it.
+    names: dict[PeerId, str]  # Of every peer that takes part, as events call it.
     targets: dict[PeerId, Target]
     host: PeerId = None  # The peer that shares the caller's memory and objects, if there is one.
     keeps: dict[int, Keep]  # By the value's number. Set before `end`, which leaves in `kept` those that it has made.
@@ -162,7 +153,7 @@ class Line(ABC):
     def send(self, peer: PeerId, *messages: Any) -> None: ...
 
     @abstractmethod
-    def ask(self, requests: Mapping[PeerId, Request]) -> dict[PeerId, Any]: ...
+    def ask(self, requests: Mapping[PeerId, Request]) -> None: ...
 
     @abstractmethod
     def run(self, start: Start, driver: Driver) -> Returned:
@@ -177,7 +168,6 @@ class Line(ABC):
 
 
 class Transport(ABC):
-    name: str  # In checkpoints' identities.
     is_in_process: bool  # If so, inputs are written in place, and Ctrl-C may interrupt any method.
     coordinator: Member
 
@@ -199,8 +189,8 @@ class Transport(ABC):
     def connect(self, order: Order) -> Line:
         """Open the devices that the call needs, and load its program there."""
 
-    def persist(self, attempt: Callable[[], T], progress: Callable[[], int] = int) -> T:
-        """Make attempts until one loses no device. The count of retries starts again when `progress` changes."""
+    def persist(self, attempt: Callable[[], T]) -> T:
+        """Make attempts until one loses no device."""
         return attempt()
 
     @abstractmethod

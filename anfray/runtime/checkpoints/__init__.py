@@ -1,9 +1,9 @@
-"""Saving a call between two segments, and starting from there.
+"""Saving a long loop at its head, and going on from there. docs/internals/checkpoints.md has the design.
 
-call      One call's checkpoints: when to save, and which one to resume.
-identity  Telling that a checkpoint is of this program and these inputs.
+inputs    All that some code can reach when it begins: its digest, and what has changed in it since.
+state     A loop's variables and those changes, as plain data.
+keeper    The file of one call or loop: when to save, and which one to resume.
+call      A compiled call, which runs in slices.
 files     The format, and owning a file in the folder.
-machine   The VM's state as plain data.
-memory    One device's values as plain data, with the memory that they share.
 reading   The public `read_checkpoint`.
 """

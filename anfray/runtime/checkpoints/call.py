@@ -1,142 +1,194 @@
-"""One call's checkpoints, as the caller's process keeps them: when to save, and which one to resume."""
+"""A compiled call with checkpoints. It runs in slices: each is a call of its own, from one pause to the next."""
 
 from __future__ import annotations
 
 import contextlib
-import logging
-import os
-import secrets
+import functools
+import math
+import threading
 import time
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from collections.abc import Callable, Container, Iterator, Sequence
+from concurrent.futures import CancelledError
+from types import CellType, FunctionType
+from typing import Any, TypeAlias
 
-from anfray.backends.cache import software_key
-from anfray.runtime.calls.host_actions import HostActions
-from anfray.runtime.checkpoints import files
-from anfray.runtime.checkpoints.identity import CallIdentity
-from anfray.runtime.checkpoints.memory import Snapshot
-from anfray.runtime.events import Checkpointed, Listener, Resumed
-from anfray.runtime.invocation import Invocation
-from anfray.runtime.layout import Array
+from anfray.api.errors import CompileError, DeviceError, LeftToPython, Location, may_start_over
+from anfray.boundary.pauses import SLICE, LongLoops, Paused, Slice, Stop
+from anfray.boundary.reconstruct import Invoke
+from anfray.boundary.scan import MAX_FIXED_LIST
+from anfray.boundary.structure import is_mutable
+from anfray.runtime.checkpoints import files, keeper
+from anfray.runtime.checkpoints.inputs import PLAIN, Inputs, contents_now, global_generators
+from anfray.runtime.checkpoints.keeper import AROUND, Folder, Keeper, warn_of_loop
+from anfray.runtime.checkpoints.state import taken_apart
+from anfray.runtime.invocation import Compiled, Invocation
+from anfray.runtime.ordering import conflict, uses_in, uses_of
 
-INTERVAL_SECONDS = 2.0  # At least.
-WORK_PER_SAVE = 20  # The interval is this many times what the last save took, if that is more.
-_NAME_BYTES = 8
-_LOG = logging.getLogger("anfray")
-_MENTIONED: set[Path] = set()  # Each file of another installation is worth one warning in a process.
+Prepare: TypeAlias = Callable[[dict[str, Any]], Invocation]  # Given the keywords.
 
-
-class State(NamedTuple):
-    """A call between two Externals. Inputs that it does not write are left out, as whoever resumes it has them."""
-
-    machine: dict[str, Any]
-    memories: dict[str, Snapshot]  # By device.
-    written: dict[int, Array]  # The elements of its written array inputs.
+_LATE_SECONDS = 10.0  # A loop that can pause may be this late, before others are blamed.
+_MOST_NAMED = 3
 
 
-class Checkpoints:
-    """A context manager around all the attempts at a call. If the call succeeds, the files that it could use go."""
+class SlicedCall:
+    """`first` is the invocation of its first slice."""
 
-    def __init__(self, folder: Path, call: Invocation, transport: str, actions: HostActions, emit: Listener) -> None:
-        self.identity = CallIdentity(call, transport)
-        self.saves = 0
-        self.first_interval = INTERVAL_SECONDS
-        self._folder, self._name, self._actions, self._emit = folder, call.program.name, actions, emit
-        self._owned: tuple[Path, BinaryIO] | None = None
-        self._has_files = self._has_warned = False
-        self._unusable: set[Path] = set()  # These are kept, as they may hold the only copy of long work.
+    def __init__(self, compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any], prepare: Prepare) -> None:
+        self._compiled, self._args, self._kwargs, self._prepare_with = compiled, args, kwargs, prepare
+        self._around = AROUND.get()
+        self.first = self._prepare(Slice(keeper.INTERVAL_SECONDS))
+        self.may_pause = bool(_long_loops(self.first).saved)
 
-    def __enter__(self) -> Checkpoints:
-        return self
+    def _prepare(self, asked: Slice) -> Invocation:
+        return self._prepare_with({**self._kwargs, SLICE: asked})
 
-    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        self._own(None)
-        for path in self._files() if kind is None and self._has_files else ():
-            if path not in self._unusable and (file := files.claim(path)) is not None:
-                with file, contextlib.suppress(OSError):
-                    path.unlink()
+    def _inputs(self) -> Inputs:
+        written = [use for use in uses_of(self.first.inputs, self.first.program.inputs) if use.written]
+        origin = self._compiled._origin
+        code = getattr(origin.function, "__code__", None)
+        names = code.co_varnames[: code.co_argcount] if code else ()
+        roots = {names[at] if at < len(names) else f"argument {at + 1}": x for at, x in enumerate(self._args)}
+        return Inputs(origin, roots | self._kwargs, lambda array: conflict(written, uses_in(array, False)))
 
-    def _own(self, owned: tuple[Path, BinaryIO] | None) -> None:
-        if self._owned is not None:
-            self._owned[1].close()
-        self._owned = owned
+    def _going_on(self, stops: tuple[Stop, ...], seconds: float) -> Invocation:
+        return self._prepare(Slice(seconds, stops, _own_objects(stops, self._inputs().numbers)))
 
-    def _prefix(self) -> str:
-        return f"{self.identity.of_program[:_NAME_BYTES].hex()}-{self.identity.of_call[:_NAME_BYTES].hex()}-"
-
-    def _files(self) -> list[Path]:
-        """Those named for this call, the latest first. The inputs are read only if the program has any."""
+    def run(self, folder: Folder, serve: Callable[[Invocation], Any], *, writes_in_place: bool) -> Any:
+        """`serve` gives the result of an invocation."""
+        if not self.may_pause:
+            with _warning_if_late(self.first, keeper.INTERVAL_SECONDS):
+                return serve(self.first)
+        drawn_from = [each for each in global_generators() if any(each is x for x in self.first.inputs)]
+        kept = Keeper(folder, self.first.program.name, self._inputs().note_as_found(drawn_from), self._around)
         try:
-            program = self.identity.of_program[:_NAME_BYTES].hex()
-            names = [name for name in os.listdir(self._folder) if name.startswith(program)]
-            paths = [self._folder / name for name in names if name.startswith(self._prefix())]
-        except (OSError, TypeError):  # `save` will say so.
-            return []
-        self._has_files |= bool(paths)
-        return sorted(paths, key=_changed_at, reverse=True)
+            result = self._in_slices(kept, serve, writes_in_place)
+            kept.finish()
+            return result
+        finally:
+            kept.release()
 
-    def latest(self) -> State | None:
-        """Where an attempt begins. It rewinds the host actions to there."""
-        self._own(None)
-        for path in self._files():
-            if path.suffix != files.SUFFIX or (file := files.claim(path)) is None:
-                continue
-            self._own((path, file))
+    def _in_slices(self, kept: Keeper, serve: Callable[[Invocation], Any], writes_in_place: bool) -> Any:
+        invocation = self.first
+
+        def enter(stops: tuple[Stop, ...], change_inputs: Callable[[], None]) -> None:
+            nonlocal invocation
+            change_inputs()
             try:
-                content = files.read(file, self.identity.of_call)
-            except (files.Unusable, OSError) as why:
-                self._own(None)
-                self._keep(path, why)
-                continue
-            self._actions.rewind(content["host"])
-            self._emit(Resumed(self._name, str(path)))
-            return State(content["machine"], content["memories"], content["written"])
-        self._mention_other_installations()
-        self._actions.rewind(None)
-        return None
+                invocation = self._going_on(stops, kept.interval)
+            except (CompileError, LeftToPython) as refusal:
+                kept.inputs.put_back()
+                raise files.Unusable(f"its loop cannot be entered: {_problem(refusal)}") from None
 
-    def _keep(self, path: Path, why: object) -> None:
-        if path not in self._unusable:
-            self._unusable.add(path)
-            advice = "The file is kept, and af.read_checkpoint opens a whole one"
-            _LOG.warning("anfray is not using the checkpoint %s: %s. %s starts over. %s", path, why, self._name, advice)
-
-    def _mention_other_installations(self) -> None:
-        """A file knows its program by the compiled code, so one of another compiler's cannot tell whose it is."""
-        with contextlib.suppress(OSError):
-            for path in sorted(self._folder.glob(f"*{files.SUFFIX}")):
-                if not path.stem.endswith(_installation()) and path not in _MENTIONED:
-                    _MENTIONED.add(path)
-                    self._keep(path, "another installation of anfray wrote it, for other compiled code or other inputs")
-
-    def save(self, capture: Callable[[], State]) -> float:
-        """The seconds until the next is due. The call goes on whether or not this one can be saved."""
-        if self._actions.catching_up:  # The caller's variables and summaries are ahead of the devices.
-            return INTERVAL_SECONDS
-        began = time.perf_counter()
-        try:
-            new = f"{self._prefix()}{secrets.token_hex(4)}-{_installation()}{files.SUFFIX}"
-            path = self._folder / new if self._owned is None else self._owned[0]
-            content = {**capture()._asdict(), "host": self._actions.state()}
-            file = files.replace(path, self.identity.of_call, content)
-        except (OSError, TypeError, MemoryError) as error:
-            if not self._has_warned:
-                _LOG.warning("anfray cannot save a checkpoint of %s in %s: %s", self._name, self._folder, error)
-            self._has_warned = True
-        else:
-            self._own((path, file))
-            self.saves, self._has_files = self.saves + 1, True
-            self._emit(Checkpointed(self._name, file.tell(), time.perf_counter() - began))
-        return max(INTERVAL_SECONDS, WORK_PER_SAVE * (time.perf_counter() - began))
+        is_resumed = kept.resume(enter)
+        effects = _Effects()
+        while True:
+            effects.watch(invocation)
+            try:
+                with _warning_if_late(invocation, kept.interval):
+                    result = serve(invocation)
+            except BaseException as error:
+                is_dropped = isinstance(error, CancelledError | DeviceError) and not writes_in_place
+                if invocation is not self.first and (is_dropped or may_start_over(error)):
+                    with contextlib.suppress(DeviceError):
+                        kept.inputs.put_back()
+                raise
+            if type(result) is not Paused:
+                return result
+            where = _location(result.stops, invocation)
+            kept.save(result.stops, where)
+            try:
+                invocation = self._going_on(result.stops, kept.interval)
+            except (CompileError, LeftToPython) as refusal:
+                warn_of_loop(where, f"it cannot be entered again, so the call starts over: {_problem(refusal)}")
+                kept.inputs.put_back()
+                invocation = self._prepare(Slice(math.inf))
+                effects.start_over(is_resumed)
+            del result
 
 
-def _changed_at(path: Path) -> float:
+class _Effects:
+    """A call's prints and summaries. If it has to start over, those that it has made are not made again."""
+
+    def __init__(self) -> None:
+        self._made = self._to_skip = 0
+
+    def watch(self, invocation: Invocation) -> None:
+        assert invocation.reconstructions is not None
+        perform, actions = invocation.host, invocation.reconstructions.actions
+
+        def host(action: int, values: tuple[Any, ...]) -> None:
+            self._made += (is_effect := isinstance(actions[action], Invoke))
+            if not is_effect or self._made > self._to_skip:
+                perform(action, values)
+
+        invocation.host = host
+
+    def start_over(self, was_resumed: bool) -> None:
+        """Those of an earlier process were not counted."""
+        self._made, self._to_skip = 0, 0 if was_resumed else self._made
+
+
+def _own_objects(stops: Sequence[Stop], callers: Container[int]) -> dict[int, bool]:
+    """As a `Slice` has them. What lies in a large container does not count, as that is one input."""
+    found: dict[int, bool] = {}
+    pending = [value for stop in stops for value in stop.variables.values()]
+    for value in pending:
+        cls = type(value)
+        if cls in PLAIN or id(value) in found:
+            continue
+        if is_mutable(cls) or cls in (CellType, FunctionType, functools.partial):
+            found[id(value)] = id(value) not in callers
+        if found.get(id(value), True) and len(parts := _parts(value)) <= MAX_FIXED_LIST:
+            pending += parts
+    return found
+
+
+def _parts(value: Any) -> Sequence[Any]:
+    if type(value) is FunctionType:
+        return value.__defaults__, value.__kwdefaults__, *(value.__closure__ or ())
+    if isinstance(value, tuple):
+        return value
+    return contents.parts if (contents := contents_now(value)) else taken_apart(value) or ()
+
+
+def _long_loops(invocation: Invocation) -> LongLoops:
+    assert invocation.reconstructions is not None
+    return invocation.reconstructions.long_loops
+
+
+def _location(stops: Sequence[Stop], invocation: Invocation) -> Location:
+    place = stops[-1].place
+    return next(each for each in _long_loops(invocation).saved if (each.function, each.line) == place[:2])
+
+
+def _problem(refusal: CompileError | LeftToPython) -> str:
+    return str((refusal.reason if isinstance(refusal, LeftToPython) else refusal).args[0])
+
+
+@contextlib.contextmanager
+def _warning_if_late(invocation: Invocation, seconds: float) -> Iterator[None]:
+    """Nothing tells where a program is, so if it does not pause in time, each loop that cannot is named."""
+    loops = _long_loops(invocation)
+    if not loops.unsaved:
+        yield
+        return
+
+    began: list[float] = []
+
+    def warn() -> None:
+        for where, reason in loops.unsaved[:_MOST_NAMED]:
+            warn_of_loop(where, reason)
+
+    def start() -> None:
+        if not began:  # Each attempt calls it.
+            began.append(time.monotonic())
+            timer.start()
+
+    timer = threading.Timer(seconds + _LATE_SECONDS * bool(loops.saved), warn)
+    timer.daemon, invocation.on_start = True, start
     try:
-        return path.stat().st_mtime
-    except OSError:
-        return 0.0
-
-
-def _installation() -> str:
-    return software_key()[:_NAME_BYTES]
+        yield
+    finally:
+        timer.cancel()
+        if began and time.monotonic() - began[0] >= timer.interval:  # Its thread may not have had its turn.
+            warn()

@@ -17,11 +17,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from anfray.boundary.checks import Invalid
 from anfray.ir.types import DTYPES
 from anfray.runtime.wire import Box, Wire
 
 MAGIC = b"anfray checkpoint\n"
-VERSION = 2  # Version 1 differs only in the tags of its values.
+VERSION = 2  # Version 1 has other tags for its values, and holds the state of compiled code.
 HEADER = struct.Struct("<I32sQQ")  # Version, the call's identity, bytes of body, bytes of payload.
 SUFFIX = ".checkpoint"
 _SEAL = hashlib.sha256().digest_size
@@ -90,9 +91,25 @@ def read(file: BinaryIO, identity: bytes | None = None) -> Any:
     seal.update(payload.data)
     if seal.digest() != file.read(_SEAL):
         raise Unusable("its checksum is wrong")
-    try:
+    with as_unusable():
         return _WIRES[version]().unpack(body, payload)[0]
-    except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+
+
+@contextlib.contextmanager
+def as_unusable() -> Iterator[None]:
+    """Around making values from a file's content."""
+    try:
+        yield
+    except (
+        Invalid,
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ImportError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise Unusable(f"it is malformed: {error}") from None
 
 

@@ -15,12 +15,12 @@ from anfray.boundary.reconstruct import Invoke, everything_in
 from anfray.ir.operation import Role
 from anfray.ops.exchange import PeerStopped
 from anfray.runtime.arrays import HeldArray, Holding
-from anfray.runtime.calls.messages import End, Paused, Request, Result, Returned, Send, Start, Stored
+from anfray.runtime.calls.messages import End, Request, Result, Returned, Send, Start, Stored
 from anfray.runtime.calls.transit import array_bytes
 from anfray.runtime.calls.transport import Driver, Line, Order, Residence, Transport, uses_device_memory
 from anfray.runtime.cluster.actors import Actor, Lost, answer
 from anfray.runtime.cluster.backups import Backup, Copy, Outcome, Record, record_call
-from anfray.runtime.cluster.network.protocol import Action, GoOn, Open, Raised, Refused, Remarked, Sync, Synced, Trouble
+from anfray.runtime.cluster.network.protocol import Action, Open, Raised, Refused, Remarked, Sync, Synced, Trouble
 from anfray.runtime.cluster.remote_arrays import RemoteArray
 from anfray.runtime.cluster.residents import RemoteHolding, Residents
 from anfray.runtime.cluster.teams import LentMesh, Teams
@@ -107,10 +107,11 @@ class RayLine(Line):
         with self._connections.lock:
             self._connections.send(peer, *messages)
 
-    def ask(self, requests: Mapping[int, Request]) -> dict[int, Any]:
+    def ask(self, requests: Mapping[int, Request]) -> None:
         self._connections.hand_back()
         pending = {peer: self._devices[peer].ask("answer", request) for peer, request in requests.items()}
-        return {peer: answer(self._devices[peer], each, self._check) for peer, each in pending.items()}
+        for peer, each in pending.items():
+            answer(self._devices[peer], each, self._check)
 
     def run(self, start: Start, driver: Driver) -> Returned:
         arrays = (each for each in self._order.invocation.inputs if hasattr(each, "nbytes") and each.ndim)
@@ -133,8 +134,6 @@ class RayLine(Line):
                     self._perform(peer, self._order.actions.remarks, message.remark)
                 case Sync() if self._host_error is None:
                     self.send(peer, Synced(self.call))
-                case Paused():
-                    self.send(peer, GoOn(self.call, driver.save(message)))
                 case Raised():
                     actor = self._devices.get(message.peer, self._coordinator)
                     raise self._fault(actor)

@@ -39,7 +39,7 @@ RETRIES = 5  # Of one call, counted from its latest checkpoint.
 
 
 class RayTransport(Transport):
-    name, is_in_process = "ray", False
+    is_in_process = False
 
     def __init__(self, setup: Setup, address: str) -> None:
         super().__init__(setup)
@@ -106,23 +106,23 @@ class RayTransport(Transport):
                 self._router.programs[program.key] = program
                 self.emit(Loaded(program.name, time.perf_counter() - began, hits, misses))
 
-    def persist(self, attempt: Callable[[], T], progress: Callable[[], int] = int) -> T:
+    def persist(self, attempt: Callable[[], T]) -> T:
         if threading.current_thread() is threading.main_thread():  # Where KeyboardInterrupt could cut a frame.
             self.check_open()
             future: Future[T] = Future()
-            self._threads.start(partial(settle, future, partial(self.persist, attempt, progress)))
+            self._threads.start(partial(settle, future, partial(self.persist, attempt)))
             try:
                 return future.result()
             finally:
                 del future  # Or an exception would keep itself alive, through this frame.
-        retries, reached, actors = 0, progress(), self._router.actors
+        retries, actors = 0, self._router.actors
         lost_before: list[Actor] = []
         while True:
             self.check_open()
             try:
                 return attempt()
             except Lost as loss:
-                retries, reached = retries + 1 if progress() == reached else 1, progress()
+                retries += 1
                 self.check_open()
                 # Once, another program may have taken the memory. More tries would only endanger it again.
                 if retries > 1 and (starved := actors.killed_for_memory(lost_before)):

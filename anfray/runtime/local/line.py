@@ -22,7 +22,7 @@ from anfray.api.targets import Target
 from anfray.backends.device import Context, Runner
 from anfray.runtime.arrays import HeldArray
 from anfray.runtime.calls.device_values import Arrived, DeviceValues
-from anfray.runtime.calls.messages import DRIVER, End, Paused, PeerId, Request, Restore, Result, Returned, Send, Start
+from anfray.runtime.calls.messages import DRIVER, End, PeerId, Request, Result, Returned, Send, Start
 from anfray.runtime.calls.transit import OnDevice, is_cupy
 from anfray.runtime.calls.transport import Driver, Line, Order, Residence, Transport
 from anfray.runtime.events import Moved
@@ -76,14 +76,13 @@ class LocalLine(Line):
         self._values: dict[Memory, DeviceValues] = {}
         self._driver: Driver | None = None
         self._turn: Turns | None = None  # Where this call has one. It is kept until another device is needed.
-        # Nothing is ever tried again here, so only checkpoints need the actions counted.
-        actions = order.actions if order.checkpoints else order.invocation.host
-        self._context = Context(actions, order.depth_limit, order.cancellation.flag)
+        # Nothing is ever tried again here, so the actions need not be counted.
+        self._context = Context(order.invocation.host, order.depth_limit, order.cancellation.flag)
         self._cancellation, self._meshes = order.cancellation, meshes
         self._mesh: Mesh | None = None
         self._batch: Batch | None = None
         self._put_off = 0
-        self._has_put_off, self._may_put_off = False, True
+        self._has_put_off = False
 
     def can_use(self, value: Any, home: Target | None) -> bool:
         residence = self.residence(value._holding if isinstance(value, HeldArray) else value)
@@ -123,12 +122,9 @@ class LocalLine(Line):
         self._emit(Moved(source.name, destination.name, 1, array.nbytes))
         return Arrived(array)
 
-    def ask(self, requests: Mapping[Memory, Request]) -> dict[Memory, Any]:
-        answers = {memory: self._values[memory].answer(request) for memory, request in requests.items()}
+    def ask(self, requests: Mapping[Memory, Request]) -> None:
         for memory, request in requests.items():
-            if isinstance(request, Restore):
-                self._values[memory].by_number.update(answers[memory])
-        return answers
+            self._values[memory].answer(request)
 
     def run(self, start: Start, driver: Driver) -> Returned:
         self._driver = driver
@@ -137,7 +133,7 @@ class LocalLine(Line):
         if self._program.direct:
             outputs = self.external(self._program.segments[0], inputs)
         else:
-            machine = self._machine(start, inputs, driver)
+            machine = Run(self._program, inputs, self, start.depth_limit)
             with self._loaded.instructions.counting(machine):
                 outputs = self._execute(machine)
         sources: dict[int, PeerId] = {}
@@ -167,33 +163,6 @@ class LocalLine(Line):
 
         return number_of
 
-    def _machine(self, start: Start, inputs: list[Any], driver: Driver) -> Run:
-        if start.save_after is None:
-            return Run(self._program, inputs, self, start.depth_limit)
-        from anfray.runtime.checkpoints.machine import PausingRun
-
-        self._may_put_off = False
-        due = time.monotonic() + start.save_after
-
-        def save_if_due(run: PausingRun, segment: Segment, taken: list[Any]) -> None:
-            nonlocal due
-            if time.monotonic() >= due:
-                sources: dict[int, PeerId] = {}
-                machine = run.describe(self._numbering(sources, {id(item): n for n, item in enumerate(inputs)}))
-                interval = driver.save(Paused(0, machine, sources))
-                due = time.monotonic() + interval
-                self._take_back(sources)
-
-        run = PausingRun(self._program, inputs, self, start.depth_limit, save_if_due)
-        if start.resume is not None:
-            run.resume(start.resume[0], dict(enumerate(inputs)) | self._take_back(start.resume[1]))
-        return run
-
-    def _take_back(self, sources: Mapping[int, PeerId]) -> dict[int, Any]:
-        """Numbered values as the VM holds them. Left with their peers, they would outlive their last use."""
-        made = {number: memory for number, memory in sources.items() if memory is not DRIVER}
-        return {number: _held(memory, self._values[memory].by_number.pop(number)) for number, memory in made.items()}
-
     def end(self, outputs: Mapping[int, PeerId] | None, commit: bool) -> dict[Memory, Result]:
         try:
             if outputs is None and commit:
@@ -221,7 +190,7 @@ class LocalLine(Line):
 
     def external(self, segment: Segment, inputs: list[Any]) -> Sequence[Any]:
         seconds = self._loaded.seconds
-        is_long = seconds is not None and seconds[segment.number] > _LONG_SECONDS and self._may_put_off
+        is_long = seconds is not None and seconds[segment.number] > _LONG_SECONDS
         if self._batch is not None and not self._batch.admits(segment):
             self.finish()
         if self._batch is None and not is_long and segment.team is None:

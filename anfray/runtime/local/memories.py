@@ -38,10 +38,6 @@ class CallersArray(NamedTuple):
     peer: Memory
     key: Any
 
-    def store(self, array: Array) -> None:
-        if self.key.flags.writeable:
-            self.key[...] = array
-
 
 class LocalHolding(Holding):
     """It is its own `Residence`."""

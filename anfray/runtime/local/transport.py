@@ -44,7 +44,7 @@ def _compiled(program: Program, devices: Mapping[Target, Device]) -> list[Runner
 
 
 class LocalTransport(Transport):
-    name, is_in_process = "local", True
+    is_in_process = True
 
     def __init__(self, setup: Setup, *, takes_turns: bool = True) -> None:
         super().__init__(setup)

@@ -2,8 +2,6 @@
 
 import contextlib
 import io
-import itertools
-import math
 import os
 import shutil
 import signal
@@ -14,11 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from generated import oracle
-from generated.sampling import draw_programs
 
 import anfray as af
-from anfray.runtime.checkpoints import call, files
+from anfray.runtime.checkpoints import files, keeper
 from calls.support import DEVICES, Output, floats
 
 STEPS = 6
@@ -78,9 +74,9 @@ def saving(request, tmp_path_factory):
 
 @pytest.fixture
 def folder(saving, monkeypatch):
-    """It is empty, and calls are saved there before every External."""
-    monkeypatch.setattr(call, "INTERVAL_SECONDS", 0)
-    monkeypatch.setattr(call, "WORK_PER_SAVE", 0)
+    """It is empty, and calls are saved there after every trip."""
+    monkeypatch.setattr(keeper, "INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(keeper, "WORK_PER_SAVE", 0)
     empty(saving)
     return saving
 
@@ -99,14 +95,14 @@ def cut_short(folder, at=3, **inputs):
     return path
 
 
-@pytest.mark.parametrize("at", [0, 3, STEPS - 1])
+@pytest.mark.parametrize("at", [1, STEPS - 1])
 def test_the_same_call_goes_on_where_it_was_cut_and_deletes_its_checkpoint(folder, at):
     cut_short(folder, at)
     assert attempt(compiled) == (list(range(at, STEPS)), attempt(wander)[1])
     assert not list(folder.iterdir())
 
 
-def test_a_checkpoint_of_an_earlier_compiler_is_kept_and_the_call_starts_over(folder, request, caplog):
+def test_a_checkpoint_of_version_1_is_kept_and_the_call_starts_over(folder, request, caplog):
     transport = "on_ray" if request.node.callspec.params["saving"] else "in_process"
     shutil.copytree(KEPT / "version1" / transport, folder, dirs_exist_ok=True)
     (path,) = folder.iterdir()
@@ -118,7 +114,7 @@ def test_a_checkpoint_of_an_earlier_compiler_is_kept_and_the_call_starts_over(fo
     assert list(folder.iterdir()) == [path] and path.read_bytes() == before
 
 
-def assert_holds_wander_at_step_3(path):
+def assert_version_1_holds_wander_at_step_3(path):
     """It was saved after that step's work, and before its print."""
     x, weight, rng = floats(4, 3), floats(3), np.random.default_rng(0)
     fresh, y, trail = wander(x, weight, rng, 4)
@@ -139,11 +135,40 @@ def assert_holds_wander_at_step_3(path):
 @pytest.mark.parametrize("transport", ["in_process", "on_ray"])
 def test_a_checkpoint_of_version_1_opens_whole(transport):
     """Never replace a kept file: if this fails, so do users' checkpoints."""
-    assert_holds_wander_at_step_3(*(KEPT / "version1" / transport).iterdir())
+    assert_version_1_holds_wander_at_step_3(*(KEPT / "version1" / transport).iterdir())
+
+
+def assert_holds_wander_before_step_3(path):
+    x, weight, rng = floats(4, 3), floats(3), np.random.default_rng(0)
+    fresh, y, trail = wander(x, weight, rng, 3)
+    saved = af.read_checkpoint(path)
+    found, inputs = saved["variables"], saved["inputs"]
+    assert (saved["function"], saved["callers"]) == ("wander", []) and found["#5"] == 3
+    assert np.array_equal(inputs["x"], x) and np.array_equal(inputs["weight"], weight)
+    assert [x["state"] for name, x in inputs.items() if name.startswith("rng")] == [rng.bit_generator.state]
+    assert np.array_equal(found["fresh"], fresh) and found["fresh"].strides == fresh.strides
+    assert np.array_equal(found["row"], fresh[1]) and np.shares_memory(found["row"], found["fresh"])
+    assert np.array_equal(found["y"], y) and np.array_equal(found["trail"], trail)
+    assert found["tail"] == (0, "<f4", 24, (2, 3), (12, 4))
 
 
 def test_a_new_checkpoint_opens_whole(folder):
-    assert_holds_wander_at_step_3(cut_short(folder, 3))
+    assert_holds_wander_before_step_3(cut_short(folder, 3))
+
+
+def test_a_kept_checkpoint_of_version_2_opens_and_resumes(folder):
+    """Never replace it, nor change `wander`: if this fails, users' checkpoints do not outlive an upgrade."""
+    shutil.copytree(KEPT / "version2" / "compiled", folder, dirs_exist_ok=True)
+    assert_holds_wander_before_step_3(*folder.iterdir())
+    assert attempt(compiled) == ([3, 4, 5], attempt(wander)[1])
+
+
+def test_other_options_and_earlier_calls_do_not_matter(folder):
+    cut_short(folder, 3)
+    other = af.jit(wander, sink=False, backend="reference")
+    with contextlib.redirect_stdout(io.StringIO()):
+        other(floats(5, 3), af.Parameter(floats(3)), np.random.default_rng(0), 1)
+    assert attempt(other) == ([3, 4, 5], attempt(wander)[1])
 
 
 def test_a_damaged_file_is_not_opened(tmp_path):
@@ -171,7 +196,7 @@ def test_a_call_with_other_inputs_leaves_a_checkpoint_alone(folder, other):
 def test_a_foreign_checkpoint_under_the_right_name_is_not_used(folder, caplog, theirs):
     mine = cut_short(folder, 1)
     with pytest.raises(Cut):
-        attempt(compiled, 1, seed=1) if theirs == "inputs" else attempt(af.jit(wander, sink=False, target="CPU:1"), 1)
+        attempt(compiled, 1, seed=1) if theirs == "inputs" else attempt(af.jit(partial(wander)), 1)
     (foreign,) = set(folder.iterdir()) - {mine}
     foreign.replace(mine)
     assert attempt(compiled) == attempt(wander)
@@ -206,40 +231,6 @@ def test_a_save_that_fails_keeps_the_one_before_and_the_call_goes_on(folder, mon
     assert attempt(compiled) == ([2, 3, 4, 5], attempt(wander)[1])
 
 
-@pytest.mark.parametrize(("backend", "count"), [("reference", 8), ("native", 3)])
-def test_generated_programs_agree_with_cpython_when_cut_again_and_again(folder, monkeypatch, backend, count):
-    save, observe, saves, resumed = call.Checkpoints.save, oracle.observe, itertools.count(), []
-
-    def save_and_cut(checkpoints, capture):
-        interval = save(checkpoints, capture)
-        if next(saves) in (2, 4, 6, 11, 19, 40):
-            raise Cut
-        return interval if checkpoints.saves < 25 else math.inf
-
-    def until_done(function, arrays, *args):
-        nonlocal saves
-        saves, owners = itertools.count(), [array if array.base is None else array.base for array in arrays]
-        as_given = [owner.copy() for owner in owners]
-        empty(folder)
-        while True:
-            with contextlib.suppress(Cut):
-                return function(*args)
-            resumed.append(function)
-            for owner, elements in zip(owners, as_given, strict=True):
-                owner[...] = elements
-
-    def observe_with_cuts(function, args, global_arrays):
-        return observe(partial(until_done, function, oracle.arrays_in([args, global_arrays])), args, global_arrays)
-
-    programs = list(draw_programs(count, f"checkpoints {backend}", ["CPU:0", "CPU:1", "Ascend"]))
-    monkeypatch.setattr(call.Checkpoints, "save", save_and_cut)
-    monkeypatch.setattr(oracle, "observe", observe_with_cuts)
-    for tree, expected in programs:
-        found = oracle.check(tree, expected, backend, [oracle.Variant(False, "constant")])
-        assert found is None, oracle.report(tree, found)
-    assert len(resumed) > count
-
-
 def test_no_cut_or_changed_byte_goes_unnoticed():
     file, identity = io.BytesIO(), bytes(range(32))
     files.write(file, identity, {"values": [floats(2, 3), 7]})
@@ -254,10 +245,10 @@ def test_no_cut_or_changed_byte_goes_unnoticed():
 KILLED = """
 import os, signal, sys
 import anfray as af
-from anfray.runtime.checkpoints import call
+from anfray.runtime.checkpoints import keeper
 from calls.test_checkpoints import DEVICES, attempt, compiled
 
-call.INTERVAL_SECONDS = call.WORK_PER_SAVE = 0
+keeper.INTERVAL_SECONDS = keeper.WORK_PER_SAVE = 0
 with af.Runtime(DEVICES, ray=None, checkpoints=sys.argv[1]):
     attempt(compiled, 4, lambda: os.kill(os.getpid(), signal.SIGKILL))
 """

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import anfray as af
-from anfray.runtime.checkpoints import call
+from anfray.runtime.checkpoints import keeper
 from calls.support import DEVICES, Output
 
 
@@ -155,14 +155,14 @@ def test_only_the_entries_that_the_call_changed_are_written_back(cluster):
 
 @pytest.mark.parametrize("ray", [None, "local"], ids=["in process", "on Ray"])
 def test_a_call_goes_on_from_a_checkpoint(request, monkeypatch, tmp_path, ray):
-    def work(table, seen, counts, groups, events):
+    def work(table, seen, counts, groups, events, steps):
         own, waiting = {}, deque()
         for i in range(6):
             own[i % 4] = Event(0.5 * i, len(waiting))
-            waiting.append(own[i % 4])
-            events.append(waiting[0])
+            waiting.append(Event(1.5 * i, len(own)))
+            events.append(Event(2.5 * i, waiting[0].count))
             events[0].count += 1
-        return tables(table, seen, counts, groups, 6), own, waiting
+        return tables(table, seen, counts, groups, steps), own, waiting
 
     def cut():
         raise Cut
@@ -170,16 +170,16 @@ def test_a_call_goes_on_from_a_checkpoint(request, monkeypatch, tmp_path, ray):
     def attempt(function, cut_at=None):
         args = {(i, 0): 1.0 for i in range(100)}, {2, 4}, Counter(), defaultdict(list), [Event(1.0, 0)]
         with contextlib.redirect_stdout(Output(cut_at, cut)) as output:
-            result = function(*args)
-        return output.getvalue().split(), repr((result, args)), args[4][1] is result[2][0]
+            result = function(*args, 6)
+        return output.getvalue().split(), repr((result, args))
 
     if ray:
         request.getfixturevalue("cluster")
-    monkeypatch.setattr(call, "INTERVAL_SECONDS", 0)
-    monkeypatch.setattr(call, "WORK_PER_SAVE", 0)
+    monkeypatch.setattr(keeper, "INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(keeper, "WORK_PER_SAVE", 0)
     with af.Runtime(DEVICES, ray=ray, checkpoints=tmp_path):
-        compiled = af.jit(work, strict=True, sink=False)
+        compiled = af.jit(work, strict=True)
         with pytest.raises(Cut):
             attempt(compiled, 3)
-        assert Counter(range(4)).keys() >= af.read_checkpoint(*tmp_path.iterdir())["inputs"][2].keys()
+        assert Counter(range(4)).keys() >= af.read_checkpoint(*tmp_path.iterdir())["inputs"]["counts"].keys()
         assert attempt(compiled) == (["3", "4", "5"], *attempt(work)[1:])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import anfray as af
-from anfray.runtime.checkpoints import call
+from anfray.runtime.checkpoints import keeper
 from calls.support import DEVICES, Output
 
 
@@ -54,8 +54,8 @@ def test_states_come_back_from_devices(rt):
 def test_a_resumed_call_goes_on_with_the_same_streams(ray, request, tmp_path, monkeypatch):
     if ray:
         request.getfixturevalue("cluster")
-    monkeypatch.setattr(call, "INTERVAL_SECONDS", 0)
-    monkeypatch.setattr(call, "WORK_PER_SAVE", 0)
+    monkeypatch.setattr(keeper, "INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(keeper, "WORK_PER_SAVE", 0)
     with af.Runtime(DEVICES, ray=ray, checkpoints=tmp_path):
         for step in (2, 3):
             with pytest.raises(Cut):

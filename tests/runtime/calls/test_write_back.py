@@ -8,7 +8,7 @@ from faults.nodes import kill
 
 import anfray as af
 from anfray.runtime.calls.changes import write_changes
-from anfray.runtime.checkpoints import call
+from anfray.runtime.checkpoints import keeper
 from calls.support import DEVICES, Output, floats
 
 
@@ -102,8 +102,8 @@ def test_a_generator_that_the_call_leaves_alone_is_not_set_back(rt):
 
 @pytest.fixture
 def always_saving(monkeypatch):
-    monkeypatch.setattr(call, "INTERVAL_SECONDS", 0)
-    monkeypatch.setattr(call, "WORK_PER_SAVE", 0)
+    monkeypatch.setattr(keeper, "INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(keeper, "WORK_PER_SAVE", 0)
 
 
 @pytest.mark.parametrize("saves", [False, True], ids=["from the start", "from a checkpoint"])
@@ -141,8 +141,8 @@ def test_a_resumed_call_keeps_identities_and_erases_nothing(request, always_savi
     with af.Runtime(DEVICES[:2], ray=ray, checkpoints=tmp_path):
         with pytest.raises(ZeroDivisionError):
             run(compiled := af.jit(walk, strict=True), 3, lambda *_: 1 / 0)
-        saved = af.read_checkpoint(*tmp_path.iterdir())["inputs"]
-        assert saved[0][0] is saved[0][2] and saved[1][0][0] == 4 and saved[2].bit_generator is saved[3].bit_generator
+        saved = af.read_checkpoint(*tmp_path.iterdir())["variables"]
+        assert saved["frames"][0][0] == 3 and saved["frames"][1] is saved["frames"][-1]
         assert run(compiled, 4, write) == (["3", "4", "5"], run(walk, 4, write)[1])
 
 

@@ -234,5 +234,5 @@ def test_a_dead_driver_leaves_no_actor_and_a_new_one_resumes_its_call(nodes, run
         lines, _, bits = outcome(Training(mine), work, {150: partial(kill, mine, "CPU:1")})
     all_lines, _, right_bits = outcome(Training(), work)
     assert bits == right_bits and 200 <= len(lines) < 300 and lines == all_lines[-len(lines) :]
-    assert sum(isinstance(event, Resumed) for event in events) == 2  # After the dead driver, and after the dead device.
+    assert sum(isinstance(event, Resumed) for event in events) == 1
     assert not list(tmp_path.iterdir())

@@ -38,13 +38,6 @@ class Refused(NamedTuple):
     call: int
 
 
-class GoOn(NamedTuple):
-    """The answer to Paused."""
-
-    call: int
-    save_after: float
-
-
 # From the coordinator to a device. RunSegment and Free take effect in order, and all else at once.
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
@@ -11,9 +10,8 @@ from typing import Any
 
 from anfray.api.errors import Fault, Location
 from anfray.ir.compiling import compiling
-from anfray.runtime.calls.messages import DRIVER, End, Paused, Returned, Start
-from anfray.runtime.checkpoints.machine import PausingRun
-from anfray.runtime.cluster.network.protocol import Failed, GoOn, Passed, Raised, Report, Unload, Value
+from anfray.runtime.calls.messages import DRIVER, End, Returned, Start
+from anfray.runtime.cluster.network.protocol import Failed, Passed, Raised, Report, Unload, Value
 from anfray.runtime.cluster.roles.peer import Peer
 from anfray.runtime.cluster.roles.schedule import Failure, Handle, Schedule
 from anfray.runtime.tally import InstructionTally
@@ -21,7 +19,6 @@ from anfray.vm.machine import Run
 from anfray.vm.program import Program, Segment
 
 _POLLS_PER_FLUSH = 256  # So that Externals are not held up by a long stretch of the VM's own scalar work.
-_QUICK_SECONDS = 0.01
 
 
 class _DeviceFailed(BaseException):
@@ -55,8 +52,6 @@ class Coordinator(Peer):
             call.schedule.passed(peer, message.external)
         elif isinstance(message, Failed):
             call.schedule.failed(peer, message.external, message.team)
-        elif isinstance(message, GoOn) and isinstance(call, _SavingCall):
-            call.due = time.monotonic() + message.save_after
         elif isinstance(message, End):
             self._calls.pop(message.call).ended = True
             self.faults.pop(message.call, None)
@@ -66,8 +61,7 @@ class Coordinator(Peer):
         if isinstance(message, Start):
             program = self._programs[message.program]
             schedule = Schedule(message.call, self.me, program, message.peers, message.largest_input)
-            kind = _Call if message.save_after is None else _SavingCall
-            call = self._calls[message.call] = kind(self, message, schedule)
+            call = self._calls[message.call] = _Call(self, message, schedule)
             self.threads.start(lambda: call.run(program))
 
 
@@ -88,7 +82,7 @@ class _Call:
         fault = None
         try:
             try:
-                run = self._machine(program, values, self._start.depth_limit)
+                run = Run(program, values, self, self._start.depth_limit)
                 with self._coordinator.instructions.counting(run):
                     outputs = run.execute()
             except CancelledError:
@@ -108,9 +102,6 @@ class _Call:
             pass
         finally:
             self._connections.hand_back()
-
-    def _machine(self, program: Program, inputs: list[Any], depth_limit: int) -> Run:
-        return Run(program, inputs, self, depth_limit)
 
     def _report(self, message: tuple[Any, ...], fault: Fault | None = None) -> None:
         with self._connections.lock:
@@ -175,54 +166,3 @@ class _Call:
             with self._connections.lock:
                 self._flush()
         self._check()
-
-
-class _SavingCall(_Call):
-    """A call with checkpoints. The VM can only be saved where it is, so it must not run far ahead of the devices.
-
-    Before an External it waits for those that it depends on, unless their segments have proved quick.
-    """
-
-    def __init__(self, coordinator: Coordinator, start: Start, schedule: Schedule) -> None:
-        super().__init__(coordinator, start, schedule)
-        self.due: float | None = time.monotonic() + (start.save_after or 0)  # None while the driver saves.
-        self._quick: set[int] = set()
-        # By peer: its latest segment if that may be slow, and since when.
-        self._slow: dict[int, tuple[int, float]] = {}
-
-    def _machine(self, program: Program, inputs: list[Any], depth_limit: int) -> Run:
-        run = PausingRun(program, inputs, self, depth_limit, self._pause)
-        if self._start.resume is not None:
-            state, sources = self._start.resume
-            restored = {number: self.schedule.restored(number, peer) for number, peer in sources.items()}
-            run.resume(state, dict(enumerate(inputs)) | restored)
-        return run
-
-    def external(self, segment: Segment, inputs: list[Any]) -> Sequence[Any]:
-        outputs = super().external(segment, inputs)
-        if segment.number not in self._quick:
-            self._slow[self.schedule.peer_of(segment)] = segment.number, time.monotonic()
-        return outputs
-
-    def _pause(self, run: PausingRun, segment: Segment, inputs: list[Any]) -> None:
-        if self._slow:
-            needed = {self.schedule.peer_of(segment), *(value.source for value in inputs if type(value) is Handle)}
-            for peer in needed & self._slow.keys():
-                earlier, since = self._slow.pop(peer)
-                self._wait(partial(self.schedule.reached, self.schedule.mark([peer])))
-                if time.monotonic() - since < _QUICK_SECONDS:
-                    self._quick.add(earlier)
-        if self.due is not None and time.monotonic() >= self.due:
-            self._save(run)
-
-    def _save(self, run: PausingRun) -> None:
-        sources: dict[int, int] = {}
-
-        def number_of(value: Handle) -> int:
-            sources[value.number] = value.source
-            return value.number
-
-        self.finish()
-        self.due, self._quick, self._slow = None, set(), {}
-        self._report(Paused(self._number, run.describe(number_of), sources))
-        self._wait(lambda: self.due is not None)

@@ -87,14 +87,6 @@ class Schedule:
         """The driver supplies inputs, and they stay until the call ends."""
         return Handle(number, DRIVER, holders, Route(0), None)
 
-    def restored(self, number: int, peer: int) -> Handle:
-        """A value that a device has been given from a checkpoint."""
-        self._values = max(self._values, number + 1)
-        return Handle(number, peer, [peer], Route(self._largest_input), self._dropped)
-
-    def peer_of(self, segment: Segment) -> int:
-        return (self._places.get(segment.number) or self._place(segment)).peer
-
     def dispatch(self, segment: Segment, inputs: Sequence[Any]) -> list[Handle]:
         peer, weight, routes = self._places.get(segment.number) or self._place(segment)
         self._free_dropped()

@@ -14,7 +14,7 @@ from anfray.backends.cache import LOOKUPS
 from anfray.backends.device import Device
 from anfray.ir.compiling import compiling
 from anfray.runtime.arrays import owned
-from anfray.runtime.calls.messages import DRIVER, Bind, End, Request, Restore
+from anfray.runtime.calls.messages import DRIVER, Bind, End, Request
 from anfray.runtime.cluster.network.handshake import Address
 from anfray.runtime.cluster.network.protocol import (
     Answer,
@@ -106,14 +106,8 @@ class Worker(Peer):
             self._map_host = self._map_host or MapHost(self._spec, self._tally)
         return getattr(self._map_host, method)(*args)
 
-    def answer(self, request: Request) -> Any:
-        call = self._call_with(request.call, request.needs)
-        answer = call.values.answer(request)
-        if not isinstance(request, Restore):
-            return answer
-        with self.connections.lock:
-            call.by_number.update(answer)
-        return None
+    def answer(self, request: Request) -> None:
+        self._call_with(request.call, request.needs).values.answer(request)
 
     def _call_with(self, number: int, values: Iterable[int]) -> DeviceCall:
         """A request through Ray may overtake what it needs on the links."""
