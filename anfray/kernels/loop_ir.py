@@ -236,6 +236,20 @@ class Reduce:
 
 
 @dataclass(eq=False, slots=True)
+class Tally:
+    """Adds `value` to an entry of a table, in a kernel of one axis. A backend may lack tallies.
+
+    Each run of `1 << shift` positions, which is at least 256, has a table of its own, so runs are independent.
+    """
+
+    pointer: Value  # To the first table.
+    offset: Value  # Of the entry in its table, in bytes.
+    value: Value
+    shift: Value
+    pitch: Value  # The bytes from one table to the next.
+
+
+@dataclass(eq=False, slots=True)
 class Break:
     """If the condition holds, `reports` take their values, and the totals of its Fold are arbitrary at any position."""
 
@@ -267,7 +281,7 @@ class Fold:
     trips: Value  # About how many there are at all positions together.
 
 
-Element: TypeAlias = Compute | Read | Write | Position | Gather | Reduce | Fold
+Element: TypeAlias = Compute | Read | Write | Position | Gather | Reduce | Tally | Fold
 
 
 @dataclass(eq=False, slots=True)
@@ -294,6 +308,10 @@ class Kernel:
     extents: tuple[Value, ...]  # Parameters or constants. Any may be 0.
     sweeps: tuple[Sweep, ...]
     results: tuple[Value, ...]
+    # The first of two axes is the trips of a loop, which keep their order. A backend may lack such kernels.
+    in_order: bool = False
+    # Pointers to the real parts of complex numbers, and those to their imaginary parts. A backend may move both at once.
+    partners: dict[Value, Value] = field(default_factory=dict)
 
 
 @dataclass(eq=False, slots=True)

@@ -70,6 +70,7 @@ class Nest:
     location: Location
     sweeps: list[loop_ir.Sweep] = field(default_factory=lambda: [loop_ir.Sweep([])])
     touches: list[Touch] = field(default_factory=list)
+    in_order: bool = False
 
     def elements(self) -> Iterator[loop_ir.Element]:
         for sweep in self.sweeps:
@@ -125,6 +126,8 @@ def uses(item: Any) -> tuple[Value, ...]:
             return item.pointer, item.offset
         case loop_ir.Reduce():
             return (item.value,)
+        case loop_ir.Tally():
+            return item.pointer, item.offset, item.value, item.shift, item.pitch
         case loop_ir.Break():
             return item.condition, *(report.value for report in item.reports)
         case loop_ir.Fold():
@@ -163,7 +166,7 @@ def local_values(item: Any) -> tuple[Value, ...]:
 
 
 def written_pointer(item: Any) -> Value | None:
-    if isinstance(item, loop_ir.Store):
+    if isinstance(item, loop_ir.Store | loop_ir.Tally):
         return item.pointer
     if isinstance(item, loop_ir.Write):
         return item.access.pointer
@@ -196,8 +199,8 @@ def substitute(element: loop_ir.Element | loop_ir.Break, replace: Any) -> Any:
             return loop_ir.Reduce(replace(element.result), element.combine, replace(element.value), element.per_row)
         case loop_ir.Break():
             return loop_ir.Break(replace(element.condition), [substitute(each, replace) for each in element.reports])
-        case loop_ir.Fold():
-            return loop_ir.Fold(*(_substitute_in(getattr(element, each.name), replace) for each in fields(element)))
+        case loop_ir.Fold() | loop_ir.Tally():
+            return type(element)(*(_substitute_in(getattr(element, each.name), replace) for each in fields(element)))
     access = loop_ir.Access(replace(element.access.pointer), tuple(map(replace, element.access.strides)))
     if isinstance(element, loop_ir.Read):
         return loop_ir.Read(replace(element.result), access)

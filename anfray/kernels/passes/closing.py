@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from anfray.kernels import loop_ir
@@ -44,7 +45,7 @@ class Closing:
         accesses = [element.access for element in elements if isinstance(element, loop_ir.Read | loop_ir.Write)]
         positions = [element for element in elements if isinstance(element, loop_ir.Position)]
         has_rows = len(nest.sweeps) > 1 or bool(nest.sweeps[0].after)
-        for inner in range(len(nest.extents) - 1 - has_rows, 0, -1):
+        for inner in range(len(nest.extents) - 1 - has_rows, nest.in_order, -1):
             extents = nest.extents
             if any(position.axis in (inner - 1, inner) for position in positions) or not all(
                 self._factors(access.strides[inner - 1]) == self._factors(access.strides[inner], extents[inner])
@@ -57,6 +58,18 @@ class Closing:
                 access.strides = access.strides[: inner - 1] + access.strides[inner:]
             for position in positions:
                 position.axis -= position.axis > inner
+
+    def _partners(self, elements: list[loop_ir.Element]) -> dict[Value, Value]:
+        """The pointers of neighbouring accesses to floats that lie side by side, as a complex number's parts do."""
+        found = {}
+        for first, second in itertools.pairwise(elements):
+            if isinstance(first, loop_ir.Read | loop_ir.Write) and isinstance(second, type(first)):
+                kind = (first.result if isinstance(first, loop_ir.Read) else first.value).kind
+                real, imaginary = first.access.pointer, second.access.pointer
+                follows = kind in ("float32", "float64") and (real, self.b.int(kind.itemsize))
+                if self.b.facts.operands(imaginary, "offset") == follows and not isinstance(real, Const):
+                    found[real] = imaginary
+        return found
 
     def _launch(self, nest: Nest) -> loop_ir.Launch:
         elements = list(nest.elements())
@@ -74,7 +87,10 @@ class Closing:
                 parts += len(element.bounding), len(element.checking)
             return type(element), *details, parts, *(numbers.get(value, value) for value in values)
 
+        partners = self._partners(elements)
         key = (
+            nest.in_order,
+            tuple((numbers[real], numbers[imaginary]) for real, imaginary in partners.items()),
             tuple(value.kind for value in numbers),
             tuple(numbers.get(extent, extent) for extent in nest.extents),
             *((tuple(map(structure, part.body)), tuple(map(structure, part.after))) for part in nest.sweeps),
@@ -90,7 +106,8 @@ class Closing:
             )
             sweeps = tuple(loop_ir.Sweep(*both) for both in parts)
             parameters, extents, results = (tuple(map(copied, values)) for values in (args, nest.extents, nest.results))
-            self.kernels[key] = loop_ir.Kernel(parameters, extents, sweeps, results)
+            partners = {copied(real): copied(imaginary) for real, imaginary in partners.items()}
+            self.kernels[key] = loop_ir.Kernel(parameters, extents, sweeps, results, nest.in_order, partners)
         writes = (element for part in nest.sweeps for element in part.body if isinstance(element, loop_ir.Write))
         runs_to_end = any(self.b.buffers[each.access.pointer].memory.visible for each in writes if not each.combine)
         return loop_ir.Launch(self.kernels[key], tuple(args), nest.results, nest.location, runs_to_end)

@@ -7,22 +7,25 @@ strides along the row are unit, and a general loop for whatever that leaves.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 
-from anfray.backends.cpu.codegen import folds, reductions, scalars, strides
+from anfray.backends.cpu.codegen import folds, reductions, scalars
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue, StackSlot
 from anfray.backends.cpu.codegen.schedule import (
     ALIGNED_FROM,
     SHORT_ROW,
     KernelSchedule,
+    Tiling,
     Widths,
     known,
     operands,
     size_of,
     subject,
 )
+from anfray.backends.cpu.codegen.trips import Trip
 from anfray.backends.cpu.codegen.types import BOOL, I64, PTR, VOID, Type
 from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support.launches import Span
@@ -45,11 +48,11 @@ class RenderedKernel:
 def render_kernel(module: LlvmModule, schedule: KernelSchedule, in_pieces: bool) -> RenderedKernel:
     """Without `in_pieces`, the function takes no Spans, ignores its range and does everything."""
     f = module.function(module.fresh("kernel"), BOOL, [PTR, PTR, I64, I64], "noinline")
-    writer = _KernelWriter(f, schedule, in_pieces, schedule.widths, schedule.length)
+    writer = KernelWriter(f, schedule, in_pieces, schedule.widths, schedule.length)
     if schedule.may_have_short_rows:
         start, stop = writer.bounds[-1]
         with f.when(stop - start <= SHORT_ROW):
-            _KernelWriter(f, schedule, in_pieces, [Widths(1, 1)] * len(schedule.widths), SHORT_ROW).write()
+            KernelWriter(f, schedule, in_pieces, [Widths(1, 1)] * len(schedule.widths), SHORT_ROW).write()
     writer.write()
     merge = _render_merge(module, schedule) if in_pieces and schedule.kernel.results else None
     return RenderedKernel(schedule, f, merge, writer.allocates)
@@ -65,7 +68,7 @@ def _render_merge(module: LlvmModule, schedule: KernelSchedule) -> LlvmFunction:
     return f
 
 
-class _KernelWriter:
+class KernelWriter:
     def __init__(
         self, f: LlvmFunction, schedule: KernelSchedule, in_pieces: bool, widths: list[Widths], longest: int | None
     ) -> None:
@@ -101,7 +104,11 @@ class _KernelWriter:
             self._start_totals(sweep.body, widths.general, per_row=False)
             self._start_totals(sweep.after, 1, per_row=False)
         self._start_totals(list(reductions_in(schedule.folds)), 1, per_row=False)
+        if schedule.tiling is not None:
+            self._whole_tiles(schedule.tiling)
         with ExitStack() as loops:
+            if schedule.tiling is not None:
+                loops.enter_context(f.when(operator.lt(*self.bounds[-1])))
             self.position = [loops.enter_context(f.range(*bounds)) for bounds in self.bounds[:-1]]
             for number, sweep in enumerate(self.kernel.sweeps):
                 self._sweep(sweep, self.widths[number], schedule.borrowed[number])
@@ -111,6 +118,41 @@ class _KernelWriter:
         if block is not None:
             call(f, "anfray.give", VOID, block)
         f.ret(False)
+
+    def _whole_tiles(self, tiling: Tiling) -> None:
+        """Leaves the bounds at the ends of the rows that are too narrow for a tile."""
+        f, (start, stop), (top, bottom) = self.f, self.bounds[-1], self.bounds[tiling.axis]
+        (sweep,), lanes = self.kernel.sweeps, min(self.widths[0].main, tiling.width)
+        whole = start + ((stop - start) & -tiling.width)
+        with ExitStack() as loops:
+            others = (bounds for axis, bounds in enumerate(self.bounds[:-1]) if axis != tiling.axis)
+            self.position = [loops.enter_context(f.range(*bounds)) for bounds in others]
+            if tiling.height is not None:
+                top = loops.enter_context(f.range(top, bottom, tiling.height))
+                bottom = f.intrinsic("smin", top + tiling.height, bottom)
+            left = loops.enter_context(f.range(start, whole, tiling.width))
+            self.position.insert(tiling.axis, loops.enter_context(f.range(top, bottom)))
+            body = self._begin_row(sweep, exists=None)
+            self._place_rows(body)
+            with f.range(left, left + tiling.width, lanes) if lanes < tiling.width else nullcontext(left) as index:
+                Trip(self, index, lanes, None, True, {}).run(body, [])
+        self.bounds[-1] = whole, stop
+        self.widths = [Widths(lanes, lanes) if self.schedule.is_heavy else Widths(1, 1)]
+
+    def _begin_row(self, sweep: loop_ir.Sweep, exists: LlvmValue | None) -> list[loop_ir.Element]:
+        """Runs the elements that hold for the whole row, and returns the others, but for folds."""
+        body = []
+        for element in sweep.body:
+            if not self.schedule.varies(element):
+                self._once(element, exists)
+            elif not isinstance(element, loop_ir.Fold):
+                body.append(element)
+        return body
+
+    def _place_rows(self, body: list[loop_ir.Element]) -> None:
+        for element in body:
+            if isinstance(element, loop_ir.Read | loop_ir.Write):
+                self.rows[element.access] = self._row(element.access)
 
     def _reserve_scratch(self) -> LlvmValue | None:
         """Give each kept value a row, padded so that it needs no mask. Returns the block, if it is the pool's."""
@@ -151,7 +193,7 @@ class _KernelWriter:
 
     def _once(self, element: loop_ir.Element, exists: LlvmValue | None = None) -> None:
         """Run an element for the whole row. Unless the row `exists`, it must neither touch its memory nor trap."""
-        assert not isinstance(element, loop_ir.Fold)
+        assert not isinstance(element, loop_ir.Fold | loop_ir.Tally)
         f = self.f
         args = [self.scalar(operand) for operand in operands(element)]
         type_ = scalars.type_of_kind(subject(element).kind)
@@ -179,19 +221,14 @@ class _KernelWriter:
         start, stop = self.bounds[-1]
         self._start_totals(sweep.body, widths.general, per_row=True)
         body = [schedule.varying[value] for value in borrowed if value not in self.scratch]
-        exists = None if schedule.length else start < stop
-        for element in sweep.body:
-            if not schedule.varies(element):
-                self._once(element, exists)
-            elif not isinstance(element, loop_ir.Fold):
-                body.append(element)
+        body += self._begin_row(sweep, exists=None if schedule.length else start < stop)
         totals = {total: schedule.only_home(total) for fold in schedule.folds for total in fold.totals}
         stored = [loop_ir.Read(total, home.access) for total, home in totals.items() if home is not None]
         body = [*stored, *(element for element in body if element not in totals.values())]
+        self._place_rows(body)
         unit = None
         for element in body:
             if isinstance(element, loop_ir.Read | loop_ir.Write):
-                self.rows[element.access] = self._row(element.access)
                 stride = element.access.strides[-1]
                 if known(stride) is None:
                     matches = self.scalar(stride).eq(size_of(subject(element)))
@@ -199,8 +236,8 @@ class _KernelWriter:
         kept = [value for value in borrowed if value in self.scratch]
         loops = _RowLoops(self, body, kept + [total for total, home in totals.items() if home is None])
         with self._folds_ahead(start, stop, totals) as (start, stop):
-            if widths.main == 1:
-                loops.run(start, stop, 1, general=True, most=self.longest)
+            if widths.main == 1 or schedule.tiling:
+                loops.run(start, stop, widths.general, general=True, most=self.longest)
             elif widths.general > 1 and (anchor := schedule.anchor(body)) is not None:
                 loops.run_aligned(start, stop, widths, unit, anchor)
             else:
@@ -235,7 +272,7 @@ class _KernelWriter:
 class _RowLoops:
     """The loops of one sweep along one row."""
 
-    def __init__(self, writer: _KernelWriter, body: list[loop_ir.Element], kept: list[loop_ir.Value]) -> None:
+    def __init__(self, writer: KernelWriter, body: list[loop_ir.Element], kept: list[loop_ir.Value]) -> None:
         self.f = writer.f
         self.writer = writer
         self.body = body
@@ -296,7 +333,7 @@ class _RowLoops:
 
         def trip(index: LlvmValue) -> None:
             mask = self._mask(stop - index, lanes) if general and lanes > 1 else None
-            _Trip(self.writer, index, lanes, mask, general, partials).run(self.body, self.kept)
+            Trip(self.writer, index, lanes, mask, general, partials).run(self.body, self.kept)
 
         length = lanes if once else (stop - start).constant
         if length is not None and length <= (SHORT_ROW if lanes == 1 else lanes):
@@ -316,87 +353,3 @@ class _RowLoops:
         return f.lanes_of(narrow, range(lanes)) < f.intrinsic("smin", remaining, lanes).to(narrow)
 
 
-class _Trip:
-    """One vector's worth of positions."""
-
-    def __init__(
-        self,
-        writer: _KernelWriter,
-        index: LlvmValue,
-        lanes: int,
-        mask: LlvmValue | None,
-        general: bool,
-        partials: dict[loop_ir.Reduce, StackSlot],
-    ) -> None:
-        self.f = writer.f
-        self.writer = writer
-        self.index = index
-        self.lanes = lanes
-        self.mask = mask
-        self.general = general  # Otherwise the run-time strides are unit.
-        self.partials = partials
-        self.values: dict[loop_ir.Value, LlvmValue] = {}
-
-    def run(self, body: list[loop_ir.Element], kept: list[loop_ir.Value]) -> None:
-        f, scratch = self.f, self.writer.scratch
-        for value in kept:
-            self.values[value] = f.load(self._type(value), scratch[value] + self.index * size_of(value))
-        for element in body:
-            result = self._element(element)
-            if result is not None:
-                value = subject(element)
-                self.values[value] = result
-                if value in scratch:
-                    f.store(scratch[value] + self.index * size_of(value), result)
-
-    def _type(self, value: loop_ir.Value) -> Type:
-        return scalars.type_of_kind(value.kind).vector(self.lanes)
-
-    def _vector(self, value: loop_ir.Value) -> LlvmValue:
-        if value not in self.values:
-            self.values[value] = self.writer.scalar(value).splat(self.lanes)
-        return self.values[value]
-
-    def _element(self, element: loop_ir.Element) -> LlvmValue | None:
-        assert not isinstance(element, loop_ir.Fold)
-        f, mask = self.f, self.mask
-        args = [self._vector(operand) for operand in operands(element)]
-        type_ = self._type(subject(element))
-        if isinstance(element, loop_ir.Compute):
-            if element.result in self.writer.schedule.counted:
-                return args[0]
-            if mask is not None and element.op in ("quot", "rem") and args[1].constant is None:
-                args[1] = mask.select(args[1], 1)
-            return scalars.compute(f, element.op, args, type_.scalar)
-        if isinstance(element, loop_ir.Position):
-            return f.lanes_of(I64, range(self.lanes)) + self.index
-        if isinstance(element, loop_ir.Gather):
-            if (run := self.writer.schedule.as_run(element)) is None:
-                return f.load(type_, args[0] + args[1], mask)
-            pointer, first, stride = map(self.writer.scalar, (element.pointer, *run))
-            return strides.read(pointer + (first + self.index * stride), stride, type_, mask)
-        if isinstance(element, loop_ir.Read):
-            return self._read(element.access, type_)
-        if isinstance(element, loop_ir.Write):
-            value = args[0]
-            if element.combine is not None:
-                value = reductions.combined(element.combine, self._read(element.access, type_), value)
-            strides.write(*self._place(element.access, type_), value, mask)
-        elif element.value in self.writer.schedule.counted:
-            partial = self.partials[element]
-            partial.set(partial.get() + (args[0] if mask is None else args[0] & mask).count())
-        else:
-            partial = self.partials[element]
-            merged = reductions.combined(element.combine, args[0].to(partial.type), partial.get())
-            partial.set(merged if mask is None else mask.select(merged, partial.get()))
-        return None
-
-    def _place(self, access: loop_ir.Access, type_: Type) -> tuple[LlvmValue, LlvmValue]:
-        """The address of the first lane, and the stride."""
-        stride = self.writer.scalar(access.strides[-1])
-        if stride.constant is None and not self.general:
-            stride = stride.like(type_.size)
-        return self.writer.rows[access] + self.index * stride, stride
-
-    def _read(self, access: loop_ir.Access, type_: Type) -> LlvmValue:
-        return strides.read(*self._place(access, type_), type_, self.mask)

@@ -417,7 +417,10 @@ class _FunctionWriter:
             if is_large:
                 merge = f.const(PTR, 0) if rendered.merge is None else f.symbol(rendered.merge.name)
                 code = f.symbol(rendered.function.name), merge, arguments, spans, results, WORD * len(launch.results)
-                pieces = extent, schedule.grain, work, f.const(BOOL, not launch.runs_to_end)
+                grain = f.const(I64, schedule.grain)
+                for tally in schedule.tallies:
+                    grain = f.intrinsic("smax", grain, f.const(I64, 1) << self._get(args.get(tally.shift, tally.shift)))
+                pieces = extent, grain, work, f.const(BOOL, not launch.runs_to_end)
                 status = call(f, "anfray.launch", I32, self.state, *code, *pieces)
                 failed = status.eq(OUT_OF_MEMORY)
             else:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from anfray.backends.cpu import host, math
 from anfray.backends.cpu.codegen import scalars
@@ -16,6 +18,8 @@ CYCLES_FOR_A_TRIP = 2  # Of a fold, and to start one.
 _MAX_LANES = 64
 _FEW_ELEMENTS = 8
 _CUT_FROM = 256  # A shorter axis of constant length keeps its constant bounds.
+_CACHE_LINE = 64
+_ROWS_IN_A_TILE = 32
 SHORT_ROW = 4  # Rows up to this long are scalar code: part of a vector is slow to store and then load.
 
 
@@ -29,6 +33,8 @@ def operands(element: loop_ir.Element) -> tuple[loop_ir.Value, ...]:
         return element.args
     if isinstance(element, loop_ir.Gather):
         return element.pointer, element.offset
+    if isinstance(element, loop_ir.Tally):
+        return element.offset, element.value
     return (element.value,) if isinstance(element, loop_ir.Write | loop_ir.Reduce) else ()
 
 
@@ -46,7 +52,7 @@ def _is_heavy(elements: Iterable[loop_ir.Element]) -> bool:
 
 def subject(element: loop_ir.Element) -> loop_ir.Value:
     """The value that it makes or writes."""
-    return element.value if isinstance(element, loop_ir.Write) else defines(element)[0]
+    return element.value if isinstance(element, loop_ir.Write | loop_ir.Tally) else defines(element)[0]
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,14 @@ class Widths:
 
     main: int  # Several registers' worth where that gives a reduction independent chains.
     general: int  # For the tail and for unusual strides. With more than one lane, the loop is masked.
+
+
+class Tiling(NamedTuple):
+    """For accesses that cross the rows in memory: a few positions of a row are taken down another axis at a time."""
+
+    axis: int
+    width: int  # Positions of the row.
+    height: int | None  # Positions of the other axis, if not all.
 
 
 class KernelSchedule:
@@ -70,12 +84,15 @@ class KernelSchedule:
             used = dict.fromkeys(value for element in sweep.body for value in operands(element))
             self.borrowed.append([value for value in used if value in self.varying])
             for element in sweep.body:
-                if not isinstance(element, loop_ir.Write | loop_ir.Reduce) and self.varies(element):
+                if not isinstance(element, loop_ir.Write | loop_ir.Reduce | loop_ir.Tally) and self.varies(element):
                     self.varying |= dict.fromkeys(defines(element), element)
         self.folds = [element for element in self.elements() if isinstance(element, loop_ir.Fold)]
+        self.tallies = [element for element in self.elements() if isinstance(element, loop_ir.Tally)]
+        self.pairs = self._pairs()
         self.kept = [value for value in self.varying if self._needs_keeping(value)]
         self.counted = self._counted()
         self.widths = [self._widths(number) for number in range(len(kernel.sweeps))]
+        self.tiling = self._tiling()
         self.split = self._split_axis()
         # The other axes that a very long launch may do in parts, one after another. A row is fastest whole.
         lengths = {axis: known(extent) for axis, extent in enumerate(kernel.extents[:-1]) if axis != self.split}
@@ -94,8 +111,39 @@ class KernelSchedule:
             return known(element.access.strides[-1]) != 0
         if isinstance(element, loop_ir.Position):
             return element.axis == self.inner
-        acts = isinstance(element, loop_ir.Write | loop_ir.Reduce | loop_ir.Fold)
+        acts = isinstance(element, loop_ir.Write | loop_ir.Reduce | loop_ir.Tally | loop_ir.Fold)
         return acts or any(arg in self.varying for arg in operands(element))
+
+    def _pairs(self) -> dict[loop_ir.Element, loop_ir.Element]:
+        """The accesses to real parts that those to the imaginary parts follow at once, in rows that have gaps for them."""
+        return {
+            first: second
+            for sweep in self.kernel.sweeps
+            for first, second in itertools.pairwise(sweep.body)
+            if isinstance(first, loop_ir.Read | loop_ir.Write) and isinstance(second, type(first))
+            if self.kernel.partners.get(first.access.pointer) is second.access.pointer
+            if first.access.strides == second.access.strides and subject(first).kind == subject(second).kind
+            if not any(getattr(each, "combine", None) for each in (first, second))
+            if (stride := known(first.access.strides[-1])) is not None and abs(stride) >= 2 * size_of(subject(first))
+        }
+
+    def _tiling(self) -> Tiling | None:
+        (sweep, *later), in_order = self.kernel.sweeps, self.kernel.in_order
+        if later or sweep.after or self.folds or any(isinstance(each, loop_ir.Reduce) for each in sweep.body):
+            return None
+        lanes = self.widths[0].main
+        if in_order:  # More rows than this may not fit in the cache, where their pitch is a power of two.
+            return Tiling(0, max(lanes, SHORT_ROW) if _is_heavy(sweep.body) else SHORT_ROW, None)
+        accesses = [each for each in sweep.body if isinstance(each, loop_ir.Read | loop_ir.Write)]
+        width = max(lanes, 8)
+        if any(getattr(each, "combine", None) for each in accesses) or (self.length or 4 * width) < 4 * width:
+            return None
+        for each in accesses:
+            *across, along = (_CACHE_LINE if (size := known(x)) is None else abs(size) for x in each.access.strides)
+            for axis, stride in enumerate(across if along >= _CACHE_LINE else ()):
+                if 0 < stride <= 2 * size_of(subject(each)):
+                    return Tiling(axis, width, _ROWS_IN_A_TILE)
+        return None
 
     def as_run(self, gather: loop_ir.Gather) -> tuple[loop_ir.Value, loop_ir.Value] | None:
         """The first offset and the stride, if it just walks along a row, as when whole rows are picked by index."""
@@ -190,7 +238,7 @@ class KernelSchedule:
         writes = [
             e for e in body if isinstance(e, loop_ir.Write) and known(e.access.strides[-1]) in (None, size_of(e.value))
         ]
-        if not writes or self.kept or self.folds or _is_heavy(body):
+        if not writes or self.kept or self.folds or self.tallies or self.kernel.in_order or _is_heavy(body):
             return None
         if any(isinstance(e, loop_ir.Reduce) and e.combine in ("add", "mul") and _is_float(e.value) for e in body):
             return None
@@ -199,6 +247,8 @@ class KernelSchedule:
 
     def _split_axis(self) -> int | None:
         """The axis whose pieces may run at once: the slowest of those that are long enough to share."""
+        if self.kernel.in_order:
+            return self.inner
         candidates = list(range(self.inner))
         sweep, *later = self.kernel.sweeps
         if not later and not sweep.after and not any(isinstance(e, loop_ir.Reduce) and e.per_row for e in sweep.body):
@@ -213,16 +263,20 @@ class KernelSchedule:
         return max(candidates, key=length, default=None)
 
     @property
+    def is_heavy(self) -> bool:
+        return _is_heavy(self.varying.values())
+
+    @property
     def may_have_short_rows(self) -> bool:
         """Whether it needs a scalar version too, for when its many rows turn out to be short."""
-        return self.length is None and self.inner > 0 and not _is_heavy(self.varying.values())
+        return self.length is None and self.inner > 0 and not self.tiling and not self.is_heavy
 
     @property
     def grain(self) -> int:
         """Pieces of the split axis are multiples of this, so that parts of a row are whole vectors and long runs."""
         if self.split != self.inner:
-            return 1
-        return 16 if self.folds else 256  # A few positions may have long folds.
+            return 8 if self.tiling and self.tiling.axis == self.split else 1
+        return 16 if self.folds or self.kernel.in_order else 256  # There, a few positions may be much work.
 
     def cycles_per_row(self) -> int:
         totals = sum(isinstance(element, loop_ir.Reduce) for sweep in self.kernel.sweeps for element in sweep.body)
@@ -238,10 +292,10 @@ class KernelSchedule:
                     total += vectors * scalars.cycles(element.op) // 2
                 elif isinstance(element, loop_ir.Read | loop_ir.Write):
                     size = size_of(subject(element))
-                    total += 2 * size if known(element.access.strides[-1]) in (None, size) else 64
+                    total += 2 * size if known(element.access.strides[-1]) in (None, size, 2 * size) else 64
                 elif isinstance(element, loop_ir.Gather):
                     total += 2 * size_of(element.result) if self.as_run(element) else 64
-                elif isinstance(element, loop_ir.Fold):
+                elif isinstance(element, loop_ir.Fold | loop_ir.Tally):
                     total += 64 * CYCLES_FOR_A_TRIP
                 else:
                     total += vectors

@@ -49,6 +49,40 @@ def write(first: LlvmValue, stride: LlvmValue, value: LlvmValue, mask: LlvmValue
             _scatter(first, stride, value, mask)
 
 
+def read_pairs(first: LlvmValue, stride: LlvmValue, type_: Type, mask: LlvmValue | None) -> list[LlvmValue]:
+    """The real parts and the imaginary parts, of complex numbers that lie a constant stride apart."""
+    f, lanes = first.function, type_.lanes
+    if stride.constant == 2 * type_.size:
+        both = f.load(type_.vector(2 * lanes), first, _doubled(mask))
+    elif mask is not None:
+        return [read(first + part * type_.size, stride, type_, mask) for part in range(2)]
+    else:
+        runs = [f.load(type_.vector(2), first + stride * lane) for lane in range(lanes)]
+        while len(runs) > 1:
+            runs = [x.shuffle(range(2 * x.type.lanes), y) for x, y in zip(runs[::2], runs[1::2], strict=True)]
+        (both,) = runs
+    return [both.shuffle(range(part, 2 * lanes, 2)) for part in range(2)]
+
+
+def write_pairs(
+    first: LlvmValue, stride: LlvmValue, real: LlvmValue, imaginary: LlvmValue, mask: LlvmValue | None
+) -> None:
+    f, lanes, size = first.function, real.type.lanes, real.type.size
+    if stride.constant == 2 * size:
+        order = [lane + part * lanes for lane in range(lanes) for part in range(2)]
+        f.store(first, real.shuffle(order, imaginary), _doubled(mask))
+    elif mask is not None:
+        write(first, stride, real, mask)
+        write(first + size, stride, imaginary, mask)
+    else:
+        for lane in range(lanes):
+            f.store(first + stride * lane, real.shuffle([lane, lane + lanes], imaginary))
+
+
+def _doubled(mask: LlvmValue | None) -> LlvmValue | None:
+    return None if mask is None else mask.shuffle([lane // 2 for lane in range(2 * mask.type.lanes)])
+
+
 # Where the processor lacks the instruction, LLVM spells out a test and a branch for every lane. A loop is better.
 # The lanes that a mask has on come first.
 

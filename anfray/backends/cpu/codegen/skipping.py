@@ -1,0 +1,86 @@
+"""Finds the stretches of a kernel's elements that only serve one side of a select.
+
+A vector skips such a stretch if none of its lanes takes that side. So work under a sparse mask costs no more vectors
+than the mask has true elements.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterator
+from typing import NamedTuple, TypeAlias
+
+from anfray.backends.cpu.codegen import scalars
+from anfray.backends.cpu.codegen.schedule import operands
+from anfray.kernels import loop_ir
+from anfray.kernels.nests import defines
+
+Guard: TypeAlias = tuple[loop_ir.Value, bool] | None  # A condition, and the value at which the work is needed.
+
+# In cycles. Less is not worth a branch, which is often mispredicted.
+_WORTH_SKIPPING = 16
+_COSTS = {loop_ir.Read: 3, loop_ir.Gather: 6, loop_ir.Write: 8}
+
+
+class Stretch(NamedTuple):
+    elements: list[loop_ir.Element]
+    guard: Guard = None
+    results: tuple[loop_ir.Value, ...] = ()  # What later elements use of a guarded one.
+
+
+def stretches(body: list[loop_ir.Element], always_needed: Collection[loop_ir.Value]) -> Iterator[Stretch]:
+    """The body, in order."""
+    guards, done = _guards(body, always_needed), 0
+    places = {value: place for place, element in enumerate(body) for value in defines(element)}
+    for guard, group in itertools.groupby(body, guards.__getitem__):
+        elements = list(group)
+        is_known = guard is not None and places.get(guard[0], -1) < done
+        done += len(elements)
+        if not is_known or sum(map(_cost, elements)) < _WORTH_SKIPPING:
+            yield Stretch(elements)
+            continue
+        used = {value for element in body[done:] for value in operands(element)}
+        yield Stretch(elements, guard, tuple(value for each in elements for value in defines(each) if value in used))
+
+
+def _cost(element: loop_ir.Element) -> int:
+    return scalars.cycles(element.op) if isinstance(element, loop_ir.Compute) else _COSTS.get(type(element), 0)
+
+
+def _guards(body: list[loop_ir.Element], always_needed: Collection[loop_ir.Value]) -> dict[loop_ir.Element, Guard]:
+    definitions = {value: element for element in body for value in defines(element)}
+    needed: dict[loop_ir.Value, Guard] = dict.fromkeys(always_needed)
+    guards: dict[loop_ir.Element, Guard] = {}
+    for element in reversed(body):
+        guard = None
+        if isinstance(element, loop_ir.Write):
+            guard = _where_it_changes(element, definitions, body)
+        elif isinstance(element, loop_ir.Compute | loop_ir.Read | loop_ir.Gather):
+            guard = needed.get(element.result)
+        guards[element], args = guard, operands(element)
+        wanted: list[Guard] = [guard] * len(args)
+        if isinstance(element, loop_ir.Compute) and element.op == "select":
+            if guard is None:
+                wanted = [None, (args[0], True), (args[0], False)]
+            elif guard[0] is args[0]:
+                wanted[0] = None
+        for arg, when in zip(args, wanted, strict=True):
+            needed[arg] = when if needed.get(arg, when) == when else None
+    return guards
+
+
+def _where_it_changes(
+    write: loop_ir.Write, definitions: dict[loop_ir.Value, loop_ir.Element], body: list[loop_ir.Element]
+) -> Guard:
+    """For a write that on one side of a select puts back what is there."""
+    select = definitions.get(write.value)
+    if write.combine or not isinstance(select, loop_ir.Compute) or select.op != "select":
+        return None
+    place = write.access.pointer, write.access.strides
+    if sum(isinstance(each, loop_ir.Write) and each.access.pointer is place[0] for each in body) > 1:
+        return None
+    for kept, holds in (select.args[2], True), (select.args[1], False):
+        old = definitions.get(kept)
+        if isinstance(old, loop_ir.Read) and (old.access.pointer, old.access.strides) == place:
+            return select.args[0], holds
+    return None
