@@ -11,6 +11,7 @@ import numpy as np
 
 from anfray.api.errors import Location
 from anfray.ir.nodes import AliasClass
+from anfray.ir.operation import never
 from anfray.kernels import loop_ir
 from anfray.kernels.facts import BOOL, INT64, KINDS, LIMITS, Facts, Range
 from anfray.kernels.loop_ir import Block, Compute, Const, Handle, Kind, Value
@@ -47,7 +48,8 @@ class OpenNest:
 
 
 class LoopBuilder:
-    def __init__(self) -> None:
+    def __init__(self, has_routine: Callable[[str], bool] = never) -> None:
+        self.has_routine = has_routine  # Which of the routines, and of loop IR's optional parts, the backend has.
         self.facts = Facts()
         self.buffers: dict[Value, Buffer] = {}  # For every pointer.
         self.statements: list[Any] = []

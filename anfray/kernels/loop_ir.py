@@ -39,6 +39,8 @@ class Const(Value):
 # Every dead array points at the same block of this many zeros, so a small one may be loaded like any other.
 DEAD_BYTES = 4096
 MAX_DETAILS = 8
+# The parts that a backend may lack. It is asked for each by name, as for a routine.
+OPTIONAL = FOLD, TALLY, IN_ORDER = "fold", "tally", "kernel in order"
 
 
 @dataclass(eq=False, slots=True)

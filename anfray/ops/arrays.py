@@ -216,12 +216,12 @@ gather = Operation(
 )
 
 
-def _infer_scatter(array: ArrayType, values: Numeric, *indices: ArrayType, combine: str | None) -> Type:
+def _infer_scatter(array: ArrayType, values: Numeric, *indices: ArrayType, **attrs: Any) -> Type:
     check_fits(values.shape, _selected_shape(array, indices))
     return NOTHING
 
 
-def _run_scatter(array: Any, values: Any, *indices: Any, combine: str | None) -> tuple[()]:
+def _run_scatter(array: Any, values: Any, *indices: Any, combine: str | None, tally: bool = False) -> tuple[()]:
     values, indices = values.copy(), tuple(index.copy() for index in indices)
     if combine is None:
         array[indices] = values
@@ -230,8 +230,9 @@ def _run_scatter(array: Any, values: Any, *indices: Any, combine: str | None) ->
     return ()
 
 
-def _can_scatter(array: ArrayType, values: Numeric, *indices: ArrayType, combine: str | None) -> bool:
-    return alike(array, values) and _indexes(array, *indices)
+def _can_scatter(array: ArrayType, values: Numeric, *indices: ArrayType, combine: str | None, tally: bool = False) -> bool:
+    may_tally = combine == "add" and array.dtype.name in ("int64", "float64") and array.ndim == indices[0].ndim == 1
+    return alike(array, values) and _indexes(array, *indices) and (may_tally or not tally)
 
 
 def _scatter_gradient(step: BackwardStep) -> None:
@@ -289,15 +290,16 @@ def _combined_in_turn(step: BackwardStep, window: Term, indices: Sequence[Term],
 
 # array[indices] = values, where the last of repeated indices wins; or `ufunc.at`, if `combine` names a ufunc.
 # Every index is checked, and the values and indices are read, before anything is written.
+# A `tally`, as a histogram is, may add in any order, and has no negative indices.
 scatter = Operation(
     "scatter",
-    Signature(Takes.ARRAY, Takes.NUMPY, Takes.ARRAY, rest=Takes.ARRAY, attributes="combine", requires=_can_scatter),
+    Signature(Takes.ARRAY, Takes.NUMPY, Takes.ARRAY, rest=Takes.ARRAY, attributes="combine", optional="tally", requires=_can_scatter),
     _infer_scatter,
     _run_scatter,
     always,
     Role.WRITE,
     gradient=_scatter_gradient,
-    title=lambda combine: f"{combine}.at" if combine else "scatter",
+    title=lambda combine, tally=False: f"{combine}.at" if combine else "scatter",
 )
 
 # The positions of the true elements of a bool array with one axis.

@@ -66,7 +66,7 @@ ATTRIBUTES: dict[str, _Attribute] = {
         ("axes", "order"), _Attribute(lambda data: tuple(map(checks.integer, checks.per_axis(data))), list)
     ),
     **dict.fromkeys(
-        ("dense", "if_needed", "keepdims", "writable"), _Attribute(lambda data: checks.typed(data, bool), bool)
+        ("dense", "if_needed", "keepdims", "tally", "writable"), _Attribute(lambda data: checks.typed(data, bool), bool)
     ),
     **dict.fromkeys(("upper", "unit", "fortran", "clean"), _Attribute(lambda data: checks.typed(data, bool), bool)),
     "shape": _Attribute(lambda data: values.read_shape(data, -(2**63)), list),

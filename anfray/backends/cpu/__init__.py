@@ -17,9 +17,9 @@ from anfray.vm.sunk import Unit
 
 def has_routine(name: str) -> bool:
     from anfray.backends.cpu.routines import ROUTINES
-    from anfray.kernels.translation.lowerings import FOLD
+    from anfray.kernels.loop_ir import OPTIONAL
 
-    return name in ROUTINES or name == FOLD
+    return name in ROUTINES or name in OPTIONAL
 
 
 def _calls_numpy(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str, Any]) -> bool:

@@ -35,6 +35,11 @@ class Processor(NamedTuple):
         return "avx512bw" in self.features
 
     @property
+    def converts_int64_vectors(self) -> bool:
+        """Whether it has instructions between them and vectors of floats."""
+        return "avx512dq" in self.features or not self.x86
+
+    @property
     def fma(self) -> bool:
         return "fma" in self.features or not self.x86
 

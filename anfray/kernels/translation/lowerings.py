@@ -49,7 +49,6 @@ def has_scalar_form(use: OperationUse) -> bool:
     return form is not None and (form.only_moves or (use.is_computable and bool(form.complex or not use.complexes)))
 
 
-FOLD = "fold"  # What a backend is asked for, as for a routine, where a lowering needs `loop_ir.Fold`.
 LOWERINGS: dict[Operation, tuple[Lowering, Callable[[OperationUse], bool], str | None]] = {}
 
 

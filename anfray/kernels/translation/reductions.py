@@ -39,13 +39,16 @@ def primitive(combine: str, dtype: DType) -> str:
     return _PRIMITIVES[combine][dtype.kind == "b"]
 
 
-def _identity(b: LoopBuilder, combine: str, dtype: DType) -> Element:
+def identity_of(combine: str, dtype: DType) -> float:
     op = primitive(combine, dtype)
-    number: float = op in ("mul", "and")
-    if op in ("min", "max"):
-        limits = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        number = limits[op == "min"]
-    return tuple(b.constant(number, kind) for kind in arrays.part_kinds(dtype))
+    if op not in ("min", "max"):
+        return op in ("mul", "and")
+    limits = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return limits[op == "min"]
+
+
+def _identity(b: LoopBuilder, combine: str, dtype: DType) -> Element:
+    return tuple(b.constant(identity_of(combine, dtype), kind) for kind in arrays.part_kinds(dtype))
 
 
 def _combined(b: LoopBuilder, combine: str, dtype: DType, elements: list[Element]) -> Element:

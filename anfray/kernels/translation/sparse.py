@@ -14,7 +14,7 @@ from anfray.kernels.facts import INT64
 from anfray.kernels.folding import break_if, fold
 from anfray.kernels.loop_ir import Value
 from anfray.kernels.translation.indexing import filled, refuse_negative
-from anfray.kernels.translation.lowerings import FOLD, OperationUse, lowers
+from anfray.kernels.translation.lowerings import OperationUse, lowers
 from anfray.kernels.translation.maps import apply_form, new_array
 from anfray.kernels.translation.reductions import primitive
 from anfray.ops import sparse
@@ -27,7 +27,7 @@ def _is_rows_by_vector(use: OperationUse) -> bool:
     return use.attrs["axis"] == 0 and isinstance(use.result, ArrayType) and use.result.ndim == 1
 
 
-@lowers(sparse.product, when=_is_rows_by_vector, needs=FOLD)
+@lowers(sparse.product, when=_is_rows_by_vector, needs=loop_ir.FOLD)
 def lower_product(b: LoopBuilder, step: Step, *operands: Any, shape: Shape, axis: int) -> Array:
     """Each index is tested as it is read. A bad one raises after the nest, and any work that has joined it."""
     data, indices, indptr, x = (arrays.stored(b, operand) for operand in operands[:4])

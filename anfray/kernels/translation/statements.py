@@ -6,7 +6,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from anfray.ir.types import INT
 from anfray.kernels import arrays, loop_ir
@@ -19,6 +19,7 @@ from anfray.kernels.translation import indexing, lowering_for, tiny_matrices
 from anfray.kernels.translation.integers import Integers
 from anfray.kernels.translation.lowerings import OperationUse
 from anfray.kernels.translation.passing import Passing
+from anfray.kernels.translation.selections import Rewritten, without_selections
 from anfray.kernels.translation.small_ints import counting_of
 from anfray.kernels.translation.survey import Survey
 from anfray.ops import host, python
@@ -47,29 +48,29 @@ def _compared_with_a_big_constant(step: Step) -> bool | None:
 def translate(
     unit: sunk.Unit, usual_shapes: Sequence[sunk.UsualShape], has_routine: Callable[[str], bool], has_big_ints: bool
 ) -> tuple[loop_ir.Module, LoopBuilder]:
-    """The ints that functions take and give are hoped to fit 64 bits. If one may not, all is translated again."""
+    """The ints that functions take and give are hoped to fit 64 bits, and indexed arrays to have their masks' shapes.
+
+    If that is not certain, all is translated again.
+    """
     fitting = {x for callee in unit.callees for x in (*callee.parameters, *callee.results) if x.type == INT}
-    survey = Survey(unit)
+    compressing: set[Step] = set()
     while True:
-        lowering = _UnitLowering(unit, survey, has_routine, has_big_ints, fitting)
+        lowering = _UnitLowering(without_selections(unit, compressing), has_routine, has_big_ints, fitting)
         module = lowering.module(usual_shapes)
-        if not lowering.passing.misfits:
+        if not lowering.passing.misfits and not lowering.must_compress:
             return module, lowering.b
         fitting -= lowering.passing.misfits
+        compressing |= lowering.must_compress
 
 
 class _UnitLowering:
     def __init__(
-        self,
-        unit: sunk.Unit,
-        survey: Survey,
-        has_routine: Callable[[str], bool],
-        has_big_ints: bool,
-        fitting: set[Register],
+        self, source: Rewritten, has_routine: Callable[[str], bool], has_big_ints: bool, fitting: set[Register]
     ) -> None:
-        self.unit, self.has_routine = unit, has_routine
-        self.b = LoopBuilder()
-        self.survey = survey
+        self.unit = unit = source.unit
+        self.hopes, self.must_compress = source.hopes, set[Step]()
+        self.b = LoopBuilder(has_routine)
+        self.survey = Survey(unit)
         self.integers = Integers(self.b) if has_big_ints else None
         self.passing = Passing(self.b, self.survey, self.integers, fitting)
         self.operands: dict[Register, Operand] = {}
@@ -173,8 +174,12 @@ class _UnitLowering:
             self.operands[step.results[0]] = (self.b.true if answer else self.b.false,)
             return
         b, args = self.b, list(map(self._read, step.args))
+        if step in self.hopes:
+            if not b.known(cast(arrays.Element, args[0])[0]):
+                self.must_compress.add(self.hopes[step])
+            return
         use = OperationUse(step.op, [arg.type for arg in step.args], step.result_type, step.attrs)
-        if (lowering := lowering_for(use, self.has_routine)) is None or self._raises_a_big_int(step, args):
+        if (lowering := lowering_for(use, b.has_routine)) is None or self._raises_a_big_int(step, args):
             results = tiny_matrices.inline(b, step, args, self._callback) or self._callback(step, args)
             self.operands.update(zip(step.results, results, strict=True))
             return

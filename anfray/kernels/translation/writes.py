@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +13,16 @@ from anfray.kernels import arrays
 from anfray.kernels.arrays import TEMPORARY, Array, Element, Formula, Operand, Point
 from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.facts import INT64
-from anfray.kernels.loop_ir import Value
+from anfray.kernels.loop_ir import TALLY, Value
 from anfray.kernels.nests import Touch
 from anfray.kernels.overlap import distance, is_harmless
+from anfray.kernels.translation import tallies
 from anfray.kernels.translation.indexing import OUT_OF_BOUNDS, array_type_of, copy_of, part_of, stretched, wrapped
 from anfray.kernels.translation.lowerings import lowers, when_combinable
 from anfray.kernels.translation.reductions import primitive, reduce_whole, routine
 from anfray.vm.sunk import Step
+
+_MISFIT = "shape mismatch: value array of shape {} could not be broadcast to indexing result of shape {}"
 
 
 @lowers(ops.views.assign)
@@ -103,12 +107,26 @@ def lower_gather(b: LoopBuilder, step: Step, *operands: Operand) -> Formula:
 
 @lowers(ops.arrays.scatter, when=when_combinable)
 def lower_scatter(
-    b: LoopBuilder, step: Step, to: Operand, source: Operand, *rest: Operand, combine: str | None
+    b: LoopBuilder, step: Step, to: Operand, source: Operand, *indices: Any, combine: str | None, tally: bool = False
 ) -> None:
-    array, indices = arrays.stored(b, to), [arrays.stored(b, index) for index in rest]
+    array = arrays.stored(b, to)
+
+    def in_order() -> list[Value]:
+        _scatter(b, array, source, [arrays.stored(b, index) for index in indices], combine)
+        return []
+
+    def in_tables() -> list[Value]:
+        arrays.check_fits(b, arrays.shape_of(source), indices[0].shape, _MISFIT)
+        tallies.add_to(b, array, indices[0], source)
+        return []
+
+    may_tally = tally and b.has_routine(TALLY)
+    b.branch(tallies.is_worthwhile(b, array, indices[0]) if may_tally else b.false, in_tables, in_order)
+
+
+def _scatter(b: LoopBuilder, array: Array, source: Operand, indices: Sequence[Array], combine: str | None) -> None:
     selection = _selection(b, array, indices)
-    message = "shape mismatch: value array of shape {} could not be broadcast to indexing result of shape {}"
-    arrays.check_fits(b, arrays.shape_of(source), selection.shape, message)
+    arrays.check_fits(b, arrays.shape_of(source), selection.shape, _MISFIT)
     _check_indices(b, array, indices)
     if isinstance(source, tuple):
         values = arrays.allocate(b, array.dtype, (), (), TEMPORARY)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import operator
+import struct
 from collections.abc import Callable, Sequence
 
 from anfray.backends.cpu import host, math
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
-from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, Type, type_of
+from anfray.backends.cpu.codegen.types import BOOL, F64, I32, I64, PTR, U64, Type, type_of
 from anfray.kernels import loop_ir
 
 _BY_PYTHONS_NAME = "add sub mul neg and or xor lt le gt ge"
@@ -86,6 +87,35 @@ def _extreme(op: str, x: LlvmValue, y: LlvmValue) -> LlvmValue:
 
 
 def _cast(x: LlvmValue, target: Type) -> LlvmValue:
+    if x.type.lanes > 1 and not host.processor().converts_int64_vectors:
+        if (x.type.scalar, target) == (I64, F64):
+            return _floats_of(x)
+        if (x.type.scalar, target) == (F64, I64):
+            return _ints_of(x)
+    return _convert(x, target)
+
+
+def _floats_of(x: LlvmValue) -> LlvmValue:
+    """Each half goes into the low bits of a float, and the two are added, which rounds once."""
+    low = ((x & 0xFFFFFFFF) | _bits_of(2.0**52)).bitcast(F64)
+    high = ((x.to(U64) >> 32) ^ _bits_of(2.0**84 + 2.0**63)).bitcast(F64)
+    return (high - (2.0**84 + 2.0**63 + 2.0**52)) + low
+
+
+def _ints_of(x: LlvmValue) -> LlvmValue:
+    """Added to a large float, a whole number below 2**51 appears in its low bits."""
+    f, large = x.function, 1.5 * 2.0**52
+    result = f.variable(I64.vector(x.type.lanes), (f.intrinsic("trunc", x) + large).bitcast(I64) - _bits_of(large))
+    with f.when(~(f.intrinsic("fabs", x) < 2.0**51).all(), likely=False):
+        result.set(_convert(x, I64))
+    return result.get()
+
+
+def _bits_of(number: float) -> int:
+    return int.from_bytes(struct.pack("<d", number), "little")
+
+
+def _convert(x: LlvmValue, target: Type) -> LlvmValue:
     if x.type.kind != "f" or target.kind in "fb":
         return x.to(target)
     # Out of range, NumPy gives whatever the processor's conversion does. Narrow integers go by way of int32.

@@ -19,7 +19,8 @@ _MAX_LANES = 64
 _FEW_ELEMENTS = 8
 _CUT_FROM = 256  # A shorter axis of constant length keeps its constant bounds.
 _CACHE_LINE = 64
-_ROWS_IN_A_TILE = 32
+_LINES_IN_CACHE = 512
+_CROWDING_PITCH = 1024  # Lines that lie a multiple of this apart compete for a few places in the cache.
 SHORT_ROW = 4  # Rows up to this long are scalar code: part of a vector is slow to store and then load.
 
 
@@ -128,21 +129,24 @@ class KernelSchedule:
         }
 
     def _tiling(self) -> Tiling | None:
-        (sweep, *later), in_order = self.kernel.sweeps, self.kernel.in_order
+        sweep, *later = self.kernel.sweeps
         if later or sweep.after or self.folds or any(isinstance(each, loop_ir.Reduce) for each in sweep.body):
             return None
         lanes = self.widths[0].main
-        if in_order:  # More rows than this may not fit in the cache, where their pitch is a power of two.
-            return Tiling(0, max(lanes, SHORT_ROW) if _is_heavy(sweep.body) else SHORT_ROW, None)
+        if self.kernel.in_order:  # More rows than this may not fit in the cache, where their pitch is a power of two.
+            return Tiling(0, max(lanes, SHORT_ROW) if self.is_heavy else SHORT_ROW, None)
         accesses = [each for each in sweep.body if isinstance(each, loop_ir.Read | loop_ir.Write)]
-        width = max(lanes, 8)
-        if any(getattr(each, "combine", None) for each in accesses) or (self.length or 4 * width) < 4 * width:
+        if any(getattr(each, "combine", None) for each in accesses):
             return None
         for each in accesses:
-            *across, along = (_CACHE_LINE if (size := known(x)) is None else abs(size) for x in each.access.strides)
-            for axis, stride in enumerate(across if along >= _CACHE_LINE else ()):
-                if 0 < stride <= 2 * size_of(subject(each)):
-                    return Tiling(axis, width, _ROWS_IN_A_TILE)
+            *across, along = (None if (size := known(x)) is None else abs(size) for x in each.access.strides)
+            dense = [axis for axis, stride in enumerate(across) if stride and stride <= 2 * size_of(subject(each))]
+            if not dense or (along is not None and along < _CACHE_LINE):
+                continue
+            if along is not None and along % _CROWDING_PITCH == 0 and (self.length or 64) >= 64:
+                return Tiling(dense[0], max(lanes, 8), 32)
+            if self.length is None or self.length > _LINES_IN_CACHE:
+                return Tiling(dense[0], 64, 64)
         return None
 
     def as_run(self, gather: loop_ir.Gather) -> tuple[loop_ir.Value, loop_ir.Value] | None:
@@ -275,7 +279,7 @@ class KernelSchedule:
     def grain(self) -> int:
         """Pieces of the split axis are multiples of this, so that parts of a row are whole vectors and long runs."""
         if self.split != self.inner:
-            return 8 if self.tiling and self.tiling.axis == self.split else 1
+            return 16 if self.tiling and self.tiling.axis == self.split else 1
         return 16 if self.folds or self.kernel.in_order else 256  # There, a few positions may be much work.
 
     def cycles_per_row(self) -> int:

@@ -113,7 +113,7 @@ def _median(b: Builder, a: Value, axis: Value = None, *, keepdims: Value = False
 
 def _tally(b: Builder, positions: Term, weights: Value, length: Int) -> Term:
     totals = b.full(dtype_of(weights).type(0), [length])
-    b.emit(arrays.scatter, totals, weights, positions, combine="add")
+    b.emit(arrays.scatter, totals, weights, positions, combine="add", tally=True)
     return totals
 
 
@@ -130,10 +130,11 @@ def _bincount(b: Builder, x: Value, /, weights: Value = None, minlength: Value =
         b.check(is_matched, ValueError, "The weights and list don't have the same length.")
         amounts = to_dtype(b, amounts, FLOAT64)
     positions, least = to_dtype(b, positions, INT64), common.as_length(b, minlength, "'minlength' must not be negative")
-    common.require(b, positions >= 0, ValueError, "'list' argument must have no negative elements")
 
     def tally() -> Value:
-        needed = numeric.as_index(b, positions.reduce("maximum")) + 1
+        highest = positions.reduce("maximum")  # Before the check, so that one pass serves both.
+        common.require(b, positions >= 0, ValueError, "'list' argument must have no negative elements")
+        needed = numeric.as_index(b, highest) + 1
         return _tally(b, positions, amounts, common.on_sizes(b, max, needed, least))
 
     # NumPy's result for no elements is of ints, even with weights.
@@ -157,13 +158,20 @@ def _even_edges(b: Builder, samples: Term, bins: Int, limits: Sequence[Value] | 
     return cast(Term, branch(b, truth(b, samples.size), lambda: between(*extremes), lambda: between(0, 1)))
 
 
-def _even_bin_of(b: Builder, samples: Term, edges: Term, bins: Int) -> Term:
-    """The bins of samples that lie within the edges: a guess, which rounding may have put one bin off."""
+def _even_bin_of(b: Builder, samples: Term, edges: Term, bins: Int, were_rounded: bool) -> Term:
+    """The bins of samples that lie within the edges: a guess, which rounding may have put one bin off.
+
+    Unless the edges `were_rounded` from another dtype, each is computed as `linspace` does, rather than looked up.
+    """
     first, last, top = edges[0], edges[-1], bins - 1
-    share = (samples - first) / (last - first)
-    guess = b.call(np.clip, to_dtype(b, share * bins, INT64), 0, top)
-    guess = guess - (samples < edges[guess])
-    return cast(Term, guess + (samples >= edges[guess + 1]))
+    share, step = (samples - first) / (last - first), (last - first) / bins
+
+    def edge(number: Term) -> Any:
+        return edges[number] if were_rounded else number * step + first
+
+    guess = b.call(np.clip, to_dtype(b, share * bins, INT64) if were_rounded else np.floor(share * bins), 0, top)
+    guess = guess - (samples < edge(guess))
+    return cast(Term, guess + (samples >= edge(guess + 1)))
 
 
 @rule(np.histogram)
@@ -197,12 +205,14 @@ def _histogram(
     first, last = edges[0], edges[-1]
     is_inside = (samples >= first) & (samples <= last)
     if is_even:
-        found = _even_bin_of(b, numeric.where(b, is_inside, to_dtype(b, samples, edges.dtype), first), edges, bins)
+        inside = numeric.where(b, is_inside, to_dtype(b, samples, edges.dtype), first)
+        were_rounded = limits is not None and numeric.result_dtype(b, *limits, 1.0) != edges.dtype
+        found = _even_bin_of(b, inside, edges, bins, were_rounded)
     else:
         found = b.call(np.searchsorted, edges, samples, "right") - 1
     # The last bin includes its upper edge. What lies outside goes to a spare one.
     found = numeric.where(b, is_inside, apply_ufunc(b, np.minimum, found, bins - 1), bins)
-    totals = _tally(b, found, amounts, bins + 1).along(0, slice(bins))
+    totals = _tally(b, to_dtype(b, found, INT64), amounts, bins + 1).along(0, slice(bins))
     if common.flag(b, density, "density"):
         widths = to_dtype(b, upper - lower, FLOAT64)
         totals = totals / widths / totals.reduce("add")
