@@ -10,6 +10,7 @@ from anfray.kernels import loop_ir
 from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.nests import all_blocks
 from anfray.kernels.passes.closing import Closing
+from anfray.kernels.passes.columns import interchange_column_loops
 from anfray.kernels.passes.fusion import fuse
 from anfray.kernels.passes.hoisting import hoist_arithmetic, reuse_array_work
 from anfray.kernels.passes.in_place import write_in_place
@@ -56,6 +57,7 @@ def _optimize(b: LoopBuilder, body: loop_ir.Block) -> None:
         hoist_arithmetic(body)
         swap_buffers(b, body)
         reuse_array_work(b, body)
+        interchange_column_loops(b, body)
         widen_loops(b, body)
         carry_recurrences(b, body)
         hoist_arithmetic(body)

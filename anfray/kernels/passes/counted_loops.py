@@ -29,7 +29,7 @@ class Line(NamedTuple):
     slope: Value
 
 
-def _trip(loop: loop_ir.Loop) -> tuple[loop_ir.If, list[Any], loop_ir.Repeat]:
+def _trip(loop: loop_ir.Loop, kinds: Any) -> tuple[loop_ir.If, list[Any], loop_ir.Repeat]:
     """The loop's test, the statements of a trip, and the back edge."""
     statements = loop.body.statements
     index = next((index for index, statement in enumerate(statements) if not isinstance(statement, Compute)), 0)
@@ -37,8 +37,7 @@ def _trip(loop: loop_ir.Loop) -> tuple[loop_ir.If, list[Any], loop_ir.Repeat]:
     if not isinstance(test, loop_ir.If) or not isinstance(test.then.exit, loop_ir.Repeat):
         raise Irregular
     trip = statements[:index] + test.then.statements
-    is_plain = all(isinstance(s, Compute | Exact | loop_ir.Load | loop_ir.Store | loop_ir.Check) for s in trip)
-    if len(trip) > _LONGEST_TRIP or not is_plain:
+    if len(trip) > _LONGEST_TRIP or not all(isinstance(statement, kinds) for statement in trip):
         raise Irregular
     return test, trip, test.then.exit
 
@@ -72,10 +71,12 @@ class CountedLoop:
     if the loop is not `guarded`.
     """
 
+    kinds: Any = Compute | Exact | loop_ir.Load | loop_ir.Store | loop_ir.Check  # Of the statements in a trip.
+
     def __init__(self, b: LoopBuilder, loop: loop_ir.Loop, guarded: bool = True) -> None:
         self.b = b
         self._guarded = guarded
-        test, self.trip, back_edge = _trip(loop)
+        test, self.trip, back_edge = _trip(loop, self.kinds)
         if guarded and any(isinstance(statement, Exact) for statement in self.trip):
             self.trip = _as_usual(b, self.trip)
         self._definitions: dict[Value, Any] = {value: s for s in self.trip for value in defines(s)}

@@ -33,7 +33,7 @@ def write_in_place(b: LoopBuilder, block: Block) -> None:
     places = {buffer: place for place, buffer in enumerate(made)}
     for new, allocation in made.items():
         nest = users[new][0] if users[new] else None
-        if not isinstance(nest, Nest):
+        if not isinstance(nest, Nest) or nest.in_order:
             continue
         for old in (b.buffers[pointer] for element in nest.elements() for pointer in handles(element)):
             dies = old in made and old not in heirs and old.owner not in passed_on and users[old][-1:] == [nest]

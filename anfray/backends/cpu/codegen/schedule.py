@@ -133,9 +133,11 @@ class KernelSchedule:
         if later or sweep.after or self.folds or any(isinstance(each, loop_ir.Reduce) for each in sweep.body):
             return None
         lanes = self.widths[0].main
-        if self.kernel.in_order:  # More rows than this may not fit in the cache, where their pitch is a power of two.
-            return Tiling(0, max(lanes, SHORT_ROW) if self.is_heavy else SHORT_ROW, None)
         accesses = [each for each in sweep.body if isinstance(each, loop_ir.Read | loop_ir.Write)]
+        if self.kernel.in_order:
+            pitches = (known(each.access.strides[-1]) for each in accesses)
+            may_crowd = any(pitch is None or (pitch and pitch % _CROWDING_PITCH == 0) for pitch in pitches)
+            return Tiling(0, (4 if may_crowd else 8) * (1 + self.is_heavy), None)
         if any(getattr(each, "combine", None) for each in accesses):
             return None
         for each in accesses:

@@ -1,0 +1,69 @@
+"""Recognises a counted loop whose trips are nests, with no totals between them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from anfray.kernels import loop_ir
+from anfray.kernels.builder import LoopBuilder
+from anfray.kernels.loop_ir import Compute, Value
+from anfray.kernels.nests import Nest, defines
+from anfray.kernels.passes.counted_loops import CountedLoop, Irregular, Line
+
+_PLAIN = Compute | loop_ir.Load | loop_ir.Store | loop_ir.Check | loop_ir.Allocate | Nest
+
+
+class ArrayLoop(CountedLoop):
+    """Under its guards no check fails, and each branch in a trip takes its first arm, as an assignment usually does."""
+
+    kinds = _PLAIN | loop_ir.If
+
+    def __init__(self, b: LoopBuilder, loop: loop_ir.Loop) -> None:
+        super().__init__(b, loop)
+        conditions: list[Value] = []
+        self.trip = list(_first_arms(self.trip, conditions))
+        self._definitions |= {value: statement for statement in self.trip for value in defines(statement)}
+        self.nests = [statement for statement in self.trip if isinstance(statement, Nest)]
+        if not self.nests or not all(map(_is_elementwise, self.nests)):
+            raise Irregular
+        if any(self.changes(extent) for nest in self.nests for extent in nest.extents):
+            raise Irregular
+        for condition in conditions:
+            self.require(condition, True)
+        self.require_checks_to_pass()
+        test = next(statement for statement in loop.body.statements if isinstance(statement, loop_ir.If))
+        assert test.then.exit is not None
+        self.next_values = dict(zip(loop.parameters, test.then.exit.values, strict=True))
+        self.first_values = dict(zip(loop.parameters, loop.args, strict=True))
+
+    def changes(self, value: Value) -> bool:
+        return self._changes(value)
+
+    def line(self, value: Value) -> Line:
+        return self._line(value)
+
+
+def _first_arms(statements: list[Any], conditions: list[Value]) -> Iterator[Any]:
+    for statement in statements:
+        if isinstance(statement, _PLAIN):
+            yield statement
+        elif isinstance(statement, loop_ir.If) and isinstance(statement.then.exit, loop_ir.Yield) and not statement.results:
+            conditions.append(statement.condition)
+            yield from _first_arms(statement.then.statements, conditions)
+        else:
+            raise Irregular
+
+
+def _is_elementwise(nest: Nest) -> bool:
+    kinds = Compute | loop_ir.Read | loop_ir.Write | loop_ir.Position
+    is_plain = all(isinstance(each, kinds) and not getattr(each, "combine", None) for each in nest.elements())
+    return is_plain and len(nest.sweeps) == 1 and not nest.sweeps[0].after and not nest.in_order
+
+
+def accesses_of(nest: Nest) -> list[loop_ir.Read | loop_ir.Write]:
+    return [element for element in nest.elements() if isinstance(element, loop_ir.Read | loop_ir.Write)]
+
+
+def kind_of(access: loop_ir.Read | loop_ir.Write | loop_ir.Load | loop_ir.Store) -> Any:
+    return (access.result if isinstance(access, loop_ir.Read | loop_ir.Load) else access.value).kind
