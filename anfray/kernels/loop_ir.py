@@ -40,7 +40,7 @@ class Const(Value):
 DEAD_BYTES = 4096
 MAX_DETAILS = 8
 # The parts that a backend may lack. It is asked for each by name, as for a routine.
-OPTIONAL = FOLD, TALLY, IN_ORDER = "fold", "tally", "kernel in order"
+OPTIONAL = FOLD, TALLY, IN_ORDER, SHARED_PASS = "fold", "tally", "kernel in order", "shared pass"
 
 
 @dataclass(eq=False, slots=True)
@@ -333,6 +333,8 @@ class Routine:
     The first view is written, and overlaps no other. All may have any strides, and be empty.
 
     matmul       out[..., m, n], a[..., m, k], b[..., k, n], with equal batch dimensions; any dtype but float16
+    add_product  out[m, n], a[m, k], b[k, n], x, y (no axes): out = x * (a @ b) + y * out. For real floats, where x and
+                 y are finite and not 0, and each dimension is between 2 and 2**31. A backend may lack it
     sort         out, a: stable, along the last axis, NaN last; real dtypes but float16, as are the rest
     argsort      out (int64), a
     argmax       out[...] (int64), a[..., n], with n > 0: the first extreme, or the first NaN
@@ -347,6 +349,28 @@ class Routine:
     views: tuple[View, ...]
     location: Location
     combine: str | None = None
+
+
+@dataclass(eq=False, slots=True)
+class VectorProduct:
+    """A `matmul` of a SharedPass's matrix and a vector."""
+
+    routine: Routine
+    out: View
+    vector: View
+    by_rows: bool  # It is `matrix @ vector`. Otherwise it is `vector @ matrix`.
+
+
+@dataclass(eq=False, slots=True)
+class SharedPass:
+    """Does what its stages do in turn, but may take a few rows of the matrix through all of them at a time.
+
+    The rows are contiguous, and each launch is over one axis, with a position for each row. A backend may lack it.
+    """
+
+    matrix: View
+    stages: tuple[VectorProduct | Launch, ...]
+    location: Location
 
 
 @dataclass(eq=False, slots=True)
@@ -398,7 +422,7 @@ class Repeat:
 
 Statement: TypeAlias = (
     Compute | Exact | Load | Store | Check | Allocate | Reserve | Retain | Release | Launch | Routine | Callback
-) | (If | Loop | Call)
+) | (SharedPass | If | Loop | Call)
 
 
 @dataclass(eq=False, slots=True)

@@ -16,6 +16,8 @@ from anfray.kernels.passes.hoisting import hoist_arithmetic, reuse_array_work
 from anfray.kernels.passes.in_place import write_in_place
 from anfray.kernels.passes.ownership import ENTRY_SLOTS, RECURSIVE_SLOTS, Counting, reserve_slots
 from anfray.kernels.passes.recurrences import carry_recurrences
+from anfray.kernels.passes.scaled_products import fold_into_products
+from anfray.kernels.passes.shared_passes import share_passes
 from anfray.kernels.passes.swapping import swap_buffers
 from anfray.kernels.passes.sweep import sweep
 from anfray.kernels.passes.widening import widen_loops
@@ -42,6 +44,8 @@ def lower(
             closing.close(block)
         reserve_slots(body, ENTRY_SLOTS if body is module.body else RECURSIVE_SLOTS)
         Counting(b.buffers).count(body, {}, {})
+        for block in all_blocks(body):
+            share_passes(b, block)
     if module.body.exit is not None:
         # The passes saw the outputs as the body's results.
         module.body.exit = loop_ir.Yield(())
@@ -53,6 +57,8 @@ def _optimize(b: LoopBuilder, body: loop_ir.Block) -> None:
     for block in all_blocks(body):
         fuse(block, b.buffers, b.zero)
     sweep(body, b.buffers)
+    for block in all_blocks(body):
+        fold_into_products(b, block)
     if any(isinstance(statement, loop_ir.Loop) for block in all_blocks(body) for statement in block.statements):
         hoist_arithmetic(body)
         swap_buffers(b, body)

@@ -16,10 +16,11 @@ from anfray.vm.sunk import Unit
 
 
 def has_routine(name: str) -> bool:
+    from anfray.backends.cpu import blas
     from anfray.backends.cpu.routines import ROUTINES
     from anfray.kernels.loop_ir import OPTIONAL
 
-    return name in ROUTINES or name in OPTIONAL
+    return blas.find() is not None if name == "add_product" else name in ROUTINES or name in OPTIONAL
 
 
 def _calls_numpy(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str, Any]) -> bool:

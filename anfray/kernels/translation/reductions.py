@@ -229,6 +229,10 @@ def lower_matmul(b: LoopBuilder, step: Step, left: Array | Formula, right: Array
 
     if isinstance(step.results[0].type, ScalarType):
         return reduce_whole(b, Formula(dtype, (length,), lambda at: product(left, at, right, at), 1), "add")
+    for matrix, vector, place in (left, right, 0), (right, left, 1):
+        order = array_type_of(step.args[place]).order
+        if isinstance(matrix, Formula) and len(vector.shape) == 1 and order == (place, 1 - place):
+            return _rows_times_vector(b, step, matrix, arrays.stored(b, vector), order)
     x, y = arrays.stored(b, left), arrays.stored(b, right)
     is_row, is_column = len(x.shape) == 1, len(y.shape) == 1
     x, y = _with_axis(b, x, 0) if is_row else x, _with_axis(b, y, 1) if is_column else y
@@ -250,6 +254,19 @@ def lower_matmul(b: LoopBuilder, step: Step, left: Array | Formula, right: Array
     x, y = replace(x, shape=(*x.shape[:-1], length)), replace(y, shape=(*y.shape[:-2], length, columns))
     routine(b, "matmul", out, stretched(b, x, (*batch, rows, length)), stretched(b, y, (*batch, length, columns)))
     return result
+
+
+def _rows_times_vector(
+    b: LoopBuilder, step: Step, matrix: Formula, vector: Array, order: tuple[int, ...]
+) -> Array | Formula:
+    """For a matrix that is still to be computed, and so need not be stored."""
+    kept, summed = order
+
+    def term(at: Point) -> Element:
+        return apply_form(b, UFUNCS[np.multiply].scalar, arrays.read(b, matrix, at), arrays.read(b, vector, [at[summed]]))
+
+    terms = Formula(matrix.dtype, tuple(map(b.facts.resolve, matrix.shape)), term, 1 + matrix.cost)
+    return _Reduction(b, "add", (summed,), order, (kept,), (0,), arrays.memory_of(step.results[0])).of(terms)
 
 
 def lower_routine(b: LoopBuilder, step: Step, *operands: Array | Formula) -> Array:

@@ -23,6 +23,7 @@ from anfray.backends.cpu.codegen.schedule import CYCLES_FOR_A_TRIP, KernelSchedu
 from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, VOID
 from anfray.backends.cpu.failures import FIRST_SITE, Site, out_of_memory, too_deep
 from anfray.backends.cpu.natives.step import Parts
+from anfray.backends.cpu.routines import shared_pass
 from anfray.backends.cpu.routines.views import LlvmView
 from anfray.backends.cpu.signature import WORD, slot_bytes
 from anfray.backends.cpu.support import counting, ints
@@ -30,7 +31,7 @@ from anfray.backends.cpu.support.launches import OUT_OF_MEMORY, Span
 from anfray.backends.cpu.support.records import PARALLEL_WORK, Owner, State, call
 from anfray.backends.cpu.support.zeros import BYTES_PER_CYCLE
 from anfray.kernels import loop_ir
-from anfray.kernels.nests import all_blocks, values_of
+from anfray.kernels.nests import all_blocks, defines, values_of
 
 _STACK_SLOTS = 16 << 10  # Of one activation. The rest of its planned slots lie in one pooled block.
 _SIZE = np.dtype(np.int64)
@@ -45,6 +46,16 @@ class Rendering:
     functions: dict[loop_ir.Function, LlvmFunction] = field(default_factory=dict)
     schedules: dict[loop_ir.Kernel, KernelSchedule] = field(default_factory=dict)
     kernels: dict[tuple[loop_ir.Kernel, bool], RenderedKernel] = field(default_factory=dict)
+
+    def schedule(self, kernel: loop_ir.Kernel) -> KernelSchedule:
+        if kernel not in self.schedules:
+            self.schedules[kernel] = KernelSchedule(kernel)
+        return self.schedules[kernel]
+
+    def kernel(self, kernel: loop_ir.Kernel, in_pieces: bool) -> RenderedKernel:
+        if (kernel, in_pieces) not in self.kernels:
+            self.kernels[kernel, in_pieces] = render_kernel(self.module, self.schedule(kernel), in_pieces)
+        return self.kernels[kernel, in_pieces]
 
 
 def render(source: loop_ir.Module) -> Rendering:
@@ -287,7 +298,7 @@ class _FunctionWriter:
         self._arrive(end, statement.results)
 
     def _loop(self, loop: loop_ir.Loop) -> None:
-        spends = loop_ir.Launch | loop_ir.Routine | loop_ir.Call
+        spends = loop_ir.Launch | loop_ir.Routine | loop_ir.SharedPass | loop_ir.Call
         in_register = self.fuel is None and not self.sizes.is_long(loop.body)
         in_register = in_register and not any(isinstance(each, spends) for each in _walk(loop.body))
         if in_register:
@@ -389,19 +400,15 @@ class _FunctionWriter:
         counting.release(self.state, self._get(statement.owner))
 
     def _launch(self, launch: loop_ir.Launch) -> None:
-        f, kernel, rendering = self.f, launch.kernel, self.rendering
-        if kernel not in rendering.schedules:
-            rendering.schedules[kernel] = KernelSchedule(kernel)
-        schedule = rendering.schedules[kernel]
+        f, kernel = self.f, launch.kernel
+        schedule = self.rendering.schedule(kernel)
         args = dict(zip(kernel.parameters, launch.args, strict=True))
         *outer, length = extents = [self._get(args.get(extent, extent)) for extent in kernel.extents]
         work = _product(outer, (length * schedule.cycles_per_64() >> 6) + schedule.cycles_per_row())
         for fold in schedule.folds:
             work += self._get(args.get(fold.trips, fold.trips)) * CYCLES_FOR_A_TRIP
         in_pieces = not self._is_small(work)
-        if (kernel, in_pieces) not in rendering.kernels:
-            rendering.kernels[kernel, in_pieces] = render_kernel(f.module, schedule, in_pieces)
-        rendered, cut = rendering.kernels[kernel, in_pieces], schedule.cut if in_pieces else []
+        rendered, cut = self.rendering.kernel(kernel, in_pieces), schedule.cut if in_pieces else []
 
         arguments = self.area(WORD * (len(launch.args) + len(launch.results)) + Span.BYTES * len(cut))
         spans = arguments + WORD * len(launch.args)
@@ -467,6 +474,43 @@ class _FunctionWriter:
         failed = routines.emit(self.f, routine.name, views, routine.combine, State.threads.get(self.state))
         if failed is not None:
             self.fail_if(failed, Site(out_of_memory, (), routine.location))
+
+    def _sharedpass(self, shared: loop_ir.SharedPass) -> None:
+        f, matrix = self.f, self._view(shared.matrix)
+        results = [result for stage in shared.stages for result in defines(stage)]
+
+        def together() -> None:
+            stages = list(map(self._stage, shared.stages))
+            self.spend(matrix.shape[0] * matrix.shape[1])
+            failed = shared_pass.emit(f, matrix, stages, State.threads.get(self.state))
+            self.fail_if(failed, Site(out_of_memory, (), shared.location))
+            for stage, made in zip(shared.stages, stages, strict=True):
+                if isinstance(made, shared_pass.KernelCall):
+                    self._load_all(defines(stage), made.results)
+
+        def in_turn() -> None:
+            for stage in shared.stages:
+                self._statement(stage if isinstance(stage, loop_ir.Launch) else stage.routine)
+
+        if isinstance(worthwhile := shared_pass.is_worthwhile(matrix), bool):
+            (together if worthwhile else in_turn)()
+            return
+        end = self._target([result.kind for result in results])
+        with f.when(worthwhile):
+            together()
+            self._go(end, results)
+        in_turn()
+        self._go(end, results)
+        self._arrive(end, results)
+
+    def _stage(self, stage: loop_ir.VectorProduct | loop_ir.Launch) -> shared_pass.Stage:
+        if isinstance(stage, loop_ir.VectorProduct):
+            return shared_pass.Product(self._view(stage.out), self._view(stage.vector), stage.by_rows)
+        arguments = self.f.stack(WORD * (len(stage.args) + len(stage.results)), WORD)
+        for number, arg in enumerate(stage.args):
+            self.f.store(arguments + number * WORD, self._get(arg))
+        rendered, results = self.rendering.kernel(stage.kernel, in_pieces=True), arguments + WORD * len(stage.args)
+        return shared_pass.KernelCall(rendered.function, rendered.merge, arguments, results, WORD * len(stage.results))
 
     def constant(self, value: Any) -> int:
         return self.rendering.callbacks.place_of(value)

@@ -22,6 +22,8 @@ def emit(
     match name, views, combine:
         case "matmul", [out, a, b], None:
             return matmul.emit(f, out, a, b, threads)
+        case "add_product", [out, a, b, x, y], None:
+            return matmul.emit_sum(f, out, a, b, *(f.load(each.element, each.pointer) for each in (x, y)))
         case "sort", [out, a], None:
             return sort.emit(f, out, a, threads)
         case "argsort", [out, a], None:

@@ -33,8 +33,11 @@ class _Matrix(NamedTuple):
         return self.by_columns.select(1, self.leading) if axis == 0 else self.by_columns.select(self.leading, 1)
 
 
-def multiply(blas: Blas, f: LlvmFunction, out: LlvmView, a: LlvmView, b: LlvmView) -> LlvmValue:
-    """out = a @ b, where no dimension is 0. Returns whether memory ran out."""
+def multiply(blas: Blas, f: LlvmFunction, out: LlvmView, a: LlvmView, b: LlvmView, *factors: LlvmValue) -> LlvmValue:
+    """out = a @ b, where no dimension is 0. Returns whether memory ran out.
+
+    With two real factors x and y, it is out = x * (a @ b) + y * out.
+    """
     # The transposed problem serves where that makes `out` one column, or lays it out by rows.
     flip = out.shape[0].eq(1) | (out.shape[1].ne(1) & ~out.is_unit(1) & out.is_unit(0))
     out, a, b = (
@@ -44,10 +47,15 @@ def multiply(blas: Blas, f: LlvmFunction, out: LlvmView, a: LlvmView, b: LlvmVie
     left, right, result = _adopt(blas, f, a), _adopt(blas, f, b), _adopt(blas, f, out, written=True)
     failed = left.pointer.eq(0) | right.pointer.eq(0) | result.pointer.eq(0)
     with f.when(~failed):
-        for view, matrix in ((a, left), (b, right)):
+        for view, matrix in ((a, left), (b, right), *[(out, result)] * bool(factors)):
             with f.when(matrix.scratch.ne(0)):
                 copy(f, dense(matrix.scratch, view.dtype, *view.shape), view)
-        (_complex if out.dtype.kind == "c" else _real)(blas, f, out, a.shape[1], result, left, right)
+        if factors:
+            operands = left.pointer, left.leading, right.pointer, right.leading
+            sizes, target = (*out.shape, a.shape[1]), (factors[1], result.pointer, result.leading)
+            _call(blas, f, "gemm", out.dtype, *_flags(f, left.flag, right.flag), *sizes, factors[0], *operands, *target)
+        else:
+            (_complex if out.dtype.kind == "c" else _real)(blas, f, out, a.shape[1], result, left, right)
         with f.when(result.scratch.ne(0)):
             copy(f, out, dense(result.scratch, out.dtype, *out.shape))
     for matrix in (left, right, result):

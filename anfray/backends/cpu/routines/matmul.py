@@ -19,6 +19,13 @@ def emit(f: LlvmFunction, out: LlvmView, a: LlvmView, b: LlvmView, threads: Llvm
     return each_batch(f, len(out.shape) - 2, [out, a, b], threads, work, _product)
 
 
+def emit_sum(f: LlvmFunction, out: LlvmView, a: LlvmView, b: LlvmView, *factors: LlvmValue) -> LlvmValue:
+    library = blas.find()
+    assert library is not None
+    build = functools.partial(gemm.multiply, library)
+    return call_core(f, f"add_product.blas{library.bits}", BOOL, build, out, a, b, *factors)
+
+
 def _product(f: LlvmFunction, out: LlvmView, a: LlvmView, b: LlvmView, threads: LlvmValue) -> LlvmValue:
     """A constant dimension of 1 spares a program the code for matrices, and BLAS."""
     if out.dtype.kind != "c" and out.shape[1].constant == 1:

@@ -28,12 +28,12 @@ _MOST_COLUMNS = 4096  # And so that it is accurate.
 def by_rows(f: LlvmFunction, out: LlvmView, a: LlvmView, x: LlvmView, threads: LlvmValue) -> LlvmValue:
     """For contiguous rows, and at least one column: a dot product for each row. Returns whether memory ran out."""
     with f.when(_is_small(a)):
-        views.call_helper(f, VOID, _dot_rows, out, a, x)
+        views.call_helper(f, VOID, dot_rows, out, a, x)
         f.ret(False)
     tile = f.const(I64, _TILE_BYTES // a.dtype.itemsize)
     width = f.intrinsic("smin", a.shape[1], tile)
     height = (tile // width + (_ROWS_AT_ONCE - 1)) & -_ROWS_AT_ONCE
-    return _in_tiles(f, _dot_rows, out, a, x, height, width, threads)
+    return _in_tiles(f, dot_rows, out, a, x, height, width, threads)
 
 
 def by_columns(f: LlvmFunction, out: LlvmView, a: LlvmView, x: LlvmView, threads: LlvmValue) -> LlvmValue:
@@ -89,12 +89,12 @@ def _in_tiles(
 
     views.in_tasks(f, threads, across * views.ceiling(rows, height), [partial, a, x, height, width], task)
     with f.when(scratch.get().ne(0)):
-        _add_partial_sums(f, out, partial)
+        add_partial_sums(f, out, partial)
         views.free(f, scratch.get())
     return f.const(BOOL, False)
 
 
-def _add_partial_sums(f: LlvmFunction, out: LlvmView, partial: LlvmView) -> None:
+def add_partial_sums(f: LlvmFunction, out: LlvmView, partial: LlvmView) -> None:
     wide, (count, rows) = views.vector_of(out.element, _MOST_LANES), partial.shape
 
     def step(index: LlvmValue, mask: LlvmValue | None) -> None:
@@ -128,7 +128,7 @@ def _skew(a: LlvmView) -> LlvmValue:
     return worthwhile.select((a.pointer.to(I64) & misalignment) // wide.size, 0)
 
 
-def _dot_rows(f: LlvmFunction, out: LlvmView, a: LlvmView, x: LlvmView) -> None:
+def dot_rows(f: LlvmFunction, out: LlvmView, a: LlvmView, x: LlvmView) -> None:
     """Strip by strip, which also keeps a long sum accurate."""
     width = _STRIP_BYTES // a.dtype.itemsize
     packed = f.stack(_STRIP_BYTES)
@@ -182,9 +182,14 @@ def _sum_lanes(vectors: list[LlvmValue]) -> list[LlvmValue]:
 
 def _sum_columns(f: LlvmFunction, result: LlvmView, a: LlvmView, x: LlvmView) -> None:
     """The result is contiguous."""
+    wide, out = views.vector_of(a.element, _MOST_LANES), result.pointer
+    views.each_vector(f, a.shape[0], wide.lanes, lambda i, mask: f.store(out + i * wide.size, f.const(wide, 0), mask))
+    add_columns_to(f, result, a, x)
+
+
+def add_columns_to(f: LlvmFunction, result: LlvmView, a: LlvmView, x: LlvmView) -> None:
     out = result.pointer
     wide, size, (rows, columns) = views.vector_of(a.element, _MOST_LANES), a.dtype.itemsize, a.shape
-    views.each_vector(f, rows, wide.lanes, lambda index, mask: f.store(out + index * size, f.const(wide, 0), mask))
     skew = _skew(a.transposed)
 
     def add_columns(left: LlvmValue, count: int) -> None:
