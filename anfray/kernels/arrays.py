@@ -49,6 +49,7 @@ class Array:
     # In C order. AliasClass holds them too, until the stores that nothing reads are swept away.
     elements: list[Element] | None = None
     origin: Value | None = None  # Which of the unit's inputs this array is, or -1.
+    limit: Value | None = None  # For positions: none is negative, and each is less than this.
 
 
 @dataclass(eq=False, slots=True)
@@ -63,6 +64,8 @@ class Formula:
     memory: AliasClass = TEMPORARY
     is_zeros: bool = False
     strides: Dims = ()  # Those to store it with, if they do not follow from the order.
+    # After a reshape: the same elements in C order, in the shape that `at` takes. Only `regrouping` passes it on.
+    original: Dims | None = None
 
 
 Operand: TypeAlias = Array | Formula | Element
@@ -303,9 +306,22 @@ def stored(b: LoopBuilder, operand: Any) -> Array:
     array = allocate(b, operand.dtype, operand.shape, order, operand.memory, operand.is_zeros)
     if operand.strides:
         array.strides, b.buffers[array.pointer].whole = operand.strides, None
-    elements = fill(b, array, operand, order)
+    if operand.original is None:
+        elements = fill(b, array, operand, order)
+    else:
+        elements = fill(b, regrouped(b, array, operand.original), as_original(operand), range(len(operand.original)))
     array.elements = None if operand.memory.written else elements or None
     return array
+
+
+def regrouped(b: LoopBuilder, array: Array, shape: Dims) -> Array:
+    """An array that is dense in C order, in another shape of the same size."""
+    return Array(array.dtype, shape, dense_strides(b, array.dtype, shape, range(len(shape))), array.pointer)
+
+
+def as_original(formula: Formula) -> Formula:
+    assert formula.original is not None
+    return Formula(formula.dtype, formula.original, formula.at, formula.cost)
 
 
 def initialize(b: LoopBuilder, array: Array, elements: list[Element]) -> None:

@@ -218,13 +218,18 @@ def _strides_without_copy(b: LoopBuilder, array: Array, shape: Dims, size: Value
     return b.any(b.eq(size, 0), b.all(*met)), tuple(strides[::-1])
 
 
-def _reshape(b: LoopBuilder, step: Step, array: Array, *dims: Element, shape: Shape, dense: bool = False) -> Array:
+def size_and_new_shape(b: LoopBuilder, array: Array | Formula, wanted: Dims) -> tuple[Value, Dims]:
     size = b.one
     for dim in array.shape[::-1]:
         size = b.mul(size, dim)
     b.facts.narrow(size, 0, MAX_DIM)
-    new = _resolved_shape(b, size, filled(b, shape, dims))
+    new = _resolved_shape(b, size, wanted)
     arrays.checked_size(b, array.dtype, [b.max(dim, 1) for dim in new])
+    return size, new
+
+
+def _reshape(b: LoopBuilder, step: Step, array: Array, *dims: Element, shape: Shape, dense: bool = False) -> Array:
+    size, new = size_and_new_shape(b, array, filled(b, shape, dims))
     packed = arrays.dense_strides(b, array.dtype, new, range(len(new)))
     if array_type_of(step.args[0]).c_contiguous:
         return Array(array.dtype, new, packed, array.pointer)

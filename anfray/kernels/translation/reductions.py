@@ -206,6 +206,7 @@ def lower_nonzero(b: LoopBuilder, step: Step, source: Operand) -> Array:
     b.facts.narrow(count, 0, MAX_DIM)
     result = new_array(b, step, (count,))
     routine(b, "nonzero", result, mask)
+    result.limit = None if b.buffers[result.pointer].memory.written else mask.shape[0]
     return result
 
 

@@ -15,7 +15,7 @@ from anfray.kernels.builder import Diverted, LoopBuilder
 from anfray.kernels.facts import LIMITS, MAX_ITEMS
 from anfray.kernels.loop_ir import Handle, Value
 from anfray.kernels.nests import values_of
-from anfray.kernels.translation import indexing, lowering_for, tiny_matrices
+from anfray.kernels.translation import indexing, lowering_for, regrouping, tiny_matrices
 from anfray.kernels.translation.integers import Integers
 from anfray.kernels.translation.lowerings import OperationUse
 from anfray.kernels.translation.passing import Passing
@@ -180,10 +180,11 @@ class _UnitLowering:
             return
         use = OperationUse(step.op, [arg.type for arg in step.args], step.result_type, step.attrs)
         if (lowering := lowering_for(use, b.has_routine)) is None or self._raises_a_big_int(step, args):
+            args = regrouping.readable(b, args)
             results = tiny_matrices.inline(b, step, args, self._callback) or self._callback(step, args)
             self.operands.update(zip(step.results, results, strict=True))
             return
-        result: Any = self._on_ints(step, args) or lowering(b, step, *self._as_int64s(step, args), **step.attrs)
+        result: Any = self._on_ints(step, args) or regrouping.lower_step(b, lowering, step, self._as_int64s(step, args))
         if result is None:
             return
         (register,) = step.results

@@ -37,9 +37,10 @@ class Survey:
             if step is not None and step.op.role in (Role.VIEW, Role.LIBRARY) and isinstance(operand, Register):
                 self._keep_identity |= {memory_of(operand).number} & self.returned_inputs
 
-    def _visit(self, block: sunk.Block, loop: sunk.Loop | None) -> None:
-        # A stretch is a run of steps with no write or control flow inside it.
-        stretch = self._stretches = self._stretches + 1
+    def _visit(self, block: sunk.Block, loop: sunk.Loop | None, stretch: int | None = None) -> None:
+        # A stretch is a run of steps with no write or control flow inside it, but that it goes on into a branch's arms.
+        if stretch is None:
+            stretch = self._stretches = self._stretches + 1
         for statement in block.statements:
             if isinstance(statement, Step):
                 for arg in set(statement.args) if statement.op.role is not Role.SHAPE else ():
@@ -51,7 +52,10 @@ class Survey:
                     continue
             self._passed.update(statement.args if isinstance(statement, sunk.Loop | sunk.Call) else ())
             for inner in sunk.blocks_of(statement):
-                self._visit(inner, statement if isinstance(statement, sunk.Loop) else loop)
+                if isinstance(statement, sunk.Loop):
+                    self._visit(inner, statement)
+                else:
+                    self._visit(inner, loop, stretch)
                 if isinstance(inner.exit, sunk.Yield) and not isinstance(statement, sunk.Loop):
                     for result, value in zip(statement.results, inner.exit.values, strict=True):
                         self._choices[result].append(value)

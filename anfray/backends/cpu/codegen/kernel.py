@@ -231,7 +231,7 @@ class KernelWriter:
             if isinstance(element, loop_ir.Read | loop_ir.Write):
                 stride = element.access.strides[-1]
                 if known(stride) is None:
-                    matches = self.scalar(stride).eq(size_of(subject(element)))
+                    matches = self.scalar(stride).eq(schedule.unit_stride(element))
                     unit = matches if unit is None else unit & matches
         kept = [value for value in borrowed if value in self.scratch]
         loops = _RowLoops(self, body, kept + [total for total, home in totals.items() if home is None])

@@ -125,8 +125,12 @@ class KernelSchedule:
             if self.kernel.partners.get(first.access.pointer) is second.access.pointer
             if first.access.strides == second.access.strides and subject(first).kind == subject(second).kind
             if not any(getattr(each, "combine", None) for each in (first, second))
-            if (stride := known(first.access.strides[-1])) is not None and abs(stride) >= 2 * size_of(subject(first))
+            if (stride := known(first.access.strides[-1])) is None or abs(stride) >= 2 * size_of(subject(first))
         }
+
+    def unit_stride(self, access: loop_ir.Read | loop_ir.Write) -> int:
+        """Its stride along a row that has no gaps."""
+        return size_of(subject(access)) * (2 if access in self.pairs or access in self.pairs.values() else 1)
 
     def _tiling(self) -> Tiling | None:
         sweep, *later = self.kernel.sweeps
@@ -225,7 +229,7 @@ class KernelSchedule:
         accesses = [element for element in body if isinstance(element, loop_ir.Read | loop_ir.Write)]
         computes = [element for element in body if isinstance(element, loop_ir.Compute)]
         is_light = len(accesses) + len(computes) == len(body) <= _FEW_ELEMENTS and not _is_heavy(body)
-        is_dense = all(known(each.access.strides[-1]) in (None, size_of(subject(each))) for each in accesses)
+        is_dense = all(known(each.access.strides[-1]) in (None, self.unit_stride(each)) for each in accesses)
         return min(4 * lanes, max(lanes, _MAX_LANES)) if is_light and is_dense and not self.kept else lanes
 
     def only_home(self, total: loop_ir.Value) -> loop_ir.Write | None:
@@ -244,7 +248,7 @@ class KernelSchedule:
         writes = [
             e for e in body if isinstance(e, loop_ir.Write) and known(e.access.strides[-1]) in (None, size_of(e.value))
         ]
-        if not writes or self.kept or self.folds or self.tallies or self.kernel.in_order or _is_heavy(body):
+        if not writes or self.pairs or self.kept or self.folds or self.tallies or self.kernel.in_order or _is_heavy(body):
             return None
         if any(isinstance(e, loop_ir.Reduce) and e.combine in ("add", "mul") and _is_float(e.value) for e in body):
             return None

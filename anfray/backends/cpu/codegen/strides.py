@@ -50,7 +50,7 @@ def write(first: LlvmValue, stride: LlvmValue, value: LlvmValue, mask: LlvmValue
 
 
 def read_pairs(first: LlvmValue, stride: LlvmValue, type_: Type, mask: LlvmValue | None) -> list[LlvmValue]:
-    """The real parts and the imaginary parts, of complex numbers that lie a constant stride apart."""
+    """The real parts and the imaginary parts of complex numbers."""
     f, lanes = first.function, type_.lanes
     if stride.constant == 2 * type_.size:
         both = f.load(type_.vector(2 * lanes), first, _doubled(mask))

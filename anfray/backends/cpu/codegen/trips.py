@@ -69,7 +69,7 @@ class Trip:
     def _pair(self, real: loop_ir.Element, imaginary: loop_ir.Element) -> None:
         assert isinstance(real, loop_ir.Read | loop_ir.Write)
         parts, type_ = (subject(real), subject(imaginary)), self._type(subject(real))
-        first, stride = self._place(real.access, type_)
+        first, stride = self._place(real)
         if isinstance(real, loop_ir.Write):
             strides.write_pairs(first, stride, self._vector(parts[0]), self._vector(parts[1]), self.mask)
             return
@@ -113,12 +113,12 @@ class Trip:
             pointer, first, stride = map(self.writer.scalar, (element.pointer, *run))
             return strides.read(pointer + (first + self.index * stride), stride, type_, mask)
         if isinstance(element, loop_ir.Read):
-            return self._read(element.access, type_)
+            return self._read(element, type_)
         if isinstance(element, loop_ir.Write):
             value = args[0]
             if element.combine is not None:
-                value = reductions.combined(element.combine, self._read(element.access, type_), value)
-            strides.write(*self._place(element.access, type_), value, mask)
+                value = reductions.combined(element.combine, self._read(element, type_), value)
+            strides.write(*self._place(element), value, mask)
         elif isinstance(element, loop_ir.Tally):
             self._tally(element, *args)
         elif element.value in self.writer.schedule.counted:
@@ -130,12 +130,12 @@ class Trip:
             partial.set(merged if mask is None else mask.select(merged, partial.get()))
         return None
 
-    def _place(self, access: loop_ir.Access, type_: Type) -> tuple[LlvmValue, LlvmValue]:
+    def _place(self, element: loop_ir.Read | loop_ir.Write) -> tuple[LlvmValue, LlvmValue]:
         """The address of the first lane, and the stride."""
-        stride = self.writer.scalar(access.strides[-1])
+        stride = self.writer.scalar(element.access.strides[-1])
         if stride.constant is None and not self.general:
-            stride = stride.like(type_.size)
-        return self.writer.rows[access] + self.index * stride, stride
+            stride = stride.like(self.writer.schedule.unit_stride(element))
+        return self.writer.rows[element.access] + self.index * stride, stride
 
-    def _read(self, access: loop_ir.Access, type_: Type) -> LlvmValue:
-        return strides.read(*self._place(access, type_), type_, self.mask)
+    def _read(self, element: loop_ir.Read | loop_ir.Write, type_: Type) -> LlvmValue:
+        return strides.read(*self._place(element), type_, self.mask)

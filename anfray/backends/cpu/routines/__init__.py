@@ -29,7 +29,7 @@ def emit(
         case "argsort", [out, a], None:
             return argsort.emit(f, out, a, threads, stable=True)
         case "argmax" | "argmin", [out, a], None:
-            search.emit_extreme(f, name, out, a)
+            search.emit_extreme(f, name, out, a, threads)
         case "nonzero", [out, mask], None:
             search.emit_nonzero(f, out, mask)
         case "scan", [out, a], str(combine):

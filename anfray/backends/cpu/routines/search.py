@@ -6,21 +6,25 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from anfray.backends.cpu.codegen import strides
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
 from anfray.backends.cpu.codegen.types import BOOL, I64, U8, U64, VOID, Type
-from anfray.backends.cpu.routines.views import ROUTINES, LlvmView, call_core, call_helper, each_index, vector_of
+from anfray.backends.cpu.routines.views import ROUTINES, LlvmView, call_core, call_helper, ceiling, each_index, in_tasks, vector_of
 
 _CHAINS = 4  # Independent comparisons in flight.
 _BLOCK = 64  # Vectors between looks at the best so far.
+_BAND_ELEMENTS = 1 << 15
+_SHORT_ROW = 24
 _NEAR = 8  # Knots on either side of the last answer that are searched before the rest.
 
 
-def emit_extreme(f: LlvmFunction, name: str, out: LlvmView, a: LlvmView) -> None:
+def emit_extreme(f: LlvmFunction, name: str, out: LlvmView, a: LlvmView, threads: LlvmValue) -> None:
     if not out.shape:
         f.store(out.pointer, call_core(f, name, I64, functools.partial(_extreme, name), a))
         return
     with each_index(f, out.shape[:-1]) as indices:
-        call_core(f, f"{name}.rows", VOID, functools.partial(_extremes, name), out.row(*indices), a.row(*indices))
+        rows = out.row(*indices), a.row(*indices)
+        call_core(f, f"{name}.rows", VOID, functools.partial(_extremes_in_bands, name), *rows, threads)
 
 
 def emit_nonzero(f: LlvmFunction, out: LlvmView, mask: LlvmView) -> None:
@@ -31,16 +35,29 @@ def _beats(name: str, x: LlvmValue, y: LlvmValue) -> LlvmValue:
     return x > y if name == "argmax" else x < y
 
 
+def _extremes_in_bands(name: str, f: LlvmFunction, out: LlvmView, a: LlvmView, threads: LlvmValue) -> None:
+    def task(g: LlvmFunction, number: LlvmValue, out: LlvmView, a: LlvmView, height: LlvmValue) -> None:
+        _extremes(name, g, out.part(0, number * height, height), a.part(0, number * height, height))
+
+    height = ceiling(f.const(I64, _BAND_ELEMENTS), f.intrinsic("smax", a.shape[1], 1))
+    height = a.is_unit(0).select((height + 63) & -64, height)
+    in_tasks(f, threads, ceiling(a.shape[0], height), [out, a, height], task)
+
+
 def _extremes(name: str, f: LlvmFunction, out: LlvmView, a: LlvmView) -> None:
-    """Rows that lie side by side in memory take one lane each."""
+    """Rows that are short, or lie side by side in memory, take one lane each."""
     rows, n = a.shape
     wide = a.element.vector(2 * vector_of(I64).lanes)
-    with f.when(a.is_unit(0) & (rows >= wide.lanes)) as otherwise:
+
+    def across(first: LlvmValue) -> LlvmValue:
+        return strides.read(first, a.strides[0], wide, None)
+
+    with f.when((a.is_unit(0) | (n <= _SHORT_ROW)) & (rows >= wide.lanes)) as otherwise:
         with f.range(0, rows, wide.lanes) as row:
             top = f.intrinsic("smin", row, rows - wide.lanes)
-            best, places = f.variable(wide, f.load(wide, a.at(top))), f.variable(I64.vector(wide.lanes), 0)
+            best, places = f.variable(wide, across(a.at(top))), f.variable(I64.vector(wide.lanes), 0)
             with f.range(1, n) as index:
-                values, leader = f.load(wide, a.at(top, index)), best.get()
+                values, leader = across(a.at(top, index)), best.get()
                 better = _beats(name, values, leader)
                 if wide.kind == "f":
                     better = (better | values.ne(values)) & leader.eq(leader)
@@ -117,7 +134,7 @@ def _extreme(name: str, f: LlvmFunction, a: LlvmView) -> LlvmValue:
 
 
 def _nonzero(f: LlvmFunction, out: LlvmView, mask: LlvmView) -> None:
-    """It stops when `out` is full, so that it stays in bounds even if another thread is writing the mask."""
+    """It fills `out` exactly, with positions in the mask, even if another thread is writing the mask."""
     (count,), (n,) = out.shape, mask.shape
     written = f.variable(I64, 0)
     whole = mask.is_unit(0).select(n & -64, 0)
@@ -133,6 +150,8 @@ def _nonzero(f: LlvmFunction, out: LlvmView, mask: LlvmView) -> None:
             f.ret()
         f.store(out.at(written.get()), index)  # A later one overwrites it if this element is zero: no branch.
         written.set(written.get() + f.load(mask.element, mask.at(index)).to(BOOL).to(I64))
+    with f.range(written.get(), count) as slot:
+        f.store(out.at(slot), f.const(I64, 0))
 
 
 def _as_bits(mask: LlvmValue) -> LlvmValue:
