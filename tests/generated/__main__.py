@@ -38,6 +38,7 @@ def read_options():
         "--python", action="store_true", help="add what only Python can run: try, with, generators, sets"
     )
     parser.add_argument("--spread", type=int, help="spread every array, however small, over this many CPU devices")
+    parser.add_argument("--idioms", action="store_true", help="programs of the idioms that the kernels' passes look for")
     parser.add_argument("--ray", help='run on Ray actors: "local", "auto" or an address')
     parser.add_argument("--shrink", type=float, default=30, help="seconds to spend on each new kind of difference")
     parser.add_argument("--out", type=Path, help="the folder for failing programs; by default a temporary one")
@@ -54,6 +55,8 @@ def results(options):
             spawn = multiprocessing.get_context("spawn")
             pool = pool or ProcessPoolExecutor(1, spawn, worker.start, (options,))
             variants = [TURNS[number % len(TURNS)]] if options.one_way else EVERY_WAY
+            if options.idioms:
+                variants = [Variant(True, "both")]
             broken = False
             try:
                 failure = pool.submit(worker.examine, options, number, variants, known_kinds).result()

@@ -7,7 +7,7 @@ import random
 import anfray as af
 from anfray.spread import splitting
 
-from . import guards, oracle
+from . import guards, idioms, oracle
 from .programs import Writer, length
 from .shrink import shrink
 
@@ -26,9 +26,11 @@ def start(options):
 
 def program(options, number):
     """Its syntax tree and CPython's outcomes. Drawing through Hypothesis would cost a third as much as compiling."""
-    below = random.Random(f"{options.seed}/{number}").randrange
+    draw = random.Random(f"{options.seed}/{number}")
+    if options.idioms:
+        return idioms.program(draw, number, options.targets[0])
     while True:
-        source = Writer(below, list(options.targets), options.python).module()
+        source = Writer(draw.randrange, list(options.targets), options.python).module()
         if length(source) <= options.max_lines and (expected := oracle.expected_outcomes(tree := oracle.parse(source))):
             return tree, expected
 
@@ -39,7 +41,7 @@ def examine(options, number, variants, known_kinds):
     try:
         tree, expected = program(options, number)
         found = oracle.check(tree, expected, options.backend, variants)
-        if found and found.kind not in known_kinds:
+        if found and found.kind not in known_kinds and not options.idioms:
             tree, found = shrink(tree, found, options.backend, options.shrink)
         return found and (found, guards.plain(tree))
     finally:

@@ -247,6 +247,14 @@ def lower_matmul(b: LoopBuilder, step: Step, left: Array | Formula, right: Array
     ):
         sums = ([product(x, (*at[:-1], k), y, (*at[:-2], k, at[-1])) for (k,) in terms] for at in points)
         return from_elements(b, step, shape, [_combined(b, "add", dtype, elements) for elements in sums])
+    if dtype.kind != "c" and (terms := arrays.unrolled((length,), arrays.SHORT_AXIS)):
+
+        def sum_of_few(point: Point) -> Element:
+            at = [*point, *[Coordinate(b.one, None)] * is_column]
+            at[len(batch) : len(batch)] = [Coordinate(b.one, None)] * is_row
+            return _combined(b, "add", dtype, [product(x, (*at[:-1], k), y, (*at[:-2], k, at[-1])) for (k,) in terms])
+
+        return Formula(dtype, shape, sum_of_few, 2 * len(terms))
     result = out = new_array(b, step, shape)
     if is_column:
         out = _with_axis(b, out, len(out.shape))

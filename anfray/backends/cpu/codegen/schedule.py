@@ -150,7 +150,7 @@ class KernelSchedule:
             if not dense or (along is not None and along < _CACHE_LINE):
                 continue
             if along is not None and along % _CROWDING_PITCH == 0 and (self.length or 64) >= 64:
-                return Tiling(dense[0], max(lanes, 8), 32)
+                return Tiling(dense[0], max(lanes, 8), 64)
             if self.length is None or self.length > _LINES_IN_CACHE:
                 return Tiling(dense[0], 64, 64)
         return None
@@ -285,7 +285,7 @@ class KernelSchedule:
     def grain(self) -> int:
         """Pieces of the split axis are multiples of this, so that parts of a row are whole vectors and long runs."""
         if self.split != self.inner:
-            return 16 if self.tiling and self.tiling.axis == self.split else 1
+            return 32 if self.tiling and self.tiling.axis == self.split else 1
         return 16 if self.folds or self.kernel.in_order else 256  # There, a few positions may be much work.
 
     def cycles_per_row(self) -> int:
