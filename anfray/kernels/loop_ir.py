@@ -312,7 +312,7 @@ class Kernel:
     results: tuple[Value, ...]
     # The first of two axes is the trips of a loop, which keep their order. A backend may lack such kernels.
     in_order: bool = False
-    # Pointers to the real parts of complex numbers, and those to their imaginary parts. A backend may move both at once.
+    # Pointers to real parts, and those to their imaginary parts. A backend may move both at once.
     partners: dict[Value, Value] = field(default_factory=dict)
 
 

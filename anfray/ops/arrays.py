@@ -230,7 +230,9 @@ def _run_scatter(array: Any, values: Any, *indices: Any, combine: str | None, ta
     return ()
 
 
-def _can_scatter(array: ArrayType, values: Numeric, *indices: ArrayType, combine: str | None, tally: bool = False) -> bool:
+def _can_scatter(
+    array: ArrayType, values: Numeric, *indices: ArrayType, combine: str | None, tally: bool = False
+) -> bool:
     may_tally = combine == "add" and array.dtype.name in ("int64", "float64") and array.ndim == indices[0].ndim == 1
     return alike(array, values) and _indexes(array, *indices) and (may_tally or not tally)
 
@@ -293,7 +295,15 @@ def _combined_in_turn(step: BackwardStep, window: Term, indices: Sequence[Term],
 # A `tally`, as a histogram is, may add in any order, and has no negative indices.
 scatter = Operation(
     "scatter",
-    Signature(Takes.ARRAY, Takes.NUMPY, Takes.ARRAY, rest=Takes.ARRAY, attributes="combine", optional="tally", requires=_can_scatter),
+    Signature(
+        Takes.ARRAY,
+        Takes.NUMPY,
+        Takes.ARRAY,
+        rest=Takes.ARRAY,
+        attributes="combine",
+        optional="tally",
+        requires=_can_scatter,
+    ),
     _infer_scatter,
     _run_scatter,
     always,

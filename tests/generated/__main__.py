@@ -38,7 +38,9 @@ def read_options():
         "--python", action="store_true", help="add what only Python can run: try, with, generators, sets"
     )
     parser.add_argument("--spread", type=int, help="spread every array, however small, over this many CPU devices")
-    parser.add_argument("--idioms", action="store_true", help="programs of the idioms that the kernels' passes look for")
+    parser.add_argument(
+        "--idioms", action="store_true", help="programs of the idioms that the kernels' passes look for"
+    )
     parser.add_argument("--ray", help='run on Ray actors: "local", "auto" or an address')
     parser.add_argument("--shrink", type=float, default=30, help="seconds to spend on each new kind of difference")
     parser.add_argument("--out", type=Path, help="the folder for failing programs; by default a temporary one")

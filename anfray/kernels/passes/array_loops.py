@@ -48,7 +48,11 @@ def _first_arms(statements: list[Any], conditions: list[Value]) -> Iterator[Any]
     for statement in statements:
         if isinstance(statement, _PLAIN):
             yield statement
-        elif isinstance(statement, loop_ir.If) and isinstance(statement.then.exit, loop_ir.Yield) and not statement.results:
+        elif (
+            isinstance(statement, loop_ir.If)
+            and isinstance(statement.then.exit, loop_ir.Yield)
+            and not statement.results
+        ):
             conditions.append(statement.condition)
             yield from _first_arms(statement.then.statements, conditions)
         else:

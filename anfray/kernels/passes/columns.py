@@ -78,7 +78,7 @@ class _ColumnLoop:
 
     def _carried(self, made: dict[Buffer, loop_ir.Allocate]) -> dict[Buffer, loop_ir.Allocate]:
         """The vectors that are passed round the loop, each with the new one that a trip passes on in its place."""
-        b, loop, carried = self.b, self.loop, {}
+        b, loop, carried = self.b, self.loop, dict[Buffer, loop_ir.Allocate]()
         for parameter, passed in loop.next_values.items():
             if parameter.kind is Handle.POINTER:
                 new = made.get(b.buffers[passed])
@@ -169,7 +169,7 @@ class _ColumnLoop:
                 values[item.result] = b.compute(item.op, *args, kind=item.result.kind)
             elif isinstance(item, loop_ir.Position):
                 values[item.result] = arrays.position(b, self.rows, point[1])
-            elif item in self.footprints:
+            elif isinstance(item, loop_ir.Read | loop_ir.Write | loop_ir.Load) and item in self.footprints:
                 pointer, strides, *_ = self.footprints[item]
                 array = arrays.Array(kind_of(item), (loop.count, self.rows), strides, pointer)
                 if isinstance(item, loop_ir.Write):

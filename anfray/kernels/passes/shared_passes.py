@@ -66,7 +66,9 @@ def _joined(b: LoopBuilder, matrix: View, first: VectorProduct, later: list[Any]
         if waits:
             break
         if isinstance(statement, _MOVABLE):
-            if isinstance(statement, loop_ir.Check) and any(x.writes and b.buffers[x.pointer].memory.visible for x in used):
+            if isinstance(statement, loop_ir.Check) and any(
+                x.writes and b.buffers[x.pointer].memory.visible for x in used
+            ):
                 break
             before.append(statement)
             continue

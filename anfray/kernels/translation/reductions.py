@@ -272,7 +272,9 @@ def _rows_times_vector(
     kept, summed = order
 
     def term(at: Point) -> Element:
-        return apply_form(b, UFUNCS[np.multiply].scalar, arrays.read(b, matrix, at), arrays.read(b, vector, [at[summed]]))
+        return apply_form(
+            b, UFUNCS[np.multiply].scalar, arrays.read(b, matrix, at), arrays.read(b, vector, [at[summed]])
+        )
 
     terms = Formula(matrix.dtype, tuple(map(b.facts.resolve, matrix.shape)), term, 1 + matrix.cost)
     return _Reduction(b, "add", (summed,), order, (kept,), (0,), arrays.memory_of(step.results[0])).of(terms)

@@ -45,9 +45,9 @@ def lower_step(b: LoopBuilder, lowering: Lowering, step: Step, args: Sequence[An
         if None not in seen and (b.known(found.original[-1]) or 0) >= _SHORTEST_ROW:
             if lowering is lower_elementwise and array_type_of(step.results[0]).c_contiguous:
                 return replace(lowering(b, step, *seen, **step.attrs), shape=found.shape, original=found.original)
-            if step.op is reductions.reduce and isinstance(step.result_type, ScalarType):
-                if step.attrs["combine"] not in ("minimum", "maximum"):
-                    return reduce_whole(b, arrays.as_original(found), step.attrs["combine"])
+            is_total = step.op is reductions.reduce and isinstance(step.result_type, ScalarType)
+            if is_total and step.attrs["combine"] not in ("minimum", "maximum"):
+                return reduce_whole(b, arrays.as_original(found), step.attrs["combine"])
         args = readable(b, args)
     return lowering(b, step, *args, **step.attrs)
 
@@ -68,7 +68,7 @@ def _view(b: LoopBuilder, step: Step, source: Formula, numbers: Sequence[Element
     if step.op.role is not Role.VIEW or arrays.memory_of(step.results[0]).written:
         return None
     declared = step.result_type
-    if not isinstance(declared, ArrayType) or declared.size is not None and declared.size <= arrays.SMALL:
+    if not isinstance(declared, ArrayType) or (declared.size is not None and declared.size <= arrays.SMALL):
         return None
     if step.op is views.reshape and (declared.c_contiguous or declared.ndim == 1):
         return _reshaped(b, source, size_and_new_shape(b, source, filled(b, step.attrs["shape"], numbers))[1])

@@ -33,7 +33,7 @@ _MOST_REDUCTIONS = 8  # Each may be a pass over the whole array, however little 
 @dataclass
 class Rewritten:
     unit: sunk.Unit
-    # Checks that an array has its mask's shape, each with its `nonzero` step. The rewriting holds only if they fold away.
+    # Checks that an array has its mask's shape, each with its `nonzero` step. They must all fold away.
     hopes: dict[Step, Step] = field(default_factory=dict)
 
 
@@ -240,7 +240,10 @@ class _Selection:
     def _assign(self, target: Operand, source: Operand) -> None:
         """As in `a[m] += 1`. Nothing else can see the target, so it need not be written."""
         flow = self.flow
-        if not self.whole.keys() >= {target, source} or flow.blocks[flow.definitions[target]] is not flow.blocks[self.step]:
+        if (
+            not self.whole.keys() >= {target, source}
+            or flow.blocks[flow.definitions[target]] is not flow.blocks[self.step]
+        ):
             raise _NeedsPositions
         new = self.whole[source]
         self.whole[target] = self._copy(new) if isinstance(new, Register) and memory_of(new).written else new

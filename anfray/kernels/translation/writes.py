@@ -89,7 +89,10 @@ def _selection(b: LoopBuilder, array: Array, indices: Sequence[Array]) -> Formul
 
 
 def _check_indices(b: LoopBuilder, array: Array, indices: Sequence[Array]) -> None:
-    if all(x.limit and b.facts.at_most(b.facts.resolve(x.limit), dim, 0) for x, dim in zip(indices, array.shape, strict=False)):
+    if all(
+        x.limit and b.facts.at_most(b.facts.resolve(x.limit), dim, 0)
+        for x, dim in zip(indices, array.shape, strict=False)
+    ):
         return
     extremes = [[reduce_whole(b, index, combine)[0] for combine in ("minimum", "maximum")] for index in indices]
     selects = b.all(*(b.ne(dim, 0) for index in indices for dim in index.shape))

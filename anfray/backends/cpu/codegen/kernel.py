@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 
 from anfray.backends.cpu.codegen import folds, reductions, scalars
-from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue, StackSlot
+from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue
 from anfray.backends.cpu.codegen.schedule import (
     ALIGNED_FROM,
     SHORT_ROW,
@@ -141,7 +141,7 @@ class KernelWriter:
 
     def _begin_row(self, sweep: loop_ir.Sweep, exists: LlvmValue | None) -> list[loop_ir.Element]:
         """Runs the elements that hold for the whole row, and returns the others, but for folds."""
-        body = []
+        body: list[loop_ir.Element] = []
         for element in sweep.body:
             if not self.schedule.varies(element):
                 self._once(element, exists)
@@ -351,5 +351,3 @@ class _RowLoops:
             return f.lanes_of(BOOL, [lane < remaining.constant for lane in range(lanes)])
         narrow = Type("i", 32 if lanes <= 16 else 8)
         return f.lanes_of(narrow, range(lanes)) < f.intrinsic("smin", remaining, lanes).to(narrow)
-
-

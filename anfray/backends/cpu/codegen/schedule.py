@@ -116,7 +116,7 @@ class KernelSchedule:
         return acts or any(arg in self.varying for arg in operands(element))
 
     def _pairs(self) -> dict[loop_ir.Element, loop_ir.Element]:
-        """The accesses to real parts that those to the imaginary parts follow at once, in rows that have gaps for them."""
+        """Each access to real parts, and the one to their imaginary parts that follows it at once."""
         return {
             first: second
             for sweep in self.kernel.sweeps
@@ -248,7 +248,15 @@ class KernelSchedule:
         writes = [
             e for e in body if isinstance(e, loop_ir.Write) and known(e.access.strides[-1]) in (None, size_of(e.value))
         ]
-        if not writes or self.pairs or self.kept or self.folds or self.tallies or self.kernel.in_order or _is_heavy(body):
+        if (
+            not writes
+            or self.pairs
+            or self.kept
+            or self.folds
+            or self.tallies
+            or self.kernel.in_order
+            or _is_heavy(body)
+        ):
             return None
         if any(isinstance(e, loop_ir.Reduce) and e.combine in ("add", "mul") and _is_float(e.value) for e in body):
             return None

@@ -9,7 +9,16 @@ from typing import Any
 from anfray.backends.cpu.codegen import strides
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue
 from anfray.backends.cpu.codegen.types import BOOL, I64, U8, U64, VOID, Type
-from anfray.backends.cpu.routines.views import ROUTINES, LlvmView, call_core, call_helper, ceiling, each_index, in_tasks, vector_of
+from anfray.backends.cpu.routines.views import (
+    ROUTINES,
+    LlvmView,
+    call_core,
+    call_helper,
+    ceiling,
+    each_index,
+    in_tasks,
+    vector_of,
+)
 
 _CHAINS = 4  # Independent comparisons in flight.
 _BLOCK = 64  # Vectors between looks at the best so far.

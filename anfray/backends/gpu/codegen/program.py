@@ -269,6 +269,8 @@ class _Renderer:
                 self.call(statement)
             case loop_ir.Exact():
                 raise AssertionError("a GPU's code is lowered without big ints")
+            case loop_ir.SharedPass():
+                raise AssertionError("the GPU does not ask for shared passes")
             case _:
                 assert_never(statement)
 
