@@ -40,7 +40,8 @@ class Const(Value):
 DEAD_BYTES = 4096
 MAX_DETAILS = 8
 # The parts that a backend may lack. It is asked for each by name, as for a routine.
-OPTIONAL = FOLD, TALLY, IN_ORDER, SHARED_PASS = "fold", "tally", "kernel in order", "shared pass"
+FOLD, TALLY, IN_ORDER, SHARED_PASS, WHOLE_LOOP = "fold", "tally", "kernel in order", "shared pass", "loop to its end"
+OPTIONAL = FOLD, TALLY, IN_ORDER, SHARED_PASS, WHOLE_LOOP
 
 
 @dataclass(eq=False, slots=True)
@@ -400,6 +401,7 @@ class Loop:
     body: Block
     results: tuple[Value, ...]
     location: Location
+    runs_to_end: bool = False  # As a Launch may. A backend may lack such loops.
 
 
 @dataclass(eq=False, slots=True)

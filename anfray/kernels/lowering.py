@@ -9,6 +9,7 @@ from anfray.ir.operation import never
 from anfray.kernels import loop_ir
 from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.nests import all_blocks
+from anfray.kernels.passes.bands import run_loops_in_bands
 from anfray.kernels.passes.closing import Closing
 from anfray.kernels.passes.columns import interchange_column_loops
 from anfray.kernels.passes.fusion import fuse
@@ -64,6 +65,7 @@ def _optimize(b: LoopBuilder, body: loop_ir.Block) -> None:
         swap_buffers(b, body)
         reuse_array_work(b, body)
         interchange_column_loops(b, body)
+        run_loops_in_bands(b, body)
         widen_loops(b, body)
         carry_recurrences(b, body)
         hoist_arithmetic(body)

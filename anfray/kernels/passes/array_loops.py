@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from anfray.kernels import loop_ir
 from anfray.kernels.builder import LoopBuilder
-from anfray.kernels.loop_ir import Compute, Value
-from anfray.kernels.nests import Nest, defines
+from anfray.kernels.loop_ir import Block, Compute, Handle, Value
+from anfray.kernels.nests import Nest, all_blocks, defines
 from anfray.kernels.passes.counted_loops import CountedLoop, Irregular, Line
 
 _PLAIN = Compute | loop_ir.Load | loop_ir.Store | loop_ir.Check | loop_ir.Allocate | Nest
@@ -22,12 +23,14 @@ class ArrayLoop(CountedLoop):
     def __init__(self, b: LoopBuilder, loop: loop_ir.Loop) -> None:
         super().__init__(b, loop)
         conditions: list[Value] = []
-        self.trip = list(_first_arms(self.trip, conditions))
+        self.trip = [each for each in _first_arms(self.trip, conditions) if not _is_idle(each)]
         self._definitions |= {value: statement for statement in self.trip for value in defines(statement)}
         self.nests = [statement for statement in self.trip if isinstance(statement, Nest)]
         if not self.nests or not all(map(_is_elementwise, self.nests)):
             raise Irregular
         if any(self.changes(extent) for nest in self.nests for extent in nest.extents):
+            raise Irregular
+        if any(isinstance(statement, Compute) and statement.op == "address" for statement in self.trip):
             raise Irregular
         for condition in conditions:
             self.require(condition, True)
@@ -40,8 +43,38 @@ class ArrayLoop(CountedLoop):
     def changes(self, value: Value) -> bool:
         return self._changes(value)
 
+    def unless_unsafe(self, faster: Callable[[], list[Value]]) -> tuple[Value, ...]:
+        """What the loop starts from: the values that `faster` ends with, if the guards hold."""
+        b, firsts = self.b, list(self.first_values.values())
+        if (safe := b.all(*self.guards)) is b.false:
+            raise Irregular
+        starts = b.branch(safe, faster, firsts.copy)
+        for place, (parameter, start) in enumerate(zip(self.first_values, starts, strict=True)):
+            if start.kind is Handle.POINTER and start not in b.buffers:
+                b.add_buffer(starts[place - 1], start, b.buffers[parameter].memory)
+        return tuple(starts)
+
+    def offset_in_trip(self, pointer: Value) -> tuple[Value, ...]:
+        """The pointer and the bytes that a trip computes this one from, if it does."""
+        return self._operands(pointer, "offset")
+
     def line(self, value: Value) -> Line:
         return self._line(value)
+
+
+def run_ahead(b: LoopBuilder, body: Block, run: Callable[[ArrayLoop], tuple[Value, ...]]) -> None:
+    """For each such loop, `run` emits a test and a faster form, and returns what the loop itself then starts from."""
+    for block in all_blocks(body):
+        done: list[Any] = []
+        for statement in block.statements:
+            if isinstance(statement, loop_ir.Loop):
+                with suppress(Irregular):
+                    with b.scope() as ahead:
+                        b.location = statement.location
+                        statement.args = run(ArrayLoop(b, statement))
+                    done += ahead.statements
+            done.append(statement)
+        block.statements = done
 
 
 def _first_arms(statements: list[Any], conditions: list[Value]) -> Iterator[Any]:
@@ -57,6 +90,12 @@ def _first_arms(statements: list[Any], conditions: list[Value]) -> Iterator[Any]
             yield from _first_arms(statement.then.statements, conditions)
         else:
             raise Irregular
+
+
+def _is_idle(statement: Any) -> bool:
+    """As the copy back is, once buffers are swapped instead."""
+    idle = Compute | loop_ir.Read | loop_ir.Position
+    return isinstance(statement, Nest) and all(isinstance(element, idle) for element in statement.elements())
 
 
 def _is_elementwise(nest: Nest) -> bool:

@@ -14,7 +14,7 @@ from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.loop_ir import Block, Compute, Handle, Value
 from anfray.kernels.nests import Buffer, Footprint, Nest, all_blocks
 from anfray.kernels.overlap import distance, is_harmless
-from anfray.kernels.passes.array_loops import ArrayLoop, accesses_of, kind_of
+from anfray.kernels.passes.array_loops import ArrayLoop, accesses_of, kind_of, run_ahead
 from anfray.kernels.passes.counted_loops import Irregular
 
 _CACHE_LINE = 64
@@ -22,17 +22,8 @@ _MOST_ACCESSES = 40  # They are compared in pairs.
 
 
 def interchange_column_loops(b: LoopBuilder, body: Block) -> None:
-    for block in all_blocks(body) if b.has_routine(loop_ir.IN_ORDER) else ():
-        done: list[Any] = []
-        for statement in block.statements:
-            if isinstance(statement, loop_ir.Loop):
-                with suppress(Irregular):
-                    with b.scope() as ahead:
-                        b.location = statement.location
-                        statement.args = _ColumnLoop(b, ArrayLoop(b, statement)).run()
-                    done += ahead.statements
-            done.append(statement)
-        block.statements = done
+    if b.has_routine(loop_ir.IN_ORDER):
+        run_ahead(b, body, lambda loop: _ColumnLoop(b, loop).run())
 
 
 class _Place(NamedTuple):
@@ -47,8 +38,6 @@ class _ColumnLoop:
     def __init__(self, b: LoopBuilder, loop: ArrayLoop) -> None:
         self.b, self.loop = b, loop
         if any(len(nest.extents) != 1 for nest in loop.nests) or any(isinstance(s, loop_ir.Store) for s in loop.trip):
-            raise Irregular
-        if any(isinstance(statement, Compute) and statement.op == "address" for statement in loop.trip):
             raise Irregular
         (self.rows,) = loop.nests[0].extents
         if b.one in (self.rows, loop.count):
@@ -126,14 +115,7 @@ class _ColumnLoop:
                 if b.buffers[use.pointer].may_overlap(b.buffers[write.pointer]):
                     apart = b.false if use == write else is_harmless(b, (loop.count, self.rows), use, write)
                     loop.guards.append(b.any(apart, self._stay_in_their_rows(use, write)))
-        if (safe := b.all(*loop.guards)) is b.false:
-            raise Irregular
-        merged = b.branch(safe, self._kernel, lambda: [*loop.first_values.values()])
-        starts = dict(zip(loop.first_values, merged, strict=True))
-        for buffer in self.carried:
-            if starts[buffer.root] not in b.buffers:
-                b.add_buffer(starts[buffer.owner], starts[buffer.root], buffer.memory)
-        return tuple(starts.values())
+        return loop.unless_unsafe(self._kernel)
 
     def _column(self, root: Value, place: _Place) -> arrays.Array:
         b = self.b

@@ -127,6 +127,7 @@ class _FunctionWriter:
         self.depth = f.const(I64, 0)  # How many more calls may nest.
         self.work = 0  # Rough cycles of the statements so far, not counting those that spend fuel themselves.
         self.fuel: StackSlot | None = None  # The state's fuel, while a loop of scalar work keeps it in a register.
+        self.may_poll = True
         self.areas: dict[int, LlvmValue] = {}
         self.starts_over: dict[loop_ir.Exact, str] = {}  # Where the trip is begun again, if one of these is needed.
 
@@ -244,6 +245,8 @@ class _FunctionWriter:
         """Count work against the fuel, and poll when there is none left."""
         f = self.f
         self.use_fuel(f.const(I64, work))
+        if not self.may_poll:
+            return
         with f.when((State.fuel.get(self.state) if self.fuel is None else self.fuel.get()) < 0, likely=False):
             self.pass_on(call(f, "anfray.poll", I32, self.state))
             if self.fuel is not None:
@@ -273,7 +276,7 @@ class _FunctionWriter:
 
     def _piece(self, statements: list[loop_ir.Statement]) -> None:
         inner = _FunctionWriter(self.rendering, self.frame.open_piece(), self.sizes, self.frame)
-        inner.depth = inner.f.args[2]
+        inner.depth, inner.may_poll = inner.f.args[2], self.may_poll
         for statement in statements:
             inner._statement(statement)
         self.work += inner.work
@@ -298,6 +301,12 @@ class _FunctionWriter:
         self._arrive(end, statement.results)
 
     def _loop(self, loop: loop_ir.Loop) -> None:
+        if loop.runs_to_end and self.may_poll:
+            self.spend(self.f.const(I64, PARALLEL_WORK))  # Which gives up the GIL.
+            self.may_poll = False
+            self._loop(loop)
+            self.may_poll = True
+            return
         spends = loop_ir.Launch | loop_ir.Routine | loop_ir.SharedPass | loop_ir.Call
         in_register = self.fuel is None and not self.sizes.is_long(loop.body)
         in_register = in_register and not any(isinstance(each, spends) for each in _walk(loop.body))
@@ -427,7 +436,7 @@ class _FunctionWriter:
                 grain = f.const(I64, schedule.grain)
                 for tally in schedule.tallies:
                     grain = f.intrinsic("smax", grain, f.const(I64, 1) << self._get(args.get(tally.shift, tally.shift)))
-                pieces = extent, grain, work, f.const(BOOL, not launch.runs_to_end)
+                pieces = extent, grain, work, f.const(BOOL, self.may_poll and not launch.runs_to_end)
                 status = call(f, "anfray.launch", I32, self.state, *code, *pieces)
                 failed = status.eq(OUT_OF_MEMORY)
             else:
@@ -448,8 +457,9 @@ class _FunctionWriter:
         """Count the work, and `run` it, saying whether it may be large enough for threads to share."""
 
         def large() -> None:
-            self.pass_on(call(self.f, "anfray.spend", I32, self.state, work))
-            if self.fuel is not None:
+            if self.may_poll:
+                self.pass_on(call(self.f, "anfray.spend", I32, self.state, work))
+            if self.fuel is not None or not self.may_poll:
                 self.use_fuel(work)
             run(True)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from anfray.backends.cpu import numpy_api
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmValue, Operand
 from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, U64
-from anfray.backends.cpu.routines import radix, views
+from anfray.backends.cpu.routines import distinct_keys, radix, views
 from anfray.backends.cpu.routines.sort import each_row, key_of
 from anfray.backends.cpu.routines.views import LlvmView
 
@@ -29,24 +29,28 @@ class _Survey(NamedTuple):
 
 def emit(f: LlvmFunction, out: LlvmView, a: LlvmView, threads: LlvmValue, *, stable: bool) -> LlvmValue:
     """Along the last axis. Returns whether memory ran out."""
-    name, build = ("argsort", _stable) if stable else ("quick_argsort", _quick)
-    return each_row(f, name, _made_dense(build), out, a, threads)
+    if stable:
+        return each_row(f, "argsort", _made_dense(_stable), [out, a], threads)
+    if len(a.shape) == 1 or not distinct_keys.suits(a.dtype):
+        return each_row(f, "quick_argsort", _made_dense(_quick), [out, a], threads, uses_threads=False)
+    arrays = [out, a, distinct_keys.new_credit(out)]
+    return each_row(f, "argsort_rows", _made_dense(_quick_unless_distinct), arrays, threads, uses_threads=False)
 
 
 def _made_dense(build: Callable[..., LlvmValue]) -> Callable[..., LlvmValue]:
     """`build` is given rows that are aligned and have no gaps, and at least one element."""
 
-    def on_any_rows(f: LlvmFunction, out: LlvmView, a: LlvmView, threads: LlvmValue) -> LlvmValue:
+    def on_any_rows(f: LlvmFunction, out: LlvmView, a: LlvmView, *rest: views.Argument) -> LlvmValue:
         (n,) = a.shape
         with f.when(n.eq(0)):
             f.ret(False)
         is_dense = out.is_unit(0) & a.is_unit(0) & (a.pointer.to(I64) & (a.dtype.alignment - 1)).eq(0)
         with f.when(is_dense):
-            f.ret(views.call_helper(f, BOOL, build, out, a, threads))
+            f.ret(views.call_helper(f, BOOL, build, out, a, *rest))
         with views.scratch(f, n * (8 + a.dtype.itemsize)) as memory:
             order, values = views.dense(memory, out.dtype, n), views.dense(memory + n * 8, a.dtype, n)
             views.copy(f, values, a)
-            failed = views.call_helper(f, BOOL, build, order, values, threads)
+            failed = views.call_helper(f, BOOL, build, order, values, *rest)
             views.copy(f, out, order)
         return failed
 
@@ -68,6 +72,11 @@ def _by_numpy(f: LlvmFunction, kind: str, out: LlvmView, a: LlvmView) -> LlvmVal
 
 def _quick(f: LlvmFunction, out: LlvmView, a: LlvmView, threads: LlvmValue) -> LlvmValue:
     return _by_numpy(f, "argsort", out, a)
+
+
+def _quick_unless_distinct(f: LlvmFunction, out: LlvmView, a: LlvmView, credit: LlvmView, threads: LlvmValue) -> LlvmValue:
+    distinct_keys.return_if_sorted(f, out, a, credit.pointer)
+    return _quick(f, out, a, threads)
 
 
 def _stable(f: LlvmFunction, out: LlvmView, a: LlvmView, threads: LlvmValue) -> LlvmValue:

@@ -21,7 +21,7 @@ _ELEMENTS_PER_SAMPLE = 64
 
 def emit(f: LlvmFunction, out: LlvmView, a: LlvmView, threads: LlvmValue) -> LlvmValue:
     """Returns whether memory ran out."""
-    return each_row(f, "middles", _middles, out, a, threads)
+    return each_row(f, "middles", _middles, [out, a], threads, uses_threads=False)
 
 
 def _middles(f: LlvmFunction, out: LlvmView, a: LlvmView, threads: LlvmValue) -> LlvmValue:

@@ -5,7 +5,7 @@ Values of 32 or 64 bits go to NumPy's own vectorised sort instead, unless there 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import nan
 
 from anfray.backends.cpu import numpy_api
@@ -19,17 +19,25 @@ _THREADS_TO_OVERTAKE = 3
 
 
 def emit(f: LlvmFunction, out: LlvmView, a: LlvmView, threads: LlvmValue) -> LlvmValue:
-    return each_row(f, "sort", _with_scratch, out, a, threads)
+    return each_row(f, "sort", _with_scratch, [out, a], threads)
 
 
 def each_row(
-    f: LlvmFunction, name: str, build: Callable[..., LlvmValue], out: LlvmView, a: LlvmView, threads: LlvmValue
+    f: LlvmFunction,
+    name: str,
+    build: Callable[..., LlvmValue],
+    arrays: Sequence[LlvmView],
+    threads: LlvmValue,
+    uses_threads: bool = True,
 ) -> LlvmValue:
-    """Call a core that sorts, on each row and with its threads. Returns whether memory ran out."""
-    work = a.shape[-1] * _WORK_PER_ELEMENT
-    return views.each_batch(
-        f, len(a.shape) - 1, [out, a], threads, work, lambda g, *xs: views.call_core(g, name, BOOL, build, *xs)
-    )
+    """Call a core that sorts the second array's rows, on each. Returns whether memory ran out."""
+
+    def on_a_row(g: LlvmFunction, *args: views.Argument) -> LlvmValue:
+        return views.call_core(g, name, BOOL, build, *args)
+
+    *batch, length = arrays[1].shape
+    enough_rows = threads if uses_threads else 2
+    return views.each_batch(f, len(batch), arrays, threads, length * _WORK_PER_ELEMENT, on_a_row, enough_rows)
 
 
 def _with_scratch(f: LlvmFunction, out: LlvmView, a: LlvmView, threads: LlvmValue) -> LlvmValue:

@@ -127,10 +127,12 @@ def each_batch(
     threads: LlvmValue,
     work: LlvmValue,
     body: Callable[..., LlvmValue],
+    shares_from: Operand | None = None,
 ) -> LlvmValue:
     """Run `body(function, *rows, threads)` at each index of `rank` leading axes. Returns whether any ran out of memory.
 
-    `work` is that of one index, in multiplications or the like. Threads share the indices unless each is large.
+    `work` is that of one index, in multiplications or the like. Threads share the indices unless each is large
+    and there are fewer than `shares_from`.
     """
     if all(length.constant == 1 for length in views[0].shape[:rank]):
         return body(f, *(view.row(*[f.const(I64, 0)] * rank) for view in views), threads)
@@ -152,7 +154,8 @@ def each_batch(
             with g.when(body(g, *(view.row(flat, *indices) for view in views), threads), likely=False):
                 g.store(failed, g.const(BOOL, True))
 
-    sharers = (work < _LARGE_WORK).select(threads, 1)
+    is_shared = work < _LARGE_WORK if shares_from is None else (work < _LARGE_WORK) | (count >= shares_from)
+    sharers = is_shared.select(threads, 1)
     in_tasks(f, sharers, ceiling(count, per_task), [count, per_task, failed, *views, threads], task)
     return f.load(BOOL, failed)
 
