@@ -4,6 +4,9 @@ The numbers are small multiples of a quarter, so that sums are exact in any orde
 """
 
 import re
+from unittest import mock
+
+from anfray.kernels.passes import bands
 
 from . import oracle
 from .programs import HOLE
@@ -212,7 +215,7 @@ KINDS = {
     "histograms": (["keep($counted)"], REAL, [(19, 13), (150, 131)]),
     "shapes": (["keep($whole)", "$x[:] = $whole", "keep(($whole * 2).sum() + 0)"], [*REAL, "complex64"], SMALL),
     "orders": (["keep($ordered)"], REAL, [(19, 130), (70, 2100)]),
-    "stencils": (["for j in range(4 * k):", "    $step", "keep(a)"], ["float64", "float32"], [(70, 67), (131, 20)]),
+    "stencils": (["for j in range(6 * k):", "    $step", "keep(a)"], ["float64", "float32"], [(140, 67), (331, 20)]),
 }
 _LONGEST_LINE = 300
 
@@ -256,3 +259,8 @@ def program(draw, number, target="CPU:0"):
     """Its syntax tree, and CPython's outcomes. The kinds take turns."""
     source = module(draw, list(KINDS)[number % len(KINDS)], target)
     return oracle.parse(source), list(oracle.outcomes(source))
+
+
+def in_small_bands():
+    """So that arrays which are quick to check count as too large for the cache."""
+    return mock.patch.multiple(bands, FEWEST_BYTES=0, BAND_BYTES=24 << 10)

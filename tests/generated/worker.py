@@ -16,6 +16,8 @@ HANG_SECONDS = 180
 
 def start(options):
     faulthandler.enable()
+    if options.idioms:
+        idioms.in_small_bands().start()
     if options.spread:
         splitting.LARGE = 2
         atexit.register(af.Runtime(["CPU"] * options.spread, ray=options.ray).start().close)

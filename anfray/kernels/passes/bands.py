@@ -23,7 +23,7 @@ from anfray.kernels.passes.counted_loops import Irregular
 from anfray.kernels.passes.loops import State, items
 
 FEWEST_BYTES = 24 << 20  # Less than this may well stay in the cache as it is.
-BAND_BYTES = 2 << 20
+BAND_BYTES = 6 << 20
 _TRIPS_AT_ONCE = 16  # Ctrl-C waits for these.
 _MOST_ACCESSES = 120
 
