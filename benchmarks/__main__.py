@@ -4,6 +4,7 @@ import argparse
 
 from benchmarks import compile_time, containers, costs, gradients, language_model, speed, whole_programs, with_python
 from benchmarks.cases import ALL_WORKLOADS, MORE_WORKLOADS, WORKLOADS
+from benchmarks.idioms import IDIOMS
 from benchmarks.measure import describe_machine, restart_in_fair_environment
 from benchmarks.peers import PEERS
 from benchmarks.programs import PROGRAMS
@@ -13,6 +14,7 @@ SECTIONS = {
     "speed": (WORKLOADS, lambda names, options: speed.compare("Workloads", names, options)),
     "more": (MORE_WORKLOADS, lambda names, options: speed.compare("More workloads", names, options)),
     "programs": (None, lambda _, options: whole_programs.compare(options)),
+    "idioms": (None, lambda _, options: whole_programs.compare_idioms(options)),
     "containers": (None, lambda _, options: containers.growth(options)),
     "library-calls": (None, lambda _, options: containers.library_calls(options)),
     "python": (None, lambda _, options: with_python.compare(options)),
@@ -38,7 +40,7 @@ def parse_options():
     choose("--sections", list(SECTIONS), default=list(SECTIONS))
     choose("--workloads", list(ALL_WORKLOADS), default=list(ALL_WORKLOADS))
     choose("--peers", ["numpy", *PEERS], default=["numpy", *PEERS])
-    programs = [function.__name__ for function in PROGRAMS]
+    programs = [function.__name__ for function in (*PROGRAMS, *IDIOMS)]
     parser.add_argument(
         "--programs",
         nargs="+",

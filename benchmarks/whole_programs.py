@@ -1,21 +1,23 @@
-"""The programs of programs.py under anfray, beside CPython and Numba."""
+"""The programs of programs.py and idioms.py under anfray, beside CPython and Numba."""
 
+import importlib
 import math
 import time
 
 import anfray as af
+from benchmarks import cases
+from benchmarks.idioms import IDIOMS
 from benchmarks.measure import ROUNDS, Table, geometric_mean, ratio, timed
 from benchmarks.programs import PROGRAMS, check
 
 
-def _numba_versions(options):
+def _numba_versions(module, options):
     if "numba" not in options.peers:
         return {}
     try:
-        from benchmarks.peers.numba_programs import VERSIONS
+        return importlib.import_module(f"benchmarks.peers.{module}").VERSIONS
     except ImportError:
         return {}
-    return VERSIONS
 
 
 def _call(version, convert, make_args):
@@ -26,12 +28,20 @@ def _call(version, convert, make_args):
 
 
 def compare(options):
+    _compare("Whole programs", PROGRAMS, _numba_versions("numba_programs", options), check, options)
+
+
+def compare_idioms(options):
+    _compare("Array idioms", IDIOMS, _numba_versions("numba_idioms", options), cases.check, options)
+
+
+def _compare(title, programs, numba, check, options):
     table = Table(
-        "Whole programs, ms",
+        f"{title}, ms",
         *("Program", "CPython", "Numba", "anfray", "First call", "Speed-up over CPython", "Speed-up over Numba"),
     )
-    numba, speed_ups = _numba_versions(options), []
-    for function, make_args in PROGRAMS.items():
+    speed_ups = []
+    for function, make_args in programs.items():
         if function.__name__ not in options.programs:
             continue
         versions = {"cpython": (function, lambda *args: args), "anfray": (af.jit(function), lambda *args: args)}
