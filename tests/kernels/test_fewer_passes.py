@@ -42,7 +42,7 @@ def descent(a, b):
 
 
 def blended(a, b):
-    a[:] = 2 * a + 3 * (b[:, :9] @ b[:9])
+    a[:] = 2 * a + 3 * (b[:, :9] @ b[1:10])
 
 
 def filtered(a, b):
@@ -67,10 +67,12 @@ def stretched(a, b):
     return (np.repeat(b[:, :1], a.shape[1], axis=1) * a).T.reshape(-1)
 
 
-def parts_of(module):
-    """How often each class of statement and element, each routine and each special kind of loop comes."""
-    found = Counter()
-    for statement in (statement for block in all_blocks(module.body) for statement in block.statements):
+def parts_of(unit):
+    """How often each class of statement and element, each routine and each special loop comes, at the usual shapes."""
+    found, body = Counter(), lower(unit, unit.usual_shapes, has_routine).body
+    if unit.usual_shapes:
+        body = next(statement.then for statement in body.statements if isinstance(statement, loop_ir.If))
+    for statement in (statement for block in all_blocks(body) for statement in block.statements):
         found.update([type(statement).__name__, getattr(statement, "name", None)])
         if isinstance(statement, loop_ir.Launch):
             found.update(type(element).__name__ for sweep in statement.kernel.sweeps for element in sweep.body)
@@ -87,7 +89,7 @@ EXPECTED = {
     blended: lambda parts: parts["add_product"],
     filtered: lambda parts: parts["in order"],
     waves: lambda parts: parts["bands"],
-    stretched: lambda parts: parts["Launch"] <= 2,
+    stretched: lambda parts: parts["Launch"] == 1,
 }
 
 
@@ -103,7 +105,7 @@ def test_an_idiom_is_transformed_and_threads_change_nothing(function):
             assert_same(outcomes[-1], (function(*plain), plain), rtol=1e-11)
         for version in compiled._versions:
             (segment,) = version.program.segments
-            parts = parts_of(lower(segment.unit, segment.unit.usual_shapes, has_routine))
+            parts = parts_of(segment.unit)
             assert EXPECTED[function](parts), parts
     np.testing.assert_equal(outcomes[1], outcomes[2])
 
