@@ -154,3 +154,16 @@ def test_rows_with_and_without_ties_get_numpys_order(dtype):
         if a.dtype.kind == "f":
             a[40, 3], a[80, :2], a[90, :2] = np.nan, np.nan, (0.0, -0.0)
         np.testing.assert_array_equal(compiled(a), order_of_rows(a))
+
+
+def put_back(a, b, x):
+    for i in range(len(a)):
+        old, new = a[i], x[i] * x[i] * x[i] + x[i] * 3 - 1
+        b[i] = 5.0
+        a[i] = new if old > 0 else old
+
+
+def test_a_write_of_the_old_value_is_not_skipped_after_another_write():
+    a, x = -np.ones(100), np.ones(100)
+    af.jit(put_back, strict=True)(a, a, x)
+    assert (a == -1).all()

@@ -71,7 +71,7 @@ class _BandedLoop:
         self._require_apart(accesses)
         self.reach = self._reach()
         self.lag = b.mul(self.reach, len(self.actions))  # Of one trip.
-        loop.guards.append(b.lt(self.lag, self.height))
+        loop.guards += [b.lt(self.lag, self.height), b.lt(loop.stop, 2**62)]
 
     # What the trips use
 

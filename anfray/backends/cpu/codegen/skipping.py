@@ -48,13 +48,13 @@ def _cost(element: loop_ir.Element) -> int:
 
 
 def _guards(body: list[loop_ir.Element], always_needed: Collection[loop_ir.Value]) -> dict[loop_ir.Element, Guard]:
-    definitions = {value: element for element in body for value in defines(element)}
+    writes = _where_writes_change(body)
     needed: dict[loop_ir.Value, Guard] = dict.fromkeys(always_needed)
     guards: dict[loop_ir.Element, Guard] = {}
     for element in reversed(body):
         guard = None
         if isinstance(element, loop_ir.Write):
-            guard = _where_it_changes(element, definitions, body)
+            guard = writes[element]
         elif isinstance(element, loop_ir.Compute | loop_ir.Read | loop_ir.Gather):
             guard = needed.get(element.result)
         guards[element], args = guard, operands(element)
@@ -69,18 +69,26 @@ def _guards(body: list[loop_ir.Element], always_needed: Collection[loop_ir.Value
     return guards
 
 
-def _where_it_changes(
-    write: loop_ir.Write, definitions: dict[loop_ir.Value, loop_ir.Element], body: list[loop_ir.Element]
-) -> Guard:
-    """For a write that on one side of a select puts back what is there."""
-    select = definitions.get(write.value)
-    if write.combine or not isinstance(select, loop_ir.Compute) or select.op != "select":
-        return None
-    place = write.access.pointer, write.access.strides
-    if sum(isinstance(each, loop_ir.Write) and each.access.pointer is place[0] for each in body) > 1:
-        return None
-    for kept, holds in (select.args[2], True), (select.args[1], False):
-        old = definitions.get(kept)
-        if isinstance(old, loop_ir.Read) and (old.access.pointer, old.access.strides) == place:
-            return select.args[0], holds
-    return None
+def _where_writes_change(body: list[loop_ir.Element]) -> dict[loop_ir.Write, Guard]:
+    """A write has a guard if on one side of a select it puts back what is there.
+
+    Any write since that was read may be to the same memory, so it must have the same guard.
+    """
+    places = {value: place for place, element in enumerate(body) for value in defines(element)}
+    guards: dict[loop_ir.Write, Guard] = {}
+    for place, write in enumerate(body):
+        if not isinstance(write, loop_ir.Write):
+            continue
+        guards[write], select = None, body[places.get(write.value, place)]
+        if write.combine or not isinstance(select, loop_ir.Compute) or select.op != "select":
+            continue
+        for kept, holds in (select.args[2], True), (select.args[1], False):
+            old, *since = body[places.get(kept, place) : place + 1]
+            if isinstance(old, loop_ir.Read) and _are_alike(old.access, write.access):
+                earlier = {guards[each] for each in since[:-1] if isinstance(each, loop_ir.Write)}
+                guards[write] = (select.args[0], holds) if earlier <= {(select.args[0], holds)} else None
+    return guards
+
+
+def _are_alike(x: loop_ir.Access, y: loop_ir.Access) -> bool:
+    return (x.pointer, x.strides) == (y.pointer, y.strides)
