@@ -61,7 +61,9 @@ class _BandedLoop:
         self.actions = self._actions()
         accesses = [(action, access) for action in self.actions.values() for access in action.accesses]
         written = {self._group(access.root) for _, access in accesses if access.writes}
-        if len(accesses) > _MOST_ACCESSES or any(x.offset is None and self._group(x.root) in written for _, x in accesses):
+        if len(accesses) > _MOST_ACCESSES or any(
+            x.offset is None and self._group(x.root) in written for _, x in accesses
+        ):
             raise Irregular
         self.pitches: dict[Value, Value] = {}  # Of each written group.
         for action, access in sorted(accesses, key=lambda pair: -len(pair[0].extents)):
@@ -104,7 +106,7 @@ class _BandedLoop:
 
     def _actions(self) -> dict[Any, _Action]:
         """What a trip loads from changing memory is right only in the band that stores it."""
-        b, actions, loads = self.b, {}, list[_Access]()
+        b, actions, loads = self.b, dict[Any, _Action](), list[_Access]()
         loaded, stale = set[Value](), set[Value]()
         for statement in self.loop.trip:
             used = {value for item in items(statement) for value in uses(item)}
@@ -254,7 +256,10 @@ class _BandedLoop:
                 b.statements.append(loop_ir.Load(values[statement.result], new(statement.pointer)))
             elif (action := self.actions.get(statement)) is not None:
                 start = b.sub(window, action.first_row)
-                skipped, stop = b.max(start, 0), b.min(b.add(start, self.height), action.extents[0] if action.has_rows else 1)
+                skipped, stop = (
+                    b.max(start, 0),
+                    b.min(b.add(start, self.height), action.extents[0] if action.has_rows else 1),
+                )
                 with b.scope() as inside:
                     if isinstance(statement, Nest):
                         self._nest(statement, values, (skipped, b.sub(stop, skipped)) if action.has_rows else None)
@@ -268,7 +273,7 @@ class _BandedLoop:
         """`rows` are how many it skips, and how many it does."""
         b, values, body = self.b, dict(outside), list[loop_ir.Element]()
         for element in nest.elements():
-            values |= {result: b.value(result.kind) for result in defines(element)}
+            values.update({result: b.value(result.kind) for result in defines(element)})
             copy = substitute(element, lambda value: values.get(value, value))
             if rows and isinstance(copy, loop_ir.Read | loop_ir.Write):
                 copy.access.pointer = _moved(b, copy.access.pointer, b.mul(rows[0], copy.access.strides[0]))

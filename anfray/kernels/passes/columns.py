@@ -6,13 +6,12 @@ uses what another writes. As in `widening`, the loop itself stays, and starts wh
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from anfray.kernels import arrays, loop_ir
 from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.loop_ir import Block, Compute, Handle, Value
-from anfray.kernels.nests import Buffer, Footprint, Nest, all_blocks
+from anfray.kernels.nests import Buffer, Footprint, Nest
 from anfray.kernels.overlap import distance, is_harmless
 from anfray.kernels.passes.array_loops import ArrayLoop, accesses_of, kind_of, run_ahead
 from anfray.kernels.passes.counted_loops import Irregular

@@ -74,7 +74,9 @@ def _quick(f: LlvmFunction, out: LlvmView, a: LlvmView, threads: LlvmValue) -> L
     return _by_numpy(f, "argsort", out, a)
 
 
-def _quick_unless_distinct(f: LlvmFunction, out: LlvmView, a: LlvmView, credit: LlvmView, threads: LlvmValue) -> LlvmValue:
+def _quick_unless_distinct(
+    f: LlvmFunction, out: LlvmView, a: LlvmView, credit: LlvmView, threads: LlvmValue
+) -> LlvmValue:
     distinct_keys.return_if_sorted(f, out, a, credit.pointer)
     return _quick(f, out, a, threads)
 
