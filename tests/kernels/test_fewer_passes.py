@@ -107,7 +107,8 @@ def test_an_idiom_is_transformed_and_threads_change_nothing(function):
             (segment,) = version.program.segments
             parts = parts_of(segment.unit)
             assert EXPECTED[function](parts), parts
-    np.testing.assert_equal(outcomes[1], outcomes[2])
+    if function is not blended:  # BLAS rounds by its own threads, for NumPy too.
+        np.testing.assert_equal(outcomes[1], outcomes[2])
 
 
 def scaled(c, a, b, x, y):

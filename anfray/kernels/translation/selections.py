@@ -7,6 +7,7 @@ other elements does no harm.
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -23,6 +24,7 @@ from anfray.kernels.translation import lowering_for
 from anfray.kernels.translation.indexing import array_type_of
 from anfray.kernels.translation.lowerings import OperationUse, has_scalar_form
 from anfray.kernels.translation.reductions import identity_of
+from anfray.kernels.translation.survey import Survey
 from anfray.ops import arrays, elementwise, host, linalg, python, reductions, views
 from anfray.vm import sunk
 from anfray.vm.sunk import Literal, Operand, Register, Step
@@ -35,6 +37,10 @@ class Rewritten:
     unit: sunk.Unit
     # Checks that an array has its mask's shape, each with its `nonzero` step. They must all fold away.
     hopes: dict[Step, Step] = field(default_factory=dict)
+
+    @functools.cached_property
+    def survey(self) -> Survey:
+        return Survey(self.unit)
 
 
 def without_selections(unit: sunk.Unit, excluded: Collection[Step]) -> Rewritten:

@@ -21,7 +21,6 @@ from anfray.kernels.translation.lowerings import OperationUse
 from anfray.kernels.translation.passing import Passing
 from anfray.kernels.translation.selections import Rewritten, without_selections
 from anfray.kernels.translation.small_ints import counting_of
-from anfray.kernels.translation.survey import Survey
 from anfray.ops import host, python
 from anfray.vm import sunk
 from anfray.vm.sunk import Literal, Register, Step
@@ -54,13 +53,16 @@ def translate(
     """
     fitting = {x for callee in unit.callees for x in (*callee.parameters, *callee.results) if x.type == INT}
     compressing: set[Step] = set()
+    source = without_selections(unit, compressing)
     while True:
-        lowering = _UnitLowering(without_selections(unit, compressing), has_routine, has_big_ints, fitting)
+        lowering = _UnitLowering(source, has_routine, has_big_ints, fitting)
         module = lowering.module(usual_shapes)
         if not lowering.passing.misfits and not lowering.must_compress:
             return module, lowering.b
         fitting -= lowering.passing.misfits
-        compressing |= lowering.must_compress
+        if lowering.must_compress:
+            compressing |= lowering.must_compress
+            source = without_selections(unit, compressing)
 
 
 class _UnitLowering:
@@ -70,7 +72,7 @@ class _UnitLowering:
         self.unit = unit = source.unit
         self.hopes, self.must_compress = source.hopes, set[Step]()
         self.b = LoopBuilder(has_routine)
-        self.survey = Survey(unit)
+        self.survey = source.survey
         self.integers = Integers(self.b) if has_big_ints else None
         self.passing = Passing(self.b, self.survey, self.integers, fitting)
         self.operands: dict[Register, Operand] = {}
