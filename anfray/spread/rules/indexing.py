@@ -134,7 +134,9 @@ def _gather(s: Splitter, node: Apply, *values: Value) -> Any:
 
 
 @spreads(arrays.scatter)
-def _scatter(s: Splitter, node: Apply, to: Value, source: Value, *rest: Value, combine: str | None) -> Any:
+def _scatter(
+    s: Splitter, node: Apply, to: Value, source: Value, *rest: Value, combine: str | None, **attrs: Any
+) -> Any:
     array, given, *indices = node.args
     if isinstance(to, Shard) and _leaves_the_split_axis(to, rest):
         ndim = max(array_type_of(index).ndim for index in indices) + to.buffer.ndim - len(indices)
@@ -154,6 +156,6 @@ def _scatter(s: Splitter, node: Apply, to: Value, source: Value, *rest: Value, c
     _check_everywhere(s, array, indices)
     sums = s.full(to.dtype.type(0), to.shape)
     parts = (s.part(index, like, first.buffer.ndim) for index in indices)
-    s.emit(arrays.scatter, sums, s.part(given, like, ndim), *parts, combine=combine)
+    s.emit(arrays.scatter, sums, s.part(given, like, ndim), *parts, combine=combine, **attrs)
     to.assign(to + s.all_reduce(sums, combine))
     return None
