@@ -38,3 +38,5 @@ TUPLE_GETITEM = Primitive("tuple_getitem", 2)
 LOAD = Primitive("Load", 1)
 UPDATE_STATE = Primitive("UpdateState", None)
 DEPEND = Primitive("Depend", None)
+# One device's part in a loop that spans several. It appears only just before link, with its `unit` as an attribute.
+MEMBER = Primitive("member", None)

@@ -73,6 +73,13 @@ def may_raise(node: Apply) -> bool:
     return op is not None and op.may_raise(*(arg.type for arg in node.args), **node.attrs)
 
 
+def is_visible(node: Apply) -> bool:
+    """Whether the caller can see what it does."""
+    op = operation_of(node)
+    written = (node.args[position].memory for position in written_positions(node))
+    return (op is not None and op.role is Role.HOST) or any(memory and memory.visible for memory in written)
+
+
 def written_positions(node: Apply) -> Sequence[int]:
     """The arguments that an operation writes."""
     role = op.role if (op := operation_of(node)) else None

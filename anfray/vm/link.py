@@ -6,10 +6,10 @@ from collections.abc import Container, Mapping
 
 from anfray.api.targets import Target
 from anfray.ir.nodes import AliasClass, Apply, Graph, Node, callees, is_call, reachable
-from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType, ScalarType, TupleType
+from anfray.partition.cuts import lanes
 from anfray.partition.segments import Stretch, split
-from anfray.passes.families import may_raise, operation_of, written_positions
+from anfray.passes.families import is_visible, may_raise, operation_of
 from anfray.vm.codegen import generate
 from anfray.vm.program import Input, Program, Segment
 from anfray.vm.sink import sink
@@ -31,7 +31,7 @@ def link(
 
 
 def pieces_of(graph: Graph) -> list[Stretch | Apply]:
-    return split(graph.body, [graph.output], lambda node: node.device)
+    return split(graph.body, [graph.output], lanes(graph.body).__getitem__)
 
 
 def _hand_over_directly(root: Graph, pieces: list[Stretch | Apply]) -> bool:
@@ -55,13 +55,9 @@ def _segment(number: int, run: Stretch, name: str, is_whole_program: bool) -> Se
     assert target is not None
     first = next((node for node in operations if node.target == target), run.nodes[0])
     sunk, may_fail = bool(entered) or is_whole_program, bool(entered) or any(map(may_raise, operations))
-    return Segment(number, target, sink(run, name), first.location, sunk, may_fail, any(map(_is_visible, operations)))
+    return Segment(number, target, sink(run, name), first.location, sunk, may_fail, any(map(is_visible, operations)))
 
 
-def _is_visible(node: Apply) -> bool:
-    op = operation_of(node)
-    written = (node.args[position].memory for position in written_positions(node))
-    return (op is not None and op.role is Role.HOST) or any(memory and memory.visible for memory in written)
 
 
 def _input(parameter: Node, homes: Mapping[AliasClass, Target]) -> Input:

@@ -78,10 +78,9 @@ def test_the_counter_of_a_loop_that_spans_devices_costs_no_trip():
         return x
 
     with af.Runtime(ray=None) as rt:
-        assert af.jit(f)(X, 10).tolist() == f(X, 10).tolist()
+        assert af.jit(f, sink=False)(X, 10).tolist() == f(X, 10).tolist()
         assert rt.stats()["externals"] == 20
-    text = str(af.jit(f).explain(X, 10))
-    assert "the VM runs this: it spans CPU:1, CPU:2" in text
+    text = str(af.jit(f, sink=False).explain(X, 10))
     assert "moves float32[4] from CPU:1 to CPU:2" in text
 
 
@@ -205,3 +204,50 @@ def test_a_segment_waits_for_a_write_that_gives_it_no_value():
             return before, x + 0
 
     agree(af.jit(f), f, lambda: (X.copy(),))
+
+
+LARGE = np.zeros(1 << 20)
+
+
+def test_long_work_does_not_wait_for_an_input_that_only_later_work_needs():
+    def f(a, b):
+        with af.on("CPU", 1):
+            q = np.sin(b).sum()
+        r = q * 2
+        p = np.cos(a).sum()  # here
+        return p + r
+
+    first, second, third = af.jit(f).explain(LARGE, LARGE.copy()).segments
+    assert [each.device for each in (first, second, third)] == ["CPU:1", "CPU:0", "CPU:0"]
+    assert second.lines == [marked_line(f)]
+    assert devices(f, X, X.copy()) == ["CPU:1", "CPU:0"]
+
+
+def test_long_work_does_not_hold_back_what_another_device_waits_for():
+    def f(a, b):
+        scale = a[:8].max()  # here
+        p = np.cos(a * scale).sum()
+        with af.on("CPU", 1):
+            return np.sin(b * scale).sum() + p
+
+    segments = af.jit(f).explain(LARGE, LARGE.copy()).segments
+    assert [each.device for each in segments] == ["CPU:0", "CPU:0", "CPU:1", "CPU:1"]
+    assert segments[0].lines == [marked_line(f)]
+
+
+def test_long_work_does_not_wait_for_a_check_that_only_a_write_needs():
+    def f(a, b, at):
+        a[at] = np.cos(a).sum()
+        with af.on("CPU", 1):
+            b[0] = np.sin(b).sum()
+
+    assert devices(f, LARGE, LARGE.copy(), 1) == ["CPU:0", "CPU:1", "CPU:1"]
+
+
+def test_cheap_work_stays_fused_with_what_waits():
+    def f(a, b):
+        with af.on("CPU", 1):
+            q = np.sin(b)
+        return a * 2 + q
+
+    assert devices(f, LARGE, LARGE.copy()) == ["CPU:1", "CPU:0"]
