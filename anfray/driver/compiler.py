@@ -27,7 +27,7 @@ from anfray.ir.nodes import Apply, Graph, Node, reachable
 from anfray.ir.printing import format_dot, format_graphs
 from anfray.ir.types import INT, ArrayType
 from anfray.observe.plan import Plan
-from anfray.partition.homes import Situation
+from anfray.partition.homes import Situation, UsualSizes
 from anfray.partition.placement import place
 from anfray.passes.aliases import find_aliases
 from anfray.passes.closures import convert_closures
@@ -41,6 +41,7 @@ from anfray.runtime.invocation import Remap
 from anfray.vm.link import link
 from anfray.vm.program import Program
 from anfray.vm.spreading import link_team
+from anfray.vm.teams.forming import form_teams
 
 OBSERVERS: list[Callable[[str, Graph], None]] = []  # The tests put the verifier here.
 
@@ -113,8 +114,10 @@ def compile_call(
             inspect("placement", root)
             erase_tokens(root)
             inspect("erasure", root)
+            if settings.sink:
+                form_teams(root, placement, situation)
             program = link(root, placement.homes, settings.backend, sunk=settings.sink, int64s=int64s)
-            vm_graphs = placement.vm_graphs
+            vm_graphs, program.mesh = placement.vm_graphs, placement.mesh
             outputs = enumerate(getattr(root.output, "args", ()))
             program.made_on = {at: x.device for at, x in outputs if isinstance(x, Apply) and x.device}
         else:
@@ -165,7 +168,7 @@ def _situation(translation: Translation, settings: Settings, remap: dict[str, st
     if not settings.follows_data or others or not default.traits.is_host:
         default = remapped(settings.target)
     abilities = functools.cache(functools.partial(backends.abilities, settings.backend))
-    return Situation(default, abilities, residents, spreader.notes)
+    return Situation(default, abilities, residents, spreader.notes, UsualSizes.of(translation.scan.leaves))
 
 
 def explain_call(settings: Settings, args: Sequence[Any], kwargs: dict[str, Any], remap: Remap) -> Plan:

@@ -7,9 +7,12 @@ window, and a remote writer sends the values. So whatever crosses devices is nev
 from __future__ import annotations
 
 import itertools
+import math
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from anfray.api.errors import Location
 from anfray.api.targets import CPU0, Target
@@ -28,12 +31,33 @@ from anfray.passes.families import operation_of
 WINDOWS = (views.view, views.item, views.dim, views.stride, views.diagonal)
 
 
+class UsualSizes(NamedTuple):
+    """Guesses at what only the run time knows, from the arguments of the call that is being compiled."""
+
+    longest: int = 1  # Of an axis.
+    largest: int = 1  # Of an array, in elements.
+
+    @staticmethod
+    def of(inputs: Sequence[object]) -> UsualSizes:
+        """Without arrays, any int may be a length."""
+        shapes = [shape for each in inputs if (shape := getattr(each, "shape", ()))]
+        if shapes:
+            return UsualSizes(max(map(max, shapes)), max(map(math.prod, shapes)))
+        longest = min(max([1, *(each for each in inputs if type(each) is int)]), sys.maxsize)
+        return UsualSizes(longest, longest**2)
+
+    def elements(self, type_: ArrayType) -> int:
+        guess = math.prod(self.longest if dim is None else dim for dim in type_.shape)
+        return min(guess, self.largest) if type_.size is None else guess
+
+
 @dataclass
 class Situation:
     default: Target
     abilities: Callable[[str], Abilities]
     residents: dict[Node, Target]  # The inputs that already lie on a device.
     notes: dict[Location, list[str]] = field(default_factory=dict)  # Why a line does not run as asked.
+    usual: UsualSizes = field(default_factory=UsualSizes)
 
     def lacks(self, target: Target, node: Apply) -> str | None:
         op = operation_of(node)

@@ -17,11 +17,14 @@ from anfray.partition.regions import Regions
 class Placement:
     homes: dict[AliasClass, Target]
     vm_graphs: list[Graph]  # The graphs whose control flow the VM runs. All others are sunk.
+    unsunk: dict[Apply, str]  # Why no one device runs each of these calls.
+    mesh: tuple[Target, ...] = ()  # The devices of its teams, once those are formed.
 
 
 def place(root: Graph, situation: Situation, *, sink: bool) -> Placement:
     homes = pin(root, situation)
-    graphs = Regions(root, situation, homes, sink).place()
+    regions = Regions(root, situation, homes, sink)
+    graphs = regions.place()
     for graph in graphs:
         reorder(graph)
         if isinstance(call := graph.output, Apply) and call.primitive is None and call.device:
@@ -33,7 +36,7 @@ def place(root: Graph, situation: Situation, *, sink: bool) -> Placement:
             for position, node in enumerate(results):
                 node.device, node.memory = call.device, graph.result_memory[position]
             graph.give(results)
-    return Placement(homes, graphs)
+    return Placement(homes, graphs, regions.unsunk)
 
 
 def _may_return(call: Apply) -> bool:

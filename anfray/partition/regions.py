@@ -33,6 +33,7 @@ class Regions:
         pinned = {node.device for node in self.manager.applies() if node.device}
         self.kinds = {target.kind for target in (*pinned, *situation.residents.values(), situation.default)}
         self.facts = self.calls.gathered({graph: set(self._own_facts(graph)) for graph in self.manager.graphs})
+        self.unsunk: dict[Apply, str] = {}  # Why each of these calls is left to the VM.
         self.made_on = self._where_arrays_are_made()
 
     def _own_facts(self, graph: Graph) -> Iterable[Hashable]:
@@ -135,11 +136,10 @@ class Regions:
                 node.device = projection(node)[0].device
 
     def _place_region(self, call: Apply, targets: set[Target]) -> None:
-        location = call.location
         if len(targets) > 1:
-            self.situation.note(location, f"the VM runs this: it spans {', '.join(map(str, sorted(targets)))}")
+            self.unsunk[call] = f"it spans {', '.join(map(str, sorted(targets)))}"
         elif obstacle := self._obstacle(call, *targets):
-            self.situation.note(location, f"the VM runs this: {obstacle}")
+            self.unsunk[call] = obstacle
         else:
             self._settle(call, *targets)
 

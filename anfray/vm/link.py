@@ -6,12 +6,13 @@ from collections.abc import Container, Mapping
 
 from anfray.api.targets import Target
 from anfray.ir.nodes import AliasClass, Apply, Graph, Node, callees, is_call, reachable
+from anfray.ir.primitive import MEMBER
 from anfray.ir.types import ArrayType, ScalarType, TupleType
 from anfray.partition.cuts import lanes
 from anfray.partition.segments import Stretch, split
 from anfray.passes.families import is_visible, may_raise, operation_of
 from anfray.vm.codegen import generate
-from anfray.vm.program import Input, Program, Segment
+from anfray.vm.program import Input, Program, Segment, Team
 from anfray.vm.sink import sink
 
 
@@ -22,12 +23,18 @@ def link(
     root_pieces = pieces_of(root)
     direct = _hand_over_directly(root, root_pieces)
     code = generate(root, lambda graph: root_pieces if graph is root else pieces_of(graph), for_simulation=False)
-    segments = tuple(_segment(number, run, root.name, sunk and direct) for number, run in enumerate(code.runs))
+    segments: list[Segment] = []
+    for run in code.runs:
+        is_member = run.nodes[0].primitive is MEMBER
+        segments.append(
+            _member(run, segments) if is_member else _segment(len(segments), run, root.name, sunk and direct)
+        )
     for segment, run in zip(segments, code.runs, strict=True):
         segment.unit.int64_inputs = tuple(at for at, node in enumerate(run.inputs) if node in int64s)
     inputs = tuple(_input(parameter, homes) for parameter in root.parameters)
     assert isinstance(root.output.type, TupleType)
-    return Program(root.name, backend, inputs, root.output.type.items, tuple(code.instructions), segments, direct)
+    outputs, instructions = root.output.type.items, tuple(code.instructions)
+    return Program(root.name, backend, inputs, outputs, instructions, tuple(segments), direct)
 
 
 def pieces_of(graph: Graph) -> list[Stretch | Apply]:
@@ -58,6 +65,12 @@ def _segment(number: int, run: Stretch, name: str, is_whole_program: bool) -> Se
     return Segment(number, target, sink(run, name), first.location, sunk, may_fail, any(map(is_visible, operations)))
 
 
+def _member(run: Stretch, earlier: list[Segment]) -> Segment:
+    node, *results = run.nodes
+    unit, number, attrs = node.attrs["unit"], len(earlier), node.attrs
+    assert node.device is not None and results == run.outputs
+    team = earlier[-1].team if attrs["position"] else Team(range(number, number + attrs["count"]), order=attrs["order"])
+    return Segment(number, node.device, unit, node.location, True, True, attrs["visible"], team)
 
 
 def _input(parameter: Node, homes: Mapping[AliasClass, Target]) -> Input:

@@ -23,8 +23,8 @@ from anfray.vm.machine import Closure, Machine, closure_of
 from anfray.vm.sunk import Block, Literal, Operand, Procedure, Register, Repeat, Unit, Yield
 
 
-def sink(run: Stretch, name: str) -> Unit:
-    """The sunk form of a run of applies, with every graph that they call."""
+def sink(run: Stretch, name: str, origins: dict[sunk.Step, Apply] | None = None) -> Unit:
+    """The sunk form of a run of applies, with every graph that they call. `origins` is told each step's apply."""
     entry = Graph(name, GraphKind.ROOT, (run.nodes[0].location if run.nodes else Location("", 0, name)))
     entry.parameters = list(run.inputs)  # type: ignore[arg-type]
     entry.body = list(run.nodes)
@@ -45,7 +45,7 @@ def sink(run: Stretch, name: str) -> Unit:
     assert isinstance(entry.output.type, TupleType)
     procedure_at(0, entry.output.type)
     for address in pending:
-        _Simulation(code, address, procedures[address], procedure_at).record()
+        _Simulation(code, address, procedures[address], procedure_at, {} if origins is None else origins).record()
     first, *others = procedures.values()
     return Unit(first, tuple(others))
 
@@ -109,11 +109,16 @@ class _OpenLoop:
 
 class _Simulation(Machine):
     def __init__(
-        self, code: StackCode, address: int, procedure: Procedure, procedure_at: Callable[[int, TupleType], Procedure]
+        self,
+        code: StackCode,
+        address: int,
+        procedure: Procedure,
+        procedure_at: Callable[[int, TupleType], Procedure],
+        origins: dict[sunk.Step, Apply],
     ) -> None:
         super().__init__(code.instructions, procedure.parameters)
         self.pc, self.linked, self.procedure, self.procedure_at = address, code, procedure, procedure_at
-        self.block = procedure.body
+        self.block, self.origins = procedure.body, origins
         self.branches: list[_Branch] = []  # Those that have arms left to enter.
         self.last_arm: _Branch | None = None  # The one whose last arm the next call enters.
         # For each frame: where it returns to, and what ends when it does.
@@ -151,7 +156,8 @@ class _Simulation(Machine):
             else:
                 values[node] = _register(node)
                 results = (values[node],)
-            self.block.statements.append(sunk.Step(op, args, node.attrs, results, node.location, node.fused))
+            self.block.statements.append(step := sunk.Step(op, args, node.attrs, results, node.location, node.fused))
+            self.origins[step] = node
         self.stack.extend(values[node] for node in run.outputs)
 
     def switch(self, instruction: i.Switch) -> None:

@@ -19,7 +19,7 @@ ALERTS, DASHBOARD = CHART / "monitoring/alerts.yaml", CHART / "monitoring/dashbo
 X = np.ones(1000, np.float32)
 
 
-@af.jit
+@af.jit(sink=False)
 def relay(x, count):
     for _ in range(count):
         with af.on("Ascend"):

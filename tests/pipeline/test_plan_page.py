@@ -7,6 +7,7 @@ import pytest
 from prerequisites import need_module, need_program
 
 import anfray as af
+from anfray.vm.teams import timeline
 
 
 @pytest.fixture(scope="module")
@@ -54,10 +55,23 @@ def line(offset):
     return f"test_plan_page.py:{split.__code__.co_firstlineno + offset}"
 
 
-@pytest.fixture
-def page(show):
+def html_of_split():
     half = np.ones((2, 4), np.float32)
-    return show(af.jit(split).explain(half, half.copy(), np.ones(4, np.float32), 3).html)
+    return af.jit(split).explain(half, half.copy(), np.ones(4, np.float32), 3).html
+
+
+@pytest.fixture
+def page(show, monkeypatch):
+    """The first loop stays with the VM, as it would if its arrays were large."""
+    monkeypatch.setattr(timeline, "_LARGEST_TRANSFER", 0)
+    return show(html_of_split())
+
+
+def test_what_a_loop_sunk_on_several_devices_moves_is_listed_and_drawn(show):
+    page = show(html_of_split())
+    assert [line(6), "GPU:0", "CPU:0", "float32[2]", "8", "every trip"] in rows(page, "transfers")
+    assert len(rows(page, "transfers")) == 5 and page.locator(".link.moves.backwards").count() == 2
+    assert page.locator(".segment", has_text="sunk").count() == 4
 
 
 def test_each_line_has_the_colour_of_its_device(page):

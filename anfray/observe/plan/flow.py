@@ -9,7 +9,7 @@ from typing import NamedTuple
 from anfray.api.errors import Location
 from anfray.api.targets import Target
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, callees, is_apply, is_call, projection
-from anfray.ir.primitive import PARTIAL, TUPLE_GETITEM
+from anfray.ir.primitive import MEMBER, PARTIAL, TUPLE_GETITEM
 from anfray.ir.types import ArrayType, Type
 from anfray.partition.segments import Stretch
 from anfray.passes.families import operation_of
@@ -68,6 +68,17 @@ class Flow:
                         moves[edge.source.device] = Transfer(edge, bool(source & destination))
                     sent.add(copy)
             self.transfers += moves.values()
+        for edge in dict.fromkeys(self._exchanged(program)):
+            self.edges.append(edge)
+            self.transfers += [Transfer(edge, repeated=True)] if isinstance(edge.type, ArrayType) else []
+
+    def _exchanged(self, program: Program) -> Iterator[Edge]:
+        """What the members of a loop that spans devices send each other."""
+        for segment, run in self._runs.items():
+            if segment.team is not None and run.nodes and run.nodes[0].primitive is MEMBER:
+                ends = {each.target: End(each, each.target) for each in program.segments if each.team is segment.team}
+                for each in run.nodes[0].attrs["received"]:
+                    yield Edge(ends[each.source], ends[segment.target], each.value.type, each.needed_at)
 
     def _visit(self, root: Graph) -> None:
         seen = set()

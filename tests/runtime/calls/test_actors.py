@@ -93,7 +93,7 @@ def test_ray_is_not_started_anew_after_it_was_shut_down(cluster, monkeypatch):
 
 
 def test_a_long_vm_loop_runs_in_constant_memory(cluster):
-    @af.jit
+    @af.jit(sink=False)
     def stream(x, count):
         total = x
         for _ in range(count):

@@ -1,4 +1,4 @@
-"""Devices in this process work at the same time, and nothing else shows it."""
+"""Devices work at the same time, and nothing else shows it."""
 
 import concurrent.futures
 import contextlib
@@ -9,10 +9,11 @@ import threading
 
 import numpy as np
 import pytest
+from oracle import agree
 
 import anfray as af
 from anfray.runtime.local import line
-from calls.support import eventually
+from calls.support import counting, eventually, floats
 
 
 @pytest.fixture
@@ -112,3 +113,26 @@ def test_host_actions_run_on_the_calling_thread(here):
     with contextlib.redirect_stdout(Noting()):
         speaks_second(1000, 1000)
     assert writers == {threading.get_ident()}
+
+
+def failing_apart(a, b, c, first, second, third):
+    """No values pass, so only the checks keep the devices together."""
+    for trip in range(10**12):
+        with af.on("CPU", 0):
+            if trip == first:
+                raise KeyError(trip)
+            a += 1
+        with af.on("CPU", 1):
+            b[0] += b[(trip == second) * 9]
+        with af.on("Ascend"):
+            c += 1 // (third - trip) + 1
+            if trip % 50 == 0:
+                print(trip, c)
+
+
+def test_in_a_loop_sunk_on_several_devices_the_earliest_failure_wins_and_nothing_after_it_shows(rt):
+    sunk, errors = af.jit(failing_apart, strict=True), (KeyError, IndexError, ZeroDivisionError)
+    for trips in [(0, 0, 0), (99, 99, 99), (100, 99, 99), (100, 100, 99), (100, -1, -1), (-1, 100, -1), (-1, -1, 101)]:
+        with counting(rt) as change:
+            agree(sunk, failing_apart, lambda trips=trips: (floats(4), floats(4), floats(4), *trips), error=errors)
+        assert change["externals"] == 3

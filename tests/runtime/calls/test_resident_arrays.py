@@ -25,7 +25,7 @@ def test_weights_and_caches_stay_on_their_devices(rt):
         result = af.jit(generate)(placed, np.ones(768), 24)
     np.testing.assert_allclose(result, generate(shards, np.ones(768), 24), atol=1e-9)
     np.testing.assert_allclose(np.asarray(placed[1][1]), shards[1][1], atol=1e-9)
-    assert change["bytes_moved"] <= 50 * 768 * 8  # In, 47 hops, one more sent on a guess as the loop ends, and out.
+    assert change["bytes_moved"] <= 50 * 768 * 8 + 24  # In, 48 hops, out, and on each trip a byte for "no error".
 
 
 @pytest.mark.parametrize("backend", ["native", "reference"])

@@ -29,8 +29,9 @@ def test_a_sunk_loop_is_one_external_and_a_program_is_loaded_once(rt):
     assert change["Ascend:0.simulated_seconds"] > 0
 
 
-def test_an_unchanged_value_goes_to_a_device_once(rt):
-    @af.jit
+@pytest.mark.parametrize("sink", [False, True])
+def test_an_unchanged_value_goes_to_a_device_once(rt, sink):
+    @af.jit(sink=sink)
     def accumulate(big, count):
         total = np.float32(0)
         for _ in range(count):
@@ -42,7 +43,7 @@ def test_an_unchanged_value_goes_to_a_device_once(rt):
 
     with counting(rt) as change:
         assert accumulate(floats(10_000), 20) == 20
-    assert change["bytes_moved"] == 40_000
+    assert change["bytes_moved"] == 40_000 + sink * 20 * 8  # Exchanges count scalars too: two float32 on each trip.
 
 
 def shift(destination, source):
