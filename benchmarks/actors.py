@@ -1,6 +1,6 @@
-"""Ray runtimes at work: two devices at once, the coordinator's cost as devices are added, and memory over many calls.
+"""Ray runtimes at work: two devices at once, and memory over many calls.
 
-scripts/on-loopback .venv/bin/python -m benchmarks.actors [concurrency] [coordinator] [memory]
+scripts/on-loopback .venv/bin/python -m benchmarks.actors [concurrency] [memory]
 """
 
 import sys
@@ -12,7 +12,6 @@ import psutil
 
 import anfray as af
 from benchmarks.measure import Table, best_times, describe_machine
-from examples.heat import cut, diffuse
 
 
 def logistic_map(x, steps):
@@ -50,33 +49,6 @@ def concurrency():
             assert np.array_equal(calls[0](), calls[1]())
             one, two = best_times(calls, budget=3).values()
         table.row(name, one * 1e3, two * 1e3, one / two, 2 * once / both)
-
-
-def cpu_seconds(member):
-    times = psutil.Process(member.pid).cpu_times()
-    return times.user + times.system
-
-
-def coordinator(counts=(2, 4, 8, 16), width=256):
-    """Bands of two rows leave little but the cost of running a step. One large band gives the cost of a cell."""
-    columns = "Coordinator, µs", "A device, µs", "Rows moved", "Limit below, cells a device"
-    table = Table("One step of examples/heat.py", "Devices", *columns)
-    with af.Runtime(["CPU"] * max(counts)) as runtime:
-        whole = cut(runtime, np.zeros((width + 2, width + 2)), 1)
-        diffuse(whole, 1)
-        before = cpu_seconds(runtime.devices[0])
-        diffuse(whole, 10_000)
-        per_cell = (cpu_seconds(runtime.devices[0]) - before) / 10_000 / width**2
-        for count in counts:
-            bands, steps = cut(runtime, np.zeros((2 * count + 2, width)), count), 16_000 // count
-            diffuse(bands, 10)
-            members = runtime.coordinator, runtime.devices[count // 2]
-            before, moved = [cpu_seconds(each) for each in members], runtime.stats()["bytes_moved"]
-            diffuse(bands, steps)
-            leading, working = ((cpu_seconds(each) - then) / steps for each, then in zip(members, before, strict=True))
-            rows = (runtime.stats()["bytes_moved"] - moved) / steps / (8 * width)
-            cells = max(leading - working, 0) / per_cell
-            table.row(str(count), leading * 1e6, working * 1e6, f"{rows:.0f}", f"{cells:,.0f}")
 
 
 @af.jit
@@ -121,7 +93,7 @@ def memory(calls=10_000, marks=5):
         table.row(name, *(f"{size / 1e6:.1f}" for size in row))
 
 
-SECTIONS = {section.__name__: section for section in (concurrency, coordinator, memory)}
+SECTIONS = {section.__name__: section for section in (concurrency, memory)}
 
 if __name__ == "__main__":
     if not SECTIONS.keys() >= set(sys.argv[1:]):

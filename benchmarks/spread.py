@@ -1,6 +1,6 @@
 """Unchanged NumPy spread over two device actors, beside the same cores in process, Dask's arrays and MPI by hand.
 
-scripts/on-loopback .venv/bin/python -m benchmarks.spread [workloads heat compile]
+scripts/on-loopback .venv/bin/python -m benchmarks.spread [workloads heat crowd compile]
 """
 
 import argparse
@@ -9,9 +9,11 @@ import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import anfray as af
 from benchmarks.measure import ROOT, Table, describe_machine, geometric_mean, restart_in_fair_environment, timed
@@ -96,6 +98,25 @@ def compare_heat(options):
             table.row(f"{plate[0]} x {plate[1]}", theirs, ours, theirs / ours)
 
 
+def cpu_seconds(members):
+    return sum(sum(psutil.Process(each.pid).cpu_times()[:2]) for each in members)
+
+
+def crowd(options):
+    """More actors than cores, on a plate of two rows each: a trip is all waiting and exchanging."""
+    columns = "A trip, µs", "Coordinator's share of a core", "An idle device's share"
+    table = Table("heat on many actors", "Devices", *columns)
+    with af.Runtime(["CPU"] * 16) as rt:
+        for count in (2, 4, 8, 16):
+            devices, compiled, trips = [f"CPU:{index}" for index in range(count)], af.jit(heat), 80_000 // count
+            u = rt.put(np.ones((2 * count, 128)), devices)
+            compiled(u, -1.0, 1)
+            before, seconds = cpu_seconds([rt.coordinator]), timed(partial(compiled, u, -1.0, trips))[1]
+            leading, idle = cpu_seconds([rt.coordinator]) - before, cpu_seconds(rt.devices)
+            time.sleep(1)
+            table.row(str(count), seconds / trips * 1e6, leading / seconds, (cpu_seconds(rt.devices) - idle) / 16)
+
+
 def compare_compiling(options):
     """In process, so that all the devices' code is made by one clock. The sizes differ, so nothing is cached."""
     seconds = {2: [], 64: []}
@@ -113,7 +134,7 @@ def compare_compiling(options):
     )
 
 
-SECTIONS = {"workloads": compare_workloads, "heat": compare_heat, "compile": compare_compiling}
+SECTIONS = {"workloads": compare_workloads, "heat": compare_heat, "crowd": crowd, "compile": compare_compiling}
 
 
 def main():

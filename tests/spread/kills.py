@@ -24,7 +24,7 @@ def diffuse(u, trips):
 
 
 def survive(rt, seed, trips=6000):
-    """Gives whether the kill came while the call ran. An earlier call has written the array, so that is at stake too."""
+    """Gives whether the kill came while the call ran. An earlier call has written the array, so that is at stake."""
     rng, start = random.Random(seed), np.random.default_rng(seed).random((50, 200))
     calm, harmed = rt.put(start, "CPU:*"), rt.put(start, "CPU:*")
     diffuse(calm, 3), diffuse(harmed, 3)

@@ -94,7 +94,7 @@ class RayTransport(Transport):
             with compiling():
                 pickled = pickled_with_stand_ins(program)
             lacking = [actor for actor in actors if program.key not in actor.programs]
-            # A spread program's code is the same on every device. One on each node makes it, and caches it for the rest.
+            # A spread program's code is the same on every device. One on each node makes it for the rest to find.
             makers = {(x.hello.address.node, x.spec and x.spec.target.kind): x for x in lacking}.values()
             rounds = (makers, [x for x in lacking if x not in makers]) if program.is_lockstep else (lacking,)
             for actor, pending in (each for some in rounds for each in [(x, x.ask("load", pickled)) for x in some]):

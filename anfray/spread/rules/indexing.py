@@ -115,7 +115,8 @@ def _few_rows(s: Splitter, shard: Shard, indices: Sequence[Node]) -> Term | None
 def _gather(s: Splitter, node: Apply, *values: Value) -> Any:
     array, *indices = node.args
     if _leaves_the_split_axis(values[0], values[1:]):
-        assert isinstance(value := values[0], Shard | Ragged)
+        value = values[0]
+        assert isinstance(value, Shard | Ragged)
         axis = array_type_of(node).ndim - value.buffer.ndim + value.axis
         return s.computed(node, s.emit(arrays.gather, s.own(value), *values[1:]), s.split_like(value), axis)
     if isinstance(values[0], Shard) and (rows := _few_rows(s, values[0], indices)) is not None:
