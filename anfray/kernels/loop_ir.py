@@ -41,7 +41,8 @@ DEAD_BYTES = 4096
 MAX_DETAILS = 8
 # The parts that a backend may lack. It is asked for each by name, as for a routine.
 FOLD, TALLY, IN_ORDER, SHARED_PASS, WHOLE_LOOP = "fold", "tally", "kernel in order", "shared pass", "loop to its end"
-OPTIONAL = FOLD, TALLY, IN_ORDER, SHARED_PASS, WHOLE_LOOP
+SHARED_TRIPS = "shared trips"
+OPTIONAL = FOLD, TALLY, IN_ORDER, SHARED_PASS, WHOLE_LOOP, SHARED_TRIPS
 
 
 @dataclass(eq=False, slots=True)
@@ -132,6 +133,7 @@ class Check:
     details: tuple[Value, ...]  # At most MAX_DETAILS numbers. They reach `error` as Python bools, ints and floats.
     location: Location
     may_wait: bool = False  # For later checks, and for work that is safe if it fails and that the caller cannot see.
+    is_remote: bool = False  # It could fail only after weeks of counting.
 
 
 @dataclass(eq=False, slots=True)
@@ -395,12 +397,40 @@ class If:
 
 
 @dataclass(eq=False, slots=True)
+class Independence:
+    """Of a loop that counts up by one. If this `holds`, no trip uses memory that another one writes."""
+
+    holds: Value
+    is_repeatable: bool  # No trip reads what it writes outside itself, so running one again changes nothing.
+    is_seen: bool  # The caller could see those writes after an error.
+
+
+@dataclass(eq=False, slots=True)
+class Sharing:
+    """How the trips of an independent loop may run at once. A backend may ignore it.
+
+    The loop's only parameter is its counter, and it has no results. Its body tests `counter < limit`, and has the trip
+    in the first arm of an If. Nothing else uses `limit`, so that a part of the range can be run.
+
+    A trip *gives up* where it needs an Exact or a Callback. It and all later ones are then run again, in order. On
+    lanes, so is a trip that fails. On threads, the failure of the earliest trip is the loop's.
+    """
+
+    limit: Value
+    on_threads: Value
+    on_lanes: Value  # The trip has only scalar statements, branches and loops, unless this is constantly false.
+    is_brief: Value  # It is certain to end before any of this could pay. False for a loop that is entered only once.
+
+
+@dataclass(eq=False, slots=True)
 class Loop:
     parameters: tuple[Value, ...]
     args: tuple[Value, ...]
     body: Block
     results: tuple[Value, ...]
     location: Location
+    independence: Independence | None = None
+    sharing: Sharing | None = None
     runs_to_end: bool = False  # As a Launch may. A backend may lack such loops.
 
 

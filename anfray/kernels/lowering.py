@@ -12,6 +12,7 @@ from anfray.kernels.nests import all_blocks
 from anfray.kernels.passes.bands import run_loops_in_bands
 from anfray.kernels.passes.closing import Closing
 from anfray.kernels.passes.columns import interchange_column_loops
+from anfray.kernels.passes.distribution import distribute_loops
 from anfray.kernels.passes.fusion import fuse
 from anfray.kernels.passes.hoisting import hoist_arithmetic, reuse_array_work
 from anfray.kernels.passes.in_place import write_in_place
@@ -19,6 +20,7 @@ from anfray.kernels.passes.ownership import ENTRY_SLOTS, RECURSIVE_SLOTS, Counti
 from anfray.kernels.passes.recurrences import carry_recurrences
 from anfray.kernels.passes.scaled_products import fold_into_products
 from anfray.kernels.passes.shared_passes import share_passes
+from anfray.kernels.passes.shared_trips import share_trips
 from anfray.kernels.passes.swapping import swap_buffers
 from anfray.kernels.passes.sweep import sweep
 from anfray.kernels.passes.widening import widen_loops
@@ -38,7 +40,7 @@ def lower(
     module, b = translate(unit, usual_shapes, has_routine, has_big_ints)
     closing = Closing(b)
     for body in (module.body, *(function.body for function in module.functions)):
-        _optimize(b, body)
+        _optimize(b, body, is_recursive=body is not module.body)
         for block in all_blocks(body):
             write_in_place(b, block)
             settle_zeros(b, block, allocator_zeroes)
@@ -53,7 +55,7 @@ def lower(
     return module
 
 
-def _optimize(b: LoopBuilder, body: loop_ir.Block) -> None:
+def _optimize(b: LoopBuilder, body: loop_ir.Block, is_recursive: bool) -> None:
     sweep(body, b.buffers)
     for block in all_blocks(body):
         fuse(block, b.buffers, b.zero)
@@ -68,5 +70,9 @@ def _optimize(b: LoopBuilder, body: loop_ir.Block) -> None:
         run_loops_in_bands(b, body)
         widen_loops(b, body)
         carry_recurrences(b, body)
+        hoist_arithmetic(body)
+        sweep(body, b.buffers)
+        distribute_loops(b, body, is_recursive)
+        share_trips(b, body, is_recursive)
         hoist_arithmetic(body)
         sweep(body, b.buffers)

@@ -102,8 +102,10 @@ def values_of(box: loop_ir.Boxed | loop_ir.View) -> tuple[Value, ...]:
 def uses(item: Any) -> tuple[Value, ...]:
     """What a statement or an element reads itself, without the blocks or elements inside it."""
     match item:
-        case loop_ir.Compute() | loop_ir.Loop() | loop_ir.Call() | loop_ir.Launch():
+        case loop_ir.Compute() | loop_ir.Call() | loop_ir.Launch():
             return item.args
+        case loop_ir.Loop():
+            return *item.args, *conditions_of(item)
         case loop_ir.Exact():
             return item.needed, *item.args, *item.usual
         case loop_ir.Load():
@@ -138,6 +140,12 @@ def uses(item: Any) -> tuple[Value, ...]:
         case loop_ir.Callback():
             return tuple(value for box in item.args for value in values_of(box))
     return ()
+
+
+def conditions_of(loop: loop_ir.Loop) -> tuple[Value, ...]:
+    """Those under which its trips may run at once."""
+    shared = (loop.sharing.on_threads, loop.sharing.on_lanes, loop.sharing.is_brief) if loop.sharing else ()
+    return (loop.independence.holds, *shared) if loop.independence else shared
 
 
 def defines(item: Any) -> tuple[Value, ...]:

@@ -41,6 +41,7 @@ def read_options():
     parser.add_argument(
         "--idioms", action="store_true", help="programs of the idioms that the kernels' passes look for"
     )
+    parser.add_argument("--trips", action="store_true", help="try loops whose trips may run at once instead")
     parser.add_argument("--ray", help='run on Ray actors: "local", "auto" or an address')
     parser.add_argument("--shrink", type=float, default=30, help="seconds to spend on each new kind of difference")
     parser.add_argument("--out", type=Path, help="the folder for failing programs; by default a temporary one")

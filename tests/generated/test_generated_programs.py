@@ -6,7 +6,7 @@ import pytest
 import anfray as af
 from anfray.spread import splitting
 
-from . import guards, oracle
+from . import guards, oracle, trips
 from .sampling import draw_programs
 
 
@@ -43,6 +43,15 @@ def test_generated_programs_agree_with_it_when_every_array_is_spread(monkeypatch
             found = oracle.check(tree, expected, "reference", [oracle.Variant(True, "constant")])
             assert found is None, oracle.report(tree, found)
         assert rt.stats()["exchanges"]
+
+
+def test_generated_loops_whose_trips_may_run_at_once_agree_with_cpython():
+    for seed in range(30):
+        source = trips.module(seed)
+        variant = oracle.Variant(True, "run-time" if seed % 2 else "constant")
+        with trips.every_loop_pays():
+            found = oracle.check(oracle.parse(source), list(oracle.outcomes(source)), "native", [variant])
+        assert found is None, f"{found}\n\n{source}"
 
 
 def written(a):

@@ -1,13 +1,14 @@
 """The process in which a long run checks its programs, so that a crash or a hang ends only this."""
 
 import atexit
+import contextlib
 import faulthandler
 import random
 
 import anfray as af
 from anfray.spread import splitting
 
-from . import guards, idioms, oracle
+from . import guards, idioms, oracle, trips
 from .programs import Writer, length
 from .shrink import shrink
 
@@ -28,6 +29,9 @@ def start(options):
 
 def program(options, number):
     """Its syntax tree and CPython's outcomes. Drawing through Hypothesis would cost a third as much as compiling."""
+    if options.trips:
+        source = trips.module(f"{options.seed}/{number}")
+        return oracle.parse(source), list(oracle.outcomes(source))
     draw = random.Random(f"{options.seed}/{number}")
     if options.idioms:
         return idioms.program(draw, number, options.targets[0])
@@ -42,8 +46,9 @@ def examine(options, number, variants, known_kinds):
     faulthandler.dump_traceback_later(HANG_SECONDS + options.shrink, exit=True)
     try:
         tree, expected = program(options, number)
-        found = oracle.check(tree, expected, options.backend, variants)
-        if found and found.kind not in known_kinds and not options.idioms:
+        with trips.every_loop_pays() if options.trips else contextlib.nullcontext():
+            found = oracle.check(tree, expected, options.backend, variants)
+        if found and found.kind not in known_kinds and not (options.idioms or options.trips):
             tree, found = shrink(tree, found, options.backend, options.shrink)
         return found and (found, guards.plain(tree))
     finally:

@@ -14,8 +14,8 @@ from anfray.kernels.nests import Footprint, defines
 _LONGEST_TRIP = 200
 _FEWEST_TRIPS = 8
 # Within these, a line moves less than 2**63 from end to end, so one that wraps ends on the wrong side of its start.
-_MOST_TRIPS = 2**40
-_STEEPEST = 2**20
+MOST_TRIPS = 2**40
+STEEPEST = 2**20
 
 
 class Irregular(Exception):
@@ -89,7 +89,7 @@ class CountedLoop:
             raise Irregular
         self.start = loop.args[self.position]
         self.count = b.sub(self.stop, self.start)
-        self.guards = [b.lt(self.start, self.stop), b.lt(_FEWEST_TRIPS - 1, self.count), b.lt(self.count, _MOST_TRIPS)]
+        self.guards = [b.lt(self.start, self.stop), b.lt(_FEWEST_TRIPS - 1, self.count), b.lt(self.count, MOST_TRIPS)]
         self._lines = {self.counter: Line(self.start, b.one)}
 
     def _changes(self, value: Value) -> bool:
@@ -125,7 +125,7 @@ class CountedLoop:
     def _ends(self, value: Value) -> tuple[Value, Value]:
         """The first and last values of an int64 line that does not wrap."""
         b, (first, slope) = self.b, self._line(value)
-        if value.kind is not INT64 or not isinstance(slope, Const) or abs(slope.value) > _STEEPEST:
+        if value.kind is not INT64 or not isinstance(slope, Const) or abs(slope.value) > STEEPEST:
             raise Irregular
         last = b.add(first, b.mul(b.sub(self.count, 1), slope))
         self.guards.append(b.not_(b.lt(last, first) if slope.value > 0 else b.lt(first, last)))

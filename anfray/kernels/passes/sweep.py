@@ -8,7 +8,7 @@ from typing import Any
 
 from anfray.kernels import loop_ir
 from anfray.kernels.loop_ir import Block, Value
-from anfray.kernels.nests import Buffer, Nest, defines, inner_blocks, uses, written_pointer
+from anfray.kernels.nests import Buffer, Nest, conditions_of, defines, inner_blocks, uses, written_pointer
 
 
 def sweep(body: Block, buffers: Mapping[Value, Buffer]) -> None:
@@ -46,7 +46,7 @@ class _Needs:
         for statement in block.statements:
             if isinstance(statement, loop_ir.Loop):
                 self.roots.append(statement)
-                self.needs[statement].append(parent)
+                self.needs[statement] += (parent, *conditions_of(statement))
                 self._flow(statement.args, statement.parameters)
                 self.add_block(statement.body, statement, statement)
                 continue

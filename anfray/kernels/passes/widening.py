@@ -27,6 +27,7 @@ def widen_loops(b: LoopBuilder, body: Block) -> None:
                         b.location = statement.location
                         statement.args = _run_as_nest(b, CountedLoop(b, statement))
                     done += ahead.statements
+                    statement.independence = None  # The nest has the threads and the lanes.
             done.append(statement)
         block.statements = done
 

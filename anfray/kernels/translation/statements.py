@@ -16,6 +16,7 @@ from anfray.kernels.facts import LIMITS, MAX_ITEMS
 from anfray.kernels.loop_ir import Handle, Value
 from anfray.kernels.nests import values_of
 from anfray.kernels.translation import indexing, lowering_for, regrouping, tiny_matrices
+from anfray.kernels.translation.independence import independence_of
 from anfray.kernels.translation.integers import Integers
 from anfray.kernels.translation.lowerings import OperationUse
 from anfray.kernels.translation.passing import Passing
@@ -208,7 +209,12 @@ class _UnitLowering:
         is_counter = step.op is python.lt and self.survey.is_small(step.args[0]) and self.integers.fits(args[0])
         if is_counter and step.args[1].type == INT:
             return self.integers.below(*args)
-        return self.integers.lower(step, args, is_small=self.survey.is_small(step.results[0]))
+        emitted = len(self.b.statements)
+        result = self.integers.lower(step, args, is_small=self.survey.is_small(step.results[0]))
+        for statement in self.b.statements[emitted:] if self.survey.is_tally(step.results[0]) else ():
+            if isinstance(statement, loop_ir.Check):
+                statement.is_remote = True
+        return result
 
     def _as_int64s(self, step: Step, args: Sequence[Any]) -> list[Operand]:
         """As the lowerings of all other operations take them."""
@@ -264,7 +270,8 @@ class _UnitLowering:
         positions = [position for position, changes in enumerate(directions) if changes]
         for register, arg in zip(loop.parameters, loop.args, strict=True):
             self.operands[register] = self._read(arg)
-        if self.integers and (counting := counting_of(loop)) and self.survey.is_small(counting.counter):
+        counting = counting_of(loop)
+        if self.integers and counting and self.survey.is_small(counting.counter):
             bounds: list[Any] = [self.operands[counting.counter], self._read(counting.stop)]
             self.operands[counting.counter] = self.integers.first_position(*bounds)
         registers = [loop.parameters[position] for position in positions]
@@ -283,9 +290,10 @@ class _UnitLowering:
         self.loops.pop()
         args = tuple(current.initial[index] for index in sorted(current.varying))
         ends = isinstance(body.exit, loop_ir.Yield)
-        b.statements.append(
-            loop_ir.Loop(parameters, args, body, tuple(results.values()) if ends else (), loop.location)
-        )
+        lowered = loop_ir.Loop(parameters, args, body, tuple(results.values()) if ends else (), loop.location)
+        if counting and self.has_routine(loop_ir.SHARED_TRIPS):
+            lowered.independence = independence_of(b, counting.trip, lowered, self.operands, outside)
+        b.statements.append(lowered)
         if not ends:
             raise Diverted
         self._bind(loop.results, [results.get(value, value) for value in values])

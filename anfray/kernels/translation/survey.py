@@ -79,6 +79,9 @@ class Survey:
         """Whether a Python int may be required to fit 64 bits."""
         return operand in self._tallies or operand in self._positions
 
+    def is_tally(self, operand: Operand) -> bool:
+        return operand in self._tallies
+
     def directions(self, loop: sunk.Loop, position: int) -> set[int]:
         """How a loop's parameter may change on a trip: -1 if it may fall, 1 if it may rise."""
         seen: set[Operand] = {loop.parameters[position]}

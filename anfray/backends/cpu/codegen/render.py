@@ -17,11 +17,13 @@ from anfray.backends.cpu.codegen import scalars
 from anfray.backends.cpu.codegen.callbacks import Callbacks
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue, Operand, StackSlot
 from anfray.backends.cpu.codegen.kernel import RenderedKernel, render_kernel
+from anfray.backends.cpu.codegen.lanes import LaneWriter
 from anfray.backends.cpu.codegen.narrow_trips import early_exacts
 from anfray.backends.cpu.codegen.pieces import PieceFrame, Sizes
 from anfray.backends.cpu.codegen.schedule import CYCLES_FOR_A_TRIP, KernelSchedule
-from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, VOID
-from anfray.backends.cpu.failures import FIRST_SITE, Site, out_of_memory, too_deep
+from anfray.backends.cpu.codegen.shared_trips import Lanes, captured_by, choose_lanes, run_trips, uses_threads
+from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, U64, VOID
+from anfray.backends.cpu.failures import CANCELLED, FIRST_SITE, Site, out_of_memory, too_deep
 from anfray.backends.cpu.natives.step import Parts
 from anfray.backends.cpu.routines import shared_pass
 from anfray.backends.cpu.routines.views import LlvmView
@@ -29,11 +31,13 @@ from anfray.backends.cpu.signature import WORD, slot_bytes
 from anfray.backends.cpu.support import counting, ints
 from anfray.backends.cpu.support.launches import OUT_OF_MEMORY, Span
 from anfray.backends.cpu.support.records import PARALLEL_WORK, Owner, State, call
+from anfray.backends.cpu.support.trips import NEVER, work_done
 from anfray.backends.cpu.support.zeros import BYTES_PER_CYCLE
 from anfray.kernels import loop_ir
 from anfray.kernels.nests import all_blocks, defines, values_of
 
 _STACK_SLOTS = 16 << 10  # Of one activation. The rest of its planned slots lie in one pooled block.
+_LONGEST_COPY = 200  # Statements.
 _SIZE = np.dtype(np.int64)
 
 
@@ -43,6 +47,8 @@ class Rendering:
     module: LlvmModule = field(default_factory=LlvmModule)
     sites: list[Site] = field(default_factory=list)  # By status, from FIRST_SITE.
     rare_parts: dict[loop_ir.Value, loop_ir.Value] = field(default_factory=dict)
+    has_crews: bool = False  # Whether any loop's trips may be shared among threads.
+    lanes: dict[loop_ir.Loop, Lanes] = field(default_factory=dict)
     functions: dict[loop_ir.Function, LlvmFunction] = field(default_factory=dict)
     schedules: dict[loop_ir.Kernel, KernelSchedule] = field(default_factory=dict)
     kernels: dict[tuple[loop_ir.Kernel, bool], RenderedKernel] = field(default_factory=dict)
@@ -64,6 +70,7 @@ def render(source: loop_ir.Module) -> Rendering:
     steps = [statement.step for statement in statements if isinstance(statement, loop_ir.Callback)]
     inputs, outputs = ([boxed.type for boxed in boxes] for boxes in (source.inputs, source.outputs))
     rendering = Rendering(Callbacks(steps, inputs, outputs), rare_parts=_rare_parts(statements))
+    rendering.lanes, rendering.has_crews = choose_lanes(statements), any(map(uses_threads, statements))
     module = rendering.module
     support.link(module)
     for function in source.functions:
@@ -88,6 +95,11 @@ def _rare_parts(statements: Sequence[loop_ir.Statement]) -> dict[loop_ir.Value, 
     arms |= {each.result for each in computes if each.op == "not" and each.args[0] in arms}
     conjunctions = (each for each in computes if each.op == "and" and len(arms.intersection(each.args)) == 1)
     return {each.result: arg for each in conjunctions for arg in each.args if arg not in arms}
+
+
+def _is_short_and_scalar(loop: loop_ir.Loop) -> bool:
+    statements = list(_walk(loop.body))
+    return len(statements) <= _LONGEST_COPY and not any(isinstance(each, loop_ir.Reserve) for each in statements)
 
 
 def _places(boxes: Sequence[loop_ir.Boxed], start: int = 0) -> Iterator[tuple[loop_ir.Value, int]]:
@@ -130,6 +142,11 @@ class _FunctionWriter:
         self.may_poll = True
         self.areas: dict[int, LlvmValue] = {}
         self.starts_over: dict[loop_ir.Exact, str] = {}  # Where the trip is begun again, if one of these is needed.
+        # If the function is a loop that threads may share: that, the work at which it leaves off, and its counter then.
+        self.shared: loop_ir.Loop | None = None
+        self.until = f.const(I64, NEVER)
+        self.reached = f.variable(I64)
+        self.is_brief = False  # While the plain copy of such a loop is written.
 
     def write_main(self, source: loop_ir.Module) -> None:
         slots = self.f.args[1]
@@ -155,6 +172,23 @@ class _FunctionWriter:
         self.f.ret(0)
         self.frame.close()
 
+    def write_trips(self, loop: loop_ir.Loop, captured: Sequence[loop_ir.Value]) -> None:
+        assert loop.sharing is not None
+        f, (_, environment, start, stop, self.until) = self.f, self.f.args
+        self._load_all(captured, environment)
+        self.depth = f.load(I64, environment + WORD * len(captured))
+        # The caller holds these throughout, and threads must not count them.
+        self.values.update((value, f.const(PTR, 0)) for value in captured if value.kind is loop_ir.Handle.OWNER)
+        self.shared, self.values[loop.sharing.limit] = loop, stop
+        block = self._place_slots(loop.body)
+        self.reached.set(stop)
+        self._loop_in_place(loop, [start])
+        if block is not None:
+            call(f, "anfray.release", VOID, self.state, block)
+        State.reached.set(self.state, self.reached.get())
+        f.ret(0)
+        self.frame.close()
+
     def _body(self, body: loop_ir.Block, kinds: Sequence[loop_ir.Kind]) -> list[LlvmValue]:
         block = self._place_slots(body)
         end = self._target(kinds)
@@ -169,7 +203,9 @@ class _FunctionWriter:
     def _place_slots(self, body: loop_ir.Block) -> LlvmValue | None:
         """Place the planned slots, the smallest on the stack. Returns the owner of the others."""
         statements = list(_walk(body))
-        slots = sorted((each for each in statements if isinstance(each, loop_ir.Reserve)), key=lambda slot: slot.size)
+        elsewhere = {each for loop in statements if uses_threads(loop) for each in _walk(loop.body)}  # type: ignore[union-attr]
+        own = (each for each in statements if isinstance(each, loop_ir.Reserve) and each not in elsewhere)
+        slots = sorted(own, key=lambda slot: slot.size)
         stacked, pooled, offsets = 0, 0, {}
         for slot in slots:
             size = (slot.size + 63) & -64
@@ -257,9 +293,9 @@ class _FunctionWriter:
     def _target(self, kinds: Sequence[loop_ir.Kind]) -> _Target:
         return _Target(self.f.label(), [self.f.variable(scalars.type_of_kind(kind)) for kind in kinds], self.work)
 
-    def _go(self, target: _Target, values: Sequence[loop_ir.Value]) -> None:
+    def _go(self, target: _Target, values: Sequence[LlvmValue]) -> None:
         for variable, value in zip(target.variables, values, strict=True):
-            variable.set(self._get(value))
+            variable.set(value)
         self.f.jump(target.label)
 
     def _arrive(self, target: _Target, values: Sequence[loop_ir.Value]) -> None:
@@ -287,9 +323,9 @@ class _FunctionWriter:
             self._statement(statement)
         if isinstance(block.exit, loop_ir.Repeat):
             self._burn(1 + self.work - self.loops[-1].work_before)
-            self._go(self.loops[-1], block.exit.values)
+            self._go(self.loops[-1], self._all(block.exit.values))
         elif block.exit is not None:
-            self._go(end, block.exit.values)
+            self._go(end, self._all(block.exit.values))
         self.f.terminate("unreachable")
 
     def _if(self, statement: loop_ir.If) -> None:
@@ -307,17 +343,68 @@ class _FunctionWriter:
             self._loop(loop)
             self.may_poll = True
             return
+        if loop.sharing is None or not uses_threads(loop) or self.is_brief:
+            self._loop_in_place(loop, self._all(loop.args))
+        elif isinstance(loop.sharing.is_brief, loop_ir.Const) or not _is_short_and_scalar(loop):
+            self._loop_apart(loop)
+        else:  # A call would cost a brief loop as much as its trips do, so it gets a plain copy.
+            with self.f.when(self._get(loop.sharing.is_brief)) as otherwise:
+                self.is_brief = True
+                self._loop_in_place(loop, self._all(loop.args))
+                self.is_brief = False
+                otherwise()
+                self._loop_apart(loop)
+
+    def _loop_apart(self, loop: loop_ir.Loop) -> None:
+        assert loop.sharing is not None
+        f, captured = self.f, captured_by(loop)
+        trips = f.module.function(f.module.fresh("trips"), I32, [PTR, PTR, I64, I64, I64], "noinline")
+        _FunctionWriter(self.rendering, trips, self.sizes, PieceFrame(trips)).write_trips(loop, captured)
+        environment = f.stack(WORD * (len(captured) + 1), WORD)
+        for number, value in enumerate([*self._all(captured), self.depth]):
+            f.store(environment + number * WORD, value)
+        bounds = self._get(loop.args[0]), self._get(loop.sharing.limit)
+        grain = self.rendering.lanes[loop].width if loop in self.rendering.lanes else 1
+        may_share = self._get(loop.sharing.on_threads)
+        self.pass_on(run_trips(self.state, trips, environment, bounds, may_share, grain, loop))
+
+    def _on_lanes(self, loop: loop_ir.Loop, start: LlvmValue) -> LlvmValue:
+        """Runs whole vectors of trips. Returns where the loop goes on."""
+        assert loop.sharing is not None
+        f, (lanes, variation), stop = self.f, self.rendering.lanes[loop], self._get(loop.sharing.limit)
+        counter = f.variable(I64, start)
+        with f.when(self._get(loop.sharing.on_lanes) & (start < stop)), f.loop() as vectors:
+            f.jump_if((stop - counter.get()).to(U64) < lanes, vectors.done)
+            self._leave_off(loop, counter.get(), vectors.done)
+            LaneWriter(f, variation, lanes, self._get, self._burn, vectors.done).write(
+                loop.parameters[0], counter.get()
+            )
+            counter.set(counter.get() + lanes)
+        return counter.get()
+
+    def _leave_off(self, loop: loop_ir.Loop, counter: LlvmValue, label: str) -> None:
+        """Before a trip: lets the threads take over, once the loop has proved long."""
+        if loop is self.shared:
+            with self.f.when(
+                work_done(self.state, None if self.fuel is None else self.fuel.get()) > self.until, likely=False
+            ):
+                self.reached.set(counter)
+                self.f.jump(label)
+
+    def _loop_in_place(self, loop: loop_ir.Loop, args: Sequence[LlvmValue]) -> None:
         spends = loop_ir.Launch | loop_ir.Routine | loop_ir.SharedPass | loop_ir.Call
         in_register = self.fuel is None and not self.sizes.is_long(loop.body)
-        in_register = in_register and not any(isinstance(each, spends) for each in _walk(loop.body))
+        in_register = in_register and not any(isinstance(x, spends) or uses_threads(x) for x in _walk(loop.body))
         if in_register:
             self.fuel = self.f.variable(I64, State.fuel.get(self.state))
+        if loop in self.rendering.lanes and not self.is_brief:
+            args = [self._on_lanes(loop, args[0])]
         head = self._target([parameter.kind for parameter in loop.parameters])
         end = self._target([result.kind for result in loop.results])
         if early := early_exacts(loop):
             # The trips come twice. The first copy takes every int to fit 64 bits, and leaves the rest to the second.
             narrow = replace(head, label=self.f.label())
-            self._go(narrow, loop.args)
+            self._go(narrow, args)
             self._arrive(narrow, loop.parameters)
             for excess in (each for each in loop.parameters if isinstance(each, loop_ir.Excess)):
                 self.f.jump_if(self.values[excess].ne(0), head.label, likely=False)
@@ -326,7 +413,7 @@ class _FunctionWriter:
             self._trips(loop, narrow, end)
             self.starts_over, head.work_before = {}, self.work
         else:
-            self._go(head, loop.args)
+            self._go(head, args)
         self._arrive(head, loop.parameters)
         self._trips(loop, head, end)
         self._arrive(end, loop.results)
@@ -335,6 +422,8 @@ class _FunctionWriter:
             self.fuel = None
 
     def _trips(self, loop: loop_ir.Loop, head: _Target, end: _Target) -> None:
+        if loop.sharing is not None:
+            self._leave_off(loop, self.values[loop.parameters[0]], end.label)
         self.loops.append(head)
         self._block(loop.body, end)
         self.loops.pop()
@@ -342,7 +431,10 @@ class _FunctionWriter:
     def _call(self, statement: loop_ir.Call) -> None:
         f, results = self.f, self.area(WORD * len(statement.results))
         exhausted = (self.depth <= 0) | (results < State.stack_floor.get(self.state).to(PTR))
-        self.fail_if(exhausted, Site(too_deep, (), statement.location))
+        with f.when(exhausted, likely=False):
+            with f.when(State.crew.get(self.state).ne(0)):  # The caller's thread may have more room.
+                f.ret(CANCELLED)
+            self._fail(Site(too_deep, (), statement.location), ())
         callee = self.rendering.functions[statement.function]
         self.pass_on(f.call(callee, I32, self.state, results, self.depth - 1, *self._all(statement.args)))
         self._load_all(statement.results, results)
@@ -373,7 +465,7 @@ class _FunctionWriter:
     @contextmanager
     def _rarely(self, condition: loop_ir.Value) -> Iterator[None]:
         with ExitStack() as tests:
-            if (rare := self.rendering.rare_parts.get(condition)) is not None:
+            if (rare := self.rendering.rare_parts.get(condition)) in self.values:
                 tests.enter_context(self.f.when(self._get(rare), likely=False))
                 self.f.do('call void asm sideeffect "", ""()')  # Keeps LLVM from joining the two tests again.
             tests.enter_context(self.f.when(self._get(condition), likely=False))
@@ -532,6 +624,9 @@ class _FunctionWriter:
         return Parts(boxed.type, tuple(self._all(values_of(boxed))))
 
     def _callback(self, callback: loop_ir.Callback) -> None:
+        if self.rendering.has_crews:
+            with self.f.when(State.crew.get(self.state).ne(0), likely=False):
+                self.f.ret(CANCELLED)
         args, types = list(map(self._parts, callback.args)), [boxed.type for boxed in callback.results]
         results = self.rendering.callbacks.write(self, callback.step, args, types)
         for boxed, result in zip(callback.results, results, strict=True):

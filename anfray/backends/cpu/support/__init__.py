@@ -14,6 +14,7 @@ from anfray.backends.cpu.support.launches import write_launches
 from anfray.backends.cpu.support.objects import write_objects
 from anfray.backends.cpu.support.steps import write_steps
 from anfray.backends.cpu.support.threads import write_threads
+from anfray.backends.cpu.support.trips import write_trips
 from anfray.backends.cpu.support.zeros import write_zeros
 
 
@@ -34,6 +35,7 @@ def _write(module: LlvmModule) -> None:
         write_boxing,
         write_calls,
         write_launches,
+        write_trips,
     ):
         part(module)
 

@@ -18,6 +18,7 @@ SLACK_BYTES = 8 << 20  # What a request that misses may leave in the pool.
 IDLE_BYTES = 64 << 20  # What the pool may hold between calls.
 _LARGEST = 1 << 56
 _CLASSES = 256
+_LARGEST_SPARE = 64 << 10
 _HUGE_PAGES_FROM = 4 << 20  # As NumPy does.
 
 
@@ -151,10 +152,26 @@ def write_pool(module: LlvmModule) -> None:
             call(f, "memset", PTR, pool, f.const(I32, 0), _Pool.BYTES)
 
 
+def _take_for(f: LlvmFunction, state: LlvmValue, size: LlvmValue) -> LlvmValue:
+    """Threads that share a loop's trips keep their small blocks, rather than queue for the pool's lock on each."""
+    link = f.variable(PTR, state + State.spare_owners.offset)
+    with f.when(State.crew.get(state).ne(0)), f.loop() as loop:
+        spare = f.load(PTR, link.get())
+        f.jump_if(spare.eq(0), loop.done)
+        with f.when(size.to(U64) <= Owner.capacity.get(spare).to(U64)):
+            f.store(link.get(), Owner.next.get(spare))
+            Owner.size.set(spare, size)
+            f.ret(spare)
+        link.set(spare + Owner.next.offset)
+    return call(f, "anfray.take", PTR, size)
+
+
 def write_owners(module: LlvmModule) -> None:
+    export(module, "take_for", PTR, PTR, I64)(_take_for)
+
     @export(module, "allocate", PTR, PTR, I64)
     def allocate(f: LlvmFunction, state: LlvmValue, size: LlvmValue) -> LlvmValue:
-        owner = call(f, "anfray.take", PTR, size)
+        owner = call(f, "anfray.take_for", PTR, state, size)
         with f.when(owner.ne(0), likely=True):
             own(state, owner)
         return owner
@@ -166,6 +183,10 @@ def write_owners(module: LlvmModule) -> None:
         with f.when(Owner.count.add(owner, -1).ne(0)):
             f.ret()
         leave_ring(owner)
+        with f.when(State.crew.get(state).ne(0)), f.when(Owner.capacity.get(owner) <= _LARGEST_SPARE):
+            Owner.next.set(owner, State.spare_owners.get(state))
+            State.spare_owners.set(state, owner)
+            f.ret()
         held = Owner.object.get(owner)
         with f.when(Owner.size.get(owner).eq(Owner.CONTAINER)):
             with f.when(Header.release_items.get(owner).ne(0)):

@@ -22,6 +22,7 @@ from anfray.backends.cpu.support.records import (
     FUEL,
     LIMITS,
     PARALLEL_WORK,
+    POOLED_WORK,
     REST,
     Deferred,
     Field,
@@ -85,7 +86,8 @@ def _run(
         field.set(state, 0)
     for field in (State.gil_dropped_at, State.keeps_gil_until, State.clock, State.scipy_errors, State.error_token):
         field.set(state, 0)
-    State.deferred.set(state, 0)
+    for field in (State.deferred, State.burnt, State.pooled, State.crew):
+        field.set(state, 0)
     State.context.set(state, context)
     State.constants.set(state, CallPlan.constants.get(plan))
     size = CallPlan.slot_bytes.get(plan) + count * Owner.BYTES
@@ -169,7 +171,7 @@ def _enter(f: LlvmFunction, closure: LlvmValue, args: LlvmValue, count: LlvmValu
     return _as_tuple(f, CallPlan.outputs.get(plan), lambda objects: call(f, "anfray.run", I32, *given, objects))
 
 
-def _now(f: LlvmFunction) -> LlvmValue:
+def now_in_nanoseconds(f: LlvmFunction) -> LlvmValue:
     clock = f.stack(2 * WORD, WORD)
     call(f, "clock_gettime", I32, f.const(I32, time.CLOCK_MONOTONIC), clock)
     return f.load(I64, clock) * 10**9 + f.load(I64, clock + WORD)
@@ -201,10 +203,10 @@ def write_calls(module: LlvmModule) -> None:
             dropped_at = State.gil_dropped_at.get(state)
             is_soon = f.variable(BOOL, False)
             with f.when(dropped_at.ne(0)):
-                is_soon.set(_now(f) - dropped_at < _SOON_NANOSECONDS)
+                is_soon.set(now_in_nanoseconds(f) - dropped_at < _SOON_NANOSECONDS)
             call(f, "PyEval_RestoreThread", VOID, saved)
             with f.when(is_soon.get()):
-                State.keeps_gil_until.set(state, _now(f) + _SWITCH_NANOSECONDS)
+                State.keeps_gil_until.set(state, now_in_nanoseconds(f) + _SWITCH_NANOSECONDS)
             State.thread_state.set(state, 0)
             State.gil_dropped_at.set(state, 0)
 
@@ -222,6 +224,7 @@ def write_calls(module: LlvmModule) -> None:
                 f.ret(status)
         State.fuel.add(state, -work)
         with f.when(work >= PARALLEL_WORK):
+            State.pooled.add(state, (work >= POOLED_WORK).select(work, 0))
             call(f, "anfray.drop_gil", VOID, state)
         f.ret(0)
 
@@ -285,12 +288,15 @@ def write_calls(module: LlvmModule) -> None:
     def poll(f: LlvmFunction, state: LlvmValue) -> None:
         """Called when the fuel has run out. Returns a status."""
         _WORK_DONE.add(f.symbol("anfray.work_done"), FUEL)
+        State.burnt.add(state, FUEL - State.fuel.get(state))
         State.fuel.set(state, FUEL)
+        with f.when(State.crew.get(state).ne(0)):
+            f.ret(call(f, "anfray.poll_crew", I32, state))
         with f.when(call(f, "anfray.fetch_limits", I32, state).ne(0)):
             f.ret(RAISED)
         with f.when(Field(0, I32).get_atomic(State.cancelled.get(state)).ne(0)):
             f.ret(CANCELLED)
-        now, due = _now(f), State.next_signal_check.get(state)
+        now, due = now_in_nanoseconds(f), State.next_signal_check.get(state)
         keeps_gil = now < State.keeps_gil_until.get(state)
         State.gil_dropped_at.set(state, 0)  # What the poll itself needs the GIL for is no reason to keep it.
         with f.when(now >= due):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue, Operand
 from anfray.backends.cpu.codegen.types import I32, I64, PTR
-from anfray.backends.cpu.failures import RAISED
+from anfray.backends.cpu.failures import CANCELLED, RAISED
 from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support.records import BIG_INTS, State, call, export
 from anfray.kernels.loop_ir import HANDLE_MARK
@@ -74,6 +74,8 @@ def write_ints(module: LlvmModule) -> None:
 
     @export(module, "exactly", I32, PTR, *[I64] * 5)
     def forward(f: LlvmFunction, state: LlvmValue, *args: LlvmValue) -> LlvmValue:
+        with f.when(State.crew.get(state).ne(0)):
+            f.ret(CANCELLED)
         address = f.symbol("big_ints")
         with (
             f.when(f.load(I64, address).eq(0)),

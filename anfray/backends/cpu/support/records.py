@@ -107,7 +107,12 @@ class State:
     # The arguments of the FAIL callback.
     status = Field(224)
     DETAILS = 232
-    BYTES = DETAILS + MAX_DETAILS * WORD
+    # For loops whose trips are shared: see `trips.py`.
+    burnt = Field(DETAILS + MAX_DETAILS * WORD)  # The work done up to the last poll.
+    pooled = Field(burnt.offset + 8)  # The work of kernels that keep the threads busy by themselves.
+    reached = Field(burnt.offset + 16)  # The first trip that such a loop has left undone.
+    crew = Field(burnt.offset + 24, PTR)  # Null, unless this is the state of one thread's share of the trips.
+    BYTES = crew.offset + WORD
 
 
 class Deferred:
@@ -125,6 +130,7 @@ LIMITS, REST, BIG_INTS, FAIL = range(4)
 # Work is counted in rough processor cycles.
 FUEL = 1 << 17  # Between polls.
 PARALLEL_WORK = 24_000  # Less than this is not worth other threads, nor giving up the GIL.
+POOLED_WORK = 8 * PARALLEL_WORK  # A kernel of this much uses the threads well.
 
 
 def export(module: LlvmModule, name: str, result: Type, *parameters: Type) -> Callable[[Callable[..., object]], None]:

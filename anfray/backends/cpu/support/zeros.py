@@ -72,7 +72,7 @@ def write_zeros(module: LlvmModule) -> None:
 
     @export(module, "allocate_zeros", PTR, PTR, I64)
     def allocate_zeros(f: LlvmFunction, state: LlvmValue, size: LlvmValue) -> LlvmValue:
-        block = call(f, "anfray.take", PTR, size)
+        block = call(f, "anfray.take_for", PTR, state, size)
         with f.when(block.eq(0), likely=False):
             f.ret(block)
         is_unused, data = is_new(block), block + Owner.BYTES
