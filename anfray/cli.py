@@ -77,6 +77,9 @@ OutputDir = Annotated[
     Path | None,
     _path_option("--output-dir", metavar="DIR", help="Where outputs' paths start, instead of the pipeline's folder."),
 ]
+ProfileFile = Annotated[
+    Path | None, _path_option("--profile", metavar="FILE.html", help="Write a page with the time that each line took.")
+]
 TraceFile = Annotated[
     Path | None,
     _path_option("--trace", metavar="FILE.json", help="Write a timeline for Perfetto, with a lane for each device."),
@@ -112,6 +115,7 @@ def run(
     ray: Ray = None,
     output_dir: OutputDir = None,
     trace_file: TraceFile = None,
+    profile_file: ProfileFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a pipeline and write its outputs. With `runtime.checkpoints`, a run that was cut short resumes."""
@@ -126,9 +130,14 @@ def run(
             yield
 
     with _reporting_errors(as_json), _stdout_to_stderr() if as_json else nullcontext(), ExitStack() as stack:
+        if profile_file is not None:
+            from anfray.driver.settings import PROFILE_ALL
+
+            stack.callback(PROFILE_ALL.reset, PROFILE_ALL.set(True))
         with step(f"Reading {file}"):
             pipeline = _read(file, settings, ray, output_dir)
             _claim(pipeline, trace_file, "--trace")
+            _claim(pipeline, profile_file, "--profile")
         if pipeline.can_plan:  # Mistakes in the code then show before Ray starts.
             with step("Compiling"):
                 pipeline.plan()
@@ -138,7 +147,7 @@ def run(
             runtime = stack.enter_context(pipeline.runtime())
         runtime._subscribe(progress)
         runtime._subscribe(trace, spans=trace_file is not None)
-        with step("Running"):
+        with step("Running"), _profiling(pipeline, file, profile_file) if profile_file else nullcontext():
             start = time.perf_counter()
             values = pipeline.run(runtime)
             seconds = time.perf_counter() - start
@@ -252,6 +261,24 @@ def _writing(path: Path, option: str) -> Iterator[None]:
     except OSError as error:
         problem = f"cannot write {str(path)!r}: {error.strerror or error}"
         raise OutputError(problem, CHECK_THE_DISK, Place(option)) from None
+
+
+@contextmanager
+def _profiling(pipeline: Pipeline, file: Path, path: Path) -> Iterator[None]:
+    """A run that fails or is stopped has a profile too."""
+    from anfray.api.errors import Location
+    from anfray.observe.profile import Recording
+
+    plan = pipeline.plan() if pipeline.can_plan else None
+    recording = Recording(None)
+    try:
+        with recording:
+            yield
+    finally:
+        profile = recording.profile(Location("", 0, str(file)), None if plan is None else lambda: plan)
+        with _writing(path, "--profile"), replacing(path) as stream:
+            stream.write(profile.html.encode())
+        print(*(f"{cause}." for cause in profile.causes), f"The profile is in {path}", sep="\n", file=sys.stderr)
 
 
 def _write_trace(trace: Trace, path: Path) -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import compile_time, containers, costs, gradients, language_model, speed, whole_programs, with_python
+from benchmarks import compile_time, containers, costs, gradients, language_model, loops, speed, whole_programs, with_python
 from benchmarks.cases import ALL_WORKLOADS, MORE_WORKLOADS, WORKLOADS
 from benchmarks.idioms import IDIOMS
 from benchmarks.measure import describe_machine, restart_in_fair_environment
@@ -15,6 +15,8 @@ SECTIONS = {
     "more": (MORE_WORKLOADS, lambda names, options: speed.compare("More workloads", names, options)),
     "programs": (None, lambda _, options: whole_programs.compare(options)),
     "idioms": (None, lambda _, options: whole_programs.compare_idioms(options)),
+    "loops": (None, lambda _, options: loops.compare(options)),
+    "profiles": (WORKLOADS, loops.profiles),
     "containers": (None, lambda _, options: containers.growth(options)),
     "library-calls": (None, lambda _, options: containers.library_calls(options)),
     "python": (None, lambda _, options: with_python.compare(options)),

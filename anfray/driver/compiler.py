@@ -127,6 +127,8 @@ def compile_call(
             inspect("placement", spread.root)
             erase_tokens(spread.root)
             program, *vm_graphs = link_team(root, spread, spreader.devices, settings.backend, int64s)
+        for segment in program.segments:
+            segment.unit.is_profiled = settings.is_profiled
         if settings.resident:
             arrays = (
                 at for at in outputs_given_as_they_are(translation.result) if type(program.outputs[at]) is ArrayType

@@ -22,6 +22,7 @@ from anfray.runtime.invocation import Invocation, Remap
 if TYPE_CHECKING:
     from anfray.driver.outlined import Outlined
     from anfray.driver.program import SavedProgram
+    from anfray.observe.profile import Profile
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -43,6 +44,19 @@ class Jitted(Lenient[P, R]):
         from anfray.driver.program import compile_program
 
         return compile_program(replace(self._settings, strict=True), args, kwargs)
+
+    def profile(self, /, *args: P.args, **kwargs: P.kwargs) -> Profile:
+        """Make the call, and give its plan with the time that each line took. The first one compiles the code again."""
+        from anfray.observe.profile import Recording
+
+        profiled = self._profiled
+        with Recording(self._settings.function) as recording:
+            result = profiled(*args, **kwargs)
+        return recording.profile(self._where, functools.partial(self.explain, *args, **kwargs), result)
+
+    @functools.cached_property
+    def _profiled(self) -> Jitted[P, R]:
+        return type(self)(replace(self._settings, is_profiled=True))
 
     def __reduce__(self) -> tuple[Any, ...] | str:
         from anfray.driver.pickling import reduced

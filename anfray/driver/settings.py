@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from contextvars import ContextVar
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from anfray import runtime
@@ -15,6 +16,7 @@ from anfray.boundary.scan import UNLIMITED
 from anfray.ir.nodes import Graph
 
 _ROOM = 1500
+PROFILE_ALL = ContextVar("PROFILE_ALL", default=False)  # For the functions that are jitted from now on.
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Settings:
     _: KW_ONLY
     follows_data: bool = False  # No target was given, so spread and resident arguments decide it.
     resident: bool = False
+    is_profiled: bool = field(default_factory=PROFILE_ALL.get)
 
     @property
     def is_placed(self) -> bool:

@@ -58,6 +58,7 @@ class StoredVersion:
                 settings.strict,
                 settings.follows_data,
                 settings.resident,
+                settings.is_profiled,
                 remap,
                 run_time_dims,
             )

@@ -54,6 +54,7 @@ class LoopBuilder:
         self.buffers: dict[Value, Buffer] = {}  # For every pointer.
         self.statements: list[Any] = []
         self.location = Location("", 0)
+        self.lines: dict[Value, Location] | None = None  # Where each value comes from, if that is wanted.
         self.open: OpenNest | None = None
         self._constants: dict[Any, Const] = {}
         self.true, self.false = self.constant(True, BOOL), self.constant(False, BOOL)
@@ -66,6 +67,8 @@ class LoopBuilder:
     def value(self, kind: Kind, bounds: Range | None = None, cls: type[Value] = Value) -> Value:
         value = cls(KINDS.get(kind, kind))
         self.facts.ages[value] = len(self.facts.ages)
+        if self.lines is not None:
+            self.lines[value] = self.location
         if bounds is not None:
             self.facts.ranges[value] = bounds
         return value
@@ -253,6 +256,14 @@ class LoopBuilder:
 
         message = Message(error, template.format(*map(spell, details)))
         self.check(failed, message, *values)
+
+    @contextmanager
+    def at(self, location: Location) -> Iterator[None]:
+        outer, self.location = self.location, location
+        try:
+            yield
+        finally:
+            self.location = outer
 
     @contextmanager
     def scope(self) -> Iterator[Block]:

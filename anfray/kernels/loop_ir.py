@@ -327,6 +327,7 @@ class Launch:
     location: Location
     # It writes the caller's memory at each position. Like one call of NumPy's, Ctrl-C must not leave that half done.
     runs_to_end: bool = False
+    shares: tuple[tuple[Location, float], ...] = ()  # If the unit is profiled: see `lines.shares_of`.
 
 
 @dataclass(eq=False, slots=True)
@@ -488,3 +489,4 @@ class Module:
     body: Block
     outputs: tuple[Boxed, ...]
     functions: tuple[Function, ...]
+    lines: dict[Value, Location] | None = None  # If the unit is profiled, where each value comes from.

@@ -55,11 +55,12 @@ class Endpoint:
         """For a device whose code is not the CPU's."""
         outgoing, row_bytes = np.ascontiguousarray(outgoing), result.itemsize * int(np.prod(result.shape[1:]))
         given = self.address, tasks_of(route), outgoing.ctypes.data, result.ctypes.data, row_bytes
-        status = native_exchange()(*given, False)
+        awaited = ctypes.byref(ctypes.c_int64())
+        status = native_exchange()(*given, False, awaited)
         while status == WAITING:
             if cancelled.value:
                 raise CancelledError
-            status = native_exchange()(*given, True)
+            status = native_exchange()(*given, True, awaited)
         if status == STOPPED:
             raise PeerStopped
 

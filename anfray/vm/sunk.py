@@ -144,6 +144,7 @@ class Unit:
     usual_shapes: tuple[UsualShape, ...] = ()
     int64_inputs: tuple[int, ...] = ()  # The positions of the Python ints among them that are certain to fit 64 bits.
     input_ranges: tuple[tuple[int, tuple[int, int]], ...] = ()  # Some of those positions, each with its int's extremes.
+    is_profiled: bool = False
 
     def statements(self) -> Iterator[Statement]:
         for procedure in (self.entry, *self.callees):

@@ -86,6 +86,7 @@ class _Printer:
 
     def statement(self, depth: int, statement: Any) -> None:
         rest = {field.name: getattr(statement, field.name) for field in fields(statement)}
+        rest.pop("shares", None), rest.pop("is_remote", None)
         results = [rest.pop("result")] if "result" in rest else rest.pop("results", ())
         if isinstance(statement, loop_ir.Allocate | loop_ir.Reserve):
             results = [rest.pop(name) for name in ("owner", "pointer") if name in rest]

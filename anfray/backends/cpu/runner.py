@@ -24,6 +24,7 @@ from anfray.backends.cpu.signature import Signature, slot_bytes
 from anfray.backends.cpu.stack import stack_floor
 from anfray.backends.device import Context, Runner
 from anfray.backends.reference import run_step
+from anfray.backends.timings import Mark
 from anfray.ir.types import INT, ArrayType, ScalarType, Type, conform
 from anfray.vm.sunk import Statement, Step, Unit
 
@@ -43,6 +44,7 @@ class _Interface(NamedTuple):
     callbacks: list[tuple[Step | int, _Types, _Types]]  # A step of the unit is its number there, rather than a copy.
     constants: list[Any]
     sites: bytes  # Pickled by itself, as reading it imports the lowering.
+    marks: list[Mark]  # Empty unless the unit is profiled.
 
 
 def compile_unit(unit: Unit, threads: int) -> Runner:
@@ -57,23 +59,31 @@ def compile_unit(unit: Unit, threads: int) -> Runner:
         code = linker.load(image)
         if described:
             cache.write(key, (image, interface))
-    return _new_runner(code, interface, statements, threads)
+    runner = _new_runner(code, interface, statements, threads)
+    if not unit.is_profiled:
+        return runner
+    from anfray.backends.cpu.sampling import SampledRunner
+
+    return SampledRunner(runner, interface.marks)
 
 
 def _compile(source: loop_ir.Module, statements: Sequence[Statement]) -> tuple[linker.Image, _Interface]:
     from anfray.backends.cpu import engine
     from anfray.backends.cpu.codegen.render import render
-    from anfray.kernels.loop_ir import MAX_DETAILS
+    from anfray.kernels.loop_ir import MAX_DETAILS, Boxed, Value
 
     def types(boxes: Sequence[loop_ir.Boxed]) -> _Types:
         return tuple(boxed.type for boxed in boxes)
 
+    if source.lines is not None:  # The address for its marks.
+        source.inputs += (Boxed(ScalarType(INT.dtype), (Value(INT.dtype),)),)
     rendering = render(source)
+    marks = [] if rendering.marks is None else rendering.marks.table
     numbers = {statement: number for number, statement in enumerate(statements)}
     callbacks = [(numbers.get(step, step), args, results) for step, args, results in rendering.callbacks.in_python]
     used = constants.for_storing([value for _, value in rendering.callbacks.constants.values()], statements)
     failure, sites = (ScalarType(INT.dtype),) * (1 + MAX_DETAILS), pickle.dumps(rendering.sites)
-    interface = _Interface(types(source.inputs), types(source.outputs), failure, callbacks, used, sites)
+    interface = _Interface(types(source.inputs), types(source.outputs), failure, callbacks, used, sites, marks)
     return engine.build(rendering.module), interface
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from anfray.kernels import loop_ir
 from anfray.kernels.builder import LoopBuilder
+from anfray.kernels.lines import shares_of
 from anfray.kernels.loop_ir import Block, Const, Value
 from anfray.kernels.nests import Nest, defines, local_values, parts_of, substitute, uses
 
@@ -110,4 +111,5 @@ class Closing:
             self.kernels[key] = loop_ir.Kernel(parameters, extents, sweeps, results, nest.in_order, partners)
         writes = (element for part in nest.sweeps for element in part.body if isinstance(element, loop_ir.Write))
         runs_to_end = any(self.b.buffers[each.access.pointer].memory.visible for each in writes if not each.combine)
-        return loop_ir.Launch(self.kernels[key], tuple(args), nest.results, nest.location, runs_to_end)
+        shares = () if self.b.lines is None else shares_of(nest, self.b.lines)
+        return loop_ir.Launch(self.kernels[key], tuple(args), nest.results, nest.location, runs_to_end, shares)

@@ -55,6 +55,8 @@ def _nest(b: LoopBuilder, loop: CountedLoop, footprints: dict[Any, Footprint]) -
     with arrays.nest_over(b, (loop.count,), (0,)) as point:
         values = {loop.counter: b.add(loop.start, arrays.position(b, loop.count, point[0]))}
         for statement in loop.trip:
+            if b.lines is not None and hasattr(statement, "result"):
+                b.location = b.lines.get(statement.result, b.location)
             if isinstance(statement, loop_ir.Load):
                 (values[statement.result],) = arrays.read(b, array(statement, statement.result), point)
             elif isinstance(statement, loop_ir.Store):

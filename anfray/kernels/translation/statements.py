@@ -74,6 +74,7 @@ class _UnitLowering:
         self.hopes, self.must_compress = source.hopes, set[Step]()
         self.b = LoopBuilder(has_routine)
         self.survey = source.survey
+        self.b.lines = {} if unit.is_profiled else None
         self.integers = Integers(self.b) if has_big_ints else None
         self.passing = Passing(self.b, self.survey, self.integers, fitting)
         self.operands: dict[Register, Operand] = {}
@@ -105,7 +106,7 @@ class _UnitLowering:
             values = self._entry(usual_shapes)
             outputs = tuple(self.passing.box(r.type, self._read(v)) for r, v in zip(entry.results, values, strict=True))
             body.exit = loop_ir.Yield(tuple(value for box in outputs for value in values_of(box)))
-        return loop_ir.Module(inputs, body, outputs, tuple(self.functions.values()))
+        return loop_ir.Module(inputs, body, outputs, tuple(self.functions.values()), b.lines)
 
     def _entry(self, usual_shapes: Sequence[sunk.UsualShape]) -> tuple[sunk.Operand, ...]:
         """With usual shapes, the body comes twice. Where they hold, short axes unroll and nothing may broadcast."""
@@ -194,6 +195,8 @@ class _UnitLowering:
         if register.type == INT and self.integers and len(result) == 1:
             result = *result, b.zero
         if isinstance(result, Formula):
+            if b.lines is not None:  # Its reader will evaluate it.
+                result.at = b.at(step.location)(result.at)
             result.order, result.memory = indexing.array_type_of(register).order, arrays.memory_of(register)
             if result.cost > _MAX_FORMULA_COST or not self.survey.may_be_formula(register):
                 result = arrays.stored(b, result)

@@ -73,6 +73,11 @@ class Plan:
         """One page that needs no other file."""
         return self._page(self._program.name)
 
+    def _repr_html_(self) -> str:
+        from anfray.observe.plan.markup import in_a_frame
+
+        return in_a_frame(self.html, self._listing.excerpts)
+
     def _page(self, title: str) -> str:
         from anfray.observe.plan.page import render
 

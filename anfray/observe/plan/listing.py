@@ -6,7 +6,7 @@ import ast
 import linecache
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -119,7 +119,7 @@ class Listing:
             self._marks[location[:2]].devices[target] = self._shown[location] = None
         for problem, advice, location in (reason.args for reason in outlook.reasons):
             self._remark(location, f"runs in Python: {problem}. Try: {advice}", "python")
-        self.excerpts = list(self._excerpts())
+        self.excerpts = list(excerpts_of(self._shown, self._marks))
 
     def _mark_segment(self, segment: Segment, backend: str) -> None:
         for location in locations_of(segment):
@@ -147,24 +147,6 @@ class Listing:
         self._marks[frame[:2]].remarks[text] = topic
         self._shown[frame._replace(caller=None)] = None
 
-    def _excerpts(self) -> Iterator[Excerpt]:
-        """Each function once, and whole. One that is nested in another that is shown is part of that."""
-        definitions = {filename: _definitions(filename) for filename in {frame.filename for frame in self._shown}}
-        spans: dict[tuple[str, int, int], str] = {}
-        for filename, line, function, _ in self._shown:
-            around = ((first, last) for name, first, last in definitions[filename] if name == function)
-            first, last = max(((first, last) for first, last in around if first <= line <= last), default=(line, line))
-            spans.setdefault((filename, first, last), function)
-        for span, name in spans.items():
-            filename, first, last = span
-            if any(other != span and other[0] == filename and other[1] <= first <= last <= other[2] for other in spans):
-                continue
-            lines = [
-                SourceLine(number, linecache.getline(filename, number).rstrip(), self._marks[filename, number])
-                for number in range(first, last + 1)
-            ]
-            yield Excerpt(filename, name, lines)
-
     def __str__(self) -> str:
         def devices(line: SourceLine) -> str:
             return device_list(list(line.marks.devices))
@@ -178,6 +160,25 @@ class Listing:
                 indent = " " * (len(line.text) - len(line.text.lstrip()))
                 text += [f"{'':>5}  {'':<{width}} | {indent}^ {remark}" for remark in line.marks.remarks]
         return "\n".join(text)
+
+
+def excerpts_of(shown: Collection[Location], marks: Mapping[tuple[str, int], Marks]) -> Iterator[Excerpt]:
+    """Each function once, and whole. One that is nested in another that is shown is part of that."""
+    definitions = {filename: _definitions(filename) for filename in {frame.filename for frame in shown}}
+    spans: dict[tuple[str, int, int], str] = {}
+    for filename, line, function, _ in shown:
+        around = ((first, last) for name, first, last in definitions[filename] if name == function)
+        first, last = max(((first, last) for first, last in around if first <= line <= last), default=(line, line))
+        spans.setdefault((filename, first, last), function)
+    for span, name in spans.items():
+        filename, first, last = span
+        if any(other != span and other[0] == filename and other[1] <= first <= last <= other[2] for other in spans):
+            continue
+        lines = [
+            SourceLine(number, linecache.getline(filename, number).rstrip(), marks[filename, number])
+            for number in range(first, last + 1)
+        ]
+        yield Excerpt(filename, name, lines)
 
 
 def _definitions(filename: str) -> list[tuple[str, int, int]]:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import os
 from collections.abc import Iterable, Sequence
-from xml.etree.ElementTree import Element, SubElement
+from importlib.resources import files
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 from anfray.api.errors import Location
 from anfray.api.targets import KINDS, Target
-from anfray.observe.plan.listing import NO_LINE, Listing, users_line
+from anfray.observe.plan.listing import NO_LINE, Excerpt, users_line
 
 _SPARE_HUES = (325, 195, 15, 105, 290)
 
@@ -20,6 +23,43 @@ def add(parent: Element, tag: str, text: str = "", css: str = "", **attributes: 
     if css:
         child.set("class", css)
     return child
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")
+
+
+def new_page(title: str) -> tuple[Element, Element]:
+    """The document, which loads nothing and runs no script but its own, and its body."""
+    html = Element("html", lang="en")
+    head = add(html, "head")
+    add(head, "meta", charset="utf-8")
+    digest = base64.b64encode(hashlib.sha256(_asset("page.js").encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    add(head, "meta", http_equiv="Content-Security-Policy", content=policy)
+    add(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
+    add(head, "title", title)
+    add(head, "style", _asset("page.css"))
+    return html, add(html, "body")
+
+
+def finished(html: Element, body: Element) -> str:
+    add(body, "script", _asset("page.js"))
+    # A file's name need not be valid text.
+    return "<!DOCTYPE html>\n" + tostring(html, "unicode", method="html").encode(errors="replace").decode() + "\n"
+
+
+def in_a_frame(page: str, excerpts: Iterable[Excerpt]) -> str:
+    """For a notebook, whose own style and script must not meet the page's."""
+    rows = sum(2 + sum(1 + len(line.marks.remarks) for line in excerpt.lines) for excerpt in excerpts)
+    style = f"width: 100%; height: {min(320 + 21 * rows, 800)}px; border: 0; resize: vertical"
+    return tostring(Element("iframe", srcdoc=page, sandbox="allow-scripts", style=style), "unicode", method="html")
+
+
+def section(parent: Element, name: str, heading: str) -> Element:
+    made = add(parent, "section", id=name)
+    add(made, "h2", heading)
+    return made
 
 
 def numbers(segments: Iterable[int]) -> str:
@@ -34,12 +74,12 @@ def plural(count: int, noun: str) -> str:
 class Legend:
     """The colour of each device, and the short name and the anchor of each line."""
 
-    def __init__(self, devices: Iterable[Target], listing: Listing) -> None:
+    def __init__(self, devices: Iterable[Target], excerpts: Iterable[Excerpt]) -> None:
         self.devices = sorted(set(devices), key=lambda target: (list(KINDS).index(target.kind), target.index))
         further = [target for target in self.devices if target.index]
         self._hues = {target: target.traits.hue for target in self.devices}
         self._hues |= {target: _SPARE_HUES[i % len(_SPARE_HUES)] for i, target in enumerate(further)}
-        self._files = list(dict.fromkeys(excerpt.filename for excerpt in listing.excerpts))
+        self._files = list(dict.fromkeys(excerpt.filename for excerpt in excerpts))
 
     def colour(self, device: Target | None) -> str:
         return "--hue: 0; --chroma: 0" if device is None else f"--hue: {self._hues[device]}; --chroma: 1"

@@ -1,4 +1,4 @@
-"""A plan as one HTML page, which loads nothing and runs no script but its own."""
+"""A plan as one HTML page."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from anfray.ir.types import ArrayType
 from anfray.observe.plan import graph
 from anfray.observe.plan.flow import Flow, Transfer
 from anfray.observe.plan.listing import Excerpt, Listing, Topic, device_label
-from anfray.observe.plan.markup import Legend, add, numbers, plural
+from anfray.observe.plan.markup import Legend, add, finished, new_page, numbers, plural, section
 from anfray.vm.program import Program
 
 _FINDINGS: dict[Topic, str] = {
@@ -26,22 +26,11 @@ _FINDINGS: dict[Topic, str] = {
 
 
 def render(title: str, program: Program, flow: Flow, listing: Listing) -> str:
-    style, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js"))
     ends = [end.device for edge, _ in flow.transfers for end in (edge.source, edge.destination) if end.device]
     marked = [each for excerpt in listing.excerpts for line in excerpt.lines for each in line.marks.devices if each]
-    legend = Legend([*(segment.target for segment in program.segments), *ends, *marked], listing)
+    legend = Legend([*(segment.target for segment in program.segments), *ends, *marked], listing.excerpts)
 
-    html = Element("html", lang="en")
-    head = add(html, "head")
-    add(head, "meta", charset="utf-8")
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
-    add(head, "meta", http_equiv="Content-Security-Policy", content=policy)
-    add(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
-    add(head, "title", f"{title}: anfray plan")
-    add(head, "style", style)
-
-    body = add(html, "body")
+    html, body = new_page(f"{title}: anfray plan")
     between = [each for each in flow.transfers if each.edge.source.device and each.edge.destination.device]
     header = add(body, "header")
     add(header, "h1", title)
@@ -51,29 +40,21 @@ def render(title: str, program: Program, flow: Flow, listing: Listing) -> str:
 
     main = add(body, "main")
     left, right = add(main, "div"), add(main, "aside")
-    source = _section(left, "source", "Source")
+    source = section(left, "source", "Source")
     for excerpt in listing.excerpts:
         _excerpt(source, excerpt, legend)
     for topic, heading in _FINDINGS.items():
         _findings(left, topic, heading, listing, legend)
-    _transfers(_section(left, "transfers", "Transfers between devices"), between, legend)
-    callers = _section(left, "arguments", "Arguments and results")
+    _transfers(section(left, "transfers", "Transfers between devices"), between, legend)
+    callers = section(left, "arguments", "Arguments and results")
     _transfers(callers, [each for each in flow.transfers if each not in between], legend)
     add(callers, "p", "A CPU device in the caller's own process uses these where they lie.", "hint")
     if program.segments:
-        segments = _section(right, "segments", "Segments")
+        segments = section(right, "segments", "Segments")
         graph.draw(add(segments, "div", css="scroll"), flow, legend)
         key = "A box is one request to a device. Thick arrows move arrays, and dashed ones feed a loop's next trip."
         add(segments, "p", key, "hint")
-    add(body, "script", script)
-    # A file's name need not be valid text.
-    return "<!DOCTYPE html>\n" + tostring(html, "unicode", method="html").encode(errors="replace").decode() + "\n"
-
-
-def _section(parent: Element, name: str, heading: str) -> Element:
-    section = add(parent, "section", id=name)
-    add(section, "h2", heading)
-    return section
+    return finished(html, body)
 
 
 def _chip(parent: Element, text: str, device: Target | None, legend: Legend) -> None:
@@ -109,7 +90,7 @@ def _findings(parent: Element, topic: Topic, heading: str, listing: Listing, leg
     marked = ((Location(excerpt.filename, line.number, excerpt.function), line.marks) for excerpt, line in lines)
     found = [(place, remark) for place, marks in marked for remark, about in marks.remarks.items() if about == topic]
     if found:
-        items = add(_section(parent, topic, heading), "dl")
+        items = add(section(parent, topic, heading), "dl")
         for location, remark in found:
             term = add(items, "dt")
             _link(term, location, legend)

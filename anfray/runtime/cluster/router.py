@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 from anfray.api.errors import DeviceError
+from anfray.backends.timings import LEDGER
 from anfray.runtime.cluster.actors import Actor, Actors
 from anfray.runtime.cluster.network.protocol import Drop, Fetch, Hold, LeaveMesh, LinkLost, Report, Trouble, Unload
 from anfray.runtime.events import DeviceLoad, DeviceTotals, Interpreted, Listener, Moved, Ran, Span
@@ -50,6 +51,8 @@ class Router:
             emit(Moved(actor.name, self.actors.by_peer[peer].name, transfers, size))
         for peer, (transfers, size) in report.exchanged:
             emit(Moved(actor.name, self.actors.by_peer[peer].name, transfers, size, is_native=True))
+        for key, spent in (report.timings or {}).items():
+            LEDGER.add(key, spent)
         if report.totals:
             emit(DeviceTotals(actor.name, actor.peer, report.totals))
         if report.load:

@@ -13,6 +13,7 @@ from anfray.api.errors import DeviceError, Location
 from anfray.api.targets import CPU0, Target
 from anfray.backends.cache import LOOKUPS
 from anfray.backends.device import Device, Runner
+from anfray.backends.timings import runner_for
 from anfray.ir.compiling import compiling
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.arrays import Holding, owned

@@ -101,6 +101,9 @@ class Callbacks:
         f.place(end)
         return [Parts(type_, tuple(each.get() for each in own)) for type_, own in zip(results, variables, strict=True)]
 
+    def runs_python(self, step: Step, args: Sequence[Parts]) -> bool:
+        return self._writer_for(step, args) in (None, library_calls.write_call)
+
     def _writer_for(self, step: Step, args: Sequence[Parts]) -> Writer | None:
         if (request := self._layouts.requests.get(step)) is not None:
             if self._layouts.of(request.subject) is not None:

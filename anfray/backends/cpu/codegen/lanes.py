@@ -41,11 +41,12 @@ class LaneWriter:
         lanes: int,
         outer: Callable[[Value], LlvmValue],
         burn: Callable[[int], None],
+        mark: Callable[[loop_ir.Statement], None],
         give_up: str,
     ) -> None:
         """`outer` gives the values from before the loop. Code jumps to `give_up` if any lane needs more than this."""
         self.f, self.variation, self.lanes = f, variation, lanes
-        self.outer, self.burn, self.give_up = outer, burn, give_up
+        self.outer, self.burn, self.mark, self.give_up = outer, burn, mark, give_up
         self.values: dict[Value, LlvmValue] = {}  # A line has that of its first lane.
         self.repeat: Arrival = lambda values, mask: None
         self.repeats_at_once = False  # Whether a back edge is a jump, as all lanes take it.
@@ -98,6 +99,7 @@ class LaneWriter:
     def _block(self, block: Block, mask: Mask, arrive: Arrival) -> None:
         with ExitStack() as guards:
             for statement in block.statements:
+                self.mark(statement)
                 if not _may_run_on(statement):
                     self._test_troubles()
                 if isinstance(statement, loop_ir.Callback):

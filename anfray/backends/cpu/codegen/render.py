@@ -18,6 +18,7 @@ from anfray.backends.cpu.codegen.callbacks import Callbacks
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue, Operand, StackSlot
 from anfray.backends.cpu.codegen.kernel import RenderedKernel, render_kernel
 from anfray.backends.cpu.codegen.lanes import LaneWriter
+from anfray.backends.cpu.codegen.marks import Marks
 from anfray.backends.cpu.codegen.narrow_trips import early_exacts
 from anfray.backends.cpu.codegen.pieces import PieceFrame, Sizes
 from anfray.backends.cpu.codegen.schedule import CYCLES_FOR_A_TRIP, KernelSchedule
@@ -47,6 +48,7 @@ class Rendering:
     module: LlvmModule = field(default_factory=LlvmModule)
     sites: list[Site] = field(default_factory=list)  # By status, from FIRST_SITE.
     rare_parts: dict[loop_ir.Value, loop_ir.Value] = field(default_factory=dict)
+    marks: Marks | None = None  # If the unit is profiled.
     has_crews: bool = False  # Whether any loop's trips may be shared among threads.
     lanes: dict[loop_ir.Loop, Lanes] = field(default_factory=dict)
     functions: dict[loop_ir.Function, LlvmFunction] = field(default_factory=dict)
@@ -71,6 +73,7 @@ def render(source: loop_ir.Module) -> Rendering:
     inputs, outputs = ([boxed.type for boxed in boxes] for boxes in (source.inputs, source.outputs))
     rendering = Rendering(Callbacks(steps, inputs, outputs), rare_parts=_rare_parts(statements))
     rendering.lanes, rendering.has_crews = choose_lanes(statements), any(map(uses_threads, statements))
+    rendering.marks = None if source.lines is None else Marks(source, source.lines)
     module = rendering.module
     support.link(module)
     for function in source.functions:
@@ -146,11 +149,15 @@ class _FunctionWriter:
         self.shared: loop_ir.Loop | None = None
         self.until = f.const(I64, NEVER)
         self.reached = f.variable(I64)
+        self.marks = None if rendering.marks is None else State.marks.get(self.state)
         self.is_brief = False  # While the plain copy of such a loop is written.
 
     def write_main(self, source: loop_ir.Module) -> None:
         slots = self.f.args[1]
         self._receive(source.inputs, slots)
+        if self.rendering.marks is not None:
+            self.marks = self._get(values_of(source.inputs[-1])[0]).to(PTR)
+            State.marks.set(self.state, self.marks)
         if source.functions:
             self.pass_on(call(self.f, "anfray.fetch_limits", I32, self.state))
             self.depth = State.depth_limit.get(self.state)
@@ -308,7 +315,12 @@ class _FunctionWriter:
         if isinstance(statement, list):
             self._piece(statement)
         elif not isinstance(statement, loop_ir.Reserve):  # Those are placed when the function starts.
+            self._mark(statement)
             getattr(self, f"_{type(statement).__name__.lower()}")(statement)
+
+    def _mark(self, statement: loop_ir.Statement) -> None:
+        if self.rendering.marks is not None and self.marks is not None:
+            self.rendering.marks.write(statement, self.marks)
 
     def _piece(self, statements: list[loop_ir.Statement]) -> None:
         inner = _FunctionWriter(self.rendering, self.frame.open_piece(), self.sizes, self.frame)
@@ -376,7 +388,7 @@ class _FunctionWriter:
         with f.when(self._get(loop.sharing.on_lanes) & (start < stop)), f.loop() as vectors:
             f.jump_if((stop - counter.get()).to(U64) < lanes, vectors.done)
             self._leave_off(loop, counter.get(), vectors.done)
-            LaneWriter(f, variation, lanes, self._get, self._burn, vectors.done).write(
+            LaneWriter(f, variation, lanes, self._get, self._burn, self._mark, vectors.done).write(
                 loop.parameters[0], counter.get()
             )
             counter.set(counter.get() + lanes)
@@ -629,6 +641,8 @@ class _FunctionWriter:
                 self.f.ret(CANCELLED)
         args, types = list(map(self._parts, callback.args)), [boxed.type for boxed in callback.results]
         results = self.rendering.callbacks.write(self, callback.step, args, types)
+        if self.rendering.marks is not None and self.rendering.callbacks.runs_python(callback.step, args):
+            self.rendering.marks.note_python(callback)
         for boxed, result in zip(callback.results, results, strict=True):
             pairs = zip(values_of(boxed), result.values, strict=True)
             self.values.update((part, value) for part, value in pairs if not isinstance(part, loop_ir.Const))

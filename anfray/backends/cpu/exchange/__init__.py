@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable
+from typing import Any
 from enum import IntEnum
 from typing import TYPE_CHECKING
 
@@ -78,12 +79,12 @@ def tasks_of(route: Route) -> bytes:
 
 
 @functools.cache
-def native_exchange() -> Callable[[int, bytes, int, int, int, int], int]:
-    """(endpoint, tasks, outgoing, result, bytes in a row, whether it has waited already) -> a status."""
+def native_exchange() -> Callable[[int, bytes, int, int, int, int, Any], int]:
+    """(endpoint, tasks, outgoing, result, bytes in a row, whether it has waited, a word to write) -> a status."""
     from anfray.backends.cpu import linker
 
     pointer, word = ctypes.c_void_p, ctypes.c_int64
-    signature = ctypes.CFUNCTYPE(word, pointer, ctypes.c_char_p, pointer, pointer, word, word)
+    signature = ctypes.CFUNCTYPE(word, pointer, ctypes.c_char_p, pointer, pointer, word, word, pointer)
     return signature(linker.library(FUNCTION, _build)[FUNCTION])
 
 

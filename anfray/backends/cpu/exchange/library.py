@@ -103,7 +103,9 @@ def _exchange(
     result: LlvmValue,
     row_bytes: LlvmValue,
     has_waited: LlvmValue,
+    awaited: LlvmValue,
 ) -> None:
+    """For a profile, the word `awaited` holds one more than the rank that it waits for, or 0."""
     rank = f.load(I64, endpoint)
     with f.when(rank >= f.load(I64, tasks)):
         f.ret(DONE)
@@ -118,7 +120,7 @@ def _exchange(
 
     idle = f.variable(I64, has_waited * (_SPINS + _YIELDS))
     with f.loop() as rounds:
-        moved, left = f.variable(I64, 0), f.variable(I64, 0)
+        moved, left, laggard = f.variable(I64, 0), f.variable(I64, 0), f.variable(I64, 0)
         with parts() as (part, _), f.when(part.done < part.size):
             count = f.variable(I64, part.size)
             with f.when(part.kind.eq(SEND)):
@@ -131,6 +133,8 @@ def _exchange(
             f.store(part.progress, part.done + count.get())
             moved.set(moved.get() + count.get())
             left.set(left.get() + part.size - part.done - count.get())
+            laggard.set(count.get().eq(0).select(_word(Task.PEER).get(part.task) + 1, laggard.get()))
+        f.store(awaited, moved.get().eq(0).select(laggard.get(), 0))
         f.jump_if(left.get().eq(0), rounds.done)
         idle.set(moved.get().eq(0).select(idle.get() + 1, 0))
         with f.when(idle.get() < _SPINS):
@@ -164,4 +168,4 @@ def _exchange(
 
 
 def write_library(module: LlvmModule) -> None:
-    module.shared(FUNCTION, I64, [PTR, PTR, PTR, PTR, I64, I64], _exchange).exported = True
+    module.shared(FUNCTION, I64, [PTR, PTR, PTR, PTR, I64, I64, PTR], _exchange).exported = True

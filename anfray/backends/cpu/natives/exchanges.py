@@ -10,7 +10,7 @@ from anfray.backends.cpu.exchange import FUNCTION, STOPPED, WAITING, tasks_of
 from anfray.backends.cpu.exchange.library import write_library
 from anfray.backends.cpu.natives.registry import native
 from anfray.backends.cpu.natives.step import NativeStep, Parts
-from anfray.backends.cpu.support.records import State, call
+from anfray.backends.cpu.support.records import WORD, State, call
 from anfray.ir.types import Shape
 from anfray.ops.exchange import PeerStopped, Route, exchange
 
@@ -30,7 +30,7 @@ def _exchange(s: NativeStep, outgoing: Parts, *dims: Parts, shape: Shape, route:
     with f.loop() as waits:
         call(f, "anfray.drop_gil", VOID, state)  # A peer may be a thread of this process.
         arrays = outgoing.view.pointer, result.view.pointer
-        status = call(f, FUNCTION, I64, State.endpoint.get(state), tasks, *arrays, row_bytes, has_waited.get())
+        status = call(f, FUNCTION, I64, State.endpoint.get(state), tasks, *arrays, row_bytes, has_waited.get(), State.marks.get(state) + WORD)
         s.fail_if(status.eq(STOPPED), PeerStopped)
         f.jump_if(status.ne(WAITING), waits.done, likely=True)
         s.around.pass_on(call(f, "anfray.poll", I32, state))

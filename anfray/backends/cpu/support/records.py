@@ -112,7 +112,9 @@ class State:
     pooled = Field(burnt.offset + 8)  # The work of kernels that keep the threads busy by themselves.
     reached = Field(burnt.offset + 16)  # The first trip that such a loop has left undone.
     crew = Field(burnt.offset + 24, PTR)  # Null, unless this is the state of one thread's share of the trips.
-    BYTES = crew.offset + WORD
+    marks = Field(crew.offset + 8, PTR)  # Two words, in which profiled code says what it is doing.
+    UNWATCHED = marks.offset + 8  # Two such words that nobody reads.
+    BYTES = UNWATCHED + 2 * WORD
 
 
 class Deferred:

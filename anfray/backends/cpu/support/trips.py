@@ -122,6 +122,8 @@ def _own_state(f: LlvmFunction, crew: LlvmValue) -> LlvmValue:
     State.threads.set(state, 1)
     State.thread_state.set(state, crew)  # Any address says that it has no GIL to give up.
     State.crew.set(state, crew)
+    # The caller's thread stands for all in a profile.
+    State.marks.set(state, _is_caller(f, crew).select(State.marks.get(_Crew.state.get(crew)), state + State.UNWATCHED))
     floor = State.stack_floor.get(_Crew.state.get(crew))
     State.stack_floor.set(state, _is_caller(f, crew).select(floor, state.to(I64) - _STACK_ROOM))
     return state

@@ -134,6 +134,7 @@ class Report(NamedTuple):
     totals: Boxed = None
     load: Sequence[int] = ()  # The externals queued and the bytes in use. Only a Ping asks for them.
     exchanged: Sequence[Any] = ()  # Like `sent`, for native exchanges.
+    timings: Boxed = None  # Of profiled segments, as `Ledger.take` gives them.
 
 
 # The driver's requests outside any call. Those with a `call` number get an Answer under it.

@@ -12,6 +12,7 @@ from typing import Any
 
 from anfray.backends.cache import LOOKUPS
 from anfray.backends.device import Device
+from anfray.backends.timings import LEDGER, runner_for
 from anfray.ir.compiling import compiling
 from anfray.runtime.arrays import owned
 from anfray.runtime.calls.messages import DRIVER, Bind, End, Request
@@ -78,7 +79,7 @@ class Worker(Peer):
         program: Program = pickle.loads(pickled)
         device = self._device(program.backend)
         mine = [segment for segment in program.segments if segment.target == self._spec.target]
-        compiled = {each.number: (each, device.compile(each.unit)) for each in mine}
+        compiled = {each.number: (each, runner_for(device, each, program.mesh)) for each in mine}
         self._programs[program.key] = LoadedProgram(device, compiled, self._turns)
         return LOOKUPS.hits - hits, LOOKUPS.misses - misses
 
@@ -132,7 +133,7 @@ class Worker(Peer):
         load = (sum(len(call.unfinished) for call in self._calls.values()), device.memory_in_use()) if full else ()
         endpoints = list(self._meshes.endpoints.values()) if self._meshes else []
         exchanged = [(peers[rank], counts) for end, peers in endpoints for rank, *counts in end.take_counts()]
-        return Report(0, self._tally.take(), sent, device.stats(), load, exchanged)
+        return Report(0, self._tally.take(), sent, device.stats(), load, exchanged, LEDGER.take() or None)
 
     def _receive(self, peer: int, message: Any) -> None:
         kind = type(message)

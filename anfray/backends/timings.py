@@ -1,0 +1,100 @@
+"""Where the devices of this process have spent their time on profiled units, until a profile takes it."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
+
+from anfray.api.errors import Location
+from anfray.backends.device import Context, Device, Runner
+from anfray.vm.program import Segment
+from anfray.vm.sunk import Loop
+
+Kind: TypeAlias = Literal["native", "python", "transfer", "waiting"]
+_MOST_SPANS = 200_000
+
+
+class Mark(NamedTuple):
+    """What code says that it is doing. A fused kernel is several lines, each with its estimated share."""
+
+    shares: tuple[tuple[Location, float], ...]
+    kind: Kind = "native"
+    awaited: int | None = None  # A rank in the program's mesh.
+
+
+@runtime_checkable
+class Sampled(Protocol):
+    """A Runner whose code leaves marks."""
+
+    marks: Sequence[Mark]
+
+    def run_sampled(self, context: Context, inputs: Sequence[Any], samples: Counter[int]) -> tuple[Any, ...]: ...
+
+
+@dataclass
+class SegmentTime:
+    device: str
+    mesh: tuple[str, ...]
+    location: Location
+    marks: Sequence[Mark]  # Empty if the device cannot tell its lines apart.
+    seconds: float = 0.0
+    samples: Counter[int] = field(default_factory=Counter)  # By the mark's number.
+    spans: list[tuple[float, float]] = field(default_factory=list)  # By `time.time`.
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._times: dict[str, SegmentTime] = {}
+        self._spans = 0
+
+    def add(self, key: str, more: SegmentTime) -> None:
+        with self._lock:
+            own = self._times.get(key) or SegmentTime(more.device, more.mesh, more.location, more.marks)
+            self._times[key] = own
+            own.seconds += more.seconds
+            own.samples.update(more.samples)
+            own.spans += more.spans if self._spans < _MOST_SPANS else ()
+            self._spans += len(more.spans)
+
+    def take(self) -> dict[str, SegmentTime]:
+        with self._lock:
+            taken, self._times, self._spans = self._times, {}, 0
+        return taken
+
+
+LEDGER = Ledger()
+os.register_at_fork(after_in_child=LEDGER.reset)
+
+
+def runner_for(device: Device, segment: Segment, mesh: Sequence[object]) -> Runner:
+    """The device's code for a segment. If that is to be profiled, each run of it is entered in the ledger."""
+    runner = device.compile(segment.unit)
+    if not segment.unit.is_profiled:
+        return runner
+    statements = segment.unit.entry.body.statements
+    location = next((each.location for each in (*filter(_is_loop, statements), *statements)), segment.location)
+    key, marks = os.urandom(8).hex(), runner.marks if isinstance(runner, Sampled) else ()
+    described = str(segment.target), tuple(map(str, mesh)), location, marks
+
+    def run_timed(context: Context, *inputs: Any) -> tuple[Any, ...]:
+        samples, began = Counter[int](), time.time()
+        try:
+            return runner.run_sampled(context, inputs, samples) if marks else runner(context, *inputs)  # type: ignore[attr-defined, no-any-return]
+        finally:
+            ended = time.time()
+            LEDGER.add(key, SegmentTime(*described, ended - began, samples, [(began, ended)]))
+
+    return run_timed
+
+
+def _is_loop(statement: object) -> bool:
+    return isinstance(statement, Loop)
