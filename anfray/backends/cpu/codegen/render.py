@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -39,6 +40,8 @@ from anfray.kernels.nests import all_blocks, defines, values_of
 
 _STACK_SLOTS = 16 << 10  # Of one activation. The rest of its planned slots lie in one pooled block.
 _LONGEST_COPY = 200  # Statements.
+_LONGEST_INLINED, _MOST_LEVELS = 160, 3  # The statements of a recursive function, with its copies in itself.
+_INLINED = loop_ir.Compute | loop_ir.Exact | loop_ir.Load | loop_ir.Store | loop_ir.Check | loop_ir.If | loop_ir.Call
 _SIZE = np.dtype(np.int64)
 
 
@@ -105,6 +108,15 @@ def _is_short_and_scalar(loop: loop_ir.Loop) -> bool:
     return len(statements) <= _LONGEST_COPY and not any(isinstance(each, loop_ir.Reserve) for each in statements)
 
 
+def _levels_to_inline(function: loop_ir.Function) -> int:
+    statements = list(_walk(function.body))
+    if function.body.exit is None or not all(isinstance(each, _INLINED) for each in statements):
+        return 0
+    calls = sum(isinstance(each, loop_ir.Call) and each.function is function for each in statements)
+    sizes = itertools.accumulate(len(statements) * calls**level for level in range(_MOST_LEVELS + 1))
+    return max(0, sum(size <= _LONGEST_INLINED for size in sizes) - 1)
+
+
 def _places(boxes: Sequence[loop_ir.Boxed], start: int = 0) -> Iterator[tuple[loop_ir.Value, int]]:
     """Each part of the values, and its offset in their slots."""
     for boxed in boxes:
@@ -150,6 +162,8 @@ class _FunctionWriter:
         self.until = f.const(I64, NEVER)
         self.reached = f.variable(I64)
         self.marks = None if rendering.marks is None else State.marks.get(self.state)
+        self.function: loop_ir.Function | None = None
+        self.inlines = 0  # How many more levels of its calls to itself are written in place.
         self.is_brief = False  # While the plain copy of such a loop is written.
 
     def write_main(self, source: loop_ir.Module) -> None:
@@ -173,7 +187,8 @@ class _FunctionWriter:
     def write_function(self, function: loop_ir.Function) -> None:
         _, results, self.depth, *args = self.f.args
         self.values.update(zip(function.parameters, args, strict=True))
-        self._burn(4 * self.sizes[function.body])
+        self.function, self.inlines = function, _levels_to_inline(function)
+        self._burn(4 * self.sizes[function.body] * (1 + self.inlines))
         for number, value in enumerate(self._body(function.body, function.results)):
             self.f.store(results + number * WORD, value)
         self.f.ret(0)
@@ -441,6 +456,9 @@ class _FunctionWriter:
         self.loops.pop()
 
     def _call(self, statement: loop_ir.Call) -> None:
+        if statement.function is self.function and self.inlines:
+            self._call_in_place(statement)
+            return
         f, results = self.f, self.area(WORD * len(statement.results))
         exhausted = (self.depth <= 0) | (results < State.stack_floor.get(self.state).to(PTR))
         with f.when(exhausted, likely=False):
@@ -450,6 +468,15 @@ class _FunctionWriter:
         callee = self.rendering.functions[statement.function]
         self.pass_on(f.call(callee, I32, self.state, results, self.depth - 1, *self._all(statement.args)))
         self._load_all(statement.results, results)
+
+    def _call_in_place(self, statement: loop_ir.Call) -> None:
+        """Most calls of a short recursive function then cost only the test of their depth."""
+        function = statement.function
+        self.fail_if(self.depth <= 0, Site(too_deep, (), statement.location))
+        inner = _FunctionWriter(self.rendering, self.f, self.sizes, self.frame)
+        inner.function, inner.inlines, inner.depth, inner.areas = function, self.inlines - 1, self.depth - 1, self.areas
+        inner.values.update(zip(function.parameters, self._all(statement.args), strict=True))
+        self.values.update(zip(statement.results, inner._body(function.body, function.results), strict=True))
 
     def _compute(self, statement: loop_ir.Compute) -> None:
         type_ = scalars.type_of_kind(statement.result.kind)
