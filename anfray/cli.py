@@ -275,7 +275,7 @@ def _profiling(pipeline: Pipeline, file: Path, path: Path) -> Iterator[None]:
         with recording:
             yield
     finally:
-        profile = recording.profile(Location("", 0, str(file)), None if plan is None else lambda: plan)
+        profile = recording.profile(Location("", 0, str(file)), plan)
         with _writing(path, "--profile"), replacing(path) as stream:
             stream.write(profile.html.encode())
         print(*(f"{cause}." for cause in profile.causes), f"The profile is in {path}", sep="\n", file=sys.stderr)

@@ -2,7 +2,17 @@
 
 import argparse
 
-from benchmarks import compile_time, containers, costs, gradients, language_model, loops, speed, whole_programs, with_python
+from benchmarks import (
+    compile_time,
+    containers,
+    costs,
+    gradients,
+    language_model,
+    loops,
+    speed,
+    whole_programs,
+    with_python,
+)
 from benchmarks.cases import ALL_WORKLOADS, MORE_WORKLOADS, WORKLOADS
 from benchmarks.idioms import IDIOMS
 from benchmarks.measure import describe_machine, restart_in_fair_environment

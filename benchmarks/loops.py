@@ -106,7 +106,9 @@ def compare(options):
             np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-9)
         times = best_times({"anfray": own, **calls}, options.budget)
         peers = [times.get("numba"), times.get("jax")]
-        table.row(name, *(ratio(x, 1e-3) for x in (times["anfray"], *peers)), *(ratio(x, times["anfray"]) for x in peers))
+        table.row(
+            name, *(ratio(x, 1e-3) for x in (times["anfray"], *peers)), *(ratio(x, times["anfray"]) for x in peers)
+        )
 
 
 def profiles(names, options):

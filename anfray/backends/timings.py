@@ -82,13 +82,14 @@ def runner_for(device: Device, segment: Segment, mesh: Sequence[object]) -> Runn
         return runner
     statements = segment.unit.entry.body.statements
     location = next((each.location for each in (*filter(_is_loop, statements), *statements)), segment.location)
-    key, marks = os.urandom(8).hex(), runner.marks if isinstance(runner, Sampled) else ()
+    sampled = runner if isinstance(runner, Sampled) else None
+    key, marks = os.urandom(8).hex(), sampled.marks if sampled else ()
     described = str(segment.target), tuple(map(str, mesh)), location, marks
 
     def run_timed(context: Context, *inputs: Any) -> tuple[Any, ...]:
         samples, began = Counter[int](), time.time()
         try:
-            return runner.run_sampled(context, inputs, samples) if marks else runner(context, *inputs)  # type: ignore[attr-defined, no-any-return]
+            return sampled.run_sampled(context, inputs, samples) if sampled else runner(context, *inputs)
         finally:
             ended = time.time()
             LEDGER.add(key, SegmentTime(*described, ended - began, samples, [(began, ended)]))

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import os
+import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
+from anfray import runtime
 from anfray.api.errors import CompileError, LeftToPython
 from anfray.api.targets import CPU0, parse_target
 from anfray.backends import check_backend
 from anfray.boundary.scan import Scan
-from anfray.driver.lenient import Lenient
+from anfray.driver.lenient import Lenient, rough_types
 from anfray.driver.settings import Settings
 from anfray.driver.surveys import Balance, work_so_far
 from anfray.driver.version import Version
@@ -22,6 +24,7 @@ from anfray.runtime.invocation import Invocation, Remap
 if TYPE_CHECKING:
     from anfray.driver.outlined import Outlined
     from anfray.driver.program import SavedProgram
+    from anfray.observe.plan import Plan
     from anfray.observe.profile import Profile
 
 P = ParamSpec("P")
@@ -36,6 +39,7 @@ class Jitted(Lenient[P, R]):
         super().__init__(settings)
         self._outlined: dict[Hashable, Outlined] = {}  # By `_key`.
         self._warned: set[str] = set()
+        self._last_plan: tuple[object, Plan] | None = None  # Of a profile, with what its call was like.
         self._surveying = 0.0  # For the call at hand.
         self._balances: dict[Hashable, Balance] = {}  # By `_key`.
 
@@ -52,7 +56,11 @@ class Jitted(Lenient[P, R]):
         profiled = self._profiled
         with Recording(self._settings.function) as recording:
             result = profiled(*args, **kwargs)
-        return recording.profile(self._where, functools.partial(self.explain, *args, **kwargs), result)
+        opened, shapes = runtime.current(), [getattr(arg, "shape", None) for arg in (*args, *kwargs.values())]
+        key = rough_types(args, kwargs), shapes, opened and weakref.ref(opened)
+        if self._last_plan is None or self._last_plan[0] != key:  # Explaining takes as long as compiling.
+            self._last_plan = key, self.explain(*args, **kwargs)
+        return recording.profile(self._where, self._last_plan[1], result)
 
     @functools.cached_property
     def _profiled(self) -> Jitted[P, R]:

@@ -52,7 +52,7 @@ class Recording:
         finally:
             _ONE_AT_A_TIME.release()
 
-    def profile(self, where: Location, plan: Callable[[], Plan] | None, result: Any = None) -> Profile:
+    def profile(self, where: Location, plan: Plan | None, result: Any = None) -> Profile:
         return Profile(where, Accounts(self._segments, self._watcher.intervals, where), self._elapsed, plan, result)
 
 
@@ -64,10 +64,10 @@ class Profile:
     """
 
     def __init__(
-        self, where: Location, accounts: Accounts, elapsed: float, plan: Callable[[], Plan] | None, result: Any
+        self, where: Location, accounts: Accounts, elapsed: float, plan: Plan | None, result: Any
     ) -> None:
         self.result, self.elapsed, self.compiling = result, elapsed, accounts.compiling
-        self._where, self._accounts, self._make_plan = where, accounts, plan
+        self._where, self._accounts, self._plan = where, accounts, plan
         self.devices = dict(sorted(accounts.by_device.items()))
         times, seconds = defaultdict[tuple[str, int], Times](Times), defaultdict[int, float](float)
         for location, own in accounts.by_location.items():
@@ -82,14 +82,14 @@ class Profile:
             raise AttributeError(name)
         return getattr(self._plan, name)
 
-    @cached_property
-    def _plan(self) -> Plan | None:
-        return None if self._make_plan is None else self._make_plan()
 
     @cached_property
     def causes(self) -> list[str]:
         """What took a tenth of the call or more, apart from native code. The largest comes first."""
-        found, waits = [(self.compiling, "Compiling took {}, which the next call is spared")], defaultdict[Any, float](float)
+        found, waits = (
+            [(self.compiling, "Compiling took {}, which the next call is spared")],
+            defaultdict[Any, float](float),
+        )
         for (device, awaited, location), seconds in self._accounts.waits.items():
             waits[device, awaited, users_line(location)[:2]] += seconds
         for (device, awaited, line), seconds in waits.items():

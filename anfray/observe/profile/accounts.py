@@ -115,6 +115,8 @@ class Accounts:
                 self._add(CALLER, location or home, "python", ended - began - anyone.between(began, ended))
             else:
                 first, last = bisect.bisect(moments, began), bisect.bisect(moments, ended)
-                for position, (start, stop) in enumerate(itertools.pairwise([began, *moments[first:last], ended]), first):
+                for position, (start, stop) in enumerate(
+                    itertools.pairwise([began, *moments[first:last], ended]), first
+                ):
                     segment = starts[min(position, len(starts) - 1)][1]
                     self._add(CALLER, segment.location, "transfer", stop - start - anyone.between(start, stop))

@@ -30,7 +30,12 @@ def render(title: str, profile: Profile, excerpts: Sequence[Excerpt]) -> str:
     source = section(body, "source", "Source")
     for excerpt in excerpts:
         _excerpt(source, excerpt, profile, legend)
-    add(source, "p", "Times are added up over the devices. A share leaves out waiting, which is another line's time.", "hint")
+    add(
+        source,
+        "p",
+        "Times are added up over the devices. A share leaves out waiting, which is another line's time.",
+        "hint",
+    )
     _devices(section(body, "devices", "Devices"), profile)
     return finished(html, body)
 

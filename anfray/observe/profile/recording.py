@@ -17,6 +17,7 @@ from anfray.frontend.fallback.ownership import Ownership
 
 _SECONDS = 0.004  # Between samples. Each takes the GIL for some tens of microseconds.
 _PACKAGE = os.path.dirname(os.path.dirname(timings.__file__))
+_NO_FILES = ("<frozen", "<string>")  # Python's own modules, and the methods that it writes for dataclasses.
 _COMPILER = ("frontend", "ir", "passes", "gradients", "partition", "spread", "kernels")
 _COMPILING = {"_compile", "_load", "_new_outline", "compile_unit", "load_library"}  # Functions of other packages.
 
@@ -65,7 +66,7 @@ class Watcher:
         while frame is not None and frame is not self._outermost:
             code = frame.f_code
             if (package := _package_of(code.co_filename)) is None:
-                if self._is_users(code.co_filename) and not code.co_filename.startswith("<frozen"):
+                if self._is_users(code.co_filename) and not code.co_filename.startswith(_NO_FILES):
                     lines.append(Location(code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name))
             elif package in _COMPILER or code.co_name in _COMPILING:
                 doing = "compiling" if not lines else doing

@@ -30,7 +30,17 @@ def _exchange(s: NativeStep, outgoing: Parts, *dims: Parts, shape: Shape, route:
     with f.loop() as waits:
         call(f, "anfray.drop_gil", VOID, state)  # A peer may be a thread of this process.
         arrays = outgoing.view.pointer, result.view.pointer
-        status = call(f, FUNCTION, I64, State.endpoint.get(state), tasks, *arrays, row_bytes, has_waited.get(), State.marks.get(state) + WORD)
+        status = call(
+            f,
+            FUNCTION,
+            I64,
+            State.endpoint.get(state),
+            tasks,
+            *arrays,
+            row_bytes,
+            has_waited.get(),
+            State.marks.get(state) + WORD,
+        )
         s.fail_if(status.eq(STOPPED), PeerStopped)
         f.jump_if(status.ne(WAITING), waits.done, likely=True)
         s.around.pass_on(call(f, "anfray.poll", I32, state))
