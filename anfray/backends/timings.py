@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from anfray.api.errors import Location
-from anfray.backends.device import Context, Device, Runner
+from anfray.backends.device import Context, Runner
 from anfray.vm.program import Segment
 from anfray.vm.sunk import Loop
 
@@ -75,9 +75,8 @@ LEDGER = Ledger()
 os.register_at_fork(after_in_child=LEDGER.reset)
 
 
-def runner_for(device: Device, segment: Segment, mesh: Sequence[object]) -> Runner:
-    """The device's code for a segment. If that is to be profiled, each run of it is entered in the ledger."""
-    runner = device.compile(segment.unit)
+def timed_if_profiled(runner: Runner, segment: Segment, mesh: Sequence[object]) -> Runner:
+    """Each run of the segment's code is then entered in the ledger."""
     if not segment.unit.is_profiled:
         return runner
     statements = segment.unit.entry.body.statements

@@ -13,29 +13,6 @@ from anfray.kernels.nests import Nest, defines
 
 _SIMPLE = {"add", "sub", "mul", "neg", "abs", "min", "max", "fma", "select", "cast", "offset"}
 _SIMPLE |= {"and", "or", "xor", "not", "shl", "shr", "eq", "lt", "le"}
-    [
-        "add",
-        "sub",
-        "mul",
-        "neg",
-        "abs",
-        "min",
-        "max",
-        "and",
-        "or",
-        "xor",
-        "not",
-        "select",
-        "cast",
-        "eq",
-        "lt",
-        "le",
-        "shl",
-        "shr",
-        "fma",
-        "offset",
-    ]
-)
 _OF_MEMORY, _OF_DIVISION, _OF_FUNCTION = 3, 4, 16  # Rough cycles for a vector.
 
 

@@ -10,7 +10,6 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import fields
 from functools import cached_property
 from typing import Any, Self
@@ -63,9 +62,7 @@ class Profile:
     file and line. Both add up the devices' busy time. `times` splits that of `lines`, and has the waiting too.
     """
 
-    def __init__(
-        self, where: Location, accounts: Accounts, elapsed: float, plan: Plan | None, result: Any
-    ) -> None:
+    def __init__(self, where: Location, accounts: Accounts, elapsed: float, plan: Plan | None, result: Any) -> None:
         self.result, self.elapsed, self.compiling = result, elapsed, accounts.compiling
         self._where, self._accounts, self._plan = where, accounts, plan
         self.devices = dict(sorted(accounts.by_device.items()))
@@ -81,7 +78,6 @@ class Profile:
         if name.startswith("_") or self._plan is None:
             raise AttributeError(name)
         return getattr(self._plan, name)
-
 
     @cached_property
     def causes(self) -> list[str]:

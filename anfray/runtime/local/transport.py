@@ -13,7 +13,7 @@ from anfray.api.errors import DeviceError, Location
 from anfray.api.targets import CPU0, Target
 from anfray.backends.cache import LOOKUPS
 from anfray.backends.device import Device, Runner
-from anfray.backends.timings import runner_for
+from anfray.backends.timings import timed_if_profiled
 from anfray.ir.compiling import compiling
 from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.arrays import Holding, owned
@@ -40,7 +40,8 @@ def _compiled(program: Program, devices: Mapping[Target, Device]) -> list[Runner
     for segment in program.segments:
         device = devices[segment.target]
         key = segment.unit, (type(device), device.cores) if device.shares_host_memory else device
-        runners.append(made.get(key) or made.setdefault(key, device.compile(segment.unit)))
+        runner = made.get(key) or made.setdefault(key, device.compile(segment.unit))
+        runners.append(timed_if_profiled(runner, segment, program.mesh))
     return runners
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from anfray.backends.cache import LOOKUPS
 from anfray.backends.device import Device
-from anfray.backends.timings import LEDGER, runner_for
+from anfray.backends.timings import LEDGER, timed_if_profiled
 from anfray.ir.compiling import compiling
 from anfray.runtime.arrays import owned
 from anfray.runtime.calls.messages import DRIVER, Bind, End, Request
@@ -79,7 +79,9 @@ class Worker(Peer):
         program: Program = pickle.loads(pickled)
         device = self._device(program.backend)
         mine = [segment for segment in program.segments if segment.target == self._spec.target]
-        compiled = {each.number: (each, runner_for(device, each, program.mesh)) for each in mine}
+        compiled = {
+            each.number: (each, timed_if_profiled(device.compile(each.unit), each, program.mesh)) for each in mine
+        }
         self._programs[program.key] = LoadedProgram(device, compiled, self._turns)
         return LOOKUPS.hits - hits, LOOKUPS.misses - misses
 
