@@ -32,7 +32,7 @@ NEVER = 2**63 - 1
 _RUNS_PER_THREAD = 8
 _LONGEST_IN_SHARES = 1 << 24  # In work: some milliseconds.
 _LONGEST_RUN = 16 * WORTH_SHARING  # In work, if a trip is shorter.
-_GRACE_NANOSECONDS = 100_000_000
+_GRACE, _LONGEST_GRACE_NANOSECONDS = 1 << 28, 10 * 10**9  # The first is work: about a tenth of a second.
 _STACK_ROOM = 256 << 10  # For recursion on a thread of the pool. A deeper one is left to the caller.
 _SPINS, _YIELDS, _NAP_MICROSECONDS = 1000, 300, 100
 
@@ -78,7 +78,8 @@ class _Share:
     stop = Field(8)
 
 
-_RUN_START = Field(State.BYTES)  # It follows the state of each thread.
+# These follow the state of each thread.
+_RUN_START, _GRACE_ENDS = Field(State.BYTES), Field(State.BYTES + WORD)
 
 
 def work_done(state: LlvmValue, fuel: LlvmValue | None = None) -> LlvmValue:
@@ -90,10 +91,13 @@ def _share(crew: LlvmValue, number: LlvmValue) -> LlvmValue:
     return crew + _Crew.SHARES + number * CACHE_LINE
 
 
-def _is_too_late(f: LlvmFunction, crew: LlvmValue) -> LlvmValue:
-    is_late = f.variable(BOOL, False)
+def _is_too_late(f: LlvmFunction, state: LlvmValue) -> LlvmValue:
+    """Whether this thread's grace after Ctrl-C is over. That is counted in work, since it may be short of a core."""
+    crew, is_late = State.crew.get(state), f.variable(BOOL, False)
     with f.when(_Crew.interrupted.get_atomic(crew).ne(0)):
-        is_late.set(now_in_nanoseconds(f) >= _Crew.deadline.get(crew))
+        with f.when(_GRACE_ENDS.get(state).eq(NEVER)):
+            _GRACE_ENDS.set(state, work_done(state) + Job.is_seen.get(_Crew.job.get(crew)) * _GRACE)
+        is_late.set((work_done(state) >= _GRACE_ENDS.get(state)) | (now_in_nanoseconds(f) >= _Crew.deadline.get(crew)))
     return is_late.get()
 
 
@@ -109,12 +113,13 @@ def _poll_for_all(f: LlvmFunction, crew: LlvmValue) -> None:
         status = call(f, "anfray.poll", I32, state)
         call(f, "anfray.drop_gil", VOID, state)
         with f.when(status.ne(0)):
-            _Crew.deadline.set(crew, now_in_nanoseconds(f) + Job.is_seen.get(_Crew.job.get(crew)) * _GRACE_NANOSECONDS)
+            _Crew.deadline.set(crew, now_in_nanoseconds(f) + _LONGEST_GRACE_NANOSECONDS)
             _Crew.interrupted.update_atomic(crew, "xchg", status)
 
 
 def _own_state(f: LlvmFunction, crew: LlvmValue) -> LlvmValue:
-    state = f.stack(State.BYTES + WORD, WORD)
+    state = f.stack(State.BYTES + 2 * WORD, WORD)
+    _GRACE_ENDS.set(state, NEVER)
     call(f, "memset", PTR, state, f.const(I32, 0), State.BYTES)
     Owner.next.set(state, state)
     Owner.previous.set(state, state)
@@ -147,7 +152,7 @@ def _take_runs(f: LlvmFunction, crew: LlvmValue, task: LlvmValue) -> None:
     _Crew.busy.update_atomic(crew, "add", 1)
     shares, done = _Crew.shares.get(crew), f.label()
     with f.range(task, task + shares) as turn, f.loop() as loop:
-        f.jump_if(_is_too_late(f, crew) | (_Crew.interrupted.get_atomic(crew).ne(0) & shares.eq(1)), done)
+        f.jump_if(_is_too_late(f, state) | (_Crew.interrupted.get_atomic(crew).ne(0) & shares.eq(1)), done)
         share = _share(crew, turn % shares)
         start = _Share.next.update_atomic(share, "add", _Crew.run.get(crew))
         f.jump_if(start >= f.intrinsic("smin", _Share.stop.get(share), _Crew.trouble.get_atomic(crew)), loop.done)
@@ -193,7 +198,7 @@ def write_trips(module: LlvmModule) -> None:
         crew = State.crew.get(state)
         with f.when(_is_caller(f, crew)):
             _poll_for_all(f, crew)
-        with f.when(_is_too_late(f, crew)):
+        with f.when(_is_too_late(f, state)):
             f.ret(CANCELLED)
         return (_Crew.trouble.get_atomic(crew) < _RUN_START.get(state)).select(f.const(I32, CANCELLED), 0)
 
