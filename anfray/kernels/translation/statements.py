@@ -294,7 +294,7 @@ class _UnitLowering:
         args = tuple(current.initial[index] for index in sorted(current.varying))
         ends = isinstance(body.exit, loop_ir.Yield)
         lowered = loop_ir.Loop(parameters, args, body, tuple(results.values()) if ends else (), loop.location)
-        if counting and self.has_routine(loop_ir.SHARED_TRIPS):
+        if counting and b.has_routine(loop_ir.SHARED_TRIPS):
             lowered.independence = independence_of(b, counting.trip, lowered, self.operands, outside)
         b.statements.append(lowered)
         if not ends:

@@ -639,9 +639,9 @@ class _FunctionWriter:
         end = self._target([result.kind for result in results])
         with f.when(worthwhile):
             together()
-            self._go(end, results)
+            self._go(end, self._all(results))
         in_turn()
-        self._go(end, results)
+        self._go(end, self._all(results))
         self._arrive(end, results)
 
     def _stage(self, stage: loop_ir.VectorProduct | loop_ir.Launch) -> shared_pass.Stage:

@@ -55,6 +55,10 @@ def captured_by(loop: loop_ir.Loop) -> list[Value]:
     for block in all_blocks(loop.body):
         used += block.exit.values if block.exit else ()
         for statement in block.statements:
+            if isinstance(statement, loop_ir.SharedPass):
+                stages = [stage if isinstance(stage, loop_ir.Launch) else stage.routine for stage in statement.stages]
+                used += (value for stage in stages for value in uses(stage))
+                own.update(value for stage in stages for value in defines(stage))
             used += (statement.owner,) if isinstance(statement, loop_ir.Retain | loop_ir.Release) else uses(statement)
             own.update(defines(statement), getattr(statement, "parameters", ()))
             own.update([statement.pointer] if isinstance(statement, loop_ir.Reserve) else ())
