@@ -73,3 +73,4 @@ class LongLoops(NamedTuple):
 
     saved: tuple[Location, ...] = ()
     unsaved: tuple[tuple[Location, str], ...] = ()  # With the reason for each.
+    kept: frozenset[int] = frozenset()  # The outputs that stay on their devices only for the sake of a pause.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from anfray.boundary.classes import is_plain_class
+from anfray.boundary.pauses import paused
 from anfray.boundary.structure import Compound, Fixed, entry_of, is_sparse_class, set_entry, with_keywords
 
 
@@ -169,9 +170,12 @@ def first_of(result: Any, *updates: Any) -> Any:
     return result
 
 
-def outputs_given_as_they_are(result: Reconstruction) -> set[int]:
-    """Those that only go into the result's tuples, lists, dicts and plain objects. No Python code looks at them."""
-    looked_at = set[int]()
+def outputs_given_as_they_are(result: Reconstruction, *, at_a_pause: bool = False) -> set[int]:
+    """Those that only go into the result's tuples, lists, dicts and plain objects. No Python code looks at them.
+
+    With `at_a_pause`, those that go only there or into a pause's variables, and at least into those.
+    """
+    looked_at, in_a_pause = set[int](), set[int]()
 
     def visit(part: Any) -> Iterator[int]:
         if type(part) is FromValues:
@@ -184,10 +188,15 @@ def outputs_given_as_they_are(result: Reconstruction) -> set[int]:
             inner, part = (
                 (part.items, ()) if issubclass(cls, tuple | list | dict) or is_plain_class(cls) else ((), part)
             )
+        elif type(part) is Invoke and part.function == Fixed(paused):
+            found = [position for each in part.args for position in visit(each)] if at_a_pause else []
+            in_a_pause.update(found)
+            return
         elif type(part) in (Pick, Shared):
             inner, part = part.options if type(part) is Pick else [part.contents], ()
         looked_at.update(each.position for each in everything_in(part) if type(each) is FromValues)
         for each in inner:
             yield from visit(each)
 
-    return set(visit(result)) - looked_at
+    given = set(visit(result))
+    return (in_a_pause if at_a_pause else given) - looked_at

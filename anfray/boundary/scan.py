@@ -75,7 +75,14 @@ class Again:
     number: int
 
 
-Scanned: TypeAlias = Compound | Fixed | Leaf | Contents | Again | Unsupported
+@dataclass(frozen=True, slots=True)
+class SameArray:
+    """One that is a leaf already. Only a resumed call looks for these, as its variables are often its inputs."""
+
+    position: int
+
+
+Scanned: TypeAlias = Compound | Fixed | Leaf | Contents | Again | SameArray | Unsupported
 
 # NamedTuple's own constructor takes twice as long.
 _compound: Callable[[tuple[Any, ...]], Compound] = functools.partial(tuple.__new__, Compound)
@@ -108,6 +115,7 @@ class Scan:
     """
 
     __slots__ = (
+        "arrays",
         "described",
         "growing",
         "is_only_one",
@@ -131,6 +139,7 @@ class Scan:
         is_only_one: bool = False,
     ) -> None:
         self.is_only_one = is_only_one
+        self.arrays: dict[int, int] | None = None  # For `SameArray`: their positions, by id.
         self.described: list[Scanned] = []  # One for each argument or variable. Keywords' names precede their values.
         self.leaves: list[Any] = []
         self.objects: list[Any] = []  # Functions and mutable objects, which the program may hand back or change.
@@ -143,7 +152,7 @@ class Scan:
     def continued(self) -> Scan:
         """A scan that goes on from this one's leaves and objects, with descriptions of its own."""
         scan = Scan(self.growing, self.room, self.wanted, self.survey, self.is_only_one)
-        scan.surveying = self.surveying
+        scan.surveying, scan.arrays = self.surveying, self.arrays and dict(self.arrays)
         scan.leaves, scan.objects, scan.numbers = list(self.leaves), list(self.objects), dict(self.numbers)
         return scan
 
@@ -171,6 +180,8 @@ class Scan:
         return self.array(value, value.flags.writeable, None) if cls is np.ndarray else _scanner(cls)(self, value)
 
     def array(self, array: Any, writable: bool, device: Target | None) -> Scanned:
+        if self.arrays is not None and (same := self.same_array(array)):
+            return same
         key = (array.dtype, array.shape, array.strides, writable, device)
         leaf = _array_leaves.get(key)
         if leaf is None:
@@ -183,6 +194,14 @@ class Scan:
             leaf = _array_leaves[key] = Leaf(type_of_layout(dtype, array.shape, array.strides, writable), device)
         self.leaves.append(array)
         return leaf
+
+    def same_array(self, array: Any) -> SameArray | None:
+        """Or else it must become the next leaf."""
+        assert self.arrays is not None
+        if (at := self.arrays.get(id(array), UNLIMITED)) < len(self.leaves) and self.leaves[at] is array:
+            return SameArray(at)
+        self.arrays[id(array)] = len(self.leaves)
+        return None
 
     def leaf(self, leaf: Leaf, value: Any) -> Leaf:
         self.leaves.append(value)
@@ -315,6 +334,8 @@ def _resident_leaf(type_: ArrayType, device: Target | None, split: Split | None)
 
 
 def _scan_resident(scan: Scan, array: Resident) -> Scanned:
+    if scan.arrays is not None and (same := scan.same_array(array)):
+        return same
     type_ = array_type(array.dtype, array.shape, array._order)
     return scan.leaf(_resident_leaf(type_, array._target, array._split), array)
 
@@ -383,6 +404,8 @@ def _scan_partial(scan: Scan, value: functools.partial[Any]) -> Scanned:
 def _scan_slice(scan: Scan, value: Slice) -> Scanned:
     """An object that the call made becomes its own again, so none of its attributes may be skipped."""
     wanted, scan.wanted = scan.wanted, None
+    if value.stops:
+        scan.arrays = {id(leaf): position for position, leaf in enumerate(scan.leaves)}
     try:
         return scan.compound(tuple, value.parts())
     finally:

@@ -23,7 +23,7 @@ from anfray.frontend.fallback.gain import loss_of
 from anfray.frontend.fallback.preview import Outlook, preview
 from anfray.frontend.translate import Translation, translate
 from anfray.ir.compiling import compiling
-from anfray.ir.nodes import Apply, Graph, Node, reachable
+from anfray.ir.nodes import AliasClass, Apply, Graph, Node, reachable
 from anfray.ir.printing import format_dot, format_graphs
 from anfray.ir.types import INT, ArrayType
 from anfray.observe.plan import Plan
@@ -107,6 +107,7 @@ def compile_call(
         if spread is None:
             find_aliases(root, overlapping)
         settings.check_aliases(root, translation.scan.leaves)
+        memories = [result.memory for result in getattr(root.output, "args", ())]
         situation = _situation(translation, settings, dict(remap), spreader)
         if spread is None:
             _close(root, inspect)
@@ -134,7 +135,26 @@ def compile_call(
                 at for at in outputs_given_as_they_are(translation.result) if type(program.outputs[at]) is ArrayType
             )
             program.resident_outputs = frozenset(arrays)
+        if translation.long_loops.saved:
+            _keep_across_pauses(translation, program, memories)
     return Compilation(translation, program, vm_graphs, situation.notes, situation.residents, loss, spreader.wildcards)
+
+
+def _keep_across_pauses(translation: Translation, program: Program, results: Sequence[AliasClass | None]) -> None:
+    """Spread variables stay on their devices. One that may be an array of the caller's must come back as that array."""
+    root = translation.graph
+    leaves = zip(root.parameters, translation.scan.leaves, strict=False)
+    callers = {
+        node.memory for node, leaf in leaves if node.memory and node.memory.written and not isinstance(leaf, Resident)
+    }
+    held = outputs_given_as_they_are(translation.result, at_a_pause=True)
+    shared = {at for at in held if results[at] in callers}
+    program.resident_outputs -= shared
+    spread = (
+        held.intersection(program.spreading.results if program.spreading else ()) - shared - program.resident_outputs
+    )
+    program.resident_outputs |= spread
+    translation.long_loops = translation.long_loops._replace(kept=frozenset(spread))
 
 
 def _close(root: Graph, inspect: Callable[[str, Graph], None]) -> None:

@@ -26,7 +26,7 @@ from anfray.api.targets import Target
 from anfray.backends import cache
 from anfray.boundary.classes import LIBRARIES, is_library
 from anfray.boundary.guards import Guards
-from anfray.boundary.scan import Again, Leaf, Scan, Unsupported
+from anfray.boundary.scan import Again, Leaf, SameArray, Scan, Unsupported
 from anfray.boundary.structure import UNBOUND, Compound, ExactKeys, Fixed, Global, Identity, fingerprint
 from anfray.driver.settings import Settings
 from anfray.driver.version import Version
@@ -162,7 +162,7 @@ class _Describer:
             return value
         if cls is Leaf:
             return value.type, value.device, value.is_big, value.split
-        if cls in (Again, Unsupported):
+        if cls in (Again, SameArray, Unsupported):
             return value
         if cls is Fixed:
             return "known", self._one(value.value)

@@ -19,7 +19,7 @@ from anfray.boundary.classes import builtin
 from anfray.boundary.containers import is_container
 from anfray.boundary.guards import Guards, is_nan
 from anfray.boundary.reconstruct import FromObjects, Reconstruction, everything_in
-from anfray.boundary.scan import UNLIMITED, Again, Leaf, Scan, Scanned, Unsupported, inputs_in
+from anfray.boundary.scan import UNLIMITED, Again, Leaf, SameArray, Scan, Scanned, Unsupported, inputs_in
 from anfray.boundary.structure import (
     UNBOUND,
     Cell,
@@ -35,6 +35,7 @@ from anfray.boundary.structure import (
 from anfray.boundary.survey import Contents, Findings, survey
 from anfray.frontend.builder import Builder, ScalarInput
 from anfray.frontend.library import kinds
+from anfray.frontend.library.own_containers import made_again
 from anfray.frontend.reconstruct import Reconstructor
 from anfray.frontend.syntax.source import Code, code_of
 from anfray.frontend.values.base import Ref, Structure, Value, reference, structure
@@ -89,6 +90,8 @@ class Caller:
                 return described.value
             case Again(number):
                 return self._objects[number]
+            case SameArray(position):
+                return self.b.term(self.b.root.parameters[position])
             case Contents():
                 return self._container(described, name)
             case Unsupported():
@@ -139,7 +142,9 @@ class Caller:
             b.heap.records.update(part.detail for part in parts if part.cls is dict)
         b.heap.callers_containers.update(types)
         self._has_nan |= contents.has_nan
-        self._objects.append(self._leaf(types[0], name))
+        is_own = self.is_own.get(id(site.value), False)
+        given = self._leaf(types[0], name)
+        self._objects.append(made_again(b, given, len(self._objects)) if is_own and _is_flat(contents) else given)
         return self._objects[-1]
 
     def _function(
@@ -249,6 +254,13 @@ class Caller:
             problem = f"one of several functions named {value.detail.name} cannot leave compiled code"
             raise Refusal(problem, "give its position or its key instead")
         return found[0] if found else None
+
+
+def _is_flat(contents: Contents) -> bool:
+    """Whether it is a list or a dict whose items have no identity that a copy of it would lose."""
+    (cls, forms), *inner = contents.kinds
+    parts = (part for form in forms for part in everything_in(form) if isinstance(part, Compound))
+    return cls in (list, dict) and not inner and not any(is_mutable(part.cls) for part in parts)
 
 
 def _is_constant(value: Any) -> bool:

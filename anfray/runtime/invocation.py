@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from anfray.api.errors import Fault
 from anfray.boundary.pauses import LongLoops
@@ -25,6 +25,14 @@ class Reconstructions(Protocol):
     long_loops: LongLoops
 
 
+class Copied(NamedTuple):
+    """An output that is a copy, though the program gave memory that it shares with an input or another output."""
+
+    output: Any
+    source: Any
+    is_whole: bool
+
+
 @dataclass(slots=True)
 class Invocation:
     program: Program
@@ -37,6 +45,7 @@ class Invocation:
     reconstructions: Reconstructions | None = None
     deliveries: Mapping[int, Any] | None = None  # By output: see `device_files`.
     last_use: bool = False  # Of its resident inputs, so what it writes to them needs no backup.
+    copies: list[Copied] | None = None  # If it is a list, it is told of them.
     on_start: Callable[[], None] | None = None  # Called when the devices have loaded the program.
 
 

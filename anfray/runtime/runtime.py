@@ -387,7 +387,7 @@ class Runtime:
         from anfray.runtime.checkpoints.keeper import Folder
 
         assert self._checkpoints is not None
-        return Folder(self._checkpoints, self._emit)
+        return Folder(self._checkpoints, self._emit, self._usable().transport)
 
     def _started(self) -> Engine:
         if self._engine is None:

@@ -16,7 +16,7 @@ from anfray.runtime.arrays import DeviceArray, HeldArray, Parameter
 from anfray.runtime.calls.changes import write_changes
 from anfray.runtime.calls.transit import is_cupy, with_private_arrays
 from anfray.runtime.calls.transport import Transport
-from anfray.runtime.invocation import Invocation
+from anfray.runtime.invocation import Copied, Invocation
 from anfray.runtime.layout import Array, dense, dense_copy, dense_window, order_of, padded, window_of
 from anfray.runtime.spread_arrays import SpreadHolding, room_for
 from anfray.vm.program import Input
@@ -104,7 +104,20 @@ class SpreadCall:
                 self._commit()
             raise
         self._commit()
-        return tuple(self._joined(iter(outputs)))
+        joined = tuple(self._joined(iter(outputs)))
+        if self._invocation.copies:
+            self._join_copies(self._invocation.copies, outputs, joined)
+        return joined
+
+    def _join_copies(self, copies: list[Copied], outputs: Sequence[Any], joined: Sequence[Any]) -> None:
+        """What holds for shards holds for their arrays."""
+        ranks, results = len(self._program.mesh), self._spreading.results
+        owners = (whole for at, whole in enumerate(joined) for _ in range(ranks if at in results else 1))
+        wholes = dict(zip(map(id, outputs), owners, strict=True))
+        wholes |= {id(part): each.value for each in self._split.values() for part, _ in each.parts.values()}
+        copies[:] = [
+            Copied(wholes.get(id(x), x), wholes.get(id(source), source), is_whole) for x, source, is_whole in copies
+        ]
 
     def _input(self, position: int, rank: int | None, declared: Input) -> Any:
         if position in self._split:

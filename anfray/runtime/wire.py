@@ -105,10 +105,7 @@ class Wire(Codec):
         if isinstance(value, np.ndarray) and value.dtype in _NAMES:
             order = None if value.flags.c_contiguous else order_of(value)
             turned = value if order is None else value.transpose(order)
-            offset = self._size + -self._size % _ALIGNMENT
-            self._arrays.append((offset, turned))
-            self._size = offset + value.nbytes
-            return _spell_array(value.dtype, turned.shape, order, offset)
+            return self._add_to_payload(turned, order)
         if is_member(value):
             return ["member", *map(self.write, spell_member(value))]
         if is_named_tuple(cls):
@@ -116,6 +113,12 @@ class Wire(Codec):
         self.class_name(cls)  # Only generators are left. Their seeds go too, as `spawn` uses them.
         seeds = getattr(bits_of(value), "seed_seq", None)
         return [*self.write_generator(value), self.write(getattr(seeds, "state", None))]
+
+    def _add_to_payload(self, turned: Any, order: tuple[int, ...] | None) -> Any:
+        offset = self._size + -self._size % _ALIGNMENT
+        self._arrays.append((offset, turned))
+        self._size = offset + turned.nbytes
+        return _spell_array(turned.dtype, turned.shape, order, offset)
 
     def read_other(self, data: Any) -> Any:
         match data:

@@ -32,7 +32,14 @@ from anfray.frontend.flow.paths import Exit
 from anfray.frontend.reconstruct import Reconstructor
 from anfray.frontend.syntax.interpreter import Frame, Interpreter
 from anfray.frontend.syntax.liveness import Names
-from anfray.frontend.syntax.places import expressions_in, live_after, operands_of, places_of, waiting_for
+from anfray.frontend.syntax.places import (
+    expressions_in,
+    is_one_pass_over_data,
+    live_after,
+    operands_of,
+    places_of,
+    waiting_for,
+)
 from anfray.frontend.syntax.source import Code
 from anfray.frontend.values.base import Ref, Structure, Union, Value, kind_of_class, structure
 from anfray.frontend.values.iterators import ITERATORS
@@ -86,7 +93,7 @@ class Pauses:
         self._stops = deque(zip(asked.stops, values, strict=True))
         self._frames: dict[Frame, _Progress] = {}
         self._callee: tuple[Code | None, str | None] = (None, None)  # Of the call at hand, with its obstacle.
-        self._loops = 0
+        self._loops = self._depth = 0
         self._saved: dict[Location, None] = {}
         self._unsaved: dict[Location, str] = {}
         # Each loop learns how many trips make a stretch, and keeps that for when it is entered again.
@@ -224,11 +231,11 @@ class Pauses:
             progress.sought = None
         elif progress.sought is not None:
             watch.rest_of_trip = functools.partial(it.block, node.body)
-        outer, progress.obstacle = progress.obstacle, obstacle
+        outer, progress.obstacle, self._depth = progress.obstacle, obstacle, self._depth + 1
         try:
             yield watch
         finally:
-            progress.obstacle = outer
+            progress.obstacle, self._depth = outer, self._depth - 1
 
     def _obstacle_in(self, source: Value) -> str | None:
         """Only a source whose items follow from their positions can be opened again."""
@@ -252,7 +259,8 @@ class Pauses:
         graph, first, location, self._loops = it.graph, len(it.graph.body), it.location, self._loops + 1
         count = self._loops
         yield
-        if trips <= _FEW_TRIPS and self._loops == count:
+        is_one_pass = isinstance(watch, _Watch) and self._depth > 1 and is_one_pass_over_data(watch.node)
+        if (trips <= _FEW_TRIPS or is_one_pass) and self._loops == count:
             gain = gain_of(graph.body[first:])
             if not (gain.has_array_work or gain.has_library_work):
                 return

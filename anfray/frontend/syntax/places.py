@@ -98,3 +98,13 @@ def live_after(call: ast.Call, statement: ast.stmt, waiting: Sequence[ast.expr],
     read = {part.id for part in names if is_augmented or isinstance(part.ctx, ast.Load)}
     later = frozenset() if isinstance(statement, ast.Return) else liveness.after[statement]
     return (later - uses_in(getattr(statement, "targets", ())).bound) | read
+
+
+def is_one_pass_over_data(loop: ast.For | ast.While) -> bool:
+    """Whether each trip indexes something by the loop's variable, so that there are no more trips than it has items."""
+    if not (isinstance(loop, ast.For) and isinstance(loop.target, ast.Name)):
+        return False
+    simple = (node for each in loop.body if not any(blocks_of(each)) for node in ast.walk(each))
+    indices = (node.slice for node in simple if isinstance(node, ast.Subscript))
+    entries = (entry for index in indices for entry in (index.elts if isinstance(index, ast.Tuple) else [index]))
+    return any(isinstance(entry, ast.Name) and entry.id == loop.target.id for entry in entries)

@@ -28,6 +28,7 @@ from anfray.runtime.calls.transit import Fresh, as_declared, read_only, rejoin
 from anfray.runtime.calls.transport import Keep, Line, Order, Transport
 from anfray.runtime.device_files import DELIVERED
 from anfray.runtime.events import HOST
+from anfray.runtime.invocation import Copied
 from anfray.runtime.layout import Array, Window, dense_copy, read_window, view_at, window_of
 
 
@@ -124,7 +125,16 @@ class Attempt:
                 given[number]._holding = holding
             else:
                 values[number] = DeviceArray(form, holding, holding.target)
+        for number, (source, is_whole) in (
+            each for result in results.values() for each in (result.copied or {}).items()
+        ):
+            if number >= len(given) and source >= 0:
+                self._note_copy(values[number], given[source] if source < len(given) else values[source], is_whole)
         return values
+
+    def _note_copy(self, output: Any, source: Any, is_whole: int) -> None:
+        if (copies := self._order.invocation.copies) is not None and output is not source:
+            copies.append(Copied(output, source, bool(is_whole)))
 
     def read(self, stored: Stored) -> tuple[Any, ...]:
         return tuple(self._reader(stored).read(stored.values))
@@ -158,7 +168,11 @@ class Attempt:
         arrays = [
             x if is_writable else read_only(x) for x, (is_writable, *_) in zip(arrays, result.origins, strict=True)
         ]
-        return [viewed[place].result(x) if place in viewed else x for place, x in enumerate(arrays)]
+        for place, found in viewed.items():
+            arrays[place] = found.result(arrays[place])
+            if found.is_copy or found.needs_copying:
+                self._note_copy(arrays[place], found.owner, found.is_whole)
+        return arrays
 
     def _assemble(self, operands: list[Any], values: dict[int, Any]) -> tuple[Any, ...]:
         for number in {operand for operand in operands if type(operand) is int} - values.keys():

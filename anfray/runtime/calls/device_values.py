@@ -25,7 +25,7 @@ from anfray.runtime.calls.messages import (
 from anfray.runtime.calls.object_changes import change_between
 from anfray.runtime.calls.objects import Contents, Reader, Speller, Spelt, contents_of, kind_of, spell_contents
 from anfray.runtime.calls.transit import InputCopies, OnDevice, unpack
-from anfray.runtime.layout import Array, Window, dense, order_of, padded, read_window, window_of
+from anfray.runtime.layout import Array, Window, dense, order_of, overlapping, padded, read_window, window_of
 from anfray.vm.program import Padding, Segment
 
 # The number under which an exception's values come back as results do, so that the caller's stay its own.
@@ -57,6 +57,11 @@ class _Shard:
     array: Any
     padding: Padding
     buffer: Any = None
+
+
+def _shown(window: Window) -> tuple[Any, ...]:
+    """Equal for two arrays that have the same elements at the same indices."""
+    return *window[:3], [stride for stride, dim in zip(window.strides, window.shape, strict=True) if dim > 1]
 
 
 def spell_value(speller: Speller, value: Any) -> Spelt:
@@ -188,14 +193,14 @@ class DeviceValues:
             n: self._device.download(x) for n, each in self._written_parcels.items() for x in each.copies.values()
         }
         backups = {n: self.elements(self.by_number[n]) for n in end.backups if self.by_number[n] is not None}
-        return Result(end.call, outputs, written, changed, backups, *self._tables(speller), self._kept(end))
+        return Result(end.call, outputs, written, changed, backups, *self._tables(speller), *self._kept(end))
 
-    def _kept(self, end: End) -> dict[int, Any]:
+    def _kept(self, end: End) -> tuple[dict[int, Any], dict[int, tuple[int, bool]]]:
         """Each as a resident array must be: dense, writable, and in memory that nothing else has."""
-        kept: dict[int, Any] = {}
-        others = [*self._residents.values(), *self._callers.values()] if end.keeps else []
-        others += (self.take(self.by_number[number], None) for number in end.outputs if end.keeps)
-        spans = [self._window(array).span() for array in others if hasattr(array, "strides") and array.shape]
+        kept, copied = dict[int, Any](), dict[int, tuple[int, bool]]()
+        others = self._residents | self._callers if end.keeps else {}
+        others |= {number: self.take(self.by_number[number], None) for number in end.outputs if end.keeps}
+        taken = {n: self._window(array) for n, array in others.items() if hasattr(array, "strides") and array.shape}
         for number, (_, order) in sorted((end.keeps or {}).items()):  # Inputs first.
             if type(value := self.by_number[number]) is _Shard:
                 if value.buffer is None:
@@ -206,14 +211,17 @@ class DeviceValues:
                 array = self._device.alias(value.buffer, whole.dtype, offset, shape, whole.strides)
             elif (array := self.take(value, None)) is None:
                 continue
-            low, high = (window := self._window(array)).span()
+            window = self._window(array)
+            shared = next((n for n, other in taken.items() if len(overlapping({0: window, 1: other})) == 1), None)
+            if shared is not None:
+                copied[number] = shared, _shown(window) == _shown(taken[shared])
             is_dense = type_of_layout(array.dtype, *window[2:]) == array_type(array.dtype, window.shape, order)
             is_writable = type(array) is not np.ndarray or array.flags.writeable
-            if not is_dense or not is_writable or any(low < stop and start < high for start, stop in spans):
+            if not is_dense or not is_writable or shared is not None:
                 array = self._device.upload(dense(self._device.download(array), order))
             kept[number] = array
-            spans.append((low, high))
-        return kept
+            taken[number] = window
+        return kept, copied
 
     def _tables(self, speller: Speller) -> tuple[list[Any], list[Origin], list[Spelt]]:
         given = list(map(self._give_up, speller.arrays))

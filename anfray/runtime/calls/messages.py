@@ -130,6 +130,7 @@ class Result(NamedTuple):
     origins: list[Origin]  # Of each array.
     objects: Boxed
     kept: Mapping[int, Any] | None = None  # Those arrays. Over a link, only their windows.
+    copied: Mapping[int, Sequence[int]] | None = None  # For those of them that overlapped a value: it, and if wholly.
 
 
 # Requests that a device answers once it has the values in `needs`. They may be large or hold code, so Ray carries them.

@@ -17,6 +17,7 @@ from anfray.boundary.pauses import SLICE, LongLoops, Paused, Slice, Stop
 from anfray.boundary.reconstruct import Invoke
 from anfray.boundary.scan import MAX_FIXED_LIST
 from anfray.boundary.structure import is_mutable
+from anfray.runtime.arrays import HeldArray
 from anfray.runtime.checkpoints import files, keeper
 from anfray.runtime.checkpoints.inputs import PLAIN, Inputs, contents_now, global_generators
 from anfray.runtime.checkpoints.keeper import AROUND, Folder, Keeper, warn_of_loop
@@ -83,6 +84,7 @@ class SlicedCall:
         effects = _Effects()
         while True:
             effects.watch(invocation)
+            _keep_identities(invocation)
             try:
                 with _warning_if_late(invocation, kept.interval):
                     result = serve(invocation)
@@ -95,8 +97,10 @@ class SlicedCall:
             if type(result) is not Paused:
                 return result
             where = _location(result.stops, invocation)
-            kept.save(result.stops, where)
             try:
+                if _has_lost_a_view(invocation):
+                    raise CompileError("a variable is a view of an array that stays on a device", "", where)
+                kept.save(result.stops, where)
                 invocation = self._going_on(result.stops, kept.interval)
             except (CompileError, LeftToPython) as refusal:
                 warn_of_loop(where, f"it cannot be entered again, so the call starts over: {_problem(refusal)}")
@@ -104,6 +108,30 @@ class SlicedCall:
                 invocation = self._prepare(Slice(math.inf))
                 effects.start_over(is_resumed)
             del result
+
+
+def _keep_identities(invocation: Invocation) -> None:
+    """A result that is a resident array may come back as a copy, but a variable must remain that array."""
+    make, kept = invocation.result, _long_loops(invocation).kept
+    copies = invocation.copies = []
+
+    def result(outputs: tuple[Any, ...]) -> Any:
+        sources = {id(each.output): each.source for each in copies if each.is_whole}
+        same = tuple([sources.get(id(each), each) for each in outputs])
+        if type(made := make(outputs)) is Paused:
+            return make(same) if sources else made
+        arrays = {id(same[at]): same[at] for at in kept if isinstance(outputs[at], HeldArray)}
+        fetched = {key: x._holding.fetch() if isinstance(x, HeldArray) else x for key, x in arrays.items()}
+        given = (fetched.get(id(same[at]), each) if at in kept else each for at, each in enumerate(outputs))
+        return make(tuple(given)) if fetched else made
+
+    invocation.result = result
+
+
+def _has_lost_a_view(invocation: Invocation) -> bool:
+    pairs = zip(invocation.inputs, invocation.program.inputs, strict=True)
+    unwritten = {id(value) for value, declared in pairs if not declared.written}
+    return any(not each.is_whole and id(each.source) not in unwritten for each in invocation.copies or ())
 
 
 class _Effects:

@@ -9,16 +9,19 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import hashlib
+import math
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from anfray.boundary.checks import Invalid
-from anfray.ir.types import DTYPES
+from anfray.ir.types import DTYPES, DType
+from anfray.runtime.layout import Array
 from anfray.runtime.wire import Box, Wire
 
 MAGIC = b"anfray checkpoint\n"
@@ -53,13 +56,31 @@ class _WireOfVersion1(Wire):
 _WIRES = {1: _WireOfVersion1, VERSION: Wire}
 
 
+@dataclass(frozen=True)
+class Later:
+    """An array that is fetched only when its turn to be written comes."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    fetch: Callable[[], Array]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class _WireOfAFile(Wire):
+    def write_other(self, value: Any) -> Any:
+        return self._add_to_payload(value, None) if type(value) is Later else super().write_other(value)
+
+
 def _pieces(identity: bytes, content: Any) -> Iterator[Any]:
-    body, arrays, size = Wire().pack([Box(content)])
+    body, arrays, size = _WireOfAFile().pack([Box(content)])
     yield MAGIC + HEADER.pack(VERSION, identity, len(body), size) + body
     end = 0
     for offset, array in arrays:
         yield bytes(offset - end)
-        yield np.ascontiguousarray(array).reshape(-1).view("u1")
+        yield np.ascontiguousarray(array.fetch() if isinstance(array, Later) else array).reshape(-1).view("u1")
         end = offset + array.nbytes
 
 
@@ -71,8 +92,8 @@ def write(file: BinaryIO, identity: bytes, content: Any) -> None:
     file.write(seal.digest())
 
 
-def read(file: BinaryIO, identity: bytes | None = None) -> Any:
-    """Without an `identity`, it may be any call's."""
+def read(file: BinaryIO, identity: bytes | None = None, *, mapped: bool = False) -> Any:
+    """Without an `identity`, it may be any call's. If `mapped`, its arrays are read-only views of the file."""
     length = file.seek(0, os.SEEK_END)
     file.seek(0)
     head = file.read(len(MAGIC) + HEADER.size)
@@ -85,8 +106,12 @@ def read(file: BinaryIO, identity: bytes | None = None) -> Any:
         raise Unusable("it is of another program or other inputs")
     if length != len(head) + body_size + payload_size + _SEAL:
         raise Unusable("it is not of the length that it states")
-    body, payload = file.read(body_size), np.empty(payload_size, "u1")
-    file.readinto(payload.data)  # type: ignore[attr-defined]
+    body = file.read(body_size)
+    if mapped and payload_size:
+        payload = np.asarray(np.memmap(file.name, "u1", "r", file.tell(), payload_size))
+        file.seek(payload_size, os.SEEK_CUR)
+    else:
+        file.readinto((payload := np.empty(payload_size, "u1")).data)  # type: ignore[attr-defined]
     seal = hashlib.sha256(head + body)
     seal.update(payload.data)
     if seal.digest() != file.read(_SEAL):

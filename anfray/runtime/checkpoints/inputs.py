@@ -29,6 +29,7 @@ from anfray.runtime.arrays import HeldArray
 from anfray.runtime.calls.object_changes import apply_change, change_between
 from anfray.runtime.calls.objects import Contents, Spelt, contents_of, is_array, kind_of
 from anfray.runtime.calls.stand_ins import is_member, name_of
+from anfray.runtime.checkpoints.residents import Before, spread_as_found
 from anfray.runtime.layout import Array, checksum, dense_copy, overlapping, window_of
 from anfray.runtime.wire import Box, Wire
 
@@ -122,13 +123,6 @@ def set_elements(array: Any, elements: Array) -> None:
         array[...] = elements
 
 
-def elements_of(array: Any) -> Array:
-    if not isinstance(array, HeldArray):
-        return array  # type: ignore[no-any-return]
-    own = array._holding.in_host_memory()
-    return array._holding.fetch() if own is None else own
-
-
 class Inputs:
     """`roots` are by name. The arrays that it `may_write` are copied. Without that, all are summed up at once."""
 
@@ -146,6 +140,7 @@ class Inputs:
         self._fixed: dict[int, tuple[Any, ...]] = {}  # The descriptions of what has no such contents.
         self._opaque: dict[int, bytes | None] = {}
         self._copies: dict[int, Array] = {}
+        self._spread: dict[int, Before] = {}  # In place of copies.
         self._checksums: dict[int, bytes] = {}
         self._texts: list[str] = []
         self._variables: dict[tuple[int, str], Variable] = {}
@@ -305,7 +300,11 @@ class Inputs:
         for number, array in self.arrays.items():
             if self._may_write is None:
                 self._checksums[number] = _checksum(array)
-            elif self._may_write(array):
+            elif not self._may_write(array):
+                continue
+            elif isinstance(array, HeldArray) and (before := spread_as_found(array)):
+                self._spread[number] = before
+            else:
                 self._copies[number] = array._holding.fetch() if isinstance(array, HeldArray) else dense_copy(array)
         return self
 
@@ -330,6 +329,8 @@ class Inputs:
         return _digest([self._spell(number) for number in sorted(changed) if number >= self._first_stream])
 
     def _spell(self, number: int) -> Any:
+        if number in self._spread:
+            return self._spread[number].checksum()
         if number in self.arrays:
             return self._checksums.get(number) or _checksum(self._copies.get(number, self.arrays[number]))
         if number not in self._contents:
@@ -341,8 +342,8 @@ class Inputs:
     # What has changed
 
     def changed_arrays(self) -> dict[int, Any]:
-        sums = self._checksums
-        return {n: x for n, x in self.arrays.items() if n in self._copies or (n in sums and sums[n] != _checksum(x))}
+        sums, written = self._checksums, {*self._copies, *self._spread}
+        return {n: x for n, x in self.arrays.items() if n in written or (n in sums and sums[n] != _checksum(x))}
 
     def changed_objects(self) -> dict[int, Contents]:
         for number, before in self._opaque.items():
@@ -385,6 +386,8 @@ class Inputs:
 
     def put_back(self) -> None:
         """As they were found, if arrays were copied."""
+        for before in self._spread.values():
+            before.put_back()
         for number, copy in self._copies.items():
             set_elements(self.arrays[number], copy)
         for number, contents in self._contents.items():
@@ -416,7 +419,7 @@ def _survey(code: CodeType) -> tuple[list[CodeType], list[str], frozenset[str]]:
 
 
 def _checksum(array: Any) -> bytes:
-    return array._holding.checksum() if isinstance(array, HeldArray) else checksum(array)
+    return (spread_as_found(array) or array._holding).checksum() if isinstance(array, HeldArray) else checksum(array)
 
 
 def _digest(value: Any) -> bytes:

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from anfray.api import summary
-from anfray.api.errors import Location
+from anfray.api.errors import DeviceError, Location
 from anfray.boundary.pauses import Stop
+from anfray.runtime.calls.transport import Transport
 from anfray.runtime.checkpoints import files, state
 from anfray.runtime.checkpoints.inputs import Inputs
 from anfray.runtime.events import Checkpointed, Listener, Resumed
@@ -30,6 +31,7 @@ _MENTIONED: set[object] = set()  # Each file and each loop is worth one warning 
 class Folder(NamedTuple):
     path: Path
     emit: Listener
+    transport: Transport  # It holds the resident arrays of a checkpoint that is resumed.
 
 
 class Owned(NamedTuple):
@@ -100,11 +102,11 @@ class Keeper:
                     Finished([Owned(path, file)]).delete()
                     continue
                 try:
-                    content = files.read(file, self.inputs.digest)
+                    content = files.read(file, self.inputs.digest, mapped=True)
                     if not state.is_for(self.inputs, content):
                         continue
                     with files.as_unusable():
-                        rebuilt = state.rebuild(self.inputs, content)
+                        rebuilt = state.rebuild(self.inputs, content, self._folder.transport)
                     enter(*rebuilt)
                 except (files.Unusable, OSError) as why:
                     self._keep(path, why)
@@ -131,7 +133,7 @@ class Keeper:
             file = files.replace(path, self.inputs.digest, content)
         except TypeError as error:
             warn_of_loop(where, error)
-        except (OSError, MemoryError) as error:
+        except (OSError, MemoryError, DeviceError) as error:
             if not self._has_warned:
                 _LOG.warning("anfray cannot save a checkpoint of %s in %s: %s", self._name, self._folder.path, error)
             self._has_warned = True

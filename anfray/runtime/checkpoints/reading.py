@@ -43,9 +43,9 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def _of_a_loop(content: dict[str, Any]) -> dict[str, Any]:
-    from anfray.runtime.checkpoints.state import StateReader, arrays_in
+    from anfray.runtime.checkpoints.state import StateReader, arrays_in, elements_in
 
-    changed = dict(content["changed_arrays"])
+    changed: dict[int, Any] = {number: elements_in(saved) for number, saved in content["changed_arrays"].items()}
     arrays = arrays_in(content, lambda number, window: InputPart(number, *window))
     read = StateReader(content, lambda number: changed.get(number, Stored(number)), arrays).read
     # An object's parts may refer to another, so all are made before any is filled.

@@ -18,20 +18,31 @@ from anfray.boundary.classes import is_library
 from anfray.boundary.mapping import Axes, Branches
 from anfray.boundary.pauses import Place, Stop
 from anfray.boundary.structure import is_sparse_class, put_together
-from anfray.runtime.arrays import HeldArray
+from anfray.runtime.arrays import DeviceArray, HeldArray
 from anfray.runtime.calls.objects import Contents, Reader, Speller, Spelt, is_array, kind_of
 from anfray.runtime.calls.stand_ins import is_member, name_of
 from anfray.runtime.calls.transit import read_only
+from anfray.runtime.calls.transport import Transport
 from anfray.runtime.checkpoints.inputs import (
     PLAIN,
     Inputs,
     Unsaveable,
     contents_now,
-    elements_of,
     set_contents,
     set_elements,
 )
-from anfray.runtime.layout import AddressBook, Array, Window, cover, order_of, overlapping, view_at, window_of
+from anfray.runtime.checkpoints.residents import Stored, spell_resident
+from anfray.runtime.layout import (
+    AddressBook,
+    Array,
+    Window,
+    cover,
+    dense_copy,
+    order_of,
+    overlapping,
+    view_at,
+    window_of,
+)
 
 State: TypeAlias = dict[str, Any]
 
@@ -111,6 +122,10 @@ class _Speller(Speller):
             return "plain", value
         if id(value) in self._known or is_array(value):
             return super()._refer_to(value)
+        if cls is DeviceArray:
+            self._known[id(value)] = "object", len(self.objects)
+            self.objects.append(("resident", *spell_resident(value)))
+            return self._known[id(value)]
         parts = taken_apart(value)
         if cls is FunctionType and parts is None and id(value.__code__) in self._codes:
             defaults = value.__defaults__, value.__kwdefaults__
@@ -138,11 +153,21 @@ def _is_namespace(cls: type) -> bool:
 class StateReader(Reader):
     """Without the `codes`, what cannot be made stays as the file spells it."""
 
-    def __init__(self, state: State, input_: Callable[[int], Any], arrays: Sequence[Any], codes: Any = None) -> None:
+    def __init__(
+        self,
+        state: State,
+        input_: Callable[[int], Any],
+        arrays: Sequence[Any],
+        codes: Any = None,
+        transport: Transport | None = None,
+    ) -> None:
         super().__init__(input_, arrays, state["objects"])
-        self._codes = codes
+        self._codes, self._transport = codes, transport
 
     def _begin(self, spelt: Spelt) -> Any:
+        if spelt[0] == "resident":
+            stored = Stored(*spelt[1:])
+            return stored.rows() if self._transport is None else stored.held_by(self._transport)
         if spelt[0] == "cell":
             self._unfilled.append((cell := CellType(), "dict", (0,) * len(spelt[1:]), spelt[1:]))
             return cell
@@ -202,7 +227,7 @@ def capture(inputs: Inputs, stops: Sequence[Stop]) -> State:
         number: (kind, detail, spell(inputs.name_of(number), parts))
         for number, (kind, detail, parts) in inputs.changed_objects().items()
     }
-    arrays = {number: elements_of(array) for number, array in inputs.changed_arrays().items()}
+    arrays = {n: spell_resident(x) if isinstance(x, HeldArray) else x for n, x in inputs.changed_arrays().items()}
     inputs.check_iterable([*objects, *arrays])
     blocks, views = _spell_arrays(speller.arrays, inputs)
     named = (*objects, *arrays)
@@ -219,12 +244,17 @@ def capture(inputs: Inputs, stops: Sequence[Stop]) -> State:
 
 
 def arrays_in(state: State, in_input: Callable[[int, Window], Any]) -> list[Any]:
-    arrays = []
+    arrays, blocks = [], list(map(dense_copy, state["blocks"]))  # They may be views of the file.
     for where, number, fields, is_writable in state["views"]:
         window = Window(*fields)
-        array = window.over(state["blocks"][number]) if where == "block" else in_input(number, window)
+        array = window.over(blocks[number]) if where == "block" else in_input(number, window)
         arrays.append(array if is_writable or not isinstance(array, np.ndarray) else read_only(array))
     return arrays
+
+
+def elements_in(saved: Any) -> Array:
+    """Of a changed input."""
+    return Stored(*saved).rows() if type(saved) is tuple else saved
 
 
 def is_for(inputs: Inputs, state: State) -> bool:
@@ -233,7 +263,7 @@ def is_for(inputs: Inputs, state: State) -> bool:
     return max(changed, default=-1) < len(inputs.items) and state["streams"] == inputs.digest_of_streams(changed)
 
 
-def rebuild(inputs: Inputs, state: State) -> tuple[tuple[Stop, ...], Callable[[], None]]:
+def rebuild(inputs: Inputs, state: State, transport: Transport) -> tuple[tuple[Stop, ...], Callable[[], None]]:
     """The stops, and a function that makes the changes to the inputs."""
     memories = _memories(inputs)
     windows = {number: window_of(array) for number, array in memories.items()}
@@ -246,13 +276,16 @@ def rebuild(inputs: Inputs, state: State) -> tuple[tuple[Stop, ...], Callable[[]
         owners = [memories[each] for each in groups[number]]
         return view_at(window, owners, any(owner.flags.writeable for owner in owners))
 
-    read = StateReader(state, inputs.items.__getitem__, arrays_in(state, in_input), inputs.codes).read
+    read = StateReader(state, inputs.items.__getitem__, arrays_in(state, in_input), inputs.codes, transport).read
     stops = tuple(Stop(Place(*place), {name: read(x) for name, x in held.items()}) for place, held in state["stops"])
     objects = {n: Contents(kind, detail, read(parts)) for n, (kind, detail, parts) in state["changed_objects"].items()}
 
     def change_inputs() -> None:
         for number, elements in state["changed_arrays"].items():
-            set_elements(inputs.arrays[number], elements)
+            if isinstance(array := inputs.arrays[number], HeldArray) and type(elements) is tuple:
+                Stored(*elements).write_to(array)
+            else:
+                set_elements(array, dense_copy(elements_in(elements)))
         for number, contents in objects.items():
             set_contents(inputs.items[number], contents)
 

@@ -21,6 +21,7 @@ from tqdm import tqdm
 
 import anfray as af
 from anfray.runtime.checkpoints import keeper
+from anfray.runtime.spread_arrays import SpreadHolding
 
 KEPT = Path(__file__).parent / "kept_checkpoints" / "version2" / "in_python"
 CALLS = 0
@@ -379,3 +380,45 @@ def test_a_loop_that_cannot_be_entered_again_starts_over_and_repeats_nothing(fol
     assert outcome(compiled, usual, printed) == outcome(shares_between_containers, usual, io.StringIO())
     assert printed.getvalue() == "0\n1\n2\n" and "it cannot be entered again" in caplog.text
     assert not list(folder.iterdir())
+
+
+# Resident and spread arrays
+
+
+def diffuse(u, steps):
+    new, total = u.copy(), np.zeros_like(u)
+    for step in range(steps):
+        new[1:-1] = 0.5 * (u[:-2] + u[2:])
+        u, new = new, u
+        total += u
+        print(step)
+    return total
+
+
+def plate():
+    return np.arange(48.0).reshape(24, 2) ** 2
+
+
+def test_a_variable_remains_the_resident_array_that_it_is(folder, caplog):
+    held, given = af.runtime.current().put(plate(), "CPU:1"), plate()
+    assert np.array_equal(af.jit(diffuse, strict=True, backend="reference")(held, 4), diffuse(given, 4))
+    assert np.array_equal(held, given) and not caplog.text
+
+
+@pytest.mark.parametrize("ray", [None, "local"], ids=["in process", "on Ray"])
+def test_a_spread_call_that_is_cut_on_two_devices_goes_on_with_three(request, tmp_path, monkeypatch, capsys, ray):
+    if ray:
+        request.getfixturevalue("cluster")
+    monkeypatch.setattr(keeper, "INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(keeper, "WORK_PER_SAVE", 0)
+    compiled, total = af.jit(diffuse, strict=True, backend="reference"), diffuse(given := plate(), 6)
+    with af.Runtime(["CPU"] * 2, ray=ray, checkpoints=tmp_path) as runtime, monkeypatch.context() as patch:
+        patch.setattr(SpreadHolding, "fetch", None)  # Nothing is gathered.
+        with cut_after([3]), pytest.raises(Cut):
+            compiled(runtime.put(plate(), "CPU:*"), 6)
+    assert np.array_equal(af.read_checkpoint(*tmp_path.iterdir())["variables"]["total"], diffuse(plate(), 3))
+    capsys.readouterr()
+    with af.Runtime(["CPU"] * 3, ray=None, checkpoints=tmp_path) as runtime:
+        assert np.array_equal(compiled(held := runtime.put(plate(), "CPU:*"), 6), total)
+        assert np.array_equal(held, given) and runtime.stats()["exchanges"]
+    assert capsys.readouterr().out.split() == ["3", "4", "5"] and not list(tmp_path.iterdir())
