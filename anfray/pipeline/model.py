@@ -31,12 +31,17 @@ class _Invalid(ValueError):
 
 def _check_target(name: str) -> str:
     try:
-        parse_target(name)
+        parse_target(name, may_be_every=True)
     except ValueError as error:
         kind = re.split(r"[^A-Za-z]", name)[0]
         known = kind.lower() in map(str.lower, KINDS)
         raise _Invalid(str(error), f"'{kind}' or '{kind}:1'." if known else suggest(kind, KINDS)) from None
     return name
+
+
+def is_every(name: str | None) -> bool:
+    """Whether it is such as `CPU:*`."""
+    return name is not None and parse_target(name, may_be_every=True).is_every
 
 
 def _check_call(call: str) -> str:
@@ -161,7 +166,7 @@ class InputFile(_Section):
     skip_empty_rows: bool = False
     """Leaves out a table's rows whose cells are all empty."""
     device: TargetName | None = None
-    """The device whose own process reads the file, on its own node, and keeps the data."""
+    """The device whose own process reads the file and keeps the data. With CPU:*, each reads its own rows."""
 
     @pydantic.model_validator(mode="after")
     def _check_together(self) -> InputFile:
@@ -182,7 +187,7 @@ class OutputFile(_Section):
     file: Name
     """A file of any format that inputs have. With {name} or {index}, one for each item of a list."""
     device: TargetName | None = None
-    """The device whose own process writes the file, on its own node."""
+    """The device whose own process writes the file, on its own node. With CPU:*, each writes its part."""
 
 
 class StageSection(_Section):
@@ -190,7 +195,7 @@ class StageSection(_Section):
     call: Annotated[str, pydantic.AfterValidator(_check_call)]
     """file.py:function, package.module:function, or a saved program: file.anfray."""
     target: TargetName | None = None
-    """CPU, GPU or Ascend, with an optional index: GPU:1."""
+    """CPU, GPU or Ascend, with an optional index: GPU:1. CPU:* is all of a kind."""
     args: Annotated[Annotated[dict[str, Name], _MAPPING] | Annotated[Names, _OTHER], _BY_FORM] = Field(
         default_factory=list
     )

@@ -20,12 +20,13 @@ from anfray.pipeline.data.extras import check_installed
 from anfray.pipeline.data.inputs import Source, doubtful_text, suffix_of, with_arrays
 from anfray.pipeline.data.on_devices import DeviceInput
 from anfray.pipeline.data.outputs import Output, check_writable
+from anfray.pipeline.data.spread_files import WRITTEN_IN_PARTS
 from anfray.pipeline.document import MAX_BYTES, Document, parse_yaml
 from anfray.pipeline.files import is_store, matching, read_text, require_file, resolve
 from anfray.pipeline.functions import is_saved_program
 from anfray.pipeline.items import Items, Template, read_item
 from anfray.pipeline.link import WRONG_COUNT, link
-from anfray.pipeline.model import InputFile, OutputFile, validate
+from anfray.pipeline.model import InputFile, OutputFile, is_every, validate
 from anfray.pipeline.overrides import apply_setting, assign
 from anfray.pipeline.problems import PipelineError, Place, RunError, brief
 from anfray.pipeline.running import Run, Values, steps_of
@@ -51,7 +52,7 @@ class Pipeline:
         for index, stage in enumerate(model.stages):
             with document.at("stages", index, "target"):
                 if stage.target is not None:
-                    self._runtime.device(stage.target)
+                    self._runtime.devices(stage.target)
             with document.at("stages", index, "call"):
                 if is_saved_program(stage.call):
                     self._taken[os.path.realpath(resolve(stage.call, self._folder))] = _READ
@@ -100,6 +101,8 @@ class Pipeline:
             path, place = resolve(file, self._output_dir), self._document.place("outputs", name)
             if suffix_of(path) in BUNDLES and device is not None:
                 raise Refusal(f"a device writes one array, and {path.suffix} holds several", "a .npy for each.")
+            if is_every(device) and suffix_of(path) not in WRITTEN_IN_PARTS:
+                raise Refusal(f"several devices cannot share the writing of a {path.suffix}", ".npy, .h5 or .zarr.")
             if self._has_items and (template := Template.read(file, self._output_dir)) is not None:
                 if device is not None:
                     raise Refusal("a file for each item is written by the caller", "removing `device`.")
@@ -138,7 +141,7 @@ class Pipeline:
         if device is None:
             return False
         with self._document.at(section, name, "device"):
-            self._runtime.device(device)
+            self._runtime.devices(device)
         return self._runtime.joins_cluster
 
     def claim(self, path: Path, purpose: str, advice: str = "another path.") -> None:
@@ -172,7 +175,7 @@ class Pipeline:
         for name, value in inputs.items():
             if isinstance(value, DeviceInput):
                 with self._document.at("inputs", name, "file"):
-                    inputs[name] = value.stand_in(self._runtime.device(value.device))
+                    inputs[name] = value.stand_in(self._runtime.devices(value.device))
             elif isinstance(value, Items):
                 inputs[name] = [read_item(value.values[0])] if self._only_by_item(name) else value.whole()
         return list(inputs.values())

@@ -1,12 +1,19 @@
-"""One run of a pipeline. Stages link into as few programs as they can: one with `each` or `cache` stands alone."""
+"""One run of a pipeline. Stages link into as few programs as they can: some stand alone.
+
+Those are the ones with `each` or `cache`, and those that spread: a program spreads whole or not at all, so no other
+stage's Python or device must get in its way.
+"""
 
 from __future__ import annotations
 
+import operator
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from anfray.api.errors import PerformanceWarning
+import numpy as np
+
+from anfray.api.errors import LeftToPython, PerformanceWarning
 from anfray.driver.jit import jit
 from anfray.pipeline.cache import ABSENT, StageCache
 from anfray.pipeline.data.inputs import show_remark
@@ -15,7 +22,8 @@ from anfray.pipeline.each import lists_of, run_each
 from anfray.pipeline.items import Failed, Items, as_items, read_item
 from anfray.pipeline.link import link
 from anfray.pipeline.stages import Stage
-from anfray.runtime import Runtime
+from anfray.runtime import DeviceArray, Runtime
+from anfray.runtime.arrays import jit_disabled
 
 if TYPE_CHECKING:
     from anfray.pipeline.pipeline import Pipeline
@@ -59,12 +67,15 @@ class Run:
         if self._failures:
             raise self._first_failure()
         self._run_last(last, drafts, is_only=not steps)
+        for draft in drafts:
+            if draft.output.is_spread:
+                draft.write_spread(self._value(draft.output.name), self._runtime)
         for output in self._pipeline.outputs:
             if output.template is not None and output.name not in self._written:
                 items = as_items(output.name, self._values[output.name], output.place)
                 for index, each in enumerate(self._outputs_for(output, items)):
                     self._write_item(each, read_item(items.values[index]))
-        return {draft.output.name: self._value(draft.output.name) for draft in drafts}
+        return {x.output.name: None if x.output.device else self._value(x.output.name) for x in drafts}
 
     def _value(self, name: str) -> Any:
         return value.whole() if isinstance(value := self._values[name], Items) else value
@@ -79,23 +90,37 @@ class Run:
         outputs = {output.name for output in self._pipeline.outputs}
         return list(taken), [name for name in made if name in outputs or self._is_used(name, stages)]
 
-    def _run_linked(self, stages: list[Stage], given: Sequence[str] | None = None) -> None:
+    def _run_linked(self, stages: list[Stage], given: Sequence[str] | None = None, *, may_keep: bool = True) -> None:
         taken, needed = self._ends(stages)
-        given = needed if given is None else given
-        program, args = jit(link(stages, taken, [(name, False) for name in given])), list(map(self._value, taken))
+        given, first = needed if given is None else given, stages[0]
+        program = jit(link(stages, taken, [(name, False) for name in given]), resident=first.spreads and may_keep)
         with self._pipeline.in_users_terms():
-            self._values.update(zip(given, program(*args), strict=True))
+            if first.spreads and first.target is None and not self._compiles(program, taken):
+                # A library expects NumPy's own arrays.
+                self._values.update({name: _fetched(self._values[name], spread_too=True) for name in taken})
+            results = program(*map(self._value, taken))
+        self._values.update(zip(given, _fetched(results, spread_too=False) if first.spreads else results, strict=True))
+
+    def _compiles(self, program: Any, taken: list[str]) -> bool:
+        try:
+            return jit_disabled() or bool(program._prepare(tuple(map(self._value, taken)), {}, self._runtime._remap))
+        except LeftToPython:
+            return False
 
     def _run_last(self, stages: list[Stage], drafts: list[Draft], *, is_only: bool) -> None:
         pipeline = self._pipeline
         outputs, program, taken = pipeline.outputs, pipeline.compiled, list(pipeline.inputs)
         if not is_only:
             taken, given = self._ends(stages)
-            outputs = [output for output in outputs if output.name in given or output.device]
+            outputs = [output for output in outputs if output.name in given or (output.device and not output.is_spread)]
             taken += [output.name for output in outputs if output.name not in (*given, *taken)]
             program = jit(link(stages, taken, [(output.name, bool(output.device)) for output in outputs]))
         writes = {draft.output.name: draft.write for draft in drafts}
-        writers = {at: (each.device, writes[each.name]) for at, each in enumerate(outputs) if each.device}
+        writers = {
+            at: (each.device, writes[each.name])
+            for at, each in enumerate(outputs)
+            if each.device and not each.is_spread
+        }
         if stages or outputs:
             args = tuple(map(self._value, taken))
             with pipeline.in_users_terms():
@@ -113,7 +138,7 @@ class Run:
             show_remark(f"Skipping {stage.name}: nothing that it uses has changed")
             self._values.update(zip(stage.returns, results, strict=True))
             return
-        self._run_linked([stage], stage.returns)
+        self._run_linked([stage], stage.returns, may_keep=False)
         if cache.key(args) != key:  # Skipping it would lose those writes.
             cache.remark("it changes an argument, a global variable or a file under `depends`")
         else:
@@ -170,3 +195,16 @@ class Run:
         if count := sum(map(len, self._written.values())):
             error.add_note(f"The files of the items that finished are written: {count:,} in all.")
         return error
+
+
+def _fetched(value: Any, *, spread_too: bool) -> Any:
+    """With NumPy arrays for the resident ones. Lists and dicts are changed in place, as others may hold them too."""
+    if isinstance(value, DeviceArray) and (spread_too or value._split is None):
+        return np.array(value)
+    if type(value) in (list, dict):
+        for key in list(value) if type(value) is dict else range(len(value)):
+            value[key] = _fetched(value[key], spread_too=spread_too)
+    elif isinstance(value, tuple) and not isinstance(value, Items):
+        items = [_fetched(item, spread_too=spread_too) for item in value]
+        return tuple.__new__(type(value), items) if any(map(operator.is_not, items, value)) else value
+    return value

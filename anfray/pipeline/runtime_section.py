@@ -15,6 +15,7 @@ from anfray.pipeline.data.outputs import check_folder
 from anfray.pipeline.document import Document
 from anfray.pipeline.files import resolve
 from anfray.pipeline.model import RuntimeSection
+from anfray.runtime.calls.transport import Member
 from anfray.runtime.specs import read_devices, read_remap, remapped
 
 
@@ -55,10 +56,13 @@ class RuntimeArguments:
                 Runtime(**{key: options[key]})  # It checks its arguments, and starts nothing.
         return options
 
-    def device(self, name: str) -> Target:
-        """The device that does the work placed on `name`. The runtime must have it."""
-        self.check_listed(target := remapped(parse_target(name), self._remap))
-        return target
+    def devices(self, name: str) -> tuple[Target, ...]:
+        """Those that do the work placed on `name`. The runtime must have them."""
+        target = remapped(parse_target(name, may_be_every=True), self._remap)
+        if target.is_every and (listed := sorted(each for each in self._devices or () if each.kind == target.kind)):
+            return tuple(listed)
+        self.check_listed(target := Target(target.kind) if target.is_every else target)
+        return (target,)
 
     def check_listed(self, target: Target) -> None:
         if self._devices is not None and target not in self._devices:
@@ -66,9 +70,12 @@ class RuntimeArguments:
             stand_in = "" if target.traits.is_host else f", or `remap: {{{target.kind}: CPU}}`"
             raise Refusal(problem, f"adding it to `devices`{stand_in}.")
 
-    def for_planning(self) -> Runtime:
-        """One that compiles as the real one will, but needs no Ray and no device."""
-        return Runtime(ray=None, remap=self._section.remap)
+    @contextmanager
+    def for_planning(self) -> Iterator[None]:
+        """A runtime that compiles as the real one will, but needs no Ray and opens no device."""
+        with Runtime(ray=None, remap=self._section.remap) as runtime:
+            runtime._usable().transport.members |= {each: Member(str(each), "", 0) for each in self._devices or ()}
+            yield
 
     @contextmanager
     def open(self) -> Iterator[Runtime]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from anfray.api.errors import Refusal
 from anfray.pipeline.document import Document
 from anfray.pipeline.functions import check_arguments, check_results, find_function
-from anfray.pipeline.model import PipelineModel, StageSection
+from anfray.pipeline.model import InputFile, PipelineModel, StageSection, is_every
 from anfray.pipeline.problems import PipelineError, Place, suggest
 
 
@@ -28,10 +28,11 @@ class Stage:
     each: tuple[str, ...] = ()
     cache: bool = False
     depends: tuple[str, ...] = ()  # As written, since an earlier stage may make them.
+    spreads: bool = False  # Its arguments or its results may lie on several devices.
 
     @property
     def stands_alone(self) -> bool:
-        return bool(self.each or self.cache)
+        return bool(self.each or self.cache or self.spreads)
 
     @property
     def uses(self) -> tuple[str, ...]:
@@ -49,7 +50,14 @@ def ordered_stages(model: PipelineModel, document: Document, folder: Path) -> li
                 check_known(name, model)
             needs[index] |= {producers[name]} if name in producers else set()
     order = _sorted(needs, model, document)
-    return [_stage(model.stages[index], index, document, folder) for index in order]
+    inputs = model.inputs.items()
+    spread = {name for name, each in inputs if isinstance(each, InputFile) and each.file and is_every(each.device)}
+    stages = []
+    for stage in (_stage(model.stages[index], index, document, folder) for index in order):
+        spreads = not stage.each and (is_every(stage.target) or not spread.isdisjoint(stage.uses))
+        spread.update(stage.returns if spreads else ())
+        stages.append(replace(stage, spreads=spreads))
+    return stages
 
 
 def check_known(name: str, model: PipelineModel) -> None:

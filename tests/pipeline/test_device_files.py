@@ -9,12 +9,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from prerequisites import need_module
 from safetensors.numpy import save_file
 
 import anfray as af
+from anfray.pipeline.data.formats import write_value
+from anfray.pipeline.data.inputs import read_input
 from anfray.pipeline.data.outputs import OutputError
 from anfray.pipeline.pipeline import Pipeline
 from anfray.pipeline.problems import PipelineError
+from anfray.runtime.events import Moved
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 CODE = """\
@@ -34,6 +38,10 @@ def apply(layer):
 
 def same(x):
     return x, x
+
+def in_python(x):
+    open('x.csv').close()
+    return x, type(x).__name__
 
 def unwritable(x):
     return x + 1, 1j
@@ -169,3 +177,28 @@ def test_table_on_a_device_has_its_keys_and_one_remark(load, runtime, capsys, mo
     pipeline.run(runtime)
     np.testing.assert_array_equal(np.load("out/y.npy"), [[np.nan, 2], [4, 6]])
     assert capsys.readouterr().err.count("t.csv:4: this empty row is left out") == 1
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".h5", ".zarr"])
+def test_each_device_reads_and_writes_its_own_rows(runtime, load, suffix):
+    need_module({".npy": "numpy", ".h5": "h5py", ".zarr": "zarr"}[suffix])
+    x, member = np.arange(1001 * 500.0).reshape(1001, 500), "y" if suffix == ".h5" else None
+    write_value(Path(f"x{suffix}"), x, suffix, "y")
+    every = [f"{key}=CPU:*" for key in ("x.device", "stages.only.target", "outputs.y.device")]
+    pipeline = load("double", f"x=x{suffix}", f"x.key={member or 'null'}", f"outputs.y=out/y{suffix}", *every)
+    moved = []
+    runtime._subscribe(lambda event: isinstance(event, Moved) and "host" in event[:2] and moved.append(event.size))
+    assert pipeline.run(runtime) == {"y": None, "z": 2 * x.sum()}
+    assert pipeline.inputs["x"].devices == ["CPU:0", "CPU:1"] and sum(moved) < 1000
+    np.testing.assert_array_equal(read_input(Path(f"out/y{suffix}"), member=member), 2 * x, strict=True)
+
+
+@pytest.mark.with_python
+def test_python_is_given_a_spread_table_whole(runtime, load):
+    Path("x.csv").write_text("id,a,b\nP,1,2\nQ,3,4\nR,5,6\n")
+    settings = "x=x.csv", "x.columns=[b, a]", "x.device=CPU:*", "stages.only.target=null", "outputs.y.device=CPU:*"
+    pipeline = load("in_python", *settings)
+    assert pipeline.check() and pipeline.run(runtime)["z"] == "ndarray"
+    assert np.load("out/y.npy").tolist() == [[2, 1], [4, 3], [6, 5]]
+    with pytest.raises(PipelineError, match="cannot share the writing"):
+        load("same", *settings, "outputs.y=y.csv")

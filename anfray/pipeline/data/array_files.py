@@ -39,6 +39,11 @@ class Header(NamedTuple):
     dtype: np.dtype[Any]
     by_columns: bool = False
 
+    @property
+    def order(self) -> tuple[int, ...]:
+        """Its axes, from the slowest in memory to the fastest."""
+        return tuple(range(len(self.shape)))[:: -1 if self.by_columns else 1]
+
 
 class _Entry(NamedTuple):
     """One of a file's arrays, while the file is open. The only one of a .npy, or of a bare Zarr array, is named ""."""

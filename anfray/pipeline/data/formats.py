@@ -33,7 +33,7 @@ def write_value(path: Path, value: Any, suffix: str, name: str) -> None:
         store = zarr.storage.LocalStore(path)
         if isinstance(value, dict):
             zarr.create_group(store, overwrite=True)
-        for key, array in _named_arrays(value) if isinstance(value, dict) else [("", _array(value))]:
+        for key, array in _named_arrays(value) if isinstance(value, dict) else [("", as_array(value))]:
             zarr.create_array(store, name=key, shape=array.shape, dtype=array.dtype, overwrite=True)[...] = array
     else:
         with path.open("wb") as stream:
@@ -44,12 +44,12 @@ def _named_arrays(value: dict[Any, Any]) -> Iterator[tuple[str, NDArray[Any]]]:
     for key, item in value.items():
         if {"", ".", ".."}.intersection(str(key).replace("\\", "/").split("/")):
             raise Refusal(f"{brief(str(key))!r} cannot name an array there", "another key.")
-        yield str(key), _array(item)
+        yield str(key), as_array(item)
 
 
 def _write(stream: IO[bytes], value: Any, suffix: str) -> None:
     if suffix == ".npy":
-        np.save(stream, _array(value), allow_pickle=False)
+        np.save(stream, as_array(value), allow_pickle=False)
     elif suffix == ".json":
         stream.write(json.dumps(value, default=_plain, ensure_ascii=False).encode() + b"\n")
     elif suffix == parquet.SUFFIX:
@@ -70,7 +70,7 @@ def _write(stream: IO[bytes], value: Any, suffix: str) -> None:
         from safetensors.numpy import save
 
         try:
-            stream.write(save({str(key): np.asarray(_array(item), order="C") for key, item in value.items()}))
+            stream.write(save({str(key): np.asarray(as_array(item), order="C") for key, item in value.items()}))
         except SafetensorError as error:
             raise Refusal(str(error), "a name that ends in .npz.") from None
 
@@ -104,13 +104,13 @@ def _columns(value: Any) -> dict[str, NDArray[Any]]:
 
 
 def _table(value: Any) -> NDArray[Any]:
-    table = _array(value)
+    table = as_array(value)
     if table.ndim > 2 or table.dtype.kind == "c":
         raise Refusal("a table holds real numbers on at most two axes", "a name that ends in .npy.")
     return table if table.ndim == 2 else table.reshape(-1, 1)
 
 
-def _array(value: Any) -> NDArray[Any]:
+def as_array(value: Any) -> NDArray[Any]:
     try:
         array = np.asarray(value)
     except ValueError:

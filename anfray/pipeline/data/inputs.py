@@ -100,7 +100,8 @@ def read_input(
     else:
         arrays, rows = read_arrays(path, suffix, member, rows), None
         value = arrays.get(member or "", arrays)
-    value = value if rows is None else value[rows].copy()
+    if rows is not None and isinstance(value, np.ndarray):
+        value = value[rows].copy()
     return value if dtype is None else _each_number(value, lambda number: _converted(number, np.dtype(dtype)))
 
 

@@ -8,6 +8,7 @@ import shutil
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,14 +16,18 @@ import numpy as np
 
 from anfray.api.errors import DeviceError, Refusal
 from anfray.api.resident import Resident
+from anfray.pipeline.data.array_files import Header
 from anfray.pipeline.data.extras import check_installed
-from anfray.pipeline.data.formats import write_value
+from anfray.pipeline.data.formats import as_array, write_value
 from anfray.pipeline.data.inputs import suffix_of
 from anfray.pipeline.data.on_devices import ask
+from anfray.pipeline.data.spread_files import make_room, write_part
 from anfray.pipeline.files import is_store
 from anfray.pipeline.items import Template
+from anfray.pipeline.model import is_every
 from anfray.pipeline.problems import Place, RunError, brief
 from anfray.runtime import Runtime
+from anfray.runtime.spread_arrays import SpreadHolding
 
 CHECK_THE_DISK = "checking the disk's space and the folder's permissions."
 
@@ -37,6 +42,10 @@ class Output(NamedTuple):
     place: Place
     device: str | None = None  # The one whose own process writes it.
     template: Template | None = None  # If it has a file for each item. Its value is then the list of those.
+
+    @property
+    def is_spread(self) -> bool:
+        return is_every(self.device)
 
     def summary(self, value: Any) -> str:
         if self.template is not None:
@@ -93,14 +102,42 @@ class Draft:
             check_writable(self._path)
 
     def write(self, value: Any) -> None:
+        self._begin(lambda draft: write_value(draft, value, suffix_of(self._path), self.output.name))
+
+    def _begin(self, write: Callable[[Path], None]) -> None:
         draft, final = self._paths()
         with _blaming(self.output):
             final.parent.mkdir(parents=True, exist_ok=True)
             draft.mkdir(exist_ok=True) if is_store(self._path) else draft.touch()
             if final.exists():
                 draft.chmod(final.stat().st_mode | stat.S_IRUSR | stat.S_IWUSR)  # No more readable than the old one.
-            write_value(draft, value, suffix_of(self._path), self.output.name)
+            write(draft)
             _sync(draft)
+
+    def write_spread(self, value: Any, runtime: Runtime) -> None:
+        """This one runs in the caller. An array that is not spread is written whole, by the first device."""
+        transport, devices = runtime._usable().transport, runtime._named(str(self.output.device))
+        holding = getattr(value, "_holding", None)
+        if not isinstance(holding, SpreadHolding) or holding.split is None:
+            if holding is None or holding.keeper is not transport:
+                with _blaming(self.output):
+                    holding = transport.hold(as_array(value), devices[0])
+            transport.write_from(holding, self.write)
+            return
+        header, suffix = Header(value.shape, value.dtype), suffix_of(self._path)
+        room = partial(make_room, suffix=suffix, name=self.output.name, header=header)
+        ask(runtime, str(devices[0]), partial(self._begin, room))
+        for rank, shard in enumerate(holding.shards):
+            transport.write_from(shard, partial(self._write_part, holding.split.rows_of(rank)))
+
+    def _write_part(self, where: tuple[slice, ...], part: Any) -> None:
+        draft, _ = self._paths()
+        with _blaming(self.output):
+            if not draft.exists():
+                raise Refusal("the devices do not all see its folder", "a folder that their nodes share.")
+            if part.size:
+                write_part(draft, suffix_of(self._path), self.output.name, where, part)
+                _sync(draft)
 
     def commit(self) -> None:
         with _blaming(self.output):

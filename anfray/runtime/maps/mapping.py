@@ -65,9 +65,9 @@ class Maps:
             devices = f"{asked.kind}:*"
         targets = []
         for name in [devices] if isinstance(devices, str) else devices:
-            is_all = isinstance(name, str) and name.endswith(":*")
-            target = remapped(parse_target(name[:-2] if is_all else name), transport.setup.remap)
-            targets += [each for each in transport.members if is_all and each.kind == target.kind] or [target]
+            target = remapped(parse_target(name, may_be_every=True), transport.setup.remap)
+            of_kind = sorted(each for each in transport.members if each.kind == target.kind) or [Target(target.kind)]
+            targets += of_kind if target.is_every else [target]
         if not targets:
             raise ValueError("devices is empty: leave it out to use them all")
         return [transport.spec(target, None).target for target in dict.fromkeys(targets)]
