@@ -58,6 +58,7 @@ class Metrics:
 
         self._paces = Paces()
         self._programs: set[str] = set()
+        self._counted_names: set[str] = set()
         self._devices: set[str] = set()
         self._lock = threading.Lock()
         self._restarts.labels("coordinator")
@@ -69,11 +70,15 @@ class Metrics:
 
     def collect(self) -> Iterator[Metric]:
         """Without the `_created` twin of each counter, which the library can only turn off for the whole process."""
-        for pace in self._paces.all():
-            program, unit, done, total, _ = pace.latest
-            for gauge, value in (self._done, done), (self._planned, total), (self._left, pace.seconds_left):
-                gauge.labels(program, unit).set(math.nan if value is None else value)
-        for family in self._registry.collect():
+        with self._lock:  # Or one scrape could clear what another has just set.
+            for gauge in self._done, self._planned, self._left:
+                gauge.clear()
+            for pace in self._paces.all():
+                program, unit, done, total, _ = pace.latest
+                for gauge, value in (self._done, done), (self._planned, total), (self._left, pace.seconds_left):
+                    gauge.labels(program, unit).set(math.nan if value is None else value)
+            families = list(self._registry.collect())
+        for family in families:
             family.samples = [sample for sample in family.samples if not sample.name.endswith("_created")]
             yield family
 
@@ -111,7 +116,7 @@ class Metrics:
             case events.Restarted():
                 self._restarts.labels(event.member).inc()
             case events.Counted():
-                self._paces.note(event._replace(program=self._program(event.program)))
+                self._paces.note(event._replace(program=self._counted(event.program)))
             case events.Recovered():
                 self._recoveries.inc()
             case events.Checkpointed():
@@ -130,6 +135,12 @@ class Metrics:
             for counter in (self._externals, self._busy, self._restarts):
                 counter.labels(name)
         return name
+
+    def _counted(self, name: str) -> str:
+        with self._lock:
+            if len(self._counted_names) < MAX_PROGRAMS:
+                self._counted_names.add(name)
+        return name if name in self._counted_names else OTHER_PROGRAMS
 
     def _program(self, name: str) -> str:
         if name in self._programs:

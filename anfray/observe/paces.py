@@ -5,7 +5,9 @@ from __future__ import annotations
 import time
 from typing import NamedTuple
 
-from anfray.runtime.events import Counted
+from anfray.runtime.events import REPORT_SECONDS, Counted
+
+_SILENT_SECONDS = 5 * REPORT_SECONDS  # A loop that has not been seen for so long has ended.
 
 
 class Pace(NamedTuple):
@@ -13,6 +15,11 @@ class Pace(NamedTuple):
     at: float
     # The count and the time at which it was first seen under way. What came before may be compiling, or resumed work.
     start: tuple[int, float] | None
+
+    @property
+    def is_under_way(self) -> bool:
+        is_silent = self.latest.unit == "iterations" and time.monotonic() - self.at > _SILENT_SECONDS
+        return not (self.latest.is_over or is_silent)
 
     @property
     def seconds_left(self) -> float | None:
@@ -31,8 +38,11 @@ class Paces:
 
     def note(self, event: Counted) -> None:
         now, before = time.monotonic(), self._paces.get((event.program, event.unit))
-        start = before.start if before and not before.latest.is_over and before.latest.done <= event.done else None
-        self._paces[event.program, event.unit] = Pace(event, now, start or ((event.done, now) if event.done else None))
+        start = before.start if before and before.is_under_way and before.latest.total == event.total else None
+        if start is None or event.done < start[0]:
+            start = (event.done, now) if event.done else None
+        self._paces[event.program, event.unit] = Pace(event, now, start)
 
     def all(self) -> list[Pace]:
-        return list(self._paces.values())
+        """Without the loops that have ended."""
+        return [pace for pace in list(self._paces.values()) if pace.is_under_way or pace.latest.is_over]

@@ -117,7 +117,7 @@ class Counted(NamedTuple):
     """How far a map or a long loop has got, toward a total that may not be known."""
 
     program: str
-    unit: str  # "items" or "iterations".
+    unit: str  # "items" or "iterations". A loop is only sampled while it runs, so nothing tells of its end.
     done: int
     total: int | None
     is_over: bool = False

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from anfray.backends.loop_counts import THREAD, LoopCount
 from anfray.vm.machine import Run
 
 
@@ -18,12 +19,16 @@ class DeviceTally:
         self._lock = threading.Lock()
         self.running = 0
         self._externals = 0
+        self._counts: list[LoopCount] = []  # Of the threads that are running Externals.
         self._busy = self._since = 0.0
         self._spans: list[tuple[Any, float, float]] = []
 
-    def begin(self) -> float:
+    def begin(self, *, counts_loops: bool = True) -> float:
         now = time.perf_counter()
         with self._lock:
+            if counts_loops:
+                self._counts.append(count := THREAD.count)
+                count.names = ()
             self._externals += 1
             self.running += 1
             if self.running == 1:
@@ -35,11 +40,18 @@ class DeviceTally:
         now = time.perf_counter()
         with self._lock:
             self.running -= 1
+            if (count := THREAD.count) in self._counts:
+                self._counts.remove(count)
             if not self.running:
                 self._busy += max(now - self._since, 0)
             if span_of is not None:
                 ended = time.time()
                 self._spans.append((span_of, ended - (now - began), ended))
+
+    def loops(self) -> list[tuple[str, int, int]]:
+        """Those under way now: each one's name, its iterations so far, and all of them."""
+        with self._lock:
+            return list(filter(None, map(LoopCount.read, self._counts)))
 
     def take(self) -> tuple[int, float, list[tuple[Any, float, float]]]:
         """Since it was last taken: the Externals begun, the seconds busy, and the spans."""

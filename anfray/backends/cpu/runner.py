@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 import numpy as np
 
 from anfray.api.errors import Fault
-from anfray.backends import cache
+from anfray.backends import cache, loop_counts
 from anfray.backends.cpu import big_ints, constants, has_routine, host, linker
 from anfray.backends.cpu.failures import CANCELLED, FIRST_SITE
 from anfray.backends.cpu.signature import Signature, slot_bytes
@@ -43,6 +43,7 @@ class _Interface(NamedTuple):
     failure: _Types
     callbacks: list[tuple[Step | int, _Types, _Types]]  # A step of the unit is its number there, rather than a copy.
     constants: list[Any]
+    loops: list[str]
     sites: bytes  # Pickled by itself, as reading it imports the lowering.
     marks: list[Mark]  # Empty unless the unit is profiled.
 
@@ -83,13 +84,15 @@ def _compile(source: loop_ir.Module, statements: Sequence[Statement]) -> tuple[l
     callbacks = [(numbers.get(step, step), args, results) for step, args, results in rendering.callbacks.in_python]
     used = constants.for_storing([value for _, value in rendering.callbacks.constants.values()], statements)
     failure, sites = (ScalarType(INT.dtype),) * (1 + MAX_DETAILS), pickle.dumps(rendering.sites)
-    interface = _Interface(types(source.inputs), types(source.outputs), failure, callbacks, used, sites, marks)
+    interface = _Interface(
+        types(source.inputs), types(source.outputs), failure, callbacks, used, rendering.loops, sites, marks
+    )
     return engine.build(rendering.module), interface
 
 
 def _new_runner(code: linker.LoadedCode, interface: _Interface, statements: Sequence[Any], threads: int) -> Runner:
     callbacks: list[tuple[_Callback, _Types, _Types]] = [
-        (_limits, (), (INT,) * 6),
+        (functools.partial(_limits, interface.loops), (), (INT,) * 7),
         (_rest, (), ()),
         (lambda context, args: (big_ints.address(),), (), (INT,)),
         (functools.partial(_fail, interface.sites), interface.failure, ()),
@@ -117,11 +120,21 @@ def _new_runner(code: linker.LoadedCode, interface: _Interface, statements: Sequ
     return runner
 
 
-def _limits(context: Context, args: tuple[()]) -> tuple[int, ...]:
+def _limits(loops: Sequence[str], context: Context, args: tuple[()]) -> tuple[int, ...]:
+    count = loop_counts.THREAD.count
+    count.words[0], count.names = 0, loops
     handles_signals = threading.get_ident() == threading.main_thread().ident
     is_crowded = 0 if context.sharing is None else ctypes.addressof(context.sharing.is_crowded)
     cancelled, endpoint = ctypes.addressof(context.cancelled), context.endpoint.address if context.endpoint else 0
-    return cancelled, int(handles_signals), context.depth_limit, stack_floor(), is_crowded, endpoint
+    return (
+        cancelled,
+        int(handles_signals),
+        context.depth_limit,
+        stack_floor(),
+        is_crowded,
+        endpoint,
+        ctypes.addressof(count.words),
+    )
 
 
 def _rest(context: Context, args: tuple[()]) -> tuple[()]:

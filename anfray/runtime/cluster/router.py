@@ -13,7 +13,7 @@ from anfray.api.errors import DeviceError
 from anfray.backends.timings import LEDGER
 from anfray.runtime.cluster.actors import Actor, Actors
 from anfray.runtime.cluster.network.protocol import Drop, Fetch, Hold, LeaveMesh, LinkLost, Report, Trouble, Unload
-from anfray.runtime.events import DeviceLoad, DeviceTotals, Interpreted, Listener, Moved, Ran, Span
+from anfray.runtime.events import Counted, DeviceLoad, DeviceTotals, Interpreted, Listener, Moved, Ran, Span
 from anfray.vm.program import Program
 
 Inbox: TypeAlias = deque[tuple[int, Any]]  # Peers and their messages.
@@ -56,7 +56,10 @@ class Router:
         if report.totals:
             emit(DeviceTotals(actor.name, actor.peer, report.totals))
         if report.load:
-            emit(DeviceLoad(actor.name, *report.load))
+            queued, memory, loops = report.load
+            emit(DeviceLoad(actor.name, queued, memory))
+            for name, done, total in loops:
+                emit(Counted(name, "iterations", done, total))
 
     def open_inbox(self) -> tuple[int, Inbox]:
         """For a call or a request. It needs the connections' lock."""

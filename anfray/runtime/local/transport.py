@@ -20,7 +20,7 @@ from anfray.runtime.arrays import Holding, owned
 from anfray.runtime.calls.transit import is_cupy
 from anfray.runtime.calls.transport import Line, Member, Order, Setup, Transport, targets_of
 from anfray.runtime.device_files import Reader, Writer
-from anfray.runtime.events import REPORT_SECONDS, DeviceLoad, DeviceTotals, Interpreted, Loaded, Ran, Span
+from anfray.runtime.events import REPORT_SECONDS, Counted, DeviceLoad, DeviceTotals, Interpreted, Loaded, Ran, Span
 from anfray.runtime.invocation import Invocation
 from anfray.runtime.layout import Array, Window, dense_copy, window_of
 from anfray.runtime.local.lent_meshes import LentMeshes
@@ -183,6 +183,8 @@ class LocalTransport(Transport):
             self.report()
             for target, device in {target: device for (_, target), device in list(self._devices.items())}.items():
                 self.emit(DeviceLoad(str(target), self._tallies[target].running, device.memory_in_use()))
+                for name, done, total in self._tallies[target].loops():
+                    self.emit(Counted(name, "iterations", done, total))
 
     def hold(self, array: Array, target: Target, *, may_keep: bool = False) -> Holding:
         memory = self._memory(target)

@@ -51,7 +51,7 @@ class _LocalLane(Lane):
 
     def run(self, rows: Sequence[tuple[Any, ...]], cancellation: Cancellation) -> Batch:
         tally = self._transport._tallies[self.target]
-        began = tally.begin()
+        began = tally.begin(counts_loops=False)
         try:
             return Batch(self._station.run(rows, cancellation), self._station.runtime.take_loaded())
         finally:

@@ -16,6 +16,7 @@ from anfray.api.errors import Location
 from anfray.backends.cpu import routines, support
 from anfray.backends.cpu.codegen import scalars
 from anfray.backends.cpu.codegen.callbacks import Callbacks
+from anfray.backends.cpu.codegen.counting_loops import bounds_of, tell
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue, Operand, StackSlot
 from anfray.backends.cpu.codegen.kernel import RenderedKernel, render_kernel
 from anfray.backends.cpu.codegen.lanes import LaneWriter
@@ -50,6 +51,7 @@ class Rendering:
     callbacks: Callbacks
     module: LlvmModule = field(default_factory=LlvmModule)
     sites: list[Site] = field(default_factory=list)  # By status, from FIRST_SITE.
+    loops: list[str] = field(default_factory=list)  # The names of those that tell their progress.
     rare_parts: dict[loop_ir.Value, loop_ir.Value] = field(default_factory=dict)
     marks: Marks | None = None  # If the unit is profiled.
     has_crews: bool = False  # Whether any loop's trips may be shared among threads.
@@ -155,6 +157,8 @@ class _FunctionWriter:
         self.work = 0  # Rough cycles of the statements so far, not counting those that spend fuel themselves.
         self.fuel: StackSlot | None = None  # The state's fuel, while a loop of scalar work keeps it in a register.
         self.may_poll = True
+        self.is_outermost = False  # Whether no loop or recursion lies around this function.
+        self.progress: tuple[LlvmValue, ...] = ()  # What to tell of the outermost loop at a poll.
         self.areas: dict[int, LlvmValue] = {}
         self.starts_over: dict[loop_ir.Exact, str] = {}  # Where the trip is begun again, if one of these is needed.
         # If the function is a loop that threads may share: that, the work at which it leaves off, and its counter then.
@@ -167,7 +171,7 @@ class _FunctionWriter:
         self.is_brief = False  # While the plain copy of such a loop is written.
 
     def write_main(self, source: loop_ir.Module) -> None:
-        slots = self.f.args[1]
+        slots, self.is_outermost = self.f.args[1], True
         self._receive(source.inputs, slots)
         if self.rendering.marks is not None:
             self.marks = self._get(values_of(source.inputs[-1])[0]).to(PTR)
@@ -307,6 +311,8 @@ class _FunctionWriter:
             return
         with f.when((State.fuel.get(self.state) if self.fuel is None else self.fuel.get()) < 0, likely=False):
             self.pass_on(call(f, "anfray.poll", I32, self.state))
+            if self.progress:
+                tell(self.state, *self.progress)
             if self.fuel is not None:
                 self.fuel.set(State.fuel.get(self.state))
 
@@ -340,6 +346,7 @@ class _FunctionWriter:
     def _piece(self, statements: list[loop_ir.Statement]) -> None:
         inner = _FunctionWriter(self.rendering, self.frame.open_piece(), self.sizes, self.frame)
         inner.depth, inner.may_poll = inner.f.args[2], self.may_poll
+        inner.is_outermost = self.is_outermost and not self.loops
         for statement in statements:
             inner._statement(statement)
         self.work += inner.work
@@ -444,6 +451,8 @@ class _FunctionWriter:
         self._arrive(head, loop.parameters)
         self._trips(loop, head, end)
         self._arrive(end, loop.results)
+        if self.is_outermost and not self.loops and self.rendering.loops:
+            tell(self.state, self.f.const(I64, 0))
         if in_register and self.fuel is not None:
             State.fuel.set(self.state, self.fuel.get())
             self.fuel = None
@@ -452,8 +461,25 @@ class _FunctionWriter:
         if loop.sharing is not None:
             self._leave_off(loop, self.values[loop.parameters[0]], end.label)
         self.loops.append(head)
-        self._block(loop.body, end)
+        with self._telling_progress(loop):
+            self._block(loop.body, end)
         self.loops.pop()
+
+    @contextmanager
+    def _telling_progress(self, loop: loop_ir.Loop) -> Iterator[None]:
+        """A loop of scalar work tells it only when it polls, so that its trips cost what they did."""
+        if not self.is_outermost or len(self.loops) > 1 or (bounds := bounds_of(loop)) is None:
+            yield
+            return
+        self.rendering.loops.append(f"{loop.location.function}, line {loop.location.line}")
+        counts = (self._get(each) - bounds.start for each in (bounds.counter, bounds.stop))
+        progress = self.f.const(I64, len(self.rendering.loops)), *counts
+        if self.fuel is None:
+            tell(self.state, *progress)
+        else:
+            self.progress = progress
+        yield
+        self.progress = ()
 
     def _call(self, statement: loop_ir.Call) -> None:
         if statement.function is self.function and self.inlines:

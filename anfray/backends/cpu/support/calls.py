@@ -90,6 +90,7 @@ def _run(
         field.set(state, 0)
     State.context.set(state, context)
     State.marks.set(state, state + State.UNWATCHED)
+    State.loop_count.set(state, state + State.UNREAD)
     State.constants.set(state, CallPlan.constants.get(plan))
     size = CallPlan.slot_bytes.get(plan) + count * Owner.BYTES
     frame, block = f.variable(PTR, f.stack_of_size(f.intrinsic("smin", size, _LARGEST_ON_STACK))), f.variable(PTR, 0)

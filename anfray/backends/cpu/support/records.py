@@ -90,7 +90,7 @@ class State:
     stack_floor = Field(88)
     is_crowded = Field(96, PTR)  # Null if the call shares its device with no other.
     endpoint = Field(104, PTR)  # Null unless the call is a member of a team.
-    spare_owners = Field(112, PTR)  # A list of those that have held a Python object, for the next ones.
+    loop_count = Field(112, PTR)  # The words of a LoopCount. Until LIMITS has run, those at UNREAD.
     gil_dropped_at = Field(120)  # By a poll.
     keeps_gil_until = Field(128)
     deferred = Field(136, PTR)  # The Deferred records, up to one whose size is 0.
@@ -103,10 +103,12 @@ class State:
     slots = Field(184, PTR)  # Those of the inputs and outputs.
     slot_bytes = Field(192)
     constants = Field(200, PTR)  # The addresses of the Python objects that the code uses.
-    EXACT = 208  # The two results of the last `ints.exactly`.
+    spare_owners = Field(208, PTR)  # A list of those that have held a Python object, for the next ones.
+    UNREAD = 216
+    EXACT = 240  # The two results of the last `ints.exactly`.
     # The arguments of the FAIL callback.
-    status = Field(224)
-    DETAILS = 232
+    status = Field(256)
+    DETAILS = 264
     # For loops whose trips are shared: see `trips.py`.
     burnt = Field(DETAILS + MAX_DETAILS * WORD)  # The work done up to the last poll.
     pooled = Field(burnt.offset + 8)  # The work of kernels that keep the threads busy by themselves.

@@ -132,7 +132,7 @@ class Report(NamedTuple):
     work: Sequence[Any] = (0, 0.0, ())  # As `DeviceTally.take` gives it.
     sent: Sequence[Any] = ()  # Peers, each with its transfers and their bytes.
     totals: Boxed = None
-    load: Sequence[int] = ()  # The externals queued and the bytes in use. Only a Ping asks for them.
+    load: Sequence[Any] = ()  # The externals queued, the bytes in use and the loops under way. Only a Ping asks.
     exchanged: Sequence[Any] = ()  # Like `sent`, for native exchanges.
     timings: Boxed = None  # Of profiled segments, as `Ledger.take` gives them.
 

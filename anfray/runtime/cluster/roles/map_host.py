@@ -98,7 +98,7 @@ class MapHost:
             taken, remarks[:] = remarks[:], []
             return taken
 
-        began, LISTENER.hear = self._tally.begin(), remarks.append
+        began, LISTENER.hear = self._tally.begin(counts_loops=False), remarks.append
         try:
             with np.errstate(**error_state):
                 outcomes = station.run(pickle.loads(rows), cancellation, said)

@@ -132,7 +132,8 @@ class Worker(Peer):
             return Report()
         sent = list(self._sent.items())
         self._sent.clear()
-        load = (sum(len(call.unfinished) for call in self._calls.values()), device.memory_in_use()) if full else ()
+        queued = (len(call.unfinished) for call in self._calls.values())
+        load = (sum(queued), device.memory_in_use(), self._tally.loops()) if full else ()
         endpoints = list(self._meshes.endpoints.values()) if self._meshes else []
         exchanged = [(peers[rank], counts) for end, peers in endpoints for rank, *counts in end.take_counts()]
         return Report(0, self._tally.take(), sent, device.stats(), load, exchanged, LEDGER.take() or None)
