@@ -63,6 +63,12 @@ def waves(a, b):
     return now, before
 
 
+def ping_pong(a, b):
+    for _ in range(19):
+        b[1:-1, 1:-1] = (a[2:, 1:-1] + a[:-2, 1:-1]) / 2
+        a, b = b, a
+
+
 def stretched(a, b):
     return (np.repeat(b[:, :1], a.shape[1], axis=1) * a).T.reshape(-1)
 
@@ -89,6 +95,7 @@ EXPECTED = {
     blended: lambda parts: parts["add_product"],
     filtered: lambda parts: parts["in order"],
     waves: lambda parts: parts["bands"],
+    ping_pong: lambda parts: parts["bands"],
     stretched: lambda parts: parts["Launch"] == 1,
 }
 

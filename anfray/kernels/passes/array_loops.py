@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from anfray.kernels import loop_ir
 from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.loop_ir import Block, Compute, Handle, Value
-from anfray.kernels.nests import Nest, all_blocks, defines
+from anfray.kernels.nests import Nest, all_blocks, defines, may_move
 from anfray.kernels.passes.counted_loops import CountedLoop, Irregular, Line
 
 _PLAIN = Compute | loop_ir.Load | loop_ir.Store | loop_ir.Check | loop_ir.Allocate | Nest
+_MOST_TURNS = 4
 
 
 class ArrayLoop(CountedLoop):
@@ -30,15 +31,37 @@ class ArrayLoop(CountedLoop):
             raise Irregular
         if any(self.changes(extent) for nest in self.nests for extent in nest.extents):
             raise Irregular
-        if any(isinstance(statement, Compute) and statement.op == "address" for statement in self.trip):
-            raise Irregular
-        for condition in conditions:
-            self.require(condition, True)
-        self.require_checks_to_pass()
         test = next(statement for statement in loop.body.statements if isinstance(statement, loop_ir.If))
         assert test.then.exit is not None
         self.next_values = dict(zip(loop.parameters, test.then.exit.values, strict=True))
         self.first_values = dict(zip(loop.parameters, loop.args, strict=True))
+        self.compares_addresses = any(isinstance(each, Compute) and each.op == "address" for each in self.trip)
+        for condition in conditions:
+            if self.compares_addresses:
+                self.guards += [self._with_pointers(condition, dict(pointers)) for pointers in self._turns()]
+            else:
+                self.require(condition, True)
+        self.require_checks_to_pass()
+
+    def _turns(self) -> list[dict[Value, Value]]:
+        """What the pointers among the parameters are on each trip, where they only change places."""
+        turns = [{each: first for each, first in self.first_values.items() if each.kind is Handle.POINTER}]
+        if any(self.next_values[each] not in turns[0] for each in turns[0]):
+            raise Irregular
+        while (turn := {each: turns[-1][self.next_values[each]] for each in turns[0]}) not in turns:
+            if len(turns) == _MOST_TURNS:
+                raise Irregular
+            turns.append(turn)
+        return turns
+
+    def _with_pointers(self, value: Value, known: dict[Value, Value]) -> Value:
+        """Computes a value of the trip ahead of the loop, if it depends only on what is known."""
+        if value not in known and self.changes(value):
+            definition = self._definitions[value]
+            if not isinstance(definition, Compute) or not may_move(definition):
+                raise Irregular
+            known[value] = recomputed(self.b, definition, [self._with_pointers(arg, known) for arg in definition.args])
+        return known.get(value, value)
 
     def changes(self, value: Value) -> bool:
         return self._changes(value)
@@ -102,6 +125,10 @@ def _is_elementwise(nest: Nest) -> bool:
     kinds = Compute | loop_ir.Read | loop_ir.Write | loop_ir.Position
     is_plain = all(isinstance(each, kinds) and not getattr(each, "combine", None) for each in nest.elements())
     return is_plain and len(nest.sweeps) == 1 and not nest.sweeps[0].after and not nest.in_order
+
+
+def recomputed(b: LoopBuilder, statement: Compute, args: Iterable[Value]) -> Value:
+    return b.compute(statement.op, *args, kind=None if statement.op == "offset" else statement.result.kind)
 
 
 def accesses_of(nest: Nest) -> list[loop_ir.Read | loop_ir.Write]:

@@ -18,7 +18,7 @@ from anfray.kernels.facts import INT64
 from anfray.kernels.loop_ir import Block, Compute, Handle, Value
 from anfray.kernels.nests import Nest, defines, substitute, uses
 from anfray.kernels.overlap import distance
-from anfray.kernels.passes.array_loops import ArrayLoop, accesses_of, kind_of, run_ahead
+from anfray.kernels.passes.array_loops import ArrayLoop, accesses_of, kind_of, recomputed, run_ahead
 from anfray.kernels.passes.counted_loops import Irregular
 from anfray.kernels.passes.loops import State, items
 
@@ -250,7 +250,7 @@ class _BandedLoop:
 
         for statement in self.loop.trip:
             if isinstance(statement, Compute):
-                values[statement.result] = b.compute(statement.op, *map(new, statement.args), kind=_kind(statement))
+                values[statement.result] = recomputed(b, statement, map(new, statement.args))
             elif isinstance(statement, loop_ir.Load):
                 values[statement.result] = b.value(statement.result.kind)
                 b.statements.append(loop_ir.Load(values[statement.result], new(statement.pointer)))
@@ -272,9 +272,13 @@ class _BandedLoop:
     def _nest(self, nest: Nest, outside: dict[Value, Value], rows: tuple[Value, Value] | None) -> None:
         """`rows` are how many it skips, and how many it does."""
         b, values, body = self.b, dict(outside), list[loop_ir.Element]()
+
+        def new(value: Value) -> Value:
+            return values.get(value, value)
+
         for element in nest.elements():
             values.update({result: b.value(result.kind) for result in defines(element)})
-            copy = substitute(element, lambda value: values.get(value, value))
+            copy = substitute(element, new)
             if rows and isinstance(copy, loop_ir.Read | loop_ir.Write):
                 copy.access.pointer = _moved(b, copy.access.pointer, b.mul(rows[0], copy.access.strides[0]))
             elif rows and isinstance(copy, loop_ir.Position) and copy.axis == 0:
@@ -285,8 +289,6 @@ class _BandedLoop:
         b.statements.append(Nest(extents, nest.location, [loop_ir.Sweep(body)]))
 
 
-def _kind(statement: Compute) -> Any:
-    return None if statement.op == "offset" else statement.result.kind
 
 
 def _moved(b: LoopBuilder, pointer: Value, size: Value) -> Value:

@@ -39,7 +39,7 @@ class _ColumnLoop:
         if any(len(nest.extents) != 1 for nest in loop.nests) or any(isinstance(s, loop_ir.Store) for s in loop.trip):
             raise Irregular
         (self.rows,) = loop.nests[0].extents
-        if b.one in (self.rows, loop.count):
+        if b.one in (self.rows, loop.count) or loop.compares_addresses:
             raise Irregular
         loop.guards += [b.eq(nest.extents[0], self.rows) for nest in loop.nests]
         made = {b.buffers[each.pointer]: each for each in loop.trip if isinstance(each, loop_ir.Allocate)}

@@ -214,6 +214,8 @@ class KernelSchedule:
             main = min(_MAX_LANES, lanes * (4 if len(elements) <= 6 else 2 if len(elements) <= 24 else 1))
             while self.length is not None and main > max(lanes, self.length // 2):
                 main //= 2
+        if self.tallies and not heavy:  # Finding a bin is one long chain, so several vectors do it side by side.
+            main = min(_MAX_LANES, lanes * 4)
         if not heavy and any(isinstance(element, loop_ir.Write) and element.combine for element in elements):
             # The next row loads what this one stores, which is slow after a masked store.
             while self.length is not None and lanes > self.length:
