@@ -175,3 +175,18 @@ def test_a_write_of_the_old_value_is_not_skipped_after_another_write():
     a, x = -np.ones(100), np.ones(100)
     af.jit(put_back, strict=True)(a, a, x)
     assert (a == -1).all()
+
+
+def within(z):
+    return abs(z) < 1.1, abs(z.conj()) <= 1.1, abs(-z)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_a_radius_that_is_only_compared_agrees_with_one_that_is_kept(dtype):
+    radii = 1.1 + (np.arange(999) % 5 - 2) * float(np.finfo(dtype).eps)
+    z = (radii * np.exp(1j * np.linspace(0, 6, 999))).astype(dtype)
+    z[:5] = np.nan, complex(np.inf, np.nan), 1e30, 1e-30, 0
+    under, at_most, radius = af.jit(within, strict=True)(z)
+    np.testing.assert_array_equal(under, radius < 1.1)
+    np.testing.assert_array_equal(at_most, radius <= 1.1)
+    assert 2 < under.sum() < at_most.sum() < len(z) - 3

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from anfray.backends.cpu import host, math
-from anfray.backends.cpu.codegen import scalars
+from anfray.backends.cpu.codegen import radii, scalars
 from anfray.kernels import loop_ir
 from anfray.kernels.nests import defines
 
@@ -92,6 +92,7 @@ class KernelSchedule:
         self.pairs = self._pairs()
         self.kept = [value for value in self.varying if self._needs_keeping(value)]
         self.counted = self._counted()
+        self.radii = {key: square for key, square in radii.only_compared(kernel.sweeps).items() if key in self.varying}
         self.widths = [self._widths(number) for number in range(len(kernel.sweeps))]
         self.tiling = self._tiling()
         self.split = self._split_axis()

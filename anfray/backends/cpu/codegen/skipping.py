@@ -36,11 +36,19 @@ def stretches(body: list[loop_ir.Element], always_needed: Collection[loop_ir.Val
         elements = list(group)
         is_known = guard is not None and places.get(guard[0], -1) < done
         done += len(elements)
-        if not is_known or sum(map(_cost, elements)) < _WORTH_SKIPPING:
+        if guard is None or not is_known or not _is_worth_skipping(elements, guard[0], body):
             yield Stretch(elements)
             continue
         used = {value for element in body[done:] for value in operands(element)}
         yield Stretch(elements, guard, tuple(value for each in elements for value in defines(each) if value in used))
+
+
+def _is_worth_skipping(elements: list[loop_ir.Element], condition: loop_ir.Value, body: list[loop_ir.Element]) -> bool:
+    """Under a mask that lies in memory, a total or an update would otherwise fetch many times the mask's bytes."""
+    is_stored = any(isinstance(each, loop_ir.Read) and each.result is condition for each in body)
+    has_total = any(isinstance(each, loop_ir.Reduce) for each in body)
+    fetches = any(isinstance(each, loop_ir.Read if has_total else loop_ir.Write) for each in elements)
+    return (is_stored and fetches) or sum(map(_cost, elements)) >= _WORTH_SKIPPING
 
 
 def _cost(element: loop_ir.Element) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from anfray.backends.cpu.codegen import reductions, scalars, skipping, strides
+from anfray.backends.cpu.codegen import radii, reductions, scalars, skipping, strides
 from anfray.backends.cpu.codegen.emitter import LlvmValue, StackSlot
 from anfray.backends.cpu.codegen.schedule import operands, size_of, subject
 from anfray.backends.cpu.codegen.types import I64, Type
@@ -102,6 +102,10 @@ class Trip:
         if isinstance(element, loop_ir.Compute):
             if element.result in self.writer.schedule.counted:
                 return args[0]
+            if self.lanes > 1 and element.result in self.writer.schedule.radii:
+                return radii.squared(*args)
+            if self.lanes > 1 and (square := self.writer.schedule.radii.get(element.args[0])) is not None:
+                return args[0] < square
             if mask is not None and element.op in ("quot", "rem") and args[1].constant is None:
                 args[1] = mask.select(args[1], 1)
             return scalars.compute(f, element.op, args, type_.scalar)
