@@ -289,8 +289,6 @@ class _BandedLoop:
         b.statements.append(Nest(extents, nest.location, [loop_ir.Sweep(body)]))
 
 
-
-
 def _moved(b: LoopBuilder, pointer: Value, size: Value) -> Value:
     """A constant offset stays outermost, so that the parts of a complex number are still seen to be neighbours."""
     args = b.facts.operands(pointer, "offset")
