@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import threading
 import time
@@ -69,6 +70,22 @@ class Ledger:
         with self._lock:
             taken, self._times, self._spans = self._times, {}, 0
         return taken
+
+    def take_as_text(self) -> str:
+        """For another process's `add_text`. It is empty if there is nothing to tell."""
+        return json.dumps({key: vars(each) for key, each in taken.items()}) if (taken := self.take()) else ""
+
+    def add_text(self, text: str) -> None:
+        for key, sent in json.loads(text).items():
+            marks = [Mark(tuple((_location(at), x) for at, x in shares), *rest) for shares, *rest in sent["marks"]]
+            samples = Counter({int(mark): count for mark, count in sent["samples"].items()})
+            described = sent["device"], tuple(sent["mesh"]), _location(sent["location"]), marks
+            self.add(key, SegmentTime(*described, sent["seconds"], samples, list(map(tuple, sent["spans"]))))
+
+
+def _location(fields: list[Any]) -> Location:
+    filename, line, function, caller = fields
+    return Location(filename, line, function, caller and _location(caller))
 
 
 LEDGER = Ledger()

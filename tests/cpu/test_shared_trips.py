@@ -7,11 +7,9 @@ import anfray as af
 from anfray.backends.cpu import host
 from anfray.backends.cpu.codegen import render
 from anfray.kernels import loop_ir
-from benchmarks.workloads import collatz
+from benchmarks.workloads import adaptive_ode, collatz
 from tests.cpu.test_long_kernels import ctrl_c
 from tests.native_memory import live_buffers
-
-RNG = np.random.default_rng(0)
 
 
 def orbits(rates, steps):
@@ -38,6 +36,10 @@ def layers(xs, first, second):
     return af.vmap(lambda x: second @ np.maximum(x @ first, 0) / x.max())(xs)
 
 
+def solved(starts):
+    return af.vmap(adaptive_ode, (0, None, None))(starts, 0.01, 1e-4)[0]
+
+
 def running(a, steps):
     for i in range(1, len(a)):
         for _ in range(steps):
@@ -57,6 +59,7 @@ def risky(out, divisors, steps):
     [
         (orbits, lambda: (np.linspace(2.5, 4, 1001), 100), True, True, 0),
         (escapes, lambda: (np.zeros((50, 70), int), np.linspace(-2, 1, 70), np.linspace(-1, 1, 50), 40), True, True, 0),
+        (solved, lambda: (np.arange(90.0).reshape(-1, 3) / 30,), True, True, 0),
         (collatz, lambda: (5000,), True, None, 0),
         (layers, lambda: (np.arange(9000.0).reshape(-1, 40) % 7, np.eye(40, 50), np.ones((30, 50))), None, None, 2),
         (running, lambda: (np.arange(999.0), 50), False, False, 0),
@@ -66,7 +69,10 @@ def risky(out, divisors, steps):
 def test_which_loops_are_shared(monkeypatch, function, arguments, on_threads, on_lanes, batched):
     seen, choose = [], render.choose_lanes
     monkeypatch.setattr(render, "choose_lanes", lambda statements: seen.append(statements) or choose(statements))
-    compiled, wanted = af.jit(function, strict=True), function(*arguments())
+    compiled = af.jit(function, strict=True)
+    with monkeypatch.context() as patch:  # So that Python runs a vmap too.
+        patch.setenv("ANFRAY_DISABLE_JIT", "1")
+        wanted = function(*arguments())
     for cores in (1, 3, 3, 7):
         with af.Runtime([{"kind": "CPU", "cores": cores}], ray=None):
             np.testing.assert_array_equal(compiled(*arguments()), wanted)

@@ -172,3 +172,9 @@ def test_it_can_be_pickled_and_saved(tmp_path):
     assert_same(pickle.loads(pickle.dumps(mapped))(x, x[0]), x + x[0])
     mapped.compile(x, x[0]).save(tmp_path / "mapped.anfray")
     assert_same(af.load(tmp_path / "mapped.anfray")(x[1:], x[0]), x[1:] + x[0])
+
+
+@pytest.mark.gpu
+def test_on_a_gpu():
+    xs = RNG.random((9, 20))
+    assert_same(strictly(loss, (None, 0), target="GPU")(xs[0], xs), np.tanh(xs[0] * xs).sum(axis=1))

@@ -51,8 +51,8 @@ class Router:
             emit(Moved(actor.name, self.actors.by_peer[peer].name, transfers, size))
         for peer, (transfers, size) in report.exchanged:
             emit(Moved(actor.name, self.actors.by_peer[peer].name, transfers, size, is_native=True))
-        for key, spent in (report.timings or {}).items():
-            LEDGER.add(key, spent)
+        if report.timings:
+            LEDGER.add_text(report.timings)
         if report.totals:
             emit(DeviceTotals(actor.name, actor.peer, report.totals))
         if report.load:

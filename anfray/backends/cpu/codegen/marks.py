@@ -95,6 +95,8 @@ class Marks:
 
 def _weight(statement: Any) -> int:
     if isinstance(statement, loop_ir.Compute):
+        if statement.result.kind == "bool":
+            return 0
         is_float = getattr(statement.args[0].kind, "kind", "") == "f"
         return scalars.cycles(statement.op) * (_LIGHT + 1 if is_float else 1)
     return 0 if isinstance(statement, loop_ir.Check | loop_ir.Exact | loop_ir.Reserve) else _LIGHT + 1

@@ -22,6 +22,7 @@ from anfray.frontend.constants import require_known
 from anfray.frontend.flow.control import without_unions
 from anfray.frontend.flow.loops import LoopInfo, for_each
 from anfray.frontend.flow.paths import undo
+from anfray.frontend.flow.shared_calls import SharedCalls
 from anfray.frontend.guesses import Unreachable
 from anfray.frontend.library import indexing, numeric
 from anfray.frontend.library.registry import rule
@@ -151,7 +152,8 @@ class _Mapping:
             leaves = [_Leaf(numeric.default_dtype(x), dims(x) if is_array(x) else ()) for x in self._leaves(result)]
             found.append(_Result(self.trees.outline(result), leaves, self.trees.template(result)))
 
-        with suppress(Unreachable):
+        # It must not count as a copy of the function, or the real one would become a call, which has no lanes.
+        with suppress(Unreachable), b.having("shared_calls", getattr(b, "shared_calls", None) and SharedCalls()):
             self._with_result(b.term(position), note)
         take_back()
         b.location = location

@@ -134,7 +134,7 @@ class Report(NamedTuple):
     totals: Boxed = None
     load: Sequence[Any] = ()  # The externals queued, the bytes in use and the loops under way. Only a Ping asks.
     exchanged: Sequence[Any] = ()  # Like `sent`, for native exchanges.
-    timings: Boxed = None  # Of profiled segments, as `Ledger.take` gives them.
+    timings: str = ""  # Of profiled segments, as `Ledger.take_as_text` gives them.
 
 
 # The driver's requests outside any call. Those with a `call` number get an Answer under it.

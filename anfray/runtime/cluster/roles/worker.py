@@ -136,7 +136,7 @@ class Worker(Peer):
         load = (sum(queued), device.memory_in_use(), self._tally.loops()) if full else ()
         endpoints = list(self._meshes.endpoints.values()) if self._meshes else []
         exchanged = [(peers[rank], counts) for end, peers in endpoints for rank, *counts in end.take_counts()]
-        return Report(0, self._tally.take(), sent, device.stats(), load, exchanged, LEDGER.take() or None)
+        return Report(0, self._tally.take(), sent, device.stats(), load, exchanged, LEDGER.take_as_text())
 
     def _receive(self, peer: int, message: Any) -> None:
         kind = type(message)
