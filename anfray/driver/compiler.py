@@ -148,6 +148,7 @@ def _keep_across_pauses(translation: Translation, program: Program, results: Seq
         node.memory for node, leaf in leaves if node.memory and node.memory.written and not isinstance(leaf, Resident)
     }
     held = outputs_given_as_they_are(translation.result, at_a_pause=True)
+    held |= outputs_given_as_they_are(translation.result) if program.spreading else set()  # Placeholders, at a pause.
     shared = {at for at in held if results[at] in callers}
     program.resident_outputs -= shared
     spread = (

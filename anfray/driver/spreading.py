@@ -18,6 +18,7 @@ from anfray.ir.nodes import Apply, Graph, GraphKind, reachable
 from anfray.passes.families import operation_of
 from anfray.runtime.invocation import Remap
 from anfray.runtime.specs import remapped
+from anfray.spread.placeholders import allocate_placeholders
 from anfray.spread.program import RankProgram, spread
 from anfray.spread.splitting import Demand
 
@@ -69,6 +70,8 @@ class Spreader:
             keeps_results=settings.resident,
             notes=self.notes,
         )
+        if translation.long_loops.saved:
+            allocate_placeholders(root)
         program = spread(root, overlapping, demand)
         if program is not None and (obstacle := next(self._obstacles(program.root), None)):
             self._refuse(*obstacle)

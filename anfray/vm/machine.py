@@ -11,6 +11,7 @@ import numpy as np
 
 from anfray.api.errors import Fault
 from anfray.ir.operation import Operation
+from anfray.ops.host import clock
 from anfray.vm import instructions as i
 from anfray.vm.program import Program, Segment
 
@@ -163,6 +164,8 @@ class Run(Machine):
         if not isinstance(primitive, Operation):  # tuple_getitem
             self.stack.append(args[0][args[1]])
             return
+        if primitive is clock:  # It is to tell how long the work so far has taken.
+            self.devices.finish()
         scalars = [self.devices.scalar(arg) for arg in args]
         try:
             self.stack.append(primitive.run(*scalars, **instruction.attrs))

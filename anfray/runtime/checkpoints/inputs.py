@@ -7,6 +7,7 @@ process, and a checkpoint refers to them by number. So the order of this walk is
 from __future__ import annotations
 
 import dis
+import enum
 import functools
 import hashlib
 import pickle
@@ -28,7 +29,7 @@ from anfray.ir.types import SCALAR_TYPES
 from anfray.runtime.arrays import HeldArray
 from anfray.runtime.calls.object_changes import apply_change, change_between
 from anfray.runtime.calls.objects import Contents, Spelt, contents_of, is_array, kind_of
-from anfray.runtime.calls.stand_ins import is_member, name_of
+from anfray.runtime.calls.stand_ins import name_of
 from anfray.runtime.checkpoints.residents import Before, spread_as_found
 from anfray.runtime.layout import Array, checksum, dense_copy, overlapping, window_of
 from anfray.runtime.wire import Box, Wire
@@ -166,8 +167,10 @@ class Inputs:
     # The walk
 
     def _take(self, value: Any, name: str | None = None) -> Spelt:
-        if type(value) in PLAIN or is_member(value):
+        if type(value) in PLAIN:
             return "plain", value
+        if isinstance(value, enum.Enum):
+            return "member", type(value).__name__, value._name_, self._take(value._value_, name)
         if id(value) not in self.numbers:
             self.numbers[id(value)] = len(self.items)
             self.items.append(value)
@@ -181,7 +184,11 @@ class Inputs:
         if any(code is known for known, _ in self.codes):
             return
         self._texts.append(self._origin.sources.text_of(code, namespace))
-        codes, variables, names = _survey(code)
+        codes, variables, names, imports = _survey(code)
+        for name in imports:  # What it imports for itself is in no global.
+            for module in map(sys.modules.get, (name, f"{namespace.get('__package__')}.{name}".rstrip("."))):
+                if module is not None and self._is_users_module(module):
+                    self._take(module, name)
         self.codes += [(each, namespace) for each in codes]
         self._attributes.update(names if only is None else only)
         for name in variables:
@@ -406,16 +413,17 @@ def global_generators() -> list[Any]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _survey(code: CodeType) -> tuple[list[CodeType], list[str], frozenset[str]]:
-    """It and the code inside it, the globals that they name, and those together with the attributes."""
+def _survey(code: CodeType) -> tuple[list[CodeType], list[str], frozenset[str], list[str]]:
+    """It and the code inside it, the globals that they name, those together with the attributes, and their imports."""
     codes = [code]
     for each in codes:
         codes += (constant for constant in each.co_consts if isinstance(constant, CodeType))
-    steps = (step for each in codes for step in dis.get_instructions(each))
+    steps = [step for each in codes for step in dis.get_instructions(each)]
+    imports = sorted({step.argval for step in steps if step.opname == "IMPORT_NAME"})
     variables = {step.argval for step in steps if step.opname.endswith("_GLOBAL") or step.opname == "LOAD_NAME"}
     functions = [each for each in codes if each.co_name not in _INLINED]
     functions.sort(key=lambda each: each.co_firstlineno)
-    return functions, sorted(variables), frozenset(name for each in codes for name in each.co_names)
+    return functions, sorted(variables), frozenset(name for each in codes for name in each.co_names), imports
 
 
 def _checksum(array: Any) -> bytes:

@@ -8,7 +8,9 @@ import io
 import itertools
 import os
 import shutil
+import sys
 import time
+import types
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -196,7 +198,7 @@ def test_a_compiled_loop_goes_on_from_every_trip(folder, caplog, function):
 
 
 def test_generated_programs_agree_with_cpython_when_cut(folder, monkeypatch):
-    count, backend = int(os.environ.get("ANFRAY_TEST_PROGRAMS", 3)), "reference"
+    count, backend = 3, "reference"
     observe, resumed = oracle.observe, []
 
     def until_done(function, arrays, *args):
@@ -320,6 +322,25 @@ def test_other_source_or_globals_start_over(folder, monkeypatch, function, chang
         monkeypatch.setitem(globals(), name, value)
     found = outcome(af.jit(function, backend="reference"), usual, printed := io.StringIO())
     assert (found, printed.getvalue()) == (outcome(function, usual, io.StringIO()), "0\n1\n2\n")
+
+
+def imports_its_rate(x, n):
+    from settings_of_a_run import rate
+
+    for step in range(n):
+        x = x * rate
+        print(step)
+    return x
+
+
+def test_what_a_function_imports_for_itself_is_an_input(folder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "settings_of_a_run", module := types.ModuleType("settings_of_a_run"))
+    module.__file__, module.rate = __file__, 0.5
+    compiled = af.jit(imports_its_rate, strict=True, backend="reference")
+    with cut_after([2]), pytest.raises(Cut):
+        outcome(compiled, usual, io.StringIO())
+    module.rate = 0.25
+    assert outcome(compiled, usual, io.StringIO()) == outcome(imports_its_rate, usual, io.StringIO())
 
 
 # Loops that cannot be saved
