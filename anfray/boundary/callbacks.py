@@ -204,3 +204,13 @@ def report_from(location: Location, function: Any, /, *args: Any, stacklevel: in
     if (wanted := kwargs.get("exc_info")) and not isinstance(wanted, BaseException | tuple):
         kwargs["exc_info"] = sys._current_exceptions().get(_calling_thread()) or (None, None, None)
     _call_from(_frame_up(location, stacklevel), function, args, kwargs)
+
+
+def solve_sparse(data: Any, indices: Any, indptr: Any, sides: Any, by_columns: bool) -> Any:
+    """`spsolve`, given the arrays of a square matrix."""
+    import scipy.sparse.linalg
+
+    cls = scipy.sparse.csc_array if by_columns else scipy.sparse.csr_array
+    matrix = cls((data, indices, indptr), shape=(len(sides),) * 2, copy=True)  # SciPy sorts the entries in place.
+    matrix.check_format()  # Its solver trusts the indices.
+    return np.ascontiguousarray(scipy.sparse.linalg.spsolve(matrix, sides), sides.dtype).reshape(sides.shape)

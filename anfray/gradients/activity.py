@@ -69,6 +69,9 @@ class Activity:
     def has(self, node: Node) -> bool:
         return not isinstance(node, Constant) and _carries(node) and self._item(node) in self._active
 
+    def varies(self, node: Node) -> bool:
+        return not isinstance(node, Constant) and self._item(node) in self._varied
+
     def has_join(self, join: Hashable) -> bool:
         return self.has(join) if isinstance(join, Node) else join in self._active
 

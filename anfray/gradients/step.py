@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Sequence
 
 from anfray.gradients.adjoints import Adjoints, numeric_type
 from anfray.gradients.variables import Variable, for_each_below, when
 from anfray.ir.nodes import Apply, Node
 from anfray.ir.terms import Int, Term
-from anfray.ir.types import array_type
+from anfray.ir.types import BOOL, array_type
+from anfray.ops.markers import fresh_like
+from anfray.gradients.fixed import where_absorbed
 
 
 class RuleStep:
@@ -17,11 +20,22 @@ class RuleStep:
         self.primals, self.builder = adjoints.primals, adjoints.w
         self.add, self.wants, self.window = adjoints.add, adjoints.activity.has, adjoints.window
         self.dim, self.dims, self.unchanged = self.primals.dim, self.primals.dims, self.primals.unchanged
-        self.take = functools.partial(adjoints.take, node)
+        self.varies, self._take = adjoints.activity.varies, adjoints.take
+        self.results: Sequence[Node] = adjoints.region.results.get(node, [node])
+        self.where_absorbed = functools.partial(where_absorbed, node, adjoints.activity, self.primals)
         self.count_down = functools.partial(for_each_below, self.builder)
 
     def value(self, node: Node) -> Term:
         return self.primals.value(node, self.node).operand()
+
+    def take(self, result: Node | None = None) -> Term | None:
+        return self._take(result or self.node)
+
+    def replaced_if(self, condition: Term, usual: Term, rare: Callable[[], Term]) -> Term:
+        result = Variable(self.builder, fresh_like(usual.type), self.builder.block.graph)
+        result.set(usual)
+        when(self.builder, condition.converted(BOOL), lambda: result.set(rare()))
+        return result.get()
 
     def add_broadcast(self, operand: Node, g: Term, like: Node | None = None, core: int = 0) -> None:
         type_, names = numeric_type(operand), self.primals.dimensions.of

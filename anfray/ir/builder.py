@@ -12,9 +12,9 @@ from anfray.api.targets import Target
 from anfray.ir.indices import split_shape
 from anfray.ir.nodes import Apply, Constant, Graph, Inputs, Node
 from anfray.ir.operation import Operation, Role
-from anfray.ir.primitive import PRIMITIVES
+from anfray.ir.primitive import PRIMITIVES, TUPLE_GETITEM
 from anfray.ir.terms import Handle, Int, Term
-from anfray.ir.types import BOOL, INT, SCALAR_TYPES, DType, ScalarType, Type
+from anfray.ir.types import BOOL, INT, SCALAR_TYPES, DType, ScalarType, TupleType, Type
 
 T = TypeVar("T")
 
@@ -74,6 +74,14 @@ class GraphBuilder:
         node = self.add([op, *args], type_, attrs)
         node.target = self.target
         return node
+
+    def several(self, op: Operation, *args: object, **attrs: Any) -> list[Term]:
+        """The results of an operation that gives a tuple."""
+        nodes = list(map(self.node, args))
+        type_ = op.infer(*(node.type for node in nodes), **attrs)
+        assert isinstance(type_, TupleType)
+        made = self.apply(op, nodes, type_, attrs)
+        return [self.term(self.add([TUPLE_GETITEM, made, Constant(i, INT)], t)) for i, t in enumerate(type_.items)]
 
     def check(self, holds: object, error: type[Exception], message: str, *details: object) -> None:
         """The program raises unless a Python bool holds. Python ints fill the message's `{}`s."""

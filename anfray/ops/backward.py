@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -25,6 +25,7 @@ class BackwardStep(Protocol):
     node: Apply
     args: list[Node]
     attrs: Mapping[str, Any]
+    results: Sequence[Node]  # Of an operation that gives several.
 
     @property
     def builder(self) -> GraphBuilder: ...
@@ -42,8 +43,14 @@ class BackwardStep(Protocol):
     def wants(self, node: Node) -> bool:
         """Whether the gradient depends on this argument's adjoint."""
 
-    def take(self) -> Term | None:
-        """The adjoint of the result, or None if it is certainly zero."""
+    def varies(self, node: Node) -> bool:
+        """Whether it depends on what the gradient is taken by."""
+
+    def where_absorbed(self) -> Term | None:
+        """Where a fixed operand makes the result the same whatever the other is, as a zero does in a product."""
+
+    def take(self, result: Node | None = None) -> Term | None:
+        """The adjoint of the result, or of one of several. It is None if it is certainly zero."""
 
     def add(self, node: Node, g: Term) -> None:
         """Add to an argument's adjoint. `g` has its shape and dtype."""
@@ -56,6 +63,9 @@ class BackwardStep(Protocol):
 
     def count_down(self, stop: Int, trip: Callable[[Term], object]) -> None:
         """`for index in reversed(range(stop)): trip(index)`."""
+
+    def replaced_if(self, condition: Term, usual: Term, rare: Callable[[], Term]) -> Term:
+        """`rare() if condition else usual`, of arrays."""
 
 
 def from_result(rule: Callable[[BackwardStep, Term], None]) -> Callable[[BackwardStep], None]:
@@ -73,19 +83,22 @@ class Partials:
 
     Each names what it needs of `x` and `y` (the operands), `out` (the result) and `g`, and only those are saved. One
     that takes `g` gives the operand's adjoint. Any other gives the partial derivative.
+
+    `absorbing` has, for each operand, the values at which the other has no say in the result.
     """
 
-    def __init__(self, *rules: Callable[..., Any] | None) -> None:
-        self.rules = rules
+    def __init__(self, *rules: Callable[..., Any] | None, absorbing: Sequence[tuple[int, ...]] = ()) -> None:
+        self.rules, self.absorbing = rules, absorbing
 
     def __call__(self, step: BackwardStep) -> None:
         if (g := step.take()) is None:
             return
         nodes = dict(zip("xy", step.args, strict=False)) | {"out": step.node}
         values = {name: functools.partial(step.value, node) for name, node in nodes.items()}
+        absorbed = step.where_absorbed() if self.absorbing else None
         for operand, rule in zip(step.args, self.rules, strict=True):
             if rule is not None and step.wants(operand):
-                step.add_broadcast(operand, _chain(rule, g, values), step.node)
+                step.add_broadcast(operand, _chain(rule, g, values, absorbed), step.node)
 
 
 def both_adjoints(op: Operation, g: Term, x: Term, y: Term) -> list[Any]:
@@ -104,13 +117,57 @@ def _needs(rule: Callable[..., Any]) -> list[str]:
     return list(inspect.signature(rule).parameters)
 
 
-def _chain(rule: Callable[..., Any], g: Term, values: Mapping[str, Callable[[], Term]]) -> Term:
+def _chain(
+    rule: Callable[..., Any], g: Term, values: Mapping[str, Callable[[], Term]], absorbed: Term | None = None
+) -> Term:
     found: Term = rule(*(g if name == "g" else values[name]() for name in _needs(rule)))
-    if "g" in _needs(rule):
-        return found
-    product: Term = g * found.conj()
-    if isinstance(found.node, Constant) and np.isfinite(found.node.value):
+    return found if "g" in _needs(rule) else scaled(g, found.conj(), absorbed)
+
+
+# A value that was dropped has a zero adjoint, and no say even where its derivative is infinite or undefined. What follows
+# only ever replaces what is not finite. Testing for zero alone would do for this gradient, but would make the next one
+# wrong wherever the adjoint happens to be zero.
+
+
+def silenced(found: Term, has_no_say: Term) -> Term:
+    return where(np.isnan(found) & has_no_say, 0, found)
+
+
+def scaled(g: Term, partial: Term, absorbed: Term | None = None) -> Term:
+    """An adjoint times a derivative."""
+    product: Term = g * partial
+    if isinstance(partial.node, Constant) and np.isfinite(partial.node.value) and partial.node.value != 0:
         return product
-    # A value that was not chosen has no say, even where its derivative is infinite or undefined. Testing `g` alone
-    # would do for this gradient, but would make the next one wrong wherever `g` is zero.
-    return where(np.isnan(product) & (g == 0), 0, product)
+    return silenced(product, g == 0 if absorbed is None else (g == 0) | absorbed)
+
+
+def all_zero(x: Term, axes: Iterable[int]) -> Term:
+    """The axes are kept, so that it broadcasts against `x`."""
+    return (x == 0).reduce("logical_and", axes, keepdims=True)
+
+
+def finite_where(has_no_say: Term, x: Term) -> Term:
+    return where(has_no_say & ~np.isfinite(x), 0, x)
+
+
+def redone_if_spoilt(step: BackwardStep, found: Term, carefully: Callable[[], Term]) -> Term:
+    """For sums of products, which are too dear to guard term by term unless one has come out as NaN."""
+    return step.replaced_if(np.isnan(found).reduce("logical_or"), found, carefully)
+
+
+def sum_of_products(
+    step: BackwardStep, bilinear: Callable[[Term, Term], Term], g: Term, other: Term, is_fixed: bool
+) -> Term:
+    """`bilinear(g, other)`, less the terms in which `g` is zero, and if `other` is fixed, those in which that is."""
+
+    def marks(condition: Term) -> Term:
+        return condition.astype(g.dtype)
+
+    def carefully() -> Term:
+        g_is_bad, other_is_bad = ~np.isfinite(g), ~np.isfinite(other)
+        matters = other != 0 if is_fixed else other_is_bad | ~other_is_bad
+        spoilers = bilinear(marks(g != 0), marks(other_is_bad)) + bilinear(marks(g_is_bad), marks(matters))
+        return where(spoilers == 0, bilinear(where(g_is_bad, 0, g), where(other_is_bad, 0, other)), found)
+
+    found = bilinear(g, other)
+    return redone_if_spoilt(step, found, carefully)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from anfray.ir import terms
 from anfray.ir.operation import Operation, Signature, Takes, always, never
 from anfray.ir.types import ArrayType, DType, Numeric, ScalarType, array_type, result_order
 from anfray.ops import arithmetic, installed
-from anfray.ops.backward import Partials, same
+from anfray.ops.backward import Partials, same, scaled, silenced
 from anfray.ops.scalar import FLOAT64, Complex, Real, ScalarForm, choose, for_all
 from anfray.ops.shapes import alike, broadcast, broadcast_axes, broadcast_may_fail, same_axes
 
@@ -97,18 +97,18 @@ def _power_by_base(x: Any, y: Any) -> Any:
 
 
 def _absolute(g: Any, x: Any) -> Any:
-    return g * (np.sign(x) if x.dtype.kind != "c" else x / terms.where(x == 0, 1, abs(x)))
+    return scaled(g, np.sign(x) if x.dtype.kind != "c" else x / terms.where(x == 0, 1, abs(x)))
 
 
 def _complex_sign(g: Any, x: Any, out: Any) -> Any:
-    return (g - out * (g * out.conj()).real) / terms.where(x == 0, np.inf, abs(x))
+    return silenced((g - out * (g * out.conj()).real) / terms.where(x == 0, np.inf, abs(x)), g == 0)
 
 
 UFUNCS: dict[np.ufunc, Operation] = {}
 
 
 def _ufunc(
-    ufunc: np.ufunc, form: ScalarForm, *partials: Callable[..., Any] | None, is_flat: Callable[[Numeric], bool] = never
+    ufunc: np.ufunc, form: ScalarForm, *partials: Callable[..., Any] | None, is_flat: Callable[[Numeric], bool] = never, absorbing: Sequence[tuple[int, ...]] = ()
 ) -> None:
     """Define the operation of a ufunc, by how one element is computed and by its partial derivatives.
 
@@ -127,7 +127,8 @@ def _ufunc(
         return _result(ufunc.resolve_dtypes((*(operand.dtype for operand in operands), None))[-1], *operands)
 
     signature = Signature(*[Takes.ELEMENTS] * ufunc.nin, requires=is_loop)
-    rules: Any = {"scalar": form, "gradient": Partials(*partials) if partials else None, "is_flat": is_flat}
+    gradient = Partials(*partials, absorbing=absorbing) if partials else None
+    rules: Any = {"scalar": form, "gradient": gradient, "is_flat": is_flat}
     UFUNCS[ufunc] = Operation(ufunc.__name__, signature, infer, ufunc, _shapes_may_clash, axes=broadcast_axes, **rules)
 
 
@@ -149,16 +150,18 @@ def _leg(side: Any, length: Any) -> Any:
     return side / terms.where(length == 0, 1, length)
 
 
+_POWER_IS_FIXED_AT = (0, 1), (0,)
+
 # Arithmetic
 _ufunc(np.add, ScalarForm(_primitive("add", "or"), operator.add), same, same)
 _ufunc(np.subtract, for_all(operator.sub), same, lambda g: -g)
-_ufunc(np.multiply, ScalarForm(_primitive("mul", "and"), operator.mul), lambda y: y, lambda x: x)
-_ufunc(np.divide, ScalarForm(operator.truediv, arithmetic.complex_divide), lambda y: 1 / y, lambda y, out: -out / y)
+_ufunc(np.multiply, ScalarForm(_primitive("mul", "and"), operator.mul), lambda y: y, lambda x: x, absorbing=[(0,), (0,)])
+_ufunc(np.divide, ScalarForm(operator.truediv, arithmetic.complex_divide), lambda y: 1 / y, lambda y, out: -out / y, absorbing=[(0,), ()])
 _ufunc(np.floor_divide, ScalarForm(lambda x, y: arithmetic.floor_divmod(x, y)[0]), is_flat=always)
 _ufunc(np.remainder, ScalarForm(lambda x, y: arithmetic.floor_divmod(x, y)[1]), same, lambda x, y: -(x // y))
 _ufunc(np.fmod, ScalarForm(arithmetic.truncated_remainder), same, lambda x, y, out: -np.rint((x - out) / y))
-_ufunc(np.power, ScalarForm(_power), _power_by_base, _by_exponent)
-_ufunc(np.float_power, ScalarForm(arithmetic.power), _power_by_base, _by_exponent)
+_ufunc(np.power, ScalarForm(_power), _power_by_base, _by_exponent, absorbing=_POWER_IS_FIXED_AT)
+_ufunc(np.float_power, ScalarForm(arithmetic.power), _power_by_base, _by_exponent, absorbing=_POWER_IS_FIXED_AT)
 _ufunc(np.negative, for_all(operator.neg), lambda g: -g)
 _ufunc(np.positive, for_all(lambda x: x), same)
 _ufunc(np.absolute, for_all(abs), _absolute)

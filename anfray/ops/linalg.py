@@ -10,7 +10,7 @@ from anfray.ir.dimensions import Names
 from anfray.ir.operation import Operation, Signature, Takes
 from anfray.ir.terms import Term
 from anfray.ir.types import ArrayType, Numeric, ScalarType, array_type
-from anfray.ops.backward import BackwardStep, from_result
+from anfray.ops.backward import BackwardStep, all_zero, finite_where, from_result, redone_if_spoilt, scaled
 from anfray.ops.shapes import alike, broadcast, broadcast_axes, has_run_time_dims
 
 
@@ -28,33 +28,67 @@ def _matmul_axes(a: Names, b: Names) -> Names:
     return (*broadcast_axes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 
+def swapped(x: Term) -> Term:
+    return x.transpose([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
+
+
+def hermitian(x: Term) -> Term:
+    return swapped(x.conj())
+
+
+def as_column(x: Term) -> Term:
+    return x.along(x.ndim, None) if x.ndim else x
+
+
+def as_row(x: Term) -> Term:
+    return x.along(x.ndim - 1, None)
+
+
+def product_of_adjoint(step: BackwardStep, left: Term, right: Term, can_silence: tuple[bool, bool]) -> Term:
+    """`left @ right`, of which one is an adjoint.
+
+    A factor can silence if it is the adjoint, or does not vary. Where all of a column of the left is zero, the row
+    of the right that it meets then has no say, and likewise the other way.
+    """
+
+    def carefully() -> Term:
+        rows = right if right.ndim > 1 else as_column(right)
+        of_left, of_right = swapped(all_zero(left, [left.ndim - 2])), all_zero(rows, [rows.ndim - 1])
+        is_void = of_left | of_right if all(can_silence) else of_left if can_silence[0] else of_right
+        product: Term = finite_where(swapped(is_void), left) @ finite_where(is_void, rows)
+        return product if right.ndim > 1 else product.along(product.ndim - 1, 0)
+
+    return redone_if_spoilt(step, left @ right, carefully)
+
+
 @from_result
 def _matmul_gradient(step: BackwardStep, g: Term) -> None:
     a, b = step.args
     rows, columns = (step.builder.term(operand).ndim > 1 for operand in step.args)
 
-    def swapped(x: Term) -> Term:
-        return x.transpose([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
+    def outer(adjoint: Term, other: Term, is_fixed: bool) -> Term:
+        return scaled(adjoint, other, other == 0 if is_fixed else None)
 
-    def as_column(x: Term) -> Term:
-        return x.along(x.ndim, None) if x.ndim else x
-
-    def as_row(x: Term) -> Term:
-        return x.along(x.ndim - 1, None)
-
-    def times_vector(matrix: Term, vector: Term) -> Any:
-        return matrix @ vector if vector.ndim == 1 else (matrix @ as_column(vector)).along(vector.ndim, 0)
+    def times_g(matrix: Term, is_fixed: bool) -> Term:
+        """Where `g` stands for vectors."""
+        found = product_of_adjoint(step, matrix, g if g.ndim == 1 else as_column(g), (is_fixed, True))
+        return found if g.ndim == 1 else found.along(g.ndim, 0)
 
     if step.wants(a):
-        other = step.value(b).conj()
-        found = as_column(g) * other if not columns else g @ swapped(other) if rows else times_vector(other, g)
+        other, is_fixed = step.value(b).conj(), not step.varies(b)
+        if not columns:
+            found = outer(as_column(g), other, is_fixed)
+        else:
+            found = product_of_adjoint(step, g, swapped(other), (True, is_fixed)) if rows else times_g(other, is_fixed)
         step.add_broadcast(a, found, core=1 + rows)
     if step.wants(b):
-        other = step.value(a).conj()
+        other, is_fixed = step.value(a).conj(), not step.varies(a)
         if not rows:
-            found = as_column(other) * as_row(g) if columns else other * g
+            found = outer(as_row(g), as_column(other), is_fixed) if columns else outer(g, other, is_fixed)
+        elif columns:
+            found = product_of_adjoint(step, swapped(other), g, (is_fixed, True))
         else:
-            found = swapped(other) @ g if columns else times_vector(swapped(other), g)
+            found = times_g(swapped(other), is_fixed)
         step.add_broadcast(b, found, core=1 + columns)
 
 

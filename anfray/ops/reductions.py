@@ -13,7 +13,7 @@ from anfray.ir.operation import Operation, Signature, Takes
 from anfray.ir.terms import Term, size_of, where
 from anfray.ir.types import ArrayType, DType, Numeric, ScalarType, array_type
 from anfray.ops import arrays, elementwise
-from anfray.ops.backward import BackwardStep, both_adjoints, from_result
+from anfray.ops.backward import BackwardStep, both_adjoints, from_result, scaled
 from anfray.ops.shapes import same_axes
 
 # The ufuncs that `reduce` and `scan` may combine with, and what NumPy calls each reduction. The dtype stays the same.
@@ -92,7 +92,7 @@ def _reduce_gradient(step: BackwardStep, g: Term) -> None:
     if combine == "add":
         step.add(array, widened(g).repeated_to(step.dims(array), type_.order))
     elif combine == "multiply":
-        step.add(array, widened(g) * _product_of_others(step.value(array), axes).conj())
+        step.add(array, scaled(widened(g), _product_of_others(step.value(array), axes).conj()))
     else:
         chosen = step.value(array) == widened(step.value(step.node))
         ties = chosen.astype(np.result_type(g.dtype, np.float32)).reduce("add", axes, keepdims=step.attrs["keepdims"])

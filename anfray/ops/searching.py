@@ -13,7 +13,7 @@ from anfray.ir.operation import NumPyCall, Operation, Signature, Takes
 from anfray.ir.terms import Term
 from anfray.ir.types import ArrayType, Numeric, ScalarType, array_type
 from anfray.ops import arrays, installed
-from anfray.ops.backward import BackwardStep, from_result
+from anfray.ops.backward import BackwardStep, from_result, scaled
 from anfray.ops.shapes import has_axis, same_axes
 
 _INT64, _FLOAT64 = np.dtype("int64"), np.dtype("float64")
@@ -158,13 +158,13 @@ def _interp_gradient(step: BackwardStep, g: Term) -> None:
     width = at(knots, high) - at(knots, low)
     has_slope = (width > 0) & ~(is_below | is_above)
     share = terms.where(has_slope, (x - at(knots, low)) / width, 1)
-    by_x = terms.where(has_slope, g * (at(values, high) - at(values, low)) / width, 0)
+    by_x = terms.where(has_slope, scaled(g, (at(values, high) - at(values, low)) / width), 0)
     if step.wants(step.args[0]):
         step.add(step.args[0], by_x)
     for table, amount in zip(step.args[1:3], (-by_x, terms.where(is_below | is_above, 0, g)), strict=True):
         if step.wants(table):
             for index, part in (low, 1 - share), (high, share):
-                b.emit(arrays.scatter, step.window(table), amount * part, index, combine="add")
+                b.emit(arrays.scatter, step.window(table), scaled(amount, part), index, combine="add")
     if step.wants(step.args[3]):
         outside = (terms.where(side, g, 0).reduce() for side in (is_below, is_above))
         step.add(step.args[3], b.emit(arrays.pack, *outside, dtype=_FLOAT64, shape=(2,)))

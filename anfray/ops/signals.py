@@ -10,7 +10,7 @@ from anfray.ir.indices import fill
 from anfray.ir.operation import Operation, Signature, Takes
 from anfray.ir.terms import Term
 from anfray.ir.types import ArrayType, Shape, array_type
-from anfray.ops.backward import BackwardStep, from_result
+from anfray.ops.backward import BackwardStep, from_result, sum_of_products
 from anfray.ops.shapes import alike, given_axes
 
 
@@ -36,14 +36,17 @@ def _run_correlate(signal: Any, taps: Any, start: int, *dims: int, shape: Shape)
 @from_result
 def _correlate_gradient(step: BackwardStep, g: Term) -> None:
     b, (signal, taps, start) = step.builder, step.args[:3]
-    if step.wants(signal):
-        mirrored, first = (
-            step.value(taps).along(0, slice(None, None, -1)),
-            1 - step.unchanged(start) - step.dim(taps, 0),
-        )
-        step.add(signal, b.shaped(correlate, g, mirrored, first, dims=step.dims(signal)))
-    if step.wants(taps):
-        step.add(taps, b.shaped(correlate, step.value(signal), g, step.unchanged(start), dims=step.dims(taps)))
+
+    def by_signal(g: Term, values: Term) -> Term:
+        first = 1 - step.unchanged(start) - step.dim(taps, 0)
+        return b.shaped(correlate, g, values.along(0, slice(None, None, -1)), first, dims=step.dims(signal))
+
+    def by_taps(g: Term, values: Term) -> Term:
+        return b.shaped(correlate, values, g, step.unchanged(start), dims=step.dims(taps))
+
+    for one, other, rule in (signal, taps, by_signal), (taps, signal, by_taps):
+        if step.wants(one):
+            step.add(one, sum_of_products(step, rule, g, step.value(other), not step.varies(other)))
 
 
 # correlate(signal, taps, start): element i is the sum of `signal[start + i + k] * taps[k]`, over every k for which

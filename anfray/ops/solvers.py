@@ -16,8 +16,11 @@ from anfray.ir.dimensions import UNNAMED, Names
 from anfray.ir.operation import Operation, Signature, Takes, always
 from anfray.ir.terms import Term, where
 from anfray.ir.types import ArrayType, Dim, DType, Numeric, ScalarType, Shape, TupleType, array_type, result_order
-from anfray.ops.backward import BackwardStep, from_result
+from anfray.ops.backward import BackwardStep, all_zero, from_result, scaled, silenced
+from anfray.ops.linalg import as_column, as_row, hermitian, product_of_adjoint, swapped
 from anfray.ops.shapes import alike, broadcast, broadcast_axes, has_run_time_dims, same_axes
+
+TIED = 4 * float(np.finfo(float).eps)  # Eigenvalues this close, as a share of their sum, count as equal.
 
 # Types
 
@@ -74,18 +77,19 @@ def _solution_axes(a: Names, b: Names, **attrs: Any) -> Names:
 # What the gradients share
 
 
-def _swapped(x: Term) -> Term:
-    return x.transpose([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
 
 
-def _hermitian(x: Term) -> Term:
-    return _swapped(x.conj())
 
 
 def _below_diagonal(x: Term) -> Term:
     """How far each position of a square matrix is."""
     positions = x.builder.iota(x.dim(-1))
     return positions.along(1, None) - positions
+
+
+def _unless_dropped(found: Term, g: Term) -> Term:
+    """A matrix of the stack whose result has no adjoint has no say."""
+    return silenced(found, all_zero(g, [g.ndim - 2, g.ndim - 1]))
 
 
 def _solution_gradient(step: BackwardStep, g: Term, solved: Callable[[Term, Term], Term]) -> Term | None:
@@ -96,17 +100,29 @@ def _solution_gradient(step: BackwardStep, g: Term, solved: Callable[[Term, Term
     def as_columns(x: Term) -> Term:
         return x.along(x.ndim, None) if is_vector else x
 
-    back = solved(_hermitian(step.value(a)), as_columns(g))
+    back = silenced(solved(hermitian(step.value(a)), as_columns(g)), all_zero(as_columns(g), [g.ndim - 2 + is_vector]))
     if step.wants(b):
         step.add_broadcast(b, back.along(back.ndim - 1, 0) if is_vector else back, core=2 - is_vector)
-    return -(back @ _hermitian(as_columns(step.value(step.node)))) if step.wants(a) else None
+    if not step.wants(a):
+        return None
+    rows = hermitian(as_columns(step.value(step.node)))
+    return -(scaled(back, rows) if is_vector else product_of_adjoint(step, back, rows, (True, False)))
 
 
-def _add_log_det_gradient(step: BackwardStep, g: Term) -> None:
+def _with_two_axes(x: Term) -> Term:
+    """A number for each matrix, so that it broadcasts against them."""
+    return x.view([*[slice(None)] * x.ndim, None, None]) if x.ndim else x.operand()
+
+
+def _add_log_det_gradient(step: BackwardStep, g: Term, logarithm: Term) -> None:
     """`g` is the adjoint of the determinant's logarithm."""
     (a,) = step.args
-    scale = g.view([*[slice(None)] * g.ndim, None, None]) if g.ndim else g.operand()
-    step.add(a, scale * _hermitian(step.builder.emit(inv, step.value(a))))
+    scale = _with_two_axes(g)
+    matrices = step.value(a)
+    # One that was dropped may be singular.
+    is_dropped = (scale == 0) & ~np.isfinite(_with_two_axes(logarithm))
+    invertible = where(is_dropped, (_below_diagonal(matrices) == 0).astype(matrices.dtype), matrices)
+    step.add(a, scaled(scale, hermitian(step.builder.emit(inv, invertible))))
 
 
 # Solving
@@ -131,8 +147,8 @@ solve = Operation(
 
 @from_result
 def _inv_gradient(step: BackwardStep, g: Term) -> None:
-    inverse = _hermitian(step.value(step.node))
-    step.add(step.args[0], -(inverse @ g @ inverse))
+    inverse = hermitian(step.value(step.node))
+    step.add(step.args[0], _unless_dropped(-(inverse @ g @ inverse), g))
 
 
 inv = Operation(
@@ -197,6 +213,41 @@ def _infer_lstsq(a: ArrayType, b: ArrayType, rcond: ScalarType) -> TupleType:
     return TupleType((array_type(a.dtype, (n, *b.shape[1:])), residuals, ScalarType(np.dtype(np.int32)), singular))
 
 
+def _lstsq_gradient(step: BackwardStep) -> None:
+    """The rank is taken to stay as it is."""
+    builder, (a, b, rcond) = step.builder, step.args
+    by_solution, by_residuals, _, by_singular = map(step.take, step.results)
+    is_vector, matrix = builder.term(b).ndim == 1, step.value(a)
+
+    def as_columns(x: Term) -> Term:
+        return as_column(x) if is_vector else x
+
+    def fitted(basis: Term, sides: Term) -> Term:
+        return builder.several(lstsq, basis, sides, step.unchanged(rcond))[0]
+
+    def add_to_sides(g: Term) -> None:
+        step.add(b, g.along(1, 0) if is_vector else g)
+
+    x = as_columns(step.value(step.results[0]))
+    misfit = as_columns(step.value(b)) - matrix @ x
+    if by_solution is not None:
+        g = as_columns(by_solution)
+        back = fitted(hermitian(matrix), g)
+        add_to_sides(back)
+        if step.wants(a):
+            outside = fitted(hermitian(matrix), x) @ hermitian(g - hermitian(matrix) @ back)
+            step.add(a, misfit @ hermitian(fitted(matrix, back)) - back @ hermitian(x) + outside)
+    if by_residuals is not None:  # There is one for each column, or none at all.
+        zeros = builder.full(by_residuals.dtype.type(0), [x.dim(1)])
+        back = 2 * misfit * builder.emit("concatenate", by_residuals, zeros, axis=0)[: x.dim(1)]
+        add_to_sides(back)
+        step.add(a, -(back @ hermitian(x)))
+    if by_singular is not None:
+        singular = step.value(step.results[3])
+        vectors = builder.several(eigh, hermitian(matrix) @ matrix, upper=False)[1][:, ::-1][:, : singular.dim(0)]
+        step.add(a, (matrix @ vectors * scaled(by_singular, 1 / singular)) @ hermitian(vectors))
+
+
 lstsq = Operation(
     "lstsq",
     Signature(
@@ -208,6 +259,7 @@ lstsq = Operation(
     _infer_lstsq,
     np.linalg.lstsq,
     always,
+    gradient=_lstsq_gradient,
 )
 
 
@@ -216,7 +268,24 @@ lstsq = Operation(
 
 @from_result
 def _det_gradient(step: BackwardStep, g: Term) -> None:
-    _add_log_det_gradient(step, g * step.value(step.node).conj())
+    b, matrices, value = step.builder, step.value(step.args[0]), step.value(step.node)
+    is_singular, identity = _with_two_axes(value == 0), (_below_diagonal(matrices) == 0).astype(matrices.dtype)
+    usual = _with_two_axes(value) * swapped(b.emit(inv, where(is_singular, identity, matrices)))
+
+    def by_minors() -> Term:
+        """A cofactor is the determinant of the matrix with a row replaced by one of the identity's."""
+        found, count = usual.snapshot(), matrices.dim(-1)
+
+        def fill(row: Term) -> None:
+            is_replaced = as_column(b.iota(count) == row)
+            replaced = where(is_replaced, as_row(identity), matrices.along(matrices.ndim - 2, None))
+            found.along(matrices.ndim - 2, row).assign(b.emit(det, replaced))
+
+        step.count_down(count, fill)
+        return found
+
+    cofactors = step.replaced_if(is_singular.reduce("logical_or"), usual, by_minors)
+    step.add(step.args[0], scaled(_with_two_axes(g), cofactors.conj()))
 
 
 def _infer_det(a: ArrayType) -> Numeric:
@@ -241,7 +310,7 @@ def _slogdet_gradient(step: BackwardStep, g: Term) -> None:
     if g.dtype.kind == "c":  # The sign turns with the imaginary part of the logarithm.
         turn = by_sign * step.value(step.node).along(g.ndim - 1, 0).operand().conj()
         by_logarithm = (turn - turn.real) + by_logarithm.real
-    _add_log_det_gradient(step, by_logarithm)
+    _add_log_det_gradient(step, by_logarithm, step.value(step.node).along(g.ndim - 1, 1).operand())
 
 
 # The last axis of its result holds the sign, and then the logarithm of the magnitude.
@@ -275,7 +344,7 @@ def _run_cholesky(a: Any, *, upper: bool, fortran: bool = False, clean: bool = T
 @from_result
 def _cholesky_gradient(step: BackwardStep, g: Term) -> None:
     def as_lower(x: Term) -> Term:
-        return _swapped(x) if step.attrs["upper"] else x
+        return swapped(x) if step.attrs["upper"] else x
 
     def with_half_diagonal(x: Term) -> Term:
         return where(depth > 0, x, where(depth == 0, x * 0.5, 0))
@@ -284,9 +353,9 @@ def _cholesky_gradient(step: BackwardStep, g: Term) -> None:
         return step.builder.emit(solve_triangular, above, x, upper=True, unit=False)
 
     g, depth = as_lower(g), _below_diagonal(g)
-    above = _hermitian(where(depth >= 0, as_lower(step.value(step.node)), 0))
-    half = solved(_hermitian(solved(with_half_diagonal(above @ where(depth >= 0, g, 0)))))
-    found = with_half_diagonal(half + _hermitian(half))
+    above = hermitian(where(depth >= 0, as_lower(step.value(step.node)), 0))
+    half = solved(hermitian(solved(with_half_diagonal(above @ where(depth >= 0, g, 0)))))
+    found = _unless_dropped(with_half_diagonal(half + hermitian(half)), g)
     step.add(step.args[0], as_lower(found if step.attrs.get("clean", True) else where(depth >= 0, found, g)))
 
 
@@ -306,6 +375,56 @@ cholesky = Operation(
     gradient=_cholesky_gradient,
 )
 
+
+def _add_in_eigenbasis(step: BackwardStep, left: Term, vectors: Term) -> None:
+    """Add `left @ vectors.H`, folded onto the triangle that was read."""
+    whole = _unless_dropped(left @ hermitian(vectors), left)
+    depth = -_below_diagonal(whole) if step.attrs["upper"] else _below_diagonal(whole)
+    folded = whole + hermitian(whole)
+    step.add(step.args[0], where(depth > 0, folded, where(depth == 0, folded * 0.5, 0)))
+
+
+@from_result
+def _eigvalsh_gradient(step: BackwardStep, g: Term) -> None:
+    vectors = step.builder.several(eigh, step.value(step.args[0]), **step.attrs)[1]
+    _add_in_eigenbasis(step, scaled(as_row(g), vectors), vectors)
+
+
+def _eigh_gradient(step: BackwardStep) -> None:
+    by_values, by_vectors = map(step.take, step.results)
+    vectors = step.value(step.results[1])
+    left = None if by_values is None else scaled(as_row(by_values), vectors)
+    if by_vectors is not None:
+        values, last = step.value(step.results[0]), vectors.ndim - 1
+        gaps, is_own = as_row(values) - as_column(values), _below_diagonal(vectors) == 0
+        # The vectors of eigenvalues that only rounding tells apart have no derivative, and dividing would give noise.
+        rounding = as_column(abs(values).reduce("add", [last - 1], keepdims=True)) * TIED
+        is_tied = (abs(gaps) <= rounding) & ~is_own
+        pulls = hermitian(vectors) @ by_vectors
+        if by_values is None:  # A function of the space that they span has one.
+            has_no_say = abs(pulls - hermitian(pulls)) <= abs(pulls).reduce("add", [last - 1, last], True) * 1e-12
+        else:
+            has_no_say = all_zero(by_vectors, [last - 1]) & (as_row(by_values) == 0)
+        turns = where(is_tied | is_own, 0, pulls) / where(is_tied | is_own, 1, gaps)
+        turned = vectors @ where(is_tied & ~has_no_say, np.nan, turns)
+        if vectors.dtype.kind == "c":
+            turned = turned + _phase_correction(vectors, by_vectors, gaps, is_tied | is_own, step.attrs["upper"])
+        turned = _unless_dropped(turned, by_vectors)
+        left = turned if left is None else left + turned
+    if left is not None:
+        _add_in_eigenbasis(step, left, vectors)
+
+
+def _phase_correction(vectors: Term, g: Term, gaps: Term, is_close: Term, upper: bool) -> Term:
+    """LAPACK turns each complex vector so that its first element is real, or with `upper` its last."""
+    axis = vectors.ndim - 2
+    pinned = vectors.along(axis, slice(-1, None) if upper else slice(1))
+    spin = (vectors.conj() * g).imag.reduce("add", [axis], keepdims=True)
+    # A function that no phase can change has a spin of rounding error, even where the pinned element is zero.
+    pull = where(pinned == 0, 0, -1j * spin / where(pinned == 0, 1, pinned))
+    return vectors @ (where(is_close, 0, hermitian(pinned) * pull) / where(is_close, 1, gaps))
+
+
 eigvalsh = Operation(
     "eigvalsh",
     Signature(Takes.ARRAY, attributes="upper", requires=_are_double_matrices),
@@ -313,6 +432,7 @@ eigvalsh = Operation(
     lambda a, *, upper: np.linalg.eigvalsh(a, "U" if upper else "L"),
     always,
     axes=lambda a, *, upper: a[:-1],
+    gradient=_eigvalsh_gradient,
 )
 
 eigh = Operation(
@@ -321,4 +441,5 @@ eigh = Operation(
     lambda a, *, upper: TupleType((eigvalsh.infer(a, upper=upper), inv.infer(a))),
     lambda a, *, upper: tuple(np.linalg.eigh(a, "U" if upper else "L")),
     always,
+    gradient=_eigh_gradient,
 )

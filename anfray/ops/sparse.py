@@ -17,7 +17,7 @@ from anfray.ir.indices import fill
 from anfray.ir.operation import Operation, Signature, Takes, always
 from anfray.ir.terms import Term, where
 from anfray.ir.types import ArrayType, Shape, array_type
-from anfray.ops.backward import BackwardStep, from_result
+from anfray.ops.backward import BackwardStep, from_result, sum_of_products
 from anfray.ops.shapes import alike, given_axes
 
 INDEX_DTYPES = (np.dtype("int32"), np.dtype("int64"))
@@ -91,10 +91,16 @@ def _run_product(data: Any, indices: Any, indptr: Any, x: Any, *dims: int, shape
 def _product_gradient(step: BackwardStep, g: Term) -> None:
     b, (data, indices, indptr, x), axis = step.builder, step.args[:4], step.attrs["axis"]
     pattern = step.value(indices), step.value(indptr)
-    if step.wants(data):
-        step.add(data, b.emit(sample, *pattern, g, step.value(x).conj(), axis=axis))
-    if step.wants(x):
-        step.add(x, b.shaped(product, step.value(data).conj(), *pattern, g, dims=[step.dim(x, 0)], axis=1 - axis))
+
+    def by_data(g: Term, values: Term) -> Term:
+        return b.emit(sample, *pattern, g, values, axis=axis)
+
+    def by_x(g: Term, values: Term) -> Term:
+        return b.shaped(product, values, *pattern, g, dims=[step.dim(x, 0)], axis=1 - axis)
+
+    for one, other, rule in (data, x, by_data), (x, data, by_x):
+        if step.wants(one):
+            step.add(one, sum_of_products(step, rule, g, step.value(other).conj(), not step.varies(other)))
 
 
 # product(data, indices, indptr, x): the matrix times a vector or a dense matrix. `shape` holds its number of rows.

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from anfray.api.errors import MOVE_IT_OUT, Refusal
-from anfray.boundary.classes import is_stock_distribution
+from anfray.boundary.classes import is_in, is_stock_distribution
 from anfray.boundary.structure import Text
 from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.constants import compile_in
 from anfray.frontend.declared import table
 from anfray.frontend.declared.arguments import Unknown
+from anfray.frontend.differentiable import table as stand_ins
 from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import kinds, runtime_lists
@@ -42,12 +43,30 @@ def call_function(b: Builder, name: str, function: Callable[..., Any], args: Arg
         function, args = MethodType(function, args[0]), args[1:]
     if short == "rvs" and kwargs.get("random_state") is None and _draws_from_the_global_generator(function):
         kwargs = kwargs | {"random_state": _global_generator(b)}
+    if (found := stood_in_for(b, function, args, kwargs)) is not NotImplemented:
+        return found
     return _call(b, name, function, table.of_function(function), args, kwargs)
 
 
 def call_method(b: Builder, name: str, method: Callable[..., Any], args: Args, kwargs: Kwargs) -> Value:
     """`method` takes the owner first, and so do `args`."""
-    return _call(b, name, method, table.of_method(class_of(args[0]), name.rpartition(".")[2]), args, kwargs)
+    cls, short = class_of(args[0]), name.rpartition(".")[2]
+    is_wanted = b.gradients and stand_ins.holds_floats(b, args, kwargs)
+    if is_wanted and (found := stand_ins.call(b, stand_ins.of_method(cls, short), args, kwargs)) is not NotImplemented:
+        return found
+    return _call(b, name, method, table.of_method(cls, short), args, kwargs)
+
+
+def stood_in_for(b: Builder, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Value:
+    """The result by a stand-in that has a gradient, if one may be needed and there is one. Else NotImplemented."""
+    is_sparse = is_in(getattr(function, "__module__", None) or "", "scipy.sparse")  # These have no library call.
+    if not b.gradients or not (is_sparse or stand_ins.holds_floats(b, args, kwargs)):
+        return NotImplemented
+    if inspect.ismethod(function) and is_stock_distribution(owner := function.__self__):
+        return stand_ins.call(b, stand_ins.of_method(type(owner), function.__name__), (owner, *args), kwargs)
+    if function is type(np.r_).__getitem__:
+        return stand_ins.call(b, stand_ins.of_method(type(args[0]), "__getitem__"), args, kwargs)
+    return stand_ins.call(b, stand_ins.of_function(function), args, kwargs)
 
 
 def _global_generator(b: Builder) -> Value:

@@ -58,13 +58,13 @@ def _parts(b: Builder, value: Value) -> tuple[Value, ...] | None:
     return tuple(map(b.narrow, parts_of(value)))
 
 
-def _mapped(b: Builder, value: Value, action: Callable[[Value], Value], copies: dict[Ref, Ref] | None = None) -> Any:
+def mapped(b: Builder, value: Value, action: Callable[[Value], Value], copies: dict[Ref, Ref] | None = None) -> Any:
     """A new structure with `action` applied to each leaf. `copies` is given the original of each new container."""
     value = b.narrow(value)
     parts = _parts(b, value)
     if parts is None:
         return action(value)
-    items = tuple(_mapped(b, part, action, copies) for part in parts)
+    items = tuple(mapped(b, part, action, copies) for part in parts)
     if not isinstance(value, Ref):
         return kind_of(value).with_parts(items)
     new = b.heap.allocate(replace(b.heap.only_contents(value).with_parts(items), frozen=False))
@@ -73,10 +73,10 @@ def _mapped(b: Builder, value: Value, action: Callable[[Value], Value], copies: 
     return new
 
 
-def _leaves(b: Builder, value: Value) -> list[Value]:
+def leaves(b: Builder, value: Value) -> list[Value]:
     value = b.narrow(value)
     parts = _parts(b, value)
-    return [value] if parts is None else [leaf for part in parts for leaf in _leaves(b, part)]
+    return [value] if parts is None else [leaf for part in parts for leaf in leaves(b, part)]
 
 
 def _is_inexact(value: Value) -> TypeGuard[Operand]:
@@ -91,7 +91,7 @@ def _stop_gradient(b: Builder, value: Value) -> Value:
         return _mark(b, markers.stop, leaf) if isinstance(leaf, Handle) else leaf
 
     b.has_markers = True
-    return without_unions(b, [value], lambda: _mapped(b, value, stop))
+    return without_unions(b, [value], lambda: mapped(b, value, stop))
 
 
 def call_derivative(b: Builder, fn: Value, request: Request, args: Args, kwargs: Kwargs) -> Value:
@@ -122,8 +122,8 @@ def _derive(b: Builder, fn: Value, request: Request, positions: list[int], args:
             raise Refusal(f"a gradient cannot be taken with respect to this {class_name(leaf)}", advice)
         return leaf
 
-    marked = {position: _mapped(b, args[position], mark, copies) for position in positions}
-    forms = _mapped(b, tuple(marked.values()), lambda leaf: leaf)
+    marked = {position: mapped(b, args[position], mark, copies) for position in positions}
+    forms = mapped(b, tuple(marked.values()), lambda leaf: leaf)
     before = {copy: b.heap.only_contents(copy) for copy in copies}
     with b.having("gradients", b.gradients + 1):
         returned = b.call(fn, *(marked.get(i, arg) for i, arg in enumerate(args)), **kwargs)
@@ -132,7 +132,7 @@ def _derive(b: Builder, fn: Value, request: Request, positions: list[int], args:
         gradients = _mark(b, markers.gradient, result, *variables, level=b.gradients) if variables else ()
     _write_back(b, before, {**copies, **variables})
     found = dict(zip(variables, gradients, strict=True))
-    gradient = _mapped(b, forms, lambda leaf: found[leaf] if isinstance(leaf, Handle) else None)
+    gradient = mapped(b, forms, lambda leaf: found[leaf] if isinstance(leaf, Handle) else None)
     gradient = gradient if isinstance(request.argnums, tuple) else gradient[0]
     if request.with_value:
         return returned, gradient
@@ -197,15 +197,15 @@ def _with_rule(b: Builder, backward: Value, args: Sequence[Value], pair: Value, 
     if items is None or len(items) != 2:
         raise Refusal("the forward function of a custom rule must give a pair", "return the result and what to save")
     result, saved = items
-    outputs = list(filter(_is_inexact, _leaves(b, result)))
-    inputs = list(filter(_is_inexact, _leaves(b, tuple(args))))
+    outputs = list(filter(_is_inexact, leaves(b, result)))
+    inputs = list(filter(_is_inexact, leaves(b, tuple(args))))
     shapes = [shape_of(value) for value in inputs]
 
     rule_graph = subgraph(b, "backward", GraphKind.ARM)
     for position, output in enumerate(outputs):
         rule_graph.add_parameter(markers.fresh_like(numeric_type(output)), str(position))
     parameters = map(b.term, rule_graph.parameters)
-    g = _mapped(b, result, lambda leaf: next(parameters) if _is_inexact(leaf) else None)
+    g = mapped(b, result, lambda leaf: next(parameters) if _is_inexact(leaf) else None)
 
     def run_backward() -> None:
         found = b.call(backward, saved, g)
@@ -216,7 +216,7 @@ def _with_rule(b: Builder, backward: Value, args: Sequence[Value], pair: Value, 
     adjoints = b.graph.unpack(b.graph.add([rule_graph, *map(b.node, outputs)], rule_graph.output.type, b.location))
     attrs = {"outputs": len(outputs), "inputs": len(inputs), "rule": rule_graph, "began": began, "level": level}
     marked = iter(_mark(b, markers.custom, *outputs, *inputs, *adjoints, **attrs))
-    return _mapped(b, result, lambda leaf: next(marked) if _is_inexact(leaf) else leaf)
+    return mapped(b, result, lambda leaf: next(marked) if _is_inexact(leaf) else leaf)
 
 
 def _compile_apart(b: Builder, graph: Graph, action: Callable[[], None]) -> None:

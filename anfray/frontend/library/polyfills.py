@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from anfray.boundary.callbacks import order_of
-from anfray.boundary.structure import MISSING, Function
+from anfray.boundary.structure import MISSING, Cell, Function
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library.registry import rule
 from anfray.frontend.syntax.source import Code, code_of
@@ -33,6 +33,7 @@ def polyfill(*originals: Any) -> Callable[[Any], Any]:
     def register(function: Any) -> Any:
         defaults = (function.__defaults__ or (), tuple((function.__kwdefaults__ or {}).items()))
         code = code_of(function.__code__, function.__globals__)
+        captured = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         _MODULES.add(function.__module__)
 
         @rule(function, *originals)
@@ -41,7 +42,8 @@ def polyfill(*originals: Any) -> Callable[[Any], Any]:
                 inspect.signature(function).bind(*args, **kwargs)
             except TypeError:  # The original may take these.
                 raise NoRule from None
-            return b.call(structure(Function, defaults, code), *args, **kwargs)
+            cells = (b.heap.allocate(structure(Cell, (captured[name].cell_contents,))) for name in code.free_names)
+            return b.call(structure(Function, (*defaults, *cells), code), *args, **kwargs)
 
         return function
 

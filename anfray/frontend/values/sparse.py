@@ -5,6 +5,7 @@ Whatever is not answered here is refused, and so is left to SciPy.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -16,9 +17,10 @@ from anfray.boundary.reconstruct import Reconstruction
 from anfray.boundary.structure import MISSING, is_sparse_class
 from anfray.frontend.builder import Builder
 from anfray.frontend.constants import require_known
+from anfray.frontend.differentiable import table as stand_ins
 from anfray.frontend.guesses import NoRule
 from anfray.frontend.library import sparse
-from anfray.frontend.library.registry import Rule
+from anfray.frontend.library.registry import Rule, apply_rule
 from anfray.frontend.library.sparse import Matrix, with_matrix
 from anfray.frontend.reconstruct import Reconstructor
 from anfray.frontend.values.base import Precedence, Ref, Structure, Value, kind_of_class
@@ -98,6 +100,21 @@ _METHODS: dict[str, Rule] = {
 }
 
 
+def _stood_in_for(b: Builder, name: str, *args: Value, **kwargs: Value) -> Value:
+    """Inside a gradient, what SciPy would do cannot be left to it."""
+    found = stand_ins.call(b, stand_ins.of_sparse_matrices(name) if b.gradients else None, args, kwargs)
+    if found is NotImplemented:
+        raise NoRule
+    return found
+
+
+def _call_method(name: str, b: Builder, /, *args: Value, **kwargs: Value) -> Value:
+    with contextlib.suppress(NoRule):
+        if name in _METHODS:
+            return apply_rule(_METHODS[name], b, *args, **kwargs)
+    return _stood_in_for(b, name, *args, **kwargs)
+
+
 @kind_of_class(where=is_sparse_class)
 class SparseMatrix(Ref):
     precedence = Precedence.ENUM  # Before numbers, as NumPy defers to it, and before sequences.
@@ -110,7 +127,7 @@ class SparseMatrix(Ref):
             return with_matrix(b, self, lambda matrix: self._array(b, matrix, name))
         if name in _ATTRIBUTES:
             return with_matrix(b, self, lambda matrix: _ATTRIBUTES[name](b, matrix))
-        if name not in _METHODS:
+        if name not in _METHODS and not (b.gradients and stand_ins.of_sparse_matrices(name)):
             self._refuse(f"the attribute {name}")
         return super().attribute(b, name)
 
@@ -129,7 +146,7 @@ class SparseMatrix(Ref):
             raise Refusal(f"the {name} of a {self.name} cannot be replaced in compiled code", f"write to .{name}[:]")
 
     def method_rule(self, name: str) -> tuple[Rule | None, str]:
-        return _METHODS[name], self.name
+        return functools.partial(_call_method, name), self.name
 
     def special_method(self, b: Builder, name: str) -> Value:
         if name not in ("__neg__", "__imatmul__", "__call__"):
@@ -154,7 +171,7 @@ class SparseMatrix(Ref):
             return sparse.with_data(b, matrix, matrix.data * operate(b, "/", 1, other))  # As SciPy rounds it.
         if is_array(other) and (symbol == "@" or (symbol == "*" and not matrix.is_array)):
             return (sparse.product if is_first else sparse.reflected_product)(b, matrix, other)
-        raise NoRule
+        return _stood_in_for(b, symbol, *operands)
 
     def operate_in_place(self, b: Builder, op: Operator, operand: Value) -> Value:
         if op is not BY_SYMBOL["*"] or not is_scalar(operand):

@@ -69,6 +69,8 @@ def _by_its_c_loop(b: Builder, ufunc: np.ufunc, args: Sequence[Value]) -> Value:
 
     if any(map(numeric.is_wide_int, args)) or not is_declared_ufunc(ufunc):
         raise NoRule
+    if (found := library_calls.stood_in_for(b, ufunc, args, {})) is not NotImplemented:
+        return found
     operands = [numeric.as_operand(b, arg) for arg in args]
     if (loop := numeric.resolve(b, operands, chosen_loop)) is None:
         raise NoRule
