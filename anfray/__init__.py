@@ -17,7 +17,7 @@ from anfray.api import summary
 from anfray.api.custom_gradients import custom_vjp, stop_gradient
 from anfray.api.errors import CompileError, DeviceError, PerformanceWarning
 from anfray.api.targets import on
-from anfray.driver.gradient import grad, value_and_grad
+from anfray.driver.gradient import grad, hessian, jacobian, value_and_grad
 from anfray.driver.jit import jit, load
 from anfray.driver.vmap import vmap
 from anfray.observe.runtime import Runtime
@@ -33,6 +33,8 @@ __all__ = [
     "Runtime",
     "custom_vjp",
     "grad",
+    "hessian",
+    "jacobian",
     "jit",
     "load",
     "on",

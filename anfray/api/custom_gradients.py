@@ -51,6 +51,7 @@ class Request:
     argnums: int | tuple[int, ...]
     has_aux: bool
     with_value: bool
+    of_arrays: bool  # Whether the function may give more than one number.
 
     @staticmethod
     @functools.cache
@@ -58,10 +59,10 @@ class Request:
         return Request(*fields)
 
     @staticmethod
-    def read(argnums: Any, has_aux: Any, *, with_value: bool) -> Request:
+    def read(argnums: Any, has_aux: Any, *, with_value: bool = False, of_arrays: bool = False) -> Request:
         """Equal requests are one object, as values that stand for themselves must be."""
         numbers = tuple(map(operator.index, argnums)) if isinstance(argnums, tuple | list) else operator.index(argnums)
-        return Request._one(numbers, bool(has_aux), with_value)
+        return Request._one(numbers, bool(has_aux), with_value, of_arrays)
 
 
 class Derivative:
@@ -75,13 +76,14 @@ class Derivative:
         raise TypeError("a gradient runs only compiled")
 
 
-# `grad` and its like, which the front end comes before and so cannot import. For each: whether it gives the value too.
-DERIVATIVE_MAKERS: dict[Callable[..., Any], bool] = {}
+# `grad` and its like, which the front end comes before and so cannot import. For each, the options of the requests
+# that it nests.
+DERIVATIVE_MAKERS: dict[Callable[..., Any], tuple[dict[str, bool], ...]] = {}
 
 
-def makes_derivatives(*, with_value: bool) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def makes_derivatives(*steps: dict[str, bool]) -> Callable[[Callable[P, R]], Callable[P, R]]:
     def register(function: Callable[P, R]) -> Callable[P, R]:
-        DERIVATIVE_MAKERS[function] = with_value
+        DERIVATIVE_MAKERS[function] = steps
         return function
 
     return register

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import sys
 import threading
@@ -18,7 +19,7 @@ from anfray.boundary.classes import is_in
 from anfray.boundary.reconstruct import FromValues, Reconstruction, Sources
 from anfray.boundary.schema import Form, has_form
 from anfray.boundary.structure import leaves_of
-from anfray.ir.types import ScalarType, TupleType
+from anfray.ir.types import ArrayType, ScalarType, TupleType
 from anfray.ops import host
 
 _Place: TypeAlias = tuple[str, int, str]  # A file, a line and a function.
@@ -94,11 +95,21 @@ class PythonCall(host.LibraryCall):
 
 
 def _dead(form: Form) -> Iterator[Any]:
-    return (type_.cls(0) if isinstance(type_, ScalarType) else None for type_ in leaves_of(form))
+    """An array of any size is empty, as in native code, so that a gradient may measure it."""
+    for type_ in leaves_of(form):
+        if isinstance(type_, ArrayType) and not any(type_.shape):
+            yield np.zeros([0] * type_.ndim, type_.dtype)
+        else:
+            yield type_.cls(0) if isinstance(type_, ScalarType) else None
 
 
 def call_method(name: str, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(owner, name)(*args, **kwargs)
+
+
+def push_copies(stack: list[Any], *generators: Any) -> None:
+    """So that a gradient can make the same draws again."""
+    stack.append(copy.deepcopy(generators))
 
 
 def order_of(keys: list[Any], reverse: bool) -> list[int]:

@@ -99,7 +99,7 @@ def compile_call(
         if translation.has_markers:
             from anfray.gradients.expand import expand
 
-            expand(root, overlapping, settings.target)
+            expand(root, overlapping, settings.target, translation.list_forms)
             inspect("gradients", root)
         inputs = zip(root.parameters, inputs_in(translation.scan.described), strict=False)
         int64s = {node for node, leaf in inputs if leaf.type == INT and not leaf.is_big}

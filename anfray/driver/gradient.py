@@ -1,4 +1,4 @@
-"""The public `grad` and `value_and_grad`."""
+"""The public `grad`, `value_and_grad`, `jacobian` and `hessian`."""
 
 from __future__ import annotations
 
@@ -23,22 +23,34 @@ class Differentiated(Jitted[..., Any]):
         return with_sources(self, self._settings)
 
 
-@makes_derivatives(with_value=False)
+@makes_derivatives({})
 def grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False) -> Jitted[..., Any]:
     """The gradient of `fn`, which gives a real scalar, with respect to the positional arguments `argnums`.
 
     With `has_aux`, `fn` gives `(scalar, aux)`, and the result is `(gradient, aux)`. The gradient is compiled, with the
     options of `fn` if that is.
     """
-    return _differentiated(fn, Request.read(argnums, has_aux, with_value=False))
+    return _differentiated(fn, Request.read(argnums, has_aux))
 
 
-@makes_derivatives(with_value=True)
+@makes_derivatives({"with_value": True})
 def value_and_grad(
     fn: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Jitted[..., Any]:
     """Like `grad`, but the result is `(value, gradient)`, or with `has_aux`, `((value, aux), gradient)`."""
     return _differentiated(fn, Request.read(argnums, has_aux, with_value=True))
+
+
+@makes_derivatives({"of_arrays": True})
+def jacobian(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False) -> Jitted[..., Any]:
+    """Like `grad`, for a function that gives real arrays. The result's axes come first, and then the argument's."""
+    return _differentiated(fn, Request.read(argnums, has_aux, of_arrays=True))
+
+
+@makes_derivatives({"of_arrays": True}, {"of_arrays": True})
+def hessian(fn: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False) -> Jitted[..., Any]:
+    """The Jacobian of the Jacobian."""
+    return jacobian(jacobian(fn, argnums, has_aux=has_aux), argnums, has_aux=has_aux)
 
 
 def _differentiated(fn: Any, request: Request) -> Differentiated:

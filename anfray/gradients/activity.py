@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from anfray.api.errors import CompileError
 from anfray.boundary.containers import is_container
+from anfray.gradients import containers
 from anfray.gradients.memory import Memories, role_of
 from anfray.gradients.region import Region
 from anfray.ir.nodes import Apply, Constant, Graph, Node
@@ -24,6 +25,10 @@ def _carries(node: Node) -> bool:
     if isinstance(node.type, ObjectType):
         return not node.type.cls.__module__.startswith(("numpy.random", "random"))
     return isinstance(node.type, ScalarType | ArrayType) and node.type.dtype.kind in "fc"
+
+
+def _is_float(node: Node) -> bool:
+    return _carries(node) and not isinstance(node.type, ObjectType)
 
 
 def _reached(starts: Iterable[Hashable], edges: Edges, stop: Container[Hashable] = ()) -> set[Hashable]:
@@ -56,6 +61,7 @@ class Activity:
         self._active = self._varied & _reached([self._item(region.result)], self._backward)
         self.nodes = {node for node, each in flows.items() if any(self._active.issuperset(flow) for flow in each)}
         self.nodes |= {node for node in region.applies() if any(map(self.has, _written(node)))}
+        self.containers = containers.carrying_kinds(region, self.has)
         self.graphs = self._active_graphs()
         self._refuse_what_cannot_be_reversed()
 
@@ -121,15 +127,29 @@ class Activity:
                     self._check_opaque_view(arg, node)
 
     def _check_library_call(self, node: Apply) -> None:
-        name = node.attrs["call"].name
-        tangled = [result for result in self.region.results[node] if self.memories.tangle(result)]
-        if node not in self.nodes and not any(self.has(r) and self.memories.is_received(r) for r in tangled):
+        name, results = node.attrs["call"].name, self.region.results[node]
+        if containers.is_followed(node):
+            self._check_container_call(node)
             return
-        types = (value.type for value in (*node.args, *self.region.results[node]))
-        if any(map(is_container, types)):
-            problem = "a gradient cannot pass through a container that grows in a loop, or is rearranged at run time"
-            _refuse(node, problem, "write to an array instead")
+        is_rearranged = any(each.type in self.containers for each in _written(node))
+        tangled = [result for result in results if self.memories.tangle(result) and self.memories.is_received(result)]
+        if node not in self.nodes and not is_rearranged and not any(map(self.has, tangled)):
+            return
+        if not node.attrs["call"].listed and any(is_container(value.type) for value in (*node.args, *results)):
+            _refuse(node, f"a gradient cannot pass through {name} at run time", "use a list, a dict or an array")
         _refuse_for_no_rule(node, name)
+
+    def _check_container_call(self, node: Apply) -> None:
+        results, stored = self.region.results[node], containers.stored_by(node)
+        keys = [arg for arg in node.args if not is_container(arg.type) and arg not in stored]
+        if any(self.has(each) for each in _written(node)) and any(_is_float(key) and self.has(key) for key in keys):
+            _refuse(node, "a gradient cannot pass through the key of a dict", "round it to an int, or use a list")
+        is_unknown = bool(node.args) and node.args[0].type not in self.containers
+        if is_unknown and any(
+            self.memories.tangle(x) and self.memories.is_received(x) and self.has(x) for x in results
+        ):
+            problem = "a gradient cannot follow writes to the arrays of a container that was made outside the function"
+            _refuse(node, problem, "write to a .copy()")
 
     def _check_reinterpretations(self) -> None:
         """Integers carry no gradient, so none may stand for the bits of floats that need one."""

@@ -16,10 +16,12 @@ from anfray.gradients.primals import Primals
 from anfray.gradients.region import Join
 from anfray.gradients.variables import Variable
 from anfray.ir.indices import numpy_index
-from anfray.ir.nodes import Apply, Constant, Graph, Node
+from anfray.ir.nodes import Apply, Constant, Node
 from anfray.ir.terms import Int, Term, select, size_of
-from anfray.ir.types import INT, ArrayType, Packing
+from anfray.ir.types import INT, ArrayType, DType, Packing
 from anfray.ops import views
+
+NOWHERE = 0  # The first element of each arena takes the adjoints of constants.
 
 
 class ArenaPlace(NamedTuple):
@@ -54,42 +56,47 @@ class Arenas:
 
     def _variables(self, join: Join, type_: ArrayType) -> list[Variable]:
         if join not in self._joins:
-            graph = join.graph if isinstance(join, Node) else join[0]
-            assert graph is not None
             count = 1 if type_.packing is Packing.DENSE else 1 + type_.ndim
-            self._joins[join] = [Variable(self.w, INT, self._caller(graph)) for _ in range(count)]
+            self._joins[join] = [Variable(self.w, INT, self.region.caller(join)) for _ in range(count)]
         return self._joins[join]
-
-    def _caller(self, graph: Graph) -> Graph:
-        while (entry := self.region.entries[graph]) is entry.graph.output:
-            graph = entry.graph
-        return entry.graph
 
     def _place_root(self, root: Node) -> None:
         if root in self._places:
             return
         w, region = self.w, self.region
-        if (join := region.join_of(root)) is not None:
+        if (join := region.join_of(root) or (root if self.memories.is_received(root) else None)) is not None:
             with w.at(region.after(root)):
                 offset, *strides = (variable.get() for variable in self._variables(join, _array_type(root)))
             self._places[root] = ArenaPlace(offset, strides)
             return
-        tangle = self.memories.tangle(root)
-        if tangle not in self._lengths:
-            self._lengths[tangle] = Variable(w, INT, region.top)  # It starts at zero, as all scalar variables do.
         with w.at(region.after(root)):
-            self._places[root] = ArenaPlace(self._lengths[tangle].get(), [])
-            self._lengths[tangle].set(self._places[root].offset + size_of(w.term(root).shape))
+            self._places[root] = ArenaPlace(self.allocate(self.memories.tangle(root), w.term(root).shape).offset, [])
+
+    def _length(self, key: Hashable) -> Variable:
+        """Without `NOWHERE`. It starts at zero, as all scalar variables do."""
+        return self._lengths.setdefault(key, Variable(self.w, INT, self.region.top))
+
+    def allocate(self, key: Hashable, dims: Sequence[Int]) -> ArenaPlace:
+        """In the forward pass: a new stretch of an arena, in C's order."""
+        used = self._length(key).get()
+        self._length(key).set(used + size_of(dims))
+        return ArenaPlace(used + 1, _dense_strides(dims, tuple(range(len(dims)))))
+
+    def received(self, root: Node, place: ArenaPlace) -> None:
+        """Say where an array lies that is about to be taken from a container."""
+        self._set(root, _array_type(root), place)
+
+    def _set(self, join: Join, type_: ArrayType, place: ArenaPlace) -> None:
+        for variable, part in zip(self._variables(join, type_), (place.offset, *place.strides), strict=False):
+            variable.set(part)
 
     def _hand_over(self, value: Node, join: Join, user: Apply) -> None:
         with self.w.at(self.region.before(user)):
-            offset, strides = self._locate(value)
             type_ = join.type if isinstance(join, Node) else self.region.result_types[join[0]][join[1]]
             assert isinstance(type_, ArrayType)
-            for variable, part in zip(self._variables(join, type_), (offset, *strides), strict=False):
-                variable.set(part)
+            self._set(join, type_, self.locate(value))
 
-    def _locate(self, array: Node) -> ArenaPlace:
+    def locate(self, array: Node) -> ArenaPlace:
         w, type_ = self.w, _array_type(array)
         if self.memories.storage(array) is array:
             self._place_root(array)
@@ -97,7 +104,7 @@ class Arenas:
             return ArenaPlace(offset, strides or _dense_strides(w.term(array).shape, type_.order))
         assert isinstance(array, Apply)
         source, *values = array.args
-        offset, strides = self._locate(source)
+        offset, strides = self.locate(source)
         if array.primitive is views.transpose:
             return ArenaPlace(offset, [strides[axis] for axis in array.attrs["axes"]])
         if array.primitive is views.diagonal:
@@ -112,17 +119,27 @@ class Arenas:
         problem = "a gradient cannot follow this view of an array that is written into a loop, a branch or a recursion"
         raise CompileError(problem, "take a .copy() of it", array.location)
 
-    def window(self, root: Node) -> Term:
-        """The adjoint of a root, in the graph where the writer is."""
-        w, primals, type_, tangle = self.w, self.primals, _array_type(root), self.memories.tangle(root)
-        if tangle not in self._arenas:
-            with w.at(self.region.before(self.region.marker)):
-                self._arenas[tangle] = w.full(type_.dtype.type(0), [self._lengths[tangle].get()])
-        offset, *strides = (primals.unchanged(w.node(part)) for part in (self._places[root][0], *self._places[root][1]))
-        arena, dims = self._arenas[tangle], primals.dims(root)
+    def arena(self, key: Hashable, dtype: DType) -> Term:
+        if key not in self._arenas:
+            with self.w.at(self.primals.backward[self.region.top]):
+                self._arenas[key] = self.w.full(dtype.type(0), [self._length(key).get() + 1])
+        if self._arenas[key].dtype != dtype:
+            problem = "a gradient cannot follow writes to the arrays of a container that holds several dtypes"
+            raise CompileError(problem, "store new arrays in it, and leave the old ones as they are", self.w.location)
+        return self._arenas[key]
+
+    def at(self, arena: Term, place: ArenaPlace, like: Node) -> Term:
+        """The adjoint of an array or a number, in the graph where the writer is. No strides mean that it is dense."""
+        w, dims = self.w, self.primals.dims(like)
+        offset, *strides = (self.primals.unchanged(w.node(part)) for part in (place.offset, *place.strides))
         if strides:
             return w.shaped(views.strided, arena, offset, *strides, dims=dims)
-        return arena.view([slice(offset, offset + size_of(dims))]).laid_out(dims, type_.order)
+        if not dims:
+            return arena.view([offset])
+        return arena.view([slice(offset, offset + size_of(dims))]).laid_out(dims, _array_type(like).order)
+
+    def window(self, root: Node) -> Term:
+        return self.at(self.arena(self.memories.tangle(root), _array_type(root).dtype), self._places[root], root)
 
 
 def _indexed(place: ArenaPlace, array: Term, index: tuple[Any, ...]) -> ArenaPlace:

@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from anfray.api.errors import Location
+from anfray.boundary.schema import Form
 from anfray.gradients.activity import Activity
 from anfray.gradients.adjoints import Adjoints, numeric_type
+from anfray.gradients.containers import is_followed
 from anfray.gradients.devices import AdjointDevices
 from anfray.gradients.memory import Memories
 from anfray.gradients.primals import Primals
+from anfray.gradients.recomputation import recompute_if_long
 from anfray.gradients.region import Join, Region
+from anfray.gradients.shadows import Shadows
 from anfray.gradients.step import RuleStep
-from anfray.gradients.variables import Variable, count_down, end, enter, new_graph
+from anfray.gradients.variables import Variable, count_down, end, enter, for_each_below, new_graph
 from anfray.gradients.writer import Insertion, Writer
-from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, reachable
+from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, callees, reachable
 from anfray.ir.primitive import MAKE_TUPLE
 from anfray.ir.terms import Term
 from anfray.ir.types import INT, NOTHING, ArrayType, ScalarType
@@ -29,7 +33,9 @@ def backward_location(location: Location) -> Location:
 
 
 class Backward:
-    def __init__(self, region: Region, overlapping: dict[Node, int], devices: AdjointDevices) -> None:
+    def __init__(
+        self, region: Region, overlapping: dict[Node, int], devices: AdjointDevices, list_forms: list[list[Form]]
+    ) -> None:
         self.region = region
         self.blocks = {region.top: Insertion(region.top)}  # The backward graph of each forward one.
         self.w = Writer(self.blocks[region.top])
@@ -37,21 +43,55 @@ class Backward:
         self.activity = Activity(region, self.memories)
         self.primals = Primals(self.w, region, self.memories, self.blocks, devices)
         self.adjoints = Adjoints(self.primals, self.activity)
-        self.renamed: dict[Node, Node] = {}
+        self.shadows = Shadows(self.adjoints, list_forms)
+        self._outer_loops: list[tuple[Apply, Apply]] = []  # The calls of the top graph's loops, and of their mirrors.
         self._joins: dict[Join, Variable] = {}  # The adjoints on their way into and out of loops and functions.
         self._seeds: dict[Join, Term | None] = {}  # Those of the results of branches and loops.
         self._trips: dict[Graph, Variable] = {}
 
-    def build(self) -> list[Node]:
-        """Add the backward pass to the graphs, and give the gradient for each variable."""
-        w, region = self.w, self.region
+    def build(self, is_for_a_file: bool) -> list[Node]:
+        """Add the backward pass to the graphs, and give the gradient or the Jacobian for each variable."""
+        w, region, whole = self.w, self.region, self.w.block
+        type_ = numeric_type(region.result)
         with w.for_(region.marker):
-            self.adjoints.add(region.result, w.term(numeric_type(region.result).dtype.type(1)))
+            if type_.ndim:
+                found = self._jacobians()
+            else:
+                self.adjoints.add(region.result, w.term(type_.dtype.type(1)))
+                self._reverse(region.top)
+                found = [self._gradient(variable) for variable in region.variables]
+                self.primals.tapes.record(self.blocks)
+        region.splice(whole)
+        # A Jacobian reads its tapes many times, and an enclosing gradient tapes all that this one does.
+        for call, mirror in self._outer_loops if not type_.ndim and region.marker.attrs["level"] == 1 else ():
+            recompute_if_long(self.primals, call, mirror, self._trips[callees(call)[0]], is_for_a_file)
+        return found
+
+    def _jacobians(self) -> list[Node]:
+        """The backward pass is the body of a loop over the result's elements."""
+        w, region, tapes = self.w, self.region, self.primals.tapes
+        result, found = w.term(region.result), []
+        for variable in region.variables:
+            with self.adjoints.near(variable):
+                found.append(w.empty(w.term(variable).dtype, [result.dim(0), *self.primals.dims(variable)]))
+
+        def row(index: Term) -> None:
+            self.blocks[region.top] = w.block
+            self.adjoints.add(region.result, (w.iota(result.dim(0)) == index).astype(result.dtype))
             self._reverse(region.top)
-            gradients = [self._gradient(variable) for variable in region.variables]
-            self.primals.tapes.record(self.blocks)
-        region.splice(self.blocks[region.top])
-        return gradients
+            for variable, rows in zip(region.variables, found, strict=True):
+                with self.adjoints.near(variable):
+                    rows.view([index]).assign(self.adjoints.take_or_zeros(variable))
+
+        for_each_below(w, result.dim(0), row)
+        tapes.record(self.blocks)
+        with w.at(region.before(region.marker)):
+            ends = {stack.used: stack.used.get() for stack in tapes.stacks.values()}
+        with w.at(rewinding := Insertion(self.blocks[region.top].graph)):
+            for used, length in ends.items():
+                used.set(length)
+        self.blocks[region.top].nodes[:0] = rewinding.nodes
+        return [rows.node for rows in found]
 
     def _gradient(self, variable: Node) -> Node:
         with self.adjoints.near(variable):
@@ -81,6 +121,8 @@ class Backward:
             self._reverse_call(node, entered)
         elif node.primitive is MAKE_TUPLE:
             self._receive(node)
+        elif is_followed(node):
+            self.shadows.reverse(node)
         elif node in self.activity.nodes and (op := operation_of(node)):
             if op is markers.custom:
                 self._apply_custom_rule(node)
@@ -158,6 +200,8 @@ class Backward:
         for parameter in filter(self._is_passed, loop.parameters):
             self._join(parameter, parameter, loop)
         count_down(w, self._mirror(loop), self.primals.unchanged(back_edges.node), lambda _: self._reverse(loop))
+        if call.graph is self.region.top:
+            self._outer_loops.append((call, w.block.nodes[-1]))
 
     def _reverse_function(self, call: Apply, function: Graph) -> None:
         for position, result in enumerate(self.region.results[call]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from anfray.api.targets import Target
+from anfray.boundary.schema import Form
 from anfray.gradients.backward import Backward
 from anfray.gradients.devices import AdjointDevices
 from anfray.gradients.region import Region
@@ -20,7 +21,14 @@ from anfray.passes.dead_code import remove_dead_code
 from anfray.passes.families import CallGraph
 
 
-def expand(root: Graph, overlapping_inputs: Sequence[Sequence[int]], default: Target) -> None:
+def expand(
+    root: Graph,
+    overlapping_inputs: Sequence[Sequence[int]],
+    default: Target,
+    list_forms: list[list[Form]],
+    is_for_a_file: bool = False,
+) -> None:
+    """`list_forms` says what each kind of run-time container holds, and gets those that the gradients add."""
     overlapping: dict[Node, int] = {root.parameters[i]: group[0] for group in overlapping_inputs for i in group}
     while found := _applies(root, lambda node: node.primitive is markers.gradient):
         marker = min(found, key=lambda node: node.id)
@@ -30,7 +38,7 @@ def expand(root: Graph, overlapping_inputs: Sequence[Sequence[int]], default: Ta
             dead.revive().target = devices.around(dead.user.graph)
         find_aliases(root, overlapping_inputs)
         region = Region(marker, CallGraph(reachable(root)))
-        gradients = Backward(region, overlapping, devices).build()
+        gradients = Backward(region, overlapping, devices, list_forms).build(is_for_a_file)
         renamed = _take_results(marker, gradients)
         _dissolve([*region.variables, *region.customs], renamed)  # type: ignore[list-item]
         promote(root, marker.graph, renamed)

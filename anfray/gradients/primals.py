@@ -100,6 +100,11 @@ class Primals:
             self._free[array] = is_redone and (not is_window or self._outlasts(cast(Apply, array).args[0], graph))
         return self._free[array]
 
+    def measure(self, array: Node) -> None:
+        """For an array that the gradient has just added to the forward pass, and may need in the backward one."""
+        for axis in range(self.w.term(array).ndim):
+            self._dims[array, axis] = self.w.emit(views.dim, array, axis=axis).node
+
     def forward_dim(self, array: Node, axis: int) -> Node:
         source, own_axis = self.dimensions.origin(array, axis)
         if own_axis is None:

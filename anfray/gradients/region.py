@@ -98,6 +98,16 @@ class Region:
             graph = self.entries[graph].graph
         return graph
 
+    def caller(self, join: Join) -> Graph:
+        """The graph that sees all the ways into it."""
+        if isinstance(join, Apply):
+            return join.graph
+        graph = join.graph if isinstance(join, Node) else join[0]
+        assert graph is not None
+        while is_tail(entry := self.entries[graph]):
+            graph = entry.graph
+        return entry.graph
+
     def is_back_edge(self, node: Apply) -> bool:
         return node in self.calls.calls and is_tail(node) and self.calls.calls[node][0].kind is GraphKind.LOOP
 

@@ -6,12 +6,12 @@ import functools
 from collections.abc import Callable, Sequence
 
 from anfray.gradients.adjoints import Adjoints, numeric_type
+from anfray.gradients.fixed import where_absorbed
 from anfray.gradients.variables import Variable, for_each_below, when
 from anfray.ir.nodes import Apply, Node
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import BOOL, array_type
 from anfray.ops.markers import fresh_like
-from anfray.gradients.fixed import where_absorbed
 
 
 class RuleStep:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from anfray.api.targets import Target
 from anfray.gradients.region import Region
@@ -39,11 +39,16 @@ class Entry:
         return self.node.type.size if isinstance(self.node.type, ArrayType) else 1
 
 
+class Stack(NamedTuple):
+    array: Variable
+    used: Variable  # How much of it.
+
+
 class Tapes:
     def __init__(self, w: Writer, region: Region) -> None:
         self.w, self.region = w, region
         self.frames: dict[Graph, dict[tuple[Node, Target], Entry]] = defaultdict(dict)
-        self._stacks: dict[Key, tuple[Variable, Variable]] = {}  # The array, and how much of it is in use.
+        self.stacks: dict[Key, Stack] = {}
 
     def entry(self, node: Node, device: Target, dims: list[int | Node | Entry], graph: Graph, backward: Graph) -> Entry:
         """Keep `node` in the frame of `graph`, for the graph `backward` to pop."""
@@ -54,24 +59,32 @@ class Tapes:
             frame[node, device] = Entry(node, (dtype, device), dims, Variable(self.w, fresh_like(node.type), backward))
         return frame[node, device]
 
+    def open(self) -> None:
+        """Make the tapes that the frames need."""
+        w, top = self.w, self.region.top
+        for tape in dict.fromkeys(entry.tape for frame in self.frames.values() for entry in frame.values()):
+            self.stacks[tape] = Stack(Variable(w, array_type(tape[0], [None]), top), Variable(w, INT, top))
+            with w.placed(tape[1]):
+                self.stacks[tape].array.set(w.empty(tape[0], [w.term(FIRST_CAPACITY)]))
+                self.stacks[tape].used.set(0)
+
+    def bytes_used(self) -> Int:
+        return sum(stack.used.get() * dtype.itemsize for (dtype, _), stack in self.stacks.items())
+
     def record(self, backward: dict[Graph, Insertion]) -> None:
         """Add the pushes and the pops, once the frames are complete."""
         w, region = self.w, self.region
-        for tape in dict.fromkeys(entry.tape for frame in self.frames.values() for entry in frame.values()):
-            array = Variable(w, array_type(tape[0], [None]), region.top)
-            self._stacks[tape] = array, Variable(w, INT, region.top)
-            with w.at(region.start(region.top)), w.placed(tape[1]):
-                array.set(w.empty(tape[0], [w.term(FIRST_CAPACITY)]))
-                self._stacks[tape][1].set(0)
+        with w.at(region.start(region.top)):
+            self.open()
         for graph, block in backward.items():
             if graph is region.top:
                 continue
             last = graph.output
             if isinstance(last, Apply) and (last.primitive is not None or region.is_back_edge(last)):
                 with w.at(region.before(last)), w.for_(last):
-                    self._push_trip(graph)
+                    self.push_trip(graph)
             with w.at(pops := Insertion(block.graph)), w.for_(region.entries[graph], block.graph.location):
-                self._pop(list(self.frames[graph].values()))
+                self.pop(graph)
             block.nodes[:0] = pops.nodes
 
     @staticmethod
@@ -83,7 +96,7 @@ class Tapes:
                 fixed[entry.tape].append(entry)
         return [*fixed.values(), *([entry] for entry in entries if entry.fixed_size is None)]
 
-    def _push_trip(self, graph: Graph) -> None:
+    def push_trip(self, graph: Graph) -> None:
         pieces: dict[Key, list[list[Entry]]] = defaultdict(list)
         while True:
             for piece in reversed(self._pieces(list(self.frames[graph].values()))):
@@ -97,7 +110,7 @@ class Tapes:
 
     def _push(self, tape: Key, pieces: list[list[Entry]]) -> None:
         w = self.w
-        array, used = self._stacks[tape]
+        array, used = self.stacks[tape]
         dims = {entry: w.term(entry.node).shape for piece in pieces for entry in piece}
         start = used.get()
         stop = start + sum(size_of(each) for each in dims.values())
@@ -115,15 +128,15 @@ class Tapes:
                 place.assign(w.term(entry.node))
             start = start + length
 
-    def _pop(self, entries: list[Entry]) -> None:
-        w = self.w
+    def pop(self, graph: Graph) -> None:
+        w, entries = self.w, list(self.frames[graph].values())
         popped: dict[Entry, Term] = {}
 
         def dim(given: int | Node | Entry) -> Int:
             return popped[given] if isinstance(given, Entry) else w.term(given) if isinstance(given, Node) else given
 
         for piece in self._pieces(entries):
-            array, used = self._stacks[piece[0].tape]
+            array, used = self.stacks[piece[0].tape]
             shaped = [(entry, list(map(dim, entry.dims))) for entry in piece]
             with w.placed(piece[0].tape[1]):
                 start = used.get() - sum(size_of(dims) for _, dims in shaped)

@@ -14,7 +14,7 @@ from anfray.gradients.writer import Insertion, Writer
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, is_apply, reachable
 from anfray.ir.primitive import MAKE_TUPLE, SWITCH, SWITCH_LAYER, TUPLE_GETITEM, Primitive
 from anfray.ir.terms import Int, Term
-from anfray.ir.types import BOOL, FUNCTION, INT, NOTHING, ArrayType, Numeric, Packing, ScalarType, TupleType
+from anfray.ir.types import BOOL, FUNCTION, INT, NOTHING, ArrayType, Numeric, ObjectType, Packing, ScalarType, TupleType
 from anfray.passes.families import CallGraph, is_tail
 
 READ, WRITE = Primitive("read_variable", 0), Primitive("write_variable", 1)
@@ -26,7 +26,7 @@ class Variable:
     """Each activation of `owner` has its own, which the graphs nested in it see too. Arrays in it are dense."""
 
     builder: Writer
-    type: Numeric
+    type: Numeric | ObjectType
     owner: Graph
     number: int = field(default_factory=lambda: next(_numbers))
 
@@ -63,12 +63,12 @@ def enter(w: Writer, selector: Term, arms: Sequence[Insertion]) -> Apply:
     return w.add([chosen], NOTHING)
 
 
-def _arms(w: Writer) -> list[Insertion]:
+def arms_of_a_branch(w: Writer) -> list[Insertion]:
     return [new_graph(w, f"{w.location.function}:{w.location.line}:{name}", GraphKind.ARM) for name in ("then", "else")]
 
 
 def when(w: Writer, condition: Term, action: Callable[[], object]) -> None:
-    arms = _arms(w)
+    arms = arms_of_a_branch(w)
     with w.at(arms[0]):
         action()
     for arm in arms:
@@ -84,7 +84,7 @@ def count_down(w: Writer, loop: Insertion, first: Int, trip: Callable[[Term], ob
         index = counter.get()
         trip(index)
         with w.placed(None):
-            again, done = _arms(w)
+            again, done = arms_of_a_branch(w)
             with w.at(again):
                 counter.set(index - 1)
                 again.graph.output = w.add([loop.graph], NOTHING)

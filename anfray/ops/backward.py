@@ -124,9 +124,9 @@ def _chain(
     return found if "g" in _needs(rule) else scaled(g, found.conj(), absorbed)
 
 
-# A value that was dropped has a zero adjoint, and no say even where its derivative is infinite or undefined. What follows
-# only ever replaces what is not finite. Testing for zero alone would do for this gradient, but would make the next one
-# wrong wherever the adjoint happens to be zero.
+# A value that was dropped has a zero adjoint, and no say even where its derivative is infinite or undefined. What
+# follows only replaces what is not finite. Testing for zero alone would do for this gradient, but would make the next
+# one wrong wherever the adjoint happens to be zero.
 
 
 def silenced(found: Term, has_no_say: Term) -> Term:

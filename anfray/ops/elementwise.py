@@ -108,7 +108,11 @@ UFUNCS: dict[np.ufunc, Operation] = {}
 
 
 def _ufunc(
-    ufunc: np.ufunc, form: ScalarForm, *partials: Callable[..., Any] | None, is_flat: Callable[[Numeric], bool] = never, absorbing: Sequence[tuple[int, ...]] = ()
+    ufunc: np.ufunc,
+    form: ScalarForm,
+    *partials: Callable[..., Any] | None,
+    is_flat: Callable[[Numeric], bool] = never,
+    absorbing: Sequence[tuple[int, ...]] = (),
 ) -> None:
     """Define the operation of a ufunc, by how one element is computed and by its partial derivatives.
 
@@ -155,8 +159,16 @@ _POWER_IS_FIXED_AT = (0, 1), (0,)
 # Arithmetic
 _ufunc(np.add, ScalarForm(_primitive("add", "or"), operator.add), same, same)
 _ufunc(np.subtract, for_all(operator.sub), same, lambda g: -g)
-_ufunc(np.multiply, ScalarForm(_primitive("mul", "and"), operator.mul), lambda y: y, lambda x: x, absorbing=[(0,), (0,)])
-_ufunc(np.divide, ScalarForm(operator.truediv, arithmetic.complex_divide), lambda y: 1 / y, lambda y, out: -out / y, absorbing=[(0,), ()])
+_ufunc(
+    np.multiply, ScalarForm(_primitive("mul", "and"), operator.mul), lambda y: y, lambda x: x, absorbing=[(0,), (0,)]
+)
+_ufunc(
+    np.divide,
+    ScalarForm(operator.truediv, arithmetic.complex_divide),
+    lambda y: 1 / y,
+    lambda y, out: -out / y,
+    absorbing=[(0,), ()],
+)
 _ufunc(np.floor_divide, ScalarForm(lambda x, y: arithmetic.floor_divmod(x, y)[0]), is_flat=always)
 _ufunc(np.remainder, ScalarForm(lambda x, y: arithmetic.floor_divmod(x, y)[1]), same, lambda x, y: -(x // y))
 _ufunc(np.fmod, ScalarForm(arithmetic.truncated_remainder), same, lambda x, y, out: -np.rint((x - out) / y))

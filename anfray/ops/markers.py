@@ -22,17 +22,21 @@ def adjoint_type(type_: Numeric) -> Numeric:
     return fresh_like(type_) if type_.ndim else ScalarType(type_.dtype)
 
 
+def _derivative_type(result: Numeric, variable: Numeric) -> Numeric:
+    return array_type(variable.dtype, (*result.shape, *variable.shape)) if result.ndim else fresh_like(variable)
+
+
 # The argument itself, as something to differentiate with respect to.
 variable = Operation(
     "variable", Signature(Takes.ANYTHING), lambda x: x, _cannot_run, role=Role.VIEW, axes=same_axes, saved_as=None
 )
 
 # gradient(result, *variables), for the code since the first variable, in the same graph. `level` counts the
-# gradients that enclose that code, itself included.
+# gradients that enclose that code, itself included. For a result that is a vector, it gives a row for each element.
 gradient = Operation(
     "gradient",
     Signature(rest=Takes.ANYTHING, attributes="level"),
-    lambda result, *variables, level: TupleType(tuple(map(fresh_like, variables))),
+    lambda result, *variables, level: TupleType(tuple(_derivative_type(result, each) for each in variables)),
     _cannot_run,
     saved_as=None,
 )

@@ -77,10 +77,6 @@ def _solution_axes(a: Names, b: Names, **attrs: Any) -> Names:
 # What the gradients share
 
 
-
-
-
-
 def _below_diagonal(x: Term) -> Term:
     """How far each position of a square matrix is."""
     positions = x.builder.iota(x.dim(-1))

@@ -59,4 +59,4 @@ def expand_gradients(translation: Translation, overlapping: Sequence[Sequence[in
             if any(node.args[position].memory in may_overlap for position in written_positions(node)):
                 problem = "a saved gradient cannot write into an argument, since a later call's arguments may overlap"
                 raise CompileError(problem, "write into a .copy() of it", node.location)
-    expand(root, overlapping, default)
+    expand(root, overlapping, default, translation.list_forms, is_for_a_file=True)

@@ -35,13 +35,14 @@ GROUPS = {
     """,
     "more factors": """
         la.qr(s, "r"); tuple(la.qr(t[:3], "complete")); tuple(la.qr(t + 1j * t[::-1])); la.pinv(t + 1j * t[::-1])
-        la.pinv(np.outer(u, v)); la.pinv(a, hermitian=True); la.norm(w, "nuc", (1, 2)); la.norm(t, 2); la.cond(a)
+        la.pinv(np.outer(u, v), 1e-5); la.pinv(a, hermitian=True); la.norm(w, "nuc", (1, 2)); la.norm(t, 2); la.cond(a)
         (lambda f: f.U @ f.Vh)(la.svd(t + 1j * t[::-1], False)); sl.expm(1j * a); la.matrix_power(a, -3)
         la.multi_dot([t.T, t, w[0]]); np.polyfit(v, v**4, 2, w=v); la.matrix_norm(s); la.vector_norm(t)
     """,
     "scipy.linalg": """
         sl.solve(a, u); sl.solve(a, a.T, assume_a="pos"); sl.solve(a, u, True, assume_a="sym"); sl.inv(a); sl.det(a)
-        sl.eigh(a); sl.eigh(s[0], a, subset_by_index=[0, 1]); sl.eigvalsh(a, lower=False); sl.svd(a); sl.svdvals(t)
+        sl.eigh(a)[1] ** 2; sl.eigh(s[0], a, subset_by_index=[0, 1])[1] ** 2; sl.eigvalsh(a, lower=False); sl.svd(a)
+        sl.svdvals(t)
         sl.qr(t, mode="economic"); sl.pinv(t); sl.lstsq(t, v[:4]); sl.norm(u); sl.block_diag(a, t); sl.toeplitz(u, v)
         sl.solve_banded((1, 0), v.reshape(2, 3) + 1, a); sl.solve_banded((1, 1), a + 1, u); sl.circulant(u)
     """,
@@ -66,7 +67,8 @@ GROUPS = {
     "arrays": """
         np.block([[a, u[:, None]], [u, x]]); np.r_[x, 1, v]; np.c_[u, a]; np.delete(t, 1, 0); np.insert(v, 2, x)
         np.resize(u, 5); np.diagflat(u); np.select([v < 0.4, v < 0.7], [v, v**2], x); np.kron(t, u); np.vander(u, 4)
-        np.logspace(x, 2, 4); np.polyder(v, 2); np.polynomial.polynomial.polyval(t, u); np.sinc(v - v[0]); np.vecdot(s, u)
+        np.logspace(x, 2, 4); np.polyder(v, 2); np.polynomial.polynomial.polyval(t, u); np.sinc(v - v[0])
+        np.vecdot(s, u)
     """,
     "special": """
         sf.erf(v); sf.gammaln(x); sf.expit(t); sf.ndtr(v); sf.logsumexp(w, 1); sf.softmax(t, 0); st.norm.cdf(x)
@@ -76,8 +78,9 @@ GROUPS = {
         sf.erfc(v); sf.erfcx(v); sf.erfinv(v); sf.erfcinv(v); sf.wofz(v + 1j * x); sf.dawsn(v); sf.log_ndtr(-20 * v)
         sf.ndtri(v); sf.loggamma(v); sf.gamma(v); sf.digamma(v); sf.log_expit(v); sf.logit(v); sf.log1p(v); sf.expm1(v)
         sf.entr(v); sf.exp1(v); sf.expi(v); sf.j0(v); sf.y0(v); sf.k0(v); sf.i0(v); sf.i0e(v); sf.j1(v); sf.y1(v)
-        sf.k1(v); sf.i1(v); sf.kv(1.5, v); sf.jv([[0], [2]], v); sf.gammainc(2.5, v); sf.gammaincc(2, x); sf.xlogy(x, v)
-        sf.xlog1py(t, v[:2]); sf.rel_entr(u, a); sf.betaln(x, u); sf.log_softmax(t); sf.logsumexp(t, b=v[:2], keepdims=True)
+        sf.k1(v); sf.i1(v); sf.kv(1.5, v); sf.jv([[0], [2]], v); sf.gammainc(2.5, v); sf.gammaincc(2, x)
+        sf.xlogy(x, v); sf.xlog1py(t, v[:2]); sf.rel_entr(u, a); sf.betaln(x, u); sf.log_softmax(t)
+        sf.logsumexp(t, b=v[:2], keepdims=True)
     """,
     "distributions": """
         st.norm.logcdf(v, x); st.norm.sf(v); st.norm.logsf(v); st.norm.ppf(v, x, u[0]); st.expon.logpdf(v, scale=x)
@@ -87,9 +90,9 @@ GROUPS = {
     """,
     "draws": """
         rng(0).normal(x, u[0]); rng(0).normal(u, a); rng(0).uniform(-x, u, (2, 3)); rng(0).exponential(u)
-        rng(0).lognormal(u, x); rng(0).laplace(x, u); rng(0).logistic(x, 2.0, 3); rng(0).gumbel(u); rng(0).rayleigh(x, 2)
+        rng(0).lognormal(u, x); rng(0).laplace(x, u); rng(0).logistic(x, 2.0, 3); rng(0).gumbel(u)
         rng(0).gamma(2.0, u); np.random.RandomState(1).normal(x, u); st.norm.rvs(x, u[0], size=3, random_state=rng(0))
-        rng(0).multivariate_normal(u, a @ a.T, 2, method="cholesky")
+        rng(0).multivariate_normal(u, a @ a.T, 2, method="cholesky"); rng(0).rayleigh(x, 2)
     """,
     "sparse": """
         spsolve(PATTERN, u); spsolve(sp.csr_array((v + 1, PATTERN.indices, PATTERN.indptr), (3, 3)), a)

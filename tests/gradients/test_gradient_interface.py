@@ -182,13 +182,13 @@ def test_refusals():
 
         return af.grad(loss)(x)
 
-    def growing_list(x):
+    def growing_set(x):
         def loss(v):
-            kept = []
+            kept = set()
             while v[0] < 5:
                 v = v * 2
-                kept.append(v[0])
-            return kept[-1]  # here
+                kept.add(float(v[0]))  # here
+            return sorted(kept)[-1]
 
         return af.grad(loss)(x)
 
@@ -217,7 +217,7 @@ def test_refusals():
     refused(library_call, x, match="numpy.nanmedian has no rule")
     refused(library_write, x, match="numpy.put has no rule")
     refused(library_object, x, match=r"poly1d\(\) is not among")
-    refused(growing_list, x, match="container that grows")
+    refused(growing_set, x, match="through set.add")
 
 
 def test_a_gradient_through_the_bits_of_floats_is_refused():

@@ -5,8 +5,6 @@ import pytest
 import scipy.linalg
 from differences import check_gradient, check_second_gradient, sample, weighted
 
-import anfray as af
-
 NATIVE = [{}]
 
 
@@ -84,9 +82,3 @@ def test_in_a_loop():
         return total
 
     check_gradient(likelihood, (matrices(2, 2), sample(3, 2)), (matrices(5, 5), sample(2, 5)), modes=NATIVE)
-
-
-@pytest.mark.parametrize("function", [np.linalg.eigh, np.linalg.eigvalsh, lambda a: np.linalg.lstsq(a, a)])
-def test_the_others_are_refused(function):
-    with pytest.raises(af.CompileError, match="has no rule for its gradient"):
-        af.grad(lambda a: function(a)[0].sum())(matrices(2, 2))

@@ -18,7 +18,9 @@ def _block(arrays):
 
 @stand_in("RClass CClass", "__getitem__")
 def _joined(joiner, key):
-    return rearranged(lambda key: joiner[key], key)
+    items = key if isinstance(key, tuple) else (key,)
+    joined = rearranged(lambda items: joiner[items], items)
+    return joined.astype(np.result_type(*[each if np.isscalar(each) else np.asarray(each) for each in items]))
 
 
 @stand_in("numpy", "delete")

@@ -116,13 +116,13 @@ def _ifftn(a, s=None, axes=None, norm=None):
 @stand_in(OWNERS, "rfftn")
 def _rfftn(a, s=None, axes=None, norm=None):
     steps = lengths_and_axes(a, s, axes)[::-1]
-    return in_turn(np.fft.fft, np.fft.rfft(a, *steps[0], norm), steps[1:], norm)
+    return in_turn(np.fft.fft, np.fft.rfft(a, steps[0][0], steps[0][1], norm), steps[1:], norm)
 
 
 @stand_in(OWNERS, "irfftn")
 def _irfftn(a, s=None, axes=None, norm=None):
     steps = lengths_and_axes(a, s, axes)
-    return np.fft.irfft(in_turn(np.fft.ifft, a, steps[:-1], norm), *steps[-1], norm)
+    return np.fft.irfft(in_turn(np.fft.ifft, a, steps[:-1], norm), steps[-1][0], steps[-1][1], norm)
 
 
 def _of_two_axes(name, function):

@@ -120,7 +120,9 @@ def _qr_backward(saved, g):
 @stand_in("numpy.linalg", "qr")
 def qr(a, mode="reduced"):
     covered(mode in ("reduced", "complete", "r"))
-    factors = with_saved_result(lambda a: np.linalg.qr(a, "reduced" if mode == "r" else mode), _qr_backward, matrices(a))
+    factors = with_saved_result(
+        lambda a: np.linalg.qr(a, "reduced" if mode == "r" else mode), _qr_backward, matrices(a)
+    )
     return factors[1] if mode == "r" else factors
 
 

@@ -114,7 +114,9 @@ def _cumulative_trapezoid(y, x=None, dx=1.0, axis=-1, initial=None):
     if x is not None:
         dx = along(np.diff(x), axis, y.ndim) if np.ndim(x) == 1 else np.diff(x, axis=axis)
     sums = np.cumsum(dx * (part(y, axis, slice(1, None)) + part(y, axis, slice(-1))) / 2.0, axis)
-    return sums if initial is None else np.concatenate((np.zeros(part(y, axis, slice(1)).shape, sums.dtype), sums), axis)
+    return (
+        sums if initial is None else np.concatenate((np.zeros(part(y, axis, slice(1)).shape, sums.dtype), sums), axis)
+    )
 
 
 @polyfill()

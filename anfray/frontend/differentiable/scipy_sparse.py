@@ -1,4 +1,4 @@
-"""Assembling sparse matrices, and solving with them. Whatever format is asked for, one is kept by rows or by columns."""
+"""Assembling sparse matrices, and solving with them. Whatever the format, one is kept by rows or by columns."""
 
 # mypy: disallow-untyped-defs=False, disallow-untyped-calls=False
 

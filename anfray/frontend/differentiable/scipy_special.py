@@ -79,11 +79,13 @@ def _by_recurrence(name, order, x):
 def _of_one(name):
     @stand_in(SPECIAL, name)
     def function(x, /):
-        return elementwise(getattr(scipy.special, name), lambda x, out: _derivative(name, x, out), unwrapped(np.asarray(x)))
+        return elementwise(
+            getattr(scipy.special, name), lambda x, out: _derivative(name, x, out), unwrapped(np.asarray(x))
+        )
 
 
-_NAMES = """erf erfc erfcx erfinv erfcinv wofz dawsn ndtr log_ndtr ndtri gammaln loggamma gamma psi expit log_expit logit
-log1p expm1 entr exp1 expi j0 y0 k0 i0 i0e j1 y1 k1 i1"""
+_NAMES = """erf erfc erfcx erfinv erfcinv wofz dawsn ndtr log_ndtr ndtri gammaln loggamma gamma psi expit log_expit
+logit log1p expm1 entr exp1 expi j0 y0 k0 i0 i0e j1 y1 k1 i1"""
 for _name in _NAMES.split():
     _of_one(_name)
 
@@ -130,7 +132,9 @@ def _gammaincc(a, x, /):
 
 @polyfill()
 def _of_two(function, by_first, by_second, x, y):
-    zeros = np.zeros(np.shape((np.asarray(x) == 0) | (np.asarray(y) == 0)), np.result_type(x, y, 1.0))
+    zeros = np.zeros(
+        np.shape((np.asarray(x) == 0) | (np.asarray(y) == 0)), np.result_type(np.asarray(x), np.asarray(y), 1.0)
+    )
     covered(zeros.dtype.kind == "f")
 
     def backward(saved, g):

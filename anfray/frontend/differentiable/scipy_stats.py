@@ -102,19 +102,21 @@ def _log_density(name, z, a, b):
 @polyfill()
 def _parameters(names, args, given):
     """By position or by name, and then `loc` and `scale`."""
-    defaults, found = {"loc": 0, "scale": 1}, ()
-    covered(len(args) <= len(names) and all([name in names[len(args) :] for name in given]))
+    defaults, found = {"loc": 0, "scale": 1}, list(args)
+    covered(len(args) <= len(names))
+    for name in given:
+        covered(name in names[len(args) :])
     for name in names[len(args) :]:
         covered(name in given or name in defaults)
-        found = (*found, given[name] if name in given else defaults[name])
-    return tuple([_double(each) for each in (*args, *found)])
+        found.append(given[name] if name in given else defaults[name])
+    return tuple([_double(each) for each in found])
 
 
 def _continuous(name, *shapes):
     @stand_in(f"{name}_gen", "logpdf")
     def logpdf(_, x, *args, **given):
         *own, loc, scale = _parameters((*shapes, "loc", "scale"), args, given)
-        a, b, *_ = (*own, 1.0, 1.0)
+        a, b = (*own, 1.0, 1.0)[:2]
         found, is_outside = _log_density(name, (_double(x) - loc) / scale, a, b)
         return _checked(np.where(is_outside, -np.inf, found - np.log(scale)), (scale > 0) & (a > 0) & (b > 0))
 

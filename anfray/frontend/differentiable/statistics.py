@@ -13,7 +13,8 @@ from anfray.frontend.library.polyfills import polyfill
 def _axes(a, axis):
     axes = tuple(range(a.ndim)) if axis is None else known(axis)
     axes = axes if isinstance(axes, tuple) else (axes,)
-    covered(all([-a.ndim <= each < a.ndim for each in axes]))
+    for each in axes:
+        covered(-a.ndim <= each < a.ndim)
     return tuple([each % a.ndim for each in axes])
 
 
@@ -35,8 +36,10 @@ def _quantile(a, q, axis=None, *, method="linear", keepdims=False):
         places = np.rint(np.atleast_1d(shares) * (count - 1)) if method == "nearest" else places
     below = np.floor(places).astype(int)
     weights = along(places - below, 0, ordered.ndim)
-    if isinstance(q, int | float) and not isinstance(q, np.floating) or method in ("lower", "higher", "nearest"):
+    if (isinstance(q, int | float) and not isinstance(q, np.floating)) or method in ("lower", "higher", "nearest"):
         weights = weights.astype(a.dtype)
+    elif np.asarray(q).dtype.kind == "f":
+        weights = weights.astype(np.asarray(q).dtype)
     low, high = ordered[below], ordered[np.minimum(below + 1, count - 1)]
     if method in ("linear", "midpoint"):
         low = np.where(weights < 0.5, low + (high - low) * weights, high - (high - low) * (1 - weights))

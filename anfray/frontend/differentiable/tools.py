@@ -16,6 +16,7 @@ from anfray.frontend.library.polyfills import polyfill
 from anfray.frontend.library.registry import rule
 from anfray.frontend.values.base import Value
 from anfray.frontend.values.queries import is_numeric
+from anfray.ir.terms import Int
 
 
 def covered(condition: Any) -> None:
@@ -61,8 +62,8 @@ def _rearranged(b: Builder, function: Value, *data: Value) -> Value:
     _covered(b, all(map(is_numeric, leaves)))
     arrays = [numeric.as_array(b, leaf) for leaf in leaves]
     dtype = np.result_type(*(array.dtype for array in arrays))
-    _covered(b, all(array.dtype.char not in "efF" for array in arrays) or len({x.dtype for x in arrays}) == 1)
-    numbers, start = [], 1
+    numbers = []
+    start: Int = 1
     for array in arrays:
         numbers.append(numeric.unwrap(b, b.call(np.reshape, b.iota(array.size) + start, array.shape)))
         start = start + array.size

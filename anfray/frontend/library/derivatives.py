@@ -23,22 +23,24 @@ from anfray.frontend.values.queries import is_numeric, is_scalar, is_tuple, part
 from anfray.frontend.values.types import class_name, ndim, numeric_type, shape_of
 from anfray.ir.nodes import Apply, Graph, GraphKind, Parameter
 from anfray.ir.operation import Operation
-from anfray.ir.terms import Handle, Int
+from anfray.ir.terms import Handle, Int, Term, size_of
 from anfray.ir.types import NOTHING, ScalarType
 from anfray.ops import markers
 
 
-def _derivative_rule(with_value: bool) -> Rule:
+def _derivative_rule(steps: Sequence[dict[str, bool]]) -> Rule:
     def make(b: Builder, fn: Value, argnums: Value = 0, *, has_aux: Value = False) -> Value:
         numbers = numeric.items_of(b, argnums)
         known = require_known(b, (argnums if numbers is None else numbers, has_aux), "argnums and has_aux")
-        return structure(Derivative, (fn, b.evaluate(Request.read, *known, with_value=with_value)))
+        for options in steps:
+            fn = structure(Derivative, (fn, b.evaluate(Request.read, *known, **options)))
+        return fn
 
     return make
 
 
-for _function, _with_value in DERIVATIVE_MAKERS.items():
-    rule(_function)(_derivative_rule(_with_value))
+for _function, _steps in DERIVATIVE_MAKERS.items():
+    rule(_function)(_derivative_rule(_steps))
 
 
 def _mark(b: Builder, op: Operation, *args: Value, **attrs: Any) -> Any:
@@ -128,15 +130,57 @@ def _derive(b: Builder, fn: Value, request: Request, positions: list[int], args:
     with b.having("gradients", b.gradients + 1):
         returned = b.call(fn, *(marked.get(i, arg) for i, arg in enumerate(args)), **kwargs)
         value = each(b, [returned], lambda pair: _scalar_of_pair(b, pair)) if request.has_aux else returned
-        result = _real_scalar(b, b.narrow(value))
+        has_rows = request.of_arrays and not _is_one_number(b, value)
+        result = (
+            without_unions(b, [value], lambda: _end_to_end(b, value)) if has_rows else _real_scalar(b, b.narrow(value))
+        )
         gradients = _mark(b, markers.gradient, result, *variables, level=b.gradients) if variables else ()
     _write_back(b, before, {**copies, **variables})
     found = dict(zip(variables, gradients, strict=True))
-    gradient = mapped(b, forms, lambda leaf: found[leaf] if isinstance(leaf, Handle) else None)
-    gradient = gradient if isinstance(request.argnums, tuple) else gradient[0]
+
+    def by_arguments(part: Callable[[Term], Value]) -> Value:
+        each_one = mapped(b, forms, lambda leaf: part(found[leaf]) if isinstance(leaf, Handle) else None)
+        return each_one if isinstance(request.argnums, tuple) else each_one[0]
+
+    if has_rows:
+        gradient = without_unions(b, [value], lambda: _blocks(b, value, by_arguments))
+    else:
+        gradient = by_arguments(lambda whole: whole)
     if request.with_value:
         return returned, gradient
     return (gradient, each(b, [returned], lambda pair: (_parts(b, pair) or ())[1])) if request.has_aux else gradient
+
+
+def _is_one_number(b: Builder, value: Value) -> bool:
+    options = b.possible(value).values() if isinstance(value, Union) else [value]
+    return all(is_numeric(option) and ndim(option) == 0 for option in options)
+
+
+def _end_to_end(b: Builder, value: Value) -> Value:
+    """All the elements of a result, as one new vector."""
+    parts = [leaf for leaf in leaves(b, value) if leaf is not None]
+    for part in parts:
+        if not is_numeric(part) or numeric_type(part).dtype.kind != "f":
+            what = f"an array of {numeric_type(part).dtype}" if is_numeric(part) and ndim(part) else class_name(part)
+            advice = "return floats and arrays of them, and anything else beside them with has_aux=True"
+            raise Refusal(f"a Jacobian needs results that are real, not {what}", advice)
+    vectors = (numeric.as_array(b, part).flat() for part in parts)
+    return b.call(np.concatenate, (b.full(np.float16(0), [0]), *vectors)) if len(parts) != 1 else next(vectors).copy()
+
+
+def _blocks(b: Builder, value: Value, by_arguments: Callable[[Callable[[Term], Value]], Value]) -> Value:
+    """The Jacobian in the structure of the result, each of whose leaves has that of the arguments."""
+    start: Int = 0
+
+    def block(leaf: Any) -> Value:
+        nonlocal start
+        if leaf is None:
+            return None
+        dims = shape_of(leaf)
+        rows = slice(start, start := start + size_of(dims))
+        return by_arguments(lambda whole: numeric.unwrap(b, whole[rows].copy().reshape([*dims, *whole.shape[1:]])))
+
+    return mapped(b, value, block)
 
 
 def _write_back(b: Builder, before: dict[Ref, Structure], originals: dict[Any, Any]) -> None:

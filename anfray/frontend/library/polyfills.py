@@ -162,6 +162,11 @@ def sort_by_key(items, key, reverse):
 
 
 @polyfill()
+def itself(item):
+    return item
+
+
+@polyfill()
 def repr_of_list(items):
     return "[" + ", ".join([repr(item) for item in items]) + "]"
 

@@ -121,6 +121,8 @@ method(list, "copy")(_list)
 
 @method(list, "sort")
 def _sort(b: Builder, owner: List, /, *, key: Value = None, reverse: Value = MISSING) -> None:
+    if key is None and b.gradients:  # A gradient can follow the items only as they are moved one by one.
+        key = polyfills.itself
     if key is not None:
         b.call(polyfills.sort_by_key, owner, key, reverse is not MISSING and reverse)
         return

@@ -1,0 +1,156 @@
+"""Keeping a long loop's tapes within a budget.
+
+The loop is taped as usual until the tapes are full. From then on each trip's frames are discarded, and the loop's state
+is saved at the start of each *stretch*. The backward pass runs each stretch again, last first, to tape it. A stretch
+tapes as much as all the saved states take, so memory grows with the square root of the number of trips.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from anfray.boundary.callbacks import push_copies
+from anfray.boundary.structure import Fixed
+from anfray.gradients.calls import Arguments, as_tuple, call_python
+from anfray.gradients.primals import Primals
+from anfray.gradients.replay import Replay
+from anfray.gradients.tape import Entry, Tapes
+from anfray.gradients.variables import Variable, when
+from anfray.gradients.writer import Insertion
+from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, callees, is_apply, reachable
+from anfray.ir.terms import Int, Term, select
+from anfray.ir.types import INT, ArrayType, ObjectType
+from anfray.ops import python
+
+BUDGET = 256 << 20  # Bytes on the tapes, after which a loop recomputes.
+LEAST_STRETCH = 32 << 20
+
+
+def _larger(x: Term, y: Int) -> Int:
+    return select(x > y, x, y)
+
+
+def recompute_if_long(primals: Primals, call: Apply, backward: Apply, trips: Variable, is_for_a_file: bool) -> None:
+    """`call` enters a loop of the top graph, and `backward` its mirror. Both passes are complete."""
+    tapes, (loop,) = primals.tapes, callees(call)
+    entries = [entry for graph in reachable(loop) for entry in tapes.frames.get(graph, {}).values()]
+    if entries and not _surely_fits(loop, entries):
+        replay = Replay(call, primals.memories, [each for stack in tapes.stacks.values() for each in stack])
+        if replay.is_possible() and not (is_for_a_file and replay.generators):  # A file cannot copy those.
+            _Recomputation(primals, replay, backward, trips).build()
+
+
+def _surely_fits(loop: Graph, entries: list[Entry]) -> bool:
+    """A loop that counts up to a small constant is not worth a second copy of its code."""
+    nested = (graph for graph in reachable(loop)[1:] if graph.kind is not GraphKind.ARM)
+    bounds = [node.args[1] for node in loop.body if is_apply(node, python.lt) and node.args[0] in loop.parameters]
+    if any(nested) or len(bounds) != 1 or not isinstance(bound := bounds[0], Constant) or bound.type != INT:
+        return False
+    sizes = [BUDGET if entry.fixed_size is None else entry.fixed_size * entry.tape[0].itemsize for entry in entries]
+    return bool(0 < bound.value * sum(sizes) < BUDGET)
+
+
+class _Recomputation:
+    def __init__(self, primals: Primals, replay: Replay, backward: Apply, trips: Variable) -> None:
+        self.w, self.top, self.devices, self.tapes = primals.w, primals.region.top, primals.devices, primals.tapes
+        self.replay, self.backward, self.trips, (self.mirror,) = replay, backward, trips, callees(backward)
+        self.states = Tapes(self.w, primals.region)
+        self.first = self._int()  # The trip at which the stretch at hand began, or 0 while none has.
+        self.kept = {stack.used: self._int() for stack in self.tapes.stacks.values()}  # How much is never discarded.
+        self.saved: list[Entry] = []  # `first` as it was, the variables, and then the parameters and arrays.
+        self.draws: Node | None = None  # A list of copies of the generators.
+
+    def _int(self) -> Variable:
+        return Variable(self.w, INT, self.top)
+
+    @contextmanager
+    def _inserting(self, graph: Graph, position: int) -> Iterator[None]:
+        with self.w.at(block := Insertion(graph)), self.w.placed(None):
+            yield
+        graph.body[position:position] = block.nodes
+
+    def build(self) -> None:
+        w, call, mark, spent = self.w, self.replay.call, self._int(), self._int()
+        with w.for_(call):
+            with self._inserting(self.top, self.top.body.index(call)):
+                mark.set(_larger(w.term(self.tapes.bytes_used()), BUDGET))
+                if self.replay.generators:
+                    ((self.draws,),) = call_python(w, "stack", list, Arguments(), [], forms=[ObjectType(list)])
+            # It is placed last, so that the loop is copied without it.
+            with w.at(head := Insertion(self.replay.loop)), w.placed(None):
+                when(w, mark.get() < self.tapes.bytes_used(), lambda: self._discard(mark, spent))
+        with w.for_(self.backward):
+            self._reload_when_needed()
+        self.replay.loop.body[:0] = head.nodes
+
+    def _discard(self, mark: Variable, spent: Variable) -> None:
+        def begin() -> None:
+            for used, kept in self.kept.items():
+                kept.set(used.get())
+            mark.set(-1)
+
+        def new_stretch() -> None:
+            self._save_state()
+            self.first.set(self.trips.get())
+            spent.set(0 - _larger(self.w.term(self.states.bytes_used()), LEAST_STRETCH))
+
+        when(self.w, self.first.get() == 0, begin)
+        before = self.tapes.bytes_used()
+        self._rewind()
+        spent.set(spent.get() + before - self.tapes.bytes_used())
+        when(self.w, spent.get() >= 0, new_stretch)
+
+    def _rewind(self) -> None:
+        for used, kept in self.kept.items():
+            used.set(kept.get())
+
+    def _save_state(self) -> None:
+        w, replay = self.w, self.replay
+        numbers = [each.get().node for each in (self.first, *replay.variables)]
+        self.saved = [self._entry(node) for node in (*numbers, *replay.parameters, *replay.arrays)]
+        with self._inserting(self.top, self.top.body.index(replay.call)):
+            self.states.open()
+        self.states.push_trip(replay.loop)
+        if self.draws is not None:
+            given = Arguments()
+            args = [given.add(each) for each in (self.draws, *replay.generators)]
+            call_python(w, "push_copies", push_copies, given, args, forms=[Fixed(None)], changes=True)
+
+    def _entry(self, node: Node) -> Entry:
+        loop = self.replay.loop
+        device = self.devices.of(node, loop) or self.devices.around(loop)
+        dims = [dim if isinstance(dim, int) else self._entry(dim.node) for dim in self.w.term(node).shape]
+        return self.states.entry(node, device, list(dims), loop, self.mirror)
+
+    def _reload_when_needed(self) -> None:
+        w, left, taped_from = self.w, self._int(), self._int()
+
+        def reload() -> None:
+            self._rewind()
+            taped_from.set(self.first.get())
+            when(w, self.first.get() > 0, lambda: self._run_stretch(left.get() - self.first.get()))
+
+        with self._inserting(self.top, self.top.body.index(self.backward)):
+            left.set(self.trips.get() + 1)
+            taped_from.set(select(self.first.get() > 0, left.get(), 0))
+        with self._inserting(self.mirror, 0):
+            when(w, left.get() == taped_from.get(), reload)
+            left.set(left.get() - 1)
+
+    def _run_stretch(self, trips: Term) -> None:
+        w, replay = self.w, self.replay
+        self.states.pop(replay.loop)
+        values = []
+        for entry in self.saved:
+            with w.placed(entry.tape[1]):
+                value = entry.popped.get()
+                values.append(value.copy(value.order) if isinstance(value.type, ArrayType) else value)
+        count = 1 + len(replay.variables)
+        state = {entry.node: value.node for entry, value in zip(self.saved[count:], values[count:], strict=True)}
+        if self.draws is not None:
+            given, form = Arguments(), as_tuple([each.type for each in replay.generators])
+            (copies,) = call_python(w, "pop", list.pop, given, [given.add(self.draws)], forms=[form], changes=True)
+            state |= dict(zip(replay.generators, copies, strict=True))
+        self.first.set(values[0])
+        replay.emit(w, trips, state, values[1:count])
