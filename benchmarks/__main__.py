@@ -9,6 +9,7 @@ from benchmarks import (
     gradients,
     language_model,
     loops,
+    scientific_gradients,
     speed,
     whole_programs,
     with_python,
@@ -35,6 +36,8 @@ SECTIONS = {
     "memory": (WORKLOADS, lambda names, _: costs.memory(names)),
     "growth": (WORKLOADS, costs.growth),
     "gradients": (gradients.VARIABLES, gradients.compare),
+    "scientific-gradients": (None, lambda _, options: scientific_gradients.compare(options)),
+    "long-gradient": (None, lambda *_: scientific_gradients.long_loop()),
     "gpt2": (None, lambda _, options: language_model.generation(options)),
     "compile": (None, lambda *_: compile_time.compile_times()),
 }

@@ -1,5 +1,6 @@
 """Measurements that need a process of their own. Each imports only what it measures, and prints its answer as JSON."""
 
+import functools
 import importlib
 import json
 import sys
@@ -63,6 +64,20 @@ def gradient_memory(t_end):
     gradient(y, t_end, 1e-8)
     added = _megabytes("VmHWM") - before
     return af.jit(adaptive_ode)(y, t_end, 1e-8)[1], added
+
+
+def long_gradient(steps):
+    """The seconds of long_stencil and of its gradient, and the process's peak in MB."""
+    import numpy as np
+
+    import anfray as af
+    from benchmarks.measure import timed
+    from benchmarks.scientific_gradients import long_stencil
+
+    u, calls = np.random.default_rng(0).uniform(-1, 1, (512, 512)), (af.jit(long_stencil), af.grad(long_stencil))
+    for call in calls:
+        call(u, 100)
+    return *(timed(functools.partial(call, u, steps))[1] for call in calls), _megabytes("VmHWM")
 
 
 def peak_memory(contender, name, factor, budget):

@@ -33,6 +33,12 @@ def is_standard(module: str) -> bool:
     return module != "__main__" and (in_folder or module in sys.builtin_module_names)  # The prompt has a file there.
 
 
+def is_installed(module: str) -> bool:
+    """Whether it belongs to a package that pip or its like has installed."""
+    filename = getattr(sys.modules.get(module), "__file__", None) or ""
+    return module != "__main__" and ("site-packages" in filename or "dist-packages" in filename)
+
+
 def is_users(cls: type) -> bool:
     return not (is_standard(cls.__module__) or is_library(cls.__module__))
 

@@ -462,5 +462,6 @@ def _scanner(cls: Any) -> Callable[[Scan, Any], Scanned]:
         return _scan_library_object
     if has_own(cls, "__getattribute__") and not issubclass(cls, type):  # Even `isinstance` would run it.
         return lambda scan, value: Unsupported(f"a {cls.__name__}", "give its class no __getattribute__")
-    is_instance = is_plain_class(cls) and not issubclass(cls, type | enum.Enum)
+    # A progress bar changes its text between calls, and only its own methods use that.
+    is_instance = is_plain_class(cls) and not issubclass(cls, type | enum.Enum) and not is_in(cls.__module__, "tqdm")
     return _scan_instance if is_instance else lambda scan, value: Fixed(value)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from anfray.api.errors import Refusal
@@ -66,6 +66,8 @@ class Guesses:
     may_prefer_growing: bool = True
     expands_containers: bool = True  # Whether a loop may be compiled for each item of a container of arrays.
     has_expanded: bool = False
+    most_opaque_axes: int = 2  # Of an array that Python computes inside a gradient: see `values.opaque`.
+    has_guessed_axes: bool = False
     preferred_growing: bool = False  # Whether some container is a run-time one only because that seemed better.
 
     def keep_apart(self) -> NoReturn:
@@ -99,6 +101,8 @@ class Guesses:
         """Other guesses, with which what was refused may not be reached."""
         if self.preferred_growing:
             return Guesses(constant_inputs=self.constant_inputs, may_prefer_growing=False)
+        if self.has_guessed_axes and self.most_opaque_axes:
+            return replace(self, most_opaque_axes=self.most_opaque_axes - 1)
         if not self.flags <= self.constant_inputs:
             return Guesses(constant_inputs=self.constant_inputs | self.flags)
         return None

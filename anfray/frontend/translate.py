@@ -33,6 +33,7 @@ from anfray.frontend.syntax.interpreter import Interpreter, Supervisor
 from anfray.frontend.syntax.pauses import Pauses
 from anfray.frontend.syntax.source import Code, inner_code
 from anfray.frontend.values.base import Ref, Value, structure
+from anfray.frontend.values.opaque import call_in_gradient
 from anfray.frontend.values.operators import operate
 from anfray.frontend.values.protocols import usable
 from anfray.frontend.values.queries import is_array
@@ -157,6 +158,8 @@ class _Translator(Interpreter):
         return self.call(self.function, *self.args, **self.kwargs)
 
     def call(self, function: Value, /, *args: Value, **kwargs: Value) -> Any:
+        if self.gradients:
+            return control.each(self, [function], lambda each: call_in_gradient(self, each, args, kwargs))
         return control.each(self, [function], lambda each: usable(each).call(self, args, kwargs))
 
     def operator(self, symbol: str, ufunc: np.ufunc, *operands: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator
 from typing import NoReturn
@@ -9,7 +10,7 @@ from typing import NoReturn
 from anfray.api.errors import CompileError
 from anfray.boundary.containers import is_container
 from anfray.gradients import containers
-from anfray.gradients.memory import Memories, role_of
+from anfray.gradients.memory import Memories, is_in_python, role_of
 from anfray.gradients.region import Region
 from anfray.ir.nodes import Apply, Constant, Graph, Node
 from anfray.ir.operation import Role
@@ -54,6 +55,9 @@ class Activity:
         forward: Edges = defaultdict(list)
         self._backward: Edges = defaultdict(list)
         flows = {node: list(self._flows(node)) for node in region.applies()}
+        for early, late in itertools.product(filter(is_in_python, region.applies()), repeat=2):
+            if not region.never_after(late, early, region.top):  # Python may hand on a value by way of a file, say.
+                flows[early] += itertools.product(self._floats(early.args), self._floats(region.results[late]))
         for source, destination in (flow for each in flows.values() for flow in each):
             forward[source].append(destination)
             self._backward[destination].append(source)
@@ -71,6 +75,9 @@ class Activity:
         if isinstance(node.type, ObjectType):
             return "objects", memories.alias_class(node)
         return memories.tangle(node) or memories.root(node) if memories.is_mutable(node) else node
+
+    def _floats(self, nodes: Iterable[Node]) -> list[Hashable]:
+        return [self._item(node) for node in nodes if _carries(node)]
 
     def has(self, node: Node) -> bool:
         return not isinstance(node, Constant) and _carries(node) and self._item(node) in self._active
@@ -135,6 +142,9 @@ class Activity:
         tangled = [result for result in results if self.memories.tangle(result) and self.memories.is_received(result)]
         if node not in self.nodes and not is_rearranged and not any(map(self.has, tangled)):
             return
+        if is_in_python(node):
+            problem = f"a gradient cannot pass through what Python runs: {node.attrs['call'].function.problem}"
+            _refuse(node, problem, "give it a rule with af.custom_vjp, or use af.stop_gradient on what it is given")
         if not node.attrs["call"].listed and any(is_container(value.type) for value in (*node.args, *results)):
             _refuse(node, f"a gradient cannot pass through {name} at run time", "use a list, a dict or an array")
         _refuse_for_no_rule(node, name)

@@ -9,6 +9,11 @@ from __future__ import annotations
 from collections import defaultdict
 from contextlib import AbstractContextManager
 
+from typing import NamedTuple
+
+from anfray.api.errors import Location
+from anfray.gradients import stencils
+from anfray.gradients.writer import Insertion
 from anfray.api.targets import Target
 from anfray.gradients.activity import Activity
 from anfray.gradients.arenas import Arenas
@@ -29,6 +34,13 @@ def numeric_type(node: Node) -> Numeric:
     return node.type
 
 
+class _Addition(NamedTuple):
+    array: Node
+    g: Node
+    block: Insertion
+    target: Target | None
+
+
 class Adjoints:
     def __init__(self, primals: Primals, activity: Activity) -> None:
         self.primals, self.activity, self.arenas = primals, activity, Arenas(primals, activity)
@@ -37,6 +49,7 @@ class Adjoints:
         self.sums: dict[Graph, dict[Node, Term]] = defaultdict(dict)
         self._carried: dict[Node, Variable] = {}
         self._buffers: dict[Node, dict[Target | None, Term]] = defaultdict(dict)
+        self._waiting: tuple[_Addition, Location, list[Node]] | None = None  # With the views that it goes to.
 
     def zeros(self, node: Node) -> Term:
         type_ = adjoint_type(numeric_type(node))
@@ -57,8 +70,7 @@ class Adjoints:
         is_captured = region.activation(region.owner(node)) is not region.activation(self.graph)
         is_small = isinstance(type_, ScalarType) or (type_.size is not None and type_.size <= SMALL)
         if self.memories.is_mutable(node) or (is_captured and not is_small):
-            window = self.window(node)
-            window.assign(window + g)
+            self.add_to_window(node, g)
         elif is_captured:
             if node not in self._carried:
                 block = self.primals.backward[region.owner(node)]
@@ -70,8 +82,36 @@ class Adjoints:
             sums = self.sums[self.graph]
             sums[node] = sums[node] + g if node in sums else g
 
+    def add_to_window(self, array: Node, g: Term) -> None:
+        """Those to shifted views of one array wait, in case the same adjoint goes to more of them."""
+        if stencils.corner_of(array) is None or array is self.memories.root(array):
+            window = self.window(array)
+            window.assign(window + g)
+            return
+        assert isinstance(array, Apply)
+        addition = _Addition(array.args[0], g.node, self.w.block, self.w.target)
+        if self._waiting and self._waiting[0] != addition:
+            self.settle()
+        self._waiting = self._waiting or (addition, self.w.location, [])
+        self._waiting[2].append(array)
+
+    def settle(self) -> None:
+        """Make the additions that wait. This must come before any control flow."""
+        if self._waiting is None:
+            return
+        (addition, location, shifted), self._waiting, w = self._waiting, None, self.w
+        with w.at(addition.block), w.placed(addition.target), w.having("location", location):
+            g = w.term(addition.g)
+            if len(shifted) >= stencils.LEAST_WINDOWS:
+                corners = [stencils.corner_of(view) or () for view in shifted]
+                stencils.add_at_corners(self.window(addition.array), g, corners)
+            else:
+                for window in map(self.window, shifted):
+                    window.assign(window + g)
+
     def window(self, array: Node) -> Term:
         """The part of a buffer that mirrors the array. Adding to it adds to the array's adjoint."""
+        self.settle()
         if array is not (root := self.memories.root(array)):
             assert isinstance(array, Apply)
             op, (source, *rest) = operation_of(array), array.args
@@ -93,6 +133,8 @@ class Adjoints:
             return None
         if self.memories.is_mutable(node):
             return self.window(node).snapshot() if self.memories.storage(node) is node else None
+        if self._waiting and node is self.memories.root(self._waiting[0].array):
+            self.settle()
         parts = [buffer.snapshot() for buffer in self._buffers.pop(node, {}).values()]
         parts += [self._carried.pop(node).get()] if node in self._carried else []
         parts += [self.sums[self.graph].pop(node)] if node in self.sums[self.graph] else []

@@ -113,6 +113,7 @@ class Backward:
             if self._is_passed(parameter):
                 with self.adjoints.near(parameter):
                     self._joins[parameter].set(self.adjoints.take_or_zeros(parameter))
+        self.adjoints.settle()
         self.adjoints.graph = outer
 
     def _reverse_apply(self, node: Apply) -> None:
@@ -151,6 +152,7 @@ class Backward:
 
     def _reverse_call(self, call: Apply, entered: Sequence[Graph]) -> None:
         region, callee = self.region, entered[0]
+        self.adjoints.settle()
         for result in filter(self._is_passed, region.results.get(call, ())):
             if (join := region.join_of(result)) is not None and callee.kind is not GraphKind.FUNCTION:
                 with self.adjoints.near(result):

@@ -11,6 +11,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
+from anfray.boundary.opaque import InPython
 from anfray.gradients.region import Region
 from anfray.ir.nodes import Apply, Graph, GraphKind, Node, is_apply
 from anfray.ir.operation import Role
@@ -23,6 +24,11 @@ from anfray.passes.families import DisjointSets, operation_of, written_positions
 def role_of(node: Node) -> Role | None:
     op = operation_of(node) if isinstance(node, Apply) else None
     return op.role if op else None
+
+
+def is_in_python(node: Node) -> bool:
+    """Whether it is a call that could not be compiled, and so may do anything with what it is given."""
+    return isinstance(node, Apply) and isinstance(getattr(node.attrs.get("call"), "function", None), InPython)
 
 
 def is_opaque(view: Apply) -> bool:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import cast
+
+import numpy as np
 
 from anfray.api.errors import CompileError
 from anfray.api.targets import Target
@@ -16,10 +19,12 @@ from anfray.ir.nodes import Apply, Constant, Graph, Node
 from anfray.ir.operation import Role
 from anfray.ir.terms import Int, Term
 from anfray.ir.types import ArrayType, ScalarType
-from anfray.ops import arrays, views
-from anfray.passes.families import operation_of
+from anfray.ops import arrays, elementwise, views
+from anfray.passes.families import operation_of, written_positions
 
 _CHEAP = (arrays.full, arrays.iota, arrays.copy, arrays.gather)
+_ARITHMETIC = {elementwise.UFUNCS[each] for each in (np.add, np.subtract, np.multiply, np.negative, np.square)}
+_LARGE, _CHAIN, _NEARBY = 256, 5, 64  # In elements; in operations that are redone; in those that are looked back over.
 _WINDOWS = (views.view, views.diagonal, views.part)
 
 
@@ -30,20 +35,29 @@ class Primals:
         self.w, self.region, self.memories, self.backward, self.devices = w, region, memories, backward, devices
         self.dimensions, self.tapes = Dimensions(), Tapes(w, region)
         self._seen: dict[tuple[Node, Target | None], Term] = {}
-        self._snapshots: dict[tuple[Node, Apply], Node] = {}
+        self._snapshots: dict[tuple[Node, Apply, bool], Node] = {}
         self._dims: dict[tuple[Node, int], Node] = {}
         self._free: dict[Node, bool] = {}
 
     def value(self, node: Node, user: Apply) -> Term:
         """An argument as `user` read it, or the result as `user` made it."""
-        if isinstance(node.type, ArrayType) and not self.memories.is_settled(node, user):
-            if (node, user) not in self._snapshots:
-                block = self.region.before(user) if node in user.args or node.id < user.id else self.region.after(user)
-                with self.w.at(block), self.w.for_(user):
-                    copy = self.w.emit(arrays.copy, node, order=node.type.order)
-                self._snapshots[node, user] = copy.node
-            node = self._snapshots[node, user]
-        return self.unchanged(node)
+        if not isinstance(node.type, ArrayType) or self.memories.is_settled(node, user):
+            return self.unchanged(node)
+        is_before = node in user.args or node.id < user.id
+        key = node, self._first_to_see(node, user) if is_before else user, is_before
+        if key not in self._snapshots:
+            with self.w.at((self.region.before if is_before else self.region.after)(key[1])), self.w.for_(key[1]):
+                self._snapshots[key] = self.w.emit(arrays.copy, node, order=node.type.order).node
+        return self.unchanged(self._snapshots[key])
+
+    def _first_to_see(self, array: Node, user: Apply) -> Apply:
+        """The earliest reader that comes before `user` with no write or call between them, so that they share a copy."""
+        first = user
+        for node in self.region.just_before(user, _NEARBY):
+            if node.primitive is None or written_positions(node):
+                break
+            first = node if array in node.args and node.target == user.target else first
+        return first
 
     def unchanged(self, node: Node) -> Term:
         """A scalar, or an array as it is left."""
@@ -60,6 +74,8 @@ class Primals:
     def _recover(self, node: Node, device: Target, graph: Graph) -> Term:
         if isinstance(node, Apply) and (op := operation_of(node)) and self._is_better_redone(node):
             return self.w.emit(op, *map(self.unchanged, node.args), **node.attrs)
+        if isinstance(node, Apply) and (op := operation_of(node)) and self._only_source(node, _CHAIN) is not node:
+            return self.w.emit(op, *(self.value(arg, node) for arg in node.args), **node.attrs)
         return self._entry(node, device, graph).popped.get()
 
     def _entry(self, node: Node, device: Target, graph: Graph) -> Entry:
@@ -88,6 +104,25 @@ class Primals:
         return (op.scalar is not None or op in _CHEAP) and all(
             self.memories.is_settled(arg, node) and self._outlasts(arg, node.graph) for arg in operands
         )
+
+    def _only_source(self, array: Node, depth: int) -> Hashable:
+        """The one array of the trip from which a large one follows by a little arithmetic, or else itself.
+
+        Taping that instead takes no more room, and often serves several rules.
+        """
+        type_ = array.type
+        if not isinstance(type_, ArrayType) or self.memories.writes(array) or not self.region.has(array):
+            return array
+        if not depth or getattr(array, "primitive", None) not in _ARITHMETIC or (type_.size or _LARGE) < _LARGE:
+            return array
+        assert isinstance(array, Apply)
+        sources: set[Hashable] = set()
+        for operand in (arg for arg in array.args if isinstance(arg.type, ArrayType)):
+            if not self.memories.is_settled(operand, array):
+                sources.add((operand, self._first_to_see(operand, array)))
+            elif not self._outlasts(operand, array.graph):
+                sources.add(self._only_source(operand, depth - 1))
+        return sources.pop() if len(sources) == 1 else array
 
     def _outlasts(self, array: Node, graph: Graph) -> bool:
         region = self.region

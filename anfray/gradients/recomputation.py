@@ -36,7 +36,7 @@ def recompute_if_long(primals: Primals, call: Apply, backward: Apply, trips: Var
     tapes, (loop,) = primals.tapes, callees(call)
     entries = [entry for graph in reachable(loop) for entry in tapes.frames.get(graph, {}).values()]
     if entries and not _surely_fits(loop, entries):
-        replay = Replay(call, primals.memories, [each for stack in tapes.stacks.values() for each in stack])
+        replay = Replay(call, primals.memories, tapes.variables)
         if replay.is_possible() and not (is_for_a_file and replay.generators):  # A file cannot copy those.
             _Recomputation(primals, replay, backward, trips).build()
 
@@ -77,6 +77,8 @@ class _Recomputation:
                 mark.set(_larger(w.term(self.tapes.bytes_used()), BUDGET))
                 if self.replay.generators:
                     ((self.draws,),) = call_python(w, "stack", list, Arguments(), [], forms=[ObjectType(list)])
+            with self._inserting(self.top, self.top.body.index(call) + 1):
+                self.tapes.is_discarding.set(0)
             # It is placed last, so that the loop is copied without it.
             with w.at(head := Insertion(self.replay.loop)), w.placed(None):
                 when(w, mark.get() < self.tapes.bytes_used(), lambda: self._discard(mark, spent))
@@ -89,6 +91,7 @@ class _Recomputation:
             for used, kept in self.kept.items():
                 kept.set(used.get())
             mark.set(-1)
+            self.tapes.is_discarding.set(1)
 
         def new_stretch() -> None:
             self._save_state()

@@ -128,6 +128,11 @@ class Region:
             return (self.calls.family(producer), position) if producer in self.calls.calls else None
         return None
 
+    def just_before(self, node: Apply, count: int) -> list[Apply]:
+        """In its own graph, the latest first."""
+        position = self._positions[node]
+        return self.bodies[node.graph][max(position - count, 0) : position][::-1]
+
     def _path(self, node: Apply) -> list[tuple[Graph, int]]:
         path = [(node.graph, self._positions[node])]
         while node.graph is not self.top:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 
 from anfray.boundary.classes import is_generator_class
-from anfray.gradients.memory import Memories, role_of
+from anfray.gradients.memory import Memories, is_in_python, role_of
 from anfray.gradients.variables import Variable, arms_of_a_branch, end, enter, new_graph
 from anfray.gradients.writer import Writer
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, callees, is_apply, is_call, reachable
@@ -26,6 +26,11 @@ def _is_generator(node: Node) -> bool:
 def _changed_objects(node: Apply) -> list[Node]:
     written = (node.args[position] for position in written_positions(node))
     return [each for each in written if isinstance(each.type, ObjectType) and not _is_generator(each)]
+
+
+def _only_acts_on_objects(node: Apply) -> bool:
+    is_library = role_of(node) is Role.LIBRARY
+    return role_of(node) is Role.HOST or (is_library and len(_changed_objects(node)) == len(written_positions(node)))
 
 
 class Replay:
@@ -54,8 +59,20 @@ class Replay:
         self.generators = list(filter(_is_generator, free))
         variables = dict.fromkeys(node.attrs["variable"] for node in self._nodes if "variable" in node.attrs)
         self.variables = [each for each in variables if each.owner not in inside and each not in tapes]
-        self._read = {node.inputs[1] for node in used if isinstance(node, Apply) and node.primitive is TUPLE_GETITEM}
+        self._left_out = self._needless_calls()
         self._tapes = tapes
+
+    def _needless_calls(self) -> set[Node]:
+        """Prints, and the calls to Python that serve nothing but those or objects, with their results."""
+        found: set[Node] = set()
+        while True:
+            kept = [node for node in self._nodes if node not in found]
+            used = {item for node in kept if node.primitive is not TUPLE_GETITEM for item in node.inputs}
+            used |= {node.inputs[1] for node in kept if node in used and node.primitive is TUPLE_GETITEM}
+            new = {node for node in kept if node not in used and _only_acts_on_objects(node)}
+            if not new:
+                return found
+            found |= new | {node for node in kept if node.primitive is TUPLE_GETITEM and node.inputs[1] in new}
 
     def is_possible(self) -> bool:
         state = (*self.parameters, *self.variables)
@@ -69,11 +86,11 @@ class Replay:
         everywhere = (node for graph in reachable(self.call.graph) for node in graph.body)
         changing = {each.type for node in everywhere for each in _changed_objects(node)}
         for node in self._nodes:
-            if role_of(node) is Role.LIBRARY and node in self._read:
+            if role_of(node) is Role.LIBRARY and node not in self._left_out:
                 gives_generators = not node.attrs["call"].listed and any(
                     _is_generator(Constant(None, each)) for each in node.attrs["call"].results.items
                 )
-                if gives_generators or any(arg.type in changing for arg in node.args):
+                if gives_generators or is_in_python(node) or any(arg.type in changing for arg in node.args):
                     return False
         return True
 
@@ -98,7 +115,7 @@ class Replay:
         """`state` has what stands for each parameter, array and generator, and `values` those of the variables."""
         here, left = w.block.graph, Variable(w, INT, w.block.graph)
         left.set(trips)
-        copier = _Copier(w, {node: state[node] for node in (*self.arrays, *self.generators)}, self._read)
+        copier = _Copier(w, {node: state[node] for node in (*self.arrays, *self.generators)}, self._left_out)
         copier.variables = {each: each for each in self._tapes}
         for variable, value in zip(self.variables, values, strict=True):
             copier.variables[variable] = Variable(w, variable.type, here)
@@ -120,8 +137,8 @@ class Replay:
 
 
 class _Copier:
-    def __init__(self, w: Writer, nodes: dict[Node, Node], read: Collection[Node]) -> None:
-        self.w, self.nodes, self.read = w, nodes, read
+    def __init__(self, w: Writer, nodes: dict[Node, Node], left_out: Collection[Node]) -> None:
+        self.w, self.nodes, self.left_out = w, nodes, left_out
         self.variables: dict[Variable, Variable] = {}
         self.callees: dict[Graph, Graph] = {}  # What a call of each graph becomes a call of,
         self.bodies: dict[Graph, Graph] = {}  # and where its nodes go.
@@ -135,12 +152,9 @@ class _Copier:
 
     def fill(self, graph: Graph, ends_the_loop: bool) -> None:
         """The loop's results are dropped."""
-        body, left_out = self.bodies[graph], set[Node]()
-        for node in graph.body:
-            is_effect = role_of(node) is Role.HOST or (_changed_objects(node) and node not in self.read)
-            if is_effect or (node.primitive is TUPLE_GETITEM and node.inputs[1] in left_out):
-                left_out.add(node)
-            elif ends_the_loop and node is graph.output and is_apply(node, MAKE_TUPLE):
+        body = self.bodies[graph]
+        for node in (node for node in graph.body if node not in self.left_out):
+            if ends_the_loop and node is graph.output and is_apply(node, MAKE_TUPLE):
                 body.give([])
                 return
             else:

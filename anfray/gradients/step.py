@@ -20,7 +20,7 @@ class RuleStep:
         self.primals, self.builder = adjoints.primals, adjoints.w
         self.add, self.wants, self.window = adjoints.add, adjoints.activity.has, adjoints.window
         self.dim, self.dims, self.unchanged = self.primals.dim, self.primals.dims, self.primals.unchanged
-        self.varies, self._take = adjoints.activity.varies, adjoints.take
+        self.varies, self._take, self.add_to_window = adjoints.activity.varies, adjoints.take, adjoints.add_to_window
         self.results: Sequence[Node] = adjoints.region.results.get(node, [node])
         self.where_absorbed = functools.partial(where_absorbed, node, adjoints.activity, self.primals)
         self.count_down = functools.partial(for_each_below, self.builder)

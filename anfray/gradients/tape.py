@@ -7,6 +7,7 @@ frame as it enters the graph, and finds there which arm comes next.
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,13 +18,14 @@ from anfray.gradients.region import Region
 from anfray.gradients.variables import Variable, when
 from anfray.gradients.writer import Insertion, Writer
 from anfray.ir.nodes import Apply, Graph, Node
-from anfray.ir.terms import Int, Term, size_of
+from anfray.ir.terms import Int, Term, select, size_of
 from anfray.ir.types import INT, ArrayType, DType, ScalarType, array_type
 from anfray.ops import arrays
 from anfray.ops.markers import fresh_like
 from anfray.passes.families import is_tail
 
 FIRST_CAPACITY = 1024
+SMALL_TAPE = 1 << 17  # A tape this short grows faster, as copying it costs more than its spare memory.
 Key: TypeAlias = tuple[DType, Target]
 
 
@@ -39,6 +41,11 @@ class Entry:
         return self.node.type.size if isinstance(self.node.type, ArrayType) else 1
 
 
+    @property
+    def is_large(self) -> bool:
+        return self.fixed_size is None or self.fixed_size > FIRST_CAPACITY
+
+
 class Stack(NamedTuple):
     array: Variable
     used: Variable  # How much of it.
@@ -49,6 +56,7 @@ class Tapes:
         self.w, self.region = w, region
         self.frames: dict[Graph, dict[tuple[Node, Target], Entry]] = defaultdict(dict)
         self.stacks: dict[Key, Stack] = {}
+        self.is_discarding = Variable(w, INT, region.top)  # While it is, large entries take their room but are not written.
 
     def entry(self, node: Node, device: Target, dims: list[int | Node | Entry], graph: Graph, backward: Graph) -> Entry:
         """Keep `node` in the frame of `graph`, for the graph `backward` to pop."""
@@ -67,6 +75,10 @@ class Tapes:
             with w.placed(tape[1]):
                 self.stacks[tape].array.set(w.empty(tape[0], [w.term(FIRST_CAPACITY)]))
                 self.stacks[tape].used.set(0)
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [self.is_discarding, *(each for stack in self.stacks.values() for each in stack)]
 
     def bytes_used(self) -> Int:
         return sum(stack.used.get() * dtype.itemsize for (dtype, _), stack in self.stacks.items())
@@ -116,7 +128,7 @@ class Tapes:
         stop = start + sum(size_of(each) for each in dims.values())
 
         def grow() -> None:
-            larger = w.empty(tape[0], [stop * 2])
+            larger = w.empty(tape[0], [stop * select(stop < SMALL_TAPE, 8, 2)])
             larger[:start].assign(array.get()[:start])
             array.set(larger)
 
@@ -125,7 +137,11 @@ class Tapes:
         for piece in pieces:
             places, length = _places(array.get(), start, [(entry, dims[entry]) for entry in piece])
             for entry, place in zip(piece, places, strict=True):
-                place.assign(w.term(entry.node))
+                write = functools.partial(place.assign, w.term(entry.node))
+                if entry.is_large:
+                    when(w, self.is_discarding.get() == 0, write)
+                else:
+                    write()
             start = start + length
 
     def pop(self, graph: Graph) -> None:

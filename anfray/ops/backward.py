@@ -61,6 +61,9 @@ class BackwardStep(Protocol):
     def window(self, array: Node) -> Term:
         """An array's adjoint as memory, for rules that change only a part of it."""
 
+    def add_to_window(self, array: Node, g: Term) -> None:
+        """Add to the adjoint of what a view shows."""
+
     def count_down(self, stop: Int, trip: Callable[[Term], object]) -> None:
         """`for index in reversed(range(stop)): trip(index)`."""
 
@@ -150,15 +153,15 @@ def finite_where(has_no_say: Term, x: Term) -> Term:
     return where(has_no_say & ~np.isfinite(x), 0, x)
 
 
-def redone_if_spoilt(step: BackwardStep, found: Term, carefully: Callable[[], Term]) -> Term:
-    """For sums of products, which are too dear to guard term by term unless one has come out as NaN."""
-    return step.replaced_if(np.isnan(found).reduce("logical_or"), found, carefully)
 
 
 def sum_of_products(
     step: BackwardStep, bilinear: Callable[[Term, Term], Term], g: Term, other: Term, is_fixed: bool
 ) -> Term:
-    """`bilinear(g, other)`, less the terms in which `g` is zero, and if `other` is fixed, those in which that is."""
+    """`bilinear(g, other)`, less the terms in which `g` is zero, and if `other` is fixed, those in which that is.
+
+    They are too dear to guard one by one, unless a sum has come out as NaN.
+    """
 
     def marks(condition: Term) -> Term:
         return condition.astype(g.dtype)
@@ -170,4 +173,4 @@ def sum_of_products(
         return where(spoilers == 0, bilinear(where(g_is_bad, 0, g), where(other_is_bad, 0, other)), found)
 
     found = bilinear(g, other)
-    return redone_if_spoilt(step, found, carefully)
+    return step.replaced_if(np.isnan(found).reduce("logical_or"), found, carefully)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+
 import numpy as np
 
 from anfray.ir.dimensions import Names
 from anfray.ir.operation import Operation, Signature, Takes
 from anfray.ir.terms import Term
 from anfray.ir.types import ArrayType, Numeric, ScalarType, array_type
-from anfray.ops.backward import BackwardStep, all_zero, finite_where, from_result, redone_if_spoilt, scaled
+from anfray.ops.backward import BackwardStep, all_zero, finite_where, from_result, scaled
 from anfray.ops.shapes import alike, broadcast, broadcast_axes, has_run_time_dims
 
 
@@ -56,7 +59,11 @@ def product_of_adjoint(step: BackwardStep, left: Term, right: Term, can_silence:
         product: Term = finite_where(swapped(is_void), left) @ finite_where(is_void, rows)
         return product if right.ndim > 1 else product.along(product.ndim - 1, 0)
 
-    return redone_if_spoilt(step, left @ right, carefully)
+    # What is not finite in a factor spoils a whole row or column, so it shows in the first of the others.
+    found = left @ right
+    edges = [found] if right.ndim == 1 else [found.along(found.ndim - back, slice(1)) for back in (1, 2)]
+    total = functools.reduce(operator.add, (edge.reduce() for edge in edges))
+    return step.replaced_if(~np.isfinite(total), found, carefully)
 
 
 @from_result

@@ -21,6 +21,7 @@ from anfray.ops.linalg import as_column, as_row, hermitian, product_of_adjoint, 
 from anfray.ops.shapes import alike, broadcast, broadcast_axes, has_run_time_dims, same_axes
 
 TIED = 4 * float(np.finfo(float).eps)  # Eigenvalues this close, as a share of their sum, count as equal.
+_BLOCK = 64  # Columns of a Cholesky factor.
 
 # Types
 
@@ -337,22 +338,54 @@ def _run_cholesky(a: Any, *, upper: bool, fortran: bool = False, clean: bool = T
     return np.asfortranarray(factor) if fortran else factor
 
 
-@from_result
-def _cholesky_gradient(step: BackwardStep, g: Term) -> None:
-    def as_lower(x: Term) -> Term:
-        return swapped(x) if step.attrs["upper"] else x
+def _unfactored(lower: Term, g: Term) -> Term:
+    """The adjoint of a matrix's lower triangle, from its Cholesky factor's. The other triangles are not read."""
 
     def with_half_diagonal(x: Term) -> Term:
         return where(depth > 0, x, where(depth == 0, x * 0.5, 0))
 
     def solved(x: Term) -> Term:
-        return step.builder.emit(solve_triangular, above, x, upper=True, unit=False)
+        return g.builder.emit(solve_triangular, above, x, upper=True, unit=False)
 
-    g, depth = as_lower(g), _below_diagonal(g)
-    above = hermitian(where(depth >= 0, as_lower(step.value(step.node)), 0))
+    depth = _below_diagonal(g)
+    above = hermitian(where(depth >= 0, lower, 0))
     half = solved(hermitian(solved(with_half_diagonal(above @ where(depth >= 0, g, 0)))))
-    found = _unless_dropped(with_half_diagonal(half + hermitian(half)), g)
-    step.add(step.args[0], as_lower(found if step.attrs.get("clean", True) else where(depth >= 0, found, g)))
+    return with_half_diagonal(half + hermitian(half))
+
+
+def _unfactored_by_blocks(step: BackwardStep, lower: Term, g: Term) -> Term:
+    """The same in a sixth of the arithmetic, by undoing the factorisation one block of columns at a time."""
+    found, side = g.snapshot(range(g.ndim)), g.dim(-1)
+
+    def parts(x: Term, start: Term) -> list[Term]:
+        """The diagonal block, and what is left of it, below it, and left of that."""
+        own, before, after = slice(start, start + _BLOCK), slice(start), slice(start + _BLOCK, None)
+        places = (own, own), (own, before), (after, own), (after, before)
+        return [x.view([*[slice(None)] * (x.ndim - 2), *place]) for place in places]
+
+    def undo(block: Term) -> None:
+        diagonal, left, below, corner = parts(lower, block * _BLOCK)
+        by_diagonal, by_left, by_below, by_corner = parts(found, block * _BLOCK)
+        pulled = g.builder.emit(solve_triangular, hermitian(diagonal), hermitian(by_below), upper=True, unit=False)
+        by_below.assign(hermitian(pulled))
+        by_corner.assign(by_corner - by_below @ left)
+        own = _unfactored(diagonal, by_diagonal - pulled @ below)
+        by_diagonal.assign(own)
+        by_left.assign(by_left - pulled @ corner - (own + hermitian(own)) @ left)
+
+    step.count_down(step.builder.emit("py_floordiv", side + _BLOCK - 1, _BLOCK), undo)
+    return where(_below_diagonal(g) >= 0, found, 0)
+
+
+@from_result
+def _cholesky_gradient(step: BackwardStep, g: Term) -> None:
+    def as_lower(x: Term) -> Term:
+        return swapped(x) if step.attrs["upper"] else x
+
+    g, lower, side = as_lower(g), as_lower(step.value(step.node)), g.type.shape[-1]
+    found = _unfactored(lower, g) if side is not None and side <= 2 * _BLOCK else _unfactored_by_blocks(step, lower, g)
+    found = _unless_dropped(found, g)
+    step.add(step.args[0], as_lower(found if step.attrs.get("clean", True) else where(_below_diagonal(g) >= 0, found, g)))
 
 
 # SciPy's factors are in Fortran's order, and unless `clean`, their other triangle is the operand's.

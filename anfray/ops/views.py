@@ -82,8 +82,7 @@ def _window_gradient(step: BackwardStep, g: Term) -> None:
     if all(entry is None or entry == WHOLE for entry in index):
         step.add(step.args[0], g.view([0 if entry is None else slice(None) for entry in index]).operand())
     else:
-        window = step.window(step.node)
-        window.assign(window + g)
+        step.add_to_window(step.node, g)
 
 
 # Basic indexing. The result is an array even if it has no axes.

@@ -1,7 +1,10 @@
 """Gradients through views and writes."""
 
 import numpy as np
-from differences import gradient_cases, sample
+import pytest
+from differences import gradient_cases, sample, slope
+
+import anfray as af
 
 
 @gradient_cases((sample(5, 6), 3), (sample(4, 4), 2))
@@ -136,3 +139,27 @@ def test_arrays_of_no_axes(x, steps):
         y[()] = y * x + 1
         x = np.array(np.sin(y))
     return y
+
+
+def test_shifted_windows_of_a_large_array():
+    def function(u):
+        v = u * u
+        for _ in range(2):
+            centre = v[1:-1, 2:]
+            v[1:-1, 2:] = (v[2:, 2:] + v[:-2, 1:-1] + v[1:-1, :-2]) * centre + centre * (1 - centre * centre)
+        return np.sin(v[3:] + v[1:-2] + v[:-3] + u[2:-1]).sum()
+
+    gradient = af.grad(function)
+    for u in sample(70, 72), sample(5, 4), sample(3, 2):
+        direction = sample(*u.shape, seed=1)
+        assert np.sum(gradient(u) * direction) == pytest.approx(slope(function, (u,), 0, direction, 1e-5), abs=1e-8)
+
+
+def test_a_cholesky_factor_of_several_blocks():
+    def function(x):
+        a = x @ np.conj(x.mT + 1j * x) + np.eye(x.shape[-1]) * 9000
+        return np.abs(np.linalg.cholesky(a, upper=True) + 1).sum()
+
+    x, direction = sample(2, 150, 150), sample(2, 150, 150, seed=1)
+    found = np.sum(af.grad(af.jit(function, backend="reference"))(x) * direction)
+    assert found == pytest.approx(slope(function, (x,), 0, direction), rel=1e-6)

@@ -29,7 +29,7 @@ def emit_call(
     *,
     forms: Sequence[Form],
     writes: Callable[[Node], bool] = lambda node: False,
-    aliases: bool = False,
+    aliases: bool | Callable[[Node], bool] = False,
     listed: bool = False,
 ) -> tuple[Any, ...]:
     """The leaves of all the forms, after the tag if there is not exactly one form."""
@@ -39,7 +39,8 @@ def emit_call(
     if listed and b.site in b.guesses.arranged:
         forms = [with_leaves(form, functools.partial(table.loosened, False)) for form in forms]
     results = TupleType((INT,) * (len(forms) != 1) + tuple(type_ for form in forms for type_ in leaves_of(form)))
-    written, aliased = tuple(i for i, node in memory if writes(node)), tuple(i for i, _ in memory if aliases)
+    written = tuple(i for i, node in memory if writes(node))
+    aliased = tuple(i for i, node in memory if (aliases(node) if callable(aliases) else aliases))
     b.memo.passed_on.update(reconstructor.leaves if written and not listed else ())
     sight = table.sight_of(name) if listed else host.Sight.NONE
     call = PythonCall(name, function, arguments, tuple(forms), results, written, aliased, listed, sight)

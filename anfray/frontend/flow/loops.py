@@ -6,8 +6,8 @@ import functools
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -90,6 +90,22 @@ def take_exits(b: Builder, mark: int, *kinds: Exit) -> list[Path]:
     taken = [path for path in b.exits[mark:] if path.exit in kinds]
     b.exits[mark:] = [path for path in b.exits[mark:] if path.exit not in kinds]
     return taken
+
+
+@contextmanager
+def on_every_way_out(b: Builder, action: Action) -> Iterator[None]:
+    """Run `action` at the end of the block, and before each break, continue or return that leaves it."""
+    mark, falls = len(b.exits), []
+    with suppress(Unreachable):
+        yield
+        action()
+        falls.append(path_here(b))
+    for path in b.exits[mark:]:
+        resume(b, path)
+        action()
+    if not falls:
+        raise Unreachable
+    resume(b, *falls)
 
 
 def settle(b: Builder, scope: Scope, mark: int, falls: list[Path], live: Live) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from anfray.api.custom_gradients import DERIVATIVE_MAKERS, Derivative, Request, stop_gradient
 from anfray.api.errors import Refusal
+from anfray.boundary.opaque import Opaque
 from anfray.boundary.structure import is_mutable
 from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.constants import require_known
@@ -20,7 +21,7 @@ from anfray.frontend.library import numeric
 from anfray.frontend.library.registry import Rule, rule
 from anfray.frontend.values.base import Operand, Ref, Structure, Union, Value, kind_of, refuse_unsupported, structure
 from anfray.frontend.values.queries import is_numeric, is_scalar, is_tuple, parts_of
-from anfray.frontend.values.types import class_name, ndim, numeric_type, shape_of
+from anfray.frontend.values.types import class_name, class_of, ndim, numeric_type, shape_of
 from anfray.ir.nodes import Apply, Graph, GraphKind, Parameter
 from anfray.ir.operation import Operation
 from anfray.ir.terms import Handle, Int, Term, size_of
@@ -130,6 +131,7 @@ def _derive(b: Builder, fn: Value, request: Request, positions: list[int], args:
     with b.having("gradients", b.gradients + 1):
         returned = b.call(fn, *(marked.get(i, arg) for i, arg in enumerate(args)), **kwargs)
         value = each(b, [returned], lambda pair: _scalar_of_pair(b, pair)) if request.has_aux else returned
+        value = b.call(float, value) if class_of(b.narrow(value)) is Opaque and not request.of_arrays else value
         has_rows = request.of_arrays and not _is_one_number(b, value)
         result = (
             without_unions(b, [value], lambda: _end_to_end(b, value)) if has_rows else _real_scalar(b, b.narrow(value))

@@ -24,6 +24,7 @@ from anfray.frontend.syntax import flags
 from anfray.frontend.syntax.expressions import assign, assigned_value, closure, condition
 from anfray.frontend.syntax.interpreter import Interpreter, handles
 from anfray.frontend.syntax.names import uses_in
+from anfray.frontend.values import opaque
 from anfray.frontend.values.base import Value
 from anfray.frontend.values.operators import OPERATORS, operate_in_place
 from anfray.frontend.values.protocols import get_attribute, get_item, set_attribute, set_item
@@ -178,13 +179,16 @@ def _return(it: Interpreter, node: ast.Return) -> None:
 def _with(it: Interpreter, node: ast.With) -> None:
     with contextlib.ExitStack() as placements:
         for item in node.items:
-            manager = it.narrow(it.run(item.context_expr))
+            manager, target = it.narrow(it.run(item.context_expr)), None
             if isinstance(manager, on):
                 placements.enter_context(it.placed(manager._target))
+            elif isinstance(manager, opaque.OpaqueValue | opaque.Progress):
+                target, leave = opaque.enter(it, manager)
+                placements.enter_context(loops.on_every_way_out(it, leave))
             elif manager is not np.errstate:
                 raise Refusal(f"`with` on a {class_name(manager)} cannot be compiled", MOVE_IT_OUT)
             if item.optional_vars is not None:
-                assign(it, item.optional_vars, None)
+                assign(it, item.optional_vars, target)
         it.block(node.body)
 
 

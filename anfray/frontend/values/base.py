@@ -42,6 +42,7 @@ K = TypeVar("K", bound="Kind")
 class Precedence(IntEnum):
     """The order in which the operands of an operator are asked for its result."""
 
+    OPAQUE = auto()
     ENUM = auto()
     CONTAINER = auto()
     NUMBER = auto()

@@ -31,6 +31,8 @@ from anfray.frontend.values.base import Kind, Plain, Precedence, Structure, Valu
 from anfray.frontend.values.containers import known_slice, require_hashable
 from anfray.frontend.values.iterators import checked_position
 from anfray.frontend.values.objects import bound, instantiate
+from anfray.boundary.classes import is_installed
+from anfray.frontend.values.opaque import CallersMethod
 from anfray.frontend.values.operators import Operator, class_attribute, operate
 from anfray.frontend.values.queries import is_numeric, is_plain_data, is_structure
 from anfray.frontend.values.text import AnyString
@@ -91,6 +93,8 @@ class Known(Plain):
         found = inspect.getattr_static(owner, name, MISSING)
         if isinstance(owner, logging.Logger) and type(found) is FunctionType and name not in vars(owner):
             return structure(Method, (found, owner))
+        if b.gradients and inspect.isroutine(found) and (not is_users(cls) or is_installed(cls.__module__)):
+            return structure(CallersMethod, (owner,), name)
         if found is not MISSING:
             raise self._unreadable(name)
         return MISSING
