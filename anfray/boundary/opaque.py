@@ -62,7 +62,9 @@ def _lend(value: Any, lent: list[tuple[Any, list[Any]]]) -> Any:
     elif type(value) is tuple:
         value = tuple(_lend(item, lent) for item in value)
     elif type(value) in (list, dict):
-        value = [_lend(x, lent) for x in value] if type(value) is list else {k: _lend(x, lent) for k, x in value.items()}
+        value = (
+            [_lend(x, lent) for x in value] if type(value) is list else {k: _lend(x, lent) for k, x in value.items()}
+        )
         lent.append((value, _items(value)))
     return value
 

@@ -8,17 +8,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from contextlib import AbstractContextManager
-
 from typing import NamedTuple
 
 from anfray.api.errors import Location
-from anfray.gradients import stencils
-from anfray.gradients.writer import Insertion
 from anfray.api.targets import Target
+from anfray.gradients import stencils
 from anfray.gradients.activity import Activity
 from anfray.gradients.arenas import Arenas
 from anfray.gradients.primals import Primals
 from anfray.gradients.variables import Variable
+from anfray.gradients.writer import Insertion
 from anfray.ir.nodes import Apply, Graph, Node
 from anfray.ir.terms import Term
 from anfray.ir.types import ArrayType, Numeric, ScalarType

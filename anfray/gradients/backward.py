@@ -12,7 +12,7 @@ from anfray.gradients.containers import is_followed
 from anfray.gradients.devices import AdjointDevices
 from anfray.gradients.memory import Memories
 from anfray.gradients.primals import Primals
-from anfray.gradients.recomputation import recompute_if_long
+from anfray.gradients.recomputation import let_it_recompute, may_be_long
 from anfray.gradients.region import Join, Region
 from anfray.gradients.shadows import Shadows
 from anfray.gradients.step import RuleStep
@@ -49,10 +49,11 @@ class Backward:
         self._seeds: dict[Join, Term | None] = {}  # Those of the results of branches and loops.
         self._trips: dict[Graph, Variable] = {}
 
-    def build(self, is_for_a_file: bool) -> list[Node]:
+    def build(self, is_nested: bool, is_for_a_file: bool) -> list[Node]:
         """Add the backward pass to the graphs, and give the gradient or the Jacobian for each variable."""
         w, region, whole = self.w, self.region, self.w.block
-        type_ = numeric_type(region.result)
+        type_, tapes = numeric_type(region.result), self.primals.tapes
+        long_loops: list[tuple[Apply, Apply]] = []  # A Jacobian has none, as it reads its tapes many times.
         with w.for_(region.marker):
             if type_.ndim:
                 found = self._jacobians()
@@ -60,11 +61,11 @@ class Backward:
                 self.adjoints.add(region.result, w.term(type_.dtype.type(1)))
                 self._reverse(region.top)
                 found = [self._gradient(variable) for variable in region.variables]
-                self.primals.tapes.record(self.blocks)
+                long_loops = [pair for pair in self._outer_loops if not is_nested and may_be_long(tapes, pair[0])]
+                tapes.record(self.blocks, may_discard=bool(long_loops))
         region.splice(whole)
-        # A Jacobian reads its tapes many times, and an enclosing gradient tapes all that this one does.
-        for call, mirror in self._outer_loops if not type_.ndim and region.marker.attrs["level"] == 1 else ():
-            recompute_if_long(self.primals, call, mirror, self._trips[callees(call)[0]], is_for_a_file)
+        for call, mirror in long_loops:
+            let_it_recompute(self.primals, call, mirror, self._trips[callees(call)[0]], is_for_a_file)
         return found
 
     def _jacobians(self) -> list[Node]:

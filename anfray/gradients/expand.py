@@ -30,6 +30,7 @@ def expand(
 ) -> None:
     """`list_forms` says what each kind of run-time container holds, and gets those that the gradients add."""
     overlapping: dict[Node, int] = {root.parameters[i]: group[0] for group in overlapping_inputs for i in group}
+    latest = -1  # The marker that was expanded last.
     while found := _applies(root, lambda node: node.primitive is markers.gradient):
         marker = min(found, key=lambda node: node.id)
         devices = AdjointDevices(root, default)
@@ -38,7 +39,10 @@ def expand(
             dead.revive().target = devices.around(dead.user.graph)
         find_aliases(root, overlapping_inputs)
         region = Region(marker, CallGraph(reachable(root)))
-        gradients = Backward(region, overlapping, devices, list_forms).build(is_for_a_file)
+        # Where gradients nest, the outer one tapes all that the inner one does, so neither gains by recomputing.
+        is_nested = marker.attrs["level"] > 1 or latest > region.variables[0].id
+        gradients = Backward(region, overlapping, devices, list_forms).build(is_nested, is_for_a_file)
+        latest = marker.id
         renamed = _take_results(marker, gradients)
         _dissolve([*region.variables, *region.customs], renamed)  # type: ignore[list-item]
         promote(root, marker.graph, renamed)

@@ -51,7 +51,7 @@ class Primals:
         return self.unchanged(self._snapshots[key])
 
     def _first_to_see(self, array: Node, user: Apply) -> Apply:
-        """The earliest reader that comes before `user` with no write or call between them, so that they share a copy."""
+        """The earliest reader with no write or call between it and `user`, so that they can share a copy."""
         first = user
         for node in self.region.just_before(user, _NEARBY):
             if node.primitive is None or written_positions(node):

@@ -7,6 +7,8 @@ tapes as much as all the saved states take, so memory grows with the square root
 
 from __future__ import annotations
 
+import math
+from typing import cast
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -31,24 +33,23 @@ def _larger(x: Term, y: Int) -> Int:
     return select(x > y, x, y)
 
 
-def recompute_if_long(primals: Primals, call: Apply, backward: Apply, trips: Variable, is_for_a_file: bool) -> None:
-    """`call` enters a loop of the top graph, and `backward` its mirror. Both passes are complete."""
-    tapes, (loop,) = primals.tapes, callees(call)
-    entries = [entry for graph in reachable(loop) for entry in tapes.frames.get(graph, {}).values()]
-    if entries and not _surely_fits(loop, entries):
-        replay = Replay(call, primals.memories, tapes.variables)
-        if replay.is_possible() and not (is_for_a_file and replay.generators):  # A file cannot copy those.
-            _Recomputation(primals, replay, backward, trips).build()
+def let_it_recompute(primals: Primals, call: Apply, backward: Apply, trips: Variable, is_for_a_file: bool) -> None:
+    """If it can. `call` enters a loop of the top graph, and `backward` its mirror. Both passes are complete."""
+    replay = Replay(call, primals.memories, primals.tapes.variables)
+    if replay.is_possible() and not (is_for_a_file and replay.generators):  # A file cannot copy those.
+        _Recomputation(primals, replay, backward, trips).build()
 
 
-def _surely_fits(loop: Graph, entries: list[Entry]) -> bool:
-    """A loop that counts up to a small constant is not worth a second copy of its code."""
-    nested = (graph for graph in reachable(loop)[1:] if graph.kind is not GraphKind.ARM)
+def may_be_long(tapes: Tapes, call: Apply) -> bool:
+    """A loop that tapes nothing, or counts up to a small constant, is not worth a second copy of its code."""
+    loop, *inside = reachable(callees(call)[0])
+    entries = [entry for graph in (loop, *inside) for entry in tapes.frames.get(graph, {}).values()]
+    trip = sum(math.inf if each.fixed_size is None else each.fixed_size * each.tape[0].itemsize for each in entries)
     bounds = [node.args[1] for node in loop.body if is_apply(node, python.lt) and node.args[0] in loop.parameters]
-    if any(nested) or len(bounds) != 1 or not isinstance(bound := bounds[0], Constant) or bound.type != INT:
-        return False
-    sizes = [BUDGET if entry.fixed_size is None else entry.fixed_size * entry.tape[0].itemsize for entry in entries]
-    return bool(0 < bound.value * sum(sizes) < BUDGET)
+    is_flat = all(graph.kind is GraphKind.ARM for graph in inside)
+    is_bounded = is_flat and len(bounds) == 1 and isinstance(bounds[0], Constant) and bounds[0].type == INT
+    trips = max(cast(Constant, bounds[0]).value, 1) if is_bounded else math.inf
+    return bool(entries) and trips * trip > BUDGET
 
 
 class _Recomputation:

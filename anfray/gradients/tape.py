@@ -40,7 +40,6 @@ class Entry:
     def fixed_size(self) -> int | None:
         return self.node.type.size if isinstance(self.node.type, ArrayType) else 1
 
-
     @property
     def is_large(self) -> bool:
         return self.fixed_size is None or self.fixed_size > FIRST_CAPACITY
@@ -56,7 +55,10 @@ class Tapes:
         self.w, self.region = w, region
         self.frames: dict[Graph, dict[tuple[Node, Target], Entry]] = defaultdict(dict)
         self.stacks: dict[Key, Stack] = {}
-        self.is_discarding = Variable(w, INT, region.top)  # While it is, large entries take their room but are not written.
+        self._may_discard = False
+        self.is_discarding = Variable(
+            w, INT, region.top
+        )  # While it is, large entries take their room but are not written.
 
     def entry(self, node: Node, device: Target, dims: list[int | Node | Entry], graph: Graph, backward: Graph) -> Entry:
         """Keep `node` in the frame of `graph`, for the graph `backward` to pop."""
@@ -83,9 +85,9 @@ class Tapes:
     def bytes_used(self) -> Int:
         return sum(stack.used.get() * dtype.itemsize for (dtype, _), stack in self.stacks.items())
 
-    def record(self, backward: dict[Graph, Insertion]) -> None:
+    def record(self, backward: dict[Graph, Insertion], may_discard: bool = False) -> None:
         """Add the pushes and the pops, once the frames are complete."""
-        w, region = self.w, self.region
+        w, region, self._may_discard = self.w, self.region, may_discard
         with w.at(region.start(region.top)):
             self.open()
         for graph, block in backward.items():
@@ -138,7 +140,7 @@ class Tapes:
             places, length = _places(array.get(), start, [(entry, dims[entry]) for entry in piece])
             for entry, place in zip(piece, places, strict=True):
                 write = functools.partial(place.assign, w.term(entry.node))
-                if entry.is_large:
+                if self._may_discard and entry.is_large:
                     when(w, self.is_discarding.get() == 0, write)
                 else:
                     write()

@@ -153,8 +153,6 @@ def finite_where(has_no_say: Term, x: Term) -> Term:
     return where(has_no_say & ~np.isfinite(x), 0, x)
 
 
-
-
 def sum_of_products(
     step: BackwardStep, bilinear: Callable[[Term, Term], Term], g: Term, other: Term, is_fixed: bool
 ) -> Term:

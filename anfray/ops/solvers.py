@@ -385,7 +385,9 @@ def _cholesky_gradient(step: BackwardStep, g: Term) -> None:
     g, lower, side = as_lower(g), as_lower(step.value(step.node)), g.type.shape[-1]
     found = _unfactored(lower, g) if side is not None and side <= 2 * _BLOCK else _unfactored_by_blocks(step, lower, g)
     found = _unless_dropped(found, g)
-    step.add(step.args[0], as_lower(found if step.attrs.get("clean", True) else where(_below_diagonal(g) >= 0, found, g)))
+    step.add(
+        step.args[0], as_lower(found if step.attrs.get("clean", True) else where(_below_diagonal(g) >= 0, found, g))
+    )
 
 
 # SciPy's factors are in Fortran's order, and unless `clean`, their other triangle is the operand's.

@@ -6,6 +6,9 @@ import sys
 from importlib.util import find_spec
 
 import numpy as np
+import scipy.linalg
+import scipy.special
+import scipy.stats
 from differences import sample
 from prerequisites import missing
 
@@ -46,12 +49,22 @@ def stencil(xp, x, w):
     return xp.einsum("ij,jk,ik", x, w, x)
 
 
-PROGRAMS = (attention, recurrence, corners, stencil)
+def libraries(xp, x, w):
+    scipy_ = scipy if xp is np else sys.modules["jax"].scipy
+    (values, vectors), (u, s, vh), (q, r) = xp.linalg.eigh(w @ w.T), xp.linalg.svd(x, False), xp.linalg.qr(x)
+    factors = (vectors * values**2) @ vectors.T + u.T @ q @ r @ vh.T * s + scipy_.linalg.expm(w) + xp.linalg.pinv(x) @ x**2
+    signal = xp.fft.irfft2(xp.fft.rfft2(x) ** 2) + scipy_.special.gammaln(x) * scipy_.stats.norm.cdf(x, w[0], w[1])
+    return xp.sum(factors**2) + scipy_.special.logsumexp(signal) + xp.quantile(x, 0.3)
+
+
+PROGRAMS = (attention, recurrence, corners, stencil, libraries)
 ARGS = sample(5, 4), sample(4, 4)
 
 
 def first_and_second(grad, xp, program):
     first = grad(program, (1, 2))
+    if program is libraries:  # JAX takes long to compile the second.
+        return [np.asarray(each).tolist() for each in first(xp, *ARGS)]
 
     def of_first(xp, x, w):
         return xp.sum(first(xp, x, w)[0] ** 2)
@@ -71,7 +84,7 @@ def test_first_and_second_gradients():
 
 
 def print_those_of_jax():
-    import jax
+    import jax.scipy.stats
 
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_platforms", "cpu")

@@ -19,6 +19,7 @@ from generated.sampling import draw_programs
 from numpy_functions.against_numpy import define
 
 import anfray as af
+from anfray.gradients import recomputation
 
 COUNT = int(os.environ.get("GRADIENT_PROGRAMS", "12"))
 VARIABLES = (0, 1, 2, 5)
@@ -83,7 +84,10 @@ def compare(loss, **options):
 
 @pytest.mark.timeout(60 * COUNT)
 @pytest.mark.parametrize(("backend", "sink"), [("reference", True), ("reference", False), ("native", True)])
-def test_generated_programs(backend, sink):
+def test_generated_programs(backend, sink, monkeypatch):
+    if not sink:  # So that the loops recompute.
+        monkeypatch.setattr(recomputation, "BUDGET", 0)
+        monkeypatch.setattr(recomputation, "LEAST_STRETCH", 50)
     wanted, faults = COUNT if backend == "reference" else COUNT // 2, []
     trees = (tree for tree, _ in draw_programs(4 * wanted, f"gradient {backend} {sink}", ["CPU:0", "CPU:1", "Ascend"]))
 

@@ -71,7 +71,7 @@ def sharing_memory(u, rate, steps):
 )
 def test_the_gradient_is_the_same(function, count, repeated):
     calls = [(sample(4), 0.7, steps) for steps in (0, 1, 2, 3, 8, 31)]
-    check_gradient(function, *calls, modes=[{} if count else {"backend": "reference"}])
+    check_gradient(function, *calls, modes=[{} if function is in_place else {"backend": "reference"}])
     assert len(repeated) == count
 
 

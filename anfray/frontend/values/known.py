@@ -18,7 +18,16 @@ import numpy as np
 
 from anfray.api.errors import Refusal
 from anfray.api.targets import on
-from anfray.boundary.classes import defines, has_own, is_generator_class, is_in, is_library, is_standard, is_users
+from anfray.boundary.classes import (
+    defines,
+    has_own,
+    is_generator_class,
+    is_in,
+    is_installed,
+    is_library,
+    is_standard,
+    is_users,
+)
 from anfray.boundary.structure import MISSING, UNBOUND, BuiltinMethod, Function, Method, Placed
 from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.flow.control import pick
@@ -31,7 +40,6 @@ from anfray.frontend.values.base import Kind, Plain, Precedence, Structure, Valu
 from anfray.frontend.values.containers import known_slice, require_hashable
 from anfray.frontend.values.iterators import checked_position
 from anfray.frontend.values.objects import bound, instantiate
-from anfray.boundary.classes import is_installed
 from anfray.frontend.values.opaque import CallersMethod
 from anfray.frontend.values.operators import Operator, class_attribute, operate
 from anfray.frontend.values.queries import is_numeric, is_plain_data, is_structure

@@ -23,19 +23,18 @@ from anfray.boundary.opaque import CallersObject, InPython, Opaque
 from anfray.boundary.reconstruct import Invoke, Reconstruction
 from anfray.boundary.scan import Unsupported
 from anfray.boundary.schema import Form
-from anfray.boundary.structure import Function, Text
+from anfray.boundary.structure import Fixed, Function, Text
 from anfray.frontend.builder import Args, Builder, Kwargs
 from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.flow.control import without_unions
 from anfray.frontend.flow.paths import undo
-from anfray.frontend.library.derivatives import leaves, mapped
+from anfray.frontend.library.derivatives import mapped
 from anfray.frontend.reconstruct import Reconstructor
 from anfray.frontend.values.base import Kind, Precedence, Ref, RunTime, Structure, Value, kind_of_class, structure
 from anfray.frontend.values.operators import Operator, operate
 from anfray.frontend.values.protocols import get_attribute, opened, usable
 from anfray.frontend.values.queries import is_numeric, is_plain_data, is_structure
 from anfray.frontend.values.types import class_of, dtype_of
-from anfray.boundary.structure import Compound, Fixed
 from anfray.ir.terms import Handle, Int, Term
 from anfray.ir.types import BOOL, FLOAT, INT, ObjectType, array_type
 
@@ -58,7 +57,10 @@ def in_python(b: Builder, function: Value, args: Args, kwargs: Kwargs, problem: 
     def call() -> Value:
         given, keywords = mapped(b, ((function, *args), tuple(kwargs.values())), lent)
         runner, named = InPython(problem, is_boxed=not forms), dict(zip(kwargs, keywords, strict=True))
-        options: Any = {"writes": lambda node: isinstance(node.type, ObjectType), "aliases": lambda node: node.type == _BOX}
+        options: Any = {
+            "writes": lambda node: isinstance(node.type, ObjectType),
+            "aliases": lambda node: node.type == _BOX,
+        }
         return call_python(b, "Python", runner, given, named, forms=forms or [_BOX], **options)
 
     return without_unions(b, (*args, *kwargs.values()), call)
@@ -122,7 +124,11 @@ class OpaqueValue(RunTime):
         return in_python(b, op.function, operands, {})
 
     def operate_in_place(self, b: Builder, op: Operator, operand: Value) -> Any:
-        return NotImplemented if _is_float(operand) else in_python(b, getattr(operator, f"i{op.name}"), (self, operand), {})
+        return (
+            NotImplemented
+            if _is_float(operand)
+            else in_python(b, getattr(operator, f"i{op.name}"), (self, operand), {})
+        )
 
     def describe(self, to: Reconstructor) -> Reconstruction:
         return Invoke(Fixed(opaque.contents_of), (to.leaf(self.node),))
@@ -227,7 +233,9 @@ def call_in_gradient(b: Builder, function: Value, args: Args, kwargs: Kwargs) ->
     is_safe = (module != "builtins" or has_opaque) and real not in _SHARE_MEMORY and _is_data(b, given)
     if not is_safe:
         return usable(function).call(b, args, kwargs)
-    if has_opaque and (module != "builtins" or real not in (print, str, repr, format, list, tuple, zip, enumerate, dict)):
+    if has_opaque and (
+        module != "builtins" or real not in (print, str, repr, format, list, tuple, zip, enumerate, dict)
+    ):
         return in_python(b, real, args, kwargs)
     take_back, location, site = undo(b), b.location, b.site
     try:
@@ -237,7 +245,7 @@ def call_in_gradient(b: Builder, function: Value, args: Args, kwargs: Kwargs) ->
             raise
         take_back()
         b.location, b.site = location, site
-        return in_python(b, real, args, kwargs, refusal.problem)
+        return in_python(b, real, args, kwargs, refusal.args[0])
 
 
 def enter(b: Builder, manager: Value) -> tuple[Value, Callable[[], object]]:
