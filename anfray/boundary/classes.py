@@ -100,4 +100,5 @@ def is_named_tuple(cls: type) -> bool:
 def is_stock_distribution(value: Any) -> bool:
     """Whether it is `scipy.stats.norm` or one of its like, which hold no data of the caller's."""
     name = getattr(value, "name", None) if is_in(type(value).__module__, "scipy.stats") else None
+    name = "multivariate_normal" if type(value).__name__ == "multivariate_normal_gen" else name
     return isinstance(name, str) and getattr(sys.modules.get("scipy.stats"), name, None) is value

@@ -374,7 +374,8 @@ def _scan_library_object(scan: Scan, value: Any) -> Scanned:
     """Such as a spline. Its state is its own, so no call could tell whether it has changed."""
     if scan.is_only_one or is_stock_distribution(value):
         return Fixed(value)
-    return Unsupported(f"a {type(value).__name__}", MOVE_IT_OUT)
+    advice = "convert it with .tocsr() first" if hasattr(type(value), "tocsr") else MOVE_IT_OUT
+    return Unsupported(f"a {type(value).__name__}", advice)
 
 
 def _scan_bound(scan: Scan, method: Any) -> Scanned:

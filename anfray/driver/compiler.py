@@ -76,6 +76,7 @@ def compile_call(
             options, is_strict=settings.strict, room=settings.room, shares_callees=settings.target.traits.is_host
         )
         options = replace(options, survey=quick_survey)
+        options = replace(options, gradients_call_python=not settings.strict or settings.is_strict_only_on_the_path)
         translation = translate(settings.function, args, kwargs, settings.where, options)
         spreader = Spreader(translation, settings, remap)
         if spreader.devices:

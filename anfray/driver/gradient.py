@@ -63,9 +63,11 @@ def _new(fn: Any, request: Request) -> Differentiated:
     settings = (
         fn._settings
         if isinstance(fn, CompiledFunction)
-        else Settings(fn, CPU0, True, "native", True, follows_data=True)
+        else Settings(fn, CPU0, True, "native", False, follows_data=True)
     )
-    return Differentiated(replace(settings, function=Derivative(settings.function, request), strict=True))
+    is_lenient = not settings.strict or settings.is_strict_only_on_the_path
+    function = Derivative(settings.function, request)
+    return Differentiated(replace(settings, function=function, strict=True, is_strict_only_on_the_path=is_lenient))
 
 
 _remembered = functools.lru_cache(maxsize=32)(_new)  # So that `grad(f)(x)` in a Python loop compiles once.

@@ -47,7 +47,7 @@ class Jitted(Lenient[P, R]):
         """A linked program for arguments like these, with arrays of any size. It can be called, and has `save`."""
         from anfray.driver.program import compile_program
 
-        return compile_program(replace(self._settings, strict=True), args, kwargs)
+        return compile_program(replace(self._settings, strict=True, is_strict_only_on_the_path=False), args, kwargs)
 
     def profile(self, /, *args: P.args, **kwargs: P.kwargs) -> Profile:
         """Make the call, and give its plan with the time that each line took. The first one compiles the code again."""

@@ -30,6 +30,8 @@ class Settings:
     follows_data: bool = False  # No target was given, so spread and resident arguments decide it.
     resident: bool = False
     is_profiled: bool = field(default_factory=PROFILE_ALL.get)
+    # For a gradient, which cannot stop for Python, but can call it. See `frontend.values.opaque`.
+    is_strict_only_on_the_path: bool = False
 
     @property
     def is_placed(self) -> bool:

@@ -80,6 +80,7 @@ class Builder(GraphBuilder, ABC):
         self.site: Hashable = None  # The expression being evaluated, with the calls that led to it.
         self.copies = 1  # How often the loops that are being expanded repeat the code at hand.
         self.gradients = 0  # How many enclose the code at hand.
+        self.gradients_call_python = False  # For what cannot be compiled: see `values.opaque`.
         self.is_on_the_host = True  # Whether work that is not placed runs on a CPU.
         self.has_markers = False  # Whether the graphs need `gradients.expand`.
         self.trusts_layout = False  # Whether a copy was left out because of the order of an array's axes.

@@ -51,6 +51,7 @@ class Options:
     growing: Collection[Hashable] = ()  # The places of the caller's containers that have been run-time ones before.
     wanted: frozenset[str] = frozenset()  # The attributes that it has read before: see `Scan`.
     is_strict: bool = True  # Otherwise Python takes over what is refused, so there may be more reasons to refuse.
+    gradients_call_python: bool = False  # For what cannot be compiled, and is off their path.
     room: int = UNLIMITED  # For the scan. With a limit there, translating has one too.
     shares_callees: bool = False  # Only for a CPU: calls cost other devices more.
     fixes_sizes: bool = False  # Whether the int inputs that shapes depend on are compiled in, as spreading needs.

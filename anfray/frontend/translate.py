@@ -106,6 +106,7 @@ class _Translator(Interpreter):
         self.frames, self.heeds_flags = [], not options.is_strict and not is_resumed(kwargs)
         self.layouts.any_layout = options.is_for_a_file
         self.is_strict, self.supervisor = options.is_strict, options.supervisor or Supervisor()
+        self.gradients_call_python = options.gradients_call_python
         self.shared_calls = SharedCalls() if options.shares_callees else None
         wanted = None if options.room == UNLIMITED else options.wanted | guesses.wanted
         growing = {*options.growing, *guesses.kinds.by_site, *guesses.uncopied}
@@ -158,7 +159,7 @@ class _Translator(Interpreter):
         return self.call(self.function, *self.args, **self.kwargs)
 
     def call(self, function: Value, /, *args: Value, **kwargs: Value) -> Any:
-        if self.gradients:
+        if self.gradients and self.gradients_call_python:
             return control.each(self, [function], lambda each: call_in_gradient(self, each, args, kwargs))
         return control.each(self, [function], lambda each: usable(each).call(self, args, kwargs))
 

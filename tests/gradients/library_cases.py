@@ -38,6 +38,7 @@ GROUPS = {
         la.pinv(np.outer(u, v), 1e-5); la.pinv(a, hermitian=True); la.norm(w, "nuc", (1, 2)); la.norm(t, 2); la.cond(a)
         (lambda f: f.U @ f.Vh)(la.svd(t + 1j * t[::-1], False)); sl.expm(1j * a); la.matrix_power(a, -3)
         la.multi_dot([t.T, t, w[0]]); np.polyfit(v, v**4, 2, w=v); la.matrix_norm(s); la.vector_norm(t)
+        la.eigvals(a - a.T * x * 3)
     """,
     "scipy.linalg": """
         sl.solve(a, u); sl.solve(a, a.T, assume_a="pos"); sl.solve(a, u, True, assume_a="sym"); sl.inv(a); sl.det(a)
@@ -86,7 +87,8 @@ GROUPS = {
         st.norm.logcdf(v, x); st.norm.sf(v); st.norm.logsf(v); st.norm.ppf(v, x, u[0]); st.expon.logpdf(v, scale=x)
         st.laplace.pdf(v, x); st.cauchy.logpdf(v, x); st.halfnorm.pdf(v); st.t.logpdf(v, 3 + x, x); st.lognorm.pdf(v, x)
         st.gamma.logpdf(v, a=x, scale=u[0]); st.weibull_min.pdf(v, x); st.beta.logpdf(v, x, u[0])
-        st.poisson.logpmf([0, 1, 4], u); st.binom.pmf([0, 1, 4], 4, u)
+        st.poisson.logpmf([0, 1, 4], u); st.binom.pmf([0, 1, 4], 4, u); st.norm(x, u[0]).cdf(v)
+        st.multivariate_normal.logpdf(w[0], u, a); st.multivariate_normal(u, x).pdf(v[:3])
     """,
     "draws": """
         rng(0).normal(x, u[0]); rng(0).normal(u, a); rng(0).uniform(-x, u, (2, 3)); rng(0).exponential(u)

@@ -44,7 +44,10 @@ def rows(p, n):
     table = [[p[0] * (i + 1) + j * p[1] for j in range(n + 1)] for i in range(n + 1)]
     for i in range(1, n + 1):
         table[i][i] *= table[i - 1][i]
-    return weighted(np.array(table))
+    path = [[1.0, 0, 2]]
+    for _ in range(n):
+        path.append(np.array(path[-1]) * p + 1)
+    return weighted((np.array(table), np.array(path)))
 
 
 def grouped(p, n):

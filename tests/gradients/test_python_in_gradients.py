@@ -2,7 +2,9 @@
 
 import io
 import json
+import linecache
 import pkgutil
+import re
 import statistics
 import time
 from fractions import Fraction
@@ -10,7 +12,6 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from differences import REFERENCE, check_gradient, sample
-from oracle import refused
 from prerequisites import need_module
 
 import anfray as af
@@ -82,6 +83,8 @@ def test_constants_that_python_computes(tmp_path):
         return np.sum((p[0] * np.exp(-p[1] * t) - y) ** 2) * int(json.loads("2"))
 
     def scaled(p):
+        if re.match("a", "b") is not None or not isinstance(Fraction(1), Fraction):
+            return 0.0
         return statistics.median([1, 2, 4]) * p[0] ** float(Fraction(1, 3))
 
     check_gradient(fit, (sample(2),), modes=REFERENCE)
@@ -109,7 +112,14 @@ def test_python_on_the_path_is_refused(tmp_path):
         return af.grad(loss)(x)
 
     for function in directly, as_the_result, through_a_file:
-        refused(function, sample(2), match="what Python runs")
+        with pytest.raises(af.CompileError, match="what Python runs") as caught:
+            function(sample(2))
+        assert "# here" in linecache.getline(__file__, caught.value.lineno)
+
+
+def test_a_strict_function_has_no_python_part():
+    with pytest.raises(af.CompileError, match="perf_counter"):
+        af.grad(af.jit(lambda x: x * (time.perf_counter() > 0), strict=True))(1.0)
 
 
 def test_python_cannot_change_what_it_is_given():

@@ -148,6 +148,14 @@ def _pinv(a, rcond=None, hermitian=False, **options):
     return pseudo_inverse(lambda a: np.linalg.pinv(a, rcond, hermitian, **options), a)
 
 
+@stand_in("numpy.linalg", "eigvals")
+def _eigvals(a):
+    def backward(vectors, g):
+        return (np.linalg.solve(adjoint(vectors), g[..., None] * adjoint(vectors)),)
+
+    return with_rule(lambda a: tuple(np.linalg.eig(a)), backward, matrices(a))
+
+
 @stand_in("numpy.linalg", "norm")
 def _norm(x, ord=None, axis=None, keepdims=False):
     """Those of matrices that the singular values give."""

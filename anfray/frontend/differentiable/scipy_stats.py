@@ -3,6 +3,7 @@
 # mypy: disallow-untyped-defs=False, disallow-untyped-calls=False
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import scipy
@@ -148,3 +149,36 @@ def _binomial_logpmf(_, k, n, p):
 @stand_in("poisson_gen binom_gen", "pmf")
 def _pmf(distribution, *args, **given):
     return np.exp(distribution.logpmf(*args, **given))
+
+
+@stand_in("multivariate_normal_gen", "logpdf")
+def _multivariate_logpdf(_, x, mean=None, cov=1):
+    x, cov = _double(x), _double(cov)
+    covered(mean is not None or cov.ndim == 2)
+    mean = np.zeros(len(cov)) if mean is None else np.atleast_1d(_double(mean))
+    covered(mean.ndim == 1 and x.ndim in (1, 2))
+    factor = np.linalg.cholesky(cov if cov.ndim == 2 else cov * np.eye(len(mean)))
+    points = x if x.ndim == 2 else x[:, None] if len(mean) == 1 else x[None]
+    whitened = scipy.linalg.solve_triangular(factor, (points - mean).T, lower=True, check_finite=False)
+    found = -(whitened * whitened).sum(0) / 2 - np.log(np.diagonal(factor)).sum() - len(mean) * _LOG_ROOT_OF_TAU
+    return found[0] if len(found) == 1 else found
+
+
+@stand_in("multivariate_normal_gen", "pdf")
+def _multivariate_pdf(distribution, *args, **given):
+    return np.exp(distribution.logpdf(*args, **given))
+
+
+_METHODS = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf", "isf", "interval", "moment")
+_SUMMARIES = ("mean", "median", "var", "std", "entropy", "support")
+
+
+@stand_in("distribution", "__call__")
+def _frozen(distribution, *args, **given):
+    def method(name):
+        return lambda *own, **options: getattr(distribution, name)(*own, *args, **options, **given)
+
+    def rvs(size=None, random_state=None):
+        return distribution.rvs(*args, size=size, random_state=random_state, **given)
+
+    return SimpleNamespace(rvs=rvs, **{name: method(name) for name in _METHODS + _SUMMARIES})

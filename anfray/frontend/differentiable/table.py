@@ -67,6 +67,11 @@ def of_sparse_matrices(name: str) -> Callable[..., Any] | None:
     return _entries(name).get("sparse")
 
 
+def of_distributions() -> Callable[..., Any]:
+    """Calling one of SciPy's, to fix its parameters."""
+    return _entries("__call__")["distribution"]
+
+
 def holds_floats(b: Builder, args: Args, kwargs: Kwargs) -> bool:
     """Whether anything in the arguments could depend on what a gradient is taken by."""
     types = [part.node.type for part in b.heap.parts_in((*args, *kwargs.values())) if isinstance(part, Handle)]

@@ -59,6 +59,8 @@ def call_method(b: Builder, name: str, method: Callable[..., Any], args: Args, k
 
 def stood_in_for(b: Builder, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Value:
     """The result by a stand-in that has a gradient, if one may be needed and there is one. Else NotImplemented."""
+    if b.gradients and is_stock_distribution(function):
+        return stand_ins.call(b, stand_ins.of_distributions(), (function, *args), kwargs)
     is_sparse = is_in(getattr(function, "__module__", None) or "", "scipy.sparse")  # These have no library call.
     if not b.gradients or not (is_sparse or stand_ins.holds_floats(b, args, kwargs)):
         return NotImplemented

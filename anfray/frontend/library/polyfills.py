@@ -195,6 +195,11 @@ def _cast(typ, val):
 
 
 @polyfill()
+def as_arrays(rows):
+    return [np.asarray(row) for row in rows]
+
+
+@polyfill()
 def _flat_position(array, position):
     if not -array.size <= position < array.size:
         raise IndexError(f"index {position} is out of bounds for size {array.size}")

@@ -12,6 +12,7 @@ from anfray.boundary.structure import Compound
 from anfray.frontend.builder import Builder
 from anfray.frontend.fallback.python_calls import call_python
 from anfray.frontend.guesses import NoRule, Unconverted
+from anfray.frontend.library import polyfills
 from anfray.frontend.library.kinds import element_forms, type_at
 from anfray.frontend.values.base import Value, structure
 from anfray.frontend.values.types import object_type
@@ -58,7 +59,10 @@ def to_array(b: Builder, owner: Handle, dtype: DType | None) -> Term:
     forms = dict.fromkeys(array_type(each if dtype is None else dtype, [None] * count) for each, count in found)
 
     def convert() -> Any:
-        return call_python(b, "np.array", np.array, [owner], {"dtype": dtype, "order": "C"}, forms=list(forms))
+        # A gradient follows the rows only if they are all arrays, or none is.
+        is_mixed = len({isinstance(form, ArrayType) for form in element_forms(b, object_type(owner))}) > 1
+        rows = b.call(polyfills.as_arrays, owner) if b.gradients and is_mixed else owner
+        return call_python(b, "np.array", np.array, [rows], {"dtype": dtype, "order": "C"}, forms=list(forms))
 
     if len(forms) > 1:
         raise Unconverted(key, convert)

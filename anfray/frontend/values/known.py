@@ -101,7 +101,8 @@ class Known(Plain):
         found = inspect.getattr_static(owner, name, MISSING)
         if isinstance(owner, logging.Logger) and type(found) is FunctionType and name not in vars(owner):
             return structure(Method, (found, owner))
-        if b.gradients and inspect.isroutine(found) and (not is_users(cls) or is_installed(cls.__module__)):
+        is_librarys = inspect.isroutine(found) and (not is_users(cls) or is_installed(cls.__module__))
+        if b.gradients and b.gradients_call_python and is_librarys:
             return structure(CallersMethod, (owner,), name)
         if found is not MISSING:
             raise self._unreadable(name)

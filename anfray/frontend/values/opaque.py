@@ -41,7 +41,7 @@ from anfray.ir.types import BOOL, FLOAT, INT, ObjectType, array_type
 _BOX = ObjectType(Opaque)
 _CONVERSIONS: dict[Any, Form] = {float: FLOAT, int: INT, bool: BOOL, len: INT, operator.index: INT}
 _SHARE_MEMORY = (np.nditer, np.nested_iters, np.ndarray, np.frombuffer, np.from_dlpack)  # Python is given copies.
-_USED = "Python computes this"
+_USED = "this uses a value that is Python's"
 
 
 def in_python(b: Builder, function: Value, args: Args, kwargs: Kwargs, problem: str = _USED, *forms: Form) -> Any:

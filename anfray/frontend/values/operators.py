@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ import numpy as np
 from anfray.api.errors import Refusal
 from anfray.boundary.classes import defines, is_users
 from anfray.boundary.containers import CONTAINERS
+from anfray.boundary.opaque import Opaque
 from anfray.boundary.structure import MISSING, UNBOUND, DictView, Method, fingerprint
 from anfray.frontend.builder import Builder
 from anfray.frontend.fallback.python_calls import call_python
@@ -243,11 +245,20 @@ def operate_in_place(b: Builder, op: Operator, target: Value, operand: Value) ->
     return each(b, (target, operand), apply)
 
 
+def _identical_in_python(b: Builder, x: Value, y: Value) -> Value:
+    if Opaque not in (class_of(x), class_of(y)):
+        return identical(b, x, y)
+    return call_python(b, "is", operator.is_, [x, y], forms=[BOOL])
+
+
 def identical(b: Builder, x: Value, y: Value) -> Any:
     """`x is y`."""
     x, y = b.narrow(x), b.narrow(y)
     if isinstance(y, Union):
         x, y = y, x
+    options = (*getattr(x, "options", [x]), y)
+    if any(class_of(option) is Opaque for option in options):  # Only Python knows what that holds.
+        return each(b, (x, y), functools.partial(_identical_in_python, b))
     if isinstance(x, Union) and y is None:
         # As a test of the tag, so that the arms of an `if` know which options are left.
         case = next((case for case, option in enumerate(x.options) if option is None), None)
