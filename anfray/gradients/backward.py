@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from anfray.api.errors import Location
+from anfray.api.errors import CompileError, Location
 from anfray.boundary.schema import Form
 from anfray.gradients.activity import Activity
 from anfray.gradients.adjoints import Adjoints, numeric_type
@@ -54,6 +54,9 @@ class Backward:
         w, region, whole = self.w, self.region, self.w.block
         type_, tapes = numeric_type(region.result), self.primals.tapes
         long_loops: list[tuple[Apply, Apply]] = []  # A Jacobian has none, as it reads its tapes many times.
+        if is_for_a_file and self.activity.containers:
+            problem = "a gradient through a container that grows cannot be saved"
+            raise CompileError(problem, "write to an array instead", region.marker.location)
         with w.for_(region.marker):
             if type_.ndim:
                 found = self._jacobians()

@@ -28,7 +28,7 @@ def expand(
     list_forms: list[list[Form]],
     is_for_a_file: bool = False,
 ) -> None:
-    """`list_forms` says what each kind of run-time container holds, and gets those that the gradients add."""
+    """`list_forms` has an entry for each kind of run-time container, and gets those that the gradients add."""
     overlapping: dict[Node, int] = {root.parameters[i]: group[0] for group in overlapping_inputs for i in group}
     latest = -1  # The marker that was expanded last.
     while found := _applies(root, lambda node: node.primitive is markers.gradient):

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anfray.api.errors import CompileError
-from anfray.boundary.containers import ABSENT, MAPPINGS, is_container
+from anfray.boundary.containers import ABSENT, is_container
 from anfray.boundary.reconstruct import FromValues, Reconstruction, Shared
 from anfray.boundary.schema import Form
 from anfray.boundary.structure import Compound, Fixed, leaves_of
@@ -51,9 +51,7 @@ class Shadows:
         if not self.kinds:
             return
         self._numbers = {kind: number for number, kind in enumerate(sorted(self.kinds, key=repr), len(list_forms))}
-        for kind in self._numbers:
-            of_entry = self._pair_form if kind.cls in MAPPINGS else self._form
-            list_forms.append(list(dict.fromkeys(map(of_entry, list_forms[kind.detail]))))
+        list_forms += ([] for _ in self._numbers)
         numbers = (x for node in filter(self._is_mirrored, self.region.applies()) for x in containers.stored_by(node))
         self._dtype = np.result_type(np.float64, *(numeric_type(x).dtype for x in numbers if self._is_number(x)))
         for node in self.region.applies():
@@ -147,7 +145,7 @@ class Shadows:
         return self._type(form) if form in self.kinds else form if form == Fixed(ABSENT) else Fixed(None)
 
     def _pair_form(self, form: Form) -> Form:
-        """The key stays as it is, and so does the factory of a defaultdict."""
+        """The key stays as it is."""
         return as_tuple((form.items[0], self._form(form.items[1]))) if isinstance(form, Compound) else form
 
     def _place(self, node: Apply, value: Node) -> ArenaPlace:

@@ -122,10 +122,9 @@ def test_a_key_is_refused():
         af.jit(by_key, strict=True)(sample(3))
 
 
-def test_a_saved_gradient(tmp_path):
-    gradient = af.grad(af.jit(grouped, backend="reference"))
-    gradient.compile(sample(3), 70).save(tmp_path / "gradient")
-    np.testing.assert_array_equal(af.load(tmp_path / "gradient")(sample(3), 70), gradient(sample(3), 70))
+def test_it_cannot_be_saved(tmp_path):
+    with pytest.raises(af.CompileError, match="cannot be saved"):
+        af.grad(af.jit(trajectory, backend="reference")).compile(sample(3), 70).save(tmp_path / "gradient")
 
 
 def test_through_vmap():

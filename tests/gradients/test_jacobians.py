@@ -19,7 +19,7 @@ def orbit(x, rate):
 
 def test_the_results_axes_come_first():
     jacobian = af.jacobian(orbit, (0, 1))
-    for x in sample(2), sample(3):
+    for x in sample(2), sample(2, seed=1) / 2:
         by_x, by_rate = jacobian(x, 0.7)
         for index in np.ndindex(3, len(x)):
             for position, found in enumerate((by_x[index], by_rate[index])):

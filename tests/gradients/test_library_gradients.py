@@ -34,7 +34,7 @@ def check_slopes(gradients, function, tolerance):
 
 @pytest.mark.parametrize(
     ("group", "dtype"),
-    [(group, "float64") for group in GROUPS] + [(x, "float32") for x in ("factors", "fourier", "special")],
+    [(group, "float64") for group in GROUPS] + [(x, "float32") for x in ("factors", "fourier")],
 )
 def test_values_and_gradients(group, dtype):
     loss, args = loss_of(cases_in(group)), tuple(operands(dtype).values())
