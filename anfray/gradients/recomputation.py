@@ -8,9 +8,9 @@ tapes as much as all the saved states take, so memory grows with the square root
 from __future__ import annotations
 
 import math
-from typing import cast
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
 
 from anfray.boundary.callbacks import push_copies
 from anfray.boundary.structure import Fixed

@@ -52,7 +52,9 @@ def stencil(xp, x, w):
 def libraries(xp, x, w):
     scipy_ = scipy if xp is np else sys.modules["jax"].scipy
     (values, vectors), (u, s, vh), (q, r) = xp.linalg.eigh(w @ w.T), xp.linalg.svd(x, False), xp.linalg.qr(x)
-    factors = (vectors * values**2) @ vectors.T + u.T @ q @ r @ vh.T * s + scipy_.linalg.expm(w) + xp.linalg.pinv(x) @ x**2
+    factors = (
+        (vectors * values**2) @ vectors.T + u.T @ q @ r @ vh.T * s + scipy_.linalg.expm(w) + xp.linalg.pinv(x) @ x**2
+    )
     signal = xp.fft.irfft2(xp.fft.rfft2(x) ** 2) + scipy_.special.gammaln(x) * scipy_.stats.norm.cdf(x, w[0], w[1])
     return xp.sum(factors**2) + scipy_.special.logsumexp(signal) + xp.quantile(x, 0.3)
 

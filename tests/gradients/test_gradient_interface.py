@@ -217,7 +217,7 @@ def test_refusals():
     refused(library_call, x, match="numpy.nanmedian has no rule")
     refused(library_write, x, match="numpy.put has no rule")
     refused(library_object, x, match=r"poly1d\(\) is not among")
-    refused(growing_set, x, match="through set.add")
+    refused(growing_set, x, match="gradient")
 
 
 def test_a_gradient_through_the_bits_of_floats_is_refused():

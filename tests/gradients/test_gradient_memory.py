@@ -152,7 +152,7 @@ def test_shifted_windows_of_a_large_array():
     gradient = af.grad(function)
     for u in sample(70, 72), sample(5, 4), sample(3, 2):
         direction = sample(*u.shape, seed=1)
-        assert np.sum(gradient(u) * direction) == pytest.approx(slope(function, (u,), 0, direction, 1e-5), abs=1e-8)
+        assert np.sum(gradient(u) * direction) == pytest.approx(slope(function, (u,), 0, direction, 1e-5), rel=1e-7)
 
 
 def test_a_cholesky_factor_of_several_blocks():

@@ -30,7 +30,9 @@ def printed_by(example, capsys):
 
 
 def test_a_gaussian_process_finds_the_noise(capsys):
-    noise, error = re.search(r"noise ([\d.]+),.*within ([\d.]+)", printed_by("fit_gaussian_process.py", capsys), re.S).groups()
+    noise, error = re.search(
+        r"noise ([\d.]+),.*within ([\d.]+)", printed_by("fit_gaussian_process.py", capsys), re.S
+    ).groups()
     assert 0.09 < float(noise) < 0.11 and float(error) < 0.05
 
 
