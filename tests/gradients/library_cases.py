@@ -38,7 +38,7 @@ GROUPS = {
         la.pinv(np.outer(u, v), 1e-5); la.pinv(a, hermitian=True); la.norm(w, "nuc", (1, 2)); la.norm(t, 2); la.cond(a)
         (lambda f: f.U @ f.Vh)(la.svd(t + 1j * t[::-1], False)); sl.expm(1j * a); la.matrix_power(a, -3)
         la.multi_dot([t.T, t, w[0]]); np.polyfit(v, v**4, 2, w=v); la.matrix_norm(s); la.vector_norm(t)
-        la.eigvals(a - a.T * x * 3)
+        abs(la.eigvals(a - a.T * x * 3) + 1j)
     """,
     "scipy.linalg": """
         sl.solve(a, u); sl.solve(a, a.T, assume_a="pos"); sl.solve(a, u, True, assume_a="sym"); sl.inv(a); sl.det(a)

@@ -24,6 +24,6 @@ def test_one_program(target, monkeypatch):
     monkeypatch.setattr(recomputation, "BUDGET", 100)
     monkeypatch.setattr(recomputation, "LEAST_STRETCH", 200)
     x, direction = sample(3), sample(3, seed=1)
-    with af.Runtime([target], **({} if target == "CPU:1" else {"ray": None})):
+    with af.Runtime(["CPU", target], **({} if target == "CPU:1" else {"ray": None})):
         found = af.grad(af.jit(mixed, target=target))(x.astype(np.float32), 9)
     assert found @ direction == pytest.approx(slope(mixed, (x, 9), 0, direction), rel=1e-3)
