@@ -126,7 +126,7 @@ def test_gradients_give_data_parallel_training(rt):
                 w -= 0.1 * g
 
     found = agree(rt, train, numbers(40, 4), np.arange(40) % 3, [numbers(4, 5), numbers(5, 3)], spread=(0, 1))
-    assert found == {"reduction"}
+    assert found == {"reduction", "test"}  # The test is whether a product's gradient has met a NaN.
 
 
 def test_a_large_partial_result_is_combined_in_stretches(rt):
