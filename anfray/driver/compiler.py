@@ -188,7 +188,7 @@ def _situation(translation: Translation, settings: Settings, remap: dict[str, st
     leaves = inputs_in(translation.scan.described)
     inputs = zip(translation.graph.parameters, leaves, strict=False)
     residents: dict[Node, Target] = {node: remapped(leaf.device) for node, leaf in inputs if leaf.device}
-    default, *others = set(residents.values()) or [remapped(CPU0)]
+    default, *others = set(residents.values()) or [remapped(settings.target)]
     if not settings.follows_data or others or not default.traits.is_host:
         default = remapped(settings.target)
     abilities = functools.cache(functools.partial(backends.abilities, settings.backend))

@@ -144,7 +144,11 @@ class Outlined:
     def compile(
         self, piece: Piece, target: Target, is_placed: bool, repeats: bool, account: Account
     ) -> Callable[..., Any]:
-        options = vars(replace(self._settings, function=piece, target=target, resident=False))
+        follows = self._settings.follows_data and (target, is_placed) == (
+            self.target,
+            self.is_placed,
+        )  # Outside any `on`.
+        options = vars(replace(self._settings, function=piece, target=target, follows_data=follows, resident=False))
         compiled = _CompiledPiece(_PieceSettings(**options, has_device=is_placed), repeats, account)
         self._looping += [compiled] * (repeats and self.saves)
         return compiled

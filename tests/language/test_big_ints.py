@@ -226,7 +226,7 @@ def test_ints_are_dropped_as_the_call_goes_on_and_those_in_use_are_kept():
         return sorted(kept.values()), state
 
     compiled = af.jit(churn, strict=True)
-    assert compiled(1000, 500) == churn(1000, 500)
+    assert compiled(1000, 500) == compiled(1000, 500) == churn(1000, 500)  # The second call imports modules.
     gc.collect()
     before = live_buffers()
     tracemalloc.start()
