@@ -6,6 +6,7 @@ import functools
 import hashlib
 import os
 import pickle
+import site
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -28,7 +29,8 @@ _SEAL = hashlib.sha256().digest_size
 def _installed_packages() -> list[str]:
     """All of them, with their versions, since a library's results depend on those that it calls."""
     names: list[str] = []
-    for folder in filter(os.path.isdir, sys.path):
+    # Not along `sys.path`, to which a library may add its private copies as it is imported.
+    for folder in (*site.getsitepackages(), site.getusersitepackages(), *os.environ.get("PYTHONPATH", "").split(os.pathsep)):
         with suppress(OSError):
             names += (name for name in os.listdir(folder) if name.endswith((".dist-info", ".egg-info")))
     return sorted(set(names))

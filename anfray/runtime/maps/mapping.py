@@ -35,6 +35,7 @@ from anfray.runtime.turns import Turns
 MOST_AHEAD = 1024  # Items that have been taken, and whose results have not been read.
 MOST_BYTES = 256 << 20  # Of the arrays among those results.
 _LARGEST_BATCH = 256
+_ALONE_SECONDS = 0.025  # Beside such an item, a message of its own costs little.
 _MOST_LOSSES = 5  # Of one item.
 _REPLACING_SECONDS = 10.0  # How long the end of a map waits for a lost device's replacement.
 _IN_MEMORY = (list, tuple, range, np.ndarray, itertools.repeat)  # Taking their items early costs nothing.
@@ -343,7 +344,8 @@ class Map:
             return items
 
     def _size_next_batch(self, lane: Lane, count: int, seconds: float) -> None:
-        fitting = int(count * BATCH_SECONDS / max(seconds, 1e-6))
+        each = max(seconds / count, 1e-6)
+        fitting = 1 if each > _ALONE_SECONDS else int(BATCH_SECONDS / each)
         self._batch_sizes[lane] = max(1, min(fitting, 2 * self._batch_sizes[lane], _LARGEST_BATCH))
 
     def _after_loss(self, items: list[_Item], loss: LaneLost) -> Batch:

@@ -22,7 +22,7 @@ from anfray.runtime.runtime import Runtime, run_here
 from anfray.runtime.specs import DeviceSpec
 
 # A batch ends after the item that passes this time. So no item waits long behind another, and a loss costs little.
-BATCH_SECONDS = 0.02
+BATCH_SECONDS = 0.06
 
 _CANCELLATION: ContextVar[Cancellation] = ContextVar("cancellation")
 
