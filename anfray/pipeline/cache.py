@@ -30,7 +30,11 @@ def _installed_packages() -> list[str]:
     """All of them, with their versions, since a library's results depend on those that it calls."""
     names: list[str] = []
     # Not along `sys.path`, to which a library may add its private copies as it is imported.
-    for folder in (*site.getsitepackages(), site.getusersitepackages(), *os.environ.get("PYTHONPATH", "").split(os.pathsep)):
+    for folder in (
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+        *os.environ.get("PYTHONPATH", "").split(os.pathsep),
+    ):
         with suppress(OSError):
             names += (name for name in os.listdir(folder) if name.endswith((".dist-info", ".egg-info")))
     return sorted(set(names))

@@ -107,7 +107,9 @@ def test_a_call_is_seen_while_it_runs(job):
         eventually(lambda: prometheus.total("anfray_device_queued_externals"))
         eventually(lambda: len(prometheus.values(f"anfray_device_memory_bytes >= {X.nbytes}")) == 2)
         eventually(
-            lambda: prometheus.values(f"anfray_checkpoints_total > 0 and anfray_last_checkpoint_timestamp_seconds > {began}")
+            lambda: prometheus.values(
+                f"anfray_checkpoints_total > 0 and anfray_last_checkpoint_timestamp_seconds > {began}"
+            )
         )
         assert began < prometheus.total("anfray_last_checkpoint_timestamp_seconds") < time.time()
     finally:
