@@ -128,7 +128,7 @@ class Builder(GraphBuilder, ABC):
 
     @abstractmethod
     def real_loop(self, watch: Any, trips: float) -> AbstractContextManager[None]:
-        """Around compiling a loop of so many trips, or a recursive function. `watch` is that of its `LoopInfo`."""
+        """Around compiling a loop of so many trips, or a recursive function. `watch` may say why it cannot pause."""
 
     def add(self, inputs: Inputs, type_: Type, attrs: Mapping[str, Any] | None = None) -> Apply:
         self.spend(2)

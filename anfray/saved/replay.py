@@ -191,7 +191,7 @@ class _Replay:
             args = [it.variables[name] for name in names]
             return self.paths(step.graphs[0], args, replace(path_here(it), variables={}))
 
-        with it.real_loop(None, math.inf):
+        with it.real_loop("a saved program has no source to name its place by", math.inf):
             ends = control.loop(it, names, trip, lambda: None)
         if not ends:
             raise Unreachable

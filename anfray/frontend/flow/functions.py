@@ -64,7 +64,7 @@ def _call(it: Interpreter, code: Code, function: Structure, args: Args, kwargs: 
         raise control.unsettled("call of this function")
     if (code.definition, frame.site) in it.guesses.recursive:
         frame.recursion = Recursion(it, code.name, functools.partial(_run_body, it, frame, names))
-        with it.real_loop(None, math.inf):
+        with it.real_loop(f"{code.name}() calls itself", math.inf):
             return frame.recursion.compile(values)
 
     def interpret(given: Value, is_shared: bool) -> Value:

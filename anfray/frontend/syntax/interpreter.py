@@ -113,7 +113,7 @@ class Interpreter(Builder):
     def begin_trip(self) -> None:
         self.supervisor.begin_trip(self)
 
-    def real_loop(self, watch: loops.Watch | None, trips: float) -> AbstractContextManager[None]:
+    def real_loop(self, watch: loops.Watch | str | None, trips: float) -> AbstractContextManager[None]:
         return nullcontext() if self.pauses is None else self.pauses.real_loop(watch, trips)
 
     def watching(self, node: ast.For | ast.While, *hidden: str) -> AbstractContextManager[loops.Watch | None]:

@@ -52,7 +52,7 @@ from anfray.ops import host, python
 
 _FEW_TRIPS = 1 << 20  # Of a loop over numbers alone. So many take less time than lies between two checkpoints.
 _SHORT_SECONDS, _LONG_SECONDS, _LONGEST_STRETCH = 0.04, 0.4, (1 << 40) - 1
-_ELSEWHERE = "only a `for` or a `while` statement can be saved, in a function that an assignment or the like calls"
+_ELSEWHERE = "it is in a comprehension, or a comprehension, a condition or a library calls its function"
 
 
 class _Pause:
@@ -253,7 +253,7 @@ class Pauses:
         return None if has_positions else f"it loops over a {class_name(source)}, whose position cannot be kept"
 
     @contextmanager
-    def real_loop(self, watch: loops.Watch | None, trips: float) -> Iterator[None]:
+    def real_loop(self, watch: loops.Watch | str | None, trips: float) -> Iterator[None]:
         """Around compiling any loop or recursion, to learn whether it may be long."""
         it = self.it
         graph, first, location, self._loops = it.graph, len(it.graph.body), it.location, self._loops + 1
@@ -264,8 +264,10 @@ class Pauses:
             gain = gain_of(graph.body[first:])
             if not (gain.has_array_work or gain.has_library_work):
                 return
-        if not isinstance(watch, _Watch) or watch.obstacle is not None:
-            self._unsaved.setdefault(location, watch.obstacle if isinstance(watch, _Watch) else _ELSEWHERE)  # type: ignore[arg-type]
+        if not isinstance(watch, _Watch):
+            self._unsaved.setdefault(location, watch if isinstance(watch, str) else _ELSEWHERE)
+        elif watch.obstacle is not None:
+            self._unsaved.setdefault(location, watch.obstacle)
         elif watch.node not in self.stretches:
             it.guesses.long_loops[watch.node], it.guesses.is_draft = None, True
 

@@ -40,7 +40,6 @@ class Loan:
     ) -> None:
         # With NumPy arrays for the resident and CuPy arrays that the call cannot use where they lie.
         self.inputs = list(inputs)
-        self.inner: dict[int, Any] = {}  # What has been found inside them.
         self.written = {number for number, each in enumerate(declared) if each.written}
         self._emit, self._inner_numbers = emit, inner_numbers()
         self._shipments: dict[Target | None, Shipment] = {}
@@ -71,7 +70,6 @@ class Loan:
 
     def look_inside(self, inputs: Mapping[int, Any]) -> Inventory:
         inventory = Inventory(inputs, self.written, self._inner_numbers)
-        self.inner |= {number: item for number, item in inventory.items.items() if number < 0}
         self.written |= inventory.written
         return inventory
 

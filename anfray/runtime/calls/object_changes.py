@@ -60,7 +60,7 @@ def _change_by_key(before: Contents, after: Contents) -> tuple[Change, list[Any]
 
 
 def _differ(old: Any, new: Any) -> bool:
-    """A number that has been through a checkpoint is another object."""
+    """A number that has been through a link or a checkpoint is another object."""
     return (type(old) is float is type(new) and (old < new or old > new)) or fingerprint(old) != fingerprint(new)
 
 
