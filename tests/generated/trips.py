@@ -74,8 +74,9 @@ HOLES = {
         "k += halvings(k)",
         "row = m[i] * 2\nrow[1] = 0\nx = row.max()",
         "row = np.full(20 + k % 5, x)\nfor j in range(steps):\n    row = row * 0.5 + j\nx = row[-1]",
-        "grid[$Place] = np.maximum(w @ m[i], 0) @ w + 1",
-        "row = m[i] @ w\ngrid[i] += w.T @ row + row.max() + k",
+        # Products of small whole numbers, which are exact in any order.
+        "grid[$Place] = np.maximum(w @ np.floor(m[i] % 8), 0) @ w + 1",
+        "row = np.floor(m[i] % 8) @ w\ngrid[i] += w.T @ row + row.max() + k",
         "$Risk",
     ],
     "Risk": [
