@@ -90,12 +90,11 @@ def compare(options):
     table.row("geometric mean", None, None, None, *map(geometric_mean, zip(*rows, strict=True)))
 
 
-def long_loop():
+def long_loop(steps=10_000):
     table = Table(
         "The gradient of a nonlinear stencil on 512 x 512",
         *("Steps", "forward, s", "gradient, s", "gradient / forward", "peak MB"),
     )
     with tempfile.TemporaryDirectory() as cache:
-        for steps in 100, 10_000:
-            forward, gradient, peak = in_new_process("long_gradient", steps, cache=cache)
-            table.row(f"{steps:,}", forward, gradient, gradient / forward, peak)
+        forward, gradient, peak = in_new_process("long_gradient", steps, cache=cache)
+    table.row(f"{steps:,}", forward, gradient, gradient / forward, peak)

@@ -25,7 +25,7 @@ from anfray.ir.terms import Int, Term, select
 from anfray.ir.types import INT, ArrayType, ObjectType
 from anfray.ops import python
 
-BUDGET = 256 << 20  # Bytes on the tapes, after which a loop recomputes.
+BUDGET = 128 << 20  # Bytes on the tapes, after which a loop recomputes.
 LEAST_STRETCH = 32 << 20
 
 

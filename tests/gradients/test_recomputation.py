@@ -95,7 +95,7 @@ def test_memory_grows_with_the_root_of_the_trips():
     gradient, x = af.grad(af.jit(function, backend="reference")), sample(10_000)
     gradient(x, 1)
     tracemalloc.start()
-    gradient(x, 150)
+    gradient(x, 400)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 150 * x.nbytes * 0.7
+    assert peak < 400 * x.nbytes / 2
