@@ -33,3 +33,9 @@ def test_its_count_rises_toward_its_total(rt, function, x):
     finally:
         future.cancel()
     assert {(event.unit, event.total) for event in seen} == {("iterations", 10**15)}
+
+
+def test_it_is_seen_between_checkpoints_too(tmp_path, monkeypatch):
+    monkeypatch.setattr("anfray.runtime.checkpoints.keeper.INTERVAL_SECONDS", 0.3)
+    with af.Runtime(ray=None, checkpoints=tmp_path) as runtime:
+        test_its_count_rises_toward_its_total(runtime, on_arrays, np.ones(500))

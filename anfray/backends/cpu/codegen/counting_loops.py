@@ -22,13 +22,23 @@ def bounds_of(loop: loop_ir.Loop) -> Bounds | None:
     """For a loop that counts up by one, and first tests its count against a limit that does not change."""
     inside = [statement for block in all_blocks(loop.body) for statement in block.statements]
     computed = {each.result: each for each in inside if isinstance(each, loop_ir.Compute)}
+    for exact in (each for each in inside if isinstance(each, loop_ir.Exact)):  # Of ints that may pass 64 bits.
+        computed |= {
+            x: computed[usual] for x, usual in zip(exact.results, exact.usual, strict=True) if usual in computed
+        }
     test = next((each for each in loop.body.statements if isinstance(each, loop_ir.If)), None)
     if test is None or (comparison := computed.get(test.condition)) is None or comparison.op != "lt":
         return None
     counter, stop = comparison.args
     if counter not in loop.parameters or counter.kind is not INT64 or stop in loop.parameters:
         return None
-    steps = (each.args[1] for each in computed.values() if each.op == "add" and each.args[0] is counter)
+    # With checkpoints, an inner loop does the counting, a stretch at a time.
+    inner = (each for each in inside if isinstance(each, loop_ir.Loop))
+    counters = {
+        counter,
+        *(x for each in inner for x, arg in zip(each.parameters, each.args, strict=True) if arg is counter),
+    }
+    steps = (each.args[1] for each in computed.values() if each.op == "add" and each.args[0] in counters)
     if not any(isinstance(step, loop_ir.Const) and step.value == 1 for step in steps):
         return None
     if any(stop in defines(each) or stop in getattr(each, "parameters", ()) for each in inside):
