@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
+from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
 from anfray.api.targets import CPU0, Target
 from anfray.runtime.arrays import Parameter
-from anfray.runtime.calls.attempt import Attempt
+from anfray.runtime.calls.attempt import Attempt, Behind
 from anfray.runtime.calls.host_actions import HostActions
 from anfray.runtime.calls.transport import Cancellation, Order, Transport, uses_device_memory
 from anfray.runtime.invocation import Invocation
 from anfray.runtime.specs import remapped
 from anfray.vm.program import Program
+
+_MOST_EXTENSIONS, _SHORTEST_RETRY_SECONDS = 6, 0.25
 
 
 class Engine:
@@ -29,9 +32,19 @@ class Engine:
 
             return SpreadCall(self.transport, invocation).run(lambda each: self.run(each, cancellation, depth_limit))
         order = Order(invocation, HostActions(invocation), cancellation, depth_limit)
+        order.pause_after = invocation.pause_after
+        for _ in range(_MOST_EXTENSIONS if invocation.pause_after is not None else 0):
+            order.may_be_behind = False
+            with suppress(Behind):
+                return self.transport.persist(functools.partial(self._attempt, order))
+        order.may_be_behind = True
         return self.transport.persist(functools.partial(self._attempt, order))
 
     def _attempt(self, order: Order) -> tuple[Any, ...]:
+        if order.loan is not None and (before := order.pause_after) is not None:
+            # The next slice starts from the caller's objects, so this one must get at least as far as the lost one.
+            order.pause_after = 4 * max(before, _SHORTEST_RETRY_SECONDS)
+            order.loan.inputs = [order.pause_after if each is before else each for each in order.loan.inputs]
         line, program = self.transport.connect(order), order.invocation.program
         # A Parameter whose device is not known yet goes where it is first used.
         for value, declared in zip(order.invocation.inputs, program.inputs, strict=True):

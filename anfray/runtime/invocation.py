@@ -46,6 +46,7 @@ class Invocation:
     deliveries: Mapping[int, Any] | None = None  # By output: see `device_files`.
     last_use: bool = False  # Of its resident inputs, so what it writes to them needs no backup.
     copies: list[Copied] | None = None  # If it is a list, it is told of them.
+    pause_after: float | None = None  # The very object among the inputs that says when a slice pauses.
     on_start: Callable[[], None] | None = None  # Called when the devices have loaded the program.
 
 

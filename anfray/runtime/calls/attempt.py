@@ -32,6 +32,10 @@ from anfray.runtime.invocation import Copied
 from anfray.runtime.layout import Array, Window, dense_copy, read_window, view_at, window_of
 
 
+class Behind(Exception):
+    """A slice has paused before the place that a lost attempt had reached, and had told the caller of."""
+
+
 class Attempt:
     def __init__(self, transport: Transport, line: Line, order: Order, place: Place) -> None:
         self._line, self._order, self._program = line, order, order.invocation.program
@@ -44,6 +48,8 @@ class Attempt:
         self._line.open(list(self._inputs.items.values()))
         try:
             _, operands, sources = self._line.run(self._start(), self)
+            if not self._order.may_be_behind and self._order.actions.catching_up:
+                raise Behind
             if self._order.invocation.deliveries:
                 self._deliver(operands, sources)
             if self._program.resident_outputs:

@@ -90,6 +90,8 @@ class Order:
     cancellation: Cancellation
     depth_limit: int
     loan: Loan | None = None  # From the first attempt on.
+    pause_after: float | None = None  # As the loan has it now.
+    may_be_behind: bool = True  # Whether an attempt counts if it has made fewer host actions than a lost one.
 
     @property
     def targets(self) -> dict[Target, Location | None]:

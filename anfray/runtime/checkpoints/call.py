@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import CancelledError
+from dataclasses import replace
 from types import CellType, FunctionType
 from typing import Any, TypeAlias
 
@@ -41,7 +42,10 @@ class SlicedCall:
         self.may_pause = bool(_long_loops(self.first).saved)
 
     def _prepare(self, asked: Slice) -> Invocation:
-        return self._prepare_with({**self._kwargs, SLICE: asked})
+        asked = replace(asked, seconds=asked.seconds + 0.0)  # A float of its own, which no other input is.
+        invocation = self._prepare_with({**self._kwargs, SLICE: asked})
+        invocation.pause_after = asked.seconds if _long_loops(invocation).saved else None
+        return invocation
 
     def _inputs(self) -> Inputs:
         written = [use for use in uses_of(self.first.inputs, self.first.program.inputs) if use.written]

@@ -8,6 +8,7 @@ import io
 import itertools
 import os
 import shutil
+import signal
 import sys
 import time
 import types
@@ -22,8 +23,11 @@ from generated.sampling import draw_programs
 from tqdm import tqdm
 
 import anfray as af
+from anfray.runtime import engine as engine_module
 from anfray.runtime.checkpoints import keeper
+from anfray.runtime.engine import Engine
 from anfray.runtime.spread_arrays import SpreadHolding
+from calls.support import Output
 
 KEPT = Path(__file__).parent / "kept_checkpoints" / "version2" / "in_python"
 CALLS = 0
@@ -443,3 +447,33 @@ def test_a_spread_call_that_is_cut_on_two_devices_goes_on_with_three(request, tm
         assert np.array_equal(compiled(held := runtime.put(plate(), "CPU:*"), 6), total)
         assert np.array_equal(held, given) and runtime.stats()["exchanges"]
     assert capsys.readouterr().out.split() == ["3", "4", "5"] and not list(tmp_path.iterdir())
+
+
+def counts_aloud(model, n):
+    for step in range(n):
+        model.weights = model.weights + 1
+        model.steps += 1
+        print(step)
+
+
+def test_a_slice_that_is_tried_again_repeats_nothing(cluster, tmp_path, monkeypatch):
+    """The first attempt would not have paused, and the second would after one trip."""
+    attempt, model = Engine._attempt, Model(np.zeros(2))
+
+    def hurried(engine, order):
+        if order.loan is not None and order.pause_after == 1000:
+            order.loan.inputs = [0.0 if each is order.pause_after else each for each in order.loan.inputs]
+            order.pause_after = next(each for each in order.loan.inputs if type(each) is float)
+            monkeypatch.setattr(engine_module, "_SHORTEST_RETRY_SECONDS", 0)
+        else:
+            monkeypatch.setattr(engine_module, "_SHORTEST_RETRY_SECONDS", 250)
+        return attempt(engine, order)
+
+    monkeypatch.setattr(keeper, "INTERVAL_SECONDS", 1000)
+    monkeypatch.setattr(Engine, "_attempt", hurried)
+    with af.Runtime(["CPU"], checkpoints=tmp_path) as runtime:
+        output = Output(5, lambda: os.kill(runtime.devices[0].pid, signal.SIGKILL))
+        with contextlib.redirect_stdout(output):
+            af.jit(counts_aloud, strict=True, backend="reference")(model, 300)
+        assert runtime.stats()["recoveries"] == 1
+    assert output.getvalue().split() == list(map(str, range(300))) and model.steps == model.weights[0] == 300
