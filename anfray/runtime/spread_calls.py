@@ -9,7 +9,6 @@ from typing import Any
 
 from anfray.api.errors import DeviceError, Fault
 from anfray.api.resident import Split
-from anfray.ir.operation import Role
 from anfray.ir.types import ArrayType, ObjectType
 from anfray.ops.exchange import exchange
 from anfray.runtime.arrays import DeviceArray, HeldArray, Parameter
@@ -88,19 +87,19 @@ class SpreadCall:
         splits = self._spreading.splits
         self._split = {at: _SplitInput(transport, invocation.inputs[at], split) for at, split in splits.items()}
         self._private: dict[int, dict[int, Any]] = {}
+        self._host_has_failed = False
 
     def run(self, serve: Callable[[Invocation], tuple[Any, ...]]) -> tuple[Any, ...]:
         inputs = [
             self._input(*each, x) for each, x in zip(self._spreading.sources, self._spreading.inputs, strict=True)
         ]
+        program = self._program.by_shards
         try:
-            outputs = serve(replace(self._invocation, program=self._program.by_shards, inputs=inputs, deliveries=None))
+            outputs = serve(replace(self._invocation, program=program, inputs=inputs, deliveries=None, host=self._host))
         except Fault as fault:
-            steps = [step for step in self._steps() if step.location == fault.location]
             if isinstance(fault.error, MemoryError):
-                raise self._out_of_memory(fault, steps) from None
-            # Only the first device meets a print's error, so the others may have gone further.
-            if not any(step.op.role is Role.HOST for step in steps):
+                raise self._out_of_memory(fault) from None
+            if not self._host_has_failed:
                 self._commit()
             raise
         self._commit()
@@ -108,6 +107,13 @@ class SpreadCall:
         if self._invocation.copies:
             self._join_copies(self._invocation.copies, outputs, joined)
         return joined
+
+    def _host(self, action: int, values: tuple[Any, ...]) -> None:
+        try:
+            self._invocation.host(action, values)
+        except Exception:
+            self._host_has_failed = True  # Only the first device meets this error, so the others may go further.
+            raise
 
     def _join_copies(self, copies: list[Copied], outputs: Sequence[Any], joined: Sequence[Any]) -> None:
         """What holds for shards holds for their arrays."""
@@ -142,11 +148,9 @@ class SpreadCall:
         for each in self._split.values():
             each.commit()
 
-    def _steps(self) -> Iterator[Step]:
-        return (each for each in self._program.segments[0].unit.statements() if isinstance(each, Step))
-
-    @staticmethod
-    def _out_of_memory(fault: Fault, steps: Sequence[Step]) -> Fault:
+    def _out_of_memory(self, fault: Fault) -> Fault:
+        statements = self._program.segments[0].unit.statements()
+        steps = (each for each in statements if isinstance(each, Step) and each.location == fault.location)
         if not any(step.op is exchange and step.attrs["purpose"] == "gather" for step in steps):
             return fault
         problem = f"this needs a spread array whole on each device, and there is no room for that ({fault.error})"

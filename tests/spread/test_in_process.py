@@ -143,6 +143,38 @@ def test_an_error_keeps_the_writes_before_it_and_none_after(rt):
         assert agree(rt, look_up, np.array([0.0, 1, 0, 1, last]), np.ones(3), backend="native") == {"reduction"}
 
 
+def test_an_error_in_what_is_printed_or_stored_keeps_the_writes_before_it(rt):
+    def printed(u, count):
+        u += 1
+        print(1 // count)
+        u += 1
+
+    def stored(u, totals, count):
+        u += 1
+        totals[0] //= count
+
+    assert agree(rt, printed, numbers(7), 0) is not None
+    assert agree(rt, stored, numbers(7), [1], 0) is not None
+
+
+def test_no_indices_at_all_are_in_bounds(rt):
+    agree(rt, lambda i, j, table: table[i, j], np.zeros(0, int), np.zeros(0, int), numbers(3, 3))
+    agree(rt, lambda i, table, n: table[:n][i[i > 9]], np.arange(7), numbers(4), 3, backend="native")
+
+
+def test_partial_results_of_float16_do_not_overflow(rt):
+    x = np.array([6e4, 6e4, -6e4, -6e4, 1, 1], "f2")
+    assert agree(rt, lambda x, y: (x.sum(), x @ y, x.max()), x, np.ones_like(x)) == {"reduction"}
+
+
+def test_adding_at_positions_leaves_the_other_elements_as_they_are(rt):
+    def signs(at, totals):
+        np.add.at(totals, at, 1)
+        return np.signbit(totals)
+
+    assert agree(rt, signs, np.array([0, 0, 1]), -np.zeros(4), backend="native") == {"reduction"}
+
+
 def test_prints_draws_and_the_callers_objects_are_as_on_one_device(rt):
     def noisy(u, rng, history):
         for trip in range(2):

@@ -32,10 +32,14 @@ def _nonzero(s: Splitter, node: Apply, mask: Value) -> Any:
 
 
 def _leading_index(s: Splitter, indices: Sequence[Node]) -> Shard | Ragged | None:
-    """A spread one that the others go with, if all have one shape."""
+    """A spread one that the others go with, if all have one shape and it is not known to be empty."""
     values = list(map(s.value, indices))
     first = next((value for value in values if isinstance(value, Shard | Ragged)), None)
-    if first is None or len({array_type_of(index).shape for index in indices}) > 1:
+    if (
+        first is None
+        or 0 in array_type_of(indices[0]).shape
+        or len({array_type_of(index).shape for index in indices}) > 1
+    ):
         return None
     if isinstance(first, Ragged):
         return first if s.fits(indices, first, first.buffer.ndim) else None
@@ -155,7 +159,8 @@ def _scatter(
     if not isinstance(to, Term) or combine != "add":
         return NotImplemented
     _check_everywhere(s, array, indices)
-    sums = s.full(to.dtype.type(0), to.shape)
+    zero = to.dtype.type(0)
+    sums = s.full(-zero if to.dtype.kind in "fc" else zero, to.shape)  # Adding -0.0 changes nothing, not even a -0.0.
     parts = (s.part(index, like, first.buffer.ndim) for index in indices)
     s.emit(arrays.scatter, sums, s.part(given, like, ndim), *parts, combine=combine, **attrs)
     to.assign(to + s.all_reduce(sums, combine))

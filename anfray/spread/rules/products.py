@@ -12,6 +12,7 @@ from anfray.ir.nodes import Apply, Node
 from anfray.ir.terms import Term
 from anfray.ops import linalg, sparse
 from anfray.spread.routes import Ranges
+from anfray.spread.rules.reductions import widened
 from anfray.spread.rules.registry import spreads
 from anfray.spread.shards import Cut, Ragged, Shard, Value
 from anfray.spread.splitting import Splitter
@@ -40,14 +41,17 @@ def _matmul(s: Splitter, node: Apply, a: Value, b: Value) -> Any:
     def product(own: Term, part: Term) -> Term:
         return s.emit(linalg.matmul, *((part, own) if side else (own, part)))
 
+    def total(own: Term, part: Term) -> Term:
+        return s.all_reduce(product(widened(own), widened(part)), "add").astype(own.dtype)
+
     if value.axis == inner[side]:
         axis = inner[1 - side]
         if isinstance(value, Ragged):
             is_alike = isinstance(others, Ragged) and (others.selection, others.axis) == (value.selection, axis)
-            return s.all_reduce(product(value.buffer, others.buffer), "add") if is_alike else NotImplemented  # type: ignore[union-attr]
+            return total(value.buffer, others.buffer) if is_alike else NotImplemented  # type: ignore[union-attr]
         if other_type.shape[axis] is None:
             return NotImplemented
-        return s.all_reduce(product(s.own(value), s.part(other, Cut(axis, value.cut.bounds), other_type.ndim)), "add")
+        return total(s.own(value), s.part(other, Cut(axis, value.cut.bounds), other_type.ndim))
     from_end = value.buffer.ndim - value.axis
     if from_end <= 2 or other_type.ndim < from_end:
         axis = ndim - from_end + (other_type.ndim == 1 and from_end > 1)

@@ -35,6 +35,11 @@ def own_with_an_extreme(s: Splitter, value: Shard | Ragged, is_maximum: bool) ->
     return s.emit(arrays.concatenate, own, filler, axis=value.axis)
 
 
+def widened(own: Term) -> Term:
+    """NumPy totals float16s as float32s, so a total may fit a float16 though a partial result does not."""
+    return own.astype(np.dtype(np.float32)) if own.dtype == np.float16 else own
+
+
 @spreads(reductions.reduce)
 def _reduce(s: Splitter, node: Apply, value: Value, *, combine: str, axes: tuple[int, ...], keepdims: bool) -> Any:
     if not isinstance(value, Shard | Ragged):
@@ -48,7 +53,9 @@ def _reduce(s: Splitter, node: Apply, value: Value, *, combine: str, axes: tuple
             message = f"zero-size array to reduction operation {combine} which has no identity"
             s.check(s.total_length(value) > 0, ValueError, message)
         own = own_with_an_extreme(s, value, combine == "maximum")
-    return s.all_reduce(own.reduce(combine, axes, keepdims), combine)
+    else:
+        own = widened(own)
+    return s.all_reduce(own.reduce(combine, axes, keepdims), combine).astype(value.buffer.dtype)
 
 
 @spreads(searching.arg_reduce)
