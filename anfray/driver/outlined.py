@@ -20,6 +20,7 @@ from anfray.driver.version import Version
 from anfray.frontend.fallback.ownership import Ownership
 from anfray.frontend.fallback.pieces import Piece
 from anfray.ir.nodes import Apply, Graph
+from anfray.outline.contexts import PLACEMENT
 from anfray.outline.family import Account, Family
 from anfray.outline.plans import ROOM
 from anfray.outline.saving import keeping_files
@@ -144,10 +145,7 @@ class Outlined:
     def compile(
         self, piece: Piece, target: Target, is_placed: bool, repeats: bool, account: Account
     ) -> Callable[..., Any]:
-        follows = self._settings.follows_data and (target, is_placed) == (
-            self.target,
-            self.is_placed,
-        )  # Outside any `on`.
+        follows = self._settings.follows_data and PLACEMENT.get() is None  # Outside any `on`.
         options = vars(replace(self._settings, function=piece, target=target, follows_data=follows, resident=False))
         compiled = _CompiledPiece(_PieceSettings(**options, has_device=is_placed), repeats, account)
         self._looping += [compiled] * (repeats and self.saves)
