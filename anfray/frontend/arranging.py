@@ -87,17 +87,21 @@ def like_a_ufunc(b: Builder, fresh: Any, *operands: Term) -> Any:
 
 
 def _strides(b: Builder, array: Term) -> list[Int]:
-    """0 for an axis of length 1. NumPy casts an operand as it goes, so a cast has those of its own operand."""
+    """0 for an axis of length 1."""
+    return [0 if dim == 1 else b.emit(views.stride, array, axis=axis) for axis, dim in enumerate(array.type.shape)]
+
+
+def _before_its_cast(b: Builder, array: Term) -> Term:
+    """NumPy casts an operand as it goes, so it is the operand itself that decides a result's order."""
     node = array.node
     made = node.args[0] if isinstance(node, Apply) and node.primitive is arrays.arrange else node
-    if isinstance(made, Apply) and is_apply(made, elementwise.cast):
-        node = made.args[0]
-    return [0 if dim == 1 else b.emit(views.stride, node, axis=axis) for axis, dim in enumerate(array.type.shape)]
+    return b.term(made.args[0]) if isinstance(made, Apply) and is_apply(made, elementwise.cast) else array
 
 
 def distances(b: Builder, array: Term, ndim: int = 0) -> Ranks:
     """The sizes of the strides, once the array is broadcast to so many axes."""
-    return [*[0] * (ndim - array.ndim), *(select(step < 0, 0 - step, step) for step in _strides(b, array))]
+    steps = _strides(b, _before_its_cast(b, array))
+    return [*[0] * (ndim - array.ndim), *(select(step < 0, 0 - step, step) for step in steps)]
 
 
 def _all(tests: Sequence[Any]) -> Any:

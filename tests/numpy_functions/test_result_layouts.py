@@ -55,6 +55,15 @@ def test_lengths_from_data_and_from_arguments():
     check(cases, [{"a": TABLE, "w": numbers((4, 3)), "k": k} for k in (1, 4)], native=False)
 
 
+def test_a_cast_has_strides_of_its_own():
+    cases = """
+    t = np.round(a.astype("f4"), 3); t.ravel()[0] = 9; t
+    t = a.T[:, ::2].astype("f4"); t.reshape(-1)[0] = 9; t
+    t = a.T.astype("f4"); np.ascontiguousarray(t)[0] = 9; t
+    """
+    check(cases, [{"a": numbers(shape).T} for shape in ((6, 4), (7, 5))], native=False)
+
+
 def test_a_reshape_that_joins_axes_of_an_array_with_gaps():
     calls = [{"c": numbers((6, 4, 5))[::2].transpose(1, 2, 0)}]
     check("t = c.reshape(-1, 3) * 2; t.ravel()[0] = 0; t", calls)
