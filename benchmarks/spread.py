@@ -5,10 +5,12 @@ scripts/on-loopback .venv/bin/python -m benchmarks.spread [workloads heat crowd 
 
 import argparse
 import copy
+import math
 import statistics
 import subprocess
 import sys
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -51,6 +53,7 @@ def by_dask(workloads, expected):
         wait(chunked)
         return chunked
 
+    warnings.filterwarnings("ignore", "Sending large graph")  # Only the arguments are, before the clock starts.
     options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1", "silence_logs": 50}
     with Client(n_workers=2, **options):
         return {
@@ -62,16 +65,16 @@ def by_dask(workloads, expected):
 def compare_workloads(options):
     workloads = {name: SPREAD[name]() for name in options.workloads}
     expected = {name: function(*copy.deepcopy(args)) for name, (function, args, _) in workloads.items()}
-
-    def by_anfray(spread):
-        return {
-            name: best(af.jit(function, strict=True), with_spread(args, positions, spread), expected[name], 5)
-            for name, (function, args, positions) in workloads.items()
-        }
-
-    here = by_anfray(np.copy)
+    here, spread = dict.fromkeys(workloads, math.inf), dict.fromkeys(workloads, math.inf)
     with af.Runtime([ONE_CORE] * 2) as rt:
-        spread = by_anfray(lambda x: rt.put(x, "CPU:*"))
+        for name, (function, args, positions) in workloads.items():
+            time_with = partial(best, af.jit(function, strict=True), expected=expected[name], rounds=2)
+            for _ in range(4):  # They take turns, so that a slow spell falls on both alike.
+                spread[name] = min(
+                    spread[name], time_with(with_spread(args, positions, partial(rt.put, device="CPU:*")))
+                )
+                with af.Runtime(ray=None):
+                    here[name] = min(here[name], time_with(with_spread(args, positions, np.copy)))
     dask = {} if options.no_dask else by_dask(workloads, expected)
     columns = "In process, ms", "Two actors, ms", "Dask, ms", "Actors / in process", "Dask / actors"
     table, ratios = Table("Spread workloads", "Workload", *columns), []

@@ -217,6 +217,8 @@ class _Pickler(pickle.Pickler):
         holds_callers = isinstance(value, Identity) or hasattr(value, "namespace")  # As variables and functions do.
         if holds_callers or not _is_versioned(getattr(named, "__module__", None) or "builtins"):
             raise _Unstorable
+        if isinstance(value, BaseException):  # Whatever a library has registered with `copyreg`.
+            return value.__reduce__()
         # NumPy's own way makes a new dtype, which is equal but slower to compare.
         return (np.dtype, (value.char,)) if isinstance(value, np.dtype) and value.isbuiltin else NotImplemented
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from anfray.api.errors import MAY_START_OVER, Fault, UserRaise, name_line, traceback_at
 from anfray.boundary.classes import is_generator_class
@@ -24,6 +23,14 @@ from anfray.vm.sunk import Related, UsualShape
 
 if TYPE_CHECKING:
     from anfray.driver.compiler import Compilation
+
+
+def _copy_of(error: BaseException) -> BaseException:
+    """Not by `copy`: Dask registers a way to copy every exception, which loses an AxisError's axis."""
+    make, args, *_ = cast(tuple[Any, ...], error.__reduce__())
+    made: BaseException = make(*args)
+    vars(made).update(vars(error))
+    return made
 
 
 class Call:
@@ -49,7 +56,7 @@ class Call:
         if isinstance(error, UserRaise):
             action = self.version.actions[error.action]
             is_users = not isinstance(action, BaseException)
-            error = self._make(action, error.values) if is_users else copy.copy(action)
+            error = self._make(action, error.values) if is_users else _copy_of(action)
         is_beyond = not is_users and str(error) in BEYOND_COMPILED_CODE
         if is_beyond and not self.has_acted and not any(each.written for each in self.version.program.inputs):
             error.add_note(MAY_START_OVER)

@@ -66,7 +66,8 @@ def risky(out, divisors, steps):
         (risky, lambda: (np.zeros(999), np.arange(1, 1000), 50), False, False, 0),
     ],
 )
-def test_which_loops_are_shared(monkeypatch, function, arguments, on_threads, on_lanes, batched):
+def test_which_loops_are_shared(monkeypatch, tmp_path, function, arguments, on_threads, on_lanes, batched):
+    monkeypatch.setenv("ANFRAY_CACHE_DIR", str(tmp_path))  # Other tests compile the same workloads.
     seen, choose = [], render.choose_lanes
     monkeypatch.setattr(render, "choose_lanes", lambda statements: seen.append(statements) or choose(statements))
     compiled = af.jit(function, strict=True)

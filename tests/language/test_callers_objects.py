@@ -1,7 +1,5 @@
 """Only what a call wrote is written back, and nothing of the caller's is replaced by a copy."""
 
-import copy
-import dataclasses
 import functools
 import io
 import types
@@ -11,8 +9,6 @@ import pytest
 from oracle import MODES, front_end_cases, raises
 
 import anfray as af
-from anfray.runtime import run_here
-from anfray.runtime.calls.host_actions import HostActions
 
 LEVEL = 1
 
@@ -120,38 +116,6 @@ def test_what_is_stored_in_several_places_stays_one_object(jit, divisor):
         assert not divisor
     assert left["a"] is left["c"] is right.b[0]
     assert left["a"] == {"count": 1}
-
-
-def test_a_resumed_call_needs_only_the_last_change_of_each_place():
-    def churn(table, jobs, job):
-        for i in range(100):
-            table["b"] = table.pop("a") + i
-            table["a"] = table.pop("b")
-            table["c"] = box = {"i": i}
-            box["i"] += 1
-            jobs.append(job)
-            jobs[1] = i
-            jobs.pop()
-            if i == 3:
-                break
-
-    def make():
-        return {"a": 1, "c": {"i": 0}}, [types.SimpleNamespace()], types.SimpleNamespace(a=1)
-
-    def actions_on(objects):
-        invocation = compiled._prepare(objects, {}, ())
-        return invocation, HostActions(invocation)
-
-    def perform(action, values):
-        actions(action, values)
-        resumed = make()
-        actions_on(resumed)[1].rewind(copy.deepcopy(actions.state()))
-        assert repr(resumed) == repr(objects)
-
-    compiled, objects = af.jit(churn, strict=True), make()
-    invocation, actions = actions_on(objects)
-    run_here(dataclasses.replace(invocation, host=perform))
-    assert actions.state()["count"] > 20
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Every rule against NumPy. The reference backend tries many dtypes and layouts; the native one, a spread of them."""
 
+import copyreg
 import itertools
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from against_numpy import LAYOUTS, arguments, calls_of, cases_in, check, function_of, lines, outcome
 from numpy_cases import ARITHMETIC, ASSIGNMENTS, COMPLEX, ERRORS, MOVES, PROMOTIONS, RANGES, SIGNED, SPECIAL
 
+import anfray as af
 from anfray import ops
 from anfray.api.errors import Location
 from anfray.backends import reference
@@ -146,3 +148,14 @@ def test_histogram_puts_samples_on_edges_in_numpys_bins(dtype):
     samples = np.concatenate([edges, np.nextafter(edges, 9), np.nextafter(edges, -9), [np.nan, np.inf]], dtype=dtype)
     cases = "np.histogram(v, 26, (-0.7, 1.9)), np.histogram(v[:27], 26), np.histogram(v, v[:27])"
     check(cases, [{"v": samples}], exact=True)
+
+
+def test_an_error_is_whole_whatever_way_to_copy_it_a_library_has_registered(monkeypatch):
+    monkeypatch.setitem(copyreg.dispatch_table, np.exceptions.AxisError, lambda error: (ValueError, ()))
+
+    def beyond(a):
+        return a.sum(2)
+
+    for _ in range(2):  # The second comes from the cache.
+        with pytest.raises(np.exceptions.AxisError, match="axis 2 is out of bounds"):
+            af.jit(beyond, strict=True)(np.ones((2, 2)))

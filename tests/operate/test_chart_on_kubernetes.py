@@ -142,7 +142,7 @@ def pods_of(resource):
 @pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
 def test_every_resource_and_pod_is_accepted(api, kind, values):
     resources = render(values | {"kind": kind})
-    assert len(resources) == (9 if values else 5)
+    assert len(resources) == (10 if values else 5)
     for resource in [*resources.values(), *pods_of(resources[kind, "demo"])]:
         assert api.objection(resource) is None, resource["kind"]
 

@@ -17,7 +17,7 @@ class HostActions:
         self.remarks = Remarks()
         self._reached = self._performed = 0
         self._failure: tuple[int, Exception] | None = None
-        self._rebindings: dict[int, tuple[Any, ...]] = {}  # The latest values of each such action, the last one last.
+        self._rebindings: dict[int, tuple[Any, ...]] = {}  # The latest values of each such action.
 
     def __call__(self, action: int, values: tuple[Any, ...]) -> None:
         made = self._reconstructions and self._reconstructions.actions[action]
@@ -28,7 +28,6 @@ class HostActions:
         elif not self._perform_once(action, values):
             return
         if made is not None and not isinstance(made, Invoke):
-            self._rebindings.pop(action, None)
             self._rebindings[action] = values
 
     def _perform_once(self, action: int, values: tuple[Any, ...]) -> bool:

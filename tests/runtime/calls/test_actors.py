@@ -74,15 +74,14 @@ def test_devices_work_at_once(cluster):
         race(floats(2), 5)
 
 
-def test_the_sharded_heat_example_moves_only_halos(cluster):
+def test_the_heat_example_moves_only_halos(cluster):
     plate = np.random.default_rng(0).random((40, 32))
-    bands = heat.cut(cluster, plate, 2)
+    spread = cluster.put(plate, ["CPU:0", "CPU:1"])
     with counting(cluster) as change:
-        heat.diffuse(bands, 50)
-    for _ in range(50):
-        heat.step(plate)
-    assert np.array_equal(np.concatenate([np.asarray(band)[1:-1] for band in bands]), plate[1:-1])
-    assert 2 * 50 <= change["bytes_moved"] / plate[0].nbytes <= 2 * 51
+        af.jit(heat.diffuse)(spread, 50)
+    heat.diffuse(plate, 50)
+    assert np.array_equal(np.asarray(spread), plate)
+    assert change["exchanges"] == 2 * 50
 
 
 def test_ray_is_not_started_anew_after_it_was_shut_down(cluster, monkeypatch):
