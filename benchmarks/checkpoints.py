@@ -1,16 +1,18 @@
-"""What checkpoints cost `heat`, in a run that is long enough for several saves.
+"""What checkpoints cost `heat`, in two parts: two long runs differ by more than that on a shared machine.
 
-python -m benchmarks.checkpoints [seconds for each run]
+python -m benchmarks.checkpoints
 """
 
-import sys
+import statistics
 import tempfile
 
 import numpy as np
 
 import anfray as af
-from anfray.runtime.events import Checkpointed
+from anfray.runtime.events import Checkpointed, Ran
 from benchmarks.measure import Table, describe_machine, timed
+
+PAIRS, SHORT_SECONDS, LONG_SECONDS = 60, 0.1, 12
 
 
 @af.jit(strict=True)
@@ -25,27 +27,30 @@ def heat(u, steps):
 
 
 def run(plate, steps, folder):
-    """The seconds, and the count of saves."""
+    """The seconds of the call, those of its native code, and the count of saves."""
     events = []
     with af.Runtime(ray=None, checkpoints=folder) as runtime:
         runtime._subscribe(events.append)
         _, seconds = timed(lambda: heat(plate, steps))
-    return seconds, sum(isinstance(event, Checkpointed) for event in events)
+    native = sum(event.seconds for event in events if isinstance(event, Ran))
+    return seconds, native, sum(isinstance(event, Checkpointed) for event in events)
 
 
-def main(seconds=8.0):
+def main():
     print(describe_machine())
-    table = Table("Checkpoints", "Cells a side", "Without, s", "With, s", "Saves", "Cost, %")
+    table = Table("Checkpoints", "Cells a side", "Saves", "Slower loop, %", "Outside the loop, %", "In all, %")
     for side in (64, 1024):
         plate, steps = np.random.default_rng(0).random((side, side)), 400_000_000 // side**2
         run(plate, 1, None)
-        steps = round(steps * seconds / run(plate, steps, None)[0])
+        rate = steps / run(plate, steps, None)[0]
         with tempfile.TemporaryDirectory() as folder:
-            run(plate, round(steps * 3 / seconds), folder)  # It compiles the version that goes on after a save.
-            runs = [(run(plate, steps, None)[0], run(plate, steps, folder)) for _ in range(2)]
-        plain, (saving, saves) = (min(column) for column in zip(*runs, strict=True))
-        table.row(f"{side:,}", plain, saving, str(saves), 100 * (saving / plain - 1))
+            run(plate, round(rate * 4), folder)  # It compiles the version that goes on after a save.
+            short = round(rate * SHORT_SECONDS)
+            slower = statistics.median(run(plate, short, folder)[1] / run(plate, short, None)[1] for _ in range(PAIRS))
+            seconds, native, saves = run(plate, round(rate * LONG_SECONDS), folder)
+        shares = slower, seconds / native, slower * seconds / native
+        table.row(f"{side:,}", str(saves), *(f"{100 * (share - 1):.1f}" for share in shares))
 
 
 if __name__ == "__main__":
-    main(*map(float, sys.argv[1:]))
+    main()
