@@ -22,15 +22,21 @@ def first_calls(names, options):
         *(LABELS[peer] for peer in peers),
         *(f"vs {LABELS[peer]}" for peer in peers),
     )
-    rows = []
+
+    def row_of(times):
+        return [*(ratio(time, 1e-3) for time in times), *(ratio(time, times[0]) for time in times[2:])]
+
+    rows, with_imports = [], []
     for name in names:
         with tempfile.TemporaryDirectory() as cache:
             probe = functools.partial(in_new_process, "first_call", cache=cache)
-            times = [probe("anfray", name), min(probe("anfray", name) for _ in range(3))]
-            times += [probe(peer, name) for peer in peers]
-        rows.append([*(ratio(time, 1e-3) for time in times), *(ratio(time, times[0]) for time in times[2:])])
+            probed = [probe("anfray", name), min((probe("anfray", name) for _ in range(3)), key=lambda each: each[1])]
+            probed += [probe(peer, name) for peer in peers]
+        rows.append(row_of([calling for _, calling in probed]))
+        with_imports.append(row_of([calling and importing + calling for importing, calling in probed]))
         table.row(name, *rows[-1])
-    table.row("geometric mean", *map(geometric_mean, zip(*rows, strict=True)))
+    for title, each in (("geometric mean", rows), ("with the import", with_imports)):
+        table.row(title, *map(geometric_mean, zip(*each, strict=True)))
 
 
 def add_one(x):

@@ -16,24 +16,25 @@ def import_time():
 
 
 def first_call(contender, name):
-    """Seconds from decorating the function to its first result. What is imported on the way counts."""
+    """Seconds to import the library, and from decorating the function to its first result, with what that imports."""
+    from importlib import import_module
+
     from benchmarks.cases import ALL_WORKLOADS, check
     from benchmarks.measure import timed
     from benchmarks.peers import load_peer
 
     function, args = ALL_WORKLOADS[name]()
+    library, importing = timed(lambda: import_module(contender))
     if contender == "anfray":
-        import anfray as af
-
-        result, seconds = timed(lambda: af.jit(function)(*args))
+        result, seconds = timed(lambda: library.jit(function)(*args))
     else:
         peer = load_peer(contender)
         if (version := peer.versions().get(name)) is None:
-            return None
+            return None, None
         inputs = peer.inputs(args)
         result, seconds = timed(lambda: version(*inputs))
     check(name, result, function(*args))
-    return seconds
+    return importing, seconds
 
 
 def _megabytes(field):

@@ -10,7 +10,7 @@ from typing import Any
 from anfray import backends
 from anfray.api.errors import CompileError, Location
 from anfray.api.resident import Resident
-from anfray.api.targets import CPU0, Target
+from anfray.api.targets import Target
 from anfray.backends.cpu.conformance import quick_survey
 from anfray.boundary.overlaps import overlapping_groups
 from anfray.boundary.pauses import SLICE
@@ -20,13 +20,10 @@ from anfray.driver.settings import Settings
 from anfray.driver.spreading import Spreader
 from anfray.frontend.caller import Options
 from anfray.frontend.fallback.gain import loss_of
-from anfray.frontend.fallback.preview import Outlook, preview
 from anfray.frontend.translate import Translation, translate
 from anfray.ir.compiling import compiling
-from anfray.ir.nodes import AliasClass, Apply, Graph, Node, reachable
-from anfray.ir.printing import format_dot, format_graphs
+from anfray.ir.nodes import AliasClass, Apply, Graph, Node, is_call, reachable
 from anfray.ir.types import INT, ArrayType
-from anfray.observe.plan import Plan
 from anfray.partition.homes import Situation, UsualSizes
 from anfray.partition.placement import place
 from anfray.passes.aliases import find_aliases
@@ -40,8 +37,6 @@ from anfray.passes.tokens import erase_tokens, thread_tokens
 from anfray.runtime.invocation import Remap
 from anfray.vm.link import link
 from anfray.vm.program import Program
-from anfray.vm.spreading import link_team
-from anfray.vm.teams.forming import form_teams
 
 OBSERVERS: list[Callable[[str, Graph], None]] = []  # The tests put the verifier here.
 
@@ -116,13 +111,17 @@ def compile_call(
             inspect("placement", root)
             erase_tokens(root)
             inspect("erasure", root)
-            if settings.sink:
+            if settings.sink and any(is_call(node) and node.device is None for node in root.body):
+                from anfray.vm.teams.forming import form_teams
+
                 form_teams(root, placement, situation)
             program = link(root, placement.homes, settings.backend, sunk=settings.sink, int64s=int64s)
             vm_graphs, program.mesh = placement.vm_graphs, placement.mesh
             outputs = enumerate(getattr(root.output, "args", ()))
             program.made_on = {at: x.device for at, x in outputs if isinstance(x, Apply) and x.device}
         else:
+            from anfray.vm.spreading import link_team
+
             inspect("spreading", spread.root)
             find_aliases(spread.root, [[at for at in group if at not in spread.shares] or [0] for group in overlapping])
             _close(spread.root, inspect)
@@ -193,28 +192,3 @@ def _situation(translation: Translation, settings: Settings, remap: dict[str, st
         default = remapped(settings.target)
     abilities = functools.cache(functools.partial(backends.abilities, settings.backend))
     return Situation(default, abilities, residents, spreader.notes, UsualSizes.of(translation.scan.leaves))
-
-
-def explain_call(settings: Settings, args: Sequence[Any], kwargs: dict[str, Any], remap: Remap) -> Plan:
-    dumps = []
-
-    def inspect(step: str, graph: Graph) -> None:
-        if step == "placement":
-            dumps.extend([format_graphs(graph), format_dot(graph)])
-
-    options, outlook = Options(run_time_dims=False), None
-    try:
-        compilation = compile_call(settings, args, kwargs, remap, options, inspect)
-        outlook = compilation.loss and Outlook([compilation.loss], {})
-    except CompileError as error:
-        if settings.strict:
-            raise
-        with compiling():
-            outlook = preview(settings.function, args, kwargs, settings.where, settings.target, settings.room, error)
-        # What the pieces will be depends on what Python's parts give, so the plan has an empty program.
-        compilation = compile_call(Settings(tuple, CPU0, True, "native", True), (), {}, remap, options, inspect)
-        compilation.program = replace(compilation.program, name=settings.where.function)
-        compilation.vm_graphs[0].location = settings.where
-    program = compilation.program.by_shards if compilation.program.spreading else compilation.program
-    parts = program, compilation.vm_graphs, compilation.notes, compilation.residents
-    return Plan(*parts, *dumps, outlook or Outlook([], {}))  # type: ignore[call-arg, arg-type]

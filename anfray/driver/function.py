@@ -138,7 +138,7 @@ class CompiledFunction(_Entered, JitWrapper, Generic[P, R]):
 
     def explain(self, *args: P.args, **kwargs: P.kwargs) -> Plan:
         """How a call with these arguments would be split over devices. Nothing runs, and no device is needed."""
-        from anfray.driver.compiler import explain_call
+        from anfray.driver.explaining import explain_call
 
         return explain_call(self._settings, args, kwargs, runtime.current_remap())
 

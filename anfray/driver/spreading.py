@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from anfray import backends, runtime
 from anfray.api.errors import Location
@@ -18,9 +19,9 @@ from anfray.ir.nodes import Apply, Graph, GraphKind, reachable
 from anfray.passes.families import operation_of
 from anfray.runtime.invocation import Remap
 from anfray.runtime.specs import remapped
-from anfray.spread.placeholders import allocate_placeholders
-from anfray.spread.program import RankProgram, spread
-from anfray.spread.splitting import Demand
+
+if TYPE_CHECKING:
+    from anfray.spread.program import RankProgram
 
 
 def _applies(root: Graph) -> Iterator[Apply]:
@@ -59,6 +60,10 @@ class Spreader:
         }
 
     def rank_program(self, translation: Translation, overlapping: Sequence[Sequence[int]]) -> RankProgram | None:
+        from anfray.spread.placeholders import allocate_placeholders
+        from anfray.spread.program import spread
+        from anfray.spread.splitting import Demand
+
         root, settings = translation.graph, self._settings
         leaves = dict(zip(root.parameters, inputs_in(translation.scan.described), strict=False))
         demand = Demand(

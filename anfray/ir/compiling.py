@@ -19,8 +19,16 @@ _lock = threading.Lock()
 _users: list[tuple[int, bool]] = []  # The user's limit and whether the collector ran, once for each block that is open.
 
 
+def _age_all_objects() -> None:
+    """Without a walk over them, which the next collection would make. This way would also thaw a user's frozen ones."""
+    if not gc.get_freeze_count():
+        gc.freeze()
+        gc.unfreeze()
+
+
 @contextmanager
 def compiling() -> Iterator[None]:
+    modules = len(sys.modules)
     with _lock:
         _users.append(_users[0] if _users else (sys.getrecursionlimit(), gc.isenabled()))
         sys.setrecursionlimit(max(_users[0][0], _COMPILER_LIMIT))
@@ -32,6 +40,8 @@ def compiling() -> Iterator[None]:
     finally:
         with _lock:
             limit, was_collecting = _users.pop()
+            if was_collecting and len(sys.modules) > modules:  # Most new objects are then those of modules.
+                _age_all_objects()
             if not _users:
                 patches.unshield()
                 sys.setrecursionlimit(limit)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from anfray.api.errors import Location
+from anfray.ir.conventions import MAX_DETAILS
 from anfray.ir.nodes import AliasClass
 from anfray.ir.operation import never
 from anfray.kernels import loop_ir
@@ -249,7 +250,7 @@ class LoopBuilder:
         def spell(detail: Value | Sequence[Value]) -> str:
             if not isinstance(detail, Value):
                 return f"({','.join(map(spell, detail))}{',' if len(detail) == 1 else ''})"
-            if isinstance(detail, Const) or len(values) == loop_ir.MAX_DETAILS:
+            if isinstance(detail, Const) or len(values) == MAX_DETAILS:
                 return str(getattr(detail, "value", "?"))
             values.append(detail)
             return "{}"

@@ -12,6 +12,7 @@ from enum import Enum
 from typing import Any, TypeAlias
 
 from anfray.api.errors import Location
+from anfray.ir.conventions import HANDLE_MARK
 from anfray.ir.types import DType, Type
 from anfray.vm.sunk import Step
 
@@ -36,9 +37,6 @@ class Const(Value):
     value: Any
 
 
-# Every dead array points at the same block of this many zeros, so a small one may be loaded like any other.
-DEAD_BYTES = 4096
-MAX_DETAILS = 8
 # The parts that a backend may lack. It is asked for each by name, as for a routine.
 FOLD, TALLY, IN_ORDER, SHARED_PASS, WHOLE_LOOP = "fold", "tally", "kernel in order", "shared pass", "loop to its end"
 SHARED_TRIPS = "shared trips"
@@ -73,8 +71,6 @@ class Compute:
 # its low part wraps as a C integer would. From 127 bits on, the excess is a handle: the int itself lies in a table of
 # the call's. In a Boxed, an int is one word, which is a handle if the int does not fit or would look like one.
 MOST_EXCESS = 2**62  # Any that is larger is a handle.
-# A handle has the int's sign, a size past 2**62, and these low 32 bits, which are quick to test and rare in ints.
-HANDLE_MARK = 0x6A09E667
 FLOAT_BITS = -(2**63)  # In place of an operand's excess: its low part is the bits of a float.
 
 

@@ -133,3 +133,23 @@ time.sleep(0.1)
 print("done")
 """
     assert run_script(tmp_path, source) == "done"
+
+
+def test_a_first_call_imports_only_what_it_needs_and_leaves_the_collector_as_it_was(tmp_path):
+    source = """
+import gc, sys
+import anfray as af, numpy as np
+
+@af.jit
+def halve(x):
+    while x.max() > 1:
+        x = x / 2
+    return x
+
+gc.freeze()
+assert halve(np.full(3, 8.0)).tolist() == [1, 1, 1]
+assert gc.isenabled() and gc.get_freeze_count() > 10_000
+print(*sys.modules)
+"""
+    unused = ("spread", "gradients", "vm.teams", "observe.plan", "backends.cpu.containers", "backends.cpu.interop")
+    assert not {f"anfray.{name}" for name in unused}.intersection(run_script(tmp_path, source).split())

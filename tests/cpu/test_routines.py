@@ -9,9 +9,10 @@ import pytest
 import threadpoolctl
 from prerequisites import need_module
 
-from anfray.backends.cpu import blas, engine, linker, routines
+from anfray.backends.cpu import blas, engine, linker
 from anfray.backends.cpu.codegen.emitter import LlvmModule
 from anfray.backends.cpu.codegen.types import I64, PTR
+from anfray.backends.cpu.routines import catalog
 from anfray.backends.cpu.routines.views import LlvmView
 
 REAL = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64"]
@@ -36,7 +37,7 @@ def build(name, combine, signature, library):
         numbers = [f.load(I64, next(words)) for _ in range(2 * rank)]
         numbers = [f.const(I64, constant) for constant in constants] if constants else numbers
         views.append(LlvmView(pointer, dtype, tuple(numbers[:rank]), tuple(numbers[rank:])))
-    failed = routines.emit(f, name, views, combine, f.args[1])
+    failed = catalog.emit(f, name, views, combine, f.args[1])
     f.ret(0 if failed is None else failed.to(I64))
     code = engine.load(module)
     return code, ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(code["run"])

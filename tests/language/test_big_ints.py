@@ -16,7 +16,7 @@ from oracle import agree, cases, check, observe, raises
 
 import anfray as af
 from anfray.backends.cpu.big_ints import operations_on_objects
-from anfray.kernels.loop_ir import HANDLE_MARK
+from anfray.ir.conventions import HANDLE_MARK
 
 LIKE_A_HANDLE = 2**62 + (5 << 32) + HANDLE_MARK
 SIZES = [0, 1, 3, 1000, 2**31, 2**53 + 1, 2**62, 2**63 - 1, 2**63, 2**64 - 1, 2**64, 2**64 + 1, 3**50, 2**126 - 1]

@@ -16,11 +16,14 @@ from anfray.vm.sunk import Unit
 
 
 def has_routine(name: str) -> bool:
-    from anfray.backends.cpu import blas
-    from anfray.backends.cpu.routines import ROUTINES
     from anfray.kernels.loop_ir import OPTIONAL
 
-    return blas.find() is not None if name == "add_product" else name in ROUTINES or name in OPTIONAL
+    if name in OPTIONAL:  # Every program asks, and few need the routines.
+        return True
+    from anfray.backends.cpu import blas
+    from anfray.backends.cpu.routines.catalog import ROUTINES
+
+    return blas.find() is not None if name == "add_product" else name in ROUTINES
 
 
 def _calls_numpy(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str, Any]) -> bool:

@@ -86,6 +86,14 @@ def library(name: str, build: Callable[[], Image] | None = None) -> LoadedCode:
         return code
 
 
+def has_library(name: str) -> bool:
+    """Whether it needs no compiling. If so, it is now loaded."""
+    try:
+        return bool(library(name))
+    except Missing:
+        return False
+
+
 def load_cached(key: str) -> tuple[LoadedCode | None, object]:
     """For an entry that is an Image and something else: the loaded image, and that."""
     entry = cache.read(key)

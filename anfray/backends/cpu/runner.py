@@ -25,6 +25,7 @@ from anfray.backends.cpu.stack import stack_floor
 from anfray.backends.device import Context, Runner
 from anfray.backends.reference import run_step
 from anfray.backends.timings import Mark
+from anfray.ir.conventions import MAX_DETAILS
 from anfray.ir.types import INT, ArrayType, ScalarType, Type, conform
 from anfray.vm.sunk import Statement, Step, Unit
 
@@ -54,6 +55,9 @@ def compile_unit(unit: Unit, threads: int) -> Runner:
     code, interface = linker.load_cached(key) if described else (None, None)
     statements = list(unit.statements())
     if code is None or not isinstance(interface, _Interface):
+        from anfray.backends.cpu import support
+
+        support.start_compiling()
         from anfray.kernels import lower
 
         image, interface = _compile(lower(unit, unit.usual_shapes, has_routine, allocator_zeroes=True), statements)
@@ -71,7 +75,7 @@ def compile_unit(unit: Unit, threads: int) -> Runner:
 def _compile(source: loop_ir.Module, statements: Sequence[Statement]) -> tuple[linker.Image, _Interface]:
     from anfray.backends.cpu import engine
     from anfray.backends.cpu.codegen.render import render
-    from anfray.kernels.loop_ir import MAX_DETAILS, Boxed, Value
+    from anfray.kernels.loop_ir import Boxed, Value
 
     def types(boxes: Sequence[loop_ir.Boxed]) -> _Types:
         return tuple(boxed.type for boxed in boxes)

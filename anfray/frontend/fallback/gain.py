@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -127,7 +126,7 @@ class _Estimator:
         weight, self._weight = self._weight, self._weight / len(graphs)
         ways = [way for graph in graphs if (way := self.through(graph.body, loop)) is not None]
         self._weight = weight
-        return _Way(fmean(way.saved for way in ways), min(way.actions for way in ways)) if ways else None
+        return _Way(sum(way.saved for way in ways) / len(ways), min(way.actions for way in ways)) if ways else None
 
     def _repeated(self, graph: Graph) -> _Way:
         if graph in self._entered:

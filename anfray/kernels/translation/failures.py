@@ -7,8 +7,8 @@ from typing import Any
 
 from anfray import ops
 from anfray.api.errors import UserRaise
+from anfray.ir.conventions import MAX_DETAILS
 from anfray.ir.types import ScalarType
-from anfray.kernels import loop_ir
 from anfray.kernels.arrays import Element
 from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.translation.lowerings import OperationUse, lowers
@@ -34,7 +34,7 @@ class _Raise:
 
 def _fits_in_a_check(use: OperationUse) -> bool:
     is_scalars = all(isinstance(type_, ScalarType) for type_ in use.args)
-    return is_scalars and use.is_computable and len(use.args) + use.complexes <= loop_ir.MAX_DETAILS
+    return is_scalars and use.is_computable and len(use.args) + use.complexes <= MAX_DETAILS
 
 
 @lowers(ops.host.fail, when=_fits_in_a_check)

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anfray.ir.conventions import HANDLE_MARK
 from anfray.ir.types import FLOAT, INT, ScalarType
 from anfray.kernels.arrays import Element
 from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.facts import INT64
-from anfray.kernels.loop_ir import FLOAT_BITS, HANDLE_MARK, MOST_EXCESS, Const, Value
+from anfray.kernels.loop_ir import FLOAT_BITS, MOST_EXCESS, Const, Value
 from anfray.kernels.translation.maps import apply_form
 from anfray.kernels.translation.small_ints import RING
 from anfray.ops import arithmetic, python

@@ -13,7 +13,7 @@ from anfray.backends.cpu.codegen.types import BOOL, I8, I32, I64, PTR, U32, VOID
 from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support.ints import looks_like_a_handle
 from anfray.backends.cpu.support.records import Field, Header, Owner, State, call
-from anfray.kernels.loop_ir import HANDLE_MARK
+from anfray.ir.conventions import HANDLE_MARK
 
 _LEAST_ALLOWANCE = 1 << 18  # Bytes. What is dropped this soon is still in the cache for the next ints.
 _MOST_ENTRIES = 2**30

@@ -7,26 +7,24 @@ from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
 
 from anfray.backends.cpu import natives
+from anfray.backends.cpu.codegen.emitter import LlvmValue
 from anfray.backends.cpu.codegen.types import I32, I64
 from anfray.backends.cpu.constants import Made
-from anfray.backends.cpu.containers import attributes, sequences, sorting, tables
-from anfray.backends.cpu.containers.attributes import Attributes
-from anfray.backends.cpu.containers.cells import owners_among
-from anfray.backends.cpu.containers.exporting import Exporter
-from anfray.backends.cpu.containers.layouts import Layouts
-from anfray.backends.cpu.containers.requests import Request
-from anfray.backends.cpu.containers.sequences import Row
-from anfray.backends.cpu.containers.to_array import Conversion
-from anfray.backends.cpu.interop import library_calls, real_containers
-from anfray.backends.cpu.interop.making import can_make
 from anfray.backends.cpu.natives.registry import Writer
-from anfray.backends.cpu.natives.step import NativeStep, Parts, Surroundings, load_parts, part_types, store_parts
+from anfray.backends.cpu.natives.step import (
+    NativeStep,
+    Parts,
+    Surroundings,
+    load_parts,
+    owners_among,
+    part_types,
+    store_parts,
+)
 from anfray.backends.cpu.signature import WORD, slot_bytes
 from anfray.backends.cpu.support import counting, ints
 from anfray.backends.cpu.support.records import FAIL, Deferred, Owner, State, call
 from anfray.boundary.callbacks import PythonCall
-from anfray.boundary.containers import containers_in
-from anfray.ir.types import BOOL, INT, Type
+from anfray.ir.types import INT, Type
 from anfray.kernels import OperationUse
 from anfray.vm.sunk import Step
 
@@ -49,8 +47,11 @@ class Callbacks:
     def __init__(self, steps: Sequence[Step], inputs: Sequence[Type], outputs: Sequence[Type]) -> None:
         self.in_python: list[tuple[Step, _Types, _Types]] = []  # By number, after FAIL. With arguments and results.
         self.constants: dict[Hashable, tuple[int, Any]] = {}  # Each with its place in their table.
-        self._layouts = Layouts(steps, inputs, outputs)
-        self.export = Exporter(self._layouts, self.place_of).export
+        self._containers = None
+        if any("call" in step.attrs for step in steps):  # Each use of a container is a call.
+            from anfray.backends.cpu.containers.steps import ContainerSteps
+
+            self._containers = ContainerSteps(steps, inputs, outputs, self.place_of)
         self._deferred: dict[Step, int] = {}  # The offset of each one's record.
         self._deferred_bytes = 0
         for step in dict.fromkeys(step for step in steps if step.attrs.get("overwrites")):
@@ -60,6 +61,11 @@ class Callbacks:
     def place_of(self, constant: Any) -> int:
         key = constant if type(constant) is Made else id(constant)
         return self.constants.setdefault(key, (len(self.constants), constant))[0]
+
+    def export(self, state: LlvmValue, value: Parts) -> None:
+        """Gives a container in native memory its real object."""
+        if self._containers is not None:
+            self._containers.export(state, value)
 
     def begin(self, around: Surroundings) -> None:
         """At the start of the program."""
@@ -102,34 +108,20 @@ class Callbacks:
         return [Parts(type_, tuple(each.get() for each in own)) for type_, own in zip(results, variables, strict=True)]
 
     def runs_python(self, step: Step, args: Sequence[Parts]) -> bool:
-        return self._writer_for(step, args) in (None, library_calls.write_call)
+        from anfray.backends.cpu.interop.library_calls import write_call
+
+        return self._writer_for(step, args) in (None, write_call)
 
     def _writer_for(self, step: Step, args: Sequence[Parts]) -> Writer | None:
-        if (request := self._layouts.requests.get(step)) is not None:
-            if self._layouts.of(request.subject) is not None:
-                return lambda s, *values, call: self._on_own_memory(s, request, values)
-            if writer := real_containers.writer_for(request):
-                return writer
+        from anfray.backends.cpu.interop.library_calls import write_call
+        from anfray.backends.cpu.interop.making import can_make
+
+        if self._containers is not None and (writer := self._containers.writer_for(step)):
+            return writer
         if writer := natives.writer_for(OperationUse(step.op, [x.type for x in args], step.result_type, step.attrs)):
             return functools.partial(_on_int64s, writer)
         is_callable = isinstance(called := step.attrs.get("call"), PythonCall) and can_make(called.arguments)
-        return library_calls.write_call if is_callable else None
-
-    def _on_own_memory(self, s: NativeStep, request: Request, values: Sequence[Parts]) -> list[Parts]:
-        if request.name == "is":
-            return [Parts(BOOL, (values[0].owner.eq(values[-1].owner),))]
-        if request.name == "array":
-            return Conversion(request, self._layouts.row_of).write(s, values[0])
-        layout = self._layouts.of(request.subject)
-        assert layout is not None
-        if isinstance(layout, Row) and request.name in ("sort", "order"):
-            positions = self._layouts.row_of(containers_in(request.forms)[0]) if request.name == "order" else None
-            return sorting.write(s, request, layout, values, positions)
-        if isinstance(layout, Row):
-            return sequences.write(s, layout, request, values)
-        if isinstance(layout, Attributes):
-            return attributes.write(s, layout, request, values)
-        return tables.write(s, layout, request, values)
+        return write_call if is_callable else None
 
     def _number(self, step: Step, args: Sequence[Type], results: Sequence[Type]) -> int:
         self.in_python.append((step, tuple(args), tuple(results)))

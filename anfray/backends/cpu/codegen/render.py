@@ -13,7 +13,7 @@ from typing import Any, cast
 import numpy as np
 
 from anfray.api.errors import Location
-from anfray.backends.cpu import routines, support
+from anfray.backends.cpu import support
 from anfray.backends.cpu.codegen import scalars
 from anfray.backends.cpu.codegen.callbacks import Callbacks
 from anfray.backends.cpu.codegen.counting_loops import bounds_of, tell
@@ -636,9 +636,11 @@ class _FunctionWriter:
         return LlvmView(self._get(view.pointer), view.dtype, (*self._all(view.shape),), (*self._all(view.strides),))
 
     def _routine(self, routine: loop_ir.Routine) -> None:
+        from anfray.backends.cpu.routines import catalog
+
         views = list(map(self._view, routine.views))
         self.spend(functools.reduce(operator.add, (_product(view.shape, self.f.const(I64, 1)) for view in views)))
-        failed = routines.emit(self.f, routine.name, views, routine.combine, State.threads.get(self.state))
+        failed = catalog.emit(self.f, routine.name, views, routine.combine, State.threads.get(self.state))
         if failed is not None:
             self.fail_if(failed, Site(out_of_memory, (), routine.location))
 

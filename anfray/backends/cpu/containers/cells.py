@@ -10,7 +10,7 @@ from anfray.backends.cpu.codegen.emitter import LlvmValue
 from anfray.backends.cpu.codegen.types import BOOL, I8, I64
 from anfray.backends.cpu.containers.requests import normal_form
 from anfray.backends.cpu.interop.outcome import Outcome
-from anfray.backends.cpu.natives.step import NativeStep, Parts, part_types
+from anfray.backends.cpu.natives.step import NativeStep, Parts, owners_among, part_types
 from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support import counting
 from anfray.boundary.schema import Form
@@ -21,10 +21,6 @@ from anfray.ops.scalar import Message
 
 def _bytes_of(form: Form) -> int:
     return sum(part.size for leaf in leaves_of(form) for part in part_types(leaf))
-
-
-def owners_among(leaves: Iterable[Parts]) -> list[LlvmValue]:
-    return [leaf.owner for leaf in leaves if not isinstance(leaf.type, ScalarType)]
 
 
 class Cells:

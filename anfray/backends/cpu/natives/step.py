@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -51,6 +51,10 @@ class Parts(NamedTuple):
         assert isinstance(self.type, ArrayType)
         _, pointer, *rest = self.values
         return LlvmView(pointer, self.type.dtype, tuple(rest[: self.type.ndim]), tuple(rest[self.type.ndim :]))
+
+
+def owners_among(leaves: Iterable[Parts]) -> list[LlvmValue]:
+    return [leaf.owner for leaf in leaves if not isinstance(leaf.type, ScalarType)]
 
 
 def part_types(type_: Type) -> list[LlvmType]:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import threading
+from contextlib import suppress
+from functools import partial
+
 from anfray.backends.cpu import linker, numpy_api
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule
 from anfray.backends.cpu.codegen.types import VOID
 from anfray.backends.cpu.support.boxing import write_boxing
 from anfray.backends.cpu.support.buffers import write_owners, write_pool
 from anfray.backends.cpu.support.calls import write_calls
-from anfray.backends.cpu.support.entry import write_entry
 from anfray.backends.cpu.support.ints import write_ints
 from anfray.backends.cpu.support.launches import write_launches
 from anfray.backends.cpu.support.objects import write_objects
-from anfray.backends.cpu.support.steps import write_steps
 from anfray.backends.cpu.support.threads import write_threads
 from anfray.backends.cpu.support.trips import write_trips
 from anfray.backends.cpu.support.zeros import write_zeros
@@ -21,6 +23,21 @@ from anfray.backends.cpu.support.zeros import write_zeros
 def link(module: LlvmModule) -> None:
     """Let `module` call the library's functions, whose names start with "anfray."."""
     module.libraries["support"] = _write
+
+
+def start_compiling() -> None:
+    """LLVM needs no GIL, so it can compile the library while a process's first program is being lowered."""
+    from anfray.backends.cpu import engine
+
+    if linker.has_library("support"):
+        return
+    _write(module := LlvmModule())
+
+    def compile_it() -> None:
+        with suppress(Exception):  # The program that needs the library tries again, and raises.
+            linker.library("support", partial(engine.build, module))
+
+    threading.Thread(target=compile_it, name="anfray support library").start()
 
 
 def _write(module: LlvmModule) -> None:
@@ -53,6 +70,9 @@ def _write(module: LlvmModule) -> None:
 
 def write_entry_library(module: LlvmModule) -> None:
     """What entries need. It is a library of its own so that no first call waits for it."""
+    from anfray.backends.cpu.support.entry import write_entry
+    from anfray.backends.cpu.support.steps import write_steps
+
     module.hurried = True  # Optimising it would take four times as long, and save about a tenth of a call at most.
     link(module)
     module.imports["PyArray_Type"] = numpy_api.address

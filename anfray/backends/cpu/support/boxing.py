@@ -14,7 +14,7 @@ from anfray.backends.cpu.support import ints
 from anfray.backends.cpu.support.buffers import IDLE_BYTES
 from anfray.backends.cpu.support.objects import Array, DType, Object, drop_references, external, new_reference, none
 from anfray.backends.cpu.support.records import Field, Owner, call, export
-from anfray.kernels.loop_ir import DEAD_BYTES
+from anfray.ir.conventions import DEAD_BYTES
 
 _CONTIGUOUS, _OWNS_DATA = 0x3, 0x4  # NumPy's flags.
 

@@ -7,7 +7,7 @@ from anfray.backends.cpu.codegen.types import I32, I64, PTR
 from anfray.backends.cpu.failures import CANCELLED, RAISED
 from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support.records import BIG_INTS, State, call, export
-from anfray.kernels.loop_ir import HANDLE_MARK
+from anfray.ir.conventions import HANDLE_MARK
 
 COMPARISONS = ("lt", "le", "eq", "ne", "gt", "ge")  # In CPython's order.
 ARITHMETIC = ("add", "sub", "mul", "and", "or", "xor", "floordiv", "mod", "lshift", "rshift", "pow", "truediv")

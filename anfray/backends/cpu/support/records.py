@@ -9,7 +9,7 @@ from anfray.backends.cpu import host
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue, Operand
 from anfray.backends.cpu.codegen.types import I32, I64, PTR, VOID, Type
 from anfray.backends.cpu.signature import WORD as WORD
-from anfray.kernels.loop_ir import MAX_DETAILS
+from anfray.ir.conventions import MAX_DETAILS
 
 CACHE_LINE = 64
 

@@ -25,7 +25,7 @@ from anfray.backends.cpu.support.records import (
     pause,
 )
 from anfray.backends.cpu.support.threads import MAX_THREADS
-from anfray.kernels.loop_ir import MAX_DETAILS
+from anfray.ir.conventions import MAX_DETAILS
 
 WORTH_SHARING = 2 * PARALLEL_WORK
 NEVER = 2**63 - 1

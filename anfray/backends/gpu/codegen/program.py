@@ -21,6 +21,7 @@ from anfray.backends.gpu.codegen.nests import Nest
 from anfray.backends.gpu.codegen.scalars import COMBINERS, Names, c_type, expression, identity, weight
 from anfray.backends.gpu.codegen.text import SourceText
 from anfray.backends.gpu.messages import NEAR_BUFFERS, RELAY_CASES, Layout, Reason, Site
+from anfray.ir.conventions import DEAD_BYTES
 from anfray.kernels import loop_ir
 
 ENTRY = "program"
@@ -119,7 +120,7 @@ class _Renderer:
             "FRAME_WORDS": layout.frame_words,
             "NEAR_BUFFERS": layout.near_buffers,
             "INPUT_WORDS": layout.input_words,
-            "DEAD_BYTES": loop_ir.DEAD_BYTES,
+            "DEAD_BYTES": DEAD_BYTES,
             "TIME_SLICE": TIME_SLICE,
             "RESERVED_BYTES": self.reserved,
         }
