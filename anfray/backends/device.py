@@ -82,6 +82,14 @@ class Device(ABC):
     def download(self, array: Any) -> Any:
         """The device's array as a NumPy array. It is a copy unless the device shares the host's memory."""
 
+    def reaches(self, other: Device) -> bool:
+        """Whether `copy_from` can take that device's arrays, so that they need not go through the host."""
+        return False
+
+    def copy_from(self, other: Device, array: Any, order: Sequence[int]) -> Any:
+        """A dense copy of that device's array in this one's memory, with its axes in this order."""
+        raise NotImplementedError
+
     @abstractmethod
     def alias(self, array: Any, dtype: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
         """A view of the memory of a dense `array` of the device's. The offset and strides are in bytes."""

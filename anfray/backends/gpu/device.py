@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import cupy
@@ -13,7 +14,7 @@ from anfray.backends.gpu import has_routine
 from anfray.backends.gpu.card import Card, array_at
 from anfray.backends.gpu.codegen.program import render
 from anfray.backends.gpu.runner import KernelRunner
-from anfray.backends.gpu.transfers import Transfers
+from anfray.backends.gpu.transfers import Transfers, copy_from_peer, in_c_order
 from anfray.kernels import lower
 from anfray.vm.sunk import Unit
 
@@ -32,6 +33,15 @@ class GpuDevice(Device):
 
     def download(self, array: Any) -> Any:
         return self.card.do(self.transfers.download, array)
+
+    def reaches(self, other: Device) -> bool:
+        return isinstance(other, GpuDevice)
+
+    def copy_from(self, other: Device, array: Any, order: Sequence[int]) -> Any:
+        assert isinstance(other, GpuDevice)
+        dense = other.card.do(in_c_order, array.transpose(order))
+        copy = self.card.do(copy_from_peer, dense)
+        return copy.transpose([order.index(axis) for axis in range(len(order))])
 
     def alias(self, array: Any, dtype: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
         address, alignment = array.data.ptr + offset, np.dtype(dtype).alignment

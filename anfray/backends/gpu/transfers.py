@@ -1,4 +1,4 @@
-"""Copies between the host and a card, through pinned memory."""
+"""Copies between the host and a card, through pinned memory, and from card to card."""
 
 from __future__ import annotations
 
@@ -49,9 +49,7 @@ class Transfers:
 
     def download(self, array: Any) -> Any:
         order, back = _axes(array)
-        dense = array.transpose(order)
-        if not dense.flags.c_contiguous:
-            dense = dense.copy()
+        dense = in_c_order(array.transpose(order))
         result = np.empty(dense.shape, dense.dtype)
         target = result.reshape(-1).view(np.uint8)
         with self._lock:
@@ -73,6 +71,18 @@ class Transfers:
     def _copy(self, chunk: _Chunk, target: int, source: int, size: int, direction: int) -> None:
         runtime.memcpyAsync(target, source, size, direction, self._stream.ptr)
         chunk.free.record(self._stream)
+
+
+def in_c_order(array: Any) -> Any:
+    return array if array.flags.c_contiguous else array.copy()
+
+
+def copy_from_peer(dense: Any) -> Any:
+    """To the current card. CUDA puts the copy after all that either card has queued, and before all later work."""
+    copy = cupy.empty(dense.shape, dense.dtype)
+    if copy.nbytes:
+        runtime.memcpyPeer(copy.data.ptr, copy.data.device_id, dense.data.ptr, dense.data.device_id, copy.nbytes)
+    return copy
 
 
 def _land(chunk: _Chunk, part: Any) -> None:

@@ -42,6 +42,7 @@ class Arrived:
     source: tuple[int, Window] | None = None  # For an input or a parcel: its number, and its window in the driver.
     copies: dict[tuple[int, ...], Any] = field(default_factory=dict)  # By axis order.
     resident: int | None = None  # For a resident input from another device: its number.
+    lies_on: Device | None = None  # If `array` is not NumPy's: its device, which this one reaches.
 
 
 class _InParcel(NamedTuple):
@@ -155,8 +156,11 @@ class DeviceValues:
 
     def _upload(self, arrived: Arrived, order: tuple[int, ...]) -> Any:
         if order not in arrived.copies:
-            copy = dense(arrived.array, order)
-            arrived.copies[order] = copy if self._device.shares_host_memory else self._device.upload(copy)
+            if arrived.lies_on is not None:
+                arrived.copies[order] = self._device.copy_from(arrived.lies_on, arrived.array, order)
+            else:
+                copy = dense(arrived.array, order)
+                arrived.copies[order] = copy if self._device.shares_host_memory else self._device.upload(copy)
             if arrived.source is not None:
                 self._copies.add(*arrived.source, order, arrived.copies[order])
             if arrived.resident is not None:
@@ -164,8 +168,18 @@ class DeviceValues:
         return arrived.copies[order]
 
     def elements(self, value: Any) -> Array:
-        array: Array = value.array if type(value) is Arrived else self._device.download(self.take(value, None))
+        if type(value) is Arrived:
+            array: Array = value.array if value.lies_on is None else value.lies_on.download(value.array)
+        else:
+            array = self._device.download(self.take(value, None))
         return array
+
+    def bound_for(self, destination: Device, value: Any) -> Arrived:
+        """The value as it arrives on another device of this process."""
+        if type(value) is not OnDevice or not destination.reaches(self._device):
+            return Arrived(self.elements(value))
+        self._device.catch_up()  # Another thread may make the copy.
+        return Arrived(value.array, lies_on=self._device)
 
     def store(self, call: int, action: int, values: tuple[Any, ...]) -> Stored:
         self._stored[action] = values

@@ -118,9 +118,9 @@ class LocalLine(Line):
                 values.receive(message)
 
     def _move(self, value: Any, source: Memory, destination: Memory) -> Arrived:
-        array = self._values[source].elements(value)
-        self._emit(Moved(source.name, destination.name, 1, array.nbytes))
-        return Arrived(array)
+        arrived = self._values[source].bound_for(destination.device, value)
+        self._emit(Moved(source.name, destination.name, 1, arrived.array.nbytes))
+        return arrived
 
     def ask(self, requests: Mapping[Memory, Request]) -> None:
         for memory, request in requests.items():

@@ -1,5 +1,6 @@
 """As much of CuPy as anfray and its tests use, on the emulated card. All work is done by the time it is queued."""
 
+from importlib import import_module
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,7 +21,7 @@ class ndarray:
         self.shape, self.dtype, self.ndim = view.shape, view.dtype, view.ndim
         self.strides, self.size, self.nbytes = view.strides if strides is None else strides, view.size, view.nbytes
         self.flags = SimpleNamespace(c_contiguous=view.flags.c_contiguous, f_contiguous=view.flags.f_contiguous)
-        self.device = cuda.Device(0)
+        self.device = cuda.Device(self.data.device_id)
         if view.size:
             low, high = byte_bounds(view)
             require_on_card(low, high - low)
@@ -42,7 +43,21 @@ class ndarray:
         return self._view(self._elements[index])
 
     def __setitem__(self, index, value):
-        self._elements[index] = value._elements
+        on_this_card(self)[index] = on_this_card(value)
+
+    def __bool__(self):
+        return bool(self._elements)
+
+    @property
+    def real(self):
+        return self._view(self._elements.real)
+
+    @property
+    def imag(self):
+        return self._view(self._elements.imag)
+
+    def swapaxes(self, first, second):
+        return self._view(self._elements.swapaxes(first, second))
 
     def view(self, dtype):
         return self._view(self._elements.view(dtype))
@@ -51,7 +66,7 @@ class ndarray:
         return self._elements.copy(order)
 
     def copy(self, order="C"):
-        return asarray(self._elements.copy(order))
+        return asarray(on_this_card(self).copy(order))
 
     def transpose(self, axes):
         return self._view(self._elements.transpose(axes))
@@ -64,6 +79,17 @@ class ndarray:
 empty = ndarray
 
 
+def on_this_card(value):
+    """An array's elements. CuPy computes on the current card, which may not reach another's memory."""
+    assert not isinstance(value, np.ndarray), "CuPy takes none of NumPy's arrays"
+    if isinstance(value, list | tuple):
+        return type(value)(map(on_this_card, value))
+    if not isinstance(value, ndarray):
+        return value
+    assert value.device.id == cuda.runtime.getDevice(), "the array is on another card"
+    return value._elements
+
+
 def asarray(array):
     dense = np.array(array, order="K")
     result = ndarray(dense.shape, dense.dtype, strides=dense.strides)
@@ -73,6 +99,10 @@ def asarray(array):
 
 def zeros(shape, dtype=float):
     return asarray(np.zeros(shape, dtype))
+
+
+def broadcast_to(array, shape):
+    return array._view(np.broadcast_to(array._elements, shape))
 
 
 def copyto(destination, source, where=None):
@@ -87,21 +117,24 @@ def asnumpy(array):
     return array.get()
 
 
-def _through_numpy(function):
+def through_numpy(function):
+    """A card raises no floating-point warnings."""
+
     def call(*args, **options):
-        args = [arg._elements if isinstance(arg, ndarray) else arg for arg in args]
-        return asarray(function(*args, **options))
+        with np.errstate(all="ignore"):
+            found = function(*on_this_card(args), **options)
+        return tuple(map(asarray, found)) if isinstance(found, tuple) else asarray(found)
 
     return call
 
 
-def _arithmetic(function):
+def flushed(x):
     """CuPy compiles its kernels to take float32's subnormal numbers for 0."""
+    return x * ~(abs(x) < np.finfo("f").tiny) if getattr(x, "dtype", None) in (np.float32, np.complex64) else x
 
-    def flushed(x):
-        return x * ~(abs(x) < np.finfo("f").tiny) if getattr(x, "dtype", None) == np.float32 else x
 
-    return _through_numpy(lambda *args: function(*map(flushed, args)))
+def _arithmetic(function):
+    return through_numpy(lambda *args, **options: function(*map(flushed, args), **options))
 
 
 def _argsort(values, axis=-1):
@@ -115,11 +148,16 @@ def _argsort(values, axis=-1):
     return np.argsort(values, axis, kind="stable")
 
 
-for _name in ("add", "and", "lt", "gt", "neg"):
+for _name in ("add", "mul", "and", "or", "lt", "gt", "eq", "neg", "abs"):
     setattr(ndarray, f"__{_name}__", _arithmetic(getattr(np.ndarray, f"__{_name}__")))
-argsort, take_along_axis, where = map(_through_numpy, (_argsort, np.take_along_axis, np.where))
-sort = _through_numpy(lambda values, axis: np.take_along_axis(values, _argsort(values, axis), axis))
+ndarray.max, ndarray.all, maximum, exp, isfinite = map(_arithmetic, (np.max, np.all, np.maximum, np.exp, np.isfinite))
+concatenate, tri = map(through_numpy, (np.concatenate, np.tri))
+argsort, take_along_axis, where = map(through_numpy, (_argsort, np.take_along_axis, np.where))
+sort = through_numpy(lambda values, axis: np.take_along_axis(values, _argsort(values, axis), axis))
 
 
 def get_default_memory_pool():
     return cuda.memory.pool
+
+
+fft, linalg = import_module("cupy.fft"), import_module("cupy.linalg")  # They are made of the above.

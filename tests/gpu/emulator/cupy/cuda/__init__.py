@@ -1,4 +1,4 @@
-"""Streams and events have nothing to wait for. Cards after the first, if a test asks for any, share its memory."""
+"""Streams and events have nothing to wait for. Cards after the first, if a test asks for any, share its pool."""
 
 import ctypes
 import threading
@@ -9,7 +9,7 @@ import emulated_cublas
 import emulated_driver
 from emulated_card import ARRAYS, BLOCKS_PER_PROCESSOR, PROCESSORS, build_kernel, card, load, require_on_card
 
-from . import memory  # noqa: F401
+from . import memory
 from .memory import CUDARuntimeError, Memory, MemoryPointer, UnownedMemory, alloc, alloc_pinned_memory  # noqa: F401
 
 
@@ -18,8 +18,6 @@ def _nothing(*args):
 
 
 class _Thread(threading.local):
-    context = 0  # A card's number plus one, or 0 for none.
-
     def __init__(self):
         self.stream, self.entered = Stream.null, [Stream.null]
 
@@ -27,7 +25,7 @@ class _Thread(threading.local):
 def _set_device(number):
     """It makes a context there, which takes memory."""
     cards_with_contexts.add(number)
-    _thread.context = number + 1
+    memory.current.context = number + 1
 
 
 class CUDADriverError(RuntimeError):
@@ -92,6 +90,12 @@ def _copy(target, source, size, direction, stream):
     ctypes.memmove(target, source, size)
 
 
+def _copy_between_cards(target, target_card, source, source_card, size):
+    memory.require_on(target_card, target, size)
+    memory.require_on(source_card, source, size)
+    ctypes.memmove(target, source, size)
+
+
 def _launch_together(kernel, blocks, _y, _z, threads, _ty, _tz, _shared, stream, parameters):
     if blocks > PROCESSORS * BLOCKS_PER_PROCESSOR:
         raise CUDADriverError("too many blocks in a cooperative launch")
@@ -122,17 +126,18 @@ function = SimpleNamespace(Module=Module)
 runtime = SimpleNamespace(
     CUDARuntimeError=CUDARuntimeError,
     getDeviceCount=lambda: 1,
-    getDevice=lambda: max(_thread.context - 1, 0),
+    getDevice=lambda: memory.current.card,
     setDevice=_set_device,
     getDeviceProperties=lambda number: {"name": b"An emulated card"},
     memcpyHostToDevice=1,
     memcpyDeviceToHost=2,
     memcpyAsync=_copy,
+    memcpyPeer=_copy_between_cards,
 )
 driver = SimpleNamespace(
     CUDADriverError=CUDADriverError,
-    ctxGetCurrent=lambda: _thread.context,
-    ctxSetCurrent=lambda context: setattr(_thread, "context", context),
+    ctxGetCurrent=lambda: memory.current.context,
+    ctxSetCurrent=lambda context: setattr(memory.current, "context", context),
     occupancyMaxActiveBlocksPerMultiprocessor=lambda *kernel: BLOCKS_PER_PROCESSOR,
     launchKernel=_launch,
     launchCooperativeKernel=_launch_together,
