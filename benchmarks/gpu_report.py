@@ -18,8 +18,13 @@ import pytest
 
 from benchmarks.measure import ROOT, Table
 
-# cuBLAS through ctypes, graphs, and sorts: what the emulator can say least about.
-RISKIEST = ("tests/gpu/test_gpu_graphs.py", "tests/gpu/test_gpu_order.py")
+# cuBLAS through ctypes, graphs, sorts, cuFFT, cuSOLVER and copies between cards: what the emulator can say least about.
+RISKIEST = (
+    "tests/gpu/test_gpu_graphs.py",
+    "tests/gpu/test_gpu_order.py",
+    "tests/gpu/test_gpu_libraries.py",
+    "tests/gpu/test_gpu_two_cards.py",
+)
 OTHERS = ("tests/gpu", "tests/devices", "tests/generated", "tests/numpy_functions")
 OUTCOMES = ("passed", "failed", "skipped")
 

@@ -340,6 +340,8 @@ class Routine:
     argmax       out[...] (int64), a[..., n], with n > 0: the first extreme, or the first NaN
     argmin       likewise
     scan         out, a: `combine` in sequence along the last axis
+    rows_product out[m, ...], data, indices, indptr, x[n, ...]: a well-formed CSR matrix times a vector or a matrix. A
+                 backend may lack it
     nonzero      out[count] (int64), mask[n]
     scatter      base (no axes), offsets (int64, in bytes), values (the same shape): writes or `combine`s each value
                  at base + offset, as if in C order

@@ -47,6 +47,21 @@ def test_cublas_starts_although_the_pool_holds_all_free_memory(cupy, monkeypatch
     np.testing.assert_array_equal(af.jit(product, target="GPU", strict=True)(a, a.T), a @ a.T)
 
 
+def spectrum(x):
+    return np.fft.fft(x)  # DeviceError
+
+
+def test_cufft_gets_the_pools_idle_memory_or_fails_at_its_line(cupy, monkeypatch):
+    compiled, x, pool = af.jit(spectrum, target="GPU", strict=True), whole(5000), cupy.get_default_memory_pool()
+    gc.collect()
+    monkeypatch.setattr(pool, "idle", pool.capacity - pool.used_bytes())
+    np.testing.assert_allclose(compiled(x), spectrum(x), atol=1e-9)
+    monkeypatch.setattr(pool, "capacity", pool.used_bytes() + (1 << 19))
+    with pytest.raises(af.DeviceError, match=r"CuPy could not run numpy\.fft\.fft: CUFFT_ALLOC_FAILED") as raised:
+        compiled(x)
+    assert str(raised.traceback[-1].statement).endswith("# DeviceError")
+
+
 def shifts(x, trips):
     for _ in range(trips):
         x = x[::-1] + 1

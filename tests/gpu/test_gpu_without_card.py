@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.sparse
 from array_programs import CASES
 from gradient_programs import CASES as GRADIENTS
 from hard_cases import CASES as HARD_CASES
@@ -17,6 +18,7 @@ from prerequisites import missing, need_module
 import anfray as af
 from anfray.api.targets import Target
 from anfray.backends import open_device
+from anfray.backends.gpu import has_routine
 from anfray.backends.gpu.codegen.program import relay_source, render
 from anfray.backends.gpu.gemm import describe
 from anfray.backends.gpu.messages import Reason
@@ -59,7 +61,9 @@ def sources(function, *calls):
     for args in calls:
         program = compiled._prepare(args, {}, ()).program
     return [
-        render(lower(segment.unit, has_big_ints=False)) for segment in program.segments if segment.target.kind == "GPU"
+        render(lower(segment.unit, has_routine=has_routine, has_big_ints=False))
+        for segment in program.segments
+        if segment.target.kind == "GPU"
     ]
 
 
@@ -96,7 +100,9 @@ def test_a_gradient_is_one_kernel_with_its_tapes_on_the_card(name):
         af.grad(af.jit(function, target="GPU", strict=True), positions)._prepare(calls[0], {}, ()).program.segments
     )
     assert segment.target.kind == "GPU"
-    assert Reason.PYTHON not in {site.reason for site in render(lower(segment.unit, has_big_ints=False)).sites}
+    assert Reason.PYTHON not in {
+        site.reason for site in render(lower(segment.unit, has_routine=has_routine, has_big_ints=False)).sites
+    }
 
 
 def layers(x, w, trips):
@@ -225,3 +231,27 @@ def test_the_plan_says_why_a_call_is_cut_to_the_cpu():
     assert "list.append works on an object that only a CPU can hold" in plan
     assert "unwrap is a library call" in plan
     assert "Python" not in plan
+
+
+def test_a_sparse_product_is_part_of_the_kernel(to_ptx):
+    def smooth(a, x):
+        return a @ np.tanh(a @ x)[:, 0]
+
+    (source,) = sources(smooth, (scipy.sparse.eye_array(900, format="csr"), np.ones((900, 2))))
+    assert not {Reason.PYTHON, Reason.LIBRARY} & {site.reason for site in source.sites}
+    assert ".entry" in to_ptx(source.text)
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "reason"),
+    [
+        (lambda a: np.fft.irfft2(np.fft.rfft2(a)) @ np.linalg.inv(a), "f4", None),
+        (lambda a: np.fft.fft(a), "f2", "fft is a library call"),
+        (lambda a: np.fft.fft(a, out=a), "c16", "fft is a library call"),
+        (lambda a: np.linalg.eigh(a), "f8", "eigh is native only on a CPU"),
+        (lambda a: np.linalg.cholesky(a), "c16", "cholesky is native only on a CPU"),
+    ],
+)
+def test_what_cupy_cannot_give_as_numpy_does_is_cut_to_the_cpu(function, dtype, reason):
+    plan = af.jit(function, target="GPU", strict=True).explain(np.ones((9, 9), dtype))
+    assert reason in str(plan) if reason else "CPU:0" not in str(plan)

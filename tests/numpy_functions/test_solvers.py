@@ -305,14 +305,14 @@ def test_python_runs_them_if_there_is_no_lapack(in_python, monkeypatch):
 
 
 @pytest.mark.parametrize("target", ["GPU", "Ascend"])
-def test_other_devices_leave_them_to_the_cpu(target):
+def test_other_devices_leave_least_squares_to_the_cpu(target):
     def function(a, b):
-        return np.linalg.solve(a * 2, b) + 1
+        return np.linalg.lstsq(a * 2, b)[0] + 1
 
     plan = af.jit(function, target=target).explain(np.eye(3, dtype="f4"), np.ones(3, "f4"))
     assert plan.numpy_calls == []
     assert "CPU:0" in str(plan)
-    assert ("solve is native only on a CPU" if target == "GPU" else "has no float64") in str(plan)
+    assert ("lstsq is native only on a CPU" if target == "GPU" else "has no float64") in str(plan)
 
 
 @pytest.mark.gpu

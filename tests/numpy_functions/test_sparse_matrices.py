@@ -249,9 +249,9 @@ def test_refusals_say_what_is_wrong():
 @pytest.mark.parametrize(
     ("target", "reason"), [("GPU", "{} is native only on a CPU"), ("Ascend", "simulator has no {}")]
 )
-def test_other_devices_leave_the_product_to_the_cpu(target, reason):
+def test_other_devices_leave_a_product_by_columns_to_the_cpu(target, reason):
     def smooth(a, x):
-        return np.tanh(a @ (x * 2))
+        return np.tanh(a.T @ (x * 2))
 
     compiled, args = af.jit(smooth, target=target, strict=True), (A.astype("float32"), X.astype("float32"))
     assert reason.format("sparse matrix product") in str(compiled.explain(*args))

@@ -10,6 +10,7 @@ from typing import Any
 
 from anfray.api.errors import DeviceError
 from anfray.backends.device import Device
+from anfray.backends.gpu import cupy_calls
 from anfray.ir.operation import Operation, Role
 from anfray.ir.types import ObjectType, Type
 from anfray.ops import host
@@ -26,6 +27,8 @@ def _lacks(op: Operation, args: Sequence[Type], result: Type, attrs: Mapping[str
 
     name = op.title_with(attrs)
     use = OperationUse(op, args, result, attrs)
+    if cupy_calls.is_covered(op, args, attrs):
+        return None
     if op.role is Role.LIBRARY and attrs["call"].listed:
         return f"{name} is native only on a CPU" if writer_for(use) else f"{name} is a library call"
     if op.role is Role.LIBRARY:
@@ -50,7 +53,9 @@ def _calls_numpy(op: Operation, args: Sequence[Type], result: Type, attrs: Mappi
     from anfray.kernels import OperationUse, lowering_for
 
     use = OperationUse(op, args, result, attrs)
-    return op not in (host.on_host, host.fail, exchange) and not lowering_for(use, has_routine)
+    if op in (host.on_host, host.fail, exchange) or cupy_calls.is_covered(op, args, attrs):
+        return False
+    return not lowering_for(use, has_routine)
 
 
 ABILITIES = Abilities(lacks=_lacks, calls_numpy=_calls_numpy, holds=lambda type_: not isinstance(type_, ObjectType))

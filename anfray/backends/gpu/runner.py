@@ -11,11 +11,12 @@ import numpy as np
 
 from anfray.api.errors import DeviceError, Fault
 from anfray.backends.device import Context
-from anfray.backends.gpu import boxes, library
+from anfray.backends.gpu import boxes, cupy_calls, library
 from anfray.backends.gpu.buffers import Buffers
 from anfray.backends.gpu.card import OutOfMemory
 from anfray.backends.gpu.codegen import flow, sizing
 from anfray.backends.gpu.codegen.program import Source
+from anfray.backends.gpu.cupy_calls import running
 from anfray.backends.gpu.kernel import LoadedKernel
 from anfray.backends.gpu.messages import HEADER, NEAR_BUFFERS, PROGRESS, Layout, Reason, Site, words_of
 from anfray.backends.gpu.replay import RelayedLoop, Replay
@@ -66,6 +67,12 @@ class KernelRunner:
             site: [library.operand_reader(view, site.request) for view in site.statement.views]
             for site in source.sites
             if site.reason is Reason.LIBRARY and isinstance(site.statement, Routine)
+        }
+        self.for_cupy = {
+            site.statement
+            for site in source.sites
+            if isinstance(site.statement, Callback)
+            and cupy_calls.is_covered((step := site.statement.step).op, [arg.type for arg in step.args], step.attrs)
         }
         self.arrays = [i for i, boxed in enumerate(module.inputs) if isinstance(boxed.parts, View)]
         self.sizes: dict[tuple[int, ...], list[int]] = {}  # Of the input arrays -> of the buffers that were needed.
@@ -232,8 +239,20 @@ class _Call:
         self.stacks = stacks
 
     def call_back(self, site: Site, callback: Callback, request: tuple[Any, ...]) -> None:
-        transfers = self.runner.device.transfers
         args = [boxes.boxer(boxed, site.request)(request, self.memory_of) for boxed in callback.args]
+        found = running.run(callback.step, args) if callback in self.runner.for_cupy else None
+        results = self.call_on_copies(site, callback, request, args) if found is None else [found]
+        owners = [0] * len(results)
+        for number, boxed in enumerate(callback.results):
+            if isinstance(boxed.type, ArrayType):
+                array = self.runner.device.transfers.upload(results[number]) if found is None else found
+                results[number] = array = conform(array, boxed.type)
+                owners[number] = self.buffers.adopt(array.data, array.nbytes, 1)
+        numbers = boxes.unboxer(callback.results, site.answer, self.runner.dead)(results, owners)
+        site.answer_words.pack_into(self.mailbox.message, _WORDS_OFFSET, *numbers)
+
+    def call_on_copies(self, site: Site, callback: Callback, request: tuple[Any, ...], args: list[Any]) -> list[Any]:
+        transfers = self.runner.device.transfers
         copies = [transfers.download(arg) if isinstance(arg, cupy.ndarray) else arg for arg in args]
         if held := self.context.note_copies(callback.step, self.runner.device, args, copies):
             self.buffers.hold(
@@ -243,10 +262,4 @@ class _Call:
             results = list(run_step(callback.step, copies, self.context))
         if callback.step.op.role is Role.WRITE:
             args[0][...] = transfers.upload(copies[0])
-        owners = [0] * len(results)
-        for number, boxed in enumerate(callback.results):
-            if isinstance(boxed.type, ArrayType):
-                results[number] = array = conform(transfers.upload(results[number]), boxed.type)
-                owners[number] = self.buffers.adopt(array.data, array.nbytes, 1)
-        numbers = boxes.unboxer(callback.results, site.answer, self.runner.dead)(results, owners)
-        site.answer_words.pack_into(self.mailbox.message, _WORDS_OFFSET, *numbers)
+        return results

@@ -13,8 +13,10 @@ __all__ = ["OperationUse", "failures", "indexing", "lowering_for", "sparse", "wr
 def lowering_for(use: OperationUse, has_routine: Callable[[str], bool]) -> Lowering | None:
     """`has_routine` says, by name, which operations the backend computes by a routine of its own."""
     if use.op in LOWERINGS:
-        lowering, covers, needed = LOWERINGS[use.op]
-        return lowering if covers(use) and (needed is None or has_routine(needed)) else None
+        for lowering, covers, needed in LOWERINGS[use.op]:
+            if covers(use) and (needed is None or has_routine(needed)):
+                return lowering
+        return None
     if use.op.is_routine:
         return reductions.lower_routine if has_routine(use.op.name) else None
     return maps.lower_elementwise if has_scalar_form(use) else None

@@ -49,14 +49,16 @@ def has_scalar_form(use: OperationUse) -> bool:
     return form is not None and (form.only_moves or (use.is_computable and bool(form.complex or not use.complexes)))
 
 
-LOWERINGS: dict[Operation, tuple[Lowering, Callable[[OperationUse], bool], str | None]] = {}
+# The first that suits a use and a backend is taken.
+LOWERINGS: dict[Operation, list[tuple[Lowering, Callable[[OperationUse], bool], str | None]]] = {}
 
 
 def lowers(
     *ops: Operation, when: Callable[[OperationUse], bool] = always, needs: str | None = None
 ) -> Callable[[L], L]:
     def register(lowering: L) -> L:
-        LOWERINGS.update(dict.fromkeys(ops, (lowering, when, needs)))
+        for op in ops:
+            LOWERINGS.setdefault(op, []).append((lowering, when, needs))
         return lowering
 
     return register

@@ -1,4 +1,4 @@
-"""The product of a matrix that is stored in rows and a vector, as a nest over the rows that later work can join."""
+"""Products of a matrix that is stored in rows: a nest over the rows that later work can join, or else a routine."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ import numpy as np
 
 from anfray.ir.types import ArrayType, Shape
 from anfray.kernels import arrays, loop_ir
-from anfray.kernels.arrays import Array, Element
+from anfray.kernels.arrays import Array, Element, Formula, Point
 from anfray.kernels.builder import LoopBuilder
-from anfray.kernels.facts import INT64
+from anfray.kernels.facts import BOOL, INT64
 from anfray.kernels.folding import break_if, fold
 from anfray.kernels.loop_ir import Value
 from anfray.kernels.translation.indexing import filled, refuse_negative
 from anfray.kernels.translation.lowerings import OperationUse, lowers
 from anfray.kernels.translation.maps import apply_form, new_array
-from anfray.kernels.translation.reductions import primitive
+from anfray.kernels.translation.reductions import primitive, reduce_whole, routine
 from anfray.ops import sparse
 from anfray.ops.elementwise import UFUNCS
 from anfray.ops.scalar import UINT64, Message
@@ -53,6 +53,36 @@ def lower_product(b: LoopBuilder, step: Step, *operands: Any, shape: Shape, axis
         arrays.write(b, result, point, total)
     b.statements += checks
     return result
+
+
+@lowers(sparse.product, when=lambda use: use.attrs["axis"] == 0, needs="rows_product")
+def lower_product_by_routine(b: LoopBuilder, step: Step, *operands: Any, shape: Shape, axis: int) -> Array:
+    data, indices, indptr, x = (arrays.stored(b, operand) for operand in operands[:4])
+    (rows,) = filled(b, shape, operands[4:])
+    _check_lengths(b, data, indices, indptr, rows)
+    _check_pattern(b, indices, indptr, rows, x.shape[0])
+    result = new_array(b, step, (b.facts.resolve(rows), *x.shape[1:]))
+    routine(b, "rows_product", result, data, indices, indptr, x)
+    return result
+
+
+def _check_pattern(b: LoopBuilder, indices: Array, indptr: Array, rows: Value, columns: Value) -> None:
+    (count,), used = indices.shape, _index_at(b, indptr, rows)
+
+    def falls(at: Point) -> Element:
+        row = arrays.position(b, rows, at[0])
+        return (b.lt(_index_at(b, indptr, b.add(row, 1)), _index_at(b, indptr, row)),)
+
+    def column(at: Point) -> Element:
+        is_used = b.lt(arrays.position(b, count, at[0]), used)
+        index = b.compute("cast", *arrays.read(b, indices, at), kind=INT64)
+        return (b.compute("cast", b.select(is_used, index, b.zero), kind=UINT64),)
+
+    (has_fallen,) = reduce_whole(b, Formula(BOOL, (rows,), falls, 1), "logical_or")
+    b.refuse(b.any(has_fallen, b.lt(count, used)), ValueError, sparse.WRONG_INDPTR)
+    furthest = b.compute("cast", *reduce_whole(b, Formula(UINT64, (count,), column, 1), "maximum"), kind=INT64)
+    is_outside = b.all(b.ne(used, 0), _unsigned(b, "le", columns, furthest))
+    b.refuse(is_outside, ValueError, sparse.WRONG_INDEX.format("{}", "columns", "{}"), columns, furthest)
 
 
 def _check_lengths(b: LoopBuilder, data: Array, indices: Array, indptr: Array, rows: Value) -> None:

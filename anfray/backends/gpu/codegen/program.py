@@ -334,7 +334,8 @@ class _Renderer:
 
     def routine(self, routine: loop_ir.Routine, loop: loop_ir.Loop | None) -> None:
         out, name = self.out, self.name
-        self.make_room(routine, 4 if routine.name in ("matmul", "argmax", "argmin", "nonzero") else 1000)
+        is_light = routine.name in ("matmul", "rows_product", "argmax", "argmin", "nonzero")
+        self.make_room(routine, 4 if is_light else 1000)
         parameters, body, args = routines.render(routine)
         condition, label = routines.needs_library(routine, name), self.label()
         order = [loop_ir.Value(loop_ir.Handle.POINTER)] * routines.needs_order(routine)

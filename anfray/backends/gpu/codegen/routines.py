@@ -13,6 +13,8 @@ _SHORT = 512  # The longest run of elements for which quadratic work on the GPU 
 
 def extents_of(routine: Routine) -> tuple[Value, ...]:
     """Their product is about the routine's work."""
+    if routine.name == "rows_product":
+        return (*routine.views[1].shape, *routine.views[0].shape[1:])
     if routine.name != "matmul":
         return routine.views[1].shape
     out, a, _ = routine.views
@@ -77,7 +79,9 @@ def render(routine: Routine) -> tuple[str, str, list[Value]]:
     combiner = COMBINERS[routine.combine] if routine.combine else "Last"
     neutral = _neutral(routine)
     in_order = f"{kind}, {combiner}, {'true' if neutral else 'false'}, {axes}"
+    index_kinds = ", ".join(c_type(view.dtype) for view in routine.views[2:4])
     function = {
+        "rows_product": f"rows_product<{kind}, {index_kinds}, {axes}>",
         "matmul": f"matmul<{kind}, {axes}>",
         "sort": f"sort_by_rank<{kind}, false, {axes}>",
         "argsort": f"sort_by_rank<{kind}, true, {axes}>",

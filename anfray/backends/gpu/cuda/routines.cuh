@@ -215,6 +215,30 @@ INLINE bool product_is_large(i64 batches, i64 m, i64 n, i64 k) {
     return ceil_div(batches * ceil_div(m, TILE) * ceil_div(n, TILE), gridDim.x) * ceil_div(k, TILE) * TILE > 1024;
 }
 
+// A team for each element of the result. Its size depends on the shapes alone, so every run gives the same bits.
+template <class T, class Index, class Bound, int AXES>
+INLINE void rows_product(Crew crew, View<AXES> out, View<1> data, View<1> indices, View<1> indptr, View<AXES> x) {
+    const i64 items = out.count(AXES), width = AXES > 1 ? out.shape[1] : 1;
+    if (!items) return;
+    const int team = width >= 8 ? 1 : covering_team(data.shape[0] / out.shape[0], 2, 32);
+    const Seat seat(crew, team);
+    for (i64 lead = seat.first; lead < items; lead += seat.teams) {
+        const i64 item = lead + seat.place;
+        i64 row = item;
+        char* column = x.pointer + (AXES > 1 ? peel(row, width) * x.strides[1] : 0);
+        const i64 start = item < items ? load<Bound>(indptr.at(row, 1)) : 0;
+        const i64 stop = item < items ? load<Bound>(indptr.at(row + 1, 1)) : 0;
+        T sum{};
+        #pragma unroll 4
+        for (i64 entry = start + seat.lane; entry < stop; entry += team) {
+            const T factor = load<T>(column + load<Index>(indices.at(entry, 1)) * x.strides[0]);
+            sum = multiply_add(load<T>(data.at(entry, 1)), factor, sum);
+        }
+        sum = reduce_lanes<Sum>(team, sum);
+        if (seat.lane == 0 && item < items) store(out.at(item, AXES), sum);
+    }
+}
+
 // Searching and sorting
 
 template <class T> struct Candidate { T value; i64 position; };  // A negative position: no candidate.
