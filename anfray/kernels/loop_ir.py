@@ -313,6 +313,8 @@ class Kernel:
     in_order: bool = False
     # Pointers to real parts, and those to their imaginary parts. A backend may move both at once.
     partners: dict[Value, Value] = field(default_factory=dict)
+    # In order: each Read that gets what a later Write stored on the trip before. A backend may pass that on directly.
+    recurrences: dict[Read, Write] = field(default_factory=dict)
 
 
 @dataclass(eq=False, slots=True)

@@ -1,4 +1,4 @@
-"""The test of whether two uses of memory that may overlap can share a nest. It folds wherever the answer is certain."""
+"""How uses of memory lie, and whether two that may overlap can share a nest. Tests fold where the answer is certain."""
 
 from __future__ import annotations
 
@@ -36,6 +36,26 @@ def distance(b: LoopBuilder, x: Value, y: Value) -> Value:
             number = b.compute("address", value, kind=INT64) if value.kind is Handle.POINTER else value
             total = b.add(total, b.mul(number, weight))
     return total
+
+
+def runs_evenly(b: LoopBuilder, strides: Sequence[Value], extents: Sequence[Value], axis: int) -> bool:
+    """Whether it is certain that an axis and the one before it can be walked as one."""
+    return _factors(b, strides[axis - 1]) == _factors(b, strides[axis], extents[axis])
+
+
+def _factors(b: LoopBuilder, *values: Value) -> tuple[int, list[int]]:
+    """A product in a form that does not depend on the order of multiplying."""
+    constant, pending = 1, list(values)
+    others: list[int] = []
+    while pending:
+        value = pending.pop()
+        if isinstance(value, Const):
+            constant *= value.value
+        elif len(others) < 16 and (args := b.facts.operands(value, "mul")) is not None:
+            pending += args
+        else:
+            others.append(id(value))
+    return constant, sorted(others) if constant else []
 
 
 def is_harmless(b: LoopBuilder, extents: Sequence[Value], use: Footprint | None, write: Footprint | None) -> Value:

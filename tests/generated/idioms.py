@@ -4,9 +4,10 @@ The numbers are small multiples of a quarter, so that sums are exact in any orde
 """
 
 import re
+from contextlib import contextmanager
 from unittest import mock
 
-from anfray.kernels.passes import bands
+from anfray.kernels.passes import bands, columns
 
 from . import oracle
 from .programs import HOLE
@@ -129,6 +130,20 @@ PARTS = {
         "$x[1:, j] = $x[:-1, j - 1] + 1",
     ],
     "trips": ["range(1, n - 1)", "range(n - 2, 0, -1)", "range(k, n - 1, 2)", "range(1, n)", "range(n - 1)"],
+    "busy": ["abs($x) < 3", "$x.real < $limit", "~($x.real > 3)", "$x.real < j / 4", "$x.real < p[j % 7].real"],
+    "moved": ["$x[m] * 2 - 1", "$x[m] + 1", "$x[m] $op $x[m]", "j", "$x[m] + p[j].real", "$x[::-1][m]"],
+    "escape": [
+        *["$x[m] = $moved"] * 3,
+        *["$x[m] = $moved; $escape"] * 2,
+        "$x[m] += 1; $escape",
+        "$x[~m] -= 1; $escape",
+        "$x += 1; $escape",
+        "s = np.where(m, s + $x, s)",
+        "s = np.where(s.real < 9, s * 2 + 1, s); $escape",
+        "$escape; m = $busy; $escape",
+    ],
+    "rounds": ["range(4 * k)", "range(11)", "range(k, 12)", "range(2, 5 * k)"],
+    "curve": ["np.exp($x / 4)", "np.tanh($x)", "np.exp($x - $x.max(axis=1, keepdims=True))", "($curve + $curve)"],
     "product": [
         "u = a @ p; w = $v @ a",
         "w = a.T @ $v; u = a @ p",
@@ -210,6 +225,16 @@ SMALL, REAL = [(19, 13), (21, 128), (70, 67)], ["float64", "float64", "float32",
 KINDS = {
     "masks": (["m = $mask", "$masked", "for j in range(k):", "    $masked"], [*REAL, "complex128"], SMALL),
     "columns": (["s = $v * 2", "for j in $trips:", "    $update", "keep(s)"], REAL, [*SMALL, (300, 40)]),
+    "escapes": (
+        ["s = a + 1", "for j in $rounds:", "    m = $busy", "    $escape", "keep(s)"],
+        [*REAL, "complex128"],
+        [(33, 32), (70, 67)],
+    ),
+    "rows": (
+        ["t = $curve + 9", "keep(np.rint(t / t.sum(axis=1, keepdims=True) * 1e7))"],
+        ["float64"],
+        [(256, 256), (230, 301)],
+    ),
     "products": (["$product", "keep((u + 0, w + 0))"], ["float64"], [(365, 370), (4100, 33)]),
     "scaling": (["$scaled", "c += 0"], ["float64", "float32"], [(260, 257)]),
     "histograms": (["keep($counted)"], REAL, [(19, 13), (150, 131)]),
@@ -261,6 +286,11 @@ def program(draw, number, target="CPU:0"):
     return oracle.parse(source), list(oracle.outcomes(source))
 
 
+@contextmanager
 def in_small_bands():
-    """So that arrays which are quick to check count as too large for the cache."""
-    return mock.patch.multiple(bands, FEWEST_BYTES=0, BAND_BYTES=24 << 10)
+    """So that arrays which are quick to check count as too large for the cache, and short loops as long."""
+    with (
+        mock.patch.multiple(bands, FEWEST_BYTES=0, BAND_BYTES=24 << 10),
+        mock.patch.multiple(columns, FEWEST_TRIPS_AT_ONCE=5, UPDATES_AT_ONCE=0),
+    ):
+        yield

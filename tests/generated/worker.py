@@ -13,12 +13,13 @@ from .programs import Writer, length
 from .shrink import shrink
 
 HANG_SECONDS = 180
+_LASTING = contextlib.ExitStack()
 
 
 def start(options):
     faulthandler.enable()
     if options.idioms:
-        idioms.in_small_bands().start()
+        _LASTING.enter_context(idioms.in_small_bands())
     if options.spread:
         splitting.LARGE = 2
         atexit.register(af.Runtime(["CPU"] * options.spread, ray=options.ray).start().close)

@@ -53,6 +53,30 @@ def filtered(a, b):
     return level
 
 
+def compounded(a, b):
+    for j in range(1, a.shape[1]):
+        a[:, j] = a[:, j - 1] * (1 + b[:, j] / 99)
+
+
+def escaping(a, b):
+    z, last = a + 1j * b, np.zeros(a.shape)
+    for step in range(12):
+        inside = abs(z) < 1.1
+        z[inside] = z[inside] * 1.0625
+        last[inside] = step
+    return z, last
+
+
+def waking(a, b):
+    for step in range(12):
+        a[b < step * 0.125 - 0.5] += 1
+
+
+def softened(a, b):
+    e = np.exp(np.tanh(a) - b.max(axis=1, keepdims=True))
+    return e / e.sum(axis=1, keepdims=True)
+
+
 def waves(a, b):
     now, before = a[:, :9].copy(), b[:, :9].copy()
     for step in range(20):
@@ -83,6 +107,7 @@ def parts_of(unit):
         if isinstance(statement, loop_ir.Launch):
             found.update(type(element).__name__ for sweep in statement.kernel.sweeps for element in sweep.body)
             found["in order"] += statement.kernel.in_order
+            found["recurrences"] += len(statement.kernel.recurrences)
         found["bands"] += isinstance(statement, loop_ir.Loop) and statement.runs_to_end
     return found
 
@@ -94,6 +119,10 @@ EXPECTED = {
     descent: lambda parts: parts["SharedPass"] and not parts["matmul"],
     blended: lambda parts: parts["add_product"],
     filtered: lambda parts: parts["in order"],
+    compounded: lambda parts: parts["recurrences"],
+    escaping: lambda parts: parts["in order"],
+    softened: lambda parts: parts["Launch"] <= 2,
+    waking: lambda parts: parts["in order"],
     waves: lambda parts: parts["bands"],
     ping_pong: lambda parts: parts["bands"],
     stretched: lambda parts: parts["Launch"] == 1,

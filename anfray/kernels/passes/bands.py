@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from anfray.kernels.nests import Nest, defines, substitute, uses
 from anfray.kernels.overlap import distance
 from anfray.kernels.passes.array_loops import ArrayLoop, accesses_of, kind_of, recomputed, run_ahead
 from anfray.kernels.passes.counted_loops import Irregular
-from anfray.kernels.passes.loops import State, items
+from anfray.kernels.passes.loops import State, count, items
 
 FEWEST_BYTES = 24 << 20  # Less than this may well stay in the cache as it is.
 BAND_BYTES = 6 << 20
@@ -219,13 +219,13 @@ class _BandedLoop:
 
             def band(row: Value, _: State) -> State:
                 """Every band goes through the same trips, from the same state."""
-                return _count(b, first, stop, 1, state, lambda t, now: trip(b.sub(row, self._lag_of(t, first)), t, now))
+                return count(b, first, stop, 1, state, lambda t, now: trip(b.sub(row, self._lag_of(t, first)), t, now))
 
-            ends = _count(b, top, b.add(bottom, self._lag_of(stop, first)), self.height, state, band)
+            ends = count(b, top, b.add(bottom, self._lag_of(stop, first)), self.height, state, band)
             b.statements[-1].runs_to_end = True  # Until then, the rows are at different trips.
             return ends
 
-        ends = _count(b, loop.start, loop.stop, _TRIPS_AT_ONCE, initial, trips_at_once)
+        ends = count(b, loop.start, loop.stop, _TRIPS_AT_ONCE, initial, trips_at_once)
         final = dict(zip([loop.counter, *parameters], [loop.stop, *ends], strict=False))
         return [final[parameter] for parameter in loop.first_values]
 
@@ -295,27 +295,3 @@ def _moved(b: LoopBuilder, pointer: Value, size: Value) -> Value:
     if args is not None and b.known(args[1]) is not None:
         return b.offset(_moved(b, args[0], size), args[1])
     return b.offset(pointer, size)
-
-
-def _count(
-    b: LoopBuilder, start: Value, stop: Value, step: Value | int, state: State, trip: Callable[[Value, State], State]
-) -> State:
-    """Emits a counted loop, and returns the state that it ends with."""
-
-    def like_state() -> State:
-        values = tuple(b.value(value.kind) for value in state)
-        for place, (value, model) in enumerate(zip(values, state, strict=True)):
-            if value.kind is Handle.POINTER:
-                b.add_buffer(values[place - 1], value, b.buffers[model].memory)
-        return values
-
-    counter, parameters, results = b.value(INT64), like_state(), like_state()
-    with b.scope() as body:
-        goes_on = b.lt(counter, stop)
-        with b.scope() as then:
-            passed = trip(counter, parameters)
-            then.exit = loop_ir.Repeat((b.add(counter, step), *passed))
-        b.statements.append(loop_ir.If(goes_on, then, Block([], loop_ir.Yield(())), ()))
-        body.exit = loop_ir.Yield(parameters)
-    b.statements.append(loop_ir.Loop((counter, *parameters), (start, *state), body, results, b.location))
-    return results

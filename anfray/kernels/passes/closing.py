@@ -10,6 +10,7 @@ from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.lines import shares_of
 from anfray.kernels.loop_ir import Block, Const, Value
 from anfray.kernels.nests import Nest, defines, local_values, parts_of, substitute, uses
+from anfray.kernels.overlap import distance, runs_evenly
 
 
 class Closing:
@@ -26,20 +27,6 @@ class Closing:
                 closed.statements.append(statement)
         block.statements = closed.statements
 
-    def _factors(self, *values: Value) -> tuple[int, list[int]]:
-        """A product in a form that does not depend on the order of multiplying."""
-        constant, pending = 1, list(values)
-        others: list[int] = []
-        while pending:
-            value = pending.pop()
-            if isinstance(value, Const):
-                constant *= value.value
-            elif len(others) < 16 and (args := self.b.facts.operands(value, "mul")) is not None:
-                pending += args
-            else:
-                others.append(id(value))
-        return constant, sorted(others) if constant else []
-
     def _collapse(self, nest: Nest) -> None:
         """Makes one axis of two neighbours wherever every access runs evenly through both."""
         elements = list(nest.elements())
@@ -49,8 +36,7 @@ class Closing:
         for inner in range(len(nest.extents) - 1 - has_rows, nest.in_order, -1):
             extents = nest.extents
             if any(position.axis in (inner - 1, inner) for position in positions) or not all(
-                self._factors(access.strides[inner - 1]) == self._factors(access.strides[inner], extents[inner])
-                for access in accesses
+                runs_evenly(self.b, access.strides, extents, inner) for access in accesses
             ):
                 continue
             joined = self.b.mul(*extents[inner - 1 : inner + 1])
@@ -72,6 +58,22 @@ class Closing:
                     found[real] = imaginary
         return found
 
+    def _recurrences(self, nest: Nest) -> list[tuple[int, int]]:
+        """The places of such reads and writes among its elements."""
+        b, found, elements = self.b, [], list(enumerate(nest.elements() if nest.in_order else ()))
+        writes = [(place, each) for place, each in elements if isinstance(each, loop_ir.Write)]
+        for place, read in ((place, each) for place, each in elements if isinstance(each, loop_ir.Read)):
+            pointer, strides = read.access.pointer, read.access.strides
+            related = [pair for pair in writes if b.buffers[pair[1].access.pointer].may_overlap(b.buffers[pointer])]
+            if len(related) != 1 or b.zero in strides:
+                continue
+            ((later, write),) = related
+            is_alike = place < later and (write.access.strides, write.value.kind) == (strides, read.result.kind)
+            with b.scope():
+                if is_alike and distance(b, write.access.pointer, pointer) is strides[0]:
+                    found.append((place, later))
+        return found
+
     def _launch(self, nest: Nest) -> loop_ir.Launch:
         elements = list(nest.elements())
         inside = [value for element in elements for value in (*defines(element), *local_values(element))]
@@ -88,9 +90,10 @@ class Closing:
                 parts += len(element.bounding), len(element.checking)
             return type(element), *details, parts, *(numbers.get(value, value) for value in values)
 
-        partners = self._partners(elements)
+        partners, recurrences = self._partners(elements), self._recurrences(nest)
         key = (
             nest.in_order,
+            tuple(recurrences),
             tuple((numbers[real], numbers[imaginary]) for real, imaginary in partners.items()),
             tuple(value.kind for value in numbers),
             tuple(numbers.get(extent, extent) for extent in nest.extents),
@@ -108,7 +111,9 @@ class Closing:
             sweeps = tuple(loop_ir.Sweep(*both) for both in parts)
             parameters, extents, results = (tuple(map(copied, values)) for values in (args, nest.extents, nest.results))
             partners = {copied(real): copied(imaginary) for real, imaginary in partners.items()}
-            self.kernels[key] = loop_ir.Kernel(parameters, extents, sweeps, results, nest.in_order, partners)
+            body: list[Any] = sweeps[0].body if recurrences else []
+            passed_on = {body[read]: body[write] for read, write in recurrences}
+            self.kernels[key] = loop_ir.Kernel(parameters, extents, sweeps, results, nest.in_order, partners, passed_on)
         writes = (element for part in nest.sweeps for element in part.body if isinstance(element, loop_ir.Write))
         runs_to_end = any(self.b.buffers[each.access.pointer].memory.visible for each in writes if not each.combine)
         shares = () if self.b.lines is None else shares_of(nest, self.b.lines)

@@ -90,7 +90,12 @@ class CountedLoop:
         self.start = loop.args[self.position]
         self.count = b.sub(self.stop, self.start)
         self.guards = [b.lt(self.start, self.stop), b.lt(_FEWEST_TRIPS - 1, self.count), b.lt(self.count, MOST_TRIPS)]
+        self.guards_of_count = len(self.guards)  # How many of the first ones ask only that.
         self._lines = {self.counter: Line(self.start, b.one)}
+
+    @property
+    def is_certain(self) -> bool:
+        return all(guard is self.b.true for guard in self.guards)
 
     def _changes(self, value: Value) -> bool:
         return value in self._definitions

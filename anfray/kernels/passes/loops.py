@@ -8,6 +8,7 @@ from typing import Any
 from anfray.ir.nodes import AliasClass
 from anfray.kernels import loop_ir
 from anfray.kernels.builder import LoopBuilder
+from anfray.kernels.facts import INT64
 from anfray.kernels.loop_ir import Block, Handle, Value
 from anfray.kernels.nests import Nest, inner_blocks, uses
 
@@ -95,3 +96,33 @@ def carry(
     loop.body.exit.values += last
     loop.results += final
     return final
+
+
+def count(
+    b: LoopBuilder, start: Value, stop: Value, step: Value | int, state: State, trip: Callable[[Value, State], State]
+) -> State:
+    """Emits a counted loop, and returns the state that it ends with."""
+
+    def like_state() -> State:
+        values = tuple(b.value(value.kind) for value in state)
+        for place, (value, model) in enumerate(zip(values, state, strict=True)):
+            if value.kind is Handle.POINTER:
+                b.add_buffer(values[place - 1], value, b.buffers[model].memory)
+        return values
+
+    counter, parameters, results = b.value(INT64), like_state(), like_state()
+    with b.scope() as body:
+        goes_on = b.lt(counter, stop)
+        with b.scope() as then:
+            passed = trip(counter, parameters)
+            then.exit = loop_ir.Repeat((b.add(counter, step), *passed))
+        b.statements.append(loop_ir.If(goes_on, then, Block([], loop_ir.Yield(())), ()))
+        body.exit = loop_ir.Yield(parameters)
+    b.statements.append(loop_ir.Loop((counter, *parameters), (start, *state), body, results, b.location))
+    return results
+
+
+def skip_trips(b: LoopBuilder, loop: loop_ir.Loop) -> None:
+    """For a counted loop that is certain to start where it ends. Its trips then need no compiling."""
+    test = next(statement for statement in loop.body.statements if isinstance(statement, loop_ir.If))
+    test.condition, test.then, loop.independence = b.false, Block([], loop_ir.Repeat(loop.parameters)), None

@@ -15,6 +15,7 @@ from anfray.kernels.loop_ir import Block, Compute, Value
 from anfray.kernels.nests import Footprint, all_blocks
 from anfray.kernels.overlap import is_harmless
 from anfray.kernels.passes.counted_loops import CountedLoop, Irregular
+from anfray.kernels.passes.loops import skip_trips
 
 
 def widen_loops(b: LoopBuilder, body: Block) -> None:
@@ -25,9 +26,11 @@ def widen_loops(b: LoopBuilder, body: Block) -> None:
                 with suppress(Irregular):
                     with b.scope() as ahead:
                         b.location = statement.location
-                        statement.args = _run_as_nest(b, CountedLoop(b, statement))
+                        statement.args = _run_as_nest(b, loop := CountedLoop(b, statement))
                     done += ahead.statements
                     statement.independence = None  # The nest has the threads and the lanes.
+                    if loop.is_certain:
+                        skip_trips(b, statement)
             done.append(statement)
         block.statements = done
 

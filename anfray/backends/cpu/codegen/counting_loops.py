@@ -19,7 +19,7 @@ class Bounds(NamedTuple):
 
 
 def bounds_of(loop: loop_ir.Loop) -> Bounds | None:
-    """For a loop that counts up by one, and first tests its count against a limit that does not change."""
+    """For a loop that counts up by one or by a kernel's trips, and first tests its count against a fixed limit."""
     inside = [statement for block in all_blocks(loop.body) for statement in block.statements]
     computed = {each.result: each for each in inside if isinstance(each, loop_ir.Compute)}
     for exact in (each for each in inside if isinstance(each, loop_ir.Exact)):  # Of ints that may pass 64 bits.
@@ -39,7 +39,8 @@ def bounds_of(loop: loop_ir.Loop) -> Bounds | None:
         *(x for each in inner for x, arg in zip(each.parameters, each.args, strict=True) if arg is counter),
     }
     steps = (each.args[1] for each in computed.values() if each.op == "add" and each.args[0] in counters)
-    if not any(isinstance(step, loop_ir.Const) and step.value == 1 for step in steps):
+    in_order = any(isinstance(each, loop_ir.Launch) and each.kernel.in_order for each in test.then.statements)
+    if not any(in_order or (isinstance(step, loop_ir.Const) and step.value == 1) for step in steps):
         return None
     if any(stop in defines(each) or stop in getattr(each, "parameters", ()) for each in inside):
         return None

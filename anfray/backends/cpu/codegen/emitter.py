@@ -353,6 +353,12 @@ class LlvmFunction:
         name = f"llvm.masked.{how}.{value.type.suffix}.{pointer.type.suffix}"
         self.call(name, VOID, value, pointer, self.const(I32, 1), mask)
 
+    def prefetch(self, pointer: LlvmValue) -> None:
+        """Starts to fetch its line into the nearest cache. Any address will do."""
+        self.call(
+            "llvm.prefetch.p0", VOID, pointer, *(self.const(I32, each) for each in (0, 3, 1))
+        )  # Read, keep, data.
+
     # Calls
 
     def call(self, callee: str | LlvmFunction | LlvmValue, result: Type, *args: LlvmValue) -> LlvmValue:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from anfray.backends.cpu.codegen import folds, reductions, scalars
 from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue
+from anfray.backends.cpu.codegen.ordered_tiles import TileInOrder
 from anfray.backends.cpu.codegen.schedule import (
     ALIGNED_FROM,
     SHORT_ROW,
@@ -29,7 +30,7 @@ from anfray.backends.cpu.codegen.trips import Trip
 from anfray.backends.cpu.codegen.types import BOOL, I64, PTR, VOID, Type
 from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support.launches import Span
-from anfray.backends.cpu.support.records import Owner, call
+from anfray.backends.cpu.support.records import CACHE_LINE, Owner, call
 from anfray.kernels import loop_ir
 from anfray.kernels.nests import reductions_in
 
@@ -110,8 +111,8 @@ class KernelWriter:
             if schedule.tiling is not None:
                 loops.enter_context(f.when(operator.lt(*self.bounds[-1])))
             self.position = [loops.enter_context(f.range(*bounds)) for bounds in self.bounds[:-1]]
-            for number, sweep in enumerate(self.kernel.sweeps):
-                self._sweep(sweep, self.widths[number], schedule.borrowed[number])
+            for number in range(len(self.kernel.sweeps)):
+                self._sweep(number)
         results = {reduce.result: total for reduce, total in self.totals.items()}
         for number, result in enumerate(self.kernel.results):
             f.store(f.args[1] + number * WORD, results[result].result())
@@ -131,15 +132,18 @@ class KernelWriter:
                 top = loops.enter_context(f.range(top, bottom, tiling.height))
                 bottom = f.intrinsic("smin", top + tiling.height, bottom)
             left = loops.enter_context(f.range(start, whole, tiling.width))
-            self.position.insert(tiling.axis, loops.enter_context(f.range(top, bottom)))
-            body = self._begin_row(sweep, exists=None)
-            self._place_rows(body)
-            with f.range(left, left + tiling.width, lanes) if lanes < tiling.width else nullcontext(left) as index:
-                Trip(self, index, lanes, None, True, {}).run(body, [])
+            if self.kernel.in_order:
+                TileInOrder(self, left, tiling.width, lanes).write()
+            else:
+                self.position.insert(tiling.axis, loops.enter_context(f.range(top, bottom)))
+                body = self.begin_row(sweep, exists=None)
+                self.place_rows(body)
+                with f.range(left, left + tiling.width, lanes) if lanes < tiling.width else nullcontext(left) as index:
+                    Trip(self, index, lanes, None, True, {}).run(body, [])
         self.bounds[-1] = whole, stop
         self.widths = [Widths(lanes, lanes) if self.schedule.is_heavy else Widths(1, 1)]
 
-    def _begin_row(self, sweep: loop_ir.Sweep, exists: LlvmValue | None) -> list[loop_ir.Element]:
+    def begin_row(self, sweep: loop_ir.Sweep, exists: LlvmValue | None) -> list[loop_ir.Element]:
         """Runs the elements that hold for the whole row, and returns the others, but for folds."""
         body: list[loop_ir.Element] = []
         for element in sweep.body:
@@ -149,7 +153,7 @@ class KernelWriter:
                 body.append(element)
         return body
 
-    def _place_rows(self, body: list[loop_ir.Element]) -> None:
+    def place_rows(self, body: list[loop_ir.Element]) -> None:
         for element in body:
             if isinstance(element, loop_ir.Read | loop_ir.Write):
                 self.rows[element.access] = self._row(element.access)
@@ -216,16 +220,17 @@ class KernelWriter:
                 type_, pointer if exists is None else exists.select(pointer, f.args[0])
             )
 
-    def _sweep(self, sweep: loop_ir.Sweep, widths: Widths, borrowed: list[loop_ir.Value]) -> None:
-        schedule = self.schedule
+    def _sweep(self, number: int) -> None:
+        schedule, sweep, widths = self.schedule, self.kernel.sweeps[number], self.widths[number]
+        borrowed = schedule.borrowed[number]
         start, stop = self.bounds[-1]
         self._start_totals(sweep.body, widths.general, per_row=True)
         body = [schedule.varying[value] for value in borrowed if value not in self.scratch]
-        body += self._begin_row(sweep, exists=None if schedule.length else start < stop)
+        body += self.begin_row(sweep, exists=None if schedule.length else start < stop)
         totals = {total: schedule.only_home(total) for fold in schedule.folds for total in fold.totals}
         stored = [loop_ir.Read(total, home.access) for total, home in totals.items() if home is not None]
         body = [*stored, *(element for element in body if element not in totals.values())]
-        self._place_rows(body)
+        self.place_rows(body)
         unit = None
         for element in body:
             if isinstance(element, loop_ir.Read | loop_ir.Write):
@@ -235,6 +240,9 @@ class KernelWriter:
                     unit = matches if unit is None else unit & matches
         kept = [value for value in borrowed if value in self.scratch]
         loops = _RowLoops(self, body, kept + [total for total, home in totals.items() if home is None])
+        for each, ahead in schedule.fetched_during(number):
+            row = self._row(each.access) + self.scalar(each.access.strides[-2]) * ahead
+            loops.fetched.append((row, size_of(subject(each))))
         with self._folds_ahead(start, stop, totals) as (start, stop):
             if widths.main == 1 or schedule.tiling:
                 loops.run(start, stop, widths.general, general=True, most=self.longest)
@@ -277,6 +285,7 @@ class _RowLoops:
         self.writer = writer
         self.body = body
         self.kept = kept
+        self.fetched: list[tuple[LlvmValue, int]] = []  # Rows that the main loop prefetches, with their strides.
         self.reduces = [element for element in body if isinstance(element, loop_ir.Reduce)]
 
     def run(self, start: LlvmValue, stop: LlvmValue, lanes: int, general: bool, most: int | None = None) -> None:
@@ -332,6 +341,9 @@ class _RowLoops:
             partials[reduce] = f.variable(type_, reductions.identity(f, reduce.combine, type_))
 
         def trip(index: LlvmValue) -> None:
+            for row, stride in () if general else self.fetched:
+                for line in range(0, lanes * stride, CACHE_LINE):
+                    f.prefetch(row + (index * stride + line))
             mask = self._mask(stop - index, lanes) if general and lanes > 1 else None
             Trip(self.writer, index, lanes, mask, general, partials).run(self.body, self.kept)
 

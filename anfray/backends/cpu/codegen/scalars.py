@@ -87,6 +87,8 @@ def _extreme(op: str, x: LlvmValue, y: LlvmValue) -> LlvmValue:
 
 
 def _cast(x: LlvmValue, target: Type) -> LlvmValue:
+    if x.type.lanes > 1 and x.type.kind == "b" and target.kind == "f":
+        return x.select(x.function.const(target, 1), 0)  # LLVM would go by way of narrow integers.
     if x.type.lanes > 1 and not host.processor().converts_int64_vectors:
         if (x.type.scalar, target) == (I64, F64):
             return _floats_of(x)

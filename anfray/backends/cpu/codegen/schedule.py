@@ -6,6 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
 from anfray.backends.cpu import host, math
@@ -17,6 +18,7 @@ ALIGNED_FROM = 8  # Vectors in a row.
 CYCLES_FOR_A_TRIP = 2  # Of a fold, and to start one.
 _MAX_LANES = 64
 _FEW_ELEMENTS = 8
+_LONG_ROW = 256
 _CUT_FROM = 256  # A shorter axis of constant length keeps its constant bounds.
 _CACHE_LINE = 64
 _LINES_IN_CACHE = 512
@@ -139,6 +141,8 @@ class KernelSchedule:
             return None
         lanes = self.widths[0].main
         accesses = [each for each in sweep.body if isinstance(each, loop_ir.Read | loop_ir.Write)]
+        if self.stays_in_place:
+            return Tiling(0, _MAX_LANES, None)
         if self.kernel.in_order:
             pitches = (known(each.access.strides[-1]) for each in accesses)
             may_crowd = any(pitch is None or (pitch and pitch % _CROWDING_PITCH == 0) for pitch in pitches)
@@ -215,6 +219,8 @@ class KernelSchedule:
             main = min(_MAX_LANES, lanes * (4 if len(elements) <= 6 else 2 if len(elements) <= 24 else 1))
             while self.length is not None and main > max(lanes, self.length // 2):
                 main //= 2
+        if heavy:
+            main = lanes * self._side_by_side(elements)
         if self.tallies and not heavy:  # Finding a bin is one long chain, so several vectors do it side by side.
             main = min(_MAX_LANES, lanes * 4)
         if not heavy and any(isinstance(element, loop_ir.Write) and element.combine for element in elements):
@@ -226,6 +232,32 @@ class KernelSchedule:
         # Without masked instructions a heavy tail is still a vector, so that its lanes get the same bits as the rest.
         maskable = heavy or min(accessed, default=8) >= processor.smallest_masked
         return Widths(main, lanes if maskable else 1)
+
+    def _side_by_side(self, elements: list[loop_ir.Element]) -> int:
+        """How many vectors go through a heavy sweep together, since one alone is a long chain of waits.
+
+        It takes longer to compile, so it is for kernels that are known to be large. Wide masks are slow.
+        """
+        size = prod(known(extent) or _LONG_ROW for extent in self.kernel.extents)
+        functions = sum(_is_heavy([element]) for element in elements)
+        is_plain = len(elements) <= 24 and not any(subject(element).kind == "bool" for element in elements)
+        is_large = (self.length or 0) >= _LONG_ROW and size >= _LONG_ROW**2 and not self.kernel.in_order
+        return max(1, 4 // functions**2) if is_plain and is_large and host.processor().vector_bytes == 32 else 1
+
+    def fetched_during(self, number: int) -> list[tuple[loop_ir.Read | loop_ir.Write, int]]:
+        """What a heavy sweep prefetches, so that memory works meanwhile: accesses, and how many rows ahead.
+
+        The first such sweep has the writes of later ones, and the last has the next row of the reads.
+        """
+        sweeps = self.kernel.sweeps
+        heavy = [each for each in range(len(sweeps)) if _is_heavy(self._vector_elements(each))]
+        if len(sweeps) < 2 or self.inner == 0 or number not in heavy:
+            return []
+        writes = (x for sweep in sweeps[number + 1 :] for x in sweep.body if isinstance(x, loop_ir.Write))
+        reads = (x for x in sweeps[0].body if isinstance(x, loop_ir.Read) and known(x.access.strides[-2]) != 0)
+        found: list[tuple[loop_ir.Read | loop_ir.Write, int]] = [(x, 0) for x in writes if number == heavy[0]]
+        found += [(x, 1) for x in reads if number == heavy[-1]]
+        return [(x, ahead) for x, ahead in found if known(x.access.strides[-1]) == size_of(subject(x))]
 
     def unrolled(self, body: list[loop_ir.Element], lanes: int) -> int:
         """The lanes of a loop ahead of the main one, where a trip does so little that its count and branch matter."""
@@ -288,6 +320,12 @@ class KernelSchedule:
         return _is_heavy(self.varying.values())
 
     @property
+    def stays_in_place(self) -> bool:
+        """Whether it is in order, and each position uses the same elements on every trip."""
+        accesses = (each for each in self.elements() if isinstance(each, loop_ir.Read | loop_ir.Write))
+        return self.kernel.in_order and all(known(x.access.strides[0]) == 0 for x in accesses if self.varies(x))
+
+    @property
     def may_have_short_rows(self) -> bool:
         """Whether it needs a scalar version too, for when its many rows turn out to be short."""
         return self.length is None and self.inner > 0 and not self.tiling and not self.is_heavy
@@ -297,6 +335,8 @@ class KernelSchedule:
         """Pieces of the split axis are multiples of this, so that parts of a row are whole vectors and long runs."""
         if self.split != self.inner:
             return 32 if self.tiling and self.tiling.axis == self.split else 1
+        if self.stays_in_place:
+            return _MAX_LANES
         return 16 if self.folds or self.kernel.in_order else 256  # There, a few positions may be much work.
 
     def cycles_per_row(self) -> int:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple, TypeAlias
 
 from anfray.backends.cpu.codegen import scalars
-from anfray.backends.cpu.codegen.schedule import operands
+from anfray.backends.cpu.codegen.schedule import known, operands
 from anfray.kernels import loop_ir
 from anfray.kernels.nests import defines
 
@@ -41,6 +41,21 @@ def stretches(body: list[loop_ir.Element], always_needed: Collection[loop_ir.Val
             continue
         used = {value for element in body[done:] for value in operands(element)}
         yield Stretch(elements, guard, tuple(value for each in elements for value in defines(each) if value in used))
+
+
+def while_busy(body: list[loop_ir.Element]) -> Guard:
+    """For a kernel in order: a guard that all its writes have, and that only they can change.
+
+    Positions where it fails on one trip therefore do nothing on any later one.
+    """
+    guard, *others = set(_where_writes_change(body).values()) or [None]
+    moving: set[loop_ir.Value] = set()
+    for each in body:
+        counts = isinstance(each, loop_ir.Position) and each.axis == 0
+        walks = isinstance(each, loop_ir.Read) and known(each.access.strides[0]) != 0
+        if counts or walks or not moving.isdisjoint(operands(each)):
+            moving.update(defines(each))
+    return None if others or guard is None or guard[0] in moving else guard
 
 
 def _is_worth_skipping(elements: list[loop_ir.Element], condition: loop_ir.Value, body: list[loop_ir.Element]) -> bool:

@@ -43,10 +43,14 @@ class Trip:
             else:
                 self._unless_idle(stretch, *stretch.guard)
 
+    def any_lane(self, condition: loop_ir.Value, holds: bool) -> LlvmValue:
+        lanes = self._vector(condition)
+        return (lanes if holds else ~lanes).any()
+
     def _unless_idle(self, stretch: skipping.Stretch, condition: loop_ir.Value, holds: bool) -> None:
-        f, lanes = self.f, self._vector(condition)
+        f = self.f
         before, results = dict(self.values), {value: f.variable(self._type(value), 0) for value in stretch.results}
-        with f.when((lanes if holds else ~lanes).any()):
+        with f.when(self.any_lane(condition, holds)):
             self._elements(stretch.elements)
             for value, variable in results.items():
                 variable.set(self.values[value])

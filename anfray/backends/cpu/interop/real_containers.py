@@ -28,7 +28,6 @@ from anfray.boundary.structure import Compound, Fixed
 from anfray.ir.types import BOOL, INT, ScalarType
 
 _LOOK_AHEAD = 8
-_READ_SOON = 0, 3, 1  # LLVM's flags: for reading, to be kept, and data.
 
 
 class _Use:
@@ -95,7 +94,7 @@ def _fetch_ahead(use: _Use, width: int) -> None:
         with f.when(Object.cls.get(item).eq(use.s.constant(tuple))), f.when(Object.length.get(item).eq(width)):
             for position in range(width):
                 part = f.load(PTR, item + Object.TUPLE_ITEMS + position * WORD)
-                f.call("llvm.prefetch.p0", VOID, part, *(f.const(I32, each) for each in _READ_SOON))
+                f.prefetch(part)
 
 
 def _set_item(use: _Use) -> list[Parts]:

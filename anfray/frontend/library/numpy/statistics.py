@@ -158,6 +158,12 @@ def _even_edges(b: Builder, samples: Term, bins: Int, limits: Sequence[Value] | 
     return cast(Term, branch(b, truth(b, samples.size), lambda: between(*extremes), lambda: between(0, 1)))
 
 
+def _at_most(b: Builder, numbers: Term, top: Value) -> Any:
+    """Cheaper than `np.minimum`, which must pass a NaN on."""
+    limit = to_dtype(b, top, numbers.dtype)
+    return numeric.where(b, numbers < limit, numbers, limit)
+
+
 def _even_bin_of(b: Builder, samples: Term, edges: Term, bins: Int, were_rounded: bool) -> Term:
     """The bins of samples that lie within the edges: a guess, which rounding may have put one bin off.
 
@@ -169,9 +175,8 @@ def _even_bin_of(b: Builder, samples: Term, edges: Term, bins: Int, were_rounded
     def edge(number: Term) -> Any:
         return edges[number] if were_rounded else number * step + first
 
-    guess = b.call(np.clip, to_dtype(b, share * bins, INT64) if were_rounded else np.floor(share * bins), 0, top)
-    guess = guess - (samples < edge(guess))
-    return cast(Term, guess + (samples >= edge(guess + 1)))
+    guess = _at_most(b, to_dtype(b, share * bins, INT64) if were_rounded else np.floor(share * bins), top)
+    return cast(Term, guess - (samples < edge(guess)) + (samples >= edge(guess + 1)))
 
 
 @rule(np.histogram)
@@ -203,15 +208,17 @@ def _histogram(
     else:
         common.require(b, ~(lower > upper), ValueError, "`bins` must increase monotonically")
     first, last = edges[0], edges[-1]
-    is_inside = (samples >= first) & (samples <= last)
     if is_even:
-        inside = numeric.where(b, is_inside, to_dtype(b, samples, edges.dtype), first)
+        samples = to_dtype(b, samples, edges.dtype)
+        inside = _at_most(b, cast(Term, numeric.where(b, samples > first, samples, first)), last)
+        is_inside = apply_ufunc(b, np.equal, inside, samples)
         were_rounded = limits is not None and numeric.result_dtype(b, *limits, 1.0) != edges.dtype
         found = _even_bin_of(b, inside, edges, bins, were_rounded)
     else:
+        is_inside = (samples >= first) & (samples <= last)
         found = b.call(np.searchsorted, edges, samples, "right") - 1
     # The last bin includes its upper edge. What lies outside goes to a spare one.
-    found = numeric.where(b, is_inside, apply_ufunc(b, np.minimum, found, bins - 1), bins)
+    found = numeric.where(b, is_inside, _at_most(b, found, bins - 1), bins)
     totals = _tally(b, to_dtype(b, found, INT64), amounts, bins + 1).along(0, slice(bins))
     if common.flag(b, density, "density"):
         widths = to_dtype(b, upper - lower, FLOAT64)
