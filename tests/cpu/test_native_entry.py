@@ -449,8 +449,13 @@ def depth(n):
     return 0 if n == 0 else depth(n - 1) + 1
 
 
-def test_the_recursion_limit_is_the_current_one():
-    compiled, limit = warm(jit(depth), 5), sys.getrecursionlimit()
+def depth_by_tail_calls(n, count=0):
+    return count if n == 0 else depth_by_tail_calls(n - 1, count + 1)
+
+
+@pytest.mark.parametrize("function", [depth, depth_by_tail_calls])
+def test_the_recursion_limit_is_the_current_one(function):
+    compiled, limit = warm(jit(function), 5), sys.getrecursionlimit()
     with pytest.raises(RecursionError):
         compiled(limit + 10)
     sys.setrecursionlimit(2 * limit)

@@ -197,6 +197,21 @@ def test_recursion(n):
     return fibonacci(n), is_even(n), is_odd(n + 2), ackermann(2, n), fibonacci(n / 2), fibonacci(6)
 
 
+def rotated(n, x, y, z):
+    return (x, y, z) if n <= 0 else rotated(n - 1, y, z, x * 3 + n)
+
+
+def by_turns(n, a, b):
+    a[n % len(a)] += b[0]
+    return a[0] if n == 0 else by_turns(n - 1, b, a)
+
+
+@cases((0,), (4,), (200,))
+def test_tail_calls(n):
+    a, b = np.arange(30.0), np.ones(30)
+    return rotated(n, 1, 2, 3), by_turns(n, a, b), a, b
+
+
 def quicksort(a, low, high):
     if low >= high:
         return

@@ -258,7 +258,7 @@ class LlvmFunction:
         self.args = [LlvmValue(self, type_, f"%a{number}") for number, type_ in enumerate(parameters)]
         self.exported = False
         self.reachable = True  # False after a jump or return, until the next label.
-        self._attributes = attributes
+        self.attributes = attributes
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._names = 0
@@ -266,7 +266,7 @@ class LlvmFunction:
     def __str__(self) -> str:
         ending = [] if not self.reachable else ["ret void" if self.result == VOID else "unreachable"]
         linkage = "" if self.exported else "internal "
-        head = f"define {linkage}{self.result} @{self.name}({', '.join(map(str, self.args))}) #0 {self._attributes} {{"
+        head = f"define {linkage}{self.result} @{self.name}({', '.join(map(str, self.args))}) #0 {self.attributes} {{"
         return "\n".join([head, *self._entry, *self._lines, *ending, "}"])
 
     # Values

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -23,6 +23,7 @@ from anfray.backends.cpu.codegen.lanes import LaneWriter
 from anfray.backends.cpu.codegen.marks import Marks
 from anfray.backends.cpu.codegen.narrow_trips import early_exacts
 from anfray.backends.cpu.codegen.pieces import PieceFrame, Sizes
+from anfray.backends.cpu.codegen.recursion import idle_parameters, levels_to_inline, tail_calls
 from anfray.backends.cpu.codegen.schedule import CYCLES_FOR_A_TRIP, KernelSchedule
 from anfray.backends.cpu.codegen.shared_trips import Lanes, captured_by, choose_lanes, run_trips, uses_threads
 from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, U64, VOID
@@ -41,8 +42,6 @@ from anfray.kernels.nests import all_blocks, defines, values_of
 
 _STACK_SLOTS = 16 << 10  # Of one activation. The rest of its planned slots lie in one pooled block.
 _LONGEST_COPY = 200  # Statements.
-_LONGEST_INLINED, _MOST_LEVELS = 160, 3  # The statements of a recursive function, with its copies in itself.
-_INLINED = loop_ir.Compute | loop_ir.Exact | loop_ir.Load | loop_ir.Store | loop_ir.Check | loop_ir.If | loop_ir.Call
 _SIZE = np.dtype(np.int64)
 
 
@@ -53,6 +52,8 @@ class Rendering:
     sites: list[Site] = field(default_factory=list)  # By status, from FIRST_SITE.
     loops: list[str] = field(default_factory=list)  # The names of those that tell their progress.
     rare_parts: dict[loop_ir.Value, loop_ir.Value] = field(default_factory=dict)
+    idle: set[loop_ir.Value] = field(default_factory=set)  # Parameters that are not passed.
+    launches: Counter[loop_ir.Kernel] = field(default_factory=Counter)
     marks: Marks | None = None  # If the unit is profiled.
     has_crews: bool = False  # Whether any loop's trips may be shared among threads.
     lanes: dict[loop_ir.Loop, Lanes] = field(default_factory=dict)
@@ -79,10 +80,12 @@ def render(source: loop_ir.Module) -> Rendering:
     rendering = Rendering(Callbacks(steps, inputs, outputs), rare_parts=_rare_parts(statements))
     rendering.lanes, rendering.has_crews = choose_lanes(statements), any(map(uses_threads, statements))
     rendering.marks = None if source.lines is None else Marks(source, source.lines)
+    rendering.launches.update(each.kernel for each in statements if isinstance(each, loop_ir.Launch))
     module = rendering.module
     support.link(module)
     for function in source.functions:
-        parameters = [scalars.type_of_kind(parameter.kind) for parameter in function.parameters]
+        rendering.idle |= idle_parameters(function)
+        parameters = [scalars.type_of_kind(each.kind) for each in function.parameters if each not in rendering.idle]
         rendering.functions[function] = module.function(module.fresh("function"), I32, [PTR, PTR, I64, *parameters])
     for function, f in rendering.functions.items():
         _FunctionWriter(rendering, f, Sizes(function.body), PieceFrame(f)).write_function(function)
@@ -108,15 +111,6 @@ def _rare_parts(statements: Sequence[loop_ir.Statement]) -> dict[loop_ir.Value, 
 def _is_short_and_scalar(loop: loop_ir.Loop) -> bool:
     statements = list(_walk(loop.body))
     return len(statements) <= _LONGEST_COPY and not any(isinstance(each, loop_ir.Reserve) for each in statements)
-
-
-def _levels_to_inline(function: loop_ir.Function) -> int:
-    statements = list(_walk(function.body))
-    if function.body.exit is None or not all(isinstance(each, _INLINED) for each in statements):
-        return 0
-    calls = sum(isinstance(each, loop_ir.Call) and each.function is function for each in statements)
-    sizes = itertools.accumulate(len(statements) * calls**level for level in range(_MOST_LEVELS + 1))
-    return max(0, sum(size <= _LONGEST_INLINED for size in sizes) - 1)
 
 
 def _places(boxes: Sequence[loop_ir.Boxed], start: int = 0) -> Iterator[tuple[loop_ir.Value, int]]:
@@ -168,6 +162,7 @@ class _FunctionWriter:
         self.marks = None if rendering.marks is None else State.marks.get(self.state)
         self.function: loop_ir.Function | None = None
         self.inlines = 0  # How many more levels of its calls to itself are written in place.
+        self.jumps: dict[loop_ir.Call, _Target] = {}  # Where its tail calls go.
         self.is_brief = False  # While the plain copy of such a loop is written.
 
     def write_main(self, source: loop_ir.Module) -> None:
@@ -189,14 +184,25 @@ class _FunctionWriter:
         self.frame.close()
 
     def write_function(self, function: loop_ir.Function) -> None:
-        _, results, self.depth, *args = self.f.args
-        self.values.update(zip(function.parameters, args, strict=True))
-        self.function, self.inlines = function, _levels_to_inline(function)
+        _, results, self.depth, *passed = self.f.args
+        args = [self.f.const(PTR, 0) if each in self.rendering.idle else passed.pop(0) for each in function.parameters]
+        self.inlines = levels_to_inline(function)
         self._burn(4 * self.sizes[function.body] * (1 + self.inlines))
-        for number, value in enumerate(self._body(function.body, function.results)):
+        for number, value in enumerate(self._activation(function, args)):
             self.f.store(results + number * WORD, value)
         self.f.ret(0)
         self.frame.close()
+
+    def _activation(self, function: loop_ir.Function, args: Sequence[LlvmValue]) -> list[LlvmValue]:
+        """Writes its body, as a loop if it has tail calls. Returns its results."""
+        self.function = function
+        self.values.update(zip(function.parameters, args, strict=True))
+        if calls := tail_calls(function):
+            head = self._target([*(parameter.kind for parameter in function.parameters), _SIZE])
+            self._go(head, [*args, self.depth])
+            self._arrive(head, (*function.parameters, depth := loop_ir.Value(_SIZE)))
+            self.depth, self.jumps = self.values[depth], dict.fromkeys(calls, head)
+        return self._body(function.body, function.results)
 
     def write_trips(self, loop: loop_ir.Loop, captured: Sequence[loop_ir.Value]) -> None:
         assert loop.sharing is not None
@@ -482,6 +488,9 @@ class _FunctionWriter:
         self.progress = ()
 
     def _call(self, statement: loop_ir.Call) -> None:
+        if statement in self.jumps:
+            self._jump(statement)
+            return
         if statement.function is self.function and self.inlines:
             self._call_in_place(statement)
             return
@@ -492,17 +501,25 @@ class _FunctionWriter:
                 f.ret(CANCELLED)
             self._fail(Site(too_deep, (), statement.location), ())
         callee = self.rendering.functions[statement.function]
-        self.pass_on(f.call(callee, I32, self.state, results, self.depth - 1, *self._all(statement.args)))
+        pairs = zip(statement.args, statement.function.parameters, strict=True)
+        args = [self._get(arg) for arg, parameter in pairs if parameter not in self.rendering.idle]
+        self.pass_on(f.call(callee, I32, self.state, results, self.depth - 1, *args))
         self._load_all(statement.results, results)
+
+    def _jump(self, call: loop_ir.Call) -> None:
+        """A tail call takes no stack, but counts toward Python's limit as any other does."""
+        self.fail_if(self.depth <= 0, Site(too_deep, (), call.location))
+        self._burn(4 * self.sizes[call.function.body] * (1 + self.inlines))
+        self._go(self.jumps[call], [*self._all(call.args), self.depth - 1])
+        self.values.update((each, self.f.const(scalars.type_of_kind(each.kind), 0)) for each in call.results)
 
     def _call_in_place(self, statement: loop_ir.Call) -> None:
         """Most calls of a short recursive function then cost only the test of their depth."""
-        function = statement.function
         self.fail_if(self.depth <= 0, Site(too_deep, (), statement.location))
         inner = _FunctionWriter(self.rendering, self.f, self.sizes, self.frame)
-        inner.function, inner.inlines, inner.depth, inner.areas = function, self.inlines - 1, self.depth - 1, self.areas
-        inner.values.update(zip(function.parameters, self._all(statement.args), strict=True))
-        self.values.update(zip(statement.results, inner._body(function.body, function.results), strict=True))
+        inner.inlines, inner.depth, inner.areas = self.inlines - 1, self.depth - 1, self.areas
+        results = inner._activation(statement.function, self._all(statement.args))
+        self.values.update(zip(statement.results, results, strict=True))
 
     def _compute(self, statement: loop_ir.Compute) -> None:
         type_ = scalars.type_of_kind(statement.result.kind)
@@ -576,7 +593,11 @@ class _FunctionWriter:
         in_pieces = not self._is_small(work)
         rendered, cut = self.rendering.kernel(kernel, in_pieces), schedule.cut if in_pieces else []
 
-        arguments = self.area(WORD * (len(launch.args) + len(launch.results)) + Span.BYTES * len(cut))
+        size = WORD * (len(launch.args) + len(launch.results)) + Span.BYTES * len(cut)
+        if not in_pieces and self.loops and schedule.is_short and self.rendering.launches[kernel] == 1:
+            rendered.function.attributes, arguments = "alwaysinline", f.stack(size, WORD)  # Which become registers.
+        else:
+            arguments = self.area(size)
         spans = arguments + WORD * len(launch.args)
         results = spans + Span.BYTES * len(cut)
         for number, arg in enumerate(launch.args):

@@ -320,6 +320,12 @@ class KernelSchedule:
         return _is_heavy(self.varying.values())
 
     @property
+    def is_short(self) -> bool:
+        """Whether it is so little code that a loop may as well hold it as call it."""
+        elements = list(self.elements())
+        return self.inner == 0 and len(elements) <= 2 * _FEW_ELEMENTS and not self.folds and not _is_heavy(elements)
+
+    @property
     def stays_in_place(self) -> bool:
         """Whether it is in order, and each position uses the same elements on every trip."""
         accesses = (each for each in self.elements() if isinstance(each, loop_ir.Read | loop_ir.Write))
