@@ -87,8 +87,18 @@ def _doubled(mask: LlvmValue | None) -> LlvmValue | None:
 # The lanes that a mask has on come first.
 
 
+def _goes_by_lanes(type_: Type) -> bool:
+    """Before AVX-512, LLVM would compute a vector of addresses only to take it apart again."""
+    return type_.kind != "b" and type_.lanes <= 16 and host.processor().vector_bytes < 64
+
+
 def _gather(first: LlvmValue, stride: LlvmValue, type_: Type, mask: LlvmValue | None) -> LlvmValue:
     f, size = first.function, type_.size
+    if mask is None and _goes_by_lanes(type_):
+        result = f.const(type_, 0)
+        for number in range(type_.lanes):
+            result = result.with_lane(number, f.load(type_.scalar, first + stride * number))
+        return result
     if mask is None or size >= max(4, host.processor().smallest_masked):
         return f.load(type_, first + f.lanes_of(I64, range(type_.lanes)) * stride, mask)
     lanes = f.stack(size * type_.lanes)
@@ -100,6 +110,10 @@ def _gather(first: LlvmValue, stride: LlvmValue, type_: Type, mask: LlvmValue | 
 
 def _scatter(first: LlvmValue, stride: LlvmValue, value: LlvmValue, mask: LlvmValue | None) -> None:
     f, type_ = first.function, value.type
+    if mask is None and _goes_by_lanes(type_):
+        for number in range(type_.lanes):
+            f.store(first + stride * number, value.lane(number))
+        return
     if mask is None:
         f.store(first + f.lanes_of(I64, range(type_.lanes)) * stride, value)
         return
