@@ -11,7 +11,7 @@ from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.loop_ir import Block, Compute, Handle, Value
 from anfray.kernels.nests import Nest, all_blocks, defines, may_move
 from anfray.kernels.passes.counted_loops import CountedLoop, Irregular, Line
-from anfray.kernels.passes.loops import skip_trips
+from anfray.kernels.passes.loops import without_trips
 
 _PLAIN = Compute | loop_ir.Load | loop_ir.Store | loop_ir.Check | loop_ir.Allocate | Nest
 _MOST_TURNS = 4
@@ -98,7 +98,8 @@ def run_ahead(b: LoopBuilder, body: Block, run: Callable[[ArrayLoop], tuple[Valu
                         statement.args = run(loop := ArrayLoop(b, statement))
                     done += ahead.statements
                     if loop.is_certain:
-                        skip_trips(b, statement)
+                        done += without_trips(b, statement)
+                        continue
             done.append(statement)
         block.statements = done
 

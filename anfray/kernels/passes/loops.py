@@ -122,7 +122,10 @@ def count(
     return results
 
 
-def skip_trips(b: LoopBuilder, loop: loop_ir.Loop) -> None:
-    """For a counted loop that is certain to start where it ends. Its trips then need no compiling."""
-    test = next(statement for statement in loop.body.statements if isinstance(statement, loop_ir.If))
+def without_trips(b: LoopBuilder, loop: loop_ir.Loop) -> list[loop_ir.Loop]:
+    """What is left to compile of a counted loop that is certain to start where it ends."""
+    test, *others = (each for each in loop.body.statements if not isinstance(each, loop_ir.Compute))
+    assert isinstance(test, loop_ir.If)
     test.condition, test.then, loop.independence = b.false, Block([], loop_ir.Repeat(loop.parameters)), None
+    just_ends = all(isinstance(block.exit, loop_ir.Yield) for block in (loop.body, test.otherwise))
+    return [] if just_ends and not (loop.results or others or test.otherwise.statements) else [loop]

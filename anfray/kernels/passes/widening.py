@@ -1,7 +1,7 @@
 """Runs a counted loop of scalar loads and stores as one nest, when a test ahead of it shows that this is the same.
 
-The test covers the loop's checks, at the first and the last trip, and any overlap between trips. The loop itself
-stays, and starts where the nest has ended: at its last index if the test passed, and at its first if not.
+The test covers the loop's checks, at the first and the last trip, and any overlap between trips. Unless it is sure
+to pass, the loop stays, and starts where the nest has ended: at its last index if it passed, and at its first if not.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from anfray.kernels.loop_ir import Block, Compute, Value
 from anfray.kernels.nests import Footprint, all_blocks
 from anfray.kernels.overlap import is_harmless
 from anfray.kernels.passes.counted_loops import CountedLoop, Irregular
-from anfray.kernels.passes.loops import skip_trips
+from anfray.kernels.passes.loops import without_trips
 
 
 def widen_loops(b: LoopBuilder, body: Block) -> None:
@@ -30,7 +30,8 @@ def widen_loops(b: LoopBuilder, body: Block) -> None:
                     done += ahead.statements
                     statement.independence = None  # The nest has the threads and the lanes.
                     if loop.is_certain:
-                        skip_trips(b, statement)
+                        done += without_trips(b, statement)
+                        continue
             done.append(statement)
         block.statements = done
 
