@@ -55,6 +55,17 @@ def test_fourier_transforms(in_python, dtype, axes):
     assert compare(on_card(transforms, x), transforms, x) is None and not in_python
 
 
+def test_a_saved_programs_transforms_stay_on_the_card(in_python, tmp_path):
+    def round_trip(x):
+        return scipy.fft.irfft(np.fft.rfft(x))
+
+    x = numbers(np.random.default_rng(9), 9000)
+    on_card(round_trip, x).compile(x).save(tmp_path / "program.anfray")
+    loaded = af.load(tmp_path / "program.anfray")
+    assert [segment.device for segment in loaded.explain(x).segments] == ["GPU:0"]
+    assert compare(loaded, round_trip, x) is None and not in_python
+
+
 def spectrum(x, n, axis):
     return np.fft.rfft(x, n, axis)
 

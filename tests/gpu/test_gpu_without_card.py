@@ -42,15 +42,17 @@ def to_ptx():
         getattr(nvrtc, f"nvrtcGet{what}")(program, text := ctypes.create_string_buffer(size.value))
         return text.value.decode()
 
-    def compile_(text, architecture=90):
+    def compile_(text, architecture=90, gives="PTX"):
         program = ctypes.c_void_p()
         nvrtc.nvrtcCreateProgram(ctypes.byref(program), text.encode(), b"anfray.cu", 0, None, None)
-        options = [option.encode() for option in (*OPTIONS, f"--gpu-architecture=sm_{architecture}")]
+        options = [
+            option.encode() for option in (*OPTIONS, "--ptxas-options=-v", f"--gpu-architecture=sm_{architecture}")
+        ]
         failed = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
         assert not failed, fetch(program, "ProgramLog")
-        ptx = fetch(program, "PTX")
+        found = fetch(program, gives)
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
-        return ptx
+        return found
 
     return compile_
 
@@ -255,3 +257,16 @@ def test_a_sparse_product_is_part_of_the_kernel(to_ptx):
 def test_what_cupy_cannot_give_as_numpy_does_is_cut_to_the_cpu(function, dtype, reason):
     plan = af.jit(function, target="GPU", strict=True).explain(np.ones((9, 9), dtype))
     assert reason in str(plan) if reason else "CPU:0" not in str(plan)
+
+
+def test_products_with_a_vector_leave_registers_for_the_code_around_them(to_ptx):
+    def decode(x, layers, embeddings, steps):
+        for _ in range(steps):
+            for weights in layers:
+                x = np.tanh(x @ weights)
+            x = embeddings[np.argmax(embeddings @ x)] + x
+        return x
+
+    x, weights, embeddings = (np.zeros(shape, "f4") for shape in (768, (768, 768), (50_000, 768)))
+    (source,) = sources(decode, (x, [weights.copy() for _ in range(5)], embeddings, 3))
+    assert int(re.search(r"Used (\d+) registers", to_ptx(source.text, gives="ProgramLog"))[1]) <= 104

@@ -39,17 +39,19 @@ struct Sum {
     }
 };
 
-// One thread's terms of a dot product. All loads of a round are under way before the first is needed.
+// One thread's terms of a dot product. All loads of a round are under way before the first is needed. The pointers and
+// the count move with each load, or the compiler would hold a register for each load's own.
 template <class T> INLINE T partial_dot(char* x, i64 x_stride, char* y, i64 y_stride, int first, int step, i64 length) {
     constexpr int ROUND = sizeof(T) > 8 ? 4 : sizeof(T) > 4 ? 8 : 16;
     T total{};
+    x += first * x_stride, y += first * y_stride;
     for (i64 start = first; start < length; start += (i64)step * ROUND) {
         T xs[ROUND], ys[ROUND], sum{};
-        const int left = within_int(length - start);
+        int left = within_int(length - start);
         #pragma unroll
-        for (int u = 0; u < ROUND; u++) {
-            xs[u] = u * step < left ? load<T>(x + start * x_stride + u * (step * x_stride)) : T{};
-            ys[u] = u * step < left ? load<T>(y + start * y_stride + u * (step * y_stride)) : T{};
+        for (int u = 0; u < ROUND; u++, left -= step, x += step * x_stride, y += step * y_stride) {
+            xs[u] = left > 0 ? load<T>(x) : T{};
+            ys[u] = left > 0 ? load<T>(y) : T{};
         }
         #pragma unroll
         for (int u = 0; u < ROUND; u++) sum = multiply_add(xs[u], ys[u], sum);

@@ -96,6 +96,7 @@ INLINE int covering_team(i64 length, int each, int limit) {
 
 // The team for rows that are reduced: at least `team`, and more where a crew of `blocks` would be left idle.
 INLINE int row_team(Crew crew, int blocks, i64 rows, i64 length, int team) {
+    if (rows * team * 2 > MAX_BLOCKS * THREADS) return team;  // On any grid, so it may be a constant for the compiler.
     if (rows * 2 <= blocks && length > rows * 16384) return crew.threads();
     #pragma unroll
     for (int doubling = 1; doubling < THREADS; doubling *= 2)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from anfray.boundary.classes import is_in
 from anfray.ir.operation import Operation, Role
 from anfray.ir.types import ArrayType, ScalarType, Type
 from anfray.ops import solvers
@@ -34,8 +35,8 @@ def is_covered(op: Operation, args: Sequence[Type], attrs: Mapping[str, Any]) ->
 
 def _is_transform(call: Any, args: Sequence[Type]) -> bool:
     """Of one array, with no `out` and none of SciPy's own options."""
-    module, _, name = call.name.rpartition(".")
-    if not module.startswith(("numpy.fft", "scipy.fft.")) or name not in _TRANSFORMS or len(call.forms) != 1:
+    name = call.name.rpartition(".")[2]
+    if not is_in(call.name, "numpy.fft", "scipy.fft") or name not in _TRANSFORMS or len(call.forms) != 1:
         return False
     if not args or not isinstance(args[0], ArrayType) or args[0].dtype.char == "e":
         return False
