@@ -56,7 +56,9 @@ class Results:
             print(f"\n`{report.nodeid}` failed:\n\n```text\n{report.longreprtext[-3000:]}\n```", flush=True)
 
     @pytest.hookimpl(tryfirst=True)  # Before xdist waits for a worker that hangs.
-    def pytest_sessionfinish(self):
+    def pytest_sessionfinish(self, session):
+        if session.config.option.keyword and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            session.exitstatus = pytest.ExitCode.OK  # Those that match are in another stage.
         table = Table("Tests", "File".ljust(52), *map(str.capitalize, OUTCOMES))
         rows = {**dict(sorted(self.files.items())), "All": sum(self.files.values(), Counter())}
         for name, counts in rows.items():
