@@ -147,6 +147,19 @@ def test_an_idiom_is_transformed_and_threads_change_nothing(function):
         np.testing.assert_equal(outcomes[1], outcomes[2])
 
 
+def totalled_and_updated(a, mask):
+    doubled = a[mask] * 2
+    total = doubled.sum()
+    a[mask] = doubled + a[mask]
+    return total
+
+
+def test_a_sparse_mask_leaves_the_other_elements_as_they_are():
+    got, expected, mask = np.arange(1, 301), np.arange(1, 301), np.arange(300) % 70 == 0
+    assert af.jit(totalled_and_updated, strict=True)(got, mask) == totalled_and_updated(expected, mask)
+    np.testing.assert_array_equal(got, expected)
+
+
 def scaled(c, a, b, x, y):
     c[:] = x * (a @ b) + y * c
 

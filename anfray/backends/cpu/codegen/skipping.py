@@ -32,13 +32,17 @@ def stretches(body: list[loop_ir.Element], always_needed: Collection[loop_ir.Val
     """The body, in order."""
     guards, done = _guards(body, always_needed), 0
     places = {value: place for place, element in enumerate(body) for value in defines(element)}
+    skipped: set[Guard] = set()
     for guard, group in itertools.groupby(body, guards.__getitem__):
         elements = list(group)
         is_known = guard is not None and places.get(guard[0], -1) < done
         done += len(elements)
-        if guard is None or not is_known or not _is_worth_skipping(elements, guard[0], body):
+        # What a write would put back may have been skipped, and then the write must be too.
+        must = guard in skipped and any(isinstance(each, loop_ir.Write) for each in elements)
+        if guard is None or not is_known or not (must or _is_worth_skipping(elements, guard[0], body)):
             yield Stretch(elements)
             continue
+        skipped.add(guard)
         used = {value for element in body[done:] for value in operands(element)}
         yield Stretch(elements, guard, tuple(value for each in elements for value in defines(each) if value in used))
 
