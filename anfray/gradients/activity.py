@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator
@@ -52,16 +53,16 @@ def _refuse(node: Apply, problem: str, advice: str) -> NoReturn:
 class Activity:
     def __init__(self, region: Region, memories: Memories) -> None:
         self.region, self.memories = region, memories
-        forward: Edges = defaultdict(list)
+        self._forward: Edges = defaultdict(list)
         self._backward: Edges = defaultdict(list)
         flows = {node: list(self._flows(node)) for node in region.applies()}
         for early, late in itertools.product(filter(is_in_python, region.applies()), repeat=2):
             if not region.never_after(late, early, region.top):  # Python may hand on a value by way of a file, say.
                 flows[early] += itertools.product(self._floats(early.args), self._floats(region.results[late]))
         for source, destination in (flow for each in flows.values() for flow in each):
-            forward[source].append(destination)
+            self._forward[source].append(destination)
             self._backward[destination].append(source)
-        self._varied = _reached(map(self._item, region.variables), forward)
+        self._varied = _reached(map(self._item, region.variables), self._forward)
         self._active = self._varied & _reached([self._item(region.result)], self._backward)
         self.nodes = {node for node, each in flows.items() if any(self._active.issuperset(flow) for flow in each)}
         self.nodes |= {node for node in region.applies() if any(map(self.has, _written(node)))}
@@ -84,6 +85,13 @@ class Activity:
 
     def varies(self, node: Node) -> bool:
         return not isinstance(node, Constant) and self._item(node) in self._varied
+
+    def downstream(self, sources: Iterable[Node]) -> Activity:
+        """The same, but that it has only what follows from these."""
+        part = copy.copy(self)
+        part._active = self._active & _reached(self._floats(sources), self._forward)
+        part.containers = containers.carrying_kinds(self.region, part.has) if self.containers else set()
+        return part
 
     def has_join(self, join: Hashable) -> bool:
         return self.has(join) if isinstance(join, Node) else join in self._active

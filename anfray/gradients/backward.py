@@ -10,10 +10,12 @@ from anfray.gradients.activity import Activity
 from anfray.gradients.adjoints import Adjoints, numeric_type
 from anfray.gradients.containers import is_followed
 from anfray.gradients.devices import AdjointDevices
+from anfray.gradients.handovers import Handovers
 from anfray.gradients.memory import Memories
 from anfray.gradients.primals import Primals
 from anfray.gradients.recomputation import let_it_recompute, may_be_long
-from anfray.gradients.region import Join, Region
+from anfray.gradients.region import Region
+from anfray.gradients.says import Says
 from anfray.gradients.shadows import Shadows
 from anfray.gradients.step import RuleStep
 from anfray.gradients.variables import Variable, count_down, end, enter, for_each_below, new_graph
@@ -43,10 +45,10 @@ class Backward:
         self.activity = Activity(region, self.memories)
         self.primals = Primals(self.w, region, self.memories, self.blocks, devices)
         self.adjoints = Adjoints(self.primals, self.activity)
-        self.shadows = Shadows(self.adjoints, list_forms)
+        self.says = Says(self.adjoints)
+        self._flows = [Handovers(each) for each in (self.adjoints, self.says.marks)[: 1 + bool(self.says.singular)]]
+        self._shadows = [Shadows(flow.adjoints, list_forms) for flow in self._flows]
         self._outer_loops: list[tuple[Apply, Apply]] = []  # The calls of the top graph's loops, and of their mirrors.
-        self._joins: dict[Join, Variable] = {}  # The adjoints on their way into and out of loops and functions.
-        self._seeds: dict[Join, Term | None] = {}  # Those of the results of branches and loops.
         self._trips: dict[Graph, Variable] = {}
 
     def build(self, is_nested: bool, is_for_a_file: bool) -> list[Node]:
@@ -62,6 +64,7 @@ class Backward:
                 found = self._jacobians()
             else:
                 self.adjoints.add(region.result, w.term(type_.dtype.type(1)))
+                self.says.marks.whole.add(region.result)
                 self._reverse(region.top)
                 found = [self._gradient(variable) for variable in region.variables]
                 long_loops = [pair for pair in self._outer_loops if not is_nested and may_be_long(tapes, pair[0])]
@@ -108,59 +111,39 @@ class Backward:
             return copy
 
     def _reverse(self, graph: Graph) -> None:
-        outer, self.adjoints.graph = self.adjoints.graph, graph
+        outer = self.adjoints.graph
+        self.adjoints.graph = self.says.marks.graph = graph
         ends = graph is self.region.top or not isinstance(graph.output, Constant)
         for node in reversed(self.region.bodies[graph]) if ends else ():
             with self.w.for_(node, backward_location(node.location)):
                 self._reverse_apply(node)
-        for parameter in graph.parameters if graph is not self.region.top else ():
-            if self._is_passed(parameter):
-                with self.adjoints.near(parameter):
-                    self._joins[parameter].set(self.adjoints.take_or_zeros(parameter))
-        self.adjoints.settle()
-        self.adjoints.graph = outer
+        for flow in self._flows:
+            flow.leave(graph)
+        self.adjoints.graph = self.says.marks.graph = outer
 
     def _reverse_apply(self, node: Apply) -> None:
         entered = self.region.calls.calls.get(node)
         if entered is not None and entered[0] in self.activity.graphs:
             self._reverse_call(node, entered)
         elif node.primitive is MAKE_TUPLE:
-            self._receive(node)
+            for flow in self._flows:
+                flow.receive(node)
         elif is_followed(node):
-            self.shadows.reverse(node)
+            for shadows in self._shadows:
+                shadows.reverse(node)
         elif node in self.activity.nodes and (op := operation_of(node)):
+            step = RuleStep(node, self.adjoints, self.says)
             if op is markers.custom:
-                self._apply_custom_rule(node)
+                self._apply_custom_rule(step)
             else:
                 assert op.gradient is not None, f"{op} has no gradient"
-                op.gradient(RuleStep(node, self.adjoints))
-
-    def _is_passed(self, node: Node) -> bool:
-        """The adjoints of tangled memory stay in their arena."""
-        return self.activity.has(node) and not self.memories.is_mutable(node)
-
-    def _join(self, join: Join, like: Node, graph: Graph) -> Variable:
-        if join not in self._joins:
-            assert graph.parent is not None
-            self._joins[join] = self.adjoints.variable(like, self.blocks[graph.parent].graph)
-        return self._joins[join]
-
-    def _receive(self, node: Apply) -> None:
-        """What the node handed over gets the adjoint of where it went."""
-        for value, join in self.region.handovers(node):
-            if self.activity.has(value) and not self.memories.tangle(value):
-                g = self._joins[join].get() if join in self._joins else self._seeds.get(join)
-                if g is not None:
-                    with self.adjoints.near(value):
-                        self.adjoints.add(value, g)
+                op.gradient(step)
+            self.says.reverse(node, step.taken)
 
     def _reverse_call(self, call: Apply, entered: Sequence[Graph]) -> None:
         region, callee = self.region, entered[0]
-        self.adjoints.settle()
-        for result in filter(self._is_passed, region.results.get(call, ())):
-            if (join := region.join_of(result)) is not None and callee.kind is not GraphKind.FUNCTION:
-                with self.adjoints.near(result):
-                    self._seeds[join] = self.adjoints.take(result)
+        for flow in self._flows:
+            flow.enter(call, callee)
         if callee.kind is GraphKind.ARM:
             self._reverse_branch(call, entered)
             return
@@ -171,30 +154,27 @@ class Backward:
                 self._trips[callee].set(self._trips[callee].get() + 1)
         else:
             self._reverse_loop(call, callee)
-        self._receive(call)
+        for flow in self._flows:
+            flow.receive(call)
 
     def _mirror(self, graph: Graph) -> Insertion:
         self.blocks[graph] = new_graph(self.w, f"gradient of {graph.name}", graph.kind)
         return self.blocks[graph]
 
     def _reverse_branch(self, call: Apply, arms: Sequence[Graph]) -> None:
-        w, adjoints = self.w, self.adjoints
         for arm in arms:
-            with w.at(self._mirror(arm)):
+            with self.w.at(self._mirror(arm)):
                 self._reverse(arm)
-        merged = {node: adjoints.variable(node, w.block.graph) for arm in arms for node in adjoints.sums[arm]}
+        merged = [flow.merged(arms) for flow in self._flows]
         for arm in arms:
-            with w.at(self.blocks[arm]):
-                for node, variable in merged.items():
-                    with adjoints.near(node):
-                        variable.set(adjoints.sums[arm][node] if node in adjoints.sums[arm] else adjoints.zeros(node))
             end(self.blocks[arm])
         switch = call.inputs[0]
         assert isinstance(switch, Apply)
-        enter(w, self.primals.unchanged(switch.args[0]), [self.blocks[arm] for arm in arms])
-        for node, variable in merged.items():
-            with adjoints.near(node):
-                adjoints.add(node, variable.get())
+        enter(self.w, self.primals.unchanged(switch.args[0]), [self.blocks[arm] for arm in arms])
+        for flow, variables in zip(self._flows, merged, strict=True):
+            for node, variable in variables.items():
+                with flow.adjoints.near(node):
+                    flow.adjoints.add(node, variable.get())
 
     def _reverse_loop(self, call: Apply, loop: Graph) -> None:
         w = self.w
@@ -203,37 +183,32 @@ class Backward:
             trips.set(0)
         with w.at(self.region.after(call)):
             back_edges = trips.get()
-        for parameter in filter(self._is_passed, loop.parameters):
-            self._join(parameter, parameter, loop)
         count_down(w, self._mirror(loop), self.primals.unchanged(back_edges.node), lambda _: self._reverse(loop))
         if call.graph is self.region.top:
             self._outer_loops.append((call, w.block.nodes[-1]))
 
     def _reverse_function(self, call: Apply, function: Graph) -> None:
-        for position, result in enumerate(self.region.results[call]):
-            join = self.region.calls.family(call), position
-            if self.activity.has_join(join) and not self.memories.tangle(result):
-                with self.adjoints.near(result):
-                    self._join(join, result, function).set(self.adjoints.take_or_zeros(result))
         if function not in self.blocks:
-            for parameter in filter(self._is_passed, function.parameters):
-                self._join(parameter, parameter, function)
             with self.w.at(self._mirror(function)):
                 self._reverse(function)
             end(self.blocks[function])
         self.w.add([self.blocks[function].graph], NOTHING)
 
-    def _apply_custom_rule(self, marker: Apply) -> None:
+    def _apply_custom_rule(self, step: RuleStep) -> None:
         """Move the rule's code here from the forward pass."""
+        marker = step.node
         count, rule, outputs = marker.attrs["inputs"], marker.attrs["rule"], self.region.results[marker]
-        given = [self.adjoints.take(output) for output in outputs]
+        given = list(map(step.take, outputs))
         if rule not in self.region.rules or all(g is None for g in given):
             return
         here, graphs = self.w.block, reachable(rule)
         values: dict[Node, Node] = {}
         for parameter in rule.parameters:
-            g = given[int(parameter.name)]
-            adjoint = self.adjoints.zeros(outputs[int(parameter.name)]) if g is None else g
+            is_say, position = divmod(int(parameter.name), len(outputs))
+            g, output = given[position], outputs[position]
+            adjoint = (
+                self.adjoints.zeros(output) if g is None else step.has_say(output).astype(g.dtype) if is_say else g
+            )
             values[parameter] = self._private(adjoint, parameter)
         own = set(graphs)
         for node in (node for graph in graphs for node in graph.body):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -49,6 +49,12 @@ class BackwardStep(Protocol):
     def where_absorbed(self) -> Term | None:
         """Where a fixed operand makes the result the same whatever the other is, as a zero does in a product."""
 
+    def may_be_singular(self) -> bool:
+        """Whether the operands could be at a point that the operation calls `Singular`."""
+
+    def has_say(self, result: Node | None = None) -> Term:
+        """Where a result, whose adjoint was taken, was not dropped. That adjoint may be zero there all the same."""
+
     def take(self, result: Node | None = None) -> Term | None:
         """The adjoint of the result, or of one of several. It is None if it is certainly zero."""
 
@@ -81,17 +87,31 @@ def from_result(rule: Callable[[BackwardStep, Term], None]) -> Callable[[Backwar
     return reverse
 
 
+class Singular(NamedTuple):
+    """Where finite operands have no finite derivative. `test` names what it needs, as a partial derivative does."""
+
+    test: Callable[..., Any]
+    zero_of: int | None = None  # The operand, if those are its zeros.
+
+
 class Partials:
     """The gradient of an operation that treats each element alike: a function for each operand, or None.
 
     Each names what it needs of `x` and `y` (the operands), `out` (the result) and `g`, and only those are saved. One
     that takes `g` gives the operand's adjoint. Any other gives the partial derivative.
 
-    `absorbing` has, for each operand, the values at which the other has no say in the result.
+    `absorbing` has, for each operand, the values at which the other has no say in the result. An operation that
+    `chooses` drops an operand wherever its rule gives zero.
     """
 
-    def __init__(self, *rules: Callable[..., Any] | None, absorbing: Sequence[tuple[int, ...]] = ()) -> None:
-        self.rules, self.absorbing = rules, absorbing
+    def __init__(
+        self,
+        *rules: Callable[..., Any] | None,
+        absorbing: Sequence[tuple[int, ...]] = (),
+        singular: Singular | None = None,
+        chooses: bool = False,
+    ) -> None:
+        self.rules, self.absorbing, self.singular, self.chooses = rules, absorbing, singular, chooses
 
     def __call__(self, step: BackwardStep) -> None:
         if (g := step.take()) is None:
@@ -99,9 +119,20 @@ class Partials:
         nodes = dict(zip("xy", step.args, strict=False)) | {"out": step.node}
         values = {name: functools.partial(step.value, node) for name, node in nodes.items()}
         absorbed = step.where_absorbed() if self.absorbing else None
+        is_singular = _given(self.singular.test, g, values) if self.singular and step.may_be_singular() else None
         for operand, rule in zip(step.args, self.rules, strict=True):
             if rule is not None and step.wants(operand):
-                step.add_broadcast(operand, _chain(rule, g, values, absorbed), step.node)
+                if is_singular is None:
+                    found = _chain(rule, g, values, absorbed)
+                else:
+                    found = _near_singularity(g, _given(rule, g, values).conj(), absorbed, is_singular, step.has_say())
+                step.add_broadcast(operand, found, step.node)
+
+    def where_chosen(self, position: int, one: Term, operand: Callable[[int], Term]) -> Term:
+        rule = self.rules[position]
+        assert rule is not None
+        found: Term = _given(rule, one, {"x": lambda: operand(0), "y": lambda: operand(1)}) != 0
+        return found
 
 
 def both_adjoints(op: Operation, g: Term, x: Term, y: Term) -> list[Any]:
@@ -120,10 +151,15 @@ def _needs(rule: Callable[..., Any]) -> list[str]:
     return list(inspect.signature(rule).parameters)
 
 
+def _given(rule: Callable[..., Any], g: Term, values: Mapping[str, Callable[[], Term]]) -> Term:
+    found: Term = rule(*(g if name == "g" else values[name]() for name in _needs(rule)))
+    return found
+
+
 def _chain(
     rule: Callable[..., Any], g: Term, values: Mapping[str, Callable[[], Term]], absorbed: Term | None = None
 ) -> Term:
-    found: Term = rule(*(g if name == "g" else values[name]() for name in _needs(rule)))
+    found = _given(rule, g, values)
     return found if "g" in _needs(rule) else scaled(g, found.conj(), absorbed)
 
 
@@ -142,6 +178,13 @@ def scaled(g: Term, partial: Term, absorbed: Term | None = None) -> Term:
     if isinstance(partial.node, Constant) and np.isfinite(partial.node.value) and partial.node.value != 0:
         return product
     return silenced(product, g == 0 if absorbed is None else (g == 0) | absorbed)
+
+
+def _near_singularity(g: Term, partial: Term, absorbed: Term | None, is_singular: Term, has_say: Term) -> Term:
+    """At the point itself, an adjoint that only happens to be zero leaves the limit open."""
+    product: Term = g * partial
+    is_void = np.isnan(product) & (g == 0) & ~is_singular | is_singular & ~has_say
+    return where(is_void if absorbed is None else is_void | np.isnan(product) & absorbed, 0, product)
 
 
 def all_zero(x: Term, axes: Iterable[int]) -> Term:

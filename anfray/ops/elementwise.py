@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from anfray.ir import terms
 from anfray.ir.operation import Operation, Signature, Takes, always, never
 from anfray.ir.types import ArrayType, DType, Numeric, ScalarType, array_type, result_order
 from anfray.ops import arithmetic, installed
-from anfray.ops.backward import Partials, same, scaled, silenced
+from anfray.ops.backward import Partials, Singular, same, scaled, silenced
 from anfray.ops.scalar import FLOAT64, Complex, Real, ScalarForm, choose, for_all
 from anfray.ops.shapes import alike, broadcast, broadcast_axes, broadcast_may_fail, same_axes
 
@@ -112,9 +112,9 @@ def _ufunc(
     form: ScalarForm,
     *partials: Callable[..., Any] | None,
     is_flat: Callable[[Numeric], bool] = never,
-    absorbing: Sequence[tuple[int, ...]] = (),
+    **options: Any,
 ) -> None:
-    """Define the operation of a ufunc, by how one element is computed and by its partial derivatives.
+    """Define the operation of a ufunc, by how one element is computed and by its `Partials`.
 
     The operands have the dtypes of one of the ufunc's own loops. No value makes it raise: the front end checks for an
     integer to a negative power.
@@ -131,7 +131,7 @@ def _ufunc(
         return _result(ufunc.resolve_dtypes((*(operand.dtype for operand in operands), None))[-1], *operands)
 
     signature = Signature(*[Takes.ELEMENTS] * ufunc.nin, requires=is_loop)
-    gradient = Partials(*partials, absorbing=absorbing) if partials else None
+    gradient = Partials(*partials, **options) if partials else None
     rules: Any = {"scalar": form, "gradient": gradient, "is_flat": is_flat}
     UFUNCS[ufunc] = Operation(ufunc.__name__, signature, infer, ufunc, _shapes_may_clash, axes=broadcast_axes, **rules)
 
@@ -154,7 +154,9 @@ def _leg(side: Any, length: Any) -> Any:
     return side / terms.where(length == 0, 1, length)
 
 
-_POWER_IS_FIXED_AT = (0, 1), (0,)
+_AT_ZERO, _ROOT_AT_ZERO = Singular(lambda x: x == 0, 0), Singular(lambda out: out == 0, 0)
+_AT_ONE = Singular(lambda x: abs(x) == 1)
+_OF_POWERS: Any = {"absorbing": [(0, 1), (0,)], "singular": _AT_ZERO}
 
 # Arithmetic
 _ufunc(np.add, ScalarForm(_primitive("add", "or"), operator.add), same, same)
@@ -168,30 +170,36 @@ _ufunc(
     lambda y: 1 / y,
     lambda y, out: -out / y,
     absorbing=[(0,), ()],
+    singular=Singular(lambda y: y == 0, 1),
 )
 _ufunc(np.floor_divide, ScalarForm(lambda x, y: arithmetic.floor_divmod(x, y)[0]), is_flat=always)
 _ufunc(np.remainder, ScalarForm(lambda x, y: arithmetic.floor_divmod(x, y)[1]), same, lambda x, y: -(x // y))
 _ufunc(np.fmod, ScalarForm(arithmetic.truncated_remainder), same, lambda x, y, out: -np.rint((x - out) / y))
-_ufunc(np.power, ScalarForm(_power), _power_by_base, _by_exponent, absorbing=_POWER_IS_FIXED_AT)
-_ufunc(np.float_power, ScalarForm(arithmetic.power), _power_by_base, _by_exponent, absorbing=_POWER_IS_FIXED_AT)
+_ufunc(np.power, ScalarForm(_power), _power_by_base, _by_exponent, **_OF_POWERS)
+_ufunc(np.float_power, ScalarForm(arithmetic.power), _power_by_base, _by_exponent, **_OF_POWERS)
 _ufunc(np.negative, for_all(operator.neg), lambda g: -g)
 _ufunc(np.positive, for_all(lambda x: x), same)
 _ufunc(np.absolute, for_all(abs), _absolute)
 _ufunc(np.fabs, ScalarForm(abs), _absolute)
 _ufunc(np.square, for_all(lambda x: x * x), lambda x: 2 * x)
-_ufunc(np.sqrt, ScalarForm(_primitive("sqrt"), arithmetic.complex_sqrt), lambda out: 0.5 / out)
-_ufunc(np.cbrt, _of_c("cbrt"), lambda out: 1 / (3 * out * out))
-_ufunc(np.reciprocal, ScalarForm(_reciprocal, _complex_reciprocal), lambda out: -out * out)
+_ufunc(np.sqrt, ScalarForm(_primitive("sqrt"), arithmetic.complex_sqrt), lambda out: 0.5 / out, singular=_ROOT_AT_ZERO)
+_ufunc(np.cbrt, _of_c("cbrt"), lambda out: 1 / (3 * out * out), singular=_ROOT_AT_ZERO)
+_ufunc(
+    np.reciprocal,
+    ScalarForm(_reciprocal, _complex_reciprocal),
+    lambda out: -out * out,
+    singular=Singular(lambda out: np.isinf(out), 0),
+)
 _ufunc(np.conjugate, ScalarForm(lambda x: x, lambda x: Complex(x.real, -x.imag)), lambda g: g.conj())
 
 # Exponentials and logarithms
 _ufunc(np.exp, ScalarForm(_primitive("exp"), arithmetic.complex_exp), lambda out: out)
 _ufunc(np.exp2, _of_c("exp2"), lambda out: math.log(2) * out)
 _ufunc(np.expm1, _of_c("expm1"), lambda x: np.exp(x))
-_ufunc(np.log, _of_c("log"), lambda x: 1 / x)
-_ufunc(np.log2, _of_c("log2"), lambda x: 1 / math.log(2) / x)
-_ufunc(np.log10, _of_c("log10"), lambda x: 1 / math.log(10) / x)
-_ufunc(np.log1p, _of_c("log1p"), lambda x: 1 / (1 + x))
+_ufunc(np.log, _of_c("log"), lambda x: 1 / x, singular=_AT_ZERO)
+_ufunc(np.log2, _of_c("log2"), lambda x: 1 / math.log(2) / x, singular=_AT_ZERO)
+_ufunc(np.log10, _of_c("log10"), lambda x: 1 / math.log(10) / x, singular=_AT_ZERO)
+_ufunc(np.log1p, _of_c("log1p"), lambda x: 1 / (1 + x), singular=Singular(lambda x: x == -1))
 _ufunc(np.logaddexp, ScalarForm(arithmetic.log_add_exp), lambda x, out: np.exp(x - out), lambda y, out: np.exp(y - out))
 
 # Angles
@@ -201,13 +209,19 @@ _ufunc(np.tan, _of_c("tan"), lambda out: 1 + out * out)
 _ufunc(np.sinh, _of_c("sinh"), lambda x: np.cosh(x))
 _ufunc(np.cosh, _of_c("cosh"), lambda x: np.sinh(x))
 _ufunc(np.tanh, _of_c("tanh"), lambda out: (1 - out) * (1 + out))
-_ufunc(np.arcsin, _of_c("asin"), lambda x: 1 / np.sqrt((1 - x) * (1 + x)))
-_ufunc(np.arccos, _of_c("acos"), lambda x: -1 / np.sqrt((1 - x) * (1 + x)))
+_ufunc(np.arcsin, _of_c("asin"), lambda x: 1 / np.sqrt((1 - x) * (1 + x)), singular=_AT_ONE)
+_ufunc(np.arccos, _of_c("acos"), lambda x: -1 / np.sqrt((1 - x) * (1 + x)), singular=_AT_ONE)
 _ufunc(np.arctan, _of_c("atan"), lambda x: 1 / (1 + x * x))
 _ufunc(np.arcsinh, _of_c("asinh"), lambda x: 1 / np.sqrt(x * x + 1))
-_ufunc(np.arccosh, _of_c("acosh"), lambda x: 1 / (np.sqrt(x - 1) * np.sqrt(x + 1)))
-_ufunc(np.arctanh, _of_c("atanh"), lambda x: 1 / ((1 - x) * (1 + x)))
-_ufunc(np.arctan2, _of_c("atan2"), lambda x, y: y / (x * x + y * y), lambda x, y: -x / (x * x + y * y))
+_ufunc(np.arccosh, _of_c("acosh"), lambda x: 1 / (np.sqrt(x - 1) * np.sqrt(x + 1)), singular=_AT_ONE)
+_ufunc(np.arctanh, _of_c("atanh"), lambda x: 1 / ((1 - x) * (1 + x)), singular=_AT_ONE)
+_ufunc(
+    np.arctan2,
+    _of_c("atan2"),
+    lambda x, y: y / (x * x + y * y),
+    lambda x, y: -x / (x * x + y * y),
+    singular=Singular(lambda x, y: (x == 0) & (y == 0)),
+)
 _ufunc(np.hypot, _of_c("hypot"), lambda x, out: _leg(x, out), lambda y, out: _leg(y, out))
 for _to_radians, _to_degrees in (np.deg2rad, np.rad2deg), (np.radians, np.degrees):
     _ufunc(_to_radians, _scaling(np.pi, 180), lambda g: g * (math.pi / 180))
@@ -220,11 +234,19 @@ _ufunc(np.rint, ScalarForm(_primitive("rint"), _complex_rint), is_flat=always)
 _ufunc(np.sign, ScalarForm(_sign), _complex_sign, is_flat=lambda result: result.dtype.kind != "c")
 _ufunc(np.copysign, _of_c("copysign"), lambda x, out: np.sign(x) * np.sign(out), None)
 _ufunc(np.nextafter, ScalarForm(_next_after), same, None)
-_ufunc(np.heaviside, ScalarForm(_heaviside), None, lambda g, x: terms.where(x == 0, g, 0))
-_ufunc(np.maximum, _extreme("max", "or", keeps_nan=True), *_half_if_tied(lambda x, y: (x > y) | np.isnan(x)))
-_ufunc(np.minimum, _extreme("min", "and", keeps_nan=True), *_half_if_tied(lambda x, y: (x < y) | np.isnan(x)))
-_ufunc(np.fmax, _extreme("max", "or", keeps_nan=False), *_half_if_tied(lambda x, y: (x > y) | np.isnan(y)))
-_ufunc(np.fmin, _extreme("min", "and", keeps_nan=False), *_half_if_tied(lambda x, y: (x < y) | np.isnan(y)))
+_ufunc(np.heaviside, ScalarForm(_heaviside), None, lambda g, x: terms.where(x == 0, g, 0), chooses=True)
+_ufunc(
+    np.maximum, _extreme("max", "or", keeps_nan=True), *_half_if_tied(lambda x, y: (x > y) | np.isnan(x)), chooses=True
+)
+_ufunc(
+    np.minimum, _extreme("min", "and", keeps_nan=True), *_half_if_tied(lambda x, y: (x < y) | np.isnan(x)), chooses=True
+)
+_ufunc(
+    np.fmax, _extreme("max", "or", keeps_nan=False), *_half_if_tied(lambda x, y: (x > y) | np.isnan(y)), chooses=True
+)
+_ufunc(
+    np.fmin, _extreme("min", "and", keeps_nan=False), *_half_if_tied(lambda x, y: (x < y) | np.isnan(y)), chooses=True
+)
 
 # Tests, logic and bits, which give no floats and so have no gradient
 _ufunc(np.signbit, ScalarForm(lambda x: x.bitcast(np.dtype(f"i{x.dtype.itemsize}")) < 0))
@@ -260,7 +282,7 @@ where = Operation(
     _shapes_may_clash,
     scalar=for_all(choose, only_moves=True),
     axes=broadcast_axes,
-    gradient=Partials(None, lambda g, x: terms.where(x, g, 0), lambda g, x: terms.where(x, 0, g)),
+    gradient=Partials(None, lambda g, x: terms.where(x, g, 0), lambda g, x: terms.where(x, 0, g), chooses=True),
 )
 
 

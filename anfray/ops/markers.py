@@ -47,9 +47,11 @@ stop = Operation("stop_gradient", Signature(Takes.ANYTHING), fresh_like, _cannot
 # custom(*outputs, *inputs, *adjoints of the inputs) gives copies of the outputs. The adjoints are the results of a call
 # to the graph `rule`, which belongs in the backward pass of the gradient at `level`. Each of its parameters is named
 # by the position of the output whose adjoint it takes. `began` is the first node id of the code that made the outputs.
+# Further parameters, named by the positions after those, are not zero where each output has a say. `reach` tells which
+# inputs an output depends on: "all", its "own" element, or None if that is not known.
 custom = Operation(
     "custom_vjp",
-    Signature(rest=Takes.ANYTHING, attributes="outputs inputs rule began level"),
+    Signature(rest=Takes.ANYTHING, attributes="outputs inputs rule began level reach"),
     lambda *args, outputs, **attrs: TupleType(tuple(map(fresh_like, args[:outputs]))),
     _cannot_run,
     always,  # Or else it could be removed, and the call to the rule stay.

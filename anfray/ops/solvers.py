@@ -78,7 +78,7 @@ def _solution_axes(a: Names, b: Names, **attrs: Any) -> Names:
 # What the gradients share
 
 
-def _below_diagonal(x: Term) -> Term:
+def below_diagonal(x: Term) -> Term:
     """How far each position of a square matrix is."""
     positions = x.builder.iota(x.dim(-1))
     return positions.along(1, None) - positions
@@ -117,8 +117,10 @@ def _add_log_det_gradient(step: BackwardStep, g: Term, logarithm: Term) -> None:
     scale = _with_two_axes(g)
     matrices = step.value(a)
     # One that was dropped may be singular.
-    is_dropped = (scale == 0) & ~np.isfinite(_with_two_axes(logarithm))
-    invertible = where(is_dropped, (_below_diagonal(matrices) == 0).astype(matrices.dtype), matrices)
+    is_dropped = ~_with_two_axes(step.has_say().reduce("logical_or", [g.ndim])) & ~np.isfinite(
+        _with_two_axes(logarithm)
+    )
+    invertible = where(is_dropped, (below_diagonal(matrices) == 0).astype(matrices.dtype), matrices)
     step.add(a, scaled(scale, hermitian(step.builder.emit(inv, invertible))))
 
 
@@ -185,7 +187,7 @@ def _triangular_gradient(step: BackwardStep, g: Term) -> None:
     upper, unit = step.attrs["upper"], step.attrs["unit"]
     found = _solution_gradient(step, g, lambda a, b: g.builder.emit(solve_triangular, a, b, upper=not upper, unit=unit))
     if found is not None:
-        depth = -_below_diagonal(found) if upper else _below_diagonal(found)
+        depth = -below_diagonal(found) if upper else below_diagonal(found)
         step.add_broadcast(step.args[0], where(depth >= int(unit), found, 0), core=2)
 
 
@@ -266,7 +268,7 @@ lstsq = Operation(
 @from_result
 def _det_gradient(step: BackwardStep, g: Term) -> None:
     b, matrices, value = step.builder, step.value(step.args[0]), step.value(step.node)
-    is_singular, identity = _with_two_axes(value == 0), (_below_diagonal(matrices) == 0).astype(matrices.dtype)
+    is_singular, identity = _with_two_axes(value == 0), (below_diagonal(matrices) == 0).astype(matrices.dtype)
     usual = _with_two_axes(value) * swapped(b.emit(inv, where(is_singular, identity, matrices)))
 
     def by_minors() -> Term:
@@ -347,7 +349,7 @@ def _unfactored(lower: Term, g: Term) -> Term:
     def solved(x: Term) -> Term:
         return g.builder.emit(solve_triangular, above, x, upper=True, unit=False)
 
-    depth = _below_diagonal(g)
+    depth = below_diagonal(g)
     above = hermitian(where(depth >= 0, lower, 0))
     half = solved(hermitian(solved(with_half_diagonal(above @ where(depth >= 0, g, 0)))))
     return with_half_diagonal(half + hermitian(half))
@@ -374,7 +376,7 @@ def _unfactored_by_blocks(step: BackwardStep, lower: Term, g: Term) -> Term:
         by_left.assign(by_left - pulled @ corner - (own + hermitian(own)) @ left)
 
     step.count_down(step.builder.emit("py_floordiv", side + _BLOCK - 1, _BLOCK), undo)
-    return where(_below_diagonal(g) >= 0, found, 0)
+    return where(below_diagonal(g) >= 0, found, 0)
 
 
 @from_result
@@ -386,7 +388,7 @@ def _cholesky_gradient(step: BackwardStep, g: Term) -> None:
     found = _unfactored(lower, g) if side is not None and side <= 2 * _BLOCK else _unfactored_by_blocks(step, lower, g)
     found = _unless_dropped(found, g)
     step.add(
-        step.args[0], as_lower(found if step.attrs.get("clean", True) else where(_below_diagonal(g) >= 0, found, g))
+        step.args[0], as_lower(found if step.attrs.get("clean", True) else where(below_diagonal(g) >= 0, found, g))
     )
 
 
@@ -410,7 +412,7 @@ cholesky = Operation(
 def _add_in_eigenbasis(step: BackwardStep, left: Term, vectors: Term) -> None:
     """Add `left @ vectors.H`, folded onto the triangle that was read."""
     whole = _unless_dropped(left @ hermitian(vectors), left)
-    depth = -_below_diagonal(whole) if step.attrs["upper"] else _below_diagonal(whole)
+    depth = -below_diagonal(whole) if step.attrs["upper"] else below_diagonal(whole)
     folded = whole + hermitian(whole)
     step.add(step.args[0], where(depth > 0, folded, where(depth == 0, folded * 0.5, 0)))
 
@@ -427,20 +429,17 @@ def _eigh_gradient(step: BackwardStep) -> None:
     left = None if by_values is None else scaled(as_row(by_values), vectors)
     if by_vectors is not None:
         values, last = step.value(step.results[0]), vectors.ndim - 1
-        gaps, is_own = as_row(values) - as_column(values), _below_diagonal(vectors) == 0
+        gaps, is_own = as_row(values) - as_column(values), below_diagonal(vectors) == 0
         # The vectors of eigenvalues that only rounding tells apart have no derivative, and dividing would give noise.
         rounding = as_column(abs(values).reduce("add", [last - 1], keepdims=True)) * TIED
         is_tied = (abs(gaps) <= rounding) & ~is_own
         pulls = hermitian(vectors) @ by_vectors
-        if by_values is None:  # A function of the space that they span has one.
-            has_no_say = abs(pulls - hermitian(pulls)) <= abs(pulls).reduce("add", [last - 1, last], True) * 1e-12
-        else:
-            has_no_say = all_zero(by_vectors, [last - 1]) & (as_row(by_values) == 0)
+        has_say = step.has_say(step.results[1]).reduce("logical_or", [last - 1], keepdims=True)
         turns = where(is_tied | is_own, 0, pulls) / where(is_tied | is_own, 1, gaps)
-        turned = vectors @ where(is_tied & ~has_no_say, np.nan, turns)
+        turned = vectors @ where(is_tied & has_say, np.nan, turns)
         if vectors.dtype.kind == "c":
             turned = turned + _phase_correction(vectors, by_vectors, gaps, is_tied | is_own, step.attrs["upper"])
-        turned = _unless_dropped(turned, by_vectors)
+        turned = silenced(turned, ~has_say)
         left = turned if left is None else left + turned
     if left is not None:
         _add_in_eigenbasis(step, left, vectors)

@@ -68,18 +68,12 @@ def test_repeated_eigenvalues():
 
     def of_separate_parts(a):
         values, vectors = np.linalg.eigh(a)
-        plane = np.linalg.eigh(a)[1][:, :2]
-        return values[2] * weighted(vectors[:, 2] ** 2) + weighted(plane @ plane.T)
-
-    def root(a):
-        values, vectors = np.linalg.eigh(a)
-        return weighted(vectors * np.sqrt(values) @ vectors.T)
+        return values.prod() * weighted(vectors[:, 2] ** 2) + weighted(np.linalg.svd(a)[0][:, 0] ** 2)
 
     turn = np.linalg.qr(sample(3, 3))[0]
     tied, reference = turn * [2, 2, 5] @ turn.T, [{"backend": "reference"}]
     check_gradient(symmetric_functions, (tied,), (np.eye(3),), modes=reference)
     check_gradient(of_separate_parts, (tied,), modes=reference)
-    assert np.isnan(af.grad(af.jit(root, backend="reference"))(tied)).any()  # And no wrong number.
 
 
 def test_what_a_stand_in_does_not_cover_is_refused_only_on_the_path():

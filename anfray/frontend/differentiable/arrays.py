@@ -185,7 +185,7 @@ def _sinc(x):
         series = np.pi**2 * x * (-1 / 3 + square * (1 / 30 - square * (1 / 840 - square / 45360)))
         return np.where(is_small, series, (np.cos(np.pi * x) - out) / np.where(is_small, 1, x))
 
-    return elementwise(np.sinc, derivative, unwrapped(reals(x)))
+    return elementwise(np.sinc, derivative, unwrapped(reals(x)), is_singular=False)
 
 
 @stand_in("numpy", "vecdot")

@@ -46,43 +46,44 @@ def _onto_leading(basis, g, count):
 
 
 @polyfill()
-def _turning(left, s, right, by_left, by_s, by_right):
+def _turning(left, s, right, by_left, by_right, has_say):
     """The part of an SVD's gradient that lies within the singular vectors, in their basis."""
     ours, theirs = adjoint(left) @ by_left, adjoint(right) @ by_right
     ours, theirs = ours - adjoint(ours), theirs - adjoint(theirs)
     row, column, is_own = s[..., None, :], s[..., None], np.eye(s.shape[-1], dtype=bool)
     is_close = np.abs(row - column) <= 4 * float(np.finfo(s.dtype).eps) * _total(row)
     turns = np.where(is_close, 0, ours * row + column * theirs) / np.where(is_close, 1, (row - column) * (row + column))
-    is_turned = (by_left != 0).any(-2, keepdims=True) | (by_right != 0).any(-2, keepdims=True)
-    has_say = is_turned | (is_turned.any(-1, keepdims=True) & (by_s[..., None, :] != 0))
     turns = np.where(is_close & ~is_own & has_say, np.nan, turns)
     if left.dtype.kind != "c":
         return turns
     is_free_of_phase = _is_noise(ours + theirs, _total(by_left) + _total(by_right))
-    return np.where(is_own, np.where(is_free_of_phase, times(ours, 0.5 / row), np.nan), turns)
+    return np.where(is_own, np.where(is_free_of_phase, times(ours, 0.5 / row, has_say), np.nan), turns)
 
 
 @polyfill()
-def _svd_backward(saved, g):
+def _svd_backward(saved, g, say):
     (u, s, vh), (by_u, by_s, by_vh) = saved, g
+    left_say, right_say = [(x[..., : s.shape[-1]] != 0).any(-2, keepdims=True) for x in (say[0], say[2].mT)]
     left, by_left = _onto_leading(u, by_u, s.shape[-1])
     right, by_right = _onto_leading(adjoint(vh), adjoint(by_vh), s.shape[-1])
-    found = left @ _turning(left, s, right, by_left, by_s, by_right) + left * by_s[..., None, :]
+    found = left @ _turning(left, s, right, by_left, by_right, left_say | right_say) + left * by_s[..., None, :]
     if left.shape[-2] > s.shape[-1]:
-        found = found + times(by_left - left @ (adjoint(left) @ by_left), 1 / s[..., None, :])
+        found = found + times(by_left - left @ (adjoint(left) @ by_left), 1 / s[..., None, :], left_say)
     found = found @ adjoint(right)
     if right.shape[-2] > s.shape[-1]:
-        found = found + left @ adjoint(times(by_right - right @ (adjoint(right) @ by_right), 1 / s[..., None, :]))
+        found = found + left @ adjoint(
+            times(by_right - right @ (adjoint(right) @ by_right), 1 / s[..., None, :], right_say)
+        )
     return (found,)
 
 
 @polyfill()
-def with_saved_result(function, backward, a):
+def with_saved_result(function, backward, a, is_singular=False):
     def forward(a):
         result = function(a)
         return result, result
 
-    return with_rule(forward, backward, a)
+    return with_rule(forward, backward, a, is_singular=is_singular)
 
 
 @stand_in("numpy.linalg", "svdvals")
@@ -99,7 +100,7 @@ def _svd(a, full_matrices=True, compute_uv=True, hermitian=False):
     covered(not hermitian)
     if not known(compute_uv):
         return singular_values(a)
-    return with_saved_result(lambda a: np.linalg.svd(a, full_matrices), _svd_backward, matrices(a))
+    return with_saved_result(lambda a: np.linalg.svd(a, full_matrices), _svd_backward, matrices(a), is_singular=True)
 
 
 @polyfill()

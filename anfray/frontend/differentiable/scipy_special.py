@@ -76,18 +76,22 @@ def _by_recurrence(name, order, x):
     return (lower + higher) / 2 if name == "iv" else -(lower + higher) / 2 if name == "kv" else (lower - higher) / 2
 
 
-def _of_one(name):
+def _of_one(name, is_singular):
     @stand_in(SPECIAL, name)
     def function(x, /):
         return elementwise(
-            getattr(scipy.special, name), lambda x, out: _derivative(name, x, out), unwrapped(np.asarray(x))
+            getattr(scipy.special, name),
+            lambda x, out: _derivative(name, x, out),
+            unwrapped(np.asarray(x)),
+            is_singular,
         )
 
 
-_NAMES = """erf erfc erfcx erfinv erfcinv wofz dawsn ndtr log_ndtr ndtri gammaln loggamma gamma psi expit log_expit
-logit log1p expm1 entr exp1 expi j0 y0 k0 i0 i0e j1 y1 k1 i1"""
-for _name in _NAMES.split():
-    _of_one(_name)
+_SMOOTH = "erf erfc erfcx wofz dawsn ndtr log_ndtr expit log_expit expm1 j0 i0 i0e j1 i1"
+_SINGULAR = "erfinv erfcinv ndtri gammaln loggamma gamma psi logit log1p entr exp1 expi y0 k0 y1 k1"
+for _names in _SMOOTH, _SINGULAR:
+    for _name in _names.split():
+        _of_one(_name, _names is _SINGULAR)
 
 
 @polyfill()
@@ -137,10 +141,12 @@ def _of_two(function, by_first, by_second, x, y):
     )
     covered(zeros.dtype.kind == "f")
 
-    def backward(saved, g):
-        return times(g, by_first(*saved)), times(g, by_second(*saved))
+    def backward(saved, g, say):
+        return times(g, by_first(*saved), say), times(g, by_second(*saved), say)
 
-    return with_rule(lambda x, y: (function(x, y), (x, y)), backward, x + zeros, y + zeros)
+    return with_rule(
+        lambda x, y: (function(x, y), (x, y)), backward, x + zeros, y + zeros, reach="own", is_singular=True
+    )
 
 
 @polyfill()

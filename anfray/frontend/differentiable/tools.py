@@ -39,16 +39,21 @@ def _known(b: Builder, option: Value) -> Value:
     return require_known(b, option if items is None else items, "this option")
 
 
-def with_rule(forward: Any, backward: Any, *args: Any) -> Any:
-    """The result of `forward(*args)`, as with `custom_vjp`. Options are best captured."""
+def with_rule(forward: Any, backward: Any, *args: Any, reach: str | None = "all", is_singular: bool = False) -> Any:
+    """The result of `forward(*args)`, as with `custom_vjp`. Options are best captured.
+
+    `reach` is as `markers.custom` has it. If the derivative `is_singular` somewhere, `backward` is also given a value
+    like the adjoint, which is zero only where the result was dropped.
+    """
 
 
 @rule(with_rule)
-def _with_rule(b: Builder, forward: Value, backward: Value, *args: Value) -> Value:
-    def result_alone() -> Value:
+def _with_rule(
+    b: Builder, forward: Value, backward: Value, *args: Value, reach: Any = "all", is_singular: Any = False
+) -> Value:
+    if not b.gradients:
         return b.call(forward, *args)[0]
-
-    return derivatives.call_custom(b, (None, forward, backward), args, {}) if b.gradients else result_alone()
+    return derivatives.call_custom(b, (None, forward, backward), args, {}, reach, is_singular)
 
 
 def rearranged(function: Any, *data: Any) -> Any:
@@ -92,21 +97,24 @@ def unwrapped(array):
 
 
 @polyfill()
-def times(g, derivative):
+def times(g, derivative, say=None):
     """A value that was dropped has no say, whatever its derivative."""
     product = g * derivative
-    return np.where(np.isnan(product) & (g == 0), 0, product)
+    return np.where(np.isnan(product) & ((g if say is None else say) == 0), 0, product)
 
 
 @polyfill()
-def elementwise(function, derivative, x):
+def elementwise(function, derivative, x, is_singular=True):
     """`derivative` is given the argument and the result."""
 
     def forward(x):
         out = function(x)
         return out, (x, out)
 
-    return with_rule(forward, lambda saved, g: (times(g, np.conj(derivative(*saved))),), x)
+    def backward(saved, g, say=None):
+        return (times(g, np.conj(derivative(*saved)), say),)
+
+    return with_rule(forward, backward, x, reach="own", is_singular=is_singular)
 
 
 @polyfill()

@@ -218,7 +218,10 @@ def _real_scalar(b: Builder, value: Value) -> Value:
     return each(b, [value], lambda option: numeric.convert(b, numeric.unwrap(b, option), ScalarType(dtype)))
 
 
-def call_custom(b: Builder, parts: Sequence[Value], args: Args, kwargs: Kwargs) -> Value:
+def call_custom(
+    b: Builder, parts: Sequence[Value], args: Args, kwargs: Kwargs, reach: str | None = None, is_singular: bool = False
+) -> Value:
+    """The last two are for stand-ins: see `with_rule`."""
     function, forward, backward = parts
     b.has_markers = True  # Even if it leaves none: a saved program would lose the rule.
     if not b.gradients:
@@ -229,16 +232,18 @@ def call_custom(b: Builder, parts: Sequence[Value], args: Args, kwargs: Kwargs) 
         raise Refusal("a function with a custom rule is given keyword arguments", "pass them by position")
 
     def call() -> Value:
-        began, level = Parameter(NOTHING, b.graph).id, b.gradients
+        attrs = {"began": Parameter(NOTHING, b.graph).id, "level": b.gradients, "reach": reach}
         # What the rule does is itself differentiated by the enclosing gradients, and by them alone.
-        with b.having("gradients", level - 1):
+        with b.having("gradients", b.gradients - 1):
             pair = b.call(forward, *args)
-            return without_unions(b, [pair], lambda: _with_rule(b, backward, args, b.narrow(pair), began, level))
+            return without_unions(b, [pair], lambda: _with_rule(b, backward, args, b.narrow(pair), is_singular, attrs))
 
     return without_unions(b, args, call)
 
 
-def _with_rule(b: Builder, backward: Value, args: Sequence[Value], pair: Value, began: int, level: int) -> Value:
+def _with_rule(
+    b: Builder, backward: Value, args: Sequence[Value], pair: Value, is_singular: bool, attrs: dict[str, Any]
+) -> Value:
     items = numeric.items_of(b, pair)
     if items is None or len(items) != 2:
         raise Refusal("the forward function of a custom rule must give a pair", "return the result and what to save")
@@ -248,19 +253,24 @@ def _with_rule(b: Builder, backward: Value, args: Sequence[Value], pair: Value, 
     shapes = [shape_of(value) for value in inputs]
 
     rule_graph = subgraph(b, "backward", GraphKind.ARM)
-    for position, output in enumerate(outputs):
+    given_to_rule = outputs * (1 + is_singular)
+    for position, output in enumerate(given_to_rule):
         rule_graph.add_parameter(markers.fresh_like(numeric_type(output)), str(position))
     parameters = map(b.term, rule_graph.parameters)
-    g = mapped(b, result, lambda leaf: next(parameters) if _is_inexact(leaf) else None)
+    g, *says = (
+        mapped(b, result, lambda leaf: next(parameters) if _is_inexact(leaf) else None) for _ in range(1 + is_singular)
+    )
 
     def run_backward() -> None:
-        found = b.call(backward, saved, g)
+        found = b.call(backward, saved, g, *says)
         given = without_unions(b, [found], lambda: tuple(_adjoints(b, tuple(args), found, iter(shapes))))
         b.graph.give(list(map(b.node, given)))
 
     _compile_apart(b, rule_graph, run_backward)
-    adjoints = b.graph.unpack(b.graph.add([rule_graph, *map(b.node, outputs)], rule_graph.output.type, b.location))
-    attrs = {"outputs": len(outputs), "inputs": len(inputs), "rule": rule_graph, "began": began, "level": level}
+    adjoints = b.graph.unpack(
+        b.graph.add([rule_graph, *map(b.node, given_to_rule)], rule_graph.output.type, b.location)
+    )
+    attrs = attrs | {"outputs": len(outputs), "inputs": len(inputs), "rule": rule_graph}
     marked = iter(_mark(b, markers.custom, *outputs, *inputs, *adjoints, **attrs))
     return mapped(b, result, lambda leaf: next(marked) if _is_inexact(leaf) else leaf)
 
