@@ -41,6 +41,7 @@ class Backward:
         self.region = region
         self.blocks = {region.top: Insertion(region.top)}  # The backward graph of each forward one.
         self.w = Writer(self.blocks[region.top])
+        self.w.is_differentiated = region.marker.attrs["level"] > 1
         self.memories = Memories(region, overlapping)
         self.activity = Activity(region, self.memories)
         self.primals = Primals(self.w, region, self.memories, self.blocks, devices)
@@ -68,7 +69,7 @@ class Backward:
                 self._reverse(region.top)
                 found = [self._gradient(variable) for variable in region.variables]
                 long_loops = [pair for pair in self._outer_loops if not is_nested and may_be_long(tapes, pair[0])]
-                tapes.record(self.blocks, may_discard=bool(long_loops))
+                tapes.record(self.blocks, [call for call, _ in self._outer_loops], may_discard=bool(long_loops))
         region.splice(whole)
         for call, mirror in long_loops:
             let_it_recompute(self.primals, call, mirror, self._trips[callees(call)[0]], is_for_a_file)

@@ -7,10 +7,8 @@ tapes as much as all the saved states take, so memory grows with the square root
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import cast
 
 from anfray.boundary.callbacks import push_copies
 from anfray.boundary.structure import Fixed
@@ -20,10 +18,9 @@ from anfray.gradients.replay import Replay
 from anfray.gradients.tape import Entry, Tapes
 from anfray.gradients.variables import Variable, when
 from anfray.gradients.writer import Insertion
-from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, callees, is_apply, reachable
+from anfray.ir.nodes import Apply, Graph, Node, callees
 from anfray.ir.terms import Int, Term, select
 from anfray.ir.types import INT, ArrayType, ObjectType
-from anfray.ops import python
 
 BUDGET = 128 << 20  # Bytes on the tapes, after which a loop recomputes.
 LEAST_STRETCH = 32 << 20
@@ -42,14 +39,7 @@ def let_it_recompute(primals: Primals, call: Apply, backward: Apply, trips: Vari
 
 def may_be_long(tapes: Tapes, call: Apply) -> bool:
     """A loop that tapes nothing, or counts up to a small constant, is not worth a second copy of its code."""
-    loop, *inside = reachable(callees(call)[0])
-    entries = [entry for graph in (loop, *inside) for entry in tapes.frames.get(graph, {}).values()]
-    trip = sum(math.inf if each.fixed_size is None else each.fixed_size * each.tape[0].itemsize for each in entries)
-    bounds = [node.args[1] for node in loop.body if is_apply(node, python.lt) and node.args[0] in loop.parameters]
-    is_flat = all(graph.kind is GraphKind.ARM for graph in inside)
-    is_bounded = is_flat and len(bounds) == 1 and isinstance(bounds[0], Constant) and bounds[0].type == INT
-    trips = max(cast(Constant, bounds[0]).value, 1) if is_bounded else math.inf
-    return bool(entries) and trips * trip > BUDGET
+    return sum(count * dtype.itemsize for (dtype, _), count in tapes.most_used_by(call).items()) > BUDGET
 
 
 class _Recomputation:

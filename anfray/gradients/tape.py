@@ -8,6 +8,7 @@ frame as it enters the graph, and finds there which arm comes next.
 from __future__ import annotations
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,10 +18,10 @@ from anfray.api.targets import Target
 from anfray.gradients.region import Region
 from anfray.gradients.variables import Variable, when
 from anfray.gradients.writer import Insertion, Writer
-from anfray.ir.nodes import Apply, Graph, Node
+from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, callees, is_apply, reachable
 from anfray.ir.terms import Int, Term, select, size_of
 from anfray.ir.types import INT, ArrayType, DType, ScalarType, array_type
-from anfray.ops import arrays
+from anfray.ops import arrays, python
 from anfray.ops.markers import fresh_like
 from anfray.passes.families import is_tail
 
@@ -69,13 +70,27 @@ class Tapes:
             frame[node, device] = Entry(node, (dtype, device), dims, Variable(self.w, fresh_like(node.type), backward))
         return frame[node, device]
 
-    def open(self) -> None:
-        """Make the tapes that the frames need."""
+    def most_used_by(self, call: Apply) -> dict[Key, float]:
+        """How many elements a loop pushes on each tape, as far as it counts up to a constant."""
+        loop, *inside = reachable(callees(call)[0])
+        bounds = [node.args[1] for node in loop.body if is_apply(node, python.lt) and node.args[0] in loop.parameters]
+        is_flat, trips = all(graph.kind is GraphKind.ARM for graph in inside), math.inf
+        if is_flat and len(bounds) == 1 and isinstance(bounds[0], Constant) and bounds[0].type == INT:
+            trips = max(bounds[0].value, 0) + 1
+        used: dict[Key, float] = defaultdict(float)
+        for entry in (entry for graph in (loop, *inside) for entry in self.frames.get(graph, {}).values()):
+            used[entry.tape] += math.inf if entry.fixed_size is None else entry.fixed_size and entry.fixed_size * trips
+        return used
+
+    def open(self, loops: Sequence[Apply] = ()) -> None:
+        """Make the tapes that the frames need. A small one starts with room for these loops, if that is known."""
+        needs = list(map(self.most_used_by, loops))
         w, top = self.w, self.region.top
         for tape in dict.fromkeys(entry.tape for frame in self.frames.values() for entry in frame.values()):
             self.stacks[tape] = Stack(Variable(w, array_type(tape[0], [None]), top), Variable(w, INT, top))
+            known = sum(int(each[tape]) for each in needs if each[tape] <= 8 * SMALL_TAPE)
             with w.placed(tape[1]):
-                self.stacks[tape].array.set(w.empty(tape[0], [w.term(FIRST_CAPACITY)]))
+                self.stacks[tape].array.set(w.empty(tape[0], [w.term(FIRST_CAPACITY + known)]))
                 self.stacks[tape].used.set(0)
 
     @property
@@ -85,11 +100,11 @@ class Tapes:
     def bytes_used(self) -> Int:
         return sum(stack.used.get() * dtype.itemsize for (dtype, _), stack in self.stacks.items())
 
-    def record(self, backward: dict[Graph, Insertion], may_discard: bool = False) -> None:
+    def record(self, backward: dict[Graph, Insertion], loops: Sequence[Apply] = (), may_discard: bool = False) -> None:
         """Add the pushes and the pops, once the frames are complete."""
         w, region, self._may_discard = self.w, self.region, may_discard
         with w.at(region.start(region.top)):
-            self.open()
+            self.open(loops)
         for graph, block in backward.items():
             if graph is region.top:
                 continue

@@ -25,6 +25,8 @@ _ON_INTS = {"+": "add", "-": "sub", "*": "mul", "==": "eq", "!=": "ne", "<": "lt
 class GraphBuilder:
     """Where new nodes go, and the line and the device that they belong to."""
 
+    is_differentiated = True  # Whether a gradient may yet be taken of what it builds.
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.location = graph.location

@@ -24,7 +24,8 @@ Int = Value | int
 Arm = Callable[[], list[Value]]
 
 _TESTS = frozenset(("eq", "lt", "le", "add_overflows", "sub_overflows", "mul_overflows"))
-_CHEAP = _TESTS | {"add", "sub", "mul", "neg", "abs", "min", "max", "and", "or", "xor", "not", "select", "cast"}
+_CHEAP = _TESTS | {"add", "sub", "mul", "muladd", "neg", "abs", "min", "max"}
+_CHEAP |= {"and", "or", "xor", "not", "select", "cast"}
 _CHEAP |= {"shl", "shr", "quot", "rem"}
 _MAX_SPECULATED = 16
 

@@ -11,7 +11,7 @@ from anfray.kernels import loop_ir
 from anfray.kernels.loop_ir import Value
 from anfray.kernels.nests import Nest, defines
 
-_SIMPLE = {"add", "sub", "mul", "neg", "abs", "min", "max", "fma", "select", "cast", "offset"}
+_SIMPLE = {"add", "sub", "mul", "neg", "abs", "min", "max", "fma", "muladd", "select", "cast", "offset"}
 _SIMPLE |= {"and", "or", "xor", "not", "shl", "shr", "eq", "lt", "le"}
 _OF_MEMORY, _OF_DIVISION, _OF_FUNCTION = 3, 4, 16  # Rough cycles for a vector.
 

@@ -51,7 +51,7 @@ class Compute:
                   min max (NaN propagates)
     floats        div sqrt abs floor ceil trunc rint copysign fma, and the C library's functions by their double names:
                   exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh
-                  atanh pow fmod hypot cbrt erf erfc
+                  atanh pow fmod hypot cbrt erf erfc; muladd (fma where the processor has it, or else mul and add)
     integers      quot rem (truncating; the divisor is never 0, nor -1 for signed ones, even where the result is unused)
                   shl shr (arithmetic if signed; the count is below the width)
                   ipow (wrapping; a negative exponent gives any value)

@@ -163,13 +163,12 @@ def _chain(
     return found if "g" in _needs(rule) else scaled(g, found.conj(), absorbed)
 
 
-# A value that was dropped has a zero adjoint, and no say even where its derivative is infinite or undefined. What
-# follows only replaces what is not finite. Testing for zero alone would do for this gradient, but would make the next
-# one wrong wherever the adjoint happens to be zero.
+# A value that was dropped has a zero adjoint, and no say even where its derivative is infinite or undefined.
 
 
 def silenced(found: Term, has_no_say: Term) -> Term:
-    return where(np.isnan(found) & has_no_say, 0, found)
+    """Only NaNs are replaced if a gradient of this one follows, which would be wrong wherever an adjoint was zero."""
+    return where(np.isnan(found) & has_no_say if found.builder.is_differentiated else has_no_say, 0, found)
 
 
 def scaled(g: Term, partial: Term, absorbed: Term | None = None) -> Term:
@@ -182,9 +181,8 @@ def scaled(g: Term, partial: Term, absorbed: Term | None = None) -> Term:
 
 def _near_singularity(g: Term, partial: Term, absorbed: Term | None, is_singular: Term, has_say: Term) -> Term:
     """At the point itself, an adjoint that only happens to be zero leaves the limit open."""
-    product: Term = g * partial
-    is_void = np.isnan(product) & (g == 0) & ~is_singular | is_singular & ~has_say
-    return where(is_void if absorbed is None else is_void | np.isnan(product) & absorbed, 0, product)
+    is_void = (g == 0) & ~is_singular
+    return where(is_singular & ~has_say, 0, silenced(g * partial, is_void if absorbed is None else is_void | absorbed))
 
 
 def all_zero(x: Term, axes: Iterable[int]) -> Term:

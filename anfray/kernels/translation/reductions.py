@@ -20,6 +20,7 @@ from anfray.kernels.translation.indexing import array_type_of, part_of, stretche
 from anfray.kernels.translation.lowerings import lowers, on_reals, when_combinable
 from anfray.kernels.translation.maps import MISMATCH, apply_form, from_elements, new_array
 from anfray.ops.elementwise import UFUNCS
+from anfray.ops.scalar import Real
 from anfray.vm.sunk import Step
 
 _PRIMITIVES = {
@@ -55,6 +56,16 @@ def _combined(b: LoopBuilder, combine: str, dtype: DType, elements: list[Element
     if combine == "add" or not elements:  # A sum of negative zeros is positive.
         elements = [_identity(b, combine, dtype), *elements]
     return functools.reduce(functools.partial(apply_form, b, UFUNCS[getattr(np, combine)].scalar), elements)
+
+
+def _sum_of_products(b: LoopBuilder, dtype: DType, pairs: list[tuple[Element, Element]]) -> Element:
+    """Floats may be rounded once for each term, as in BLAS, which halves the code."""
+    if dtype.char not in "fd":
+        return _combined(b, "add", dtype, [apply_form(b, UFUNCS[np.multiply].scalar, *pair) for pair in pairs])
+    total = Real(b, *_identity(b, "add", dtype))
+    for x, y in pairs:
+        total = Real(b, *x).apply("muladd", Real(b, *y), total)
+    return (total.value,)
 
 
 def _accumulate(b: LoopBuilder, combine: str, dtype: DType, element: Element, per_row: bool) -> Element:
@@ -245,8 +256,11 @@ def lower_matmul(b: LoopBuilder, step: Step, left: Array | Formula, right: Array
         points is not None
         and (terms := arrays.unrolled((length,), _UNROLLED_PRODUCT // (len(points) or 1))) is not None
     ):
-        sums = ([product(x, (*at[:-1], k), y, (*at[:-2], k, at[-1])) for (k,) in terms] for at in points)
-        return from_elements(b, step, shape, [_combined(b, "add", dtype, elements) for elements in sums])
+        sums = (
+            [(arrays.read(b, x, (*at[:-1], k)), arrays.read(b, y, (*at[:-2], k, at[-1]))) for (k,) in terms]
+            for at in points
+        )
+        return from_elements(b, step, shape, [_sum_of_products(b, dtype, pairs) for pairs in sums])
     if dtype.kind != "c" and (terms := arrays.unrolled((length,), arrays.SHORT_AXIS)):
 
         def sum_of_few(point: Point) -> Element:

@@ -13,6 +13,7 @@ from anfray.kernels.nests import all_blocks, inner_blocks
 
 _LONG = 1500  # Statements, nested ones included. A shorter block is left whole.
 _PIECE = 400
+_LEEWAY = 4  # In a loop a block may be so many times as long, as passing values to pieces slows each trip by half.
 
 
 class Sizes:
@@ -21,7 +22,13 @@ class Sizes:
     def __init__(self, body: loop_ir.Block) -> None:
         self._counts: dict[loop_ir.Block, int] = {}
         self._repeating: set[loop_ir.Block] = set()  # Those that may jump back to a loop outside themselves.
-        for block in reversed(all_blocks(body)):
+        self._in_loops: set[loop_ir.Block] = set()
+        blocks = all_blocks(body)
+        for block in blocks:
+            for statement in block.statements:
+                if isinstance(statement, loop_ir.Loop) or block in self._in_loops:
+                    self._in_loops.update(inner_blocks(statement))
+        for block in reversed(blocks):
             self._counts[block] = sum(map(self._count, block.statements))
             if isinstance(block.exit, loop_ir.Repeat) or any(map(self._repeats, block.statements)):
                 self._repeating.add(block)
@@ -30,7 +37,7 @@ class Sizes:
         return self._counts[block]
 
     def is_long(self, block: loop_ir.Block) -> bool:
-        return self._counts[block] > _LONG
+        return self._counts[block] > _LONG * (_LEEWAY if block in self._in_loops else 1)
 
     def _count(self, statement: loop_ir.Statement) -> int:
         return 1 + sum(self._counts[block] for block in inner_blocks(statement))

@@ -18,7 +18,8 @@ OPERATORS: dict[str, Callable[..., LlvmValue]] = {
     **{"div": operator.truediv, "quot": operator.floordiv, "rem": operator.mod, "offset": operator.add},
     **{"shl": operator.lshift, "shr": operator.rshift, "not": operator.invert},
 }
-_INTRINSICS = {"abs": "fabs"} | {name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma")}
+_INTRINSICS = {"abs": "fabs", "muladd": "fmuladd"}
+_INTRINSICS |= {name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma")}
 _ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 CHECKED = {"add_overflows": "add", "sub_overflows": "sub", "mul_overflows": "mul"}
 

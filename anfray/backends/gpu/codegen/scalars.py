@@ -107,7 +107,7 @@ def expression(compute: Compute, name: Callable[[Value], str]) -> str:
             return f"({result})((Wrapping<{result}>::Type){args[0]} << {args[1]})"
         case "ipow" | "add_overflows" | "sub_overflows" | "mul_overflows":
             return f"({result}){op}({', '.join(args)})"
-    function = "fabs" if op == "abs" else op
+    function = {"abs": "fabs", "muladd": "fma"}.get(op, op)
     if result == "f32" and op not in _THROUGH_DOUBLE:
         return f"{function}{'_f32' if op in _OWN else 'f'}({', '.join(args)})"
     return f"({result}){function}({', '.join(f'(f64){arg}' for arg in args)})"
