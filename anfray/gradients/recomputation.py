@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
 from anfray.boundary.callbacks import push_copies
 from anfray.boundary.structure import Fixed
 from anfray.gradients.calls import Arguments, as_tuple, call_python
@@ -19,15 +21,20 @@ from anfray.gradients.tape import Entry, Tapes
 from anfray.gradients.variables import Variable, when
 from anfray.gradients.writer import Insertion
 from anfray.ir.nodes import Apply, Graph, Node, callees
-from anfray.ir.terms import Int, Term, select
-from anfray.ir.types import INT, ArrayType, ObjectType
+from anfray.ir.terms import Term, select, where
+from anfray.ir.types import INT, ArrayType, ObjectType, ScalarType
 
 BUDGET = 128 << 20  # Bytes on the tapes, after which a loop recomputes.
 LEAST_STRETCH = 32 << 20
 
 
-def _larger(x: Term, y: Int) -> Int:
-    return select(x > y, x, y)
+def _larger(x: Term, y: float) -> Term:
+    return where(x > y, x, y)
+
+
+def _narrow(count: Variable) -> Term:
+    """So that its arithmetic needs no code for big ints."""
+    return count.get().operand()
 
 
 def let_it_recompute(primals: Primals, call: Apply, backward: Apply, trips: Variable, is_for_a_file: bool) -> None:
@@ -62,10 +69,11 @@ class _Recomputation:
         graph.body[position:position] = block.nodes
 
     def build(self) -> None:
-        w, call, mark, spent = self.w, self.replay.call, self._int(), self._int()
+        w, call = self.w, self.replay.call
+        mark, spent = (Variable(w, ScalarType(np.dtype(float)), self.top) for _ in range(2))  # In bytes.
         with w.for_(call):
             with self._inserting(self.top, self.top.body.index(call)):
-                mark.set(_larger(w.term(self.tapes.bytes_used()), BUDGET))
+                mark.set(_larger(self.tapes.bytes_used(), BUDGET))
                 if self.replay.generators:
                     ((self.draws,),) = call_python(w, "stack", list, Arguments(), [], forms=[ObjectType(list)])
             with self._inserting(self.top, self.top.body.index(call) + 1):
@@ -81,13 +89,13 @@ class _Recomputation:
         def begin() -> None:
             for used, kept in self.kept.items():
                 kept.set(used.get())
-            mark.set(-1)
+            mark.set(self.w.term(np.float64(-1)))
             self.tapes.is_discarding.set(1)
 
         def new_stretch() -> None:
             self._save_state()
             self.first.set(self.trips.get())
-            spent.set(0 - _larger(self.w.term(self.states.bytes_used()), LEAST_STRETCH))
+            spent.set(-_larger(self.states.bytes_used(), LEAST_STRETCH))
 
         when(self.w, self.first.get() == 0, begin)
         before = self.tapes.bytes_used()
@@ -123,7 +131,7 @@ class _Recomputation:
         def reload() -> None:
             self._rewind()
             taped_from.set(self.first.get())
-            when(w, self.first.get() > 0, lambda: self._run_stretch(left.get() - self.first.get()))
+            when(w, self.first.get() > 0, lambda: self._run_stretch(_narrow(left) - _narrow(self.first)))
 
         with self._inserting(self.top, self.top.body.index(self.backward)):
             left.set(self.trips.get() + 1)

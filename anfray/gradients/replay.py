@@ -13,7 +13,7 @@ from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, callees, is
 from anfray.ir.operation import Role
 from anfray.ir.primitive import MAKE_TUPLE, TUPLE_GETITEM
 from anfray.ir.terms import Term
-from anfray.ir.types import INT, NOTHING, ArrayType, ObjectType
+from anfray.ir.types import NOTHING, ArrayType, ObjectType
 from anfray.passes.families import is_tail, written_positions
 
 
@@ -113,7 +113,7 @@ class Replay:
 
     def emit(self, w: Writer, trips: Term, state: dict[Node, Node], values: Sequence[Term]) -> None:
         """`state` has what stands for each parameter, array and generator, and `values` those of the variables."""
-        here, left = w.block.graph, Variable(w, INT, w.block.graph)
+        here, left = w.block.graph, Variable(w, trips.type, w.block.graph)
         left.set(trips)
         copier = _Copier(w, {node: state[node] for node in (*self.arrays, *self.generators)}, self._left_out)
         copier.variables = {each: each for each in self._tapes}

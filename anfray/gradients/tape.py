@@ -14,13 +14,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from anfray.api.targets import Target
 from anfray.gradients.region import Region
 from anfray.gradients.variables import Variable, when
 from anfray.gradients.writer import Insertion, Writer
 from anfray.ir.nodes import Apply, Constant, Graph, GraphKind, Node, callees, is_apply, reachable
 from anfray.ir.terms import Int, Term, select, size_of
-from anfray.ir.types import INT, ArrayType, DType, ScalarType, array_type
+from anfray.ir.types import BOOL, INT, ArrayType, DType, ScalarType, array_type
 from anfray.ops import arrays, python
 from anfray.ops.markers import fresh_like
 from anfray.passes.families import is_tail
@@ -97,12 +99,15 @@ class Tapes:
     def variables(self) -> list[Variable]:
         return [self.is_discarding, *(each for stack in self.stacks.values() for each in stack)]
 
-    def bytes_used(self) -> Int:
-        return sum(stack.used.get() * dtype.itemsize for (dtype, _), stack in self.stacks.items())
+    def bytes_used(self) -> Term:
+        """As a float, since Python's ints need much code for when they outgrow 64 bits."""
+        sizes = [stack.used.get().astype(np.dtype(float)) * dtype.itemsize for (dtype, _), stack in self.stacks.items()]
+        return sum(sizes[1:], sizes[0])
 
     def record(self, backward: dict[Graph, Insertion], loops: Sequence[Apply] = (), may_discard: bool = False) -> None:
         """Add the pushes and the pops, once the frames are complete."""
         w, region, self._may_discard = self.w, self.region, may_discard
+        self._share_with_floats()
         with w.at(region.start(region.top)):
             self.open(loops)
         for graph, block in backward.items():
@@ -115,6 +120,14 @@ class Tapes:
             with w.at(pops := Insertion(block.graph)), w.for_(region.entries[graph], block.graph.location):
                 self.pop(graph)
             block.nodes[:0] = pops.nodes
+
+    def _share_with_floats(self) -> None:
+        """Conditions go among the floats, as each tape takes much code, and many loops then need none for ints."""
+        entries = [entry for frame in self.frames.values() for entry in frame.values()]
+        floats = {entry.tape[1]: entry.tape for entry in entries if entry.tape[0].char in "fd"}
+        for entry in entries:
+            if entry.node.type == BOOL:
+                entry.tape = floats.get(entry.tape[1], entry.tape)
 
     @staticmethod
     def _pieces(entries: Sequence[Entry]) -> list[list[Entry]]:

@@ -61,7 +61,11 @@ def product_of_adjoint(step: BackwardStep, left: Term, right: Term, can_silence:
 
     # What is not finite in a factor spoils a whole row or column, so it shows in the first of the others.
     found = left @ right
-    edges = [found] if right.ndim == 1 else [found.along(found.ndim - 2 + side, slice(1)) for side in (0, 1) if can_silence[side]]
+    edges = (
+        [found]
+        if right.ndim == 1
+        else [found.along(found.ndim - 2 + side, slice(1)) for side in (0, 1) if can_silence[side]]
+    )
     total = functools.reduce(operator.add, (edge.reduce() for edge in edges))
     return step.replaced_if(np.isnan(total - total), found, carefully)  # LLVM takes this test to fail seldom.
 
