@@ -279,12 +279,14 @@ class _UnitLowering:
             self.operands[counting.counter] = self.integers.first_position(*bounds)
         registers = [loop.parameters[position] for position in positions]
         current = _OpenLoop(registers, positions, self._split(registers, registers), self.varying[loop])
+        vectors = (at for at in positions if getattr(loop.parameters[at].type, "shape", ()) == (None,))
+        growing = {loop.parameters[at] for at in vectors if self.survey.grows(loop, at)}
         outside = len(b.facts.ages)
         self.loops.append(current)
         assumed = None
         while assumed != current.varying:
             with b.scope() as body:
-                parameters = self._enter(current, [directions[position] for position in positions])
+                parameters = self._enter(current, [directions[position] for position in positions], growing)
                 assumed = set(current.varying)
                 values = self._yielded(loop.body, loop.results)
                 inner = dict.fromkeys(value for value in values if b.facts.ages.get(value, -1) >= outside)
@@ -301,13 +303,13 @@ class _UnitLowering:
             raise Diverted
         self._bind(loop.results, [results.get(value, value) for value in values])
 
-    def _enter(self, loop: _OpenLoop, directions: Sequence[set[int]]) -> tuple[Value, ...]:
+    def _enter(self, loop: _OpenLoop, directions: Sequence[set[int]], growing: set[Register]) -> tuple[Value, ...]:
         """Binds a loop's parameters, and returns the values that its back edges assign."""
         parts: list[Value] = []
         for register, changes in zip(loop.registers, directions, strict=True):
             new = self.passing.new_parts(register)
-            in_memory = new[0].kind is Handle.OWNER
-            certain = 1 if register.type == INT else min(2, len(new)) if in_memory else len(new)
+            keeps_shape = new[0].kind is Handle.OWNER and register not in growing
+            certain = 1 if register.type == INT else min(2, len(new)) if keeps_shape else len(new)
             loop.varying.update(range(len(parts), len(parts) + certain))
             excesses = range(len(parts) + 1, len(parts) + len(new))
             fits = all(at not in loop.varying and self.b.known(loop.initial[at]) == 0 for at in excesses)

@@ -9,7 +9,7 @@ from anfray.ir.types import ArrayType
 from anfray.kernels.arrays import SMALL, memory_of
 from anfray.kernels.translation import small_ints
 from anfray.ops import python
-from anfray.ops.arrays import arrange
+from anfray.ops.arrays import arrange, empty
 from anfray.vm import sunk
 from anfray.vm.sunk import Literal, Operand, Register, Step
 
@@ -19,6 +19,7 @@ class Survey:
         self.back_edges: dict[sunk.Loop, list[sunk.Repeat]] = defaultdict(list)
         self._definitions: dict[Operand, Step] = {}
         self._choices: dict[Operand, list[Operand]] = defaultdict(list)  # What the result of a branch may be.
+        self._carried: dict[Operand, list[Operand]] = defaultdict(list)  # What a loop's parameter or result may be.
         self._needs_memory: set[Operand] = set()
         self._born: dict[Operand, int] = {}
         self._passed: set[Operand] = set()
@@ -56,9 +57,14 @@ class Survey:
                     self._visit(inner, statement)
                 else:
                     self._visit(inner, loop, stretch)
-                if isinstance(inner.exit, sunk.Yield) and not isinstance(statement, sunk.Loop):
+                if isinstance(inner.exit, sunk.Yield):
+                    sources = self._carried if isinstance(statement, sunk.Loop) else self._choices
                     for result, value in zip(statement.results, inner.exit.values, strict=True):
-                        self._choices[result].append(value)
+                        sources[result].append(value)
+            if isinstance(statement, sunk.Loop):
+                for values in statement.args, *(edge.values for edge in self.back_edges[statement]):
+                    for parameter, value in zip(statement.parameters, values, strict=True):
+                        self._carried[parameter].append(value)
             stretch = self._stretches = self._stretches + 1
         if block.exit is not None:
             self._passed.update(block.exit.values)
@@ -81,6 +87,17 @@ class Survey:
 
     def is_tally(self, operand: Operand) -> bool:
         return operand in self._tallies
+
+    def grows(self, loop: sunk.Loop, position: int) -> bool:
+        """Whether a trip may replace the array with a new one of some multiplied length, as it does a full tape."""
+        seen: set[Operand] = {loop.parameters[position]}
+        pending = [edge.values[position] for edge in self.back_edges[loop]]
+        while pending:
+            if (operand := pending.pop()) not in seen:
+                seen.add(operand)
+                pending += (*self._choices.get(operand, ()), *self._carried.get(operand, ()))
+        made = (step for step in map(self._definitions.get, seen) if step and step.op is empty and len(step.args) == 1)
+        return any((length := self._definitions.get(step.args[0])) and length.op is python.mul for step in made)
 
     def directions(self, loop: sunk.Loop, position: int) -> set[int]:
         """How a loop's parameter may change on a trip: -1 if it may fall, 1 if it may rise."""
