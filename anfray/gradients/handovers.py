@@ -63,7 +63,8 @@ class Handovers:
     def merged(self, arms: Sequence[Graph]) -> dict[Node, Variable]:
         """What the arms have added to the adjoints of values from outside them."""
         adjoints = self.adjoints
-        merged = {node: adjoints.variable(node, self.w.block.graph) for arm in arms for node in adjoints.sums[arm]}
+        outer = (node for arm in arms for node in adjoints.sums[arm] if self.region.owner(node) is not arm)
+        merged = {node: adjoints.variable(node, self.w.block.graph) for node in outer}
         for arm in arms:
             with self.w.at(self.blocks[arm]):
                 for node, variable in merged.items():

@@ -11,7 +11,7 @@ from anfray.gradients.fixed import Fixed
 from anfray.gradients.variables import Variable, for_each_below, when
 from anfray.ir.nodes import Apply, Node
 from anfray.ir.terms import Int, Term
-from anfray.ir.types import BOOL, array_type
+from anfray.ir.types import array_type
 from anfray.ops.markers import fresh_like
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class RuleStep:
     def replaced_if(self, condition: Term, usual: Term, rare: Callable[[], Term]) -> Term:
         result = Variable(self.builder, fresh_like(usual.type), self.builder.block.graph)
         result.set(usual)
-        when(self.builder, condition.converted(BOOL), lambda: result.set(rare()))
+        when(self.builder, condition, lambda: result.set(rare()))
         return result.get()
 
     def add_broadcast(self, operand: Node, g: Term, like: Node | None = None, core: int = 0) -> None:

@@ -73,7 +73,7 @@ def when(w: Writer, condition: Term, action: Callable[[], object]) -> None:
         action()
     for arm in arms:
         end(arm)
-    enter(w, condition, arms)
+    enter(w, condition.converted(BOOL), arms)
 
 
 def count_down(w: Writer, loop: Insertion, first: Int, trip: Callable[[Term], object]) -> None:
