@@ -56,8 +56,8 @@ def end(block: Insertion) -> None:
 def enter(w: Writer, selector: Term, arms: Sequence[Insertion]) -> Apply:
     """Call one of the arms: by a bool, the first if it is true, and by an int, the one at that position."""
     graphs = [arm.graph for arm in arms]
-    if selector.type == BOOL:
-        chosen = w.add([SWITCH, selector.node, *graphs], FUNCTION)
+    if selector.dtype.kind == "b":
+        chosen = w.add([SWITCH, selector.converted(BOOL).node, *graphs], FUNCTION)
     else:
         chosen = w.add([SWITCH_LAYER, selector.node, w.add([MAKE_TUPLE, *graphs], FUNCTION)], FUNCTION)
     return w.add([chosen], NOTHING)
@@ -73,7 +73,7 @@ def when(w: Writer, condition: Term, action: Callable[[], object]) -> None:
         action()
     for arm in arms:
         end(arm)
-    enter(w, condition.converted(BOOL), arms)
+    enter(w, condition, arms)
 
 
 def count_down(w: Writer, loop: Insertion, first: Int, trip: Callable[[Term], object]) -> None:

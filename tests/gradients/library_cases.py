@@ -15,19 +15,39 @@ SCOPE = {"np": np, "scipy": scipy, "la": np.linalg, "sl": scipy.linalg, "sf": sc
 SCOPE |= {"sp": scipy.sparse, "spsolve": scipy.sparse.linalg.spsolve, "rng": np.random.default_rng}
 SCOPE |= {"PATTERN": scipy.sparse.csr_array(np.triu(sample(3, 3)) + np.eye(3))}
 
+TIED, SQUARE, STACK = 2 * np.eye(3) + 1, sample(3, 3) + np.diag([1, 2, 3]), sample(2, 3, 3) + np.diag([1, 2, 3])
+
+
+def tied(matrices):
+    """Symmetric ones whose eigenvalues are 2, 2 and 5 at `operands()`."""
+    moved = matrices - (STACK if matrices.ndim > 2 else SQUARE).astype(matrices.dtype)
+    return moved + moved.mT + TIED.astype(matrices.dtype)
+
 
 def operands(dtype=float):
     """A square matrix, a tall one, a stack of wide ones, a stack of square ones, two vectors and a number."""
-    square = {"a": sample(3, 3) + np.diag([1, 2, 3]), "s": sample(2, 3, 3) + np.diag([1, 2, 3])}
+    square = {"a": SQUARE, "s": STACK}
     others = {"t": sample(4, 2), "w": sample(2, 2, 3), "u": sample(3), "v": sample(6)}
     return {name: each.astype(dtype) for name, each in (square | others).items()} | {"x": 0.63}
 
 
+SCOPE |= {"tied": tied}
 GROUPS = {
     "eigenvalues": """
         tuple(la.eigh(s)); la.eigvalsh(s, "U"); la.eigh(a, "U")[1]; la.eigh(a + 1j * a.T)[1]
         la.eigh(a + 1j * a.T, "U")[1]; la.eigvalsh(s + 1j * a); la.lstsq(t, v[:4]); la.lstsq(t.T, t[:2] ** 2)[::3]
         la.lstsq(t + 1j * t[::-1], t**2)[:2]; la.det(np.outer(u, [1, 2, 4]) * [[1], [0], [1]] + a * [[1], [0], [0]])
+    """,
+    "stacks": """
+        la.solve(s, w.mT); la.solve(s, u); la.inv(s); la.det(s); la.slogdet(s)[1]; la.cholesky(s @ s.mT)
+        sl.solve_triangular(s, w.mT); la.eigh(s + s.mT)[1] ** 2; la.eigvalsh(s + s.mT); la.svd(w.mT, False)[0] ** 2
+        tuple(la.qr(w.mT)); la.pinv(s); la.eigvals(s @ s.mT).real.sum(); la.matrix_power(s, 3); np.fft.rfft(w)
+        st.multivariate_normal.logpdf(w, u, a @ a.T); np.gradient(s, x, axis=2); np.trapezoid(s, u); np.polyval(u, s)
+    """,
+    "ties": """
+        np.log(la.eigvalsh(tied(s))).sum(); (la.eigh(tied(s))[0] ** 3).sum(); np.exp(la.svd(tied(s))[1]).sum()
+        la.svdvals(tied(a)).prod(); la.norm(tied(a), "nuc"); sl.expm(tied(s)); la.pinv(tied(a)); la.cholesky(tied(a))
+        (la.eigvals(tied(a)) ** 2).sum().real; sl.eigh(tied(a), eigvals_only=True).prod()
     """,
     "factors": """
         tuple(la.svd(t, False)); tuple(la.svd(w)); la.svd(s, compute_uv=False); tuple(la.qr(t)); tuple(la.qr(w))
