@@ -23,6 +23,7 @@ def _rules(*ufuncs: np.ufunc) -> list[object]:
 
 
 _POWERS, _PRODUCT = _rules(np.power, np.float_power), _rules(np.multiply)
+_SCALING = [*_rules(np.multiply, np.divide, np.negative), python.convert.gradient]
 _WITHOUT_SIGN = _rules(np.absolute, np.fabs, np.square, np.sqrt, np.exp, np.exp2, np.cosh, np.hypot)
 _KEEPING_SIGNS, _LARGER = _rules(np.add, np.multiply, np.divide, np.reciprocal), _rules(np.maximum, np.fmax)
 _COPIES = views.item, arrays.copy, elementwise.cast, python.convert, reductions.reduce
@@ -38,8 +39,9 @@ def _heeds_says(node: Apply) -> bool:
 
 
 def may_be_singular(node: Apply, activity: Activity) -> bool:
-    """The zero of what cannot be negative does not count. It is a minimum, so a function of it that has a derivative
-    there has zero, as `np.linalg.norm(x) ** 2` does.
+    """The zero of what cannot change its sign does not count.
+
+    That is an extreme, so a function of it that has a derivative there has zero, as `np.linalg.norm(x) ** 2` does.
     """
     rule = partials_of(node)
     if rule is None or rule.singular is None:
@@ -48,7 +50,15 @@ def may_be_singular(node: Apply, activity: Activity) -> bool:
         return True
     if rule in _POWERS and (exponent := _number(node.args[1])) is not None and exponent >= 0 and exponent % 1 == 0:
         return False
-    return activity.varies(node.args[position]) and not _is_never_negative(node.args[position], activity, _DEPTH)
+    return not _keeps_its_sign(node.args[position], activity, _DEPTH)
+
+
+def _keeps_its_sign(node: Node, activity: Activity, depth: int) -> bool:
+    if not activity.varies(node) or _is_never_negative(node, activity, depth):
+        return True
+    if not isinstance(node, Apply) or not depth or activity.memories.writes(node) or partials_of(node) not in _SCALING:
+        return False
+    return all(_keeps_its_sign(arg, activity, depth - 1) for arg in node.args)
 
 
 def _number(node: Node) -> float | None:
