@@ -1,8 +1,10 @@
 """Compares each of `library_cases` by itself with differences and with JAX, in both precisions and to second order.
 
-It takes too long for the suite. From `tests/`: PYTHONPATH=.:gradients python -m every_rule [GROUP ...]
+It takes too long for the suite. From `tests/`: PYTHONPATH=.:gradients python -m every_rule [GROUP or CASE ...]
 """
 
+import contextlib
+import re
 import sys
 import types
 import warnings
@@ -28,6 +30,9 @@ TRIANGULAR = {
 }
 OF_JAX = SCOPE | {"np": jax.numpy, "scipy": jax.scipy, "sl": jax.scipy.linalg, "sf": jax.scipy.special}
 OF_JAX |= {"st": jax.scipy.stats, "la": types.SimpleNamespace(**(vars(jax.numpy.linalg) | TRIANGULAR))}
+
+# JAX leaves out how LAPACK turns a complex vector, and takes the mean of a matrix and its transpose.
+OTHERWISE_IN_JAX = re.compile(r"eigh\(a \+ 1j|\(a, .*(hermitian|assume_a)|sl\.eigh\(a\)")
 
 
 def mirrored(a, lower):
@@ -64,10 +69,8 @@ def faults_of(case):
     def by_differences(function):
         return flat([differences(function, args, position, 1e-5) for position in every])
 
-    def by_jax():
-        first = jax.grad(theirs, every)
-        second = jax.grad(lambda *args: weighted_by_jax(first(*args)), every)
-        return map(flat, jax.jit(lambda *args: (first(*args), second(*args)))(*args))
+    def of_jaxs_gradient(*args):
+        return weighted_by_jax(jax.grad(theirs, every)(*args))
 
     first, second = ours(loss, args), ours(of_gradient, args)
     pairs = {
@@ -77,20 +80,18 @@ def faults_of(case):
     }
     if "tied" not in case or np.isfinite(second).all():
         pairs["second differences"] = second, by_differences(af.jit(of_gradient, backend="reference")), 1e-5
-    try:
-        expected = dict(zip(("JAX", "JAX's second"), by_jax(), strict=True))
-    except (AttributeError, NotImplementedError, TypeError, ValueError):
-        expected = {}
-    for (name, wanted), found in zip(expected.items(), (first, second), strict=False):
-        if np.isfinite(wanted).all() and ("tied" not in case or found is first):
-            pairs[name] = found, wanted, 1e-8
+    peers = {"JAX": (first, theirs)} | ({} if "tied" in case else {"JAX's second": (second, of_jaxs_gradient)})
+    with contextlib.suppress(AttributeError, NotImplementedError, TypeError, ValueError):  # JAX lacks the rule.
+        for name, (found, function) in {} if OTHERWISE_IN_JAX.search(case) else peers.items():
+            if np.isfinite(wanted := flat(jax.jit(jax.grad(function, every))(*args))).all():
+                pairs[name] = found, wanted, 1e-8
     errors = {name: abs(x - y).max() / max(abs(y).max(), 1) for name, (x, y, _) in pairs.items()}
     return {name: f"{error:.1e}" for name, error in errors.items() if not error <= pairs[name][2]}, "JAX" in pairs
 
 
 def main(groups):
     failed = 0
-    for case in (case for group in groups for case in cases_in(group)):
+    for case in (case for group in groups for case in (cases_in(group) if group in GROUPS else [group])):
         try:
             with warnings.catch_warnings(action="ignore"):
                 faults, has_peer = faults_of(case)

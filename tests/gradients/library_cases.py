@@ -58,7 +58,8 @@ GROUPS = {
         la.pinv(np.outer(u, v), 1e-5); la.pinv(a, hermitian=True); la.norm(w, "nuc", (1, 2)); la.norm(t, 2); la.cond(a)
         (lambda f: f.U @ f.Vh)(la.svd(t + 1j * t[::-1], False)); sl.expm(1j * a); la.matrix_power(a, -3)
         la.multi_dot([t.T, t, w[0]]); np.polyfit(v, v**4, 2, w=v); la.matrix_norm(s); la.vector_norm(t)
-        abs(la.eigvals(a - a.T * x * 3) + 1j)
+        abs(la.eigvals(a - a.T * x * 3) + 1j); la.eig(s)[1] + 0j
+        la.eig(a + 1j * a.T * x)[1]; la.pinv(s + s.mT, hermitian=True)
     """,
     "scipy.linalg": """
         sl.solve(a, u); sl.solve(a, a.T, assume_a="pos"); sl.solve(a, u, True, assume_a="sym"); sl.inv(a); sl.det(a)
@@ -66,6 +67,7 @@ GROUPS = {
         sl.svdvals(t)
         sl.qr(t, mode="economic"); sl.pinv(t); sl.lstsq(t, v[:4]); sl.norm(u); sl.block_diag(a, t); sl.toeplitz(u, v)
         sl.solve_banded((1, 0), v.reshape(2, 3) + 1, a); sl.solve_banded((1, 1), a + 1, u); sl.circulant(u)
+        sl.solve(a @ a.T, u, assume_a="pos"); sl.eigh(a + a.T)[1] ** 2
     """,
     "fourier": """
         np.fft.fft(v); np.fft.ifft(t + 1j * t**2, 6, 0, "ortho"); np.fft.rfft(v, 5); np.fft.irfft(u + 1j * u**2)
@@ -101,7 +103,7 @@ GROUPS = {
         sf.entr(v); sf.exp1(v); sf.expi(v); sf.j0(v); sf.y0(v); sf.k0(v); sf.i0(v); sf.i0e(v); sf.j1(v); sf.y1(v)
         sf.k1(v); sf.i1(v); sf.kv(1.5, v); sf.jv([[0], [2]], v); sf.gammainc(2.5, v); sf.gammaincc(2, x)
         sf.xlogy(x, v); sf.xlog1py(t, v[:2]); sf.rel_entr(u, a); sf.betaln(x, u); sf.log_softmax(t)
-        sf.logsumexp(t, b=v[:2], keepdims=True)
+        sf.logsumexp(t, b=v[:2], keepdims=True); sf.i1e(v - 0.5)
     """,
     "distributions": """
         st.norm.logcdf(v, x); st.norm.sf(v); st.norm.logsf(v); st.norm.ppf(v, x, u[0]); st.expon.logpdf(v, scale=x)

@@ -149,6 +149,32 @@ def _pinv(a, rcond=None, hermitian=False, **options):
     return pseudo_inverse(lambda a: np.linalg.pinv(a, rcond, hermitian, **options), a)
 
 
+@polyfill()
+def _before_scaling(vectors, g):
+    """LAPACK gives each vector a length of one, and turns it so that its largest element is real."""
+    pull = (np.conj(vectors) * g).sum(-2, keepdims=True)
+    if vectors.dtype.kind != "c":
+        return g - pull * vectors
+    largest = np.argmax(np.where(vectors.imag == 0, np.abs(vectors), 0), -2, keepdims=True)
+    is_pinned = np.arange(vectors.shape[-2])[:, None] == largest
+    return g - pull.real * vectors - np.where(is_pinned, 1j * pull.imag / np.where(is_pinned, vectors.real, 1), 0)
+
+
+@polyfill()
+def _eig_backward(saved, g, say):
+    (values, vectors), is_own = saved, np.eye(saved[0].shape[-1], dtype=bool)
+    gaps = np.conj(values[..., None, :] - values[..., None])
+    is_close = np.abs(gaps) <= 4 * float(np.finfo(gaps.dtype).eps) * _total(values[..., None])
+    turns = np.where(is_close, 0, adjoint(vectors) @ _before_scaling(vectors, g[1])) / np.where(is_close, 1, gaps)
+    turns = np.where(is_close & (say[1] != 0).any(-2, keepdims=True), np.nan, turns)
+    return (np.linalg.solve(adjoint(vectors), np.where(is_own, g[0][..., None], turns) @ adjoint(vectors)),)
+
+
+@stand_in("numpy.linalg", "eig")
+def _eig(a):
+    return with_saved_result(np.linalg.eig, _eig_backward, matrices(a), is_singular=True)
+
+
 @stand_in("numpy.linalg", "eigvals")
 def _eigvals(a):
     def backward(vectors, g):

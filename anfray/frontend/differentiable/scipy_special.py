@@ -65,6 +65,8 @@ def _derivative(name, x, out):
         return special.i1(x)
     if name == "i0e":
         return special.i1e(x) - np.sign(x) * out
+    if name == "i1e":
+        return special.i0e(x) - np.sign(x) * out - np.where(x == 0, 0.5, out / x)
     return _by_recurrence(name[0] + "v", 1, x)
 
 
@@ -87,7 +89,7 @@ def _of_one(name, is_singular):
         )
 
 
-_SMOOTH = "erf erfc erfcx wofz dawsn ndtr log_ndtr expit log_expit expm1 j0 i0 i0e j1 i1"
+_SMOOTH = "erf erfc erfcx wofz dawsn ndtr log_ndtr expit log_expit expm1 j0 i0 i0e j1 i1 i1e"
 _SINGULAR = "erfinv erfcinv ndtri gammaln loggamma gamma psi logit log1p entr exp1 expi y0 k0 y1 k1"
 for _names in _SMOOTH, _SINGULAR:
     for _name in _names.split():

@@ -156,11 +156,13 @@ def _multivariate_logpdf(_, x, mean=None, cov=1):
     x, cov = _double(x), _double(cov)
     covered(mean is not None or cov.ndim == 2)
     mean = np.zeros(len(cov)) if mean is None else np.atleast_1d(_double(mean))
-    covered(mean.ndim == 1 and x.ndim in (1, 2))
+    covered(mean.ndim == 1 and x.ndim > 0)
     factor = np.linalg.cholesky(cov if cov.ndim == 2 else cov * np.eye(len(mean)))
-    points = x if x.ndim == 2 else x[:, None] if len(mean) == 1 else x[None]
+    points = x.reshape(-1, x.shape[-1]) if x.ndim > 1 else x[:, None] if len(mean) == 1 else x[None]
     whitened = scipy.linalg.solve_triangular(factor, (points - mean).T, lower=True, check_finite=False)
     found = -(whitened * whitened).sum(0) / 2 - np.log(np.diagonal(factor)).sum() - len(mean) * _LOG_ROOT_OF_TAU
+    if x.ndim > 2:
+        return unwrapped(np.squeeze(found.reshape(x.shape[:-1])))
     return found[0] if len(found) == 1 else found
 
 
