@@ -32,7 +32,7 @@ OF_JAX = SCOPE | {"np": jax.numpy, "scipy": jax.scipy, "sl": jax.scipy.linalg, "
 OF_JAX |= {"st": jax.scipy.stats, "la": types.SimpleNamespace(**(vars(jax.numpy.linalg) | TRIANGULAR))}
 
 # JAX leaves out how LAPACK turns a complex vector, and takes the mean of a matrix and its transpose.
-OTHERWISE_IN_JAX = re.compile(r"eigh\(a \+ 1j|\(a, .*(hermitian|assume_a)|sl\.eigh\(a\)")
+OTHERWISE_IN_JAX = re.compile(r"eigh\(a \+ 1j|\(a, .*(hermitian|assume_a)|sl\.eigh\(a\)|, u, a\)")
 
 
 def mirrored(a, lower):
