@@ -56,7 +56,7 @@ class Putting:
             array, target = plain_array(value), self._devices[0]
             for device in self._devices:
                 self._transport.spec(device, None)
-            if self._axis is not None:
+            if self._axis is not None and array.ndim:
                 split = split or even_split(array.shape, self._devices, self._axis)
             if jit_disabled():  # Uncompiled code writes through views, which only this process's memory can give it.
                 holding = AtHome(dense_copy(array))

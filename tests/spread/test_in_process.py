@@ -320,3 +320,9 @@ def test_ctrl_c_ends_every_device(rt):
 def test_a_wrong_put_is_refused(rt, devices, axis, message):
     with pytest.raises(ValueError, match=message):
         rt.put(np.ones(4), devices, axis)
+
+
+def test_an_array_of_no_axes_lies_whole_on_the_first_device(rt):
+    x, scale = rt.put((np.arange(6.0), np.array(2.0)), THREE)
+    assert len(x.devices) == 3 and len(scale.devices) == 1
+    assert af.jit(lambda x, scale: (x * scale).sum(), strict=True)(x, scale) == 30
