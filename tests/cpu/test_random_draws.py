@@ -11,7 +11,7 @@ from native_memory import live_buffers
 
 import anfray as af
 from anfray.backends.cpu import runner
-from anfray.backends.cpu.codegen import callbacks
+from anfray.backends.cpu.interop import library_calls
 from anfray.backends.cpu.natives.draws import layouts
 
 SOURCES = [np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64]
@@ -28,7 +28,7 @@ def steps_in_python(monkeypatch):
         return run_step(step, args, context)
 
     monkeypatch.setattr(runner, "run_step", noted)
-    monkeypatch.setattr(callbacks, "can_make", lambda arguments: False)  # Or native code would call them unseen.
+    monkeypatch.setattr(library_calls, "write_call", None)  # Or native code would call them unseen.
     return names
 
 
