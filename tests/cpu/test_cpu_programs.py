@@ -10,7 +10,8 @@ import pytest
 from native_memory import live_buffers
 
 import anfray as af
-from anfray.backends.cpu.codegen import pieces
+from anfray.backends.cpu import engine
+from anfray.backends.cpu.codegen import emitter, pieces, render
 
 
 def halve(n):
@@ -103,3 +104,37 @@ def test_ctrl_c_ends_endless_work(endless):
         signal.signal(signal.SIGINT, before)
     assert live_buffers() <= buffers
     assert compiled(0) == endless(0)
+
+
+def propagate(moves, traces):
+    covariance, count = np.eye(4), 1
+    for i, move in enumerate(moves):
+        covariance = move @ covariance @ move.T + np.eye(4)
+        traces[i], count = np.trace(covariance), 3 * count
+    return covariance, count
+
+
+def test_packing_small_products_into_vectors_changes_no_bit(monkeypatch, tmp_path):
+    efforts, build = [], engine.build
+    monkeypatch.setattr(engine, "build", lambda module: efforts.append(module.effort) or build(module))
+    monkeypatch.setenv("ANFRAY_CACHE_DIR", os.environ["ANFRAY_CACHE_DIR"] + "/packed")
+    moves = np.random.default_rng(0).random((100, 4, 4)) / 4
+
+    def run(function):
+        traces, too_few = np.zeros(100), np.zeros(7)
+        covariance, count = function(moves, traces)
+        with pytest.raises(IndexError):
+            function(moves, too_few)
+        assert count == 3**100
+        return np.concatenate([covariance.ravel(), traces, too_few])
+
+    packed = run(af.jit(propagate, strict=True))
+    assert emitter.Effort.THOROUGH in efforts
+    np.testing.assert_allclose(packed, run(propagate), rtol=1e-13)
+
+    efforts.clear()
+    monkeypatch.setattr(render, "_MANY_TERMS", 10**9)
+    monkeypatch.setenv("ANFRAY_CACHE_DIR", os.environ["ANFRAY_CACHE_DIR"] + "/plain")
+    assert np.array_equal(packed, run(af.jit(propagate, strict=True)))
+    assert emitter.Effort.USUAL in efforts
+    assert emitter.Effort.THOROUGH not in efforts

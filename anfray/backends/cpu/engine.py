@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 
 from anfray.backends import cache
 from anfray.backends.cpu import host, linker
-from anfray.backends.cpu.codegen.emitter import LlvmModule
+from anfray.backends.cpu.codegen.emitter import Effort, LlvmModule
 
 _linked: dict[int, Any] = {}  # What keeps the memory of code that LLVM has linked, by its number.
 _dropped: list[int] = []
@@ -24,13 +24,13 @@ _numbers = itertools.count()
 def build(module: LlvmModule) -> linker.Image:
     """Also loads the libraries that the module needs."""
     text = str(module)
-    key = cache.key_of(_llvm_key(host.processor()), str(module.hurried), text)
+    key = cache.key_of(_llvm_key(host.processor()), module.effort.name, text)
     with linker.lock:
         for name, write in module.libraries.items():
             linker.library(name, functools.partial(build_library, write))
         code = cache.read(key)
         if code is None:
-            code = _compile(text, module.hurried)
+            code = _compile(text, module.effort)
             cache.write(key, code)
     return linker.Image(code, module.exports, tuple(module.libraries), module.imports)
 
@@ -86,9 +86,8 @@ def _jit() -> Any:
     return llvm.create_lljit_compiler(use_jit_link=True)
 
 
-@functools.cache
-def _passes() -> Any:
-    """Few, as kernels come already vectorised. There is one manager, since llvmlite never frees one."""
+def _few_passes() -> Any:
+    """Kernels come already vectorised."""
     passes = llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
     passes.add_sroa_pass()
@@ -100,14 +99,25 @@ def _passes() -> Any:
     return passes
 
 
-def _compile(text: str, hurried: bool) -> bytes:
-    machine = _machine(host.processor(), hurried)
+def _tuning() -> Any:
+    """For LLVM's own passes, which are to leave loops as they are."""
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options.slp_vectorization = True
+    options.loop_vectorization = options.loop_interleaving = options.loop_unrolling = False
+    return options
+
+
+def _compile(text: str, effort: Effort) -> bytes:
+    machine = _machine(host.processor(), effort is Effort.HURRIED)
     # A context keeps every constant that it has seen, so each module gets its own.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple = machine.triple
         module.data_layout = str(machine.target_data)
         module.verify()
-        with llvm.create_pipeline_tuning_options() as options, llvm.create_pass_builder(machine, options) as builder:
-            _passes().run(module, builder)
+        with _tuning() as options, llvm.create_pass_builder(machine, options) as builder:
+            passes = builder.getModulePassManager() if effort is Effort.THOROUGH else _few_passes()
+            passes.run(module, builder)
+            llvm.NewPassManager._dispose(passes)  # Closing it would not free it.
+            passes.detach()
         code: bytes = machine.emit_object(module)
     return code

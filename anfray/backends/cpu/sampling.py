@@ -28,11 +28,12 @@ _FUNCTION = "anfray.sample"
 
 
 def _write(module: LlvmModule) -> None:
+    from anfray.backends.cpu.codegen.emitter import Effort
     from anfray.backends.cpu.codegen.types import I32, I64, PTR, VOID
     from anfray.backends.cpu.support.records import WORD, Field, call
 
     f = module.function(_FUNCTION, VOID, [PTR])
-    f.exported = module.hurried = True
+    f.exported, module.effort = True, Effort.HURRIED
     with f.range(0, _TICKS):
         call(f, "usleep", I32, f.const(I32, _MICROSECONDS))
         with f.range(0, _ROWS) as number:

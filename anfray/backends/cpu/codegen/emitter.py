@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import enum
 import operator
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -446,13 +447,21 @@ class LlvmFunction:
             counter.set(self.emit(I64, f"add nsw {index}, {self.coerce(step, I64).text}"))
 
 
+class Effort(enum.Enum):
+    """How hard LLVM works on a module."""
+
+    HURRIED = enum.auto()  # Seven times faster than usual, to code that may be half as fast.
+    USUAL = enum.auto()
+    THOROUGH = enum.auto()  # Up to twice as slow, with LLVM's own passes, which pack scalar work into vectors.
+
+
 class LlvmModule:
     def __init__(self) -> None:
         self.functions: dict[str, LlvmFunction] = {}
         self.declared: dict[str, str] = {}
         self.imports: dict[str, Callable[[str], int]] = {}  # See linker.Image. No address is ever in the text.
         self.libraries: dict[str, Callable[[LlvmModule], object]] = {}  # Modules that it links to, by name.
-        self.hurried = False  # Compile it seven times faster, to code that may be half as fast.
+        self.effort = Effort.USUAL
         self._globals: dict[str, str] = {}
         self._exported_data: set[str] = set()
 

@@ -17,7 +17,7 @@ from anfray.backends.cpu import support
 from anfray.backends.cpu.codegen import scalars
 from anfray.backends.cpu.codegen.callbacks import Callbacks
 from anfray.backends.cpu.codegen.counting_loops import bounds_of, tell
-from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule, LlvmValue, Operand, StackSlot
+from anfray.backends.cpu.codegen.emitter import Effort, LlvmFunction, LlvmModule, LlvmValue, Operand, StackSlot
 from anfray.backends.cpu.codegen.kernel import RenderedKernel, render_kernel
 from anfray.backends.cpu.codegen.lanes import LaneWriter
 from anfray.backends.cpu.codegen.marks import Marks
@@ -42,6 +42,7 @@ from anfray.kernels.nests import all_blocks, defines, values_of
 
 _STACK_SLOTS = 16 << 10  # Of one activation. The rest of its planned slots lie in one pooled block.
 _LONGEST_COPY = 200  # Statements.
+_MANY_TERMS, _LONGEST_PACKED = 64, 20_000  # Of small products in one loop; statements in all.
 _SIZE = np.dtype(np.int64)
 
 
@@ -82,6 +83,8 @@ def render(source: loop_ir.Module) -> Rendering:
     rendering.marks = None if source.lines is None else Marks(source, source.lines)
     rendering.launches.update(each.kernel for each in statements if isinstance(each, loop_ir.Launch))
     module = rendering.module
+    if len(statements) <= _LONGEST_PACKED and any(map(_multiplies_small_matrices, statements)):
+        module.effort = Effort.THOROUGH
     support.link(module)
     for function in source.functions:
         rendering.idle |= idle_parameters(function)
@@ -106,6 +109,11 @@ def _rare_parts(statements: Sequence[loop_ir.Statement]) -> dict[loop_ir.Value, 
     arms |= {each.result for each in computes if each.op == "not" and each.args[0] in arms}
     conjunctions = (each for each in computes if each.op == "and" and len(arms.intersection(each.args)) == 1)
     return {each.result: arg for each in conjunctions for arg in each.args if arg not in arms}
+
+
+def _multiplies_small_matrices(statement: loop_ir.Statement) -> bool:
+    inside = _walk(statement.body) if isinstance(statement, loop_ir.Loop) else ()
+    return sum(isinstance(each, loop_ir.Compute) and each.op == "muladd" for each in inside) >= _MANY_TERMS
 
 
 def _is_short_and_scalar(loop: loop_ir.Loop) -> bool:

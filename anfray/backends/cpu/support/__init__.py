@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from anfray.backends.cpu import linker, numpy_api
-from anfray.backends.cpu.codegen.emitter import LlvmFunction, LlvmModule
+from anfray.backends.cpu.codegen.emitter import Effort, LlvmFunction, LlvmModule
 from anfray.backends.cpu.codegen.types import VOID
 from anfray.backends.cpu.support.boxing import write_boxing
 from anfray.backends.cpu.support.buffers import write_owners, write_pool
@@ -41,7 +41,8 @@ def start_compiling() -> None:
 
 
 def _write(module: LlvmModule) -> None:
-    module.hurried = True  # Every first call on a machine waits for it, and its time goes to atomics and to Python.
+    # Every first call on a machine waits for it, and its time goes to atomics and to Python.
+    module.effort = Effort.HURRIED
     for part in (
         write_pool,
         write_owners,
@@ -73,7 +74,8 @@ def write_entry_library(module: LlvmModule) -> None:
     from anfray.backends.cpu.support.entry import write_entry
     from anfray.backends.cpu.support.steps import write_steps
 
-    module.hurried = True  # Optimising it would take four times as long, and save about a tenth of a call at most.
+    # Optimising it would take four times as long, and save about a tenth of a call at most.
+    module.effort = Effort.HURRIED
     link(module)
     module.imports["PyArray_Type"] = numpy_api.address
     for part in (write_objects, write_steps, write_entry):
