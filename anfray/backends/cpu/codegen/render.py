@@ -2,75 +2,39 @@
 
 from __future__ import annotations
 
-import functools
-import operator
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Any, cast
-
-import numpy as np
+from dataclasses import replace
+from typing import cast
 
 from anfray.api.errors import Location
 from anfray.backends.cpu import support
 from anfray.backends.cpu.codegen import scalars
+from anfray.backends.cpu.codegen.array_work import ArrayWorkWriter
 from anfray.backends.cpu.codegen.callbacks import Callbacks
 from anfray.backends.cpu.codegen.counting_loops import bounds_of, tell
-from anfray.backends.cpu.codegen.emitter import Effort, LlvmFunction, LlvmModule, LlvmValue, Operand, StackSlot
-from anfray.backends.cpu.codegen.kernel import RenderedKernel, render_kernel
+from anfray.backends.cpu.codegen.emitter import Effort, LlvmFunction, LlvmValue
 from anfray.backends.cpu.codegen.lanes import LaneWriter
 from anfray.backends.cpu.codegen.marks import Marks
 from anfray.backends.cpu.codegen.narrow_trips import early_exacts
 from anfray.backends.cpu.codegen.pieces import PieceFrame, Sizes
 from anfray.backends.cpu.codegen.recursion import idle_parameters, levels_to_inline, tail_calls
-from anfray.backends.cpu.codegen.schedule import CYCLES_FOR_A_TRIP, KernelSchedule
-from anfray.backends.cpu.codegen.shared_trips import Lanes, captured_by, choose_lanes, run_trips, uses_threads
-from anfray.backends.cpu.codegen.types import BOOL, I32, I64, PTR, U64, VOID
-from anfray.backends.cpu.failures import CANCELLED, FIRST_SITE, Site, out_of_memory, too_deep
+from anfray.backends.cpu.codegen.rendering import Rendering
+from anfray.backends.cpu.codegen.shared_trips import captured_by, choose_lanes, run_trips, uses_threads
+from anfray.backends.cpu.codegen.types import I32, I64, PTR, U64, VOID
+from anfray.backends.cpu.codegen.writer_base import SIZE, Target
+from anfray.backends.cpu.failures import CANCELLED, Site, too_deep
 from anfray.backends.cpu.natives.step import Parts
-from anfray.backends.cpu.routines import shared_pass
-from anfray.backends.cpu.routines.views import LlvmView
 from anfray.backends.cpu.signature import WORD, slot_bytes
 from anfray.backends.cpu.support import counting, ints
-from anfray.backends.cpu.support.launches import OUT_OF_MEMORY, Span
 from anfray.backends.cpu.support.records import PARALLEL_WORK, Owner, State, call
 from anfray.backends.cpu.support.trips import NEVER, work_done
-from anfray.backends.cpu.support.zeros import BYTES_PER_CYCLE
 from anfray.kernels import loop_ir
-from anfray.kernels.nests import all_blocks, defines, values_of
+from anfray.kernels.nests import all_blocks, values_of
 
 _STACK_SLOTS = 16 << 10  # Of one activation. The rest of its planned slots lie in one pooled block.
 _LONGEST_COPY = 200  # Statements.
 _MANY_TERMS, _LONGEST_PACKED = 64, 20_000  # Of small products in one loop; statements in all.
-_SIZE = np.dtype(np.int64)
-
-
-@dataclass
-class Rendering:
-    callbacks: Callbacks
-    module: LlvmModule = field(default_factory=LlvmModule)
-    sites: list[Site] = field(default_factory=list)  # By status, from FIRST_SITE.
-    loops: list[str] = field(default_factory=list)  # The names of those that tell their progress.
-    rare_parts: dict[loop_ir.Value, loop_ir.Value] = field(default_factory=dict)
-    idle: set[loop_ir.Value] = field(default_factory=set)  # Parameters that are not passed.
-    launches: Counter[loop_ir.Kernel] = field(default_factory=Counter)
-    marks: Marks | None = None  # If the unit is profiled.
-    has_crews: bool = False  # Whether any loop's trips may be shared among threads.
-    lanes: dict[loop_ir.Loop, Lanes] = field(default_factory=dict)
-    functions: dict[loop_ir.Function, LlvmFunction] = field(default_factory=dict)
-    schedules: dict[loop_ir.Kernel, KernelSchedule] = field(default_factory=dict)
-    kernels: dict[tuple[loop_ir.Kernel, bool], RenderedKernel] = field(default_factory=dict)
-
-    def schedule(self, kernel: loop_ir.Kernel) -> KernelSchedule:
-        if kernel not in self.schedules:
-            self.schedules[kernel] = KernelSchedule(kernel)
-        return self.schedules[kernel]
-
-    def kernel(self, kernel: loop_ir.Kernel, in_pieces: bool) -> RenderedKernel:
-        if (kernel, in_pieces) not in self.kernels:
-            self.kernels[kernel, in_pieces] = render_kernel(self.module, self.schedule(kernel), in_pieces)
-        return self.kernels[kernel, in_pieces]
 
 
 def render(source: loop_ir.Module) -> Rendering:
@@ -133,44 +97,20 @@ def _bytes_of(boxes: Sequence[loop_ir.Boxed]) -> int:
     return sum(slot_bytes(boxed.type) for boxed in boxes)
 
 
-def _product(factors: Sequence[LlvmValue], start: LlvmValue) -> LlvmValue:
-    return functools.reduce(operator.mul, factors, start)
-
-
-@dataclass
-class _Target:
-    """Where a Yield or a Repeat goes."""
-
-    label: str
-    variables: list[StackSlot]
-    work_before: int = 0
-
-
-class _FunctionWriter:
+class _FunctionWriter(ArrayWorkWriter):
     def __init__(self, rendering: Rendering, f: LlvmFunction, sizes: Sizes, frame: PieceFrame) -> None:
-        self.rendering = rendering
-        self.f = f
+        super().__init__(rendering, f, frame)
         self.sizes = sizes
-        self.frame = frame
-        self.state = f.args[0]
-        self.values: dict[loop_ir.Value, LlvmValue] = {}
-        self.loops: list[_Target] = []
         self.depth = f.const(I64, 0)  # How many more calls may nest.
-        self.work = 0  # Rough cycles of the statements so far, not counting those that spend fuel themselves.
-        self.fuel: StackSlot | None = None  # The state's fuel, while a loop of scalar work keeps it in a register.
-        self.may_poll = True
         self.is_outermost = False  # Whether no loop or recursion lies around this function.
-        self.progress: tuple[LlvmValue, ...] = ()  # What to tell of the outermost loop at a poll.
-        self.areas: dict[int, LlvmValue] = {}
         self.starts_over: dict[loop_ir.Exact, str] = {}  # Where the trip is begun again, if one of these is needed.
         # If the function is a loop that threads may share: that, the work at which it leaves off, and its counter then.
         self.shared: loop_ir.Loop | None = None
         self.until = f.const(I64, NEVER)
         self.reached = f.variable(I64)
-        self.marks = None if rendering.marks is None else State.marks.get(self.state)
         self.function: loop_ir.Function | None = None
         self.inlines = 0  # How many more levels of its calls to itself are written in place.
-        self.jumps: dict[loop_ir.Call, _Target] = {}  # Where its tail calls go.
+        self.jumps: dict[loop_ir.Call, Target] = {}  # Where its tail calls go.
         self.is_brief = False  # While the plain copy of such a loop is written.
 
     def write_main(self, source: loop_ir.Module) -> None:
@@ -206,9 +146,9 @@ class _FunctionWriter:
         self.function = function
         self.values.update(zip(function.parameters, args, strict=True))
         if calls := tail_calls(function):
-            head = self._target([*(parameter.kind for parameter in function.parameters), _SIZE])
+            head = self._target([*(parameter.kind for parameter in function.parameters), SIZE])
             self._go(head, [*args, self.depth])
-            self._arrive(head, (*function.parameters, depth := loop_ir.Value(_SIZE)))
+            self._arrive(head, (*function.parameters, depth := loop_ir.Value(SIZE)))
             self.depth, self.jumps = self.values[depth], dict.fromkeys(calls, head)
         return self._body(function.body, function.results)
 
@@ -262,27 +202,6 @@ class _FunctionWriter:
         self.values |= {pointer: owner + (Owner.BYTES + offset) for pointer, offset in offsets.items()}
         return owner
 
-    # Values
-
-    def _get(self, value: loop_ir.Value) -> LlvmValue:
-        if isinstance(value, loop_ir.Const):
-            return scalars.constant(self.f, value)
-        return self.values[value] if value in self.values else self.frame.fetch(self.f, value)
-
-    def _all(self, values: Sequence[loop_ir.Value]) -> list[LlvmValue]:
-        return [self._get(value) for value in values]
-
-    def area(self, size: int) -> LlvmValue:
-        """Stack memory for passing values, which is free again after each statement."""
-        size = max(64, 1 << (size - 1).bit_length())
-        if size not in self.areas:
-            self.areas[size] = self.f.stack(size, WORD)
-        return self.areas[size]
-
-    def _load_all(self, values: Sequence[loop_ir.Value], slots: LlvmValue) -> None:
-        for number, value in enumerate(values):
-            self.values[value] = self.f.load(scalars.type_of_kind(value.kind), slots + number * WORD)
-
     def _receive(self, boxes: Sequence[loop_ir.Boxed], slots: LlvmValue) -> None:
         for part, offset in _places(boxes):
             if not isinstance(part, loop_ir.Const):
@@ -292,57 +211,7 @@ class _FunctionWriter:
         for part, offset in _places(boxes):
             self.f.store(slots + offset, self._get(part))
 
-    # Failure. Nothing is freed on the way out: the entry frees whatever is in the state's ring.
-
-    def fail_if(self, failed: LlvmValue, site: Site, details: Sequence[LlvmValue] = ()) -> None:
-        with self.f.when(failed, likely=False):
-            self._fail(site, details)
-
-    def _fail(self, site: Site, details: Sequence[LlvmValue]) -> None:
-        for number, detail in enumerate(details):
-            self.f.store(self.state + (State.DETAILS + number * WORD), detail)
-        self.f.ret(FIRST_SITE + len(self.rendering.sites))
-        self.rendering.sites.append(site)
-
-    def pass_on(self, status: LlvmValue) -> None:
-        with self.f.when(status.ne(0), likely=False):
-            self.f.ret(status)
-
-    def use_fuel(self, work: Operand) -> None:
-        """Count work that the next back edge will make up for."""
-        if not isinstance(work, LlvmValue):
-            self.work += int(work)
-        elif self.fuel is None:
-            State.fuel.add(self.state, -work)
-        else:
-            self.fuel.set(self.fuel.get() - work)
-
-    def _burn(self, work: int) -> None:
-        """Count work against the fuel, and poll when there is none left."""
-        f = self.f
-        self.use_fuel(f.const(I64, work))
-        if not self.may_poll:
-            return
-        with f.when((State.fuel.get(self.state) if self.fuel is None else self.fuel.get()) < 0, likely=False):
-            self.pass_on(call(f, "anfray.poll", I32, self.state))
-            if self.progress:
-                tell(self.state, *self.progress)
-            if self.fuel is not None:
-                self.fuel.set(State.fuel.get(self.state))
-
     # Statements
-
-    def _target(self, kinds: Sequence[loop_ir.Kind]) -> _Target:
-        return _Target(self.f.label(), [self.f.variable(scalars.type_of_kind(kind)) for kind in kinds], self.work)
-
-    def _go(self, target: _Target, values: Sequence[LlvmValue]) -> None:
-        for variable, value in zip(target.variables, values, strict=True):
-            variable.set(value)
-        self.f.jump(target.label)
-
-    def _arrive(self, target: _Target, values: Sequence[loop_ir.Value]) -> None:
-        self.f.place(target.label)
-        self.values.update(zip(values, (variable.get() for variable in target.variables), strict=True))
 
     def _statement(self, statement: loop_ir.Statement | list[loop_ir.Statement]) -> None:
         """Each class of statement has a method of its name."""
@@ -353,10 +222,6 @@ class _FunctionWriter:
             self._mark(statement)
             getattr(self, f"_{type(statement).__name__.lower()}")(statement)
 
-    def _mark(self, statement: loop_ir.Statement) -> None:
-        if self.rendering.marks is not None and self.marks is not None:
-            self.rendering.marks.write(statement, self.marks)
-
     def _piece(self, statements: list[loop_ir.Statement]) -> None:
         inner = _FunctionWriter(self.rendering, self.frame.open_piece(), self.sizes, self.frame)
         inner.depth, inner.may_poll = inner.f.args[2], self.may_poll
@@ -366,7 +231,7 @@ class _FunctionWriter:
         self.work += inner.work
         self.pass_on(self.frame.call_piece(inner.f, inner.values, self.values, self.state, self.depth))
 
-    def _block(self, block: loop_ir.Block, end: _Target) -> None:
+    def _block(self, block: loop_ir.Block, end: Target) -> None:
         for statement in self.sizes.grouped(block):
             self._statement(statement)
         if isinstance(block.exit, loop_ir.Repeat):
@@ -471,7 +336,7 @@ class _FunctionWriter:
             State.fuel.set(self.state, self.fuel.get())
             self.fuel = None
 
-    def _trips(self, loop: loop_ir.Loop, head: _Target, end: _Target) -> None:
+    def _trips(self, loop: loop_ir.Loop, head: Target, end: Target) -> None:
         if loop.sharing is not None:
             self._leave_off(loop, self.values[loop.parameters[0]], end.label)
         self.loops.append(head)
@@ -569,16 +434,9 @@ class _FunctionWriter:
         self.f.store(self._get(statement.pointer), self._get(statement.value))
 
     def _check(self, check: loop_ir.Check) -> None:
-        dtypes = tuple(_SIZE if isinstance(each.kind, loop_ir.Handle) else each.kind for each in check.details)
+        dtypes = tuple(SIZE if isinstance(each.kind, loop_ir.Handle) else each.kind for each in check.details)
         with self._rarely(check.failed):
             self._fail(Site(check.error, dtypes, check.location), self._all(check.details))
-
-    def new_buffer(self, size: LlvmValue, location: Location, zeroed: bool = False) -> LlvmValue:
-        if zeroed:
-            self.spend(size >> BYTES_PER_CYCLE.bit_length() - 1)
-        owner = call(self.f, "anfray.allocate_zeros" if zeroed else "anfray.allocate", PTR, self.state, size)
-        self.fail_if(owner.eq(0), Site(out_of_memory, (_SIZE,), location), [size])
-        return owner
 
     def _allocate(self, statement: loop_ir.Allocate) -> None:
         owner = self.new_buffer(self._get(statement.size), statement.location, statement.zeroed)
@@ -589,132 +447,6 @@ class _FunctionWriter:
 
     def _release(self, statement: loop_ir.Release) -> None:
         counting.release(self.state, self._get(statement.owner))
-
-    def _launch(self, launch: loop_ir.Launch) -> None:
-        f, kernel = self.f, launch.kernel
-        schedule = self.rendering.schedule(kernel)
-        args = dict(zip(kernel.parameters, launch.args, strict=True))
-        *outer, length = extents = [self._get(args.get(extent, extent)) for extent in kernel.extents]
-        work = _product(outer, (length * schedule.cycles_per_64() >> 6) + schedule.cycles_per_row())
-        for fold in schedule.folds:
-            work += self._get(args.get(fold.trips, fold.trips)) * CYCLES_FOR_A_TRIP
-        in_pieces = not self._is_small(work)
-        rendered, cut = self.rendering.kernel(kernel, in_pieces), schedule.cut if in_pieces else []
-
-        size = WORD * (len(launch.args) + len(launch.results)) + Span.BYTES * len(cut)
-        if not in_pieces and self.loops and schedule.is_short and self.rendering.launches[kernel] == 1:
-            rendered.function.attributes, arguments = "alwaysinline", f.stack(size, WORD)  # Which become registers.
-        else:
-            arguments = self.area(size)
-        spans = arguments + WORD * len(launch.args)
-        results = spans + Span.BYTES * len(cut)
-        for number, arg in enumerate(launch.args):
-            f.store(arguments + number * WORD, self._get(arg))
-        for number, axis in enumerate(cut):
-            Span.start.set(spans + number * Span.BYTES, 0)
-            Span.stop.set(spans + number * Span.BYTES, extents[axis])
-
-        def run(is_large: bool) -> None:
-            extent = f.const(I64, 1) if schedule.split is None else extents[schedule.split]
-            if is_large:
-                merge = f.const(PTR, 0) if rendered.merge is None else f.symbol(rendered.merge.name)
-                code = f.symbol(rendered.function.name), merge, arguments, spans, results, WORD * len(launch.results)
-                grain = f.const(I64, schedule.grain)
-                for tally in schedule.tallies:
-                    grain = f.intrinsic("smax", grain, f.const(I64, 1) << self._get(args.get(tally.shift, tally.shift)))
-                pieces = extent, grain, work, f.const(BOOL, self.may_poll and not launch.runs_to_end)
-                status = call(f, "anfray.launch", I32, self.state, *code, *pieces)
-                failed = status.eq(OUT_OF_MEMORY)
-            else:
-                failed = f.call(rendered.function, BOOL, arguments, results, f.const(I64, 0), extent)
-            if rendered.allocates:
-                self.fail_if(failed, Site(out_of_memory, (), launch.location))
-            if is_large:
-                self.pass_on(status)
-
-        self.spend(work, run)
-        self._load_all(launch.results, results)
-
-    @staticmethod
-    def _is_small(work: LlvmValue) -> bool:
-        return work.constant is not None and work.constant < PARALLEL_WORK
-
-    def spend(self, work: LlvmValue, run: Callable[[bool], None] = lambda shared: None) -> None:
-        """Count the work, and `run` it, saying whether it may be large enough for threads to share."""
-
-        def large() -> None:
-            if self.may_poll:
-                self.pass_on(call(self.f, "anfray.spend", I32, self.state, work))
-            if self.fuel is not None or not self.may_poll:
-                self.use_fuel(work)
-            run(True)
-
-        if self._is_small(work):
-            self.work += int(work.constant or 0)
-            run(False)
-        elif work.constant is None and self.loops:  # A back edge will poll, so small work needs no library call.
-            with self.f.when(work < PARALLEL_WORK) as otherwise:
-                self.use_fuel(work)
-                run(False)
-                otherwise()
-                large()
-        else:
-            large()
-
-    def _view(self, view: loop_ir.View) -> LlvmView:
-        return LlvmView(self._get(view.pointer), view.dtype, (*self._all(view.shape),), (*self._all(view.strides),))
-
-    def _routine(self, routine: loop_ir.Routine) -> None:
-        from anfray.backends.cpu.routines import catalog
-
-        views = list(map(self._view, routine.views))
-        self.spend(functools.reduce(operator.add, (_product(view.shape, self.f.const(I64, 1)) for view in views)))
-        failed = catalog.emit(self.f, routine.name, views, routine.combine, State.threads.get(self.state))
-        if failed is not None:
-            self.fail_if(failed, Site(out_of_memory, (), routine.location))
-
-    def _sharedpass(self, shared: loop_ir.SharedPass) -> None:
-        f, matrix = self.f, self._view(shared.matrix)
-        results = [result for stage in shared.stages for result in defines(stage)]
-
-        def together() -> None:
-            stages = list(map(self._stage, shared.stages))
-            self.spend(matrix.shape[0] * matrix.shape[1])
-            failed = shared_pass.emit(f, matrix, stages, State.threads.get(self.state))
-            self.fail_if(failed, Site(out_of_memory, (), shared.location))
-            for stage, made in zip(shared.stages, stages, strict=True):
-                if isinstance(made, shared_pass.KernelCall):
-                    self._load_all(defines(stage), made.results)
-
-        def in_turn() -> None:
-            for stage in shared.stages:
-                self._statement(stage if isinstance(stage, loop_ir.Launch) else stage.routine)
-
-        if isinstance(worthwhile := shared_pass.is_worthwhile(matrix), bool):
-            (together if worthwhile else in_turn)()
-            return
-        end = self._target([result.kind for result in results])
-        with f.when(worthwhile):
-            together()
-            self._go(end, self._all(results))
-        in_turn()
-        self._go(end, self._all(results))
-        self._arrive(end, results)
-
-    def _stage(self, stage: loop_ir.VectorProduct | loop_ir.Launch) -> shared_pass.Stage:
-        if isinstance(stage, loop_ir.VectorProduct):
-            return shared_pass.Product(self._view(stage.out), self._view(stage.vector), stage.by_rows)
-        arguments = self.f.stack(WORD * (len(stage.args) + len(stage.results)), WORD)
-        for number, arg in enumerate(stage.args):
-            self.f.store(arguments + number * WORD, self._get(arg))
-        rendered, results = self.rendering.kernel(stage.kernel, in_pieces=True), arguments + WORD * len(stage.args)
-        return shared_pass.KernelCall(rendered.function, rendered.merge, arguments, results, WORD * len(stage.results))
-
-    def constant(self, value: Any) -> int:
-        return self.rendering.callbacks.place_of(value)
-
-    def zeroed(self, size: int) -> LlvmValue:
-        return self.frame.zeroed(self.f, size)
 
     def _parts(self, boxed: loop_ir.Boxed) -> Parts:
         return Parts(boxed.type, tuple(self._all(values_of(boxed))))
