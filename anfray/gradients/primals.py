@@ -48,6 +48,9 @@ class Primals:
         if key not in self._snapshots:
             with self.w.at((self.region.before if is_before else self.region.after)(key[1])), self.w.for_(key[1]):
                 self._snapshots[key] = self.w.emit(arrays.copy, node, order=node.type.order).node
+            later = self.region.from_here(key[1])[0 if is_before else 1 :]
+            if write := next(filter(written_positions, later), None):
+                self.tapes.snapshots[self._snapshots[key]] = write
         return self.unchanged(self._snapshots[key])
 
     def _first_to_see(self, array: Node, user: Apply) -> Apply:

@@ -133,6 +133,10 @@ class Region:
         position = self._positions[node]
         return self.bodies[node.graph][max(position - count, 0) : position][::-1]
 
+    def from_here(self, node: Apply) -> list[Apply]:
+        """It, and the rest of its own graph."""
+        return self.bodies[node.graph][self._positions[node] :]
+
     def _path(self, node: Apply) -> list[tuple[Graph, int]]:
         path = [(node.graph, self._positions[node])]
         while node.graph is not self.top:

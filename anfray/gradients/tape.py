@@ -58,10 +58,9 @@ class Tapes:
         self.w, self.region = w, region
         self.frames: dict[Graph, dict[tuple[Node, Target], Entry]] = defaultdict(dict)
         self.stacks: dict[Key, Stack] = {}
+        self.snapshots: dict[Node, Apply] = {}  # Copies that are made only to be kept, each with the next write.
         self._may_discard = False
-        self.is_discarding = Variable(
-            w, INT, region.top
-        )  # While it is, large entries take their room but are not written.
+        self.is_discarding = Variable(w, INT, region.top)  # While it is, large entries need not be written.
 
     def entry(self, node: Node, device: Target, dims: list[int | Node | Entry], graph: Graph, backward: Graph) -> Entry:
         """Keep `node` in the frame of `graph`, for the graph `backward` to pop."""
@@ -140,6 +139,7 @@ class Tapes:
 
     def push_trip(self, graph: Graph) -> None:
         pieces: dict[Key, list[list[Entry]]] = defaultdict(list)
+        last = graph
         while True:
             for piece in reversed(self._pieces(list(self.frames[graph].values()))):
                 pieces[piece[0].tape].append(piece)
@@ -148,9 +148,34 @@ class Tapes:
             graph = entry.graph
         for tape, own in pieces.items():
             with self.w.placed(tape[1]):
-                self._push(tape, own)
+                self._push(tape, own, last)
 
-    def _push(self, tape: Key, pieces: list[list[Entry]]) -> None:
+    def _direct_entries(self, entries: Sequence[Entry], graph: Graph) -> list[Entry]:
+        """The large snapshots that can be made on the tape itself, if the trip takes its room as its last arm begins.
+
+        For that, its size must be fixed, and nothing else may push meanwhile.
+        """
+        is_flat = all(node.primitive is not None for node in self.region.bodies[graph] if node is not graph.output)
+        if not is_flat or any(entry.fixed_size is None for entry in entries):
+            return []
+        return [each for each in entries if each.is_large and each.node in self.snapshots and each.node.graph is graph]
+
+    def _push(self, tape: Key, pieces: list[list[Entry]], graph: Graph) -> None:
+        w, entries = self.w, [entry for piece in pieces for entry in piece]
+        direct = self._direct_entries(entries, graph)
+        with w.at(self.region.start(graph) if direct else w.block):
+            places = self._take_room(tape, pieces)
+        for entry, place in zip(entries, places, strict=True):
+            write = functools.partial(place.assign, w.term(entry.node))
+            if entry in direct:
+                with w.at(self.region.before(self.snapshots[entry.node])):  # There it joins the kernel that is due.
+                    write()
+            elif self._may_discard and entry.is_large:
+                when(w, self.is_discarding.get() == 0, write)
+            else:
+                write()
+
+    def _take_room(self, tape: Key, pieces: list[list[Entry]]) -> list[Term]:
         w = self.w
         array, used = self.stacks[tape]
         dims = {entry: w.term(entry.node).shape for piece in pieces for entry in piece}
@@ -164,15 +189,12 @@ class Tapes:
 
         when(w, stop > array.get().dim(0), grow)
         used.set(stop)
+        found = []
         for piece in pieces:
             places, length = _places(array.get(), start, [(entry, dims[entry]) for entry in piece])
-            for entry, place in zip(piece, places, strict=True):
-                write = functools.partial(place.assign, w.term(entry.node))
-                if self._may_discard and entry.is_large:
-                    when(w, self.is_discarding.get() == 0, write)
-                else:
-                    write()
+            found += places
             start = start + length
+        return found
 
     def pop(self, graph: Graph) -> None:
         w, entries = self.w, list(self.frames[graph].values())

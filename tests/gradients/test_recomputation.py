@@ -7,7 +7,7 @@ import pytest
 from differences import check_gradient, sample
 
 import anfray as af
-from anfray.gradients import recomputation
+from anfray.gradients import recomputation, tape
 
 
 @pytest.fixture(autouse=True)
@@ -73,6 +73,27 @@ def test_the_gradient_is_the_same(function, count, repeated):
     calls = [(sample(4), 0.7, steps) for steps in (0, 1, 2, 3, 8, 31)]
     check_gradient(function, *calls, modes=[{} if function is in_place else {"backend": "reference"}])
     assert len(repeated) == count
+
+
+def test_an_array_that_is_overwritten_goes_straight_to_the_tape(monkeypatch, repeated):
+    def function(u, v, steps):
+        for step in range(steps):
+            centre = u[1:-1]
+            u[1:-1] = centre + 0.1 * (u[2:] + u[:-2]) - 0.3 * centre * centre
+            v *= np.cos(u)
+            if step % 2:
+                u *= v
+        for _ in range(steps):
+            v[1:] += 0.1 * v[:-1] * u[1:]
+            u *= np.cos(v)
+        return u @ v
+
+    found, find = [], tape.Tapes._direct_entries
+    monkeypatch.setattr(tape, "FIRST_CAPACITY", 2)
+    monkeypatch.setattr(tape.Tapes, "_direct_entries", lambda *args: found.extend(own := find(*args)) or own)
+    calls = [(sample(size), sample(size, seed=1), steps) for size, steps in ((5, 0), (5, 9), (7, 4))]
+    check_gradient(function, *calls, modes=[{}])
+    assert repeated and found
 
 
 def test_effects_happen_once(capsys, repeated):
