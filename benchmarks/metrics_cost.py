@@ -1,4 +1,4 @@
-"""What metrics cost in the loops of the hop benchmark.
+"""What metrics cost in the tested loop of the hop benchmark.
 
     scripts/on-loopback .venv/bin/python -m benchmarks.metrics_cost
 
@@ -16,7 +16,7 @@ import numpy as np
 import anfray as af
 from anfray.observe.exporter import Exporter
 from anfray.runtime.tally import DeviceTally
-from benchmarks.hops import SMALL, counted, tested
+from benchmarks.hops import SMALL, tested
 from benchmarks.measure import Table, describe_machine, restart_in_fair_environment, timed
 
 PAIRS, TURN_SECONDS = 40, 0.5
@@ -46,11 +46,14 @@ def turn(loop, count, exporter, connected):
 
 
 def compare(loop, exporter):
-    """The seconds per iteration without metrics, and the share that they add in each pair of turns."""
-    count = round(TURN_SECONDS / min(turn(loop, 1000, exporter, False) for _ in range(3)))
+    """The iterations of a turn, the seconds of one without metrics, and the share that those add in each pair."""
+    count = 100
+    for _ in range(5):  # Starting the call outweighs the first turns of a sunk loop.
+        count = max(round(TURN_SECONDS / turn(loop, count, exporter, False)), 100)
     orders = [(False, True), (True, False)] * (PAIRS // 2)
     pairs = [{connected: turn(loop, count, exporter, connected) for connected in order} for order in orders]
-    return statistics.median(pair[False] for pair in pairs), [pair[True] / pair[False] - 1 for pair in pairs]
+    added = [pair[True] / pair[False] - 1 for pair in pairs]
+    return count, statistics.median(pair[False] for pair in pairs), added
 
 
 def counting_seconds():
@@ -68,10 +71,10 @@ def main():
     exporter.open()
     with af.Runtime([{"kind": "CPU", "cores": 1}] * 2) as runtime:
         runtime._subscribe(exporter.listen)
-        for name, loop in {"1 KB, tested": tested, "1 KB, counted": counted}.items():
-            seconds, added = compare(loop, exporter)
+        for name, sink in {"Sunk": True, "On the VM": False}.items():
+            count, seconds, added = compare(af.jit(tested.__wrapped__, sink=sink), exporter)
             medians = np.median(np.random.default_rng(0).choice(added, (1000, PAIRS)), axis=1)
-            shares = statistics.median(added), medians.std(), counting / seconds
+            shares = statistics.median(added), medians.std(), counting / (seconds * count if sink else seconds)
             table.row(name, seconds * 1e6, *(f"{100 * share:.1f}" for share in shares))
     exporter.close()
 
