@@ -278,7 +278,9 @@ class Pauses:
             last, trips = it.held_by(self._reading), it.held_by(cell)
             now = it.emit(host.clock, last)
             seconds = it.compute(python.sub, now, last)
-            more, fewer = it.compute(python.mul, trips, 4), it.compute(python.floordiv, trips, 4)
+            # Each stretch may begin with a copy of its arrays, so the first few grow faster.
+            growth = it.compute(python.select, it.compute(python.lt, seconds, _SHORT_SECONDS / 4), 16, 4)
+            more, fewer = it.compute(python.mul, trips, growth), it.compute(python.floordiv, trips, 4)
             trips = it.compute(python.select, it.compute(python.lt, seconds, _SHORT_SECONDS), more, trips)
             trips = it.compute(python.select, it.compute(python.gt, seconds, _LONG_SECONDS), fewer, trips)
             trips = it.compute(python.and_, trips, _LONGEST_STRETCH)

@@ -21,7 +21,7 @@ from anfray.runtime.checkpoints.inputs import Inputs
 from anfray.runtime.events import Checkpointed, Listener, Resumed
 
 INTERVAL_SECONDS = 2.0  # At least.
-WORK_PER_SAVE = 40  # The interval is this many times what the last save cost, if that is more.
+WORK_PER_SAVE = 80  # The interval is this many times what the last save cost, if that is more.
 _NAME_BYTES = 8
 _PARTS_OF_VERSION_1 = [2 * _NAME_BYTES, 2 * _NAME_BYTES, 8]  # The lengths of those of its names.
 _LOG = logging.getLogger("anfray")
