@@ -8,7 +8,7 @@ from anfray.ir.compiling import compiling
 from anfray.ir.operation import never
 from anfray.kernels import loop_ir
 from anfray.kernels.builder import LoopBuilder
-from anfray.kernels.nests import all_blocks
+from anfray.kernels.nests import all_blocks, all_statements
 from anfray.kernels.passes.bands import run_loops_in_bands
 from anfray.kernels.passes.closing import Closing
 from anfray.kernels.passes.columns import interchange_column_loops
@@ -62,7 +62,7 @@ def _optimize(b: LoopBuilder, body: loop_ir.Block, is_recursive: bool) -> None:
     sweep(body, b.buffers)
     for block in all_blocks(body):
         fold_into_products(b, block)
-    if any(isinstance(statement, loop_ir.Loop) for block in all_blocks(body) for statement in block.statements):
+    if any(isinstance(statement, loop_ir.Loop) for statement in all_statements(body)):
         hoist_arithmetic(body)
         swap_buffers(b, body)
         reuse_array_work(b, body)

@@ -236,3 +236,8 @@ def all_blocks(block: Block) -> list[Block]:
         for statement in found.statements:
             blocks += inner_blocks(statement)
     return blocks
+
+
+def all_statements(block: Block) -> list[loop_ir.Statement]:
+    """Those of `all_blocks`, in its order."""
+    return [statement for inner in all_blocks(block) for statement in inner.statements]

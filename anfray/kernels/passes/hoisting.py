@@ -14,7 +14,16 @@ from typing import Any, TypeAlias
 from anfray.kernels import arrays, loop_ir
 from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.loop_ir import Block, Handle, Value
-from anfray.kernels.nests import Nest, all_blocks, defines, inner_blocks, may_move, substitute, uses, written_pointer
+from anfray.kernels.nests import (
+    Nest,
+    all_statements,
+    defines,
+    inner_blocks,
+    may_move,
+    substitute,
+    uses,
+    written_pointer,
+)
 from anfray.kernels.passes.loops import State, carry, handles, items, new_state, trip_statements
 
 _Arithmetic: TypeAlias = loop_ir.Compute | loop_ir.Exact
@@ -49,7 +58,7 @@ def _invariants(block: Block, changing: set[Value]) -> Iterator[_Arithmetic]:
 
 
 def reuse_array_work(b: LoopBuilder, body: Block) -> None:
-    loops = [each for block in all_blocks(body) for each in block.statements if isinstance(each, loop_ir.Loop)]
+    loops = [each for each in all_statements(body) if isinstance(each, loop_ir.Loop)]
     for loop in loops:
         changing, reused = set(loop.parameters), 0
         for block, statement in list(trip_statements(loop.body)):

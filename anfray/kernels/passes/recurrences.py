@@ -16,7 +16,7 @@ import numpy as np
 from anfray.kernels import arrays, loop_ir
 from anfray.kernels.builder import LoopBuilder
 from anfray.kernels.loop_ir import Block, Value
-from anfray.kernels.nests import all_blocks
+from anfray.kernels.nests import all_statements
 from anfray.kernels.overlap import distance
 from anfray.kernels.passes.counted_loops import CountedLoop, Irregular
 from anfray.kernels.passes.loops import State, carry
@@ -26,7 +26,7 @@ _FLOATS = (np.dtype("float32"), np.dtype("float64"))
 
 
 def carry_recurrences(b: LoopBuilder, body: Block) -> None:
-    for loop in [s for block in all_blocks(body) for s in block.statements if isinstance(s, loop_ir.Loop)]:
+    for loop in [s for s in all_statements(body) if isinstance(s, loop_ir.Loop)]:
         pairs = []
         with suppress(Irregular), b.scope():
             counted = CountedLoop(b, loop, guarded=False)

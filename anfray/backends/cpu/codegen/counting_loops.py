@@ -9,7 +9,7 @@ from anfray.backends.cpu.signature import WORD
 from anfray.backends.cpu.support.records import State
 from anfray.kernels import loop_ir
 from anfray.kernels.facts import INT64
-from anfray.kernels.nests import all_blocks, defines
+from anfray.kernels.nests import all_statements, defines
 
 
 class Bounds(NamedTuple):
@@ -20,7 +20,7 @@ class Bounds(NamedTuple):
 
 def bounds_of(loop: loop_ir.Loop) -> Bounds | None:
     """For a loop that counts up by one or by a kernel's trips, and first tests its count against a fixed limit."""
-    inside = [statement for block in all_blocks(loop.body) for statement in block.statements]
+    inside = all_statements(loop.body)
     computed = {each.result: each for each in inside if isinstance(each, loop_ir.Compute)}
     for exact in (each for each in inside if isinstance(each, loop_ir.Exact)):  # Of ints that may pass 64 bits.
         computed |= {

@@ -17,7 +17,7 @@ from anfray.backends.cpu.sampling import MOST_MARKS
 from anfray.backends.timings import Mark
 from anfray.kernels import loop_ir
 from anfray.kernels.loop_ir import Block, Value
-from anfray.kernels.nests import all_blocks, defines, inner_blocks
+from anfray.kernels.nests import all_blocks, all_statements, defines, inner_blocks
 from anfray.ops.exchange import exchange
 
 _LIGHT = 2  # A line of so few operations on ints, as a `for` has, counts with the one before it.
@@ -79,7 +79,7 @@ class Marks:
 
     def _place(self, block: Block, current: int | None) -> None:
         for statement in block.statements:
-            inside = [x for inner in inner_blocks(statement) for each in all_blocks(inner) for x in each.statements]
+            inside = [x for inner in inner_blocks(statement) for x in all_statements(inner)]
             numbers = {self._own[each] for each in (statement, *inside) if each in self._own}
             calls = any(isinstance(each, loop_ir.Call) for each in inside)
             if not inside or (isinstance(statement, loop_ir.Loop) and len(numbers) == 1 and not calls):

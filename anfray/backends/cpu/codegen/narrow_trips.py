@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from anfray.kernels import loop_ir
-from anfray.kernels.nests import all_blocks, inner_blocks
+from anfray.kernels.nests import all_statements, inner_blocks
 
 _LONGEST_TRIP = 100  # In statements. In a longer one, the tests for big ints hardly show.
 _PLAIN = (loop_ir.Compute, loop_ir.Exact, loop_ir.Load, loop_ir.Store, loop_ir.Check, loop_ir.If)
@@ -11,7 +11,7 @@ _PLAIN = (loop_ir.Compute, loop_ir.Exact, loop_ir.Load, loop_ir.Store, loop_ir.C
 
 def early_exacts(loop: loop_ir.Loop) -> list[loop_ir.Exact]:
     """Those that come before the trip has changed anything, so that it could be begun again."""
-    statements = [statement for block in all_blocks(loop.body) for statement in block.statements]
+    statements = all_statements(loop.body)
     if len(statements) > _LONGEST_TRIP or not all(isinstance(statement, _PLAIN) for statement in statements):
         return []
     found, pending = [], loop.body.statements[::-1]

@@ -6,18 +6,14 @@ import itertools
 from collections.abc import Iterator
 
 from anfray.kernels import loop_ir
-from anfray.kernels.nests import all_blocks, inner_blocks, uses
+from anfray.kernels.nests import all_blocks, all_statements, inner_blocks, uses
 
 _LONGEST_INLINED, _MOST_LEVELS = 160, 3  # The statements of a recursive function, with its copies in itself.
 _INLINED = loop_ir.Compute | loop_ir.Exact | loop_ir.Load | loop_ir.Store | loop_ir.Check | loop_ir.If | loop_ir.Call
 
 
-def _statements(function: loop_ir.Function) -> list[loop_ir.Statement]:
-    return [statement for block in all_blocks(function.body) for statement in block.statements]
-
-
 def levels_to_inline(function: loop_ir.Function) -> int:
-    statements = _statements(function)
+    statements = all_statements(function.body)
     if function.body.exit is None or not all(isinstance(each, _INLINED) for each in statements):
         return 0
     calls = sum(isinstance(each, loop_ir.Call) and each.function is function for each in statements)
@@ -39,7 +35,7 @@ def tail_calls(function: loop_ir.Function) -> set[loop_ir.Call]:
             if isinstance(last, loop_ir.Call) and last.function is function:
                 yield last
 
-    has_slots = any(isinstance(each, loop_ir.Reserve) for each in _statements(function))
+    has_slots = any(isinstance(each, loop_ir.Reserve) for each in all_statements(function.body))
     return set() if has_slots else set(ending(function.body))
 
 

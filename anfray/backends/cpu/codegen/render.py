@@ -30,7 +30,7 @@ from anfray.backends.cpu.support import counting, ints
 from anfray.backends.cpu.support.records import PARALLEL_WORK, Owner, State, call
 from anfray.backends.cpu.support.trips import NEVER, work_done
 from anfray.kernels import loop_ir
-from anfray.kernels.nests import all_blocks, values_of
+from anfray.kernels.nests import all_statements, values_of
 
 _STACK_SLOTS = 16 << 10  # Of one activation. The rest of its planned slots lie in one pooled block.
 _LONGEST_COPY = 200  # Statements.
@@ -39,7 +39,7 @@ _MANY_TERMS, _LONGEST_PACKED = 64, 20_000  # Of small products in one loop; stat
 
 def render(source: loop_ir.Module) -> Rendering:
     bodies = (source.body, *(function.body for function in source.functions))
-    statements = [statement for body in bodies for statement in _walk(body)]
+    statements = [statement for body in bodies for statement in all_statements(body)]
     steps = [statement.step for statement in statements if isinstance(statement, loop_ir.Callback)]
     inputs, outputs = ([boxed.type for boxed in boxes] for boxes in (source.inputs, source.outputs))
     rendering = Rendering(Callbacks(steps, inputs, outputs), rare_parts=_rare_parts(statements))
@@ -62,10 +62,6 @@ def render(source: loop_ir.Module) -> Rendering:
     return rendering
 
 
-def _walk(block: loop_ir.Block) -> Iterator[loop_ir.Statement]:
-    return (statement for inner in all_blocks(block) for statement in inner.statements)
-
-
 def _rare_parts(statements: Sequence[loop_ir.Statement]) -> dict[loop_ir.Value, loop_ir.Value]:
     """A check in an arm that has become a select fails on `arm and fault`. Testing `fault` first is nearly free."""
     computes = [each for each in statements if isinstance(each, loop_ir.Compute)]
@@ -76,12 +72,12 @@ def _rare_parts(statements: Sequence[loop_ir.Statement]) -> dict[loop_ir.Value, 
 
 
 def _multiplies_small_matrices(statement: loop_ir.Statement) -> bool:
-    inside = _walk(statement.body) if isinstance(statement, loop_ir.Loop) else ()
+    inside = all_statements(statement.body) if isinstance(statement, loop_ir.Loop) else ()
     return sum(isinstance(each, loop_ir.Compute) and each.op == "muladd" for each in inside) >= _MANY_TERMS
 
 
 def _is_short_and_scalar(loop: loop_ir.Loop) -> bool:
-    statements = list(_walk(loop.body))
+    statements = all_statements(loop.body)
     return len(statements) <= _LONGEST_COPY and not any(isinstance(each, loop_ir.Reserve) for each in statements)
 
 
@@ -182,8 +178,8 @@ class _FunctionWriter(ArrayWorkWriter):
 
     def _place_slots(self, body: loop_ir.Block) -> LlvmValue | None:
         """Place the planned slots, the smallest on the stack. Returns the owner of the others."""
-        statements = list(_walk(body))
-        elsewhere = {each for loop in statements if uses_threads(loop) for each in _walk(loop.body)}  # type: ignore[union-attr]
+        statements = all_statements(body)
+        elsewhere = {each for loop in statements if uses_threads(loop) for each in all_statements(loop.body)}  # type: ignore[union-attr]
         own = (each for each in statements if isinstance(each, loop_ir.Reserve) and each not in elsewhere)
         slots = sorted(own, key=lambda slot: slot.size)
         stacked, pooled, offsets = 0, 0, {}
@@ -307,7 +303,9 @@ class _FunctionWriter(ArrayWorkWriter):
     def _loop_in_place(self, loop: loop_ir.Loop, args: Sequence[LlvmValue]) -> None:
         spends = loop_ir.Launch | loop_ir.Routine | loop_ir.SharedPass | loop_ir.Call
         in_register = self.fuel is None and not self.sizes.is_long(loop.body)
-        in_register = in_register and not any(isinstance(x, spends) or uses_threads(x) for x in _walk(loop.body))
+        in_register = in_register and not any(
+            isinstance(x, spends) or uses_threads(x) for x in all_statements(loop.body)
+        )
         if in_register:
             self.fuel = self.f.variable(I64, State.fuel.get(self.state))
         if loop in self.rendering.lanes and not self.is_brief:

@@ -13,7 +13,7 @@ from anfray.backends.cpu.support.records import State, call
 from anfray.backends.cpu.support.trips import NEVER, WORTH_SHARING, Job, work_done
 from anfray.kernels import loop_ir
 from anfray.kernels.loop_ir import Const, Value
-from anfray.kernels.nests import all_blocks, defines, uses
+from anfray.kernels.nests import all_blocks, all_statements, defines, uses
 from anfray.kernels.passes.loops import items
 from anfray.kernels.ranges import range_of
 
@@ -40,7 +40,7 @@ def choose_lanes(statements: Sequence[loop_ir.Statement]) -> dict[loop_ir.Loop, 
     chosen: dict[loop_ir.Loop, Lanes] = {}
     for loop in reversed(statements):
         if isinstance(loop, loop_ir.Loop) and loop.sharing and _may_hold(loop.sharing.on_lanes):
-            if any(inner in chosen for block in all_blocks(loop.body) for inner in block.statements):
+            if any(inner in chosen for inner in all_statements(loop.body)):
                 continue
             variation = Variation(loop.parameters[0], cast(loop_ir.If, loop.body.statements[-1]).then)
             if (count := variation.lanes()) > 1:

@@ -8,7 +8,7 @@ from typing import Any
 from anfray.backends.cpu import host, math
 from anfray.kernels import loop_ir
 from anfray.kernels.loop_ir import Block, Compute, Const, Value
-from anfray.kernels.nests import all_blocks, defines, uses
+from anfray.kernels.nests import all_statements, defines, uses
 from anfray.kernels.passes.loops import trip_statements
 from anfray.kernels.ranges import back_edges
 
@@ -89,7 +89,7 @@ class Variation:
     def lanes(self) -> int:
         """How many trips to run at once, which is 1 if more would not pay. Only the innermost loops count."""
         width = host.processor().vector_bytes // 8
-        loops = [x for block in all_blocks(self.trip) for x in block.statements if isinstance(x, loop_ir.Loop)]
+        loops = [x for x in all_statements(self.trip) if isinstance(x, loop_ir.Loop)]
         bodies = [[each for _, each in trip_statements(body)] for body in (self.trip, *(loop.body for loop in loops))]
         hot = [each for body in bodies if not any(isinstance(x, loop_ir.Loop) for x in body) for each in body]
         alone, together = sum(map(_cycles, hot)), sum(self._cycles(statement, width) for statement in hot)
